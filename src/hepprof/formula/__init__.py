@@ -1,0 +1,1 @@
+"""Expressions over named symbols: build, parse, differentiate, turn into source."""

@@ -1,0 +1,212 @@
+"""The expression graph, and the Python operators that build it."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from hepprof.errors import FormulaError
+
+Operand: TypeAlias = "Formula | float"
+
+
+class Formula:
+    """An immutable expression. Arithmetic on parameters and numbers builds one."""
+
+    __array_ufunc__ = None  # so that `np.float64(2) * mu` comes to our operators
+    operands: tuple[Formula, ...] = ()
+
+    def __add__(self, other: Operand) -> Formula:
+        return call("add", self, other)
+
+    def __radd__(self, other: Operand) -> Formula:
+        return call("add", other, self)
+
+    def __sub__(self, other: Operand) -> Formula:
+        return call("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Formula:
+        return call("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Formula:
+        return call("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Formula:
+        return call("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Formula:
+        return call("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Formula:
+        return call("div", other, self)
+
+    def __pow__(self, other: Operand) -> Formula:
+        return call("pow", self, other)
+
+    def __rpow__(self, other: Operand) -> Formula:
+        return call("pow", other, self)
+
+    def __neg__(self) -> Formula:
+        return call("neg", self)
+
+    def __pos__(self) -> Formula:
+        return self
+
+    def __abs__(self) -> Formula:
+        return call("abs", self)
+
+    def __lt__(self, other: Operand) -> Formula:
+        return call("less", self, other)
+
+    def __le__(self, other: Operand) -> Formula:
+        return call("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Formula:
+        return call("less", other, self)
+
+    def __ge__(self, other: Operand) -> Formula:
+        return call("less_equal", other, self)
+
+    def __and__(self, other: Operand) -> Formula:
+        return call("and", self, other)
+
+    def __or__(self, other: Operand) -> Formula:
+        return call("or", self, other)
+
+    def __invert__(self) -> Formula:
+        return call("not", self)
+
+    def __bool__(self) -> bool:
+        raise FormulaError(
+            "a formula has no truth value before the fit; use hp.where, hp.minimum or hp.maximum "
+            "in place of if, min or max"
+        )
+
+    def __float__(self) -> float:
+        raise FormulaError("a formula is not a number; use hp.exp, hp.log, ... in place of math or numpy")
+
+
+class Constant(Formula):
+    """A number."""
+
+    def __init__(self, value: float) -> None:
+        self.value = float(value)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Symbol(Formula):
+    """A named leaf. Symbols of one name are the same variable."""
+
+    name: str
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Call(Formula):
+    """An operation from `operations.OPERATIONS`, applied to other formulas."""
+
+    def __init__(self, operation: str, operands: tuple[Formula, ...]) -> None:
+        self.operation = operation
+        self.operands = operands
+
+    def __repr__(self) -> str:
+        return f"<formula of {', '.join(dict.fromkeys(symbol.name for symbol in symbols([self])))}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Flat, because a sum of a thousand terms is deeper than pickle can recurse.
+        nodes = walk([self])
+        position = {id(node): index for index, node in enumerate(nodes)}
+        steps = [
+            (node.operation, [position[id(operand)] for operand in node.operands]) if isinstance(node, Call) else node
+            for node in nodes
+        ]
+        return _rebuild, (steps,)
+
+
+def _rebuild(steps: list[Formula | tuple[str, list[int]]]) -> Formula:
+    nodes: list[Formula] = []
+    for step in steps:
+        nodes.append(Call(step[0], tuple(nodes[i] for i in step[1])) if isinstance(step, tuple) else step)
+    return nodes[-1]
+
+
+def as_formula(value: Operand) -> Formula:
+    """A formula as it is, or a number as a constant."""
+    if isinstance(value, Formula):
+        return value
+    if isinstance(value, numbers.Real):
+        return Constant(value)
+    hint = "; hp.parse turns text into a formula" if isinstance(value, str) else ""
+    raise FormulaError(f"expected a number, parameter or formula, not {type(value).__name__}{hint}")
+
+
+def constant_value(formula: Formula) -> float | None:
+    """The number that a formula is, if it is one."""
+    return formula.value if isinstance(formula, Constant) else None
+
+
+def call(operation: str, *arguments: Operand) -> Formula:
+    """Apply an operation, leaving out the zeros and ones that differentiation produces."""
+    operands = tuple(map(as_formula, arguments))
+    first, last = operands[0], operands[-1]
+    match operation, constant_value(first), constant_value(last):
+        case ("add", 0, _) | ("mul", 1, _) | ("mul", _, 0):
+            return last
+        case ("add" | "sub", _, 0) | ("mul" | "div" | "pow", _, 1) | ("mul" | "div", 0, _):
+            return first
+        case "sub", 0, _:
+            return call("neg", last)
+        case "pow", _, 0:
+            return Constant(1)
+        case "neg", float(value), _:
+            return Constant(-value)
+        case "add", float(left), float(right):
+            return Constant(left + right)
+        case "sub", float(left), float(right):
+            return Constant(left - right)
+        case "mul", float(left), float(right):
+            return Constant(left * right)
+        case "div", float(left), float(right) if right:
+            return Constant(left / right)
+    return Call(operation, operands)
+
+
+def walk(roots: Iterable[Formula]) -> list[Formula]:
+    """Every node beneath the roots, once, each after its operands."""
+    ordered: list[Formula] = []
+    seen: set[int] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            ordered.append(node)
+        elif id(node) not in seen:
+            seen.add(id(node))
+            stack.append((node, True))
+            stack.extend((operand, False) for operand in reversed(node.operands))
+    return ordered
+
+
+def symbols(roots: Iterable[Formula]) -> list[Symbol]:
+    """The symbol objects beneath the roots, in order of appearance."""
+    return [node for node in walk(roots) if isinstance(node, Symbol)]
+
+
+def substitute(formula: Formula, replacements: Mapping[str, Operand]) -> Formula:
+    """The formula with the named symbols replaced."""
+    replaced: dict[int, Formula] = {}
+    for node in walk([formula]):
+        if isinstance(node, Call):
+            replaced[id(node)] = call(node.operation, *(replaced[id(operand)] for operand in node.operands))
+        elif isinstance(node, Symbol):
+            replaced[id(node)] = as_formula(replacements.get(node.name, node))
+        else:
+            replaced[id(node)] = node
+    return replaced[id(formula)]

@@ -1,0 +1,65 @@
+"""What each operation means: its source and its partial derivatives."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from hepprof.formula.functions import cos, cosh, exp, log, sin, sinh, sqrt
+from hepprof.formula.nodes import Operand, call
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`source` has `{0}`, `{1}` for the operands. `partials(result, *operands)` has one entry per operand.
+
+    Without `partials` the operation is piecewise constant. Truth values are the numbers 0 and 1.
+    """
+
+    arity: int
+    source: str
+    partials: Callable[..., Sequence[Operand]] | None = None
+
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+OPERATIONS: dict[str, Operation] = {
+    "add": Operation(2, "{0} + {1}", lambda f, a, b: (1, 1)),
+    "sub": Operation(2, "{0} - {1}", lambda f, a, b: (1, -1)),
+    "mul": Operation(2, "{0} * {1}", lambda f, a, b: (b, a)),
+    "div": Operation(2, "{0} / {1}", lambda f, a, b: (1 / b, -f / b)),
+    "pow": Operation(2, "{0} ** {1}", lambda f, a, b: (b * a ** (b - 1), f * log(a))),
+    "mod": Operation(2, "{0} % {1}", lambda f, a, b: (1, -call("floor", a / b))),
+    "neg": Operation(1, "-{0}", lambda f, a: (-1,)),
+    "abs": Operation(1, "abs({0})", lambda f, a: (call("sign", a),)),
+    "min": Operation(2, "minimum({0}, {1})", lambda f, a, b: (a <= b, a > b)),
+    "max": Operation(2, "maximum({0}, {1})", lambda f, a, b: (a >= b, a < b)),
+    "exp": Operation(1, "exp({0})", lambda f, a: (f,)),
+    "expm1": Operation(1, "expm1({0})", lambda f, a: (exp(a),)),
+    "log": Operation(1, "log({0})", lambda f, a: (1 / a,)),
+    "log1p": Operation(1, "log1p({0})", lambda f, a: (1 / (1 + a),)),
+    "log10": Operation(1, "log10({0})", lambda f, a: (math.log10(math.e) / a,)),
+    "sqrt": Operation(1, "sqrt({0})", lambda f, a: (0.5 / f,)),
+    "sin": Operation(1, "sin({0})", lambda f, a: (cos(a),)),
+    "cos": Operation(1, "cos({0})", lambda f, a: (-sin(a),)),
+    "tan": Operation(1, "tan({0})", lambda f, a: (1 + f * f,)),
+    "asin": Operation(1, "arcsin({0})", lambda f, a: (1 / sqrt(1 - a * a),)),
+    "acos": Operation(1, "arccos({0})", lambda f, a: (-1 / sqrt(1 - a * a),)),
+    "atan": Operation(1, "arctan({0})", lambda f, a: (1 / (1 + a * a),)),
+    "atan2": Operation(2, "arctan2({0}, {1})", lambda f, y, x: (x / (x * x + y * y), -y / (x * x + y * y))),
+    "sinh": Operation(1, "sinh({0})", lambda f, a: (cosh(a),)),
+    "cosh": Operation(1, "cosh({0})", lambda f, a: (sinh(a),)),
+    "tanh": Operation(1, "tanh({0})", lambda f, a: (1 - f * f,)),
+    "asinh": Operation(1, "arcsinh({0})", lambda f, a: (1 / sqrt(1 + a * a),)),
+    "erf": Operation(1, "erf({0})", lambda f, a: (_ERF_SLOPE * exp(-a * a),)),
+    "erfc": Operation(1, "erfc({0})", lambda f, a: (-_ERF_SLOPE * exp(-a * a),)),
+    "where": Operation(3, "where({0} != 0, {1}, {2})"),  # `derivatives` follows the branches itself
+    "floor": Operation(1, "floor({0})"),
+    "sign": Operation(1, "copysign(1.0, {0})"),
+    "less": Operation(2, "({0} < {1}) * 1.0"),
+    "less_equal": Operation(2, "({0} <= {1}) * 1.0"),
+    "equal": Operation(2, "({0} == {1}) * 1.0"),
+    "not_equal": Operation(2, "({0} != {1}) * 1.0"),
+    "and": Operation(2, "(({0} != 0) & ({1} != 0)) * 1.0"),
+    "or": Operation(2, "(({0} != 0) | ({1} != 0)) * 1.0"),
+    "not": Operation(1, "({0} == 0) * 1.0"),
+}

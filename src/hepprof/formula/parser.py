@@ -1,0 +1,196 @@
+"""Formulas from text, in Python's or ROOT's spelling. Nothing in the text is ever run."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from typing import NamedTuple, NoReturn
+
+from hepprof.errors import FormulaError, unknown_name
+from hepprof.formula.nodes import Constant, Formula, Symbol, call
+from hepprof.formula.operations import OPERATIONS
+
+MAX_LENGTH = 100_000
+MAX_DEPTH = 100
+
+_TOKEN = re.compile(
+    r"""(?P<space>\s+)
+      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      | (?P<name>@[0-9]+ | [^\W\d]\w*(?:(?:\.|::)[^\W\d]\w*)*(?:\[\ *[0-9]+\ *\])*)
+      | (?P<quoted>`[^`]+`)
+      | (?P<operator>\*\*|&&|\|\||[<>=!]=|[-+*/%^<>!~&|(),])""",
+    re.VERBOSE,
+)
+_OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGN, _POWER = range(1, 9)
+_BINARY = {
+    **dict.fromkeys(("or", "||", "|"), ("or", _OR)),
+    **dict.fromkeys(("and", "&&", "&"), ("and", _AND)),
+    **dict.fromkeys(("**", "^"), ("pow", _POWER)),
+    **dict.fromkeys(("<", ">"), ("less", _COMPARISON)),
+    **dict.fromkeys(("<=", ">="), ("less_equal", _COMPARISON)),
+    "==": ("equal", _COMPARISON),
+    "!=": ("not_equal", _COMPARISON),
+    "+": ("add", _SUM),
+    "-": ("sub", _SUM),
+    "*": ("mul", _PRODUCT),
+    "/": ("div", _PRODUCT),
+    "%": ("mod", _PRODUCT),
+}
+_FUNCTIONS = {
+    name: name
+    for name in (
+        *("abs", "min", "max", "pow", "sqrt", "exp", "expm1", "log", "log1p", "log10", "floor", "erf", "erfc"),
+        *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "where"),
+    )
+} | {
+    "fabs": "abs",
+    "power": "pow",
+    "ln": "log",
+    "minimum": "min",
+    "maximum": "max",
+    "arcsin": "asin",
+    "arccos": "acos",
+    "arctan": "atan",
+    "arctan2": "atan2",
+    "arcsinh": "asinh",
+}
+_NAMESPACE = re.compile(r"^(TMath::|std::|np\.|numpy\.|math\.|hp\.)")
+_TRUTH_VALUES = {"true": 1.0, "True": 1.0, "false": 0.0, "False": 0.0}
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    column: int
+
+
+def parse(text: str, symbols: Iterable[Symbol] | Callable[[str], Formula]) -> Formula:
+    """The formula that `text` spells, over the given parameters (or a function from a name to a formula).
+
+    Both `**` and `^` are powers. A name with other characters than letters, digits and `_` goes in backticks.
+    """
+    if not isinstance(text, str):
+        raise FormulaError(f"a formula's text must be a string, not {type(text).__name__}")
+    if len(text) > MAX_LENGTH:
+        raise FormulaError(f"a formula of {len(text):,} characters is over the limit of {MAX_LENGTH:,}")
+    return _Parser(text, symbols if callable(symbols) else _lookup(symbols)).whole()
+
+
+def _lookup(symbols: Iterable[Symbol]) -> Callable[[str], Formula]:
+    known: dict[str, Formula] = {"pi": Constant(math.pi)} | {symbol.name: symbol for symbol in symbols}
+
+    def lookup(name: str) -> Formula:
+        if name not in known:
+            raise FormulaError(unknown_name("name", name, known))
+        return known[name]
+
+    return lookup
+
+
+class _Parser:
+    def __init__(self, text: str, lookup: Callable[[str], Formula]) -> None:
+        self.text, self.lookup, self.depth = text, lookup, 0
+        self.tokens = self._tokenize()
+        self.next = next(self.tokens)
+
+    def whole(self) -> Formula:
+        formula = self._expression(_OR)
+        if self.next.kind != "end":
+            self._fail(f"expected an operator before {self.next.text!r}", self.next.column)
+        return formula
+
+    def _tokenize(self) -> Iterator[_Token]:
+        column = 0
+        while column < len(self.text):
+            match = _TOKEN.match(self.text, column)
+            if match is None or match.lastgroup is None:
+                hint = "; write == to compare" if self.text[column] == "=" else ""
+                self._fail(f"unexpected {self.text[column]!r}{hint}", column)
+            if match.lastgroup != "space":
+                yield _Token(match.lastgroup, match.group(), column)
+            column = match.end()
+        while True:
+            yield _Token("end", "", column)
+
+    def _take(self) -> _Token:
+        token, self.next = self.next, next(self.tokens)
+        return token
+
+    def _fail(self, cause: str, column: int) -> NoReturn:
+        start = max(0, column - 40)
+        shown = ("..." if start else "") + self.text[start : column + 40]
+        raise FormulaError(f"{cause} (character {column + 1} of formula {shown!r})")
+
+    def _expression(self, weakest: int) -> Formula:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            self._fail(f"nesting is over the limit of {MAX_DEPTH} levels", self.next.column)
+        left, compared = self._operand(), None
+        while (entry := _BINARY.get(self.next.text)) and entry[1] >= weakest:
+            token, (operation, strength) = self._take(), entry
+            right = self._expression(_SIGN if strength == _POWER else strength + 1)
+            if token.text in ("&", "|") and (isinstance(left, Constant) or isinstance(right, Constant)):
+                self._fail(f"{token.text!r} joins conditions; it does not test bits", token.column)
+            if strength != _COMPARISON:
+                left, compared = call(operation, left, right), None
+                continue
+            # As in Python, a < b < c means a < b and b < c.
+            pair = (left if compared is None else compared, right)
+            test = call(operation, *(reversed(pair) if token.text.startswith(">") else pair))
+            left, compared = (test if compared is None else left & test), right
+        self.depth -= 1
+        return left
+
+    def _operand(self) -> Formula:
+        token = self._take()
+        match token.kind, token.text:
+            case "number", text:
+                return Constant(float(text))
+            case "operator", "(":
+                inner = self._expression(_OR)
+                self._close(token)
+                return inner
+            case "operator", "-":
+                return -self._expression(_SIGN)
+            case "operator", "+":
+                return self._expression(_SIGN)
+            case "operator", "!" | "~":
+                return ~self._expression(_SIGN)
+            case "name", "not":
+                return ~self._expression(_NOT)
+            case "name", _ if self.next.text == "(":
+                return self._call(token)
+            case "name", text if text in _TRUTH_VALUES:
+                return Constant(_TRUTH_VALUES[text])
+            case "name" | "quoted", text:
+                try:
+                    return self.lookup(text[1:-1] if token.kind == "quoted" else text.replace(" ", ""))
+                except FormulaError as error:
+                    self._fail(str(error), token.column)
+        self._fail(f"expected a value, found {repr(token.text) if token.text else 'the end'}", token.column)
+
+    def _call(self, function: _Token) -> Formula:
+        opening, arguments = self._take(), []
+        if self.next.text != ")":
+            arguments.append(self._expression(_OR))
+            while self.next.text == ",":
+                self._take()
+                arguments.append(self._expression(_OR))
+        self._close(opening)
+        name = _NAMESPACE.sub("", function.text).lower()
+        if name == "pi" and not arguments:
+            return Constant(math.pi)
+        if name not in _FUNCTIONS:
+            self._fail(unknown_name("function", function.text, _FUNCTIONS), function.column)
+        operation = _FUNCTIONS[name]
+        if operation in ("min", "max") and len(arguments) > 2:
+            return reduce(lambda a, b: call(operation, a, b), arguments)
+        if len(arguments) != (arity := OPERATIONS[operation].arity):
+            self._fail(f"{function.text} takes {arity} argument(s), not {len(arguments)}", function.column)
+        return call(operation, *arguments)
+
+    def _close(self, opening: _Token) -> None:
+        if self.next.kind == "end":
+            self._fail("this '(' is never closed", opening.column)
+        if (token := self._take()).text != ")":
+            self._fail(f"expected an operator or ')' before {token.text!r}", token.column)

@@ -1,0 +1,68 @@
+"""A table of text cells, rendered for a terminal or a notebook."""
+
+import html
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text under a title, with notes beneath. The first column holds the labels."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        cells = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        cells.insert(1, ["-" * width for width in widths])
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+        return "\n".join([printable(self.title), *lines, *map(printable, self.notes)])
+
+    def _repr_html_(self) -> str:
+        def row(cells: Sequence[str], tag: str) -> str:
+            inner = "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
+            return f"<tr>{inner}</tr>"
+
+        body = "".join(row(cells, "td") for cells in self.rows)
+        notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
+        # The classes keep a notebook from typesetting names that contain "$".
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.title)}</b>'
+            f"<table><thead>{row(self.header, 'th')}</thead><tbody>{body}</tbody></table>{notes}</div>"
+        )
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that a name cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def number(value: float, digits: int = 4) -> str:
+    """A value to a few significant digits; a dash where there is none."""
+    return "-" if math.isnan(value) else f"{value + 0.0:.{digits}g}"
+
+
+def rounded_like(value: float, error: float) -> str:
+    """A value with as many decimals as show three digits of its error."""
+    if not (0 < error < math.inf and math.isfinite(value)):
+        return number(value, 6)
+    decimals = 2 - math.floor(math.log10(error))
+    if -4 <= decimals <= 8:
+        return f"{round(value, decimals) + 0.0:.{max(decimals, 0)}f}"
+    return number(value, 3 + max(0, math.floor(math.log10(max(abs(value), error))) + decimals - 2))
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    """Quoted names for a sentence, cut short if there are many."""
+    shown = ", ".join(map(repr, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def percent(probability: float) -> str:
+    return f"{100 * probability:.4g}%"
