@@ -1,0 +1,1 @@
+"""What the analyst declares, as immutable, picklable data."""

@@ -1,0 +1,63 @@
+"""Checks of plain arguments, with errors that say whose argument it was."""
+
+import math
+import numbers
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from hepprof.errors import ModelError
+
+T = TypeVar("T")
+
+
+def settle(frozen: object, **attributes: Any) -> None:
+    """Store checked values on a frozen dataclass while it is being built."""
+    vars(frozen).update(attributes)
+
+
+def checked_name(name: object, kind: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise ModelError(f"the name of a {kind} must be a non-empty string, not {name!r}")
+    return name
+
+
+def finite(value: object, what: str) -> float:
+    if not isinstance(value, float | numbers.Real) or not math.isfinite(value):
+        raise ModelError(f"{what} must be a finite number, not {value!r}")
+    return float(value)
+
+
+def positive(value: object, what: str) -> float:
+    if (number := finite(value, what)) <= 0:
+        raise ModelError(f"{what} must be positive, not {number:g}")
+    return number
+
+
+def probability(value: object, what: str) -> float:
+    if not 0 < (number := finite(value, what)) < 1:
+        raise ModelError(f"{what} must lie between 0 and 1 (0.95 for 95%), not {number:g}")
+    return number
+
+
+def whole_number(value: object, what: str, least: int = 0) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ModelError(f"{what} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def tuple_of(items: Iterable[T], kind: type, what: str) -> tuple[T, ...]:
+    """The items as a tuple, all of the given kind."""
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise ModelError(f"{what} must be a list, not {type(items).__name__}")
+    collected = tuple(items)
+    for item in collected:
+        if not isinstance(item, kind):
+            raise ModelError(f"{what} cannot hold a {type(item).__name__}")
+    return collected
+
+
+def refuse_repeats(names: Iterable[str], kind: str, owner: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ModelError(f"{owner} has {kind} {name!r} {'twice' if count == 2 else f'{count} times'}")

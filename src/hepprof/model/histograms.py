@@ -1,0 +1,102 @@
+"""Arrays and histograms of any library, checked and copied into one form."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.errors import ModelError
+
+HistogramLike = Any  # numbers in any shape, or a boost-histogram, hist or uproot histogram
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The bins along one dimension. `categories` names the bins of an axis that is not numeric."""
+
+    edges: Floats
+    label: str = ""
+    categories: tuple[str, ...] = ()
+
+    def matches(self, other: "Axis") -> bool:
+        if self.categories != other.categories or len(self.edges) != len(other.edges):
+            return False
+        # Edges that went through a 32-bit float still match.
+        tolerance = 1e-4 * np.diff(self.edges).min()
+        return bool(np.allclose(self.edges, other.edges, rtol=2e-7, atol=tolerance))
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """Bin contents. Plain arrays have no axes; `outside` is what underflow and overflow held."""
+
+    values: Floats
+    variances: Floats | None = None
+    axes: tuple[Axis, ...] | None = None
+    outside: float = 0.0
+
+
+def float_array(values: Any, what: str) -> Floats:
+    """A read-only float64 copy with at least one dimension and only finite entries."""
+    if np.ma.is_masked(values):
+        raise ModelError(f"{what} has masked entries; fill or remove them first")
+    try:
+        given = np.asarray(values)
+        if given.dtype.kind not in "biufO":
+            raise TypeError
+        array = np.array(given, dtype=np.float64, ndmin=1, order="C")
+    except (TypeError, ValueError, OverflowError):
+        raise ModelError(f"{what} must be an array of numbers, not {_brief(values)}") from None
+    if array.size == 0:
+        raise ModelError(f"{what} is empty")
+    if not np.isfinite(array).all():
+        index = int(np.flatnonzero(~np.isfinite(array))[0])
+        raise ModelError(f"{what} holds {array.flat[index]} in {bin_name(index, array.shape)}")
+    array.flags.writeable = False
+    return array
+
+
+def non_negative(values: Floats, what: str) -> Floats:
+    if (values < 0).any():
+        index = int(np.flatnonzero(values < 0)[0])
+        raise ModelError(f"{what} cannot be negative, but {bin_name(index, values.shape)} holds {values.flat[index]:g}")
+    return values
+
+
+def bin_name(index: int, shape: tuple[int, ...]) -> str:
+    """A bin as users address it, counted from 0."""
+    return f"bin {index}" if len(shape) == 1 else f"bin {tuple(map(int, np.unravel_index(index, shape)))}"
+
+
+def as_histogram(source: HistogramLike, what: str) -> Histogram:
+    """The contents of an array, or of anything that follows the UHI protocol."""
+    if isinstance(source, Histogram):
+        return source
+    if not (hasattr(source, "axes") and hasattr(source, "variances")):
+        return Histogram(float_array(source, what))
+    if source.kind != "COUNT":
+        raise ModelError(f"{what} is a profile of means, not a histogram of counts")
+    values, variances = float_array(source.values(), what), source.variances()
+    if variances is not None:
+        # A histogram that keeps no squared weights reports its contents, negative ones too.
+        variances = float_array(np.abs(variances), f"the variance of {what}")
+    try:
+        outside = float(np.nansum(source.values(flow=True), dtype=float) - values.sum())
+    except TypeError:  # flow bins are not part of the protocol
+        outside = 0.0
+    negligible = abs(outside) <= 1e-12 * abs(values).sum()
+    return Histogram(values, variances, tuple(map(_axis, source.axes)), 0.0 if negligible else outside)
+
+
+def _axis(axis: Any) -> Axis:
+    title = axis.member("fTitle") if hasattr(axis, "member") else getattr(axis, "label", "")
+    if axis.traits.discrete:
+        return Axis(np.arange(len(axis) + 1.0), str(title or ""), tuple(map(str, axis)))
+    edges = axis.edges() if callable(axis.edges) else axis.edges
+    return Axis(np.array(edges, dtype=np.float64), str(title or ""))
+
+
+def _brief(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
