@@ -1,0 +1,75 @@
+"""Compiling with numba, into a cache that does not need a writable installation."""
+
+import getpass
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding
+import numba
+import platformdirs
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "no_cfunc_wrapper": True}
+
+
+def helper(function: F) -> F:
+    """Compile a function that only other compiled functions call."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def kernel(function: F) -> F:
+    """Compile a function on its first call, and keep the result on disk."""
+    users_setting, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_directory())
+    try:
+        return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = users_setting
+
+
+def announce_compilation(compiled: Any, what: str) -> None:
+    """Say why there is a wait, if the kernel is neither loaded nor on disk."""
+    if compiled.signatures or any(cache_directory().glob(f"*/*.{compiled.__name__}-*.nbc")):
+        return
+    print(f"hepprof: compiling {what}; this takes some seconds, once (cache: {cache_directory()})", file=sys.stderr)
+
+
+@cache
+def cache_directory() -> Path:
+    """A folder for this source, processor and numba. Hosts that share a home then never share a file."""
+    # numba would miss a change in a helper that lives in another file than its kernel.
+    digest = hashlib.sha256()
+    here = Path(__file__).parent
+    for source in sorted([here / "jit.py", here / "evaluation.py", *here.glob("templates/*.py")]):
+        digest.update(source.read_bytes())
+    processor = llvmlite.binding.get_host_cpu_name() + llvmlite.binding.get_host_cpu_features().flatten()
+    digest.update(f"{processor} {numba.__version__} {sys.version}".encode())
+    preferred = Path(os.environ.get("HEPPROF_CACHE_DIR") or platformdirs.user_cache_dir("hepprof"))
+    try:
+        return _writable(preferred / "kernels" / digest.hexdigest()[:16])
+    except OSError:  # batch nodes often have no writable home
+        return _writable(_private_temporary_directory() / digest.hexdigest()[:16])
+
+
+def _writable(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+    return folder
+
+
+def _private_temporary_directory() -> Path:
+    """Cached code is run, so a folder that someone else could have prepared is not used."""
+    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    folder = Path(tempfile.gettempdir()) / f"hepprof-{user}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if isinstance(user, int) and (status.st_uid != user or status.st_mode & 0o077):
+        return Path(tempfile.mkdtemp(prefix="hepprof-"))
+    return folder

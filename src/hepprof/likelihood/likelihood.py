@@ -1,0 +1,164 @@
+"""The whole likelihood of a model, as a function of one vector of parameters."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from hepprof.arrays import Floats, Mask
+from hepprof.errors import ModelError, check_choice
+from hepprof.likelihood.constraints import Constraints
+from hepprof.likelihood.evaluation import FISHER, Evaluation, Evaluator
+from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
+from hepprof.model.checks import finite
+from hepprof.model.model import Model
+from hepprof.model.parts import MultivariateGaussian, Part, Term
+from hepprof.model.templates import TemplateChannel
+
+if TYPE_CHECKING:
+    from hepprof.likelihood.templates.evaluator import TemplateEvaluator
+
+
+class Dataset(NamedTuple):
+    """One outcome of the whole experiment: each evaluator's data, and the auxiliary measurements."""
+
+    parts: tuple[Any, ...]
+    centres: Floats
+
+
+class Likelihood:
+    """-ln L of a model for one dataset. Get it with `likelihood_of`.
+
+    Vectors follow `names`: the `outer` parameters, which the minimiser moves, then the local ones, which
+    each bin solves for by itself.
+    """
+
+    def __init__(self, model: Model) -> None:
+        parts = sorted((part for part in model.parts if part.name not in model.masked), key=lambda part: part.name)
+        channels = [part for part in parts if isinstance(part, TemplateChannel)]
+        others = [part for part in parts if not isinstance(part, TemplateChannel)]
+        local = _local_parameters(model, channels, others)
+        self.names = (*(name for name in model.parameters if name not in local), *local)
+        self.position = {name: index for index, name in enumerate(self.names)}
+        self.outer = len(self.names) - len(local)
+        parameters = [model.parameters[name] for name in self.names]
+        self.start = np.array([parameter.value for parameter in parameters])
+        self.lower, self.upper = np.array([parameter.limits for parameter in parameters]).reshape(-1, 2).T.copy()
+        self.constraints = Constraints(parameters, self.outer)
+        self.templates: TemplateEvaluator | None = None
+        self.evaluators = [_evaluator(part, self.position) for part in others]
+        if channels:
+            from hepprof.likelihood.templates import evaluator  # loads the compiler
+
+            self.templates = evaluator.TemplateEvaluator(channels, model.parameters, self.position, local)
+            self.evaluators.insert(0, self.templates)
+        self.data = Dataset(tuple(part.observed() for part in self.evaluators), self.constraints.centres)
+        used = self.constraints.constrained.copy()
+        for part in self.evaluators:
+            used[part.parameters] = True
+        self.unused: Mask = ~used  # only masked channels depend on these
+        self.fixed: Mask = np.array([p.fixed for p in parameters], dtype=bool) | (self.lower == self.upper)
+
+    def evaluate(self, x: Floats, order: int, profiled: Mask | None = None) -> Evaluation:
+        """One pass. With `profiled`, a mask over the local parameters, it is the objective of a fit: those
+        are solved for in the result's copy of `x`. The value is infinite wherever it is undefined."""
+        total = Evaluation(x.copy(), self.data.centres, self.outer, order, profiled)
+        with np.errstate(all="ignore"):
+            for evaluator, data in zip(self.evaluators, self.data.parts, strict=True):
+                evaluator.add(total, data)
+            self.constraints.add(total)
+        if not math.isfinite(total.value):
+            total.value = math.inf
+        elif order >= FISHER and not math.isfinite(total.curvature.trace() + total.gradient[: self.outer].sum()):
+            _drop_undefined_derivatives(total)
+        return total
+
+    def with_data(self, data: Dataset) -> Self:
+        """The same layout over another outcome."""
+        changed = copy.copy(self)
+        changed.data = data
+        return changed
+
+    def for_many_fits(self) -> Self:
+        """The same likelihood, prepared for toys and batch tasks."""
+        changed = copy.copy(self)
+        changed.evaluators = [evaluator.for_many_fits() for evaluator in self.evaluators]
+        return changed
+
+    def excess_score_covariance(self, x: Floats) -> Floats | None:
+        """What event weights add to the covariance of the gradient, over the outer parameters."""
+        total = None
+        for evaluator, data in zip(self.evaluators, self.data.parts, strict=True):
+            if (excess := evaluator.excess_score_covariance(x, data)) is not None:
+                total = np.zeros((self.outer, self.outer)) if total is None else total
+                total[np.ix_(evaluator.parameters, evaluator.parameters)] += excess
+        return total
+
+    def expected(self, x: Floats) -> Dataset:
+        """The Asimov dataset of `x`, auxiliary measurements included."""
+        return Dataset(tuple(part.expected(x) for part in self.evaluators), self.constraints.expected(x))
+
+    def sample(self, x: Floats, random: np.random.Generator) -> Dataset:
+        """A random dataset at `x`, auxiliary measurements included."""
+        parts = tuple(part.sample(x, random) for part in self.evaluators)
+        return Dataset(parts, self.constraints.sample(x, random))
+
+    def index(self, name: str) -> int:
+        check_choice("parameter", name, self.position)
+        return self.position[name]
+
+    def vector(self, values: Mapping[str, float] | None) -> Floats:
+        """The start values, with the named ones replaced."""
+        if not isinstance(values, Mapping | None):
+            raise ModelError(f"parameter values must be given by name, as a dict, not as {type(values).__name__}")
+        x = self.start.copy()
+        for name, value in (values or {}).items():
+            x[self.index(name)] = finite(value, f"the value of {name!r}")
+        return x
+
+    def why_impossible(self, x: Floats) -> str:
+        for evaluator, data in zip(self.evaluators, self.data.parts, strict=True):
+            if cause := evaluator.why_impossible(x, data):
+                return cause
+        for index in self.constraints.impossible(x, self.data.centres):
+            return f"the constraint of {self.names[index]!r} does not allow the value {x[index]:g}"
+        return "the likelihood is not finite"
+
+    def remarks(self, x: Floats) -> list[tuple[str, str]]:
+        pairs = zip(self.evaluators, self.data.parts, strict=True)
+        return [remark for evaluator, data in pairs for remark in evaluator.remarks(x, data)]
+
+
+def likelihood_of(model: Model) -> Likelihood:
+    """The model's likelihood for its observed data, laid out once."""
+    if not isinstance(model, Model):
+        raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
+    return model.derived(Likelihood)
+
+
+def _local_parameters(model: Model, channels: list[TemplateChannel], others: list[Part]) -> dict[str, int]:
+    if not channels:
+        return {}
+    from hepprof.likelihood.templates.layout import local_parameters  # loads the compiler
+
+    elsewhere = {p.name for part in others for p in (*part.declared_parameters(), *part.implied_parameters())}
+    elsewhere.update([model.poi or ""], *(channel.sample_parameter_names() for channel in channels))
+    return local_parameters(channels, model.parameters, elsewhere)
+
+
+def _evaluator(part: Part, position: Mapping[str, int]) -> Evaluator:
+    if isinstance(part, Term):
+        return TermEvaluator(part, position)
+    if isinstance(part, MultivariateGaussian):
+        return MultivariateGaussianEvaluator(part, position)
+    from hepprof.likelihood.parametric import parametric_evaluator
+
+    return parametric_evaluator(part, position)
+
+
+def _drop_undefined_derivatives(total: Evaluation) -> None:
+    """At a point like sqrt(0) the slope is infinite. A steep one with its sign keeps the others usable."""
+    np.nan_to_num(total.gradient, copy=False, nan=0.0, posinf=1e15, neginf=-1e15)
+    np.nan_to_num(total.curvature, copy=False, nan=0.0, posinf=0.0, neginf=0.0)

@@ -1,0 +1,54 @@
+"""How a variation, given at ±1, continues to any value of its parameter."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.likelihood.jit import helper
+from hepprof.likelihood.templates.records import COMBINE, LINEAR, POLYNOMIAL, QUADRATIC
+
+Derivatives = tuple[float, float, float]  # a value and its first two derivatives
+
+
+def matching_polynomials(log_up: Floats, log_down: Floats) -> Floats:
+    """Coefficients 1 to 6 of the polynomials that are 1 at 0, and join up**x and down**-x at ±1 to second order."""
+    powers = np.arange(1.0, 7.0)
+    at_plus = np.array([np.ones(6), powers, powers * (powers - 1)])
+    at_minus = at_plus * (-1.0) ** (powers - np.arange(3)[:, None])
+    up, down = np.exp(log_up), np.exp(log_down)
+    targets = [np.expm1(log_up), up * log_up, up * log_up**2, np.expm1(log_down), -down * log_down, down * log_down**2]
+    coefficients: Floats = np.linalg.inv(np.vstack([at_plus, at_minus])) @ np.array(targets)
+    return coefficients
+
+
+@helper
+def even_curve(kind: int | np.int64, width: float, x: float) -> Derivatives:
+    """A rounded |x|: the weight of the part that the up and down variations have in common."""
+    sign, u = math.copysign(1.0, x), x / width
+    if kind == LINEAR or abs(u) >= 1:
+        return (2 * abs(x) - width, 2 * sign, 0.0) if kind == QUADRATIC else (abs(x), sign, 0.0)
+    if kind == QUADRATIC:
+        return x * u, 2 * u, 2 / width
+    s = u * u
+    return x * u * (15 + s * (3 * s - 10)) / 8, u * (15 + s * (9 * s - 20)) / 4, (15 + s * (45 * s - 60)) / (4 * width)
+
+
+@helper
+def norm_curve(norm: Any, x: float) -> Derivatives:
+    """The factor of a normalisation systematic."""
+    if norm.kind == POLYNOMIAL and abs(x) < 1:
+        c1, c2, c3, c4, c5, c6 = norm.c1, norm.c2, norm.c3, norm.c4, norm.c5, norm.c6
+        return (
+            1 + x * (c1 + x * (c2 + x * (c3 + x * (c4 + x * (c5 + x * c6))))),
+            c1 + x * (2 * c2 + x * (3 * c3 + x * (4 * c4 + x * (5 * c5 + x * 6 * c6)))),
+            2 * c2 + x * (6 * c3 + x * (12 * c4 + x * (20 * c5 + x * 30 * c6))),
+        )
+    if norm.kind == LINEAR:
+        slope = math.expm1(norm.log_up) if x >= 0 else -math.expm1(norm.log_down)
+        return 1 + slope * x, slope, 0.0
+    odd, even = (norm.log_up - norm.log_down) / 2, (norm.log_up + norm.log_down) / 2
+    weight, weight_slope, weight_bend = even_curve(POLYNOMIAL if norm.kind == COMBINE else LINEAR, 0.5, x)
+    factor, slope = math.exp(odd * x + even * weight), odd + even * weight_slope
+    return factor, factor * slope, factor * (slope * slope + even * weight_bend)
