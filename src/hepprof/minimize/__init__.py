@@ -1,0 +1,1 @@
+"""The global or conditional minimum: starting point, MIGRAD, covariance, profiles."""

@@ -1,0 +1,158 @@
+"""The covariance at a minimum, from the exact curvature."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices, Mask
+from hepprof.errors import check_choice
+from hepprof.likelihood.evaluation import FISHER, HESSIAN, Evaluation, LocalResponse
+from hepprof.minimize.local import KINK, Minimum
+from hepprof.minimize.metric import EigenMetric, Metric, cholesky_metric
+
+# Where correlations raise a variance by more than this, what is left of the gradient may pose as curvature.
+_SUSPECT_INFLATION = 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """A covariance matrix: `covariance["a", "b"]`, `covariance[0, 1]`, or `np.asarray(covariance)`.
+
+    It is kept in factors, because thousands of per-bin parameters would fill the memory: `outer` for the
+    first parameters, and a `LocalResponse` for the rest.
+    """
+
+    names: tuple[str, ...]
+    outer: Floats
+    slopes: Floats
+    freedom: Floats
+    coupling: Floats
+    bins: Indices
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.names), len(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, key: Any) -> Any:
+        keys = key if isinstance(key, tuple) else (key,)
+        if len(keys) == 2 and all(isinstance(name, str) for name in keys):
+            return float(self.of(keys)[0, 1])
+        return np.asarray(self)[tuple(self._index(k) if isinstance(k, str) else k for k in keys)]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
+        return self._block(np.arange(len(self.names)))
+
+    def of(self, names: Sequence[str]) -> Floats:
+        """The matrix of just these parameters."""
+        return self._block(np.array([self._index(name) for name in names], dtype=np.intp))
+
+    def correlation(self, names: Sequence[str] | None = None) -> Floats:
+        """The correlation matrix of the named parameters, or of all. It is 0 where a variance is 0."""
+        matrix = self.of(self.names if names is None else names)
+        errors = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), np.inf))
+        return matrix / errors / errors[:, None]
+
+    def variances(self) -> Floats:
+        local = np.einsum("ij,ij->i", self._local_slopes @ self.outer, self._local_slopes)
+        return np.concatenate([self.outer.diagonal(), local + self.freedom - self.coupling**2])
+
+    @property
+    def _local_slopes(self) -> Floats:
+        return self.slopes.reshape(len(self.bins), len(self.outer))  # JSON forgets the shape of an empty one
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    def _index(self, name: str) -> int:
+        check_choice("parameter", name, self._position)
+        return self._position[name]
+
+    def _block(self, indices: Indices) -> Floats:
+        size = len(self.outer)
+        is_local = indices >= size
+        rows, local = is_local.nonzero()[0], indices[is_local] - size
+        through = np.zeros((len(indices), size))
+        through[~is_local, indices[~is_local]] = 1.0
+        through[rows] = self._local_slopes[local]
+        matrix: Floats = through @ self.outer.reshape(size, size) @ through.T
+        first, second = (self.bins[local, None] == self.bins[local]).nonzero()
+        own = np.where(local[first] == local[second], self.freedom[local[first]], 0.0)
+        matrix[rows[first], rows[second]] += own - self.coupling[local[first]] * self.coupling[local[second]]
+        return matrix
+
+
+class Uncertainty(NamedTuple):
+    """The covariance leaves out what is `at_bound`, and the `flat` directions (each a list of positions).
+
+    It is `approximate`, from the Fisher information, at a kink, where there is no second derivative.
+    """
+
+    point: Evaluation
+    covariance: Covariance
+    at_bound: Mask
+    flat: list[Indices]
+    approximate: bool
+
+
+def uncertainty(minimum: Minimum) -> Uncertainty:
+    problem, likelihood = minimum.problem, minimum.problem.likelihood
+    point = problem.evaluate(minimum.x, HESSIAN)
+    x = point.x[: point.size]
+    kinked = likelihood.templates.kinked if likelihood.templates else np.empty(0, dtype=np.intp)
+    at_kink = bool(((abs(x[kinked]) == KINK) & ~problem.held[kinked]).any())
+    metric: Metric | None = cholesky_metric(point.curvature, problem.pinned(point))
+    inverse = metric.inverse() if metric else None
+    if not at_kink and (
+        inverse is None or (inverse.diagonal() * point.curvature.diagonal()).max() > _SUSPECT_INFLATION
+    ):
+        point = _polished(minimum, point)
+        metric = cholesky_metric(point.curvature, problem.pinned(point))
+        inverse = metric.inverse() if metric else None
+    pinned = problem.pinned(point)
+    if metric is None:
+        metric = EigenMetric(point.curvature, pinned)
+    if approximate := at_kink or metric.downhill is not None:
+        metric, inverse = EigenMetric(problem.evaluate(point.x, FISHER).curvature, pinned), None
+    response = LocalResponse(np.empty((0, point.size)), np.empty(0), np.empty(0), np.empty(0, dtype=np.intp))
+    if likelihood.templates is not None and len(problem.profiled):
+        response = likelihood.templates.local_response(point, likelihood.data.parts[0])
+    inverse = metric.inverse() if inverse is None else inverse
+    if (excess := likelihood.excess_score_covariance(point.x)) is not None:
+        inverse = inverse + inverse @ excess @ inverse
+    covariance = Covariance(likelihood.names, inverse, *response)
+    at_bound = np.concatenate([pinned & ~problem.held, problem.profiled & (response.freedom == 0)])
+    flat = _groups(metric.flat) if isinstance(metric, EigenMetric) else []
+    return Uncertainty(point, covariance, at_bound, flat, approximate)
+
+
+def _polished(minimum: Minimum, point: Evaluation) -> Evaluation:
+    """Full Newton steps, judged by the gradient, since the value no longer shows the difference."""
+    problem = minimum.problem
+    for _ in range(3):
+        whitened = minimum.metric.whiten(point.gradient[: point.size])
+        if whitened @ whitened < 1e-22:
+            break
+        closer = problem.evaluate(problem.moved(point.x, -minimum.metric.step(whitened)), HESSIAN)
+        left = minimum.metric.whiten(closer.gradient[: point.size])
+        if not (left @ left < whitened @ whitened and closer.value < point.value + 1e-9):
+            break
+        point = closer
+    return point
+
+
+def _groups(flat: Floats) -> list[Indices]:
+    """The sets of parameters that flat directions tie together."""
+    tied = abs(flat @ flat.T) > 1e-8
+    groups: list[set[int]] = []
+    for index in tied.diagonal().nonzero()[0]:
+        members = set(tied[index].nonzero()[0].tolist())
+        touching = [group for group in groups if group & members]
+        groups = [group for group in groups if not group & members] + [members.union(*touching)]
+    return [np.array(sorted(group)) for group in groups]

@@ -1,0 +1,171 @@
+"""The profile likelihood along one parameter, each fit starting from what the earlier ones predict."""
+
+import heapq
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.errors import FitError, ZeroLikelihoodError
+from hepprof.minimize.fitter import Fitter
+from hepprof.minimize.local import Minimum
+from hepprof.minimize.roots import crossing
+
+T = TypeVar("T")
+# A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
+NOISE = 1e-5
+
+
+class ProfilePoint(NamedTuple):
+    """A conditional minimum. `tangent` is how all parameters move with the profiled one."""
+
+    value: float
+    nll: float
+    slope: float
+    curvature: float
+    tangent: Floats
+    x: Floats
+
+
+class Profile:
+    """`best` is the global minimum. It is refitted whenever a conditional fit ends below it.
+
+    With weighted events the likelihood ratio is not chi-squared; `calibration` is the factor that makes it so.
+    """
+
+    def __init__(self, fitter: Fitter, index: int, best: Minimum | None = None) -> None:
+        self.fitter, self.index = fitter, index
+        self._points: dict[float, ProfilePoint] = {}
+        self._adopt(best or fitter.minimize())
+
+    @property
+    def estimate(self) -> float:
+        return self._summit.value
+
+    @property
+    def width(self) -> float:
+        """The distance over which -ln L first rises by a half; a guess where it is flat."""
+        return self._distance(self._summit, 0.5, -1.0 if self._summit.slope < 0 else 1.0)
+
+    def at(self, value: float) -> ProfilePoint:
+        """The conditional minimum. Raises `ZeroLikelihoodError` where the data are impossible."""
+        if value not in self._points:
+            self._keep(self.fitter.minimize({self.index: value}, self._guesses(value)))
+        return self._points[value]
+
+    def twice_delta(self, value: float) -> tuple[float, float]:
+        """2 (-ln L - its minimum) and its slope; infinite where the data are impossible."""
+        try:
+            point = self.at(value)
+        except ZeroLikelihoodError:
+            return math.inf, math.nan
+        return 2 * self.calibration * max(point.nll - self.best.nll, 0.0), 2 * self.calibration * point.slope
+
+    def settled(self, compute: Callable[[], T]) -> T:
+        """`compute()`, repeated until it no longer turns up a lower global minimum."""
+        while True:
+            best, result = self.best, compute()
+            if self.best is best:
+                return result
+
+    def crossing(self, level: float, side: float) -> float | None:
+        """Where the root of `twice_delta` reaches `level`, above (+1) or below (-1) the best fit.
+
+        None if it does not before the parameter's bound.
+        """
+        edge = float((self.fitter.upper if side > 0 else self.fitter.lower)[self.index])
+        if edge == self.estimate:
+            return None
+
+        def probe(value: float) -> tuple[float, float]:
+            twice_delta, slope = self.twice_delta(value)
+            root = math.sqrt(twice_delta)
+            return root - level, slope / (2 * root) if root else math.nan
+
+        return crossing(probe, self.estimate, self._first_guess(level, side), edge)
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """The two crossings of a level. An end that has none is the parameter's bound."""
+
+        def end(side: float, bounds: Floats) -> float:
+            found = self.crossing(level, side)
+            return float(bounds[self.index]) if found is None else found
+
+        return self.settled(lambda: (end(-1.0, self.fitter.lower), end(1.0, self.fitter.upper)))
+
+    def revisit(self, value: float, neighbour: float) -> bool:
+        """Refit at `value` from the minimum at `neighbour`, if that may lie in another, lower valley."""
+        point, other = self._points.get(value), self._points.get(neighbour)
+        if point is None or other is None:
+            return False
+        step = value - neighbour
+        # In one valley the rise is the mean slope times the step, with a correction from the curvatures.
+        smooth = step * (point.slope + other.slope) / 2 - step**2 * (point.curvature - other.curvature) / 12
+        if abs(point.nll - other.nll - smooth) < 1e-3 + 2e-3 * abs(point.nll - other.nll):
+            return False
+        try:
+            again = self.fitter.minimize({self.index: value}, [other.x + step * other.tangent, other.x])
+        except FitError:  # the point already has a converged fit
+            return False
+        if improved := again.nll < point.nll - NOISE:
+            self._keep(again)
+        return improved
+
+    def _keep(self, minimum: Minimum) -> None:
+        point = self._point(minimum)
+        self._points[point.value] = point
+        if point.nll < self.best.nll - NOISE:
+            self._adopt(self.fitter.minimize(near=[minimum.x]))
+
+    def _adopt(self, best: Minimum) -> None:
+        self.best, self._summit = best, self._point(best)
+        self._points[self._summit.value] = self._summit
+        excess = self.fitter.likelihood.excess_score_covariance(best.x)
+        self.calibration = 1.0
+        if excess is not None and self._summit.curvature > 0:
+            tangent = self._summit.tangent[: len(excess)]
+            self.calibration = self._summit.curvature / (self._summit.curvature + float(tangent @ excess @ tangent))
+
+    def _point(self, minimum: Minimum) -> ProfilePoint:
+        index, size = self.index, minimum.point.size
+        tangent, curvature = np.zeros(len(minimum.x)), math.nan
+        if index < size:
+            if minimum.metric.pinned[index]:
+                tangent[:size] = -minimum.metric.solve(minimum.curvature[index])
+            else:
+                tangent[index] = 1.0
+                column = minimum.metric.solve(tangent[:size])
+                tangent[:size] = column / column[index] if column[index] > 0 else 0.0
+        tangent[index] = 1.0
+        if index < size:
+            curvature = float(minimum.curvature[index].dot(tangent[:size]))
+        # Along the tangent, what is left of the other parameters' gradient cancels.
+        slope = float(minimum.point.gradient.dot(tangent))
+        return ProfilePoint(float(minimum.x[index]), minimum.nll, slope, curvature, tangent, minimum.x)
+
+    def _guesses(self, value: float) -> list[Floats]:
+        nearest, *others = heapq.nsmallest(2, self._points.values(), key=lambda point: abs(point.value - value))
+        step = value - nearest.value
+        predicted = nearest.x + step * nearest.tangent
+        if others and abs(step) < 2 * abs(spacing := others[0].value - nearest.value):
+            predicted += (0.5 * step**2 / spacing) * (others[0].tangent - nearest.tangent)
+        return [predicted, nearest.x]
+
+    def _first_guess(self, level: float, side: float) -> float:
+        """From the parabola at the known point on that side that is closest to the level."""
+        level /= math.sqrt(self.calibration)
+        target = self.best.nll + level**2 / 2
+        known = (point for point in self._points.values() if side * (point.value - self.estimate) >= 0)
+        point = min(known, key=lambda point: abs(math.sqrt(2 * max(point.nll - self.best.nll, 0.0)) - level))
+        direction = side if target > point.nll else -side
+        guess = point.value + direction * self._distance(point, target - point.nll, direction)
+        return guess if side * (guess - self.estimate) > 0 else (self.estimate + point.value) / 2
+
+    def _distance(self, point: ProfilePoint, rise: float, direction: float) -> float:
+        """How far the parabola at a point must be followed to change by `rise`."""
+        slope, curvature = direction * point.slope, point.curvature if point.curvature > 0 else 0.0
+        speed = slope + math.copysign(math.sqrt(max(slope**2 + 2 * curvature * rise, 0.0)), rise)
+        distance = 2 * rise / speed if speed * rise > 0 else math.inf
+        return distance if distance < 1e30 else max(abs(point.value), 1.0) if rise else 0.0

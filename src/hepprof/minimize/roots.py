@@ -1,0 +1,42 @@
+"""Where a rising function, each value of which costs a fit, crosses zero."""
+
+import math
+from collections.abc import Callable
+
+# In standard deviations. The last Newton step is taken without a fit, which leaves about the square of this.
+TOLERANCE = 3e-3
+_MAX_STEPS = 120
+_GROWTH = 4.0
+
+
+def crossing(probe: Callable[[float], tuple[float, float]], inside: float, guess: float, edge: float) -> float | None:
+    """The root between `inside`, where the function is negative, and `edge`; None if it stays negative.
+
+    `probe` gives the function, in standard deviations, and its slope. An edge may be infinite.
+    """
+    side = math.copysign(1.0, edge - inside)
+    room = abs(edge - inside)
+    low, high, distance = 0.0, math.inf, min(side * (guess - inside), room)
+    first, last_miss = distance, math.inf
+    for _ in range(_MAX_STEPS):
+        excess, slope = probe(edge if distance == room else inside + side * distance)
+        if excess < 0:
+            low = distance
+            if low == room or low > 1e14 * first:
+                return None
+        else:
+            high = distance
+        newton = distance - excess / (side * slope) if side * slope > 0 and math.isfinite(excess) else math.nan
+        if abs(excess) < TOLERANCE and low <= newton <= min(high, room) and abs(newton - distance) < 0.01 * distance:
+            return inside + side * newton
+        if high - low < 1e-7 * low or high < 1e-14 * first:
+            return inside + side * high
+        if high == math.inf:
+            reach = _GROWTH * distance * (1 if distance < 100 * first else _GROWTH)
+            distance = min(newton if low < newton < reach else reach, room)
+        elif low < newton < high and abs(excess) < 0.7 * last_miss:
+            distance = newton
+        else:
+            distance = math.sqrt(low * high) if 0 < 10 * low < high else (low + high) / 2
+        last_miss = abs(excess)
+    return inside + side * (low + high) / 2 if high < math.inf else None
