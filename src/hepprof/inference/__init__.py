@@ -1,0 +1,1 @@
+"""One module per question, each returning its own frozen result."""

@@ -1,0 +1,69 @@
+"""Arguments that several kinds of inference take."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hepprof.arrays import Floats
+from hepprof.errors import ModelError
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
+from hepprof.model.checks import probability, tuple_of
+from hepprof.model.histograms import float_array
+from hepprof.model.model import Model
+from hepprof.model.parameters import Parameter
+from hepprof.tables import percent
+
+ONE_SIGMA = math.erf(1 / math.sqrt(2))
+NORMAL = NormalDist()
+Target = str | Parameter | None
+
+
+def freed(model: Model, targets: list[Target], fix: Fix | None, minimizer: Minimizer) -> tuple[Fitter, list[int]]:
+    """A fitter in which the targets are free, and their positions. None is the parameter of interest."""
+    fitter, indices = Fitter.of(model, fix, minimizer), []
+    for target in targets:
+        name = target.name if isinstance(target, Parameter) else model.poi if target is None else target
+        if name is None:
+            raise ModelError("the model has no parameter of interest; set one with poi= or model.with_poi(name)")
+        index = fitter.likelihood.index(name)
+        if name in (fix or ()) or index in indices:
+            raise ModelError(f"{name!r} is to be varied, so it cannot also be in fix= or be given twice")
+        if fitter.likelihood.unused[index]:
+            raise ModelError(f"only masked channels depend on {name!r}, so the fit knows nothing about it")
+        fitter = fitter.freeing(index)
+        indices.append(index)
+    return fitter, indices
+
+
+def values_within_bounds(fitter: Fitter, index: int, values: ArrayLike) -> Floats:
+    name, lower, upper = fitter.likelihood.names[index], fitter.lower[index], fitter.upper[index]
+    checked = float_array(values, f"the list of values of {name!r}")
+    if checked.ndim != 1:
+        raise ModelError(f"the values of {name!r} must be a flat list")
+    if len(outside := checked[(checked < lower) | (checked > upper)]):
+        raise ModelError(
+            f"{name!r} cannot be {outside[0]:g}: its bounds are [{lower:g}, {upper:g}]; "
+            "change the values or widen the bounds"
+        )
+    return np.array(checked)
+
+
+def two_sided_level(cl: float) -> float:
+    """The number of standard deviations that holds the probability `cl`."""
+    return -NORMAL.inv_cdf((1 - probability(cl, "cl")) / 2)
+
+
+def checked_quantiles(quantiles: Sequence[float]) -> tuple[float, ...]:
+    return tuple(probability(quantile, "a quantile") for quantile in tuple_of(quantiles, object, "quantiles"))
+
+
+def band_labels(quantiles: Sequence[float]) -> list[str]:
+    """Headings for expected results: in standard deviations where a quantile is a whole number of them."""
+    sigmas = [round(NORMAL.inv_cdf(quantile), 6) for quantile in quantiles]
+    return [
+        "expected" if z == 0 else f"expected {z:+.0f}σ" if z.is_integer() else f"expected {percent(quantile)}"
+        for quantile, z in zip(quantiles, sigmas, strict=True)
+    ]

@@ -1,0 +1,140 @@
+"""The likelihood at a point, and its maximum."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.inference.diagnostics import review
+from hepprof.inference.result import Result
+from hepprof.likelihood.evaluation import GRADIENT, VALUE
+from hepprof.likelihood.likelihood import likelihood_of
+from hepprof.minimize.covariance import Covariance, uncertainty
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
+from hepprof.minimize.local import Minimum
+from hepprof.minimize.profile import Profile
+from hepprof.minimize.threads import single_threaded
+from hepprof.model.model import Model
+from hepprof.tables import Table, number, rounded_like
+
+_MAX_ONE_SIDED = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FitResult(Result):
+    """A converged fit; one that did not converge raises `FitError`.
+
+    An error is 0 for a fixed parameter, infinite along a flat direction, and NaN at a bound, where
+    `one_sided` has the 68% profile interval of free parameters instead. `measurements` has the centre and
+    width of each constraint, and `choices` the function that each envelope chose.
+    """
+
+    values: dict[str, float]
+    errors: dict[str, float]
+    covariance: Covariance
+    nll: float
+    edm: float
+    poi: str | None
+    one_sided: dict[str, tuple[float, float]]
+    measurements: dict[str, tuple[float, float]]
+    choices: dict[str, str] = field(default_factory=dict)
+    converged: bool = True
+
+    @property
+    def pulls(self) -> dict[str, tuple[float, float]]:
+        """For each free, constrained parameter: its shift and its error, in units of its constraint's width."""
+        return {
+            name: ((self.values[name] - centre) / width, self.errors[name] / width)
+            for name, (centre, width) in self.measurements.items()
+            if self.errors[name] != 0
+        }
+
+    def correlation(self, first: str, second: str) -> float:
+        """The correlation of two parameters; `covariance.correlation()` has the matrix."""
+        return float(self.covariance.correlation([first, second])[0, 1])
+
+    def table(self) -> Table:
+        names = sorted(self.values, key=lambda name: (name != self.poi, name in self.measurements))
+        pulls = self.pulls
+        rows = [[name, *self._estimate(name), f"{pulls[name][0]:+.2f}" if name in pulls else ""] for name in names]
+        rows += [[name, choice, "", ""] for name, choice in self.choices.items()]
+        title = f"Fit converged: -ln L = {self.nll:.4f}, distance to the minimum {self.edm:.0e}"
+        return self._table(title, ["parameter", "value", "error", "pull"], rows)
+
+    def _estimate(self, name: str) -> tuple[str, str]:
+        value, error = self.values[name], self.errors[name]
+        if name in self.one_sided:
+            return number(value), "at bound; 68%: [{}, {}]".format(*map(number, self.one_sided[name]))
+        if 0 < error < math.inf:
+            return rounded_like(value, error), rounded_like(error, error)
+        return number(value, 6), "fixed" if error == 0 else "undetermined" if error > 0 else "at bound"
+
+
+def nll(model: Model, values: Mapping[str, float] | None = None) -> float:
+    """-ln L, up to a constant set by the data. Parameters that are not named stay at their start values."""
+    likelihood = likelihood_of(model)
+    return float(likelihood.evaluate(likelihood.vector(values), VALUE).value)
+
+
+@single_threaded
+def fit(model: Model, *, fix: Fix | None = None, minimizer: Minimizer = "newton+migrad") -> FitResult:
+    """The maximum of the likelihood, with the parameters in `fix` held at the given values.
+
+    `minimizer="migrad"` leaves the whole job to Minuit, which is slower and serves as a cross-check.
+    """
+    fitter = Fitter.of(model, fix, minimizer)
+    return describe(model, fitter, fitter.minimize())
+
+
+def describe(model: Model, fitter: Fitter, minimum: Minimum) -> FitResult:
+    """The result of a fit that ended at this minimum."""
+    spread = uncertainty(minimum)
+    errors = np.sqrt(spread.covariance.variances().clip(0))
+    errors[spread.at_bound] = math.nan
+    for group in spread.flat:
+        errors[group] = math.inf
+    names, measurements = fitter.likelihood.names, model.derived(Model.measurements)
+    bounded = [int(index) for index in spread.at_bound.nonzero()[0] if names[index] not in measurements]
+    bounded.sort(key=lambda index: names[index] != model.poi)
+    one_sided = {}
+    for index in bounded[:_MAX_ONE_SIDED]:
+        profile = Profile(fitter, index, minimum)
+        one_sided[names[index]] = profile.interval(1.0)
+        if profile.best is not minimum:
+            return describe(model, fitter, profile.best)
+    return FitResult(
+        values=fitter.named(spread.point.x),
+        errors=fitter.named(errors),
+        covariance=spread.covariance,
+        nll=float(spread.point.value),
+        edm=minimum.edm,
+        poi=model.poi,
+        one_sided=one_sided,
+        measurements=dict(measurements),
+        warnings=tuple(review(fitter, minimum, spread)),
+    )
+
+
+def minuit(model: Model) -> Any:
+    """A plain `iminuit.Minuit` over all of the model's parameters, with the gradient attached."""
+    from iminuit import Minuit
+
+    likelihood = likelihood_of(model)
+    none_profiled = np.zeros(len(likelihood.names) - likelihood.outer, dtype=bool)
+
+    def value(x: Floats) -> float:
+        return likelihood.evaluate(np.asarray(x), VALUE, none_profiled).value
+
+    def gradient(x: Floats) -> Floats:
+        return likelihood.evaluate(np.asarray(x), GRADIENT, none_profiled).gradient
+
+    instance = Minuit(value, likelihood.start, grad=gradient, name=likelihood.names)
+    instance.errordef = Minuit.LIKELIHOOD
+    instance.limits = list(zip(likelihood.lower, likelihood.upper, strict=True))
+    instance.fixed = (likelihood.fixed | likelihood.unused).tolist()
+    for name, (_, width) in model.measurements().items():
+        instance.errors[name] = width
+    return instance

@@ -1,0 +1,110 @@
+"""The profile likelihood along one parameter."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hepprof.arrays import Floats
+from hepprof.inference.arguments import Target, freed, values_within_bounds
+from hepprof.inference.diagnostics import review
+from hepprof.inference.result import Result
+from hepprof.likelihood.evaluation import VALUE
+from hepprof.minimize.covariance import uncertainty
+from hepprof.minimize.fitter import Fix, Minimizer
+from hepprof.minimize.profile import Profile
+from hepprof.minimize.threads import single_threaded
+from hepprof.model.checks import whole_number
+from hepprof.model.model import Model
+from hepprof.progress import track
+from hepprof.tables import Table, number
+
+_AUTOMATIC_REACH = 3.2  # standard deviations
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ScanResult(Result):
+    """2 Δ(-ln L) at each of `values`, three ways; infinite where the data are impossible.
+
+    `twice_delta_nll` is profiled. `fixed_nuisances` holds every other parameter at its best fit. `parabola`
+    follows the slope and curvature at the best fit. `choices` has each envelope's function at each value.
+    """
+
+    parameter: str
+    values: Floats
+    twice_delta_nll: Floats
+    fixed_nuisances: Floats
+    parabola: Floats
+    best_fit: float
+    choices: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def table(self) -> Table:
+        curves = zip(self.twice_delta_nll, self.fixed_nuisances, self.parabola, strict=True)
+        rows = [
+            [number(value, 6), *(f"{rise:.4f}" for rise in rises), *(chosen[i] for chosen in self.choices.values())]
+            for i, (value, rises) in enumerate(zip(self.values, curves, strict=True))
+        ]
+        title = f"Scan of 2 Δ(-ln L); best fit {self.parameter} = {number(self.best_fit, 6)}"
+        return self._table(title, [self.parameter, "profiled", "others fixed", "parabola", *self.choices], rows)
+
+
+@single_threaded
+def scan(
+    model: Model,
+    parameter: Target = None,
+    values: ArrayLike | None = None,
+    *,
+    points: int = 41,
+    fix: Fix | None = None,
+    minimizer: Minimizer = "newton+migrad",
+) -> ScanResult:
+    """The profile of a parameter at `values`, or at `points` values that reach past 3 standard deviations."""
+    fitter, (index,) = freed(model, [parameter], fix, minimizer)
+    grid = None if values is None else values_within_bounds(fitter, index, values)
+    profile = Profile(fitter, index)
+    if grid is None:
+        grid = np.linspace(*automatic_range(profile, _AUTOMATIC_REACH), whole_number(points, "points", least=2))
+    twice_delta = profile_on(profile, grid)
+    best, summit, steps = profile.best, profile.at(profile.estimate), grid - profile.estimate
+    frozen, moved = np.zeros(len(best.problem.profiled), dtype=bool), np.tile(best.x, (len(grid), 1))
+    moved[:, index] = grid
+    curvature = summit.curvature
+    if index >= best.point.size:
+        curvature = 1 / (uncertainty(best).covariance.variances()[index] or math.nan)
+    others_fixed = np.array([fitter.likelihood.evaluate(x, VALUE, frozen).value for x in moved])
+    return ScanResult(
+        parameter=fitter.likelihood.names[index],
+        values=grid,
+        twice_delta_nll=twice_delta,
+        fixed_nuisances=2 * profile.calibration * (others_fixed - best.nll),
+        parabola=profile.calibration * steps * (2 * summit.slope + curvature * steps),
+        best_fit=profile.estimate,
+        warnings=tuple(review(fitter, best)),
+    )
+
+
+def profile_on(profile: Profile, grid: Floats) -> Floats:
+    """Fits outwards from the best fit, then lets any lower valley spread to its neighbours."""
+    values = sorted(set(grid.tolist()), key=lambda value: abs(value - profile.estimate))
+    name = profile.fitter.likelihood.names[profile.index]
+    for value in track(values, f"scanning {name}", len(values)):
+        profile.twice_delta(value)
+    neighbours = list(pairwise(sorted(values)))
+    for low, high in neighbours:
+        profile.revisit(high, low)
+    for low, high in reversed(neighbours):
+        profile.revisit(low, high)
+    return profile.settled(lambda: np.array([profile.twice_delta(value)[0] for value in grid.tolist()]))
+
+
+def automatic_range(profile: Profile, reach: float) -> tuple[float, float]:
+    """Out to `reach` standard deviations or to a bound; some widths on a side that never rises that far."""
+    lower, upper = profile.interval(reach)
+    span = max(abs(end - profile.estimate) for end in (lower, upper, profile.estimate) if math.isfinite(end))
+    span = 2 * span or reach * profile.width
+    return (
+        lower if math.isfinite(lower) else profile.estimate - span,
+        upper if math.isfinite(upper) else profile.estimate + span,
+    )
