@@ -29,6 +29,8 @@ from .formula.functions import where as where
 from .formula.nodes import Formula as Formula
 from .formula.parser import parse as parse
 from .inference.asimov import asimov as asimov
+from .inference.breakdown import breakdown as breakdown
+from .inference.compatibility import compatibility as compatibility
 from .inference.contour import ContourResult as ContourResult
 from .inference.contour import Scan2DResult as Scan2DResult
 from .inference.contour import contour as contour
@@ -37,10 +39,12 @@ from .inference.fit import FitResult as FitResult
 from .inference.fit import fit as fit
 from .inference.fit import minuit as minuit
 from .inference.fit import nll as nll
+from .inference.goodness_of_fit import goodness_of_fit as goodness_of_fit
 from .inference.hypotest import ClsScanResult as ClsScanResult
 from .inference.hypotest import HypotestResult as HypotestResult
 from .inference.hypotest import cls_scan as cls_scan
 from .inference.hypotest import hypotest as hypotest
+from .inference.impacts import impacts as impacts
 from .inference.interval import IntervalResult as IntervalResult
 from .inference.interval import interval as interval
 from .inference.limit import LimitResult as LimitResult
@@ -61,6 +65,7 @@ from .inference.significance import SignificanceResult as SignificanceResult
 from .inference.significance import significance as significance
 from .inference.summary import ModelSummary as ModelSummary
 from .inference.summary import inspect as inspect
+from .inference.validation import validate as validate
 from .io.events import read_events as read_events
 from .io.pyhf_writer import write_pyhf as write_pyhf
 from .io.read import read as read
