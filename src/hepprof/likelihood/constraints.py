@@ -24,6 +24,7 @@ class Constraints:
 
         self.constrained = np.array([p.constraint is not None for p in parameters], dtype=bool)
         self.centres = np.array([p.constraint.centre if p.constraint else 0.0 for p in parameters])
+        self._any = bool(self.constrained.any())
         self._gaussian, gaussians = of_kind(Gaussian)
         self._sigma = np.array([constraint.sigma for constraint in gaussians])
         precision = np.zeros(len(parameters))
@@ -64,10 +65,22 @@ class Constraints:
 
     def sample(self, x: Floats, random: np.random.Generator) -> Floats:
         centres = np.zeros(len(x))
+        if not self._any:
+            return centres
         centres[self._gaussian] = x[self._gaussian] + self._sigma * random.standard_normal(len(self._sigma))
         for indices, kind in self._others:
             centres[indices] = kind.sample(x[indices], random)
         return centres
+
+    def sample_prior(self, centres: Floats, random: np.random.Generator) -> Floats:
+        """Parameter values drawn from the constraints, taken as densities of the parameters."""
+        x = self.sample(centres, random)  # the same thing where a constraint is symmetric in the two
+        for indices, kind in self._others:
+            if isinstance(kind, _Poisson):
+                x[indices] = random.gamma(kind.widths * centres[indices] + 1) / kind.widths
+            elif isinstance(kind, _Asymmetric):
+                x[indices] = 2 * centres[indices] - x[indices]
+        return x
 
     def impossible(self, x: Floats, centres: Floats) -> list[int]:
         """The parameters that lie outside the domain of their constraint."""

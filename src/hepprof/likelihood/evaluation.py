@@ -1,7 +1,8 @@
 """What one pass over the likelihood yields, and what each kind of part must provide for it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -96,6 +97,10 @@ class Evaluator(ABC):
     @abstractmethod
     def why_impossible(self, x: Floats, data: Any) -> str | None:
         """The place and cause, if the value at `x` is not finite."""
+
+    def sampler(self, x: Floats) -> Callable[[np.random.Generator], Any]:
+        """`sample` at one point, for many draws."""
+        return partial(self.sample, x)
 
     def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
         """(code, message) for whatever a reader of a fit that ended at `x` should know."""

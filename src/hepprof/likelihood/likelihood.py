@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -100,10 +100,38 @@ class Likelihood:
         """The Asimov dataset of `x`, auxiliary measurements included."""
         return Dataset(tuple(part.expected(x) for part in self.evaluators), self.constraints.expected(x))
 
-    def sample(self, x: Floats, random: np.random.Generator) -> Dataset:
-        """A random dataset at `x`, auxiliary measurements included."""
-        parts = tuple(part.sample(x, random) for part in self.evaluators)
-        return Dataset(parts, self.constraints.sample(x, random))
+    def sampler(self, x: Floats) -> Callable[[np.random.Generator], Dataset]:
+        """Draws random datasets at `x`, auxiliary measurements included."""
+        parts, constraints = [part.sampler(x) for part in self.evaluators], self.constraints
+        return lambda random: Dataset(tuple([draw(random) for draw in parts]), constraints.sample(x, random))
+
+    def prior_sampler(self, x: Floats, held: Mask) -> Callable[[np.random.Generator], Dataset]:
+        """Draws the constrained parameters from their constraints, within their bounds, and then the events."""
+        varied = (self.constraints.constrained & ~held).nonzero()[0]
+        pairs = list(zip(self.evaluators, self.data.parts, strict=True))
+
+        def draw(random: np.random.Generator) -> Dataset:
+            truth, left = x.copy(), varied
+            while len(left):
+                truth[left] = self.constraints.sample_prior(self.data.centres, random)[left]
+                left = left[(truth[left] < self.lower[left]) | (truth[left] > self.upper[left])]
+            for part, measured in pairs:
+                if isinstance(part, MultivariateGaussianEvaluator):
+                    truth[part.parameters] = measured
+                    truth[part.parameters] = part.sample(truth, random)
+            truth = np.where(held, x, truth.clip(self.lower, self.upper))
+            parts = (
+                data if isinstance(part, MultivariateGaussianEvaluator | TermEvaluator) else part.sample(truth, random)
+                for part, data in pairs
+            )
+            return Dataset(tuple(parts), self.data.centres)
+
+        return draw
+
+    @property
+    def is_density(self) -> bool:
+        """Whether the likelihood is the very density that `sampler` draws from, which a `Term` need not be."""
+        return not any(isinstance(part, TermEvaluator) for part in self.evaluators)
 
     def index(self, name: str) -> int:
         check_choice("parameter", name, self.position)

@@ -1,0 +1,1 @@
+"""Tasks on a `concurrent.futures` executor, with results that do not depend on where they ran."""

@@ -1,0 +1,1 @@
+"""Pseudo-experiments, and the tests and intervals that are built on them."""
