@@ -1,0 +1,117 @@
+"""Checks of parsed JSON, with errors that say where in the document the fault is."""
+
+import json
+import math
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.errors import InputError, ModelError, unknown_name
+from hepprof.files import PathLike
+from hepprof.io.text import read_text
+
+T = TypeVar("T")
+_NUMBERS = frozenset({int, float})
+_KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", type(None): "null"}
+
+
+class _Located(ModelError):
+    """A fault, with the JSON pointer that has been collected on the way out."""
+
+    def __init__(self, step: str, error: ModelError) -> None:
+        super().__init__(*error.args)
+        self.pointer: str = f"/{step}{error.pointer if isinstance(error, _Located) else ''}"
+
+
+def load_json(path: PathLike) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{path}: the JSON is nested too deeply, or holds a number that is too long") from None
+
+
+@contextmanager
+def document(source: PathLike) -> Iterator[None]:
+    """Blames the file for every fault found within."""
+    try:
+        yield
+    except ModelError as error:
+        place = f", at {error.pointer}" if isinstance(error, _Located) else ""
+        raise InputError(f"{source}{place}: {error}") from None
+
+
+@contextmanager
+def at(step: str) -> Iterator[None]:
+    """Adds a step to the location of faults found within."""
+    try:
+        yield
+    except ModelError as error:
+        raise _Located(step, error) from None
+
+
+def each(parent: dict[str, Any], key: str, read: Callable[[Any], T]) -> list[T]:
+    """`read` of every item of the list `parent[key]`."""
+    items, results = of_kind(parent[key], list, repr(key)), []
+    try:
+        for item in items:
+            results.append(read(item))
+    except ModelError as error:
+        raise _Located(f"{key}/{len(results)}", error) from None
+    return results
+
+
+def of_kind(value: object, kind: type[T], what: str) -> T:
+    if not isinstance(value, kind):
+        raise ModelError(f"{what} must be {_KINDS[kind]}, not {_KINDS.get(type(value), 'a number')}")
+    return value
+
+
+def record(value: object, what: str, required: set[str], optional: Collection[str] = ()) -> dict[str, Any]:
+    """An object that has the required keys and no unknown ones."""
+    found: dict[str, Any] = of_kind(value, dict, what)
+    if found.keys() != required:
+        for key in found:
+            if key not in required and key not in optional:
+                raise ModelError(f"{what} has an {unknown_name('key', key, [*sorted(required), *optional])}")
+        if missing := required - found.keys():
+            raise ModelError(f"{what} lacks {', '.join(map(repr, sorted(missing)))}")
+    return found
+
+
+def name_of(item: dict[str, Any]) -> str:
+    name = item["name"]
+    if not isinstance(name, str) or not name:
+        raise ModelError("'name' must be a non-empty string")
+    return name
+
+
+def number(value: Any, what: str) -> float:
+    if type(value) not in _NUMBERS or not -1.7e308 < value < 1.7e308:
+        raise ModelError(f"{what} must be a finite number, not {json.dumps(value)[:40]}")
+    return float(value)
+
+
+def numbers(values: Any, what: str, size: int | None = None) -> Floats:
+    """A list of finite numbers, as a read-only array."""
+    if not of_kind(values, list, what):
+        raise ModelError(f"{what} is empty")
+    if size is not None and len(values) != size:
+        raise ModelError(f"{what} has {len(values)} entries, but needs {size}")
+    if not _plainly_finite(values):
+        for index, value in enumerate(values):
+            number(value, f"entry {index} of {what}")
+    array = np.array(values, dtype=np.float64)
+    array.setflags(write=False)
+    return array
+
+
+def _plainly_finite(values: list[Any]) -> bool:
+    try:
+        return _NUMBERS.issuperset(map(type, values)) and math.isfinite(sum(values, 0.0))
+    except OverflowError:
+        return False
