@@ -66,3 +66,8 @@ def listing(names: Sequence[str], most: int = 6) -> str:
 
 def percent(probability: float) -> str:
     return f"{100 * probability:.4g}%"
+
+
+def with_error(value: float, error: float) -> str:
+    """A value and its numerical error, if it has one."""
+    return f"{number(value)} ± {number(error, 2)}" if error > 0 else number(value)

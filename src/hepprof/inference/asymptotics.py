@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from hepprof.arrays import Floats
 from hepprof.errors import FitError, check_choice
 from hepprof.inference.arguments import NORMAL, freed
 from hepprof.inference.diagnostics import review
+from hepprof.inference.hypotheses import Hypotheses
 from hepprof.inference.result import Notice
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.minimize.profile import Profile
@@ -62,52 +62,37 @@ def expected_log_tails(statistic: Statistic, asimov: float, quantile: float) -> 
     return log_tails(statistic, (separation - shift) ** 2 - below_zero, asimov)
 
 
-class Asymptotics:
+class Asymptotics(Hypotheses):
     """The profiles of the parameter of interest in the data and in the background-only Asimov set.
 
     Its range is that of the statistic, not its own: from 0 (or unbounded, for q and t) with no upper end.
-    When `blind`, the Asimov sets come from the start values and the data are never looked at.
     """
 
     def __init__(self, model: Model, statistic: Statistic, blind: bool, fix: Fix | None, minimizer: Minimizer) -> None:
         check_choice("statistic", statistic, STATISTICS)
-        fitter, (self.index,) = freed(model, [None], fix, minimizer)
-        self.statistic, self.blind = statistic, blind
-        self.parameter, self.stated_upper = fitter.likelihood.names[self.index], float(fitter.upper[self.index])
-        self.fitter = fitter.freeing(self.index, (-math.inf if statistic in ("q", "t") else 0.0, math.inf))
-
-    @cached_property
-    def data(self) -> Profile:
-        return Profile(self.fitter, self.index)
+        fitter, (index,) = freed(model, [None], fix, minimizer)
+        self.statistic, self.stated_upper = statistic, float(fitter.upper[index])
+        fitter = fitter.freeing(index, (-math.inf if statistic in ("q", "t") else 0.0, math.inf))
+        super().__init__(fitter, index, statistic in ("q", "qtilde"), blind)
+        self._crossings: dict[float, float | None] = {}
 
     @cached_property
     def background(self) -> Profile:
         return self.asimov(0.0)
 
-    def generator(self, value: float) -> Floats:
-        """The parameters from which data are generated for this value of the parameter of interest."""
-        x = self.fitter.start.copy() if self.blind else self.data.at(value).x.copy()
-        x[self.index] = value
-        return x
-
     def asimov(self, value: float) -> Profile:
         x = self.generator(value)
-        subject = f"the Asimov data of {self.parameter} = {value:g}"
+        subject = f"the Asimov data of {self.name(value)}"
         fitter = self.fitter.with_data(self.fitter.likelihood.expected(x), subject, x)
         return Profile(fitter, self.index, fitter.minimize(near=[x]))
 
-    def observed(self, value: float) -> tuple[float, float]:
-        """The statistic of the data, and its slope by the tested value."""
-        self.data.twice_delta(value)  # which may move the best fit
-        if self.statistic in ("q", "qtilde") and value < self.data.estimate:
-            return 0.0, 0.0
-        return self.data.twice_delta(value)
-
     def expected_limit(self, cl: float, quantile: float) -> float:
         level = NORMAL.inv_cdf(quantile) - NORMAL.inv_cdf((1 - cl) * quantile)
-        return self._found(self.background.settled(lambda: self.background.crossing(level, 1.0)), "expected")
+        if level not in self._crossings:
+            self._crossings[level] = self.background.settled(lambda: self.background.crossing(level, 1.0))
+        return self._found(self._crossings[level], "expected")
 
-    def observed_limit(self, cl: float, expected_median: float) -> float:
+    def observed_limit(self, cl: float) -> float:
         def sigmas(observed: float, asimov: float) -> float:
             """CLs on a scale on which it is nearly straight."""
             log_cls = log_tails(self.statistic, max(observed, 0.0), max(asimov, 0.0)).log_cls
@@ -120,7 +105,7 @@ class Asymptotics:
             return here + NORMAL.inv_cdf((1 - cl) / 2), (ahead - here) / step
 
         def search() -> float | None:
-            estimate = max(self.data.estimate, 0.0)
+            estimate, expected_median = max(self.data.estimate, 0.0), self.expected_limit(cl, 0.5)
             return crossing(probe, 0.0, estimate + expected_median * (0.85 if estimate else 0.7), math.inf)
 
         return self._found(self.data.settled(search), "observed")

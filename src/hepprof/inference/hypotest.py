@@ -2,35 +2,43 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from itertools import starmap, zip_longest
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
+from hepprof.batch.tasks import Workers
 from hepprof.errors import ModelError, check_choice
 from hepprof.inference.arguments import band_labels, checked_quantiles, values_within_bounds
 from hepprof.inference.asymptotics import BAND_QUANTILES, Asymptotics, Statistic, expected_log_tails, log_tails
-from hepprof.inference.result import Result
+from hepprof.inference.method import Method, MethodResult, chosen, toy_fields
+from hepprof.inference.toys.cls import DEFAULT_TOYS, cls_curves, mc_error, populated
+from hepprof.inference.toys.ensemble import Ensemble, ToySettings
+from hepprof.inference.toys.histogram import StatisticHistogram, histogram_of
+from hepprof.inference.toys.source import Nuisances
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import finite, probability, whole_number
 from hepprof.model.model import Model
 from hepprof.progress import track
-from hepprof.tables import Table, number
+from hepprof.tables import Table, number, with_error
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class HypotestResult(Result):
+class HypotestResult(MethodResult):
     """`cls` is `p_value` (CLs+b) over `clb`. `expected` is CLs at each of `quantiles` if there is no signal.
 
-    `q` and `q_asimov` are the statistic of the data and of the Asimov set. Observed numbers are NaN when blind.
+    `q` and `q_asimov` are the statistic of the data and of the Asimov set. Observed numbers are NaN when
+    blind. The errors are those of the toys, and 0 for the asymptotic formulae.
     """
 
     parameter: str
     value: float
     statistic: str
-    method: str
     cls: float
     p_value: float
     clb: float
@@ -38,17 +46,27 @@ class HypotestResult(Result):
     q_asimov: float
     expected: tuple[float, ...]
     quantiles: tuple[float, ...]
+    cls_error: float = 0.0
+    p_value_error: float = 0.0
+    clb_error: float = 0.0
+    expected_errors: tuple[float, ...] = ()
+    distributions: StatisticHistogram | None = None
 
     def table(self) -> Table:
-        rows = [("CLs", self.cls), ("CLs+b", self.p_value), ("CLb", self.clb), (self.statistic, self.q)]
-        rows += zip((f"CLs {label}" for label in band_labels(self.quantiles)), self.expected, strict=True)
+        labels = ["CLs", "CLs+b", "CLb", self.statistic, *(f"CLs {label}" for label in band_labels(self.quantiles))]
+        values = [self.cls, self.p_value, self.clb, self.q, *self.expected]
+        errors = [self.cls_error, self.p_value_error, self.clb_error, 0.0, *self.expected_errors]
+        rows = zip(labels, starmap(with_error, zip_longest(values, errors, fillvalue=0.0)), strict=True)
         title = f"Test of {self.parameter} = {self.value:g} ({self.method})"
-        return self._table(title, ["quantity", "value"], [[label, number(value)] for label, value in rows])
+        return self._table(title, ["quantity", "value"], rows, self._method_notes())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ClsScanResult(Result):
-    """CLs at each of `values`: `observed` (NaN when blind), and `expected[i]` for `quantiles[i]`."""
+class ClsScanResult(MethodResult):
+    """CLs at each of `values`: `observed` (NaN when blind), and `expected[i]` for `quantiles[i]`.
+
+    `observed_errors` are those of the toys.
+    """
 
     parameter: str
     cl: float
@@ -56,11 +74,16 @@ class ClsScanResult(Result):
     observed: Floats
     expected: Floats
     quantiles: tuple[float, ...]
+    observed_errors: tuple[float, ...] = ()
 
     def table(self) -> Table:
-        columns = np.vstack([self.values, self.observed, self.expected]).T
+        observed = starmap(with_error, zip_longest(self.observed, self.observed_errors, fillvalue=0.0))
+        rows = [
+            [number(value), seen, *map(number, band)]
+            for value, seen, band in zip(self.values, observed, self.expected.T, strict=True)
+        ]
         header = [self.parameter, "observed", *band_labels(self.quantiles)]
-        return self._table("CLs (asymptotic)", header, [list(map(number, row)) for row in columns])
+        return self._table(f"CLs ({self.method})", header, rows, self._method_notes())
 
 
 @single_threaded
@@ -68,20 +91,47 @@ def hypotest(
     model: Model,
     value: float = 1.0,
     *,
-    method: str = "asymptotic",
+    method: Method = "auto",
     statistic: Statistic = "qtilde",
     quantiles: Sequence[float] = BAND_QUANTILES,
     blind: bool = False,
     fix: Fix | None = None,
+    toys: int | None = None,
+    seed: int = 0,
+    nuisances: Nuisances = "fitted",
+    workers: int | None = None,
+    executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> HypotestResult:
     """CLs for one value of the parameter of interest, against the hypothesis that it is 0."""
-    check_choice("method", method, ["asymptotic"])
     if statistic == "q0":
         raise ModelError("q0 tests the background-only hypothesis; use hp.significance")
-    test = Asymptotics(model, statistic, blind, fix, minimizer)
-    (tested,) = values_within_bounds(test.fitter, test.index, [finite(value, "the tested value")])
-    return _tested(test, float(tested), checked_quantiles(quantiles))
+    settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
+    test, quantiles = Asymptotics(model, statistic, blind, fix, minimizer), checked_quantiles(quantiles)
+    (value,) = values_within_bounds(test.fitter, test.index, [finite(value, "the tested value")]).tolist()
+    used, reason = chosen(method, test, toys)
+    result = replace(_asymptotic(test, value, quantiles), method=used, reason=reason)
+    if used == "asymptotic":
+        return replace(result, warnings=tuple(test.notices([value])))
+    ensemble = Ensemble(test, settings)
+    populated(test, ensemble, [value], ensemble.default_count(DEFAULT_TOYS, value))
+    (cls,), *expected = cls_curves(test, ensemble, [value], quantiles)
+    (distribution,) = ensemble.distributions([value], other=0.0)
+    p_value, clb = np.array(distribution.tails(result.q)) * (math.nan if blind else 1.0)
+    return replace(
+        result,
+        **toy_fields(ensemble),
+        cls=float(cls[0]),
+        cls_error=mc_error(cls),
+        p_value=float(p_value[0]),
+        p_value_error=mc_error(p_value),
+        clb=float(clb[0]),
+        clb_error=mc_error(clb),
+        expected=tuple(float(band[0, 0]) for band in expected),
+        expected_errors=tuple(mc_error(band[0]) for band in expected),
+        distributions=histogram_of(distribution, statistic, result.q, result.q_asimov),
+        warnings=(*test.notices([value]), *ensemble.notices()),
+    )
 
 
 @single_threaded
@@ -90,34 +140,53 @@ def cls_scan(
     values: ArrayLike | None = None,
     *,
     cl: float = 0.95,
-    points: int = 41,
+    points: int | None = None,
+    method: Method = "auto",
     statistic: Statistic = "qtilde",
     blind: bool = False,
     fix: Fix | None = None,
+    toys: int | None = None,
+    seed: int = 0,
+    nuisances: Nuisances = "fitted",
+    workers: int | None = None,
+    executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> ClsScanResult:
-    """Asymptotic CLs at `values`, or at `points` values from 0 to past the limits at `cl`."""
+    """CLs at `values`, or at `points` values (41, or 13 with toys) from 0 to past the limits at `cl`."""
     check_choice("statistic for limits", statistic, ["qtilde", "q"])
+    settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
     test, cl = Asymptotics(model, statistic, blind, fix, minimizer), probability(cl, "cl")
+    used, reason = chosen(method, test, toys)
     if values is None:
-        highest = test.expected_limit(cl, BAND_QUANTILES[-1])
-        if not blind:
-            highest = max(highest, test.observed_limit(cl, test.expected_limit(cl, 0.5)))
-        values = np.linspace(0, 1.15 * highest, whole_number(points, "points", least=2))
-    grid = values_within_bounds(test.fitter, test.index, values)
-    results = [_tested(test, value, BAND_QUANTILES) for value in track(grid.tolist(), "testing", len(grid))]
+        highest = max(test.expected_limit(cl, BAND_QUANTILES[-1]), 0.0 if blind else test.observed_limit(cl))
+        count = whole_number((13 if used == "toys" else 41) if points is None else points, "points", least=2)
+        values = np.linspace(0, 1.15 * highest, count)
+    grid = values_within_bounds(test.fitter, test.index, values).tolist()
+    fields: dict[str, Any] = {"warnings": ()}
+    if used == "asymptotic":
+        results = [_asymptotic(test, value, BAND_QUANTILES) for value in track(grid, "testing", len(grid))]
+        table = np.array([[result.cls, *result.expected] for result in results]).T
+    else:
+        ensemble = Ensemble(test, settings)
+        populated(test, ensemble, grid, ensemble.default_count(DEFAULT_TOYS, max(grid)))
+        curves = cls_curves(test, ensemble, grid, BAND_QUANTILES)
+        table, errors = curves[:, :, 0], tuple(map(mc_error, curves[0]))
+        fields = {**toy_fields(ensemble), "observed_errors": errors, "warnings": ensemble.notices()}
+    fields["warnings"] = (*test.notices(grid), *fields["warnings"])
     return ClsScanResult(
         parameter=test.parameter,
         cl=cl,
-        values=grid,
-        observed=np.array([result.cls for result in results]),
-        expected=np.array([result.expected for result in results]).T,
+        method=used,
+        reason=reason,
+        values=np.array(grid),
+        observed=table[0],
+        expected=table[1:],
         quantiles=BAND_QUANTILES,
-        warnings=tuple(test.notices(grid)),
+        **fields,
     )
 
 
-def _tested(test: Asymptotics, value: float, quantiles: tuple[float, ...]) -> HypotestResult:
+def _asymptotic(test: Asymptotics, value: float, quantiles: tuple[float, ...]) -> HypotestResult:
     asimov = test.background.twice_delta(value)[0]
     observed = math.nan if test.blind else test.observed(value)[0]
     tails = log_tails(test.statistic, observed, asimov)
@@ -133,5 +202,4 @@ def _tested(test: Asymptotics, value: float, quantiles: tuple[float, ...]) -> Hy
         q_asimov=asimov,
         expected=tuple(math.exp(expected_log_tails(test.statistic, asimov, p).log_cls) for p in quantiles),
         quantiles=quantiles,
-        warnings=tuple(test.notices([value])),
     )

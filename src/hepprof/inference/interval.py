@@ -1,38 +1,59 @@
-"""Confidence intervals from the profile likelihood."""
+"""Confidence intervals, from the profile likelihood or by the construction of Feldman and Cousins."""
 
-from dataclasses import dataclass
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, get_args
 
+from hepprof.batch.tasks import Workers
 from hepprof.errors import check_choice
 from hepprof.inference.arguments import ONE_SIGMA, Target, freed, two_sided_level
 from hepprof.inference.diagnostics import review
-from hepprof.inference.result import Notice, Result
+from hepprof.inference.hypotheses import Hypotheses
+from hepprof.inference.method import MethodResult, toy_fields
+from hepprof.inference.result import Notice
+from hepprof.inference.toys.cls import mc_error
+from hepprof.inference.toys.ensemble import ToySettings
+from hepprof.inference.toys.feldman_cousins import feldman_cousins
+from hepprof.inference.toys.source import Nuisances
 from hepprof.minimize.fitter import Fix, Minimizer
-from hepprof.minimize.profile import Profile
+from hepprof.minimize.regions import confidence_set
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.model import Model
-from hepprof.tables import Table, percent, rounded_like
+from hepprof.tables import Table, number, percent, rounded_like
+
+IntervalMethod = Literal["profile", "feldman-cousins"]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class IntervalResult(Result):
-    """An end that the likelihood does not close is the parameter's bound, or infinite, with a warning."""
+class IntervalResult(MethodResult):
+    """The confidence set is the union of `intervals`, usually one; `lower` and `upper` enclose them all.
+
+    An end that the likelihood does not close is the parameter's bound, or infinite, with a warning. The
+    errors are those of the toys. `choices` has the function that each envelope chose at the best fit.
+    """
 
     parameter: str
     cl: float
-    method: str
     best_fit: float
     lower: float
     upper: float
+    intervals: tuple[tuple[float, float], ...] = ()
+    lower_error: float = 0.0
+    upper_error: float = 0.0
+    choices: dict[str, str] = field(default_factory=dict)
 
     def table(self) -> Table:
-        half = (self.upper - self.lower) / 2
-        best, lower, upper, up, down = (
-            rounded_like(value, half)
-            for value in (self.best_fit, self.lower, self.upper, self.upper - self.best_fit, self.best_fit - self.lower)
-        )
-        row = [self.parameter, f"{best} +{up} -{down}", lower, upper]
+        rows = []
+        for lower, upper in self.intervals or [(self.lower, self.upper)]:
+            shown = partial(rounded_like, error=(upper - lower) / 2)
+            best = f"{shown(self.best_fit)} +{shown(upper - self.best_fit)} -{shown(self.best_fit - lower)}"
+            rows.append([self.parameter, best if lower <= self.best_fit <= upper else "", shown(lower), shown(upper)])
+        if self.toys:
+            rows.append(["MC error", "", number(self.lower_error, 2), number(self.upper_error, 2)])
+        notes = [*(f"{name} at the best fit: {choice}" for name, choice in self.choices.items()), *self._method_notes()]
         title = f"{percent(self.cl)} confidence interval ({self.method})"
-        return self._table(title, ["parameter", "best fit", "lower", "upper"], [row])
+        return self._table(title, ["parameter", "best fit", "lower", "upper"], rows, notes)
 
 
 @single_threaded
@@ -41,27 +62,44 @@ def interval(
     parameter: Target = None,
     *,
     cl: float = ONE_SIGMA,
-    method: str = "profile",
+    method: IntervalMethod = "profile",
     fix: Fix | None = None,
+    toys: int | None = None,
+    seed: int = 0,
+    nuisances: Nuisances = "fitted",
+    workers: int | None = None,
+    executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> IntervalResult:
-    """Where the profile likelihood of a parameter (by default that of interest) stays within the level of `cl`."""
-    check_choice("method", method, ["profile"])
+    """The values of a parameter (by default that of interest) whose profile likelihood ratio is acceptable.
+
+    `"profile"` takes the ratio's distribution to be chi-squared. `"feldman-cousins"` finds it from toys.
+    """
+    check_choice("method", method, get_args(IntervalMethod))
+    settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
     fitter, (index,) = freed(model, [parameter], fix, minimizer)
-    name, level = fitter.likelihood.names[index], two_sided_level(cl)
-    profile = Profile(fitter, index)
-    lower, upper = profile.interval(level)
-    open_ends = [
-        Notice("open_interval", f"the {side} end is the edge of the range of {name!r}, not a crossing")
-        for side, end, edge in (("lower", lower, fitter.lower[index]), ("upper", upper, fitter.upper[index]))
-        if end == edge
-    ]
+    test = Hypotheses(fitter, index, one_sided=False)
+    pieces = confidence_set(test.data, two_sided_level(cl))
+    notices: list[Notice] = []
+    fields: dict[str, Any] = {}
+    if method == "feldman-cousins":
+        (lower, upper), ensemble = feldman_cousins(test, settings, cl, (pieces[0][0], pieces[-1][1]))
+        pieces = [(float(lower[0]), float(upper[0]))]
+        fields = {**toy_fields(ensemble), "lower_error": mc_error(lower), "upper_error": mc_error(upper)}
+        notices += ensemble.notices()
+    for side, end, edges in (("lower", pieces[0][0], fitter.lower), ("upper", pieces[-1][1], fitter.upper)):
+        if end == edges[index]:
+            notices.append(Notice("open_interval", f"the {side} end is the edge of the range of {test.parameter!r}"))
+    if len(pieces) > 1:
+        notices.append(Notice("disjoint", f"the confidence set is {len(pieces)} separate intervals"))
     return IntervalResult(
-        parameter=name,
+        parameter=test.parameter,
         cl=cl,
         method=method,
-        best_fit=profile.estimate,
-        lower=lower,
-        upper=upper,
-        warnings=(*review(fitter, profile.best), *open_ends),
+        best_fit=test.data.estimate,
+        lower=pieces[0][0],
+        upper=pieces[-1][1],
+        intervals=tuple(pieces),
+        warnings=(*review(fitter, test.data.best), *notices),
+        **fields,
     )

@@ -24,6 +24,7 @@ class Constraints:
 
         self.constrained = np.array([p.constraint is not None for p in parameters], dtype=bool)
         self.centres = np.array([p.constraint.centre if p.constraint else 0.0 for p in parameters])
+        self.widths = np.array([p.constraint.width for p in parameters if p.constraint])
         self._any = bool(self.constrained.any())
         self._gaussian, gaussians = of_kind(Gaussian)
         self._sigma = np.array([constraint.sigma for constraint in gaussians])

@@ -10,7 +10,7 @@ import numpy as np
 from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError, check_choice
 from hepprof.likelihood.constraints import Constraints
-from hepprof.likelihood.evaluation import FISHER, Evaluation, Evaluator
+from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation, Evaluator
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
@@ -74,6 +74,10 @@ class Likelihood:
         elif order >= FISHER and not math.isfinite(total.curvature.trace() + total.gradient[: self.outer].sum()):
             _drop_undefined_derivatives(total)
         return total
+
+    def log_density(self, x: Floats) -> float:
+        """ln L, up to a constant that is set by the data alone."""
+        return -self.evaluate(x, VALUE).value
 
     def with_data(self, data: Dataset) -> Self:
         """The same layout over another outcome."""
