@@ -5,6 +5,8 @@ dependence on the yields made linear, and that is cheap to look for, one nuisanc
 Such places come from variations that do not move a yield in opposite directions.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from hepprof.likelihood.evaluation import HESSIAN
@@ -13,7 +15,6 @@ from hepprof.minimize.newton import descend
 
 # A trial is followed up if it costs less than this fraction of its constraint; the others could pay the rest.
 _MARGIN = 0.15
-_LEAST_STEP = 0.25
 _MAX_TRIALS = 12
 _MAX_ROUNDS = 20
 _GAIN = 1e-5
@@ -22,11 +23,18 @@ _GAIN = 1e-5
 def lowest_minimum(minimum: Minimum) -> Minimum:
     """Move to lower minima for as long as one of the promising starts leads to one."""
     for _ in range(_MAX_ROUNDS):
-        lower = next(filter(None, (_lower_from(minimum, *trial) for trial in _promising_starts(minimum))), None)
+        lower = next(other_minima(minimum, -_GAIN), None)
         if lower is None:
             break
-        minimum = lower
+        minimum = lower[1]
     return minimum
+
+
+def other_minima(minimum: Minimum, within: float) -> Iterator[tuple[int, Minimum]]:
+    """Minima less than `within` above this one, each with the parameter that changed sides to get there."""
+    for index, value in _promising_starts(minimum):
+        if other := _other_minimum(minimum, index, value, within):
+            yield index, other
 
 
 def _promising_starts(minimum: Minimum) -> list[tuple[int, float]]:
@@ -45,21 +53,23 @@ def _promising_starts(minimum: Minimum) -> list[tuple[int, float]]:
         values = minimum.x[index] + steps[row]
         allowed = (values >= problem.lower[index]) & (values <= problem.upper[index]) & (change[row] < 0)
         # The other basin is where the parameter has the opposite sign.
-        allowed &= (abs(steps[row]) > _LEAST_STEP) & (values * minimum.x[index] <= 1e-6) & ~problem.held[index]
+        allowed &= (values * minimum.x[index] <= 1e-6) & ~problem.held[index]
         if allowed.any():
             mirror = np.where(allowed, abs(values + minimum.x[index]), np.inf).argmin()
             starts.append((change[row][allowed].min(), int(index), float(values[mirror])))
     return [(index, value) for _, index, value in sorted(starts)[:_MAX_TRIALS]]
 
 
-def _lower_from(minimum: Minimum, index: int, value: float) -> Minimum | None:
+def _other_minimum(minimum: Minimum, index: int, value: float, within: float) -> Minimum | None:
+    """The minimum that this start leads to, if it is another one and less than `within` higher."""
     problem, x = minimum.problem, minimum.x.copy()
     x[index] = value
     start = problem.evaluate(x, HESSIAN)
     if not np.isfinite(start.value):
         return None
     near = descend(problem, start, 1e-2).point
-    if near.value > minimum.nll + 0.05 or abs(near.x[index] - minimum.x[index]) < _LEAST_STEP / 2:
+    came_back = abs(near.x[index] - minimum.x[index]) < 0.2 * abs(value - minimum.x[index])
+    if came_back or near.value > minimum.nll + within + 0.05:
         return None
     other = local_minimum(problem, near)
-    return other if other.valid and other.nll < minimum.nll - _GAIN else None
+    return other if other.valid and other.nll < minimum.nll + within else None

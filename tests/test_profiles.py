@@ -1,0 +1,95 @@
+"""Scans, intervals and contours against closed forms."""
+
+import math
+
+import numpy as np
+import pytest
+from models import codes, counting, linear_gaussian, on_off, random_templates
+from scipy import stats
+
+import hepprof as hp
+
+COVARIANCE = np.array([[4, 1.5, 0.5], [1.5, 1, 0.2], [0.5, 0.2, 9]])
+GAUSSIAN = linear_gaussian(COVARIANCE, [1, 2, 3])
+
+
+def test_scan_of_a_gaussian():
+    scan = hp.scan(GAUSSIAN)
+    offsets = scan.values - 1
+    assert (offsets[0], offsets[-1]) == pytest.approx((-6.4, 6.4))
+    np.testing.assert_allclose(scan.twice_delta_nll, offsets**2 / 4, atol=1e-8)
+    np.testing.assert_allclose(scan.parabola, offsets**2 / 4, atol=1e-8)
+    np.testing.assert_allclose(scan.fixed_nuisances, offsets**2 * np.linalg.inv(COVARIANCE)[0, 0], atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_scan_equals_fits_from_scratch_in_the_order_given(seed):
+    model, values = random_templates(seed), [2.0, -0.5, 0.7, 2.0, 3.5]
+    separate = [2 * (hp.fit(model, fix={"mu": value}).nll - hp.fit(model).nll) for value in values]
+    np.testing.assert_allclose(hp.scan(model, "mu", values).twice_delta_nll, separate, atol=1e-5)
+
+
+def test_scan_is_infinite_where_the_data_are_impossible():
+    curve = hp.scan(counting([1], [2], [3]), "mu", [-3, -1]).twice_delta_nll
+    assert curve == pytest.approx([math.inf, 2 * (1 - 3 + 3 * math.log(3))])
+
+
+def test_scan_refuses_values_beyond_the_bounds():
+    with pytest.raises(hp.ModelError, match="cannot be -1"):
+        hp.scan(on_off(8, 15, 5), "s", [-1, 1])
+
+
+def test_a_conditional_fit_below_the_global_one_restarts_it():
+    x = hp.Parameter("x", 1.0)
+    model = hp.Model([hp.Term("wells", 2 * (x**2 - 1) ** 2 + 0.5 * x)], poi="x")
+    values = np.linspace(-1.5, 1.5, 31)
+    fine = np.linspace(-1.5, 1.5, 300001)
+    scan = hp.scan(model, "x", values)
+    exact = 2 * (2 * (values**2 - 1) ** 2 + 0.5 * values - (2 * (fine**2 - 1) ** 2 + 0.5 * fine).min())
+    np.testing.assert_allclose(scan.twice_delta_nll, exact, atol=1e-6)
+    assert scan.best_fit < 0
+
+
+@pytest.mark.parametrize(
+    ("on", "off", "tau", "cl", "rolke"),
+    [(8, 15, 5, 0.95, (0.277, 12.022)), (10, 3, 2.5, 0.95, (3.512, 16.432)), (5, 10, 2.5, 0.9, (0, 5.966))],
+)
+def test_on_off_intervals_match_trolke(on, off, tau, cl, rolke):
+    interval = hp.interval(on_off(on, off, tau), cl=cl)
+    assert (interval.lower, interval.upper) == pytest.approx(rolke, abs=1e-3)
+    assert ("open_interval" in codes(interval)) == (rolke[0] == 0)
+
+
+def test_an_interval_that_never_closes_is_infinite():
+    x = hp.Parameter("x", 0.5)
+    interval = hp.interval(hp.Model([hp.Term("plateau", -0.3 * hp.exp(-(x**2)))], poi="x"))
+    assert (interval.lower, interval.upper) == (-math.inf, math.inf)
+
+
+def test_scan_of_two_parameters():
+    scan = hp.scan2d(GAUSSIAN, "p0", "p1", points=5)
+    offsets = np.stack(np.meshgrid(scan.x_values - 1, scan.y_values - 2, indexing="ij"), axis=-1)
+    exact = (offsets @ np.linalg.inv(COVARIANCE[:2, :2]) * offsets).sum(axis=-1)
+    np.testing.assert_allclose(scan.twice_delta_nll, exact, atol=1e-7)
+    np.testing.assert_allclose(scan.parabola, exact, atol=1e-7)
+
+
+def test_contours_of_a_gaussian_are_its_ellipses():
+    contours = hp.contour(GAUSSIAN, "p0", "p1", cl=[0.68, 0.95], points=30)
+    for cl, curve in zip(contours.cl, contours.curves, strict=True):
+        offsets = curve - [1, 2]
+        chi2 = (offsets @ np.linalg.inv(COVARIANCE[:2, :2]) * offsets).sum(axis=1)
+        np.testing.assert_allclose(chi2, stats.chi2.ppf(cl, 2), rtol=1e-3)
+
+
+def test_a_bent_contour_encloses_the_right_area():
+    x, y = hp.Parameter("x", 0.1), hp.Parameter("y", 0.1)
+    (curve,) = hp.contour(hp.Model([hp.Term("banana", (x**2 + (y - x**2) ** 2) / 2)]), "x", "y", cl=0.95).curves
+    area = (curve[:-1, 0] * curve[1:, 1] - curve[1:, 0] * curve[:-1, 1]).sum() / 2
+    assert area == pytest.approx(math.pi * stats.chi2.ppf(0.95, 2), rel=0.02)  # a shear keeps areas
+
+
+def test_a_contour_follows_a_bound():
+    contours = hp.contour(GAUSSIAN.with_parameter("p0", bounds=(0, None)), "p0", "p1", cl=0.95)
+    assert contours.curves[0][:, 0].min() == 0
+    assert "open_contour" in codes(contours)
