@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from hepprof.errors import check_choice
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, Evaluation, LocalResponse
 from hepprof.minimize.local import KINK, Minimum
 from hepprof.minimize.metric import EigenMetric, Metric, cholesky_metric
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # Where correlations raise a variance by more than this, what is left of the gradient may pose as curvature.
 _SUSPECT_INFLATION = 1e3
@@ -61,6 +64,18 @@ class Covariance:
     def variances(self) -> Floats:
         local = np.einsum("ij,ij->i", self._local_slopes @ self.outer, self._local_slopes)
         return np.concatenate([self.outer.diagonal(), local + self.freedom - self.coupling**2])
+
+    def propagated(self, slopes: "csr_array") -> Floats:
+        """The variance of each quantity that has a row of derivatives, by `names`, in `slopes`."""
+        from scipy.sparse import csr_array
+
+        size, count = len(self.outer), len(self.bins)
+        local = slopes[:, size:]
+        through = slopes[:, :size].toarray() + local @ self._local_slopes
+        by_bin = csr_array((self.coupling, (np.arange(count), self.bins)), shape=(count, self.bins.max(initial=0) + 1))
+        scatter = local.power(2) @ self.freedom - (local @ by_bin).power(2).sum(axis=1)
+        variances: Floats = np.einsum("ij,ij->i", through @ self.outer.reshape(size, size), through) + scatter
+        return variances
 
     @property
     def _local_slopes(self) -> Floats:

@@ -1,8 +1,9 @@
 """All template channels of a model as one term of the likelihood."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import dsyrk
@@ -22,10 +23,13 @@ from hepprof.likelihood.jit import announce_compilation
 from hepprof.likelihood.templates import kernels
 from hepprof.likelihood.templates.bins import WALL
 from hepprof.likelihood.templates.layout import LayoutBuilder
-from hepprof.likelihood.templates.records import EXPONENTIAL, LINEAR, TRIAL_VALUES
+from hepprof.likelihood.templates.records import EXPONENTIAL, INDEX, LINEAR, TRIAL_VALUES
 from hepprof.model.histograms import bin_name
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates import TemplateChannel
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _NO_TRIALS: Floats = np.empty((0, len(TRIAL_VALUES)))
 
@@ -137,20 +141,16 @@ class TemplateEvaluator(Evaluator):
         bins, reach = self.local_bins, result.freedom * result.leverage
         slopes = result.jacobian[bins] * -(reach * result.weights[bins])[:, None]
         slopes -= result.jacobian[len(data) :] * ((1 - result.ratio[bins]) * result.freedom)[:, None]
-        if self._formulas is not None:
-            slopes = self._by_parameters(slopes, self._formulas.jacobian(point.x))
+        slopes = self._outer_slopes(slopes, point.x)
         return LocalResponse(slopes, result.freedom, reach * np.sqrt(result.weights[bins]), bins)
 
     def sample_yields(self, x: Floats) -> dict[str, dict[str, Floats]]:
         """Each sample's expected counts, by channel. A shift of a whole bin is shared out by variance."""
-        result, layout, bin_count = self._predict(x), self._layout, self._edges[-1]
-        leverage = np.where(layout.locals["root"], result.leverage, 1.0)
-        local_factor = np.divide(x[self._outer :], leverage, out=np.zeros(len(leverage)), where=leverage > 0)
-        cells = np.repeat(result.row_scale, layout.rows["cells"]) * result.cell_shape * layout.unit
-        cells *= np.concatenate([np.ones(bin_count), local_factor])[layout.column]
+        cells, _, factors = self._cells(x, self._predict(x))
+        cells *= factors
         yields = {c.name: {sample.name: np.zeros(c.counts.size) for sample in c.samples} for c in self._channels}
         first_bin = dict(zip(yields, self._edges[:-1], strict=True))
-        for origin, start in zip(self._origins, layout.rows["cell"], strict=True):
+        for origin, start in zip(self._origins, self._layout.rows["cell"], strict=True):
             row = cells[start : start + len(origin.bins)]
             yields[origin.channel][origin.sample][origin.bins - first_bin[origin.channel]] += row
         return yields
@@ -159,10 +159,48 @@ class TemplateEvaluator(Evaluator):
         """The derivatives of every bin's expectation by the outer parameters, and of each local
         parameter's own bin by that parameter."""
         result = self._predict(x, FISHER)
-        slopes = result.jacobian[: self._edges[-1]]
-        if self._formulas is not None:
-            slopes = self._by_parameters(slopes, self._formulas.jacobian(x))
-        return slopes, result.leverage
+        return self._outer_slopes(result.jacobian[: self._edges[-1]], x), result.leverage
+
+    def sample_total_slopes(self, x: Floats) -> tuple[Floats, "csr_array"]:
+        """The derivatives of the sums of `sample_yields`, in its order, by the outer and the local parameters."""
+        from scipy.sparse import csr_array
+
+        result, layout, bin_count = self._predict(x, FISHER), self._layout, self._edges[-1]
+        pairs = [(channel.name, sample.name) for channel in self._channels for sample in channel.samples]
+        number = {pair: index for index, pair in enumerate(pairs)}
+        owner = np.repeat([number[origin.channel, origin.sample] for origin in self._origins], layout.rows["cells"])
+        cells, shares, factors = self._cells(x, result)
+        # The same kernel, on a layout that has each sample for a bin and the local parameters as constants.
+        summing = copy.copy(self)
+        summing._edges, summing._none_profiled = np.array([0, len(pairs)]), self._none_profiled[:0]
+        summing._layout = layout._replace(
+            column=owner.astype(INDEX),
+            unit=layout.unit * factors,
+            first_local=np.zeros(len(pairs) + 1, dtype=INDEX),
+            locals=layout.locals[:0],
+        )
+        held = Evaluation(x[: self._outer], x[: self._outer], self._outer, FISHER, None)
+        inputs = summing._pass(held, np.zeros(len(pairs)), np.zeros(self._inputs)).jacobian
+        local = layout.column >= bin_count
+        places = (owner[local], layout.column[local] - bin_count)
+        by_local = csr_array(((cells * shares)[local], places), shape=(len(pairs), len(self.local_bins)))
+        # A share of a pooled shift falls as the root of the pooled variance grows.
+        root = layout.locals["root"] & (result.leverage > 0)
+        dilution = np.divide(x[self._outer :], result.leverage, out=np.zeros(len(root)), where=root)
+        inputs -= by_local @ (dilution[:, None] * result.jacobian[bin_count:])
+        return self._outer_slopes(inputs, x), by_local
+
+    def _cells(self, x: Floats, result: TemplatePass) -> tuple[Floats, Floats, Floats]:
+        """Each cell's content; what makes it a yield per unit of its local parameter; and what makes it a yield."""
+        layout, ones = self._layout, np.ones(self._edges[-1])
+        leverage = np.where(layout.locals["root"], result.leverage, 1.0)
+        share = np.divide(1.0, leverage, out=np.zeros(len(leverage)), where=leverage > 0)
+        cells = np.repeat(result.row_scale, layout.rows["cells"]) * result.cell_shape * layout.unit
+        shares, factors = (np.concatenate([ones, local])[layout.column] for local in (share, share * x[self._outer :]))
+        return cells, shares, factors
+
+    def _outer_slopes(self, by_inputs: Floats, x: Floats) -> Floats:
+        return by_inputs if self._formulas is None else self._by_parameters(by_inputs, self._formulas.jacobian(x))
 
     def _predict(self, x: Floats, order: int = VALUE) -> TemplatePass:
         point = Evaluation(x, x, self._outer, order, None)

@@ -1,0 +1,92 @@
+"""Drawing any result, and writing its figures."""
+
+import importlib
+import pkgutil
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from hepprof.errors import InputError, ModelError, check_choice
+from hepprof.files import PathLike, replacing
+from hepprof.inference.result import Result
+from hepprof.plotting import kinds
+from hepprof.plotting.canvas import Canvas
+from hepprof.plotting.style import Style, house_style
+from hepprof.plotting.views import Views, views
+from hepprof.progress import track
+
+# Without dates, so that the same result gives the same file.
+_METADATA: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "png": {}, "svg": {"Date": None}}
+_LONGEST_NAME = 100
+
+
+def plot(result: Result, path: PathLike | None = None, *, view: str | None = None, **style: Any) -> Canvas:
+    """A matplotlib figure of the result, also written to `path` (.pdf, .png or .svg) if that is given.
+
+    `view` chooses among a result's figures, such as a channel's name or "correlations". See `Style` for the rest.
+    """
+    if path is not None:
+        _format_of(Path(path))
+    available = _views_of(result, style)
+    if not available:
+        raise ModelError(f"this {type(result).__name__} holds nothing to draw")
+    if view is not None:
+        check_choice("view", view, available)
+    figure = _drawn(available[next(iter(available)) if view is None else view])
+    if path is not None:
+        _save(figure, Path(path))
+    return figure
+
+
+def write_plots(
+    result: Result, directory: PathLike, stem: str, *, formats: Sequence[str] = ("pdf", "png"), **style: Any
+) -> list[Path]:
+    """Write every figure of the result as `stem_VIEW.pdf` and `.png` in the directory, and return the paths."""
+    for suffix in formats:
+        check_choice("plot format", suffix, _METADATA)
+    available, paths = _views_of(result, style), []
+    names = _file_names(f"{stem}_{view}" if view else stem for view in available)
+    for name, draw in track(zip(names, available.values(), strict=True), f"drawing {stem}", len(names)):
+        figure = _drawn(draw)
+        for suffix in formats:
+            paths.append(Path(directory, f"{name}.{suffix}"))
+            _save(figure, paths[-1])
+    return paths
+
+
+def _views_of(result: Result, options: dict[str, Any]) -> Views:
+    for module in pkgutil.iter_modules(kinds.__path__):
+        importlib.import_module(f"{kinds.__name__}.{module.name}")
+    with house_style():
+        return views(result, Style.of(options))
+
+
+def _drawn(draw: Callable[[], Canvas]) -> Canvas:
+    with house_style():
+        return draw().finish()
+
+
+def _format_of(path: Path) -> str:
+    if (suffix := path.suffix[1:].lower()) not in _METADATA:
+        raise InputError(f"{path}: the name of a plot must end in .pdf, .png or .svg")
+    return suffix
+
+
+def _save(figure: Canvas, path: Path) -> None:
+    suffix = _format_of(path)
+    with replacing(path) as partial:
+        figure.savefig(partial, format=suffix, metadata=_METADATA[suffix])
+
+
+def _file_names(wanted: Iterable[str]) -> list[str]:
+    """Names that stay in their folder, suit LaTeX, and differ even where the file system ignores case."""
+    taken: dict[str, str] = {}
+    for text in wanted:
+        name = base = re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_-")[:_LONGEST_NAME] or "plot"
+        repeat = 1
+        while name.lower() in taken:
+            repeat += 1
+            name = f"{base}-{repeat}"
+        taken[name.lower()] = name
+    return list(taken.values())

@@ -1,0 +1,86 @@
+"""Pre- and post-fit stacks: one for each channel, and a summary with a bin for each channel."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import cycle
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+
+from hepprof.arrays import Floats
+from hepprof.inference.prediction import Prediction
+from hepprof.plotting.binning import Binning
+from hepprof.plotting.canvas import Canvas
+from hepprof.plotting.stack import Layer, draw_stack
+from hepprof.plotting.style import PALETTE, RED, Style
+from hepprof.plotting.views import Views, pages, views
+
+_MOST_LAYERS = 13
+_OTHERS_COLOR = "#dddddd"
+
+
+@views.register
+def _(result: Prediction, style: Style) -> Views:
+    stacks = _Stacks(result, style)
+    found: Views = {}
+    if len(result.channels) > 1:
+        name = "summary"
+        while any(channel.startswith(name) for channel in result.channels):
+            name = f"all_{name}"
+        found = pages(name, list(result.channels), stacks.summary, most=48)
+    alone = [name for name, channel in result.channels.items() if len(channel.total) > 1 or not found]
+    return found | {name: partial(stacks.channel, name) for name in alone}
+
+
+class _Stacks:
+    """A sample has one colour in all of a prediction's figures. Samples with one label are drawn as one."""
+
+    def __init__(self, prediction: Prediction, style: Style) -> None:
+        self.prediction, self.style = prediction, style
+        self.stage = "Post-fit" if prediction.post_fit else "Pre-fit"
+        self.signals = [self._key(name) for name in prediction.signals]
+        # In the model's order, so that a fit does not change the colours.
+        keys = dict.fromkeys(self._key(name) for channel in prediction.channels.values() for name in channel.samples)
+        colors = [*PALETTE, *(to_hex(colormaps["tab20b"](4 * hue + shade)) for shade in (3, 0, 2) for hue in range(5))]
+        if self.signals:
+            colors.remove(RED)
+        self.colors = dict(zip((key for key in keys if key not in self.signals[:1]), cycle(colors)))
+        self.colors |= dict.fromkeys(self.signals[:1], RED)
+        self.colors |= {self._key(name): color for name, color in style.colors.items()}
+
+    def channel(self, name: str) -> Canvas:
+        channel, style = self.prediction.channels[name], self.style
+        title = f"{style.label(name)}\n{self.stage}{', not in the fit' if channel.masked else ''}"
+        binning = Binning.of(channel.shape, channel.axes, style)
+        return draw_stack(binning, self._layers(channel.samples), channel.errors, channel.data, title, style)
+
+    def summary(self, names: Sequence[str]) -> Canvas:
+        channels = [self.prediction.channels[name] for name in names]
+        samples = dict.fromkeys(sample for channel in channels for sample in channel.samples)
+        yields = {name: np.array([np.sum(channel.samples.get(name, 0.0)) for channel in channels]) for name in samples}
+        labels = [self.style.label(name) + "*" * channel.masked for name, channel in zip(names, channels, strict=True)]
+        title = self.stage + " (* not in the fit)" * any(channel.masked for channel in channels)
+        errors, data = np.array([(channel.total_error, channel.data.sum()) for channel in channels]).T
+        canvas = draw_stack(Binning.named(labels), self._layers(yields), errors, data, title, self.style)
+        canvas.axes[0].set_ylabel(self.style.ylabel or "Events")
+        canvas.axes[-1].set_xlabel("")
+        return canvas
+
+    def _key(self, sample: str) -> tuple[str, bool]:
+        return self.style.labels.get(sample, sample), sample in self.style.labels
+
+    def _layers(self, samples: Mapping[str, Floats]) -> list[Layer]:
+        merged: dict[tuple[str, bool], Layer] = {}
+        for name, yields in samples.items():
+            if yields.any():
+                key = self._key(name)
+                summed = yields + merged[key].yields if key in merged else yields
+                merged[key] = Layer(self.style.label(name), self.colors[key], summed, key in self.signals)
+        layers = list(merged.values())
+        if len(layers) <= _MOST_LAYERS:
+            return layers
+        everything = np.sum([abs(layer.yields) for layer in layers], axis=0) + 1e-300
+        layers.sort(key=lambda layer: (layer.color != RED, -(abs(layer.yields) / everything).max()))
+        kept, rest = layers[: _MOST_LAYERS - 1], layers[_MOST_LAYERS - 1 :]
+        return [*kept, Layer(f"{len(rest)} others", _OTHERS_COLOR, np.sum([layer.yields for layer in rest], axis=0))]

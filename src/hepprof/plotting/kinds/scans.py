@@ -1,0 +1,116 @@
+"""Scans, intervals and contours."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.lines import Line2D
+
+from hepprof.inference.arguments import ONE_SIGMA
+from hepprof.inference.contour import ContourResult, Scan2DResult
+from hepprof.inference.interval import IntervalResult
+from hepprof.inference.scan import ScanResult
+from hepprof.plotting.canvas import HEIGHT, Canvas
+from hepprof.plotting.curves import RISE_LABEL, draw_curve, frame_curves, one_sigma_ends
+from hepprof.plotting.style import BLUE, RED, Style
+from hepprof.plotting.text import measurement
+from hepprof.plotting.views import MAIN, Views, views
+from hepprof.tables import number
+
+_DASHES: Sequence[Any] = ("-", "--", ":", "-.")
+
+
+@views.register
+def _(result: ScanResult, style: Style) -> Views:
+    def draw() -> Canvas:
+        canvas, values, rises = Canvas.of(style), result.values, result.twice_delta_nll
+        axes, name = canvas.axes[0], style.label(result.parameter)
+        top = frame_curves(axes, values, rises)
+        entries = {"Profiled": draw_curve(axes, values, rises, top, color="black", zorder=4)}
+        for label, curve, color, dashes in (
+            ("Others fixed", result.fixed_nuisances, BLUE, "--"),
+            ("Parabola", result.parabola, RED, ":"),
+        ):
+            if np.isfinite(curve).any():
+                entries[label] = draw_curve(axes, values, curve, top, color=color, linestyle=dashes)
+        lower, upper = one_sigma_ends(values, rises, result.best_fit)
+        title = f"Best fit {name} = {number(result.best_fit)}"
+        if not math.isnan(upper - lower):
+            title = f"{name} = {measurement(result.best_fit, lower, upper)}"
+            entries["68.3% interval"] = axes.fill_between([lower, upper], 0, 1, color=BLUE, alpha=0.2, linewidth=0)
+        canvas.name_axes(name, RISE_LABEL)
+        canvas.legend_inside(entries, title)
+        return canvas
+
+    return {MAIN: draw}
+
+
+@views.register
+def _(result: IntervalResult, style: Style) -> Views:
+    def draw() -> Canvas:
+        name, best, ends = style.label(result.parameter), result.best_fit, (result.lower, result.upper)
+        canvas = Canvas.of_rows(style, [""])
+        axes = canvas.axes[0]
+        reach = max((abs(end - best) for end in ends if math.isfinite(end)), default=0) or max(abs(best), 1)
+        shown = np.clip(ends, best - 1.5 * reach, best + 1.5 * reach)
+        bar = axes.plot(shown, [0, 0], color="black")[0]
+        for end, place, arrow in zip(ends, shown, "<>", strict=True):
+            axes.plot(place, 0, marker="|" if math.isfinite(end) else arrow, markersize=12, mew=2, color="black")
+        point = axes.plot(best, 0, "o", markersize=8, color="black")[0]
+        axes.margins(x=0.25)
+        canvas.name_axes(name)
+        entries = {"Best fit": point, f"{_level(result.cl)} ({result.method})": bar}
+        canvas.legend_below(entries, f"{name} = {measurement(best, *ends)}")
+        return canvas
+
+    return {MAIN: draw}
+
+
+@views.register
+def _(result: Scan2DResult, style: Style) -> Views:
+    def draw() -> Canvas:
+        canvas = Canvas.of(style, width=1.15 * HEIGHT)
+        axes, across, upwards = canvas.axes[0], np.argsort(result.x_values), np.argsort(result.y_values)
+        grid = result.x_values[across], result.y_values[upwards]
+        rises = np.ma.masked_invalid(result.twice_delta_nll[np.ix_(across, upwards)].T)
+        mesh = axes.pcolormesh(*grid, rises, cmap="Blues_r", vmin=-4, vmax=14, shading="nearest", rasterized=True)
+        bar = canvas.colorbar(mesh, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=RISE_LABEL, extend="max")
+        bar.ax.set_ylim(0, 14)
+        entries = {}
+        for cl, dashes in zip((ONE_SIGMA, 0.95), _DASHES, strict=False):
+            level = -2 * math.log(1 - cl)
+            if min(rises.shape) > 1 and rises.count() and rises.min() < level < rises.max():
+                axes.contour(*grid, rises, [level], colors="black", linestyles=dashes)
+                entries[_level(cl)] = Line2D([], [], color="black", linestyle=dashes)
+        axes.autoscale(False)
+        canvas.legend_below(_plane(canvas, result.parameters, result.best_fit) | entries)
+        return canvas
+
+    return {MAIN: draw}
+
+
+@views.register
+def _(result: ContourResult, style: Style) -> Views:
+    def draw() -> Canvas:
+        canvas = Canvas.of(style)
+        axes, entries = canvas.axes[0], _plane(canvas, result.parameters, result.best_fit)
+        for rank, index in enumerate(np.argsort(result.cl)):
+            x, y = result.curves[index].T
+            area = axes.fill(x, y, color=BLUE, alpha=0.25, linewidth=0)[0]
+            line = axes.plot(x, y, color="black", linestyle=_DASHES[rank % len(_DASHES)])[0]
+            entries[_level(result.cl[index])] = (area, line)
+        axes.margins(0.1)
+        canvas.legend_inside(entries)
+        return canvas
+
+    return {MAIN: draw}
+
+
+def _plane(canvas: Canvas, parameters: Sequence[str], best_fit: Sequence[float]) -> dict[str, Any]:
+    canvas.name_axes(*map(canvas.style.label, parameters))
+    return {"Best fit": canvas.axes[0].plot(*best_fit, "+", color="black", markersize=12, mew=2, zorder=4)[0]}
+
+
+def _level(cl: float) -> str:
+    return f"{100 * cl:.{3 if cl < 0.999 else 7}g}% CL"
