@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
 from hepprof.io.pyhf_json import at, each, name_of, numbers, of_kind, record
 from hepprof.model.checks import refuse_repeats
@@ -14,6 +17,24 @@ VARIATION_BOUNDS = (-5.0, 5.0)
 BIN_BOUNDS = (1e-10, 10.0)
 FREE_BOUNDS = (0.0, None)  # pyhf's unstated cap of 10 would cut fits and limits short
 _LISTS = ("inits", "auxdata", "sigmas", "factors")
+
+
+def bin_factors(
+    name: str, yields: Floats, errors: Floats, *, poisson: bool, group: str | None = None
+) -> list[Parameter]:
+    """Constrained factors `name[i]`. A bin with no error or no positive yield keeps one, fixed at 1."""
+    valid = (yields > 0) & (errors > 0)
+    with np.errstate(all="ignore"):  # an infinite number is refused by its constraint
+        widths = np.where(valid, errors / yields, 1.0)
+        counts = widths**-2
+    constraints: list[Constraint] = [
+        Poisson(count, count) if poisson else Gaussian(1.0, width)
+        for width, count in zip(widths.tolist(), counts.tolist(), strict=True)
+    ]
+    return [
+        Parameter(f"{name}[{i}]", 1.0, bounds=BIN_BOUNDS, fixed=not valid[i], constraint=constraint, group=group)
+        for i, constraint in enumerate(constraints)
+    ]
 
 
 class Measurement:

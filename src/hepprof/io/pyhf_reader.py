@@ -11,11 +11,11 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
 from hepprof.files import PathLike
-from hepprof.io.pyhf_json import at, document, each, name_of, number, numbers, of_kind, record
-from hepprof.io.pyhf_parameters import BIN_BOUNDS, FREE_BOUNDS, VARIATION_BOUNDS, Measurement
+from hepprof.io.pyhf_json import document, each, name_of, number, numbers, of_kind, record
+from hepprof.io.pyhf_parameters import FREE_BOUNDS, VARIATION_BOUNDS, Measurement, bin_factors
 from hepprof.model.bin_parameters import MC_STAT_GROUP
 from hepprof.model.checks import refuse_repeats
-from hepprof.model.constraints import Gaussian, Poisson
+from hepprof.model.constraints import Gaussian
 from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.model import Model
 from hepprof.model.modifiers import BinFactors, HistoSys, Modifier, NormSys
@@ -144,17 +144,15 @@ class _Reader:
     def _bin_errors(self, name: str, kind: str, data: object, channel: str, sample: _RawSample) -> None:
         errors, is_new = numbers(data, f"the data of {kind} {name!r}", sample.nominal.size), self._is_new(name, kind)
         sample.per_bin.append(name)
-        with np.errstate(over="ignore"):  # an infinite width is refused by its constraint
-            if kind == "staterror":
-                sums = self.stat_sums.setdefault(name, {})
+        if kind == "staterror":
+            sums = self.stat_sums.setdefault(name, {})
+            with np.errstate(over="ignore"):
                 sums[channel] = sums.get(channel, 0.0) + np.array([sample.nominal, errors**2])
-                return
-            if not is_new:
-                raise ModelError(f"shapesys {name!r} is on two samples; each needs a name of its own")
+        elif is_new:
             non_negative(errors, f"the data of shapesys {name!r}")
-            valid = (sample.nominal > 0) & (errors > 0)
-            counts = np.divide(sample.nominal, errors, out=np.ones(errors.size), where=valid) ** 2
-        self.defaults[name] = self._bins(name, [Poisson(count, count) for count in counts.tolist()], valid, None)
+            self.defaults[name] = bin_factors(self.prefix + name, sample.nominal, errors, poisson=True)
+        else:
+            raise ModelError(f"shapesys {name!r} is on two samples; each needs a name of its own")
 
     def _add_stat_errors(self) -> None:
         """A name used in several channels numbers its bins through all of them, in alphabetical order."""
@@ -164,19 +162,8 @@ class _Reader:
                 self.first_bin[name, channel] = first
                 first += self.observed[channel].size
             total, variance = np.hstack([by_channel[channel] for channel in sorted(by_channel)])
-            valid = (total > 0) & (variance > 0)
-            with at("channels"), np.errstate(over="ignore", invalid="ignore"):
-                widths = np.divide(np.sqrt(variance), total, out=np.ones(first), where=valid)
-                constraints = [Gaussian(1.0, width) for width in widths.tolist()]
-            self.defaults[name] = self._bins(name, constraints, valid, MC_STAT_GROUP)
-
-    def _bins(
-        self, name: str, constraints: Sequence[Gaussian | Poisson], valid: Any, group: str | None
-    ) -> list[Parameter]:
-        return [
-            Parameter(f"{self.prefix}{name}[{i}]", 1.0, bounds=BIN_BOUNDS, fixed=not ok, constraint=term, group=group)
-            for i, (term, ok) in enumerate(zip(constraints, valid.tolist(), strict=True))
-        ]
+            errors = np.sqrt(variance)
+            self.defaults[name] = bin_factors(self.prefix + name, total, errors, poisson=False, group=MC_STAT_GROUP)
 
     def _built(
         self, channel: str, samples: list[_RawSample], parameters: dict[str, Sequence[Parameter]]

@@ -5,11 +5,12 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 
-from hepprof.errors import FormulaError, InputError, ModelError, unknown_name
+from hepprof.errors import InputError, ModelError, check_choice, unknown_name
 from hepprof.formula.nodes import Constant, Formula, Symbol, substitute, symbols
 from hepprof.formula.parser import parse
 from hepprof.io.datacard.card import Card, Column, Effect, Expression, down_and_up
 from hepprof.io.lines import Line
+from hepprof.io.root_formulas import root_formula
 from hepprof.model.constraints import Poisson
 from hepprof.model.parameters import Nuisance, Parameter
 
@@ -131,20 +132,11 @@ class Parameters:
                 self.formulas[name] = self._formula(expression)
 
     def _formula(self, expression: Expression) -> Formula:
-        arguments: dict[str, Formula] = {}
-        for index, name in enumerate(expression.arguments):
+        for name in expression.arguments:
             if name == "MH" and name not in self.formulas:
                 raise InputError("the formula uses MH, so a mass must be given")
-            if name not in self.formulas:
-                raise FormulaError(unknown_name("parameter", name, self.formulas))
-            arguments[f"@{index}"] = arguments[name] = self.formulas[name]
-
-        def lookup(name: str) -> Formula:
-            if name not in arguments:
-                raise FormulaError(f"{name!r} is not among the {len(expression.arguments)} arguments")
-            return arguments[name]
-
-        return parse(expression.text, lookup)
+            check_choice("parameter", name, self.formulas)
+        return root_formula(expression.text, [(name, self.formulas[name]) for name in expression.arguments])
 
 
 def _nuisance(effect: Effect) -> Parameter:
