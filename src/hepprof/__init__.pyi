@@ -51,6 +51,10 @@ from .inference.limit import LimitResult as LimitResult
 from .inference.limit import limit as limit
 from .inference.limit_series import LimitSeries as LimitSeries
 from .inference.limit_series import limits as limits
+from .inference.marginal.comparison import ProfileVsMarginal as ProfileVsMarginal
+from .inference.marginal.comparison import profile_vs_marginal as profile_vs_marginal
+from .inference.marginal.marginal import MarginalResult as MarginalResult
+from .inference.marginal.marginal import marginal as marginal
 from .inference.prediction import Prediction as Prediction
 from .inference.prediction import predict as predict
 from .inference.projection import Projection as Projection
@@ -65,6 +69,9 @@ from .inference.significance import SignificanceResult as SignificanceResult
 from .inference.significance import significance as significance
 from .inference.summary import ModelSummary as ModelSummary
 from .inference.summary import inspect as inspect
+from .inference.toy_study import ToyStudy as ToyStudy
+from .inference.toy_study import toy as toy
+from .inference.toy_study import toy_study as toy_study
 from .inference.validation import validate as validate
 from .io.events import read_events as read_events
 from .io.pyhf_writer import write_pyhf as write_pyhf

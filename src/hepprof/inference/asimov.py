@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hepprof.inference.fit import FitResult
-from hepprof.likelihood.likelihood import Dataset, likelihood_of
+from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
 from hepprof.model.model import Model
 
 
@@ -15,12 +15,11 @@ def asimov(model: Model, values: Mapping[str, float] | FitResult | None = None) 
     """
     likelihood = likelihood_of(model.unmask())
     x = likelihood.vector(values.values if isinstance(values, FitResult) else values)
-    return holding(model, likelihood.expected(x))
+    return holding(model, likelihood, likelihood.expected(x))
 
 
-def holding(model: Model, dataset: Dataset) -> Model:
-    """A copy of the model with a dataset of its unmasked likelihood as its data."""
-    likelihood = likelihood_of(model.unmask())
+def holding(model: Model, likelihood: Likelihood, dataset: Dataset) -> Model:
+    """A copy of the model with a dataset of its likelihood as its data."""
     data: dict[str, Any] = {}
     for evaluator, part in zip(likelihood.evaluators, dataset.parts, strict=True):
         data.update(evaluator.as_model_data(part))

@@ -12,7 +12,7 @@ from hepprof.inference.diagnostics import review
 from hepprof.inference.result import Result
 from hepprof.likelihood.evaluation import GRADIENT, VALUE
 from hepprof.likelihood.likelihood import likelihood_of
-from hepprof.minimize.covariance import Covariance, uncertainty
+from hepprof.minimize.covariance import Covariance, Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local import Minimum
 from hepprof.minimize.profile import Profile
@@ -73,6 +73,15 @@ class FitResult(Result):
         return number(value, 6), "fixed" if error == 0 else "undetermined" if error > 0 else "at bound"
 
 
+def errors_of(spread: Uncertainty) -> Floats:
+    """Each parameter's error: NaN at a bound, and infinite along a flat direction."""
+    errors: Floats = np.sqrt(spread.covariance.variances().clip(0))
+    errors[spread.at_bound] = math.nan
+    for group in spread.flat:
+        errors[group] = math.inf
+    return errors
+
+
 def nll(model: Model, values: Mapping[str, float] | None = None) -> float:
     """-ln L, up to a constant set by the data. Parameters that are not named stay at their start values."""
     likelihood = likelihood_of(model)
@@ -92,10 +101,7 @@ def fit(model: Model, *, fix: Fix | None = None, minimizer: Minimizer = "newton+
 def describe(model: Model, fitter: Fitter, minimum: Minimum) -> FitResult:
     """The result of a fit that ended at this minimum."""
     spread = uncertainty(minimum)
-    errors = np.sqrt(spread.covariance.variances().clip(0))
-    errors[spread.at_bound] = math.nan
-    for group in spread.flat:
-        errors[group] = math.inf
+    errors = errors_of(spread)
     names, measurements = fitter.likelihood.names, model.derived(Model.measurements)
     bounded = [int(index) for index in spread.at_bound.nonzero()[0] if names[index] not in measurements]
     bounded.sort(key=lambda index: names[index] != model.poi)

@@ -15,7 +15,7 @@ from hepprof.likelihood.likelihood import Likelihood
 Method = Literal["auto", "asymptotic", "toys"]
 # The effective numbers of background events from which asymptotic limits and bands are within 10% of exact
 # ones: if the statistic is continuous, and if it moves in steps, as in a single bin without systematics.
-_ENOUGH_IF_SMOOTH = 7.0
+_ENOUGH_IF_SMOOTH = 14.0
 _ENOUGH_IF_STEPPED = 40.0
 
 

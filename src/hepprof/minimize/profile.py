@@ -52,8 +52,14 @@ class Profile:
     def at(self, value: float) -> ProfilePoint:
         """The conditional minimum. Raises `ZeroLikelihoodError` where the data are impossible."""
         if value not in self._points:
-            self._keep(self.fitter.minimize({self.index: value}, self._guesses(value)))
+            self.refitted(value)
         return self._points[value]
+
+    def refitted(self, value: float) -> Minimum:
+        """The conditional fit in full, which is too large to keep for every point."""
+        minimum = self.fitter.minimize({self.index: value}, self._guesses(value))
+        self._keep(minimum)
+        return minimum
 
     def twice_delta(self, value: float) -> tuple[float, float]:
         """2 (-ln L - its minimum) and its slope; infinite where the data are impossible."""

@@ -65,7 +65,8 @@ class Distribution(NamedTuple):
 
     def quantile(self, tail: float) -> Floats:
         """For each row, the statistic that the other hypothesis reaches with this chance."""
-        return np.take(self.q, np.argmax(self.other >= tail * (1 - 1e-12), axis=1))
+        reached: Floats = self.q[np.argmax(self.other >= tail * (1 - 1e-12), axis=1)]
+        return reached
 
 
 @dataclass(eq=False)

@@ -1,0 +1,1 @@
+"""The posterior of one parameter, with the others integrated out."""

@@ -1,0 +1,157 @@
+"""Credible intervals and limits from the marginal posterior."""
+
+import math
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Literal, get_args
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.batch.tasks import Workers
+from hepprof.errors import FitError, ModelError, check_choice
+from hepprof.inference.arguments import Target, freed
+from hepprof.inference.marginal.curve import Curve, NotConverged, laplace_curve, sampled_curve
+from hepprof.inference.marginal.laplace import LaplaceCurve, ReachedBound
+from hepprof.inference.marginal.nuts import nuts_curve
+from hepprof.inference.marginal.posterior import Posterior, Priors, with_priors
+from hepprof.inference.result import Notice, Result
+from hepprof.minimize.fitter import Fix
+from hepprof.minimize.threads import single_threaded
+from hepprof.model.checks import positive, probability, whole_number
+from hepprof.model.model import Model
+from hepprof.tables import Table, percent, with_error
+
+MarginalMethod = Literal["auto", "importance", "laplace", "nuts"]
+_MAX_SAMPLED = 2000  # parameters; sampling handles their covariance as a dense matrix
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MarginalResult(Result):
+    """The posterior `density` at `values`. `lower` to `upper` is the central interval that holds `cl`.
+
+    `errors` has the numerical error of each of the numbers, by name; NaN for the Laplace approximation,
+    which cannot tell how far off it is. `weights` has the posterior probability of each envelope's functions.
+    """
+
+    parameter: str
+    cl: float
+    method: str
+    values: Floats
+    density: Floats
+    lower: float
+    upper: float
+    shortest_lower: float
+    shortest_upper: float
+    upper_limit: float
+    median: float
+    mode: float
+    errors: dict[str, float]
+    effective_samples: float
+    seed: int
+    weights: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    def table(self) -> Table:
+        shown = {name: with_error(getattr(self, name), error) for name, error in self.errors.items()}
+        rows = [
+            ["central interval", shown["lower"], shown["upper"]],
+            ["shortest interval", shown["shortest_lower"], shown["shortest_upper"]],
+            ["upper limit", "", shown["upper_limit"]],
+        ]
+        notes = [f"median {shown['median']}, mode {with_error(self.mode, 0)}"]
+        notes += [f"{self.effective_samples:.0f} effective samples, seed {self.seed}"] * (self.effective_samples > 0)
+        for name, weights in self.weights.items():
+            notes.append(f"{name}: " + ", ".join(f"{choice} {weight:.1%}" for choice, weight in weights.items()))
+        title = f"{percent(self.cl)} credible intervals of {self.parameter} ({self.method})"
+        return self._table(title, ["", "lower", "upper"], rows, notes)
+
+
+@dataclass(frozen=True)
+class Integration:
+    """How to integrate out the nuisance parameters."""
+
+    method: MarginalMethod
+    cl: float
+    precision: float
+    seed: int
+    workers: Workers
+
+    def curve(self, model: Model, parameter: str, fix: Fix | None) -> tuple[Curve, str]:
+        """For a model that includes its priors; and the method that gave it."""
+        laplace = self.laplace(model, parameter, fix)
+        size = len(laplace.posterior.free)
+        if size == 0:
+            return laplace_curve(laplace), "quadrature"
+        if self.method == "laplace":
+            return laplace_curve(laplace), "laplace"
+        if size > _MAX_SAMPLED:
+            raise ModelError(
+                f"{size} parameters are over the limit of {_MAX_SAMPLED} for sampling; use method='laplace'"
+            )
+        if self.method != "nuts":
+            try:
+                return sampled_curve(laplace, self.cl, self.precision, self.seed, self.workers), "importance"
+            except NotConverged as failure:
+                if self.method == "importance" or find_spec("nutpie") is None:
+                    advice = "this posterior needs method='nuts', and the package nutpie for it"
+                    raise FitError(f"the marginal of {parameter!r} did not converge: {failure}; {advice}") from None
+        fitter, (index,) = freed(model, [parameter], fix, "newton+migrad")
+        return nuts_curve(fitter.for_many_fits(), index, self.cl, self.precision, self.seed), "nuts"
+
+    def laplace(self, model: Model, parameter: str, fix: Fix | None) -> LaplaceCurve:
+        bounded: frozenset[str] = frozenset()
+        while True:
+            try:
+                return LaplaceCurve(Posterior.of(model, parameter, fix, bounded), 1e-4 * min(1 - self.cl, 0.05))
+            except ReachedBound as reached:
+                if reached.args[0] in bounded:
+                    raise FitError(f"the posterior piles up at the bound of {reached.args[0]!r}") from None
+                bounded |= {reached.args[0]}
+
+
+@single_threaded
+def marginal(
+    model: Model,
+    parameter: Target = None,
+    *,
+    cl: float = 0.95,
+    priors: Priors | None = None,
+    method: MarginalMethod = "auto",
+    precision: float = 0.02,
+    fix: Fix | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    executor: Executor | None = None,
+) -> MarginalResult:
+    """The posterior of a parameter (by default that of interest), with the others integrated out.
+
+    Constraints act as priors. Other parameters are flat within their bounds, unless `priors` gives a
+    constraint or a density formula. Sampling goes on until the interval's ends are known to `precision`
+    standard deviations. `"auto"` is importance sampling, then NUTS if that fails its checks.
+    """
+    check_choice("method", method, get_args(MarginalMethod))
+    how = Integration(
+        method, probability(cl, "cl"), positive(precision, "precision"), whole_number(seed, "seed"),
+        Workers(workers, executor),
+    )  # fmt: skip
+    fitter, (index,) = freed(model, [parameter], fix, "newton+migrad")
+    if fitter.likelihood.excess_score_covariance(fitter.start) is not None:
+        raise ModelError("weighted events have no likelihood in the Bayesian sense, so there is no posterior")
+    name = fitter.likelihood.names[index]
+    curve, used = how.curve(with_priors(model, priors), name, fix)
+    summary, density = curve.summary(cl)._asdict(), curve.densities[:, 0]
+    approximate = "the Laplace approximation is not checked; use the default method for a result to quote"
+    return MarginalResult(
+        parameter=name,
+        cl=cl,
+        method=used,
+        values=curve.values,
+        density=density / np.trapezoid(density, curve.values),
+        mode=curve.mode(),
+        errors={key: math.nan if used == "laplace" else float(ends.std()) for key, ends in summary.items()},
+        effective_samples=curve.effective_samples,
+        seed=seed,
+        warnings=(Notice("laplace", approximate),) * (used == "laplace"),
+        **{key: float(ends[0]) for key, ends in summary.items()},  # type: ignore[arg-type]
+    )
