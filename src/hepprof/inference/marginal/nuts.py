@@ -54,9 +54,12 @@ class _Unbounded:
 
 def nuts_curve(fitter: Fitter, index: int, cl: float, precision: float, seed: int) -> Curve:
     """Lengthens the chains until they agree and the interval is precise enough."""
-    target, draws = _Unbounded(fitter), _FIRST_DRAWS
+    target, draws, acceptance = _Unbounded(fitter), _FIRST_DRAWS, 0.9
     while True:
-        samples, diverged = _draw(target, index, draws, seed)
+        samples, diverged = _draw(target, index, draws, acceptance, seed)
+        if diverged > 0.01 and acceptance < 0.99:
+            acceptance = 0.99  # shorter steps
+            continue
         curve = _histogram(samples, fitter.lower[index], fitter.upper[index], seed)
         halves = samples.reshape(2 * _CHAINS, -1)
         disagreement = math.sqrt(1 + halves.mean(axis=1).var(ddof=1) / halves.var(axis=1, ddof=1).mean())
@@ -72,7 +75,7 @@ def nuts_curve(fitter: Fitter, index: int, cl: float, precision: float, seed: in
         )
 
 
-def _draw(target: _Unbounded, index: int, draws: int, seed: int) -> tuple[Floats, float]:
+def _draw(target: _Unbounded, index: int, draws: int, acceptance: float, seed: int) -> tuple[Floats, float]:
     """The parameter's values by (chain, draw), and the share of draws that diverged."""
 
     def expand(*_: Any) -> Callable[[Floats], dict[str, Floats]]:
@@ -93,7 +96,7 @@ def _draw(target: _Unbounded, index: int, draws: int, seed: int) -> tuple[Floats
             make_initial_point_fn=start,
         )  # fmt: skip
         trace: Any = nutpie.sample(
-            compiled, draws=draws, tune=400, chains=_CHAINS, cores=1, seed=seed, target_accept=0.9,
+            compiled, draws=draws, tune=400, chains=_CHAINS, cores=1, seed=seed, target_accept=acceptance,
             progress_bar=False, save_warmup=False,
         )  # fmt: skip
     return np.asarray(trace.posterior["value"])[..., 0], float(np.asarray(trace.sample_stats["diverging"]).mean())
