@@ -1,7 +1,10 @@
 """Derivatives of formulas, as formulas."""
 
+from collections.abc import Collection, Sequence
+
+from hepprof.formula.external import External
 from hepprof.formula.functions import where
-from hepprof.formula.nodes import Call, Constant, Formula, Symbol, as_formula, constant_value, walk
+from hepprof.formula.nodes import Call, Constant, Formula, Operand, Symbol, as_formula, constant_value, walk
 from hepprof.formula.operations import OPERATIONS
 
 # The branches of `where` that lead to a node: (id of the condition, branch taken) -> condition.
@@ -51,3 +54,34 @@ def _total(shares: list[_Share], kept: _Guards) -> Formula:
                 share = where(test, share, 0) if key[1] else where(test, 0, share)
         total = total + share
     return total
+
+
+def tangents(formulas: Sequence[Formula], names: Collection[str]) -> list[dict[str, Formula]]:
+    """Each formula's partial derivatives by the named symbols, in one forward sweep. Zero ones are left out.
+
+    Unlike in `gradient`, the derivatives of what is the same for all events are the same for all events
+    too, so they stay out of a loop over them.
+    """
+    found: dict[int, dict[str, Formula]] = {}
+    for node in walk(formulas):
+        incoming = [found[id(operand)] for operand in node.operands]
+        own = found[id(node)] = {}
+        if isinstance(node, Symbol) and node.name in names:
+            own[node.name] = Constant(1)
+        elif isinstance(node, Call) and node.operation == "where":
+            _, if_true, if_false = incoming
+            for name in if_true | if_false:
+                own[name] = where(node.operands[0], if_true.get(name, 0), if_false.get(name, 0))
+        elif any(incoming):
+            for slope, operand in zip(_partials(node), incoming, strict=False):
+                for name, tangent in operand.items():
+                    own[name] = own[name] + slope * tangent if name in own else slope * tangent
+    return [{n: slope for n, slope in found[id(f)].items() if constant_value(slope) != 0} for f in formulas]
+
+
+def _partials(node: Formula) -> Sequence[Operand]:
+    if isinstance(node, External):
+        return [node.partial(index) for index in range(len(node.operands))]
+    assert isinstance(node, Call)
+    partials = OPERATIONS[node.operation].partials
+    return () if partials is None else partials(node, *node.operands)

@@ -30,6 +30,8 @@ class Formula:
         return call("sub", other, self)
 
     def __mul__(self, other: Operand) -> Formula:
+        if hasattr(other, "observables"):  # an acceptance times a shape, which the shape builds
+            return NotImplemented
         return call("mul", self, other)
 
     def __rmul__(self, other: Operand) -> Formula:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from hepprof.formula.functions import cos, cosh, exp, log, sin, sinh, sqrt
-from hepprof.formula.nodes import Operand, call
+from hepprof.formula.nodes import Formula, Operand, call
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,19 @@ class Operation:
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
+
+def _faddeeva_slopes(x: Formula, y: Formula) -> tuple[Formula, ...]:
+    """Of the real part by x and y, then of the imaginary part: w' = 2i/sqrt(pi) - 2zw."""
+    real, imag = call("faddeeva_real", x, y), call("faddeeva_imag", x, y)
+    slope_real, slope_imag = 2 * (y * imag - x * real), _ERF_SLOPE - 2 * (x * imag + y * real)
+    return slope_real, -slope_imag, slope_imag, slope_real
+
+
 OPERATIONS: dict[str, Operation] = {
     "add": Operation(2, "{0} + {1}", lambda f, a, b: (1, 1)),
     "sub": Operation(2, "{0} - {1}", lambda f, a, b: (1, -1)),
     "mul": Operation(2, "{0} * {1}", lambda f, a, b: (b, a)),
-    "div": Operation(2, "{0} / {1}", lambda f, a, b: (1 / b, -f / b)),
+    "div": Operation(2, "{0} / {1}", lambda f, a, b: (1 / b, -f * (1 / b))),
     "pow": Operation(2, "{0} ** {1}", lambda f, a, b: (b * a ** (b - 1), f * log(a))),
     "mod": Operation(2, "{0} % {1}", lambda f, a, b: (1, -call("floor", a / b))),
     "neg": Operation(1, "-{0}", lambda f, a: (-1,)),
@@ -52,6 +60,12 @@ OPERATIONS: dict[str, Operation] = {
     "asinh": Operation(1, "arcsinh({0})", lambda f, a: (1 / sqrt(1 + a * a),)),
     "erf": Operation(1, "erf({0})", lambda f, a: (_ERF_SLOPE * exp(-a * a),)),
     "erfc": Operation(1, "erfc({0})", lambda f, a: (-_ERF_SLOPE * exp(-a * a),)),
+    "erfcx": Operation(1, "erfcx({0})", lambda f, a: (2 * a * f - _ERF_SLOPE,)),  # exp(a²) erfc(a), for a >= 0
+    # The Faddeeva function w(x + iy), for y >= 0.
+    "faddeeva_real": Operation(2, "wofz({0} + 1j * {1}).real", lambda f, x, y: _faddeeva_slopes(x, y)[:2]),
+    "faddeeva_imag": Operation(2, "wofz({0} + 1j * {1}).imag", lambda f, x, y: _faddeeva_slopes(x, y)[2:]),
+    "argument": Operation(1, "{0}", lambda f, a: (1,)),  # see `structure.argument`
+    "frozen": Operation(1, "{0}"),  # the operand's value, with no derivative
     "where": Operation(3, "where({0} != 0, {1}, {2})"),  # `derivatives` follows the branches itself
     "floor": Operation(1, "floor({0})"),
     "sign": Operation(1, "copysign(1.0, {0})"),

@@ -11,10 +11,10 @@ from hepprof.formula.nodes import Call, Constant, Formula, Symbol, walk
 from hepprof.formula.operations import OPERATIONS
 
 _NUMPY_NAMES = (
-    *("exp", "expm1", "log", "log1p", "log10", "sqrt", "floor", "copysign", "minimum", "maximum", "where"),
+    *("exp", "expm1", "log", "log1p", "log10", "sqrt", "floor", "copysign", "minimum", "maximum"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh", "arcsinh"),
 )
-_SCIPY_NAMES = ("erf", "erfc")
+_SCIPY_NAMES = ("erf", "erfc", "erfcx", "wofz")
 
 
 class Program:
@@ -28,10 +28,13 @@ class Program:
         constants: dict[str, int] = {}
         variables: dict[str, str] = {}
         variable_of: dict[int, str] = {}
+        last_reader: dict[str, str] = {}
         for node in walk(outputs):
             if isinstance(node, Call):
-                operands = (variable_of[id(operand)] for operand in node.operands)
+                operands = [variable_of[id(operand)] for operand in node.operands]
                 source = OPERATIONS[node.operation].source.format(*operands)
+                if source not in variables:
+                    last_reader.update(dict.fromkeys(operands, source))
             elif isinstance(node, Symbol):
                 if node.name not in position:
                     raise FormulaError(unknown_name("name", node.name, inputs))
@@ -39,7 +42,12 @@ class Program:
             elif isinstance(node, Constant):
                 source = f"c[{constants.setdefault(node.value.hex(), len(constants))}]"
             variable_of[id(node)] = variables.setdefault(source, f"v{len(variables)}")
-        lines = [f"    {variable} = {source}" for source, variable in variables.items()]
+        for output in outputs:
+            last_reader.pop(variable_of[id(output)], None)
+        spent: dict[str, str] = {}  # arrays are freed as soon as possible, so that they stay in the cache
+        for variable, source in last_reader.items():
+            spent[source] = f"{spent.get(source, '')}; del {variable}"
+        lines = [f"    {variable} = {source}{spent.get(source, '')}" for source, variable in variables.items()]
         results = "".join(f"{variable_of[id(output)]}, " for output in outputs)
         self._source = "\n".join(["def program(x, c):", *lines, f"    return ({results})"])
         self._constants = [np.float64(float.fromhex(text)) for text in constants]
@@ -50,9 +58,15 @@ class Program:
             return _compiled(self._source)(inputs, self._constants)
 
 
+def _where(test: Any, if_true: Any, if_false: Any) -> Any:
+    if isinstance(test, np.ndarray):
+        return np.where(test, if_true, if_false)
+    return if_true if test else if_false  # many times faster than NumPy is on numbers
+
+
 @lru_cache(maxsize=1024)
 def _compiled(source: str) -> Callable[..., tuple[Any, ...]]:
-    namespace: dict[str, Any] = {name: getattr(np, name) for name in _NUMPY_NAMES}
+    namespace: dict[str, Any] = {name: getattr(np, name) for name in _NUMPY_NAMES} | {"where": _where}
     if any(name in source for name in _SCIPY_NAMES):
         import scipy.special
 

@@ -1,0 +1,123 @@
+"""Adaptive quadrature of many integrals at once, with a check of each panel's accuracy."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from hepprof.arrays import Floats, Indices
+
+# How far the two rules may differ in a panel, relative to the whole. The better one is then good to about 1e-14.
+TOLERANCE = 1e-10
+# An open range is cut here, where the integrand must have died out.
+HORIZON = 2.0**60
+_MAX_ROUNDS = 40
+_MAX_PANELS_PER_ROW = 20_000
+_MAX_PANELS = 400_000
+_FLANK = np.array([1, 2, 3, 4.5, 6, 9, 14, *(24 * 2.0 ** np.arange(10))])
+_AROUND_A_PEAK = np.concatenate([-_FLANK, [0], _FLANK])
+_QUARTERS = np.linspace(0, 1, 5)
+
+
+def gauss_rule(size: int) -> tuple[Floats, Floats]:
+    """Nodes and weights on [0, 1]."""
+    nodes, weights = legendre.leggauss(size)
+    return (nodes + 1) / 2, weights / 2
+
+
+def _rules() -> tuple[Floats, Floats]:
+    """Nodes, and weights for the integral (Gauss) and for its error (Lobatto, which sees a step near an edge)."""
+    nodes, weights = gauss_rule(12)
+    polynomial = legendre.Legendre.basis(8)
+    check = np.concatenate([[-1], polynomial.deriv().roots().real, [1]])
+    check_weights = 1 / (8 * 9 * polynomial(check) ** 2)
+    check[[0, -1]] *= 1 - 2e-10  # an edge itself may belong to the next piece
+    both = np.array([[*weights, *np.zeros(9)], [*weights, *-check_weights]])
+    return np.concatenate([nodes, (check + 1) / 2]), both.T.copy()
+
+
+_NODES, _WEIGHTS = _rules()
+
+
+class Panels(NamedTuple):
+    """Intervals, each belonging to the integral numbered in `rows`."""
+
+    rows: Indices
+    lower: Floats
+    upper: Floats
+
+
+class Integrals(NamedTuple):
+    """The `totals` as (output, row), NaN where they do not converge; and the first output's area in each panel."""
+
+    totals: Floats
+    panels: Panels
+    areas: Floats
+
+
+def even_breaks(lower: float, upper: float, count: int = 32) -> Floats:
+    """Where to start dividing a range: evenly, or by powers of 4 if it is open."""
+    if max(abs(lower), abs(upper)) < HORIZON:
+        return np.linspace(lower, upper, count + 1)
+    origin = lower if abs(lower) < HORIZON else upper if abs(upper) < HORIZON else 0.0
+    distances = 4.0 ** np.arange(-20, 31)
+    return origin + np.concatenate([-distances[::-1], [0], distances])
+
+
+def first_panels(lower: Floats, upper: Floats, breaks: Floats, centres: Floats, widths: Floats) -> Panels:
+    """Each row's range, divided at the breaks and around its peaks. `centres` and `widths` are (peak, row)."""
+    around = (centres.T[:, :, None] + widths.T[:, :, None] * _AROUND_A_PEAK).reshape(len(lower), -1)
+    edges = np.empty((len(lower), 2 + len(breaks) + around.shape[1]))
+    edges[:, 0], edges[:, 1] = -HORIZON, HORIZON
+    edges[:, 2 : 2 + len(breaks)], edges[:, 2 + len(breaks) :] = breaks, around
+    edges = np.fmin(np.fmax(edges, np.fmax(lower, -HORIZON)[:, None]), np.fmin(upper, HORIZON)[:, None])
+    edges.sort(axis=1)
+    rows, places = (edges[:, 1:] > edges[:, :-1]).nonzero()
+    return Panels(rows, edges[rows, places], edges[rows, places + 1])
+
+
+def integrate(integrand: Callable[[Floats, Indices], Floats], panels: Panels, count: int) -> Integrals:
+    """The integrals of `count` rows.
+
+    `integrand(points, rows)` gives (output, point), for points in runs of equal length, one run for each of
+    `rows`. The first output decides where to divide further.
+    """
+    settled: list[tuple[Floats, Panels]] = []
+    size, failed = np.zeros(count), np.zeros(count, dtype=bool)
+    for _ in range(_MAX_ROUNDS):
+        rows, lower, upper = panels
+        width = upper - lower
+        values = integrand((lower[:, None] + width[:, None] * _NODES).reshape(-1), rows)
+        values = values.reshape(len(values), len(rows), len(_NODES))
+        areas = values[:, :, :12] @ _WEIGHTS[:12, 0] * width
+        magnitude = abs(areas[0])
+        allowed = TOLERANCE * (size + np.bincount(rows, magnitude, count))[rows] + 1e-290
+        rough = ~(abs(values[0] @ _WEIGHTS[:, 1]) * width <= allowed) & (magnitude < np.inf)
+        if (far := np.maximum(upper, -lower) >= HORIZON).any():
+            failed[rows[far & (magnitude > allowed)]] = True
+        if not rough.any():
+            settled.append((areas, panels))
+            break
+        # Once rounding leaves no room to divide, a small error is accepted.
+        rough &= (width > 1e-14 * abs(upper)) | (magnitude > 1e4 * allowed)
+        settled.append((areas[:, ~rough], Panels(rows[~rough], lower[~rough], upper[~rough])))
+        size += np.bincount(rows[~rough], magnitude[~rough], count)
+        edges = lower[rough, None] + width[rough, None] * _QUARTERS
+        panels = Panels(rows[rough].repeat(4), edges[:, :-1].reshape(-1), edges[:, 1:].reshape(-1))
+        if not 0 < len(panels.rows) <= min(_MAX_PANELS_PER_ROW * count, _MAX_PANELS):
+            failed[panels.rows] = True
+            break
+    else:
+        failed[panels.rows] = True
+    if len(settled) > 1:
+        areas = np.concatenate([areas for areas, _ in settled], axis=1)
+        panels = Panels(*map(np.concatenate, zip(*(panels for _, panels in settled), strict=True)))
+    else:
+        areas, panels = settled[0]
+    if count == 1:
+        totals = areas.sum(axis=1, keepdims=True)
+    else:
+        totals = np.array([np.bincount(panels.rows, output, count) for output in areas], dtype=np.float64)
+    totals[:, failed] = np.nan
+    return Integrals(totals, panels, areas[0])

@@ -1,0 +1,108 @@
+"""What is left of formulas without their names and numbers. Generated code is shared by structure."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from hepprof.formula.external import External
+from hepprof.formula.nodes import Call, Constant, Formula, Operand, Symbol, as_formula, call, constant_value, walk
+
+
+class Step(NamedTuple):
+    """One node. `detail` is an input's position, a constant in hex, or an external's (position, partial)."""
+
+    operation: str
+    detail: Any
+    operands: tuple[int, ...]
+
+
+class Tape(NamedTuple):
+    """Formulas as steps, with no subexpression twice."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+
+
+class Recording(NamedTuple):
+    tape: Tape
+    inputs: list[Formula]
+    functions: list[Any]
+
+
+def argument(value: Operand) -> Formula:
+    """Mark a formula that is the same for all events. Generated code gets its value, and does not look inside."""
+    return Call("argument", (as_formula(value),))
+
+
+def with_arguments(formula: Formula, varies: Callable[[Symbol], bool]) -> Formula:
+    """The formula with its largest parts that hold no varying symbol marked as arguments."""
+    rebuilt: dict[int, Formula] = {}  # only what varies
+    for node in walk([formula]):
+        if isinstance(node, Symbol) and varies(node):
+            rebuilt[id(node)] = node
+        elif any(id(operand) in rebuilt for operand in node.operands):
+            assert isinstance(node, Call)
+            operands = [rebuilt[id(o)] if id(o) in rebuilt else argument(o) for o in node.operands]
+            if node.operation == "pow" and small_whole_number(node.operands[1]) is not None:
+                operands[1] = node.operands[1]  # stays in the code, where it becomes a product
+            rebuilt[id(node)] = Call(node.operation, tuple(operands))
+    return rebuilt[id(formula)] if id(formula) in rebuilt else argument(formula)
+
+
+def small_whole_number(formula: Formula) -> int | None:
+    value = constant_value(formula)
+    return int(value) if value is not None and abs(value) <= 12 and value.is_integer() else None
+
+
+def record(formulas: Sequence[Formula]) -> Recording:
+    """The tape, with the symbols and arguments that are its inputs and the functions of its externals."""
+    inputs: dict[object, tuple[int, Formula]] = {}
+    functions: dict[Any, int] = {}
+    steps: dict[Step, int] = {}
+    place: dict[int, int] = {}
+    pending = list(reversed(formulas))
+    while pending:
+        node = pending.pop()
+        if id(node) in place:
+            continue
+        if isinstance(node, Symbol) or (isinstance(node, Call) and node.operation == "argument"):
+            inner = node.operands[0] if node.operands else node
+            key = inner.name if isinstance(inner, Symbol) else id(inner)
+            step = Step("input", inputs.setdefault(key, (len(inputs), inner))[0], ())
+        elif isinstance(node, Constant):
+            step = Step("constant", node.value.hex(), ())
+        elif missing := [operand for operand in node.operands if id(operand) not in place]:
+            pending += [node, *reversed(missing)]
+            continue
+        else:
+            operands = tuple([place[id(operand)] for operand in node.operands])
+            if isinstance(node, External):
+                step = Step("external", (functions.setdefault(node.function, len(functions)), node.by), operands)
+            else:
+                assert isinstance(node, Call)
+                step = Step(node.operation, None, operands)
+        place[id(node)] = steps.setdefault(step, len(steps))
+    tape = Tape(tuple(steps), tuple(place[id(formula)] for formula in formulas))
+    return Recording(tape, [inner for _, inner in inputs.values()], list(functions))
+
+
+def replay(
+    tape: Tape, inputs: Sequence[Formula], functions: Sequence[Any], build: Callable[..., Formula] = call
+) -> list[Formula]:
+    """The tape's formulas, over these inputs and functions. `build(operation, *operands)` makes each node."""
+    nodes: list[Formula] = []
+    for operation, detail, places in tape.steps:
+        operands = [nodes[place] for place in places]
+        if operation == "input":
+            nodes.append(inputs[detail])
+        elif operation == "constant":
+            nodes.append(Constant(float.fromhex(detail)))
+        elif operation == "external":
+            nodes.append(External(functions[detail[0]], operands, detail[1]))
+        else:
+            nodes.append(build(operation, *operands))
+    return [nodes[place] for place in tape.outputs]
+
+
+def simplified(formulas: Sequence[Formula]) -> list[Formula]:
+    """The same formulas, with equal subexpressions made one object."""
+    return replay(*record(formulas))

@@ -1,0 +1,41 @@
+"""Blocks of events on several threads."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+_BLOCKS_PER_THREAD = 2  # with fewer, waking a thread costs more than it saves
+
+
+def thread_count() -> int:
+    """`HEPPROF_THREADS`, else `OMP_NUM_THREADS`, else the cores that this process may use."""
+    for name in ("HEPPROF_THREADS", "OMP_NUM_THREADS"):
+        if (setting := os.environ.get(name, "").strip()).isdecimal() and int(setting) > 0:
+            return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_order(function: Callable[[int], T], items: Sequence[int]) -> list[T]:
+    """`[function(item) for item in items]`, shared among the threads."""
+    results: dict[int, T] = {}
+    remaining = iter(items)
+
+    def work() -> None:
+        for item in remaining:
+            results[item] = function(item)
+
+    helpers = min(thread_count(), len(items) // _BLOCKS_PER_THREAD) - 1
+    futures = [_pool(os.getpid()).submit(work) for _ in range(helpers)]
+    work()
+    for future in futures:
+        future.result()
+    return [results[item] for item in items]
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="hepprof")

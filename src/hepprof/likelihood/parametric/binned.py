@@ -1,0 +1,113 @@
+"""Shapes integrated over bins."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.errors import ModelError
+from hepprof.formula.functions import log, log1p, maximum, where
+from hepprof.formula.kernel import Graph
+from hepprof.formula.nodes import Formula, Symbol, call
+from hepprof.likelihood.evaluation import FISHER, VALUE
+from hepprof.likelihood.parametric.evaluator import WALL, ParametricEvaluator
+from hepprof.likelihood.parametric.sums import Loss, RowSums
+from hepprof.model.events import Counts
+from hepprof.model.parametric import BinnedChannel, Expectation
+from hepprof.model.shapes.density import ZERO
+from hepprof.model.shapes.marginals import cell_columns, cell_region, marginal
+from hepprof.model.shapes.queries import why_undefined
+
+_COUNT, _VARIANCE, _TOTAL = Symbol("\0count"), Symbol("\0variance"), Symbol("\0total")
+
+
+def _poisson(mean: Formula, count: Formula, variance: Formula) -> Loss:
+    filled, excess = call("not_equal", count, 0), (mean - count) / count
+    near = (abs(excess) < 0.5) & (count > 0)
+    deviance = where(near, count * (excess - log1p(excess)), mean - count - count * log(mean / abs(count)))
+    deficit = where(~filled & (mean < 0), mean, 0)
+    penalty = deficit * deficit / (2 * WALL)
+    return Loss(
+        value=where(filled, deviance, mean + penalty),
+        inner=mean,
+        root=where(filled, 1 / mean, 1),
+        pull=where(filled, mean - count, 1 + deficit / WALL),
+        weight=where(filled, count, (mean < 0) / WALL),
+        information=where(filled, mean, 1 / maximum(mean, WALL)),
+        extras=[(penalty, ZERO)],
+    )
+
+
+def _scatter(mean: Formula, count: Formula, variance: Formula) -> Loss:
+    return Loss(ZERO, mean, where(variance > 0, 1 / mean, 0), ZERO, ZERO, information=variance)
+
+
+@lru_cache(maxsize=1024)
+def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, Graph]:
+    mean = marginal(expectation.mixture, {**expectation.region, **cell_region(axes)})
+    if not expectation.extended:
+        mean = mean * (_TOTAL * expectation.per_fitted_event)
+    return RowSums([mean, _COUNT, _VARIANCE]), Graph([mean])
+
+
+class BinnedEvaluator(ParametricEvaluator):
+    """Its data are `Counts`."""
+
+    def __init__(self, channel: BinnedChannel, position: Mapping[str, int]) -> None:
+        sums, self._mean = _layout(channel.expectation, tuple(axis.name for axis in channel.axes))
+        super().__init__(channel, sums, position)
+        self._bins = cell_columns(channel.axes, channel.edges, channel.fitted)
+        self._last: tuple[bytes, Floats] | None = None
+
+    def _named(self, data: Counts) -> dict[str, Any]:
+        return {**self._bins, _COUNT.name: data.values, _VARIANCE.name: 0.0, _TOTAL.name: data.total}
+
+    def _pass(self, arguments: Floats, data: Counts, order: int) -> tuple[Floats, float]:
+        sums = self._sums(_poisson, order, arguments, self._named(data), self._route)
+        return sums, sums[-1]
+
+    def _penalty(self, arguments: Floats, data: Counts) -> float:
+        return 0.0 if data.values.all() else self._pass(arguments, data, VALUE)[1]
+
+    def _scatter(self, arguments: Floats, data: Counts) -> Floats:
+        named = self._named(data) | {_VARIANCE.name: data.variances}
+        return self._sums(_scatter, FISHER, arguments, named, self._route)
+
+    def _means(self, x: Floats, data: Counts) -> Floats:
+        return np.asarray(self._mean.values(self._values(x) | self._named(data))[0])
+
+    def _possible_means(self, x: Floats) -> Floats:
+        key, last = x.tobytes(), self._last  # toys come many at a time from one point
+        if last is None or last[0] != key:
+            means = self._means(x, self.observed())
+            if not (means > -1e3 * WALL).all():
+                cause = self.why_impossible(x, Counts(np.zeros(len(means)) + (means > 0)))
+                raise ModelError(f"no data can be made at these parameter values: {cause}")
+            last = self._last = key, means.clip(0)
+        return last[1]
+
+    def expected(self, x: Floats) -> Counts:
+        means, weight = self._possible_means(x), self.observed().typical_weight
+        return Counts(means.copy(), None if weight is None or not means.any() else weight * means)
+
+    def sample(self, x: Floats, random: np.random.Generator) -> Counts:
+        means, observed = self._possible_means(x), self.observed()
+        weight = observed.typical_weight or 1.0
+        if self._channel.expectation.extended:
+            counts = weight * random.poisson(means / weight)
+        else:
+            counts = weight * random.multinomial(max(round(observed.total / weight), 1), means / means.sum())
+        return Counts(counts, None if observed.variances is None or not counts.any() else weight * counts)
+
+    def why_impossible(self, x: Floats, data: Counts) -> str | None:
+        means, owner = self._means(x, data), f"channel {self._channel.name!r}"
+        if np.isnan(means).any():
+            cause = why_undefined(self._channel.expectation.mixture, self._values(x))
+            return f"{owner}: {cause or 'the expected counts are undefined'}"
+        for index in np.flatnonzero(np.where(data.values != 0, means <= 0, means < -WALL))[:1]:
+            ends = [f"{column[index]:g}" for column in self._bins.values()]
+            place = " × ".join(f"[{low}, {high}]" for low, high in zip(ends[::2], ends[1::2], strict=True))
+            return f"{owner} expects {means[index]:g} events in the bin {place}, which holds {data.values[index]:g}"
+        return None

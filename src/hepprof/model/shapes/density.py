@@ -1,0 +1,55 @@
+"""Densities as a factor times an exponential, so that an event far out in a tail does not underflow."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from hepprof.formula.functions import exp, maximum, where
+from hepprof.formula.nodes import Constant, Formula, Operand, as_formula, call, constant_value
+
+ZERO, ONE = Constant(0), Constant(1)
+
+
+class Density(NamedTuple):
+    factor: Formula = ONE
+    exponent: Formula = ZERO
+
+    @property
+    def value(self) -> Formula:
+        return self.factor if constant_value(self.exponent) == 0 else self.factor * exp(self.exponent)
+
+    def scaled(self, scale: Operand) -> "Density":
+        return Density(self.factor * scale, self.exponent)
+
+    def times(self, other: "Density") -> "Density":
+        return Density(self.factor * other.factor, self.exponent + other.exponent)
+
+
+def mixture(densities: Sequence[Density]) -> Density:
+    """The sum. The largest exponent is taken out; whatever it is, it cancels, so it needs no derivative."""
+    if len(densities) == 1:
+        return densities[0]
+    largest = call("frozen", reduce(maximum, (density.exponent for density in densities)))
+    return Density(total(density.factor * exp(density.exponent - largest) for density in densities), largest)
+
+
+def total(terms: Iterable[Operand]) -> Formula:
+    return as_formula(sum(terms, ZERO))
+
+
+def all_of(conditions: Iterable[Formula]) -> Formula:
+    needed = [condition for condition in conditions if constant_value(condition) != 1]
+    return reduce(Formula.__and__, needed) if needed else ONE
+
+
+def split(x: Formula, at: Operand) -> tuple[Formula, Formula]:
+    """The smaller and the larger. At a tie only one follows `x`, so that a derivative is not counted twice."""
+    below = x < at
+    return where(below, x, at), where(below, at, x)
+
+
+def mean_exp(u: Formula) -> Formula:
+    """(exp(u) - 1) / u, with good derivatives at 0 too."""
+    square = u * u
+    series = exp(0.5 * u) * (1 + square * (1 / 24 + square * (1 / 1920 + square * (1 / 322560))))
+    return where(abs(u) < 0.1, series, (exp(u) - 1) / u)

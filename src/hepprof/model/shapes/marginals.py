@@ -1,0 +1,50 @@
+"""Integrals of a shape over some of its observables."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from hepprof.arrays import Floats, Mask
+from hepprof.formula.nodes import Formula, Symbol
+from hepprof.model.observables import Observable
+from hepprof.model.shapes.base import Shape, Term, depends_on
+from hepprof.model.shapes.density import ONE, total
+
+# For some observables, by name, the intervals to integrate over.
+Region = Mapping[str, Sequence[tuple[Formula, Formula]]]
+
+
+def marginal(shape: Shape, region: Region, kept: Collection[str] = ()) -> Formula:
+    """The density of the `kept` observables, integrated over the others: in the region, or else everywhere."""
+    return total(term.weight * term_marginal(term, region, kept) for term in shape.terms())
+
+
+def term_marginal(term: Term, region: Region, kept: Collection[str] = ()) -> Formula:
+    """`marginal` for a term, without its weight."""
+    result: Formula = ONE
+    for factor in reversed(term.factors):
+        x = factor.x
+        if x.name in kept:
+            result = result * factor.density().value
+        elif depends_on(result, x):
+            integrand = result * factor.density().value
+            intervals = region.get(x.name, [x.ends])
+            result = total(factor.integral(integrand, *ends) for ends in intervals)
+        elif x.name in region:
+            result = result * total(factor.probability(*ends) for ends in region[x.name])
+    return result
+
+
+def cell_region(names: Collection[str]) -> Region:
+    """A region whose ends are the columns that `cell_columns` gives."""
+    return {name: [(Symbol(f"\0from {name}"), Symbol(f"\0to {name}"))] for name in names}
+
+
+def cell_columns(axes: Sequence[Observable], edges: Sequence[Floats], kept: Sequence[Mask]) -> dict[str, Floats]:
+    """The ends of the bins that are kept along every axis, with the last axis running fastest."""
+    columns = {}
+    places = np.meshgrid(*(mask.nonzero()[0] for mask in kept), indexing="ij")
+    for axis, bins, place in zip(axes, edges, places, strict=True):
+        ends = bins.clip(axis.lower, axis.upper)
+        columns |= {f"\0from {axis.name}": ends[place.ravel()], f"\0to {axis.name}": ends[place.ravel() + 1]}
+    return columns

@@ -1,0 +1,125 @@
+"""Random events from a shape."""
+
+from collections.abc import Mapping
+from functools import cached_property, reduce
+
+import numpy as np
+
+from hepprof.arrays import Floats, Mask
+from hepprof.errors import ModelError
+from hepprof.formula.external import Route
+from hepprof.formula.functions import maximum
+from hepprof.formula.kernel import Graph
+from hepprof.model.shapes.base import Shape, Univariate
+from hepprof.model.shapes.curves import Curve, Intervals, Named, Quantiles, at_rows, landmarks_of
+from hepprof.model.shapes.density import Density, total
+
+Columns = dict[str, Floats]
+_MAX_ROUNDS = 20_000
+_DIRECT_ROUNDS = 12
+
+
+def within(values: Floats, intervals: Intervals) -> Mask:
+    return reduce(np.logical_or, ((values >= low) & (values <= high) for low, high in intervals))
+
+
+class Sampler:
+    """What sampling a shape inside `ranges` needs, whatever the parameters. `at` prepares it for some."""
+
+    def __init__(self, shape: Shape, ranges: Mapping[str, Intervals]) -> None:
+        self.shape, self.ranges, self.terms = shape, ranges, shape.terms()
+        self.whole = None
+        if len(shape.observables) == 1 and not shape.given:
+            x = shape.observables[0]
+            self.whole = Curve(maximum(shape.density().value, 0), x, landmarks_of(self.terms, x))
+            return
+        factors = dict.fromkeys(factor for term in self.terms for factor in term.factors)
+        # A factor with per-event arguments is drawn row by row, where its normalisation does not matter.
+        self.curves = {f: Curve((f.curve() if f.given else f.density()).value, f.x, f.landmarks()) for f in factors}
+        self.arguments = {factor: Graph(factor.formulas) for factor in factors if factor.given}
+        self.weights = Graph([term.weight for term in self.terms])
+
+    @cached_property
+    def kept_share(self) -> Graph:
+        """Terms are drawn by their magnitudes; this is the share of those events that the negative ones leave."""
+        values = [reduce(Density.times, (f.density() for f in t.factors)).value * t.weight for t in self.terms]
+        return Graph([total(values) / total(map(abs, values))])
+
+    def at(self, values: Mapping[str, float], route: Route = "numpy") -> "Source":
+        return Source(self, values, route)
+
+
+class Source:
+    """Events at fixed parameter values. They depend on nothing but the generator, and may come sorted."""
+
+    def __init__(self, sampler: Sampler, values: Mapping[str, float], route: Route) -> None:
+        self._sampler, self._values, self._route = sampler, values, route
+        if sampler.whole is not None:
+            x = sampler.whole.x
+            self._whole = Quantiles(sampler.whole, values, sampler.ranges.get(x.name, [(x.lower, x.upper)]), route)
+            return
+        self._tables = {
+            factor: Quantiles(curve, values, [(factor.x.lower, factor.x.upper)], route)
+            for factor, curve in sampler.curves.items()
+            if not factor.given
+        }
+        weights = sampler.weights.values(values)[:, 0]
+        masses = [np.prod([self._tables[f].mass for f in term.factors if not f.given]) for term in sampler.terms]
+        running = np.cumsum(abs(weights) * masses)
+        if not running[-1] > 0:
+            raise ModelError(f"{sampler.shape!r} is undefined or empty at these parameter values")
+        self._thresholds = running[:-1] / running[-1]
+        self._thinned = (weights < 0).any() or any(table.negative_mass for table in self._tables.values())
+
+    def draw(self, size: int, random: np.random.Generator, given: Mapping[str, Floats]) -> Columns:
+        """The shape's own observables, for each row of the `given` ones."""
+        sampler = self._sampler
+        if sampler.whole is not None:
+            shares = random.random(size)
+            shares.sort()  # the table is then read in order, several times faster
+            return {sampler.whole.x.name: self._whole(shares)}
+        drawn = {observable.name: np.empty(size) for observable in sampler.shape.observables}
+        pending = np.arange(size)
+        for _ in range(_MAX_ROUNDS):
+            if not len(pending):
+                return drawn
+            named = self._proposed(len(pending), random, {**self._values, **at_rows(given, pending)})
+            kept = np.ones(len(pending), dtype=bool)
+            if self._thinned:
+                kept = random.random(len(pending)) < sampler.kept_share.values(named, self._route)[0]
+            for name, intervals in sampler.ranges.items():
+                kept &= within(named[name], intervals)
+            for name, column in drawn.items():
+                column[pending] = named[name]
+            pending = pending[~kept]
+        raise ModelError(f"cannot draw events from {sampler.shape!r}: almost none of it lies in the fitted ranges")
+
+    def _proposed(self, size: int, random: np.random.Generator, named: Named) -> Named:
+        drawn = {observable.name: np.empty(size) for observable in self._sampler.shape.observables}
+        choices = self._thresholds.searchsorted(random.random(size), "right")
+        for index, term in enumerate(self._sampler.terms):
+            rows = (choices == index).nonzero()[0]
+            own = at_rows(named, rows)
+            for factor in term.factors if len(rows) else ():
+                own[factor.x.name] = drawn[factor.x.name][rows] = self._factor(factor, len(rows), random, own)
+        return {**named, **drawn}
+
+    def _factor(self, factor: Univariate, size: int, random: np.random.Generator, named: Named) -> Floats:
+        if factor in self._tables:
+            return self._tables[factor](random.random(size))
+        arguments = np.broadcast_to(self._arguments(factor, named), (len(factor.formulas), size))
+        drawn, pending = np.empty(size), np.arange(size)
+        for _ in range(_DIRECT_ROUNDS):
+            if (direct := factor.draw(random, len(pending), *arguments[:, pending])) is None:
+                break
+            drawn[pending] = direct
+            pending = pending[~within(direct, [(factor.x.lower, factor.x.upper)])]
+            if not len(pending):
+                return drawn
+        curve = self._sampler.curves[factor]
+        drawn[pending] = curve.draw_by_row(at_rows(named, pending), len(pending), random, self._route)
+        return drawn
+
+    def _arguments(self, factor: Univariate, named: Named) -> Floats:
+        # A user's expression holds the observable itself; such a shape has no direct way and ignores these.
+        return self._sampler.arguments[factor].values({factor.x.name: np.nan, **named})
