@@ -1,12 +1,17 @@
 """What the constraints alone say about the parameters."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
+from scipy.special import lambertw
 
 from hepprof.minimize.covariance import Covariance
+from hepprof.model.constraints import AsymmetricGaussian, Constraint, LogNormal, Poisson
 from hepprof.model.model import Model
 from hepprof.model.parts import MultivariateGaussian
+
+_MANY_COUNTS = 1e5
 
 
 def prior_covariance(model: Model, names: Collection[str]) -> Covariance:
@@ -28,3 +33,25 @@ def prior_covariance(model: Model, names: Collection[str]) -> Covariance:
         coupling=np.zeros(len(widths)),
         bins=np.arange(len(widths)),
     )
+
+
+def one_sigma_from(value: float, constraint: Constraint | None, width: float) -> tuple[float, float]:
+    """The value moved down and up by its pre-fit error: by factors where the constraint keeps it positive."""
+    if isinstance(constraint, AsymmetricGaussian):
+        return value - constraint.down, value + constraint.up
+    if isinstance(constraint, LogNormal):
+        return value / constraint.kappa, value * constraint.kappa
+    if isinstance(constraint, Poisson) and 0 < constraint.count < _MANY_COUNTS:
+        # The two roots of count * (r - 1 - ln r) = 1/2.
+        down, up = (-lambertw(-math.exp(-1 - 0.5 / max(constraint.count, 1e-2)), branch).real for branch in (0, -1))
+        return value * float(down), value * float(up)
+    return value - width, value + width
+
+
+def local_width(value: float, constraint: Constraint) -> float:
+    """The scatter of the auxiliary measurement if the parameter has this value."""
+    if isinstance(constraint, AsymmetricGaussian):
+        return constraint.down if value < constraint.mean else constraint.up
+    if isinstance(constraint, LogNormal):
+        return value * math.log(constraint.kappa)
+    return math.sqrt(value / constraint.scale) if isinstance(constraint, Poisson) else constraint.width

@@ -65,6 +65,10 @@ class Covariance:
         local = np.einsum("ij,ij->i", self._local_slopes @ self.outer, self._local_slopes)
         return np.concatenate([self.outer.diagonal(), local + self.freedom - self.coupling**2])
 
+    def column(self, index: int) -> Floats:
+        """The covariance of one of the outer parameters with every parameter."""
+        return np.concatenate([self.outer[index], self._local_slopes @ self.outer[index]])
+
     def propagated(self, slopes: "csr_array") -> Floats:
         """The variance of each quantity that has a row of derivatives, by `names`, in `slopes`."""
         from scipy.sparse import csr_array
@@ -107,6 +111,7 @@ class Uncertainty(NamedTuple):
     """The covariance leaves out what is `at_bound`, and the `flat` directions (each a list of positions).
 
     It is `approximate`, from the Fisher information, at a kink, where there is no second derivative.
+    `inverse_curvature` tells how the minimum follows a pull; only weighted events make the covariance differ.
     """
 
     point: Evaluation
@@ -114,6 +119,7 @@ class Uncertainty(NamedTuple):
     at_bound: Mask
     flat: list[Indices]
     approximate: bool
+    inverse_curvature: Covariance
 
 
 def uncertainty(minimum: Minimum) -> Uncertainty:
@@ -139,12 +145,17 @@ def uncertainty(minimum: Minimum) -> Uncertainty:
     if likelihood.templates is not None and len(problem.profiled):
         response = likelihood.templates.local_response(point, likelihood.data.parts[0])
     inverse = metric.inverse() if inverse is None else inverse
+    covariance = inverse_curvature = Covariance(likelihood.names, inverse, *response)
     if (excess := likelihood.excess_score_covariance(point.x)) is not None:
-        inverse = inverse + inverse @ excess @ inverse
-    covariance = Covariance(likelihood.names, inverse, *response)
+        covariance = Covariance(likelihood.names, inverse + inverse @ excess @ inverse, *response)
     at_bound = np.concatenate([pinned & ~problem.held, problem.profiled & (response.freedom == 0)])
     flat = _groups(metric.flat) if isinstance(metric, EigenMetric) else []
-    return Uncertainty(point, covariance, at_bound, flat, approximate)
+    return Uncertainty(point, covariance, at_bound, flat, approximate, inverse_curvature)
+
+
+def measured_directions(minimum: Minimum, pinned: Mask) -> int:
+    """In how many directions of the outer parameters, the pinned ones aside, the likelihood is not flat."""
+    return EigenMetric(minimum.problem.evaluate(minimum.x, FISHER).curvature, pinned).dimension
 
 
 def _polished(minimum: Minimum, point: Evaluation) -> Evaluation:

@@ -13,7 +13,7 @@ from hepprof.plotting.binning import Binning, steps
 from hepprof.plotting.canvas import WIDTH, Canvas
 from hepprof.plotting.style import Style
 
-_BAND: dict[str, Any] = {"step": "post", "facecolor": "none", "edgecolor": "#444", "hatch": "/////", "linewidth": 0}
+HATCHED: dict[str, Any] = {"step": "post", "facecolor": "none", "edgecolor": "#444", "hatch": "/////", "linewidth": 0}
 _WIDEST_RATIO = 2.4
 
 
@@ -60,7 +60,9 @@ def draw_stack(
     if visibly_negative:
         entries.append(("Total", outline))
     if errors.any():
-        entries.append(("Uncertainty", axes.fill_between(edges, steps(heights - band), steps(heights + band), **_BAND)))
+        entries.append(
+            ("Uncertainty", axes.fill_between(edges, steps(heights - band), steps(heights + band), **HATCHED))
+        )
     low, high = poisson_interval(data)
     if not np.isnan(data).all():
         entries.insert(0, ("Data", _points(axes, binning.centres, data / widths, low / widths, high / widths)))
@@ -89,7 +91,7 @@ def _draw_ratio(axes: Axes, binning: Binning, total: Floats, errors: Floats, dat
     expected = np.where(total > 0, total, np.nan)
     ratio, relative = data / expected, np.nan_to_num(errors / expected)
     low, high = (end / expected for end in poisson_interval(data))
-    axes.fill_between(binning.edges, steps(1 - relative), steps(1 + relative), **_BAND)
+    axes.fill_between(binning.edges, steps(1 - relative), steps(1 + relative), **HATCHED)
     axes.axhline(1, color="black", linewidth=0.8)
     _points(axes, binning.centres, ratio, low, high)
     typical_bar = np.median(bars) if len(bars := (high - ratio)[np.isfinite(ratio)]) else 0.0

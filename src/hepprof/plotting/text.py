@@ -41,6 +41,7 @@ def measurement(value: float, lower: float, upper: float) -> str:
     best, up, down = (
         rounded_like(number, scale).replace("inf", "∞") for number in (value, upper - value, value - lower)
     )
+    best = best.replace("-", "−")
     return f"{best} ± {up}" if up == down else f"{best} +{up} −{down}"
 
 

@@ -81,7 +81,7 @@ def _bin_pulls(pulls: Sequence[Pull], style: Style) -> Canvas:
         axes.vlines(places, shifts - bars, shifts + bars, color="black", linewidth=0.7)
     axes.plot(places, shifts, "o", color="black", markersize=3 if len(pulls) <= 400 else 1)
     entries = [
-        (f"{style.label(pulls[index][0])}: {shifts[index]:+.2f}", axes.plot(index, shifts[index], mark, color=RED)[0])
+        (f"{style.label(pulls[index][0])}: {shifts[index]:+.2f}σ", axes.plot(index, shifts[index], mark, color=RED)[0])
         for index, mark in zip(np.argsort(-abs(shifts)), "osD^", strict=False)
     ]
     reach = max(2.5, 1.05 * (abs(shifts) + bars).max())

@@ -16,6 +16,7 @@ from hepprof.model.histograms import float_array
 from hepprof.plotting.bands import draw_bands
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.style import BLUE, GREY, RED, Style
+from hepprof.plotting.toy_statistics import statistic_views
 from hepprof.plotting.views import MAIN, Views, views
 from hepprof.tables import number, percent
 
@@ -103,7 +104,8 @@ def _(result: HypotestResult, style: Style) -> Views:
         canvas.legend_below(entries)
         return canvas
 
-    return {MAIN: draw}
+    tested, other = (f"{style.label(result.parameter)} = {value:g}" for value in (result.value, 0))
+    return {MAIN: draw} | statistic_views(result.distributions, result.statistic, tested, other, style)
 
 
 @views.register
@@ -122,7 +124,8 @@ def _(result: SignificanceResult, style: Style) -> Views:
         canvas.name_axes("Local significance [σ]")
         return canvas
 
-    return {MAIN: draw}
+    tested, other = (f"{style.label(result.parameter)} = {value:g}" for value in (0, result.signal))
+    return {MAIN: draw} | statistic_views(result.distributions, "q0", tested, other, style)
 
 
 def _strip(result: LimitResult | HypotestResult, observed: float, style: Style) -> tuple[Canvas, dict[str, Any]]:

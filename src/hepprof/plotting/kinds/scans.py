@@ -53,15 +53,17 @@ def _(result: IntervalResult, style: Style) -> Views:
         canvas = Canvas.of_rows(style, [""])
         axes = canvas.axes[0]
         reach = max((abs(end - best) for end in ends if math.isfinite(end)), default=0) or max(abs(best), 1)
-        shown = np.clip(ends, best - 1.5 * reach, best + 1.5 * reach)
-        bar = axes.plot(shown, [0, 0], color="black")[0]
-        for end, place, arrow in zip(ends, shown, "<>", strict=True):
-            axes.plot(place, 0, marker="|" if math.isfinite(end) else arrow, markersize=12, mew=2, color="black")
+        pieces = result.intervals or (ends,)
+        for piece in pieces:
+            shown = np.clip(piece, best - 1.5 * reach, best + 1.5 * reach)
+            bar = axes.plot(shown, [0, 0], color="black")[0]
+            for end, place, arrow in zip(piece, shown, "<>", strict=True):
+                axes.plot(place, 0, marker="|" if math.isfinite(end) else arrow, markersize=12, mew=2, color="black")
         point = axes.plot(best, 0, "o", markersize=8, color="black")[0]
         axes.margins(x=0.25)
         canvas.name_axes(name)
         entries = {"Best fit": point, f"{_level(result.cl)} ({result.method})": bar}
-        canvas.legend_below(entries, f"{name} = {measurement(best, *ends)}")
+        canvas.legend_below(entries, f"{name} = {measurement(best, *ends) if len(pieces) == 1 else number(best)}")
         return canvas
 
     return {MAIN: draw}

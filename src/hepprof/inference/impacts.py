@@ -1,0 +1,188 @@
+"""How far each nuisance parameter moves the parameter of interest."""
+
+import math
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from hepprof.batch.tasks import Workers
+from hepprof.errors import ZeroLikelihoodError, check_choice
+from hepprof.inference.arguments import Target, freed
+from hepprof.inference.diagnostics import review
+from hepprof.inference.prior import one_sigma_from
+from hepprof.inference.refits import over_profiles
+from hepprof.inference.result import Notice, Result
+from hepprof.inference.selection import Names, selected
+from hepprof.minimize.covariance import uncertainty
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
+from hepprof.minimize.local import Minimum
+from hepprof.minimize.profile import Profile
+from hepprof.minimize.threads import single_threaded
+from hepprof.model.checks import whole_number
+from hepprof.model.model import Model
+from hepprof.tables import Table, listing, number, rounded_like
+
+ImpactMethod = Literal["refit", "hessian-refit", "covariance"]
+Pair = tuple[float, float]
+_NONE: Pair = (math.nan, math.nan)
+
+
+@dataclass(frozen=True)
+class Impact:
+    """`post_fit` and `pre_fit` are the changes in the parameter of interest when this one moves (down, up).
+
+    It then has the values `post_fit_at` and `pre_fit_at`. `measurement` is the centre and width of its
+    constraint; without one, that and the pre-fit numbers are NaN.
+    """
+
+    value: float
+    measurement: Pair
+    post_fit: Pair
+    post_fit_at: Pair
+    pre_fit: Pair
+    pre_fit_at: Pair
+
+    @property
+    def size(self) -> float:
+        """What the ranking goes by: the larger of the post-fit changes."""
+        return float(np.nan_to_num(np.abs(self.post_fit)).max())
+
+    @property
+    def pull(self) -> tuple[float, float, float]:
+        """The value and the ends of its post-fit interval, in widths from the centre of its constraint, if any."""
+        centre, width = (0.0, 1.0) if math.isnan(self.measurement[0]) else self.measurement
+        value, lower, upper = ((place - centre) / width for place in (self.value, *self.post_fit_at))
+        return value, lower, upper
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ImpactsResult(Result):
+    """`impacts` by name, the largest first, on `parameter`, whose fit gave `best_fit` ± `error`."""
+
+    parameter: str
+    method: str
+    best_fit: float
+    error: float
+    impacts: dict[str, Impact]
+
+    def table(self) -> Table:
+        def change(value: float) -> str:
+            return ("+" if value > 0 else "") + rounded_like(value, self.error / 10)
+
+        rows = []
+        for name, impact in self.impacts.items():
+            value, lower, upper = impact.pull
+            pull = f"{value:+.2f} +{upper - value:.2f} -{value - lower:.2f}"
+            if math.isnan(impact.measurement[0]):
+                pull = f"free: {number(value)} +{number(upper - value, 3)} -{number(value - lower, 3)}"
+            rows.append([name, pull, *map(change, (*impact.post_fit, *impact.pre_fit))])
+        estimate = " ± ".join(rounded_like(value, self.error) for value in (self.best_fit, self.error))
+        header = ["parameter", "pull", "post-fit down", "post-fit up", "pre-fit down", "pre-fit up"]
+        return self._table(f"Impacts on {self.parameter} = {estimate} ({self.method})", header, rows)
+
+
+class _Step(NamedTuple):
+    """The work on one nuisance parameter: its impact by the covariance, to be replaced by refits."""
+
+    linear: Impact
+    target: int
+    by_profile: bool
+
+
+@single_threaded
+def impacts(
+    model: Model,
+    parameter: Target = None,
+    *,
+    method: ImpactMethod = "refit",
+    of: Names | None = None,
+    top: int | None = None,
+    fix: Fix | None = None,
+    minimizer: Minimizer = "newton+migrad",
+    workers: int | None = None,
+    executor: Executor | None = None,
+) -> ImpactsResult:
+    """The ranking of the other free parameters, or of those named in `of`, by their effect on `parameter`.
+
+    "refit" holds each at the ends of its 68% profile interval, and a pre-fit error to either side, and refits.
+    "hessian-refit" takes the post-fit error from the covariance, and "covariance" needs no refit at all.
+    `top` keeps only so many, chosen by the covariance.
+    """
+    check_choice("method", method, get_args(ImpactMethod))
+    fitter, (target,) = freed(model, [parameter], fix, minimizer)
+    fitter, pool, names = fitter.for_many_fits(), Workers(workers, executor), fitter.likelihood.names
+    wanted = names if of is None else selected(of, model.parameters, "parameter")
+    most = None if top is None else whole_number(top, "top", least=1)
+    indices = [index for index in map(fitter.likelihood.index, wanted) if index != target and not fitter.held[index]]
+    linear: dict[int, Impact] = {}
+
+    def plan(best: Minimum) -> list[tuple[int, _Step]]:
+        linear.clear()
+        linear.update(_ranked(_from_covariance(model, fitter, best, target, indices))[:most])
+        steps = [(index, _Step(impact, target, method == "refit")) for index, impact in linear.items()]
+        return [] if method == "covariance" else steps
+
+    best, refitted = over_profiles(fitter, plan, _by_refits, pool, "ranking")
+    found = dict(zip(linear, refitted, strict=True)) if refitted else linear
+    spread, notices = uncertainty(best), []
+    if open_ended := [names[index] for index, impact in found.items() if np.isnan(impact.post_fit).any()]:
+        notices.append(Notice("no_impact", f"there is no post-fit error to move {listing(open_ended)} by"))
+    return ImpactsResult(
+        parameter=names[target],
+        method=method,
+        best_fit=float(best.x[target]),
+        error=math.nan if spread.at_bound[target] else math.sqrt(spread.covariance.variances()[target]),
+        impacts={names[index]: impact for index, impact in _ranked(found)},
+        warnings=(*review(fitter, best, spread), *notices),
+    )
+
+
+def _ranked(found: dict[int, Impact]) -> list[tuple[int, Impact]]:
+    return sorted(found.items(), key=lambda item: -item[1].size)
+
+
+def _from_covariance(model: Model, fitter: Fitter, best: Minimum, target: int, indices: list[int]) -> dict[int, Impact]:
+    spread, measurements = uncertainty(best), model.derived(Model.measurements)
+    errors, own = np.sqrt(spread.covariance.variances().clip(0)), spread.inverse_curvature.variances()
+    errors[spread.at_bound] = math.nan
+    slopes = np.divide(spread.inverse_curvature.column(target), own, out=np.full(len(own), math.nan), where=own > 0)
+    for group in spread.flat:
+        errors[group] = math.nan
+    found = {}
+    for index in indices:
+        name, value = fitter.likelihood.names[index], float(best.x[index])
+        measurement = measurements.get(name, _NONE)
+        before = one_sigma_from(value, model.parameters[name].constraint, measurement[1])
+        places = np.clip(
+            [value - errors[index], value + errors[index], *before], fitter.lower[index], fitter.upper[index]
+        )
+        at, change = places.tolist(), (slopes[index] * (places - value)).tolist()
+        found[index] = Impact(
+            value, measurement, (change[0], change[1]), (at[0], at[1]), (change[2], change[3]), (at[2], at[3])
+        )
+    return found
+
+
+def _by_refits(profile: Profile, step: _Step) -> Impact:
+    origin = float(profile.best.x[step.target])
+
+    def moved(place: float) -> Pair:
+        """The change and the place, which is nearer to the best fit if the data are impossible at the one asked."""
+        while math.isfinite(place):
+            try:
+                return float(profile.at(place).x[step.target]) - origin, place
+            except ZeroLikelihoodError:
+                place += (profile.estimate - place) / 4
+        return math.nan, place
+
+    def both(places: Pair) -> tuple[Pair, Pair]:
+        (down, lower), (up, upper) = map(moved, places)
+        return (down, up), (lower, upper)
+
+    linear = step.linear
+    pre_fit = both(linear.pre_fit_at)
+    by_profile = step.by_profile or math.isnan(linear.post_fit_at[0])  # at a bound only the profile has an error
+    post_fit = both(profile.interval(1.0) if by_profile else linear.post_fit_at)
+    return Impact(linear.value, linear.measurement, *post_fit, *pre_fit)

@@ -1,0 +1,54 @@
+"""Models made of some of another's parts, or of copies of them with a parameter exchanged."""
+
+import io
+import pickle
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from hepprof.model.model import Model
+from hepprof.model.parameters import Parameter
+from hepprof.model.parts import Part
+
+
+def parameter_names(part: Part) -> set[str]:
+    return {parameter.name for parameter in (*part.declared_parameters(), *part.implied_parameters())}
+
+
+def fitted_parts(model: Model) -> list[Part]:
+    return [part for part in model.parts if part.name not in model.masked]
+
+
+def rebuilt(model: Model, parts: Sequence[Part]) -> Model:
+    """A model of these parts, in which the parameters keep the settings that they have in `model`."""
+    names = set().union(*map(parameter_names, parts))
+    kept = [parameter for name, parameter in model.parameters.items() if name in names]
+    return Model(parts, model.poi if model.poi in names else None, parameters=kept)
+
+
+def exchanged(part: Part, name: str, replacement: Parameter) -> Part:
+    """A copy of a part of any kind, with another parameter wherever it held the one of this name.
+
+    Parts are picklable data, so a round trip in memory reaches every formula. Arrays and functions are shared.
+    """
+    kept: list[Any] = [replacement]
+
+    class Writer(pickle.Pickler):
+        def persistent_id(self, item: Any) -> int | None:
+            if isinstance(item, Parameter) and item.name == name:
+                return 0
+            if isinstance(item, np.ndarray | Parameter | FunctionType):
+                kept.append(item)
+                return len(kept) - 1
+            return None
+
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, number: Any) -> Any:
+            return kept[number]
+
+    stream = io.BytesIO()
+    Writer(stream).dump(part)
+    copied: Part = Reader(io.BytesIO(stream.getvalue())).load()
+    return copied
