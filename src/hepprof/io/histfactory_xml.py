@@ -125,7 +125,7 @@ class _Reader:
 
     def _sample(self, scope: _Scope, nominal: Histogram, shared: list[BinFactors]) -> Sample:
         element = scope[0]
-        scale = self.lumi if element.flag("NormalizeByTheory") else Constant(self.lumi.value)
+        scale: Formula = self.lumi if element.flag("NormalizeByTheory") else Constant(self.lumi.value)
         systematics: list[Modifier] = [*shared]
         factors: set[str] = set()
         for child in element.children:

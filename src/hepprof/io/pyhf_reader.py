@@ -176,7 +176,7 @@ class _Reader:
             Sample(
                 sample.name,
                 Histogram(sample.nominal),
-                scale=math.prod(parameters[name][0] for name in sample.scales),  # type: ignore[type-var]
+                scale=math.prod(parameters[name][0] for name in sample.scales),
                 systematics=[*sample.variations, *(factors[name] for name in sample.per_bin)],
             )
             for sample in samples

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hepprof.errors import InputError, ModelError
 from hepprof.files import PathLike
@@ -80,7 +81,7 @@ def read(
 
 
 def _paths(given: object, what: str) -> list[PathLike]:
-    paths = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    paths: list[Any] = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     for path in paths:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise InputError(f"the {what} must be a file name or a list of them, not {repr(path)[:40]}")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from hepprof.errors import unknown_name
@@ -100,7 +100,7 @@ class _Editor:
     def merge(self, process: str, channel: str, kept: str, merged: str) -> None:
         for effect, entries in self._take(process, channel, merged):
             self._need_log_normal(effect.kind, "merge")
-            self._put(parameter_name(kept), effect.kind, dict(entries), {"addq"})
+            self._put(parameter_name(kept), effect.kind, entries, {"addq"})
 
     def split(self, process: str, channel: str, old: str, first: str, second: str, *values: str) -> None:
         for effect, entries in self._take(process, channel, old):
@@ -121,7 +121,7 @@ class _Editor:
                 if down != 1 and ("p2n" if down < 1 else "n2p") in self.options:
                     effect.entries[column] = (1 / down, 1 / up) if isinstance(effect.entries[column], tuple) else down
 
-    def _put(self, name: str, kind: str, entries: dict[Column, Entry | None], options: set[str]) -> None:
+    def _put(self, name: str, kind: str, entries: Mapping[Column, Entry | None], options: set[str]) -> None:
         earlier = [effect for effect in self.card.effects if effect.name == name]
         if earlier and all(effect.kind != kind for effect in earlier):
             self.line.fail(f"{name!r} is a {earlier[0].kind}, so it cannot take entries of type {kind}")
