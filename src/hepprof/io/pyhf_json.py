@@ -98,7 +98,8 @@ def number(value: Any, what: str) -> float:
 
 def numbers(values: Any, what: str, size: int | None = None) -> Floats:
     """A list of finite numbers, as a read-only array."""
-    if not of_kind(values, list, what):
+    if type(values) is not list or not values:
+        of_kind(values, list, what)
         raise ModelError(f"{what} is empty")
     if size is not None and len(values) != size:
         raise ModelError(f"{what} has {len(values)} entries, but needs {size}")

@@ -94,18 +94,23 @@ class _Reader:
             refuse_repeats(map(" ".join, listed), "the modifier", f"sample {name!r} in channel {channel!r}")
         return sample
 
-    def _modifier(self, channel: str, sample: _RawSample, item: object) -> tuple[str, str]:
-        entry = record(item, "a modifier", _MODIFIER_KEYS)
+    def _modifier(self, channel: str, sample: _RawSample, entry: Any) -> tuple[str, str]:
+        # Workspaces hold tens of thousands of these, so the usual case is let through before any call.
+        if type(entry) is not dict or entry.keys() != _MODIFIER_KEYS:
+            record(entry, "a modifier", _MODIFIER_KEYS)
         name, kind, data = name_of(entry), entry["type"], entry["data"]
         if kind == "normsys":
-            record(data, "the data of a normsys", _NORMSYS_KEYS)
-            parameter = self._variation_parameter(name)
-            sample.variations.append(NormSys(parameter, number(data["hi"], "'hi'"), number(data["lo"], "'lo'")))
+            if type(data) is not dict or data.keys() != _NORMSYS_KEYS:
+                record(data, "the data of a normsys", _NORMSYS_KEYS)
+            high, low = data["hi"], data["lo"]
+            if type(high) is not float or type(low) is not float:
+                high, low = number(high, "'hi'"), number(low, "'lo'")
+            sample.variations.append(NormSys.of_floats(self._nuisance(name), high, low))
         elif kind == "histosys":
             record(data, "the data of a histosys", _HISTOSYS_KEYS)
             up = Histogram(numbers(data["hi_data"], "'hi_data'", sample.nominal.size))
             down = Histogram(numbers(data["lo_data"], "'lo_data'", sample.nominal.size))
-            sample.variations.append(HistoSys(self._variation_parameter(name), up, down))
+            sample.variations.append(HistoSys.of_histograms(self._nuisance(name), up, down))
         else:
             check_choice("modifier type", kind, _TYPES)
             if kind in ("staterror", "shapesys"):
@@ -122,8 +127,8 @@ class _Reader:
         self.kinds[name] = kind
         return earlier is None
 
-    def _variation_parameter(self, name: str) -> Parameter:
-        if self._is_new(name, "normsys"):
+    def _nuisance(self, name: str) -> Parameter:
+        if self.kinds.get(name) != "normsys" and self._is_new(name, "normsys"):
             self.defaults[name] = [Nuisance(name, bounds=VARIATION_BOUNDS)]
         return self.defaults[name][0]
 

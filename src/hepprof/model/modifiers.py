@@ -1,8 +1,9 @@
 """The ways in which a nuisance parameter changes a sample's histogram."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
@@ -63,6 +64,15 @@ class NormSys(Variation):
         high, low = given
         settle(self, up=high or 1 / (low or 1), down=low or 1 / (high or 1), interpolation=interpolation)
 
+    @classmethod
+    def of_floats(cls, parameter: Parameter, up: float, down: float) -> Self:
+        """The same as the constructor, for readers that make thousands."""
+        if not (0 < up < math.inf and 0 < down < math.inf):
+            return cls(parameter, up, down)
+        made = object.__new__(cls)
+        vars(made).update(name=parameter.name, parameter=parameter, up=up, down=down, interpolation="polynomial")
+        return made
+
 
 @dataclass(frozen=True, eq=False, init=False)
 class HistoSys(Variation):
@@ -96,6 +106,15 @@ class HistoSys(Variation):
             interpolation=interpolation,
             width=float(width),
         )
+
+    @classmethod
+    def of_histograms(cls, parameter: Parameter, up: Histogram, down: Histogram) -> Self:
+        """The same as the constructor, for readers that make thousands."""
+        made = object.__new__(cls)
+        vars(made).update(
+            name=parameter.name, parameter=parameter, up=up, down=down, interpolation="polynomial", width=1.0
+        )
+        return made
 
 
 @dataclass(frozen=True, eq=False, init=False)
