@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import pickle
+import marshal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ from hepprof.io.pyhf_reader import workspace_model
 from hepprof.model.checks import refuse_repeats
 from hepprof.model.model import Model
 
-MAX_COPIED_BYTES = 20_000_000  # each `copy` can double the document
+MAX_COPIED_BYTES = 5_000_000  # each `copy` can double the document
 _DIGESTS = ("sha256", "md5")
 
 
@@ -26,13 +26,13 @@ class PatchSet:
     def __init__(self, workspace: PathLike, patchset: PathLike, *, measurement: str | None = None) -> None:
         background = load_json(workspace)
         self._patches = _Patches(load_json(patchset), patchset, background, workspace)
-        self._background, self._source, self._measurement = pickle.dumps(background), workspace, measurement
+        self._background, self._source, self._measurement = marshal.dumps(background), workspace, measurement
         self.labels: tuple[str, ...] = self._patches.labels
         self.points: Mapping[str, Mapping[str, float | str]] = self._patches.points
 
     def model(self, name: str) -> Model:
         """The model with one patch applied."""
-        patched = self._patches.apply(name, pickle.loads(self._background))
+        patched = self._patches.apply(name, marshal.loads(self._background))
         return workspace_model(patched, f"{self._source} with patch {name!r}", self._measurement)
 
     def __repr__(self) -> str:
@@ -99,7 +99,7 @@ class _Patches:
             index = self.names.index(name)
             with at(f"patches/{index}/patch"):
                 # A copy, since later operations may change what earlier ones added.
-                return _apply(pickle.loads(pickle.dumps(self.content["patches"][index]["patch"])), workspace)
+                return _apply(marshal.loads(marshal.dumps(self.content["patches"][index]["patch"])), workspace)
 
 
 def _check_digests(digests: dict[str, Any], workspace: object, source: PathLike) -> None:
@@ -124,11 +124,13 @@ def _apply(operations: list[Any], workspace: Any) -> Any:
         with at(str(index)):
             of_kind(operation, dict, "an operation")
             try:
+                step = operation
                 if operation.get("op") == "copy":
-                    copied += len(pickle.dumps(jsonpointer.resolve_pointer(workspace, operation["from"])))
+                    content = marshal.dumps(jsonpointer.resolve_pointer(workspace, operation["from"]))
+                    step, copied = {**operation, "op": "add", "value": marshal.loads(content)}, copied + len(content)
                 if copied > MAX_COPIED_BYTES:
                     raise ModelError(f"the patch copies more than the limit of {MAX_COPIED_BYTES:,} bytes")
-                workspace = jsonpatch.apply_patch(workspace, [operation], in_place=True)
+                workspace = jsonpatch.apply_patch(workspace, [step], in_place=True)
             except (*faults, AttributeError, RecursionError) as error:
                 action = f"{operation.get('op')!r} at {operation.get('path')!r}"
                 raise ModelError(f"cannot apply {action} to this workspace: {str(error)[:120]}") from None
