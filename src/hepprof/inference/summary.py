@@ -1,0 +1,140 @@
+"""What a model holds, without fitting it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
+from functools import singledispatch
+
+import numpy as np
+
+from hepprof.errors import ModelError
+from hepprof.formula.program import Program
+from hepprof.inference.result import Notice, Result
+from hepprof.model.model import Model
+from hepprof.model.parameters import Parameter, parameters_in
+from hepprof.model.parts import Channel, MultivariateGaussian
+from hepprof.model.templates import TemplateChannel
+from hepprof.tables import Table, number
+
+
+@dataclass(frozen=True)
+class SampleSummary:
+    """`events` is the nominal histogram's sum times the scale at the start values."""
+
+    events: float
+    systematics: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ChannelSummary:
+    """`bins` is None without binning. `outside` has what each histogram held in underflow and overflow."""
+
+    kind: str
+    bins: int | None
+    observed: float
+    samples: dict[str, SampleSummary]
+    outside: dict[str, float]
+
+
+@dataclass(frozen=True)
+class ParameterSummary:
+    value: float
+    bounds: tuple[float, float]
+    fixed: bool
+    constraint: str | None
+    group: str | None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModelSummary(Result):
+    """The channels, other terms and parameters of a model."""
+
+    poi: str | None
+    channels: dict[str, ChannelSummary]
+    masked: tuple[str, ...]
+    terms: tuple[str, ...]
+    parameters: dict[str, ParameterSummary]
+
+    def table(self) -> Table:
+        rows = [*self._channel_rows(), *([f"term {name}", "", ""] for name in self.terms), *self._parameter_rows()]
+        title = f"Model of {len(self.channels)} channel(s) and {len(self.parameters)} parameter(s)"
+        return self._table(title, ["name", "events or start value", "details"], rows)
+
+    def _channel_rows(self) -> Iterator[list[str]]:
+        for name, channel in self.channels.items():
+            details = [channel.kind, channel.bins and f"{channel.bins} bin(s)", name in self.masked and "masked"]
+            yield [f"channel {name}", "", ", ".join(detail for detail in details if detail)]
+            yield ["  data", number(channel.observed, 7), ""]
+            for label, sample in channel.samples.items():
+                count = len(sample.systematics)
+                yield [f"  {label}", number(sample.events, 6), f"{count} systematic(s)" if count else ""]
+
+    def _parameter_rows(self) -> Iterator[list[str]]:
+        yield ["parameters", "", ""]
+        for name in sorted(self.parameters, key=lambda name: name != self.poi):
+            parameter = self.parameters[name]
+            details = [
+                name == self.poi and "of interest",
+                "fixed" if parameter.fixed else parameter.constraint or "free",
+                any(map(math.isfinite, parameter.bounds)) and "in [{:g}, {:g}]".format(*parameter.bounds),
+                parameter.group and f"group {parameter.group}",
+            ]
+            yield [f"  {name}", number(parameter.value, 6), ", ".join(detail for detail in details if detail)]
+
+
+def inspect(model: Model) -> ModelSummary:
+    """The channels, samples, yields and parameters of a model, and the overflow that it leaves out."""
+    if not isinstance(model, Model):
+        raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
+    channels = {name: summarise(channel, model) for name, channel in model.channels.items()}
+    joint = {
+        parameter.name: f"correlated in {part.name}"
+        for part in model.parts
+        if isinstance(part, MultivariateGaussian)
+        for parameter in part.parameters
+    }
+    return ModelSummary(
+        poi=model.poi,
+        channels=channels,
+        masked=tuple(sorted(model.masked)),
+        terms=tuple(part.name for part in model.parts if not isinstance(part, Channel)),
+        parameters={
+            name: ParameterSummary(p.value, p.limits, p.fixed, _constraint(p) or joint.get(name), p.group)
+            for name, p in model.parameters.items()
+        },
+        warnings=tuple(_overflow(name, channel.outside) for name, channel in channels.items() if channel.outside),
+    )
+
+
+@singledispatch
+def summarise(channel: Channel, model: Model) -> ChannelSummary:
+    """A kind of channel that registers nothing better is listed by its name alone."""
+    return ChannelSummary(type(channel).__name__, None, math.nan, {}, {})
+
+
+@summarise.register
+def _templates(channel: TemplateChannel, model: Model) -> ChannelSummary:
+    scales = [sample.scale for sample in channel.samples]
+    names = sorted({parameter.name for parameter in parameters_in(scales)})
+    factors = Program(scales, names)(np.array([model.parameters[name].value for name in names]))
+    samples = {
+        sample.name: SampleSummary(
+            float(factor * sample.nominal.sum()), tuple(dict.fromkeys(item.name for item in sample.systematics))
+        )
+        for sample, factor in zip(channel.samples, factors, strict=True)
+    }
+    histograms = [("the data", channel.data), *(item for sample in channel.samples for item in sample.histograms())]
+    outside = {name: histogram.outside for name, histogram in histograms if histogram.outside}
+    return ChannelSummary(type(channel).__name__, channel.counts.size, float(channel.counts.sum()), samples, outside)
+
+
+def _constraint(parameter: Parameter) -> str | None:
+    if parameter.constraint is None:
+        return None
+    return f"{type(parameter.constraint).__name__}({', '.join(map(number, astuple(parameter.constraint)))})"
+
+
+def _overflow(channel: str, outside: dict[str, float]) -> Notice:
+    shown = ", ".join(f"{number(events)} in {name}" for name, events in list(outside.items())[:3])
+    more = f", and some in {len(outside) - 3} more histogram(s)" if len(outside) > 3 else ""
+    return Notice("overflow", f"channel {channel!r} leaves out events beyond its axis: {shown}{more}")
