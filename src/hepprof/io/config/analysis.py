@@ -1,0 +1,133 @@
+"""An opened config: its model at each mass, and its steps."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from hepprof.errors import unknown_name
+from hepprof.files import PathLike
+from hepprof.io.config.building import build_model
+from hepprof.io.config.document import Node, read_document
+from hepprof.io.config.options import Models, Step
+from hepprof.io.config.schema import Section, first_mistake, mass_label
+from hepprof.io.config.sections import Config, Plan
+from hepprof.io.config.sources import Histograms, located
+from hepprof.model.checks import finite
+from hepprof.model.model import Model
+
+S = TypeVar("S", bound=Section)
+
+
+def read_model(path: PathLike, mass: float | None = None) -> Model:
+    """The model that a config declares, at the given mass or its default one."""
+    return Analysis(path).model(mass)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One step at one mass. `stem` names its files, and `at` is its line in the config."""
+
+    stem: str
+    step: Step
+    style: dict[str, Any]
+    at: Node
+
+
+class Analysis:
+    def __init__(self, path: PathLike) -> None:
+        self._root = root = read_document(path)
+        if not isinstance(root.value, dict):
+            root.fail("a config is lines of 'key: value', such as 'channels:' and 'samples:'")
+        # Keys that start with "x-" only hold anchors.
+        self._entries = {key: node for key, node in root.value.items() if not key.startswith("x-")}
+        known = [field.alias or name for name, field in Config.model_fields.items()]
+        for key in self._entries:
+            if key not in known:
+                root[key].fail(unknown_name("key", key, known))
+        plan = {key: self._entries.pop(key) for key in Plan.model_fields if key in self._entries}
+        self.plan = _validated(Plan, replace(root, value=plan))
+        if len(set(self.plan.masses)) < len(self.plan.masses):
+            root["masses"].fail("a mass is listed twice")
+        folder = Path(path).parent
+        self.output = None if self.plan.output is None else located(folder, self.plan.output)
+        self.models = Models(self.model, lambda: self.plan.masses)
+        self._histograms = Histograms(folder)
+        self._built: dict[float | None, Model] = {}
+
+    def model(self, mass: float | None = None) -> Model:
+        mass = self._chosen(self.plan.mass if mass is None else finite(mass, "the mass"))
+        if mass not in self._built:
+            root = _at_mass(replace(self._root, value=self._entries), mass)
+            try:
+                self._built[mass] = build_model(_validated(Config, root), root, mass, self._histograms)
+            finally:
+                self._histograms.close()
+        return self._built[mass]
+
+    def tasks(self) -> list[Task]:
+        """The steps in order, each with a name of its own."""
+        tasks: dict[str, Task] = {}
+        for index, (kind, step) in enumerate(self.plan.steps):
+            at, style = self._root["steps"][index], self.plan.plot.style() | step.plot.style()
+            variants = {"": step}
+            if len(self.plan.masses) > 1 and self.plan.mass is None and step.mass is None and not step.spans_masses:
+                variants = {f"_m{mass_label(m)}": step.model_copy(update={"mass": m}) for m in self.plan.masses}
+            for suffix, variant in variants.items():
+                stem, repeat = f"{step.name or kind}{suffix}", 1
+                while stem.lower() in tasks:
+                    if step.name is not None:
+                        at.fail(f"an earlier step is already called {stem!r}")
+                    repeat += 1
+                    stem = f"{kind}_{repeat}{suffix}"
+                tasks[stem.lower()] = Task(stem, variant, style, at)
+        if not tasks:
+            self._root["steps"].fail("there is nothing to run; add for example 'steps: [fit, limit]'")
+        return list(tasks.values())
+
+    def _chosen(self, mass: float | None) -> float | None:
+        masses = self.plan.masses
+        if not masses or mass in masses:
+            return mass
+        if mass is None and len(masses) == 1:
+            return masses[0]
+        wanted = "no mass is chosen" if mass is None else f"the mass {mass_label(mass)} is not listed"
+        self._root["masses"].fail(f"{wanted}; give --mass or mass= one of {', '.join(map(mass_label, masses))}")
+
+
+def _validated(kind: type[S], root: Node) -> S:
+    try:
+        return kind.model_validate(root.plain())
+    except ValidationError as error:
+        location, message = first_mistake(error)
+    node = root
+    for key in location:
+        node = node[key]
+    keys = ".".join(key for key in location if isinstance(key, str))
+    node.fail(f"{keys}: {message}" if keys else message)
+
+
+def _at_mass(node: Node, mass: float | None) -> Node:
+    """The tree with each `by_mass: {400: ..., 500: ...}` replaced by its entry for this mass."""
+    if isinstance(node.value, list):
+        return replace(node, value=[_at_mass(child, mass) for child in node.value])
+    if not isinstance(node.value, dict):
+        return node
+    if "by_mass" not in node.value:
+        return replace(node, value={key: _at_mass(child, mass) for key, child in node.value.items()})
+    table: Node = node["by_mass"]
+    if len(node.value) > 1 or not isinstance(table.value, dict):
+        table.fail("by_mass stands alone in place of a value, as in 'scale: {by_mass: {400: 1.2, 500: 0.7}}'")
+    if mass is None:
+        table.fail("by_mass needs a mass; list them under 'masses', or give one with mass=")
+    entries: dict[float, Node] = {}
+    for key, entry in table.value.items():
+        try:
+            if entries.setdefault(float(key), entry) is not entry:
+                entry.fail(f"the mass {key} is given twice")
+        except ValueError:
+            entry.fail(f"the keys of by_mass are masses, and {key!r} is not a number")
+    if mass not in entries:
+        table.fail(f"by_mass has no entry for {mass_label(mass)}, only for {', '.join(table.value)}")
+    return _at_mass(entries[mass], mass)

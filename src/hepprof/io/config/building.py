@@ -1,0 +1,113 @@
+"""A checked config, turned into a model."""
+
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import hepprof
+from hepprof.errors import InputError
+from hepprof.io.config.context import Context
+from hepprof.io.config.document import Node
+from hepprof.io.config.parameters import Names
+from hepprof.io.config.schema import mass_label, matching
+from hepprof.io.config.sections import Config, ImportSection
+from hepprof.io.config.sources import Histograms, Placeholders, filled, located
+from hepprof.io.config.templates import check_selections
+from hepprof.model.model import Model, combine
+from hepprof.model.parts import MultivariateGaussian, Part, Term
+
+MAX_IMPORT_DEPTH = 10
+_importing: ContextVar[tuple[Path, ...]] = ContextVar("hepprof_importing", default=())
+
+
+def build_model(config: Config, root: Node, mass: float | None, histograms: Histograms) -> Model:
+    names = Names(root, config.parameters, config.formulas, mass)
+    context = Context(config, root, names, histograms, {} if mass is None else {"mass": mass_label(mass)})
+    check_selections(context)
+    models = list(_imports(context))
+    if models:
+        with root["import"].blamed():
+            models = [combine(models, config.poi if any(config.poi in m.parameters for m in models) else None)]
+        names.imported = models[0].parameters
+    if parts := list(_parts(context)):
+        with root["channels"].blamed():
+            models.append(names.applied_to(Model(parts)))
+    if not models:
+        root.fail("a config needs 'channels', 'terms' or an 'import'")
+    with root["import"].blamed():
+        model = models[0] if len(models) == 1 else combine(models)
+    _refuse_unused(context, model)
+    if config.poi is not None:
+        with root["poi"].blamed():
+            model = model.with_poi(config.poi)
+    with root["channels"].blamed():
+        model = model.mask(*(name for name, channel in config.channels.items() if channel.masked))
+    with root["asimov"].blamed():
+        return model if config.asimov is None else hepprof.asimov(model, config.asimov)
+
+
+def _parts(context: Context) -> Iterator[Part]:
+    config, root, names = context.config, context.root, context.names
+    for name, channel in config.channels.items():
+        channel.prepare(name, context)
+    for name in names.nuisances.keys() & names.imported.keys():
+        if names.imported[name].constraint is None and not names.states_constraint(name):
+            root["systematics"][name].fail(
+                f"{name!r} names a systematic here, but is free in the import; rename it, or state its constraint"
+            )
+    for name in config.formulas:
+        names.lookup(name)
+    for name, channel in config.channels.items():
+        with (at := root["channels"][name]).blamed():
+            part: Part = channel.build(name, at, context)
+        yield part
+    for name, text in config.terms.items():
+        with (at := root["terms"][name]).blamed():
+            part = Term(name, names.formula(text, at))
+        yield part
+    for name, section in config.correlated.items():
+        with (at := root["correlated"][name])["parameters"].blamed():
+            parameters = [names.parameter(parameter) for parameter in section.parameters]
+        with at.blamed():
+            part = MultivariateGaussian(name, parameters, section.covariance, section.mean)
+        yield part
+
+
+def _imports(context: Context) -> Iterator[Model]:
+    chain = (*_importing.get(), Path(context.root.file).resolve())
+    for index, section in enumerate(context.config.imports):
+        with context.root["import"][index].blamed():
+            path = located(context.histograms.folder, filled(section.file, context.placeholders))
+            if path.resolve() in chain:
+                raise InputError(f"{path} imports itself, directly or through other files")
+            if len(chain) > MAX_IMPORT_DEPTH:
+                raise InputError(f"imports are nested more than {MAX_IMPORT_DEPTH} deep")
+            token = _importing.set(chain)
+            try:
+                options = _read_options(section, context.histograms.folder, context.placeholders)
+                model = hepprof.read({section.prefix: path}, **options)
+            finally:
+                _importing.reset(token)
+        yield context.names.applied_to(model)
+
+
+def _read_options(section: ImportSection, folder: Path, placeholders: Placeholders) -> dict[str, Any]:
+    options = section.given("patch_name", "measurement", "mass", "basedir", "signals")
+    options = {key: filled(value, placeholders) if isinstance(value, str) else value for key, value in options.items()}
+    if "mass" in options:
+        try:
+            options["mass"] = float(options["mass"])
+        except ValueError:
+            raise InputError(f"the mass must be a number or '{{mass}}', not {section.mass!r}") from None
+    if "basedir" in options:
+        options["basedir"] = located(folder, options["basedir"])
+    return options | {"patch": [located(folder, filled(name, placeholders)) for name in section.patch or ()]}
+
+
+def _refuse_unused(context: Context, model: Model) -> None:
+    """An entry that changes nothing is most likely misspelt."""
+    for key in context.config.parameters:
+        if key not in model.parameters:
+            with context.root["parameters"][key].blamed("nothing in the model uses this: "):
+                matching([key], model.parameters, "parameter")

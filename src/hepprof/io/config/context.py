@@ -1,0 +1,55 @@
+"""What a section needs from the rest of the config in order to build its part of the model."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from hepprof.io.config.document import Node
+from hepprof.io.config.parameters import Names
+from hepprof.io.config.schema import Section, option
+from hepprof.io.config.sources import Histograms, PerChannel, Placeholders, Source
+from hepprof.model.histograms import Histogram
+from hepprof.model.parts import Channel
+
+if TYPE_CHECKING:
+    from hepprof.io.config.sections import Config
+
+
+@dataclass(frozen=True)
+class Context:
+    """The config at one mass. `root` has its lines."""
+
+    config: "Config"
+    root: Node
+    names: Names
+    histograms: Histograms
+    placeholders: Placeholders
+
+
+class ChannelSection(Section):
+    """Keys that every kind of channel takes. Its `type` is `template` unless stated."""
+
+    masked: bool = option("Leave it out of fits. It can still be predicted.", False)
+
+    def prepare(self, name: str, context: Context) -> None:
+        """Announce, before any formula is read, the parameters that this channel brings."""
+
+    @abstractmethod
+    def build(self, name: str, at: Node, context: Context) -> Channel: ...
+
+
+@dataclass(frozen=True)
+class Site:
+    """One sample in one channel. `file` is the pattern for the file of its nominal histogram."""
+
+    context: Context
+    channel: str
+    sample: str
+    file: str | None
+    placeholders: Placeholders
+
+    def pick(self, values: PerChannel[Any], at: Node) -> tuple[Any, Node]:
+        return values.pick(self.channel, list(self.context.config.channels), at)
+
+    def read(self, source: Source, at: Node) -> Histogram:
+        return self.context.histograms.get(source, self.file, self.placeholders, at)

@@ -1,0 +1,150 @@
+"""Options that several steps share. Each is a key of the step in a config, and an option of its command."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field
+
+import hepprof
+from hepprof.io.config.schema import Bound, Many, Section, option
+
+if TYPE_CHECKING:
+    from hepprof.inference.result import Result
+    from hepprof.model.model import Model
+
+
+def _number_or_text(text: Any) -> Any:
+    with suppress(TypeError, ValueError):
+        return float(text)
+    return text
+
+
+NumberOrText = Annotated[Any, BeforeValidator(_number_or_text)]
+Values = Annotated[dict[str, float], BeforeValidator(lambda value: {} if value in ("true", "start") else value)]
+
+
+class ReadOptions(Section):
+    """The options of `hp.read`."""
+
+    patch: Many[str] | None = option("JSON patches, or a patchset, for a pyhf workspace.")
+    patch_name: str | None = option("Which patch of the patchset.")
+    measurement: str | None = option("Which measurement of a workspace or XML, if not the first.")
+    mass: float | None = option("The signal mass of a config, or `$MASS` of a datacard.")
+    basedir: str | None = option("Where relative paths inside XML or a datacard start.")
+    signals: dict[str, str] | None = option("The parameter that scales each signal process of a datacard.")
+
+
+class PlotOptions(Section):
+    """The look of the plots. Texts may hold mathtext."""
+
+    experiment: str | None = option("The name at the top, such as `ATLAS`.")
+    status: str | None = option("What follows it, such as `Preliminary`.")
+    luminosity: NumberOrText = option("In inverse femtobarns, or any text.")
+    energy: NumberOrText = option("In TeV, or any text.")
+    title: str | None = option("A title.")
+    xlabel: str | None = option("The title of the horizontal axis.")
+    ylabel: str | None = option("The title of the vertical axis.")
+    labels: dict[str, str] | None = option("What to show for the names of samples, channels and parameters.")
+    colors: dict[str, str] | None = option("Colours, by the same names.")
+    log: bool | None = option("Whether the vertical axis is logarithmic.")
+    density: bool | None = option("Whether bins are divided by their width.")
+    theory: Many[float] | None = option("The predicted value of a limited parameter: one, or one for each mass.")
+
+    def style(self) -> dict[str, Any]:
+        return self.given() | ({"theory": self.theory[0]} if self.theory and len(self.theory) == 1 else {})
+
+
+class ModelOptions(Section):
+    """Changes to the model, for one step or command."""
+
+    poi: str | None = option("Another parameter of interest.")
+    mask: Many[str] | None = option("Channels to leave out of the fits.")
+    bounds: dict[str, tuple[Bound, Bound]] | None = option("Other bounds for parameters.")
+    asimov: Values | None = option("Replace the data by their expectation at these values, or at `start`.")
+
+    def adjusted(self, model: "Model") -> "Model":
+        if self.poi is not None:
+            model = model.with_poi(self.poi)
+        if self.bounds:
+            model = model.with_parameters({name: {"bounds": pair} for name, pair in self.bounds.items()})
+        if self.mask:
+            model = model.mask(*self.mask)
+        return model if self.asimov is None else hepprof.asimov(model, self.asimov)
+
+
+@dataclass(frozen=True)
+class Models:
+    """Where steps get their model: `at(mass)`, with None for the default one; and the masses that it lists."""
+
+    at: Callable[[float | None], "Model"]
+    masses: Callable[[], Sequence[float]]
+
+
+class Step(ModelOptions):
+    """Keys that every step takes."""
+
+    function: ClassVar[str]  # the public function that does the work; it gets every further field that is set
+    arguments: ClassVar[tuple[str, ...]] = ()  # fields that are positional on the command line
+    has_plots: ClassVar[bool] = True
+    spans_masses: ClassVar[bool] = False
+
+    name: Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=80)] | None = option(
+        "What its files are called, if not after the step."
+    )
+    mass: float | None = option("The signal mass, if not the default one.")
+    plot: PlotOptions = option("Options of its plots.", PlotOptions())
+
+    def run(self, models: Models) -> "Result":
+        return self.compute(self.adjusted(models.at(self.mass)))
+
+    def compute(self, model: "Model") -> "Result":
+        result: Result = getattr(hepprof, self.function)(model, **self.keywords())
+        return result
+
+    def keywords(self, *without: str) -> dict[str, Any]:
+        return {key: value for key, value in self.given().items() if key not in (*Step.model_fields, *without)}
+
+
+class Fitting(Section):
+    fix: dict[str, NumberOrText] | None = option("Parameters to hold at these values.")
+    minimizer: str | None = option("`newton+migrad`, or `migrad` alone as a cross-check.")
+
+
+class Toys(Section):
+    toys: int | None = option("The number of pseudo-experiments for each hypothesis.")
+    seed: int | None = option("The seed of the toys.")
+    nuisances: str | None = option("The nuisance parameters of the toys: `fitted` or `prior`.")
+    workers: int | None = option("The number of processes. The result does not depend on it.")
+
+
+class Testing(Toys, Fitting):
+    method: str | None = option("`auto`, `asymptotic` or `toys`.")
+    blind: bool | None = option("Only expected results, without looking at the data.")
+
+
+class Excluding(Testing):
+    statistic: str | None = option("The test statistic, such as `qtilde` or `q`.")
+
+
+class Level(Section):
+    cl: float | None = option("The confidence level: 0.95 for 95%.")
+
+
+class Bands(Section):
+    quantiles: Many[float] | None = option("The quantiles of the expected results, if not -2 to +2 sigma.")
+
+
+class Grid(Section):
+    values: Many[float] | None = option("The values to try, if not an automatic range.")
+    points: int | None = option("The number of values in an automatic range.")
+
+
+class OneParameter(Section):
+    parameter: str | None = option("The parameter, if not that of interest.")
+
+
+class TwoParameters(Section):
+    x: str = option("The first parameter.", ...)
+    y: str = option("The second parameter.", ...)

@@ -1,0 +1,63 @@
+"""The config's reference in Markdown, from its schema. `python -m hepprof.io.config.reference` prints it."""
+
+from collections.abc import Iterator, Mapping
+
+from pydantic.fields import FieldInfo
+
+from hepprof.io.config.context import ChannelSection
+from hepprof.io.config.options import PlotOptions, Step
+from hepprof.io.config.parameters import CONSTRAINTS, ParameterSection
+from hepprof.io.config.schema import Section
+from hepprof.io.config.sections import CHANNELS, Config, CorrelatedSection, ImportSection
+from hepprof.io.config.sources import Patterns
+from hepprof.io.config.steps import STEPS
+from hepprof.io.config.systematics import SYSTEMATICS, Systematic
+from hepprof.io.config.templates import MorphingSection, SampleSection
+
+# A title, the keys that all its kinds share, and the kinds.
+_PARTS: list[tuple[str, type[Section], Mapping[str, type[Section]]]] = [
+    ("Top level", Config, {}),
+    ("`histograms`", Patterns, {}),
+    ("`channels`", ChannelSection, CHANNELS),
+    ("`samples`", SampleSection, {}),
+    ("`morphing` of a sample", MorphingSection, {}),
+    ("`systematics`", Systematic, SYSTEMATICS),
+    ("`parameters`", ParameterSection, {}),
+    ("`constraint` of a parameter", Section, CONSTRAINTS),
+    ("`correlated`", CorrelatedSection, {}),
+    ("`import`", ImportSection, {}),
+    ("`plot`", PlotOptions, {}),
+    ("`steps`", Step, STEPS),
+]
+
+
+def reference() -> str:
+    return "\n\n".join(_blocks()) + "\n"
+
+
+def _blocks() -> Iterator[str]:
+    for title, shared, kinds in _PARTS:
+        yield f"### {title}"
+        if shared.model_fields:
+            yield from (shared.__doc__ or "", _table(shared.model_fields))
+        for name, kind in kinds.items():
+            yield f"**`{name if shared is Step else f'type: {name}'}`**. {kind.__doc__}"
+            if own := {key: field for key, field in kind.model_fields.items() if key not in shared.model_fields}:
+                yield _table(own)
+
+
+def _table(fields: Mapping[str, FieldInfo]) -> str:
+    rows = [f"| `{field.alias or key}` | {field.description}{_default(field)} |" for key, field in fields.items()]
+    return "\n".join(["| Key | Meaning |", "|---|---|", *rows])
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return " Required."
+    if isinstance(field.default, bool):
+        return f" Default: `{str(field.default).lower()}`."
+    return f" Default: `{field.default}`." if field.default and isinstance(field.default, str) else ""
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

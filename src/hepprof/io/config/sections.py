@@ -1,0 +1,77 @@
+"""The top level of a config."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from hepprof.io.config.context import ChannelSection
+from hepprof.io.config.options import PlotOptions, ReadOptions, Values
+from hepprof.io.config.parameters import ParameterSection
+from hepprof.io.config.schema import Many, Named, Section, mistake, one_of, option
+from hepprof.io.config.sources import Patterns
+from hepprof.io.config.steps import NamedStep
+from hepprof.io.config.systematics import AnySystematic
+from hepprof.io.config.templates import SampleSection, TemplateSection
+
+CHANNELS: dict[str, type[ChannelSection]] = {"template": TemplateSection}
+
+
+class ImportSection(ReadOptions):
+    """A model from another file. A plain file name will do. Its texts may hold `{mass}`."""
+
+    file: str = option("Anything that `hp.read` opens.", ...)
+    mass: str | None = option('The mass of a config or datacard; `"{mass}"` passes on this config\'s.')  # type: ignore[assignment]
+    prefix: str = option("A name to put before those of its channels.", "")
+
+
+class CorrelatedSection(Section):
+    """One Gaussian measurement of several parameters."""
+
+    parameters: list[str] = option("Declared parameters without a constraint of their own.", ...)
+    covariance: list[list[float]] = option("Their covariance matrix.", ...)
+    mean: list[float] | None = option("The measured values, if not their start values.")
+
+
+def _bare_names(value: Any) -> Any:
+    """`[a, b]` for entries that need no keys."""
+    if not (isinstance(value, list) and all(isinstance(name, str) for name in value)):
+        return value
+    if len(set(value)) < len(value):
+        raise mistake("a name is listed twice")
+    return dict.fromkeys(value)
+
+
+_OR_BARE = BeforeValidator(_bare_names)
+_Import = Annotated[ImportSection, BeforeValidator(lambda value: {"file": value} if isinstance(value, str) else value)]
+
+
+class Plan(Section):
+    """The keys that are the same at every mass."""
+
+    masses: Many[float] = option("The signal masses.", [])
+    mass: float | None = option("The default mass. Without one, each step runs at every mass.")
+    steps: Many[NamedStep] = option("What `hepprof run` does, in order.", [])
+    output: str | None = option("The folder for results and plots, relative to the config.")
+    plot: PlotOptions = option("Options of all plots.", PlotOptions())
+
+
+class ModelSections(Section):
+    """The keys that declare the model."""
+
+    poi: str | None = option("The parameter of interest.")
+    histograms: Patterns = option("How the histograms in ROOT files are named.", Patterns())
+    channels: Annotated[Named[Annotated[ChannelSection, one_of(CHANNELS, "template")]], _OR_BARE] = option(
+        "The regions, by name, or just a list of names.", {}
+    )
+    samples: Annotated[Named[SampleSection], _OR_BARE] = option("The processes, by name.", {})
+    systematics: Named[Many[AnySystematic]] = option("Each has one entry, or a list that shares its parameter.", {})
+    parameters: Annotated[Named[ParameterSection], _OR_BARE] = option("By name, or by a pattern with `*` and `?`.", {})
+    formulas: Named[str] = option("Names for formulas and constants, to use in other formulas.", {})
+    terms: Named[str] = option("Formulas that are added to -ln L, by name.", {})
+    correlated: Named[CorrelatedSection] = option("Correlated measurements of parameters, by name.", {})
+    imports: Many[_Import] = option("Models from other files. Parameters of one name are the same.", [], alias="import")
+    asimov: Values | None = option("Read no data; use the expectation at these values, or at `start`.")
+
+
+class Config(Plan, ModelSections):
+    """The whole file."""

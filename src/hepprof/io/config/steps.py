@@ -1,0 +1,159 @@
+"""The steps of an analysis. Each entry of `STEPS` is a step in a config, a command, and a part of the manual.
+
+To add one, name the public function and list its options; the docstring is its help.
+"""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import PlainValidator, TypeAdapter
+
+import hepprof
+from hepprof.errors import ModelError, unknown_name
+from hepprof.io.config.options import (
+    Bands,
+    Excluding,
+    Fitting,
+    Grid,
+    Level,
+    Models,
+    OneParameter,
+    Step,
+    Testing,
+    Toys,
+    TwoParameters,
+)
+from hepprof.io.config.schema import Many, mistake, option
+
+if TYPE_CHECKING:
+    from hepprof.inference.result import Result
+    from hepprof.model.model import Model
+
+
+class Inspect(Step):
+    """List the channels, samples, yields and parameters."""
+
+    function, has_plots = "inspect", False
+
+
+class Fit(Fitting, Step):
+    """Fit all parameters; plot the pulls and correlations."""
+
+    function = "fit"
+
+
+class Prefit(Step):
+    """Yields and stacked plots before the fit."""
+
+    function = "predict"
+    values: dict[str, float] | None = option("Parameter values, if not the start values.")
+    blind: bool | None = option("Whether to hide the data; by default only those of masked channels are hidden.")
+
+
+class Postfit(Fitting, Step):
+    """Yields and stacked plots after a fit."""
+
+    blind: bool | None = Prefit.model_fields["blind"]  # type: ignore[assignment]
+
+    def compute(self, model: "Model") -> "Result":
+        return hepprof.predict(model, hepprof.fit(model, **self.keywords("blind")), **self.given("blind"))
+
+
+class Scan(Fitting, Grid, OneParameter, Step):
+    """Scan the profile likelihood of one parameter."""
+
+    function, arguments = "scan", ("parameter",)
+
+
+class Scan2D(Fitting, TwoParameters, Step):
+    """Scan the profile likelihood of two parameters."""
+
+    function, arguments = "scan2d", ("x", "y")
+    x_values: Many[float] | None = option("The values of the first, if not an automatic range.")
+    y_values: Many[float] | None = option("The values of the second.")
+    points: int | None = option("The number of values in an automatic range.")
+
+
+class Interval(Toys, Fitting, Level, OneParameter, Step):
+    """Find the confidence interval of one parameter."""
+
+    function, arguments = "interval", ("parameter",)
+    method: str | None = option("`profile` or `feldman-cousins`.")
+
+
+class Contour(Fitting, TwoParameters, Step):
+    """Trace the confidence regions of two parameters."""
+
+    function, arguments = "contour", ("x", "y")
+    cl: Many[float] | None = option("The confidence levels.")
+    points: int | None = option("The number of points on each contour.")
+
+
+class Hypotest(Excluding, Bands, Step):
+    """Compute CLs for one value of the parameter of interest."""
+
+    function, arguments = "hypotest", ("value",)
+    value: float | None = option("The value to test, if not 1.")
+
+
+class ClsScan(Excluding, Grid, Level, Step):
+    """Compute CLs against the parameter of interest."""
+
+    function = "cls_scan"
+
+
+class Limit(Excluding, Bands, Level, Step):
+    """Set a CLs upper limit, with its expected band."""
+
+    function = "limit"
+
+
+class Limits(Limit):
+    """Set upper limits at several signal masses."""
+
+    spans_masses = True
+    masses: Many[float] | None = option("The masses, if not all those of the config.")
+
+    def run(self, models: Models) -> "Result":
+        masses = self.masses or (models.masses() if self.mass is None else [self.mass])
+        if not masses:
+            raise ModelError("limits needs 'masses'; for a single model use limit")
+        return hepprof.limits({mass: self.adjusted(models.at(mass)) for mass in masses}, **self.keywords("masses"))
+
+
+class Significance(Testing, Step):
+    """Compute the significance of an excess."""
+
+    function = "significance"
+    signal: float | None = option("The value of the parameter of interest for the expected significance, if not 1.")
+
+
+STEPS: dict[str, type[Step]] = {
+    "inspect": Inspect,
+    "fit": Fit,
+    "prefit": Prefit,
+    "postfit": Postfit,
+    "scan": Scan,
+    "scan2d": Scan2D,
+    "interval": Interval,
+    "contour": Contour,
+    "hypotest": Hypotest,
+    "cls_scan": ClsScan,
+    "limit": Limit,
+    "limits": Limits,
+    "significance": Significance,
+}
+
+
+def _named_step(entry: Any) -> tuple[str, Step]:
+    """`fit`, or `fit: {options}`."""
+    entry = {entry: None} if isinstance(entry, str) else entry
+    if not isinstance(entry, dict) or len(entry) != 1:
+        raise mistake("a step is one name, such as '- fit' or '- limit: {cl: 0.9}'; indent its options beneath it")
+    ((name, options),) = entry.items()
+    if (kind := name.replace("-", "_")) not in STEPS:
+        raise mistake(unknown_name("step", name, STEPS))
+    adapter = TypeAdapter[dict[str, Step]](dict[str, STEPS[kind]])  # type: ignore[valid-type]
+    return kind, adapter.validate_python({name: options})[name]
+
+
+NamedStep = Annotated[tuple[str, Step], PlainValidator(_named_step)]
