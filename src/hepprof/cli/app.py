@@ -1,0 +1,57 @@
+"""The `hepprof` program: every step of a config as a command, and a few commands of its own."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from hepprof.cli.commands import convert, run, step_command
+from hepprof.cli.demo import demo
+from hepprof.cli.output import progress_on_terminal
+from hepprof.errors import HepprofError
+from hepprof.io.config.steps import STEPS
+from hepprof.tables import printable
+from hepprof.version import __version__
+
+COMMANDS = (run, demo, convert)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exit with 0 on success, 1 for a mistake in the input or a failed fit, and 2 for one in the command."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # tables hold σ, and not every terminal does
+    try:
+        with progress_on_terminal():
+            _app()(arguments, prog_name="hepprof")
+    except HepprofError as error:
+        print(f"hepprof: error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_program)
+    for command in COMMANDS:
+        app.command()(command)
+    for name, kind in STEPS.items():
+        app.command(name.replace("_", "-"), help=kind.__doc__)(step_command(name, kind))
+    return app
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hepprof {__version__}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Likelihood fits with systematics for particle physics."""

@@ -1,0 +1,72 @@
+"""Results on the terminal and in files. Only results go to stdout."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import hepprof
+from hepprof.progress import tracking
+from hepprof.tables import printable
+
+if TYPE_CHECKING:
+    from hepprof.inference.result import Result
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def print_json(results: "Result | Mapping[str, Result]") -> None:
+    from hepprof.io.saved import as_json
+
+    print(as_json(results))
+
+
+def write_files(result: "Result", folder: Path, stem: str, style: Mapping[str, Any] | None) -> None:
+    """The result as JSON and, unless `style` is None, its plots."""
+    saved, plots = folder / f"{stem}.json", []
+    hepprof.save(result, saved)
+    if style is not None:
+        from hepprof.plotting.dispatch import write_plots
+
+        plots = write_plots(result, folder, stem, **style)
+    note(f"wrote {saved}" + (f" and {len(plots)} plot files" if plots else ""))
+
+
+class ProgressBars:
+    """A bar on stderr for each piece of work under way, gone when it ends."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+        label = TextColumn("{task.description}", markup=False)
+        columns = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        self._progress = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+    def __call__(self, steps: Iterable[Any], description: str, total: int) -> Iterator[Any]:
+        bar = self._progress.add_task(printable(description), total=total)
+        self._progress.start()
+        try:
+            for step in steps:
+                yield step
+                self._progress.advance(bar)
+        finally:
+            self._progress.remove_task(bar)
+            if not self._progress.tasks:
+                self.close()
+
+    def close(self) -> None:
+        self._progress.stop()
+
+
+@contextmanager
+def progress_on_terminal() -> Iterator[None]:
+    """Shows progress if stderr is a terminal, so that logs stay clean."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    with closing(ProgressBars()) as bars, tracking(bars):
+        yield
