@@ -107,6 +107,19 @@ def test_refits_equal_plain_conditional_fits():
         assert impact.post_fit == pytest.approx(expected, abs=2e-3 * result.error)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_short_refits_equal_plain_conditional_fits(seed):
+    channels = list(random_templates(seed).channels.values())
+    model = hp.Model(channels, "mu").with_parameters({"first": {"fixed": True}, "second": {"fixed": True}})
+    result, lowest = hp.impacts(model), hp.fit(model).nll
+    for name, impact in list(result.impacts.items())[::2]:
+        places = [place for place in (*impact.post_fit_at, *impact.pre_fit_at) if not np.isnan(place)]
+        fits = [hp.fit(model, fix={name: place}) for place in places]
+        expected = [fit.values["mu"] - result.best_fit for fit in fits]
+        assert (*impact.post_fit, *impact.pre_fit)[: len(fits)] == pytest.approx(expected, abs=2e-3 * result.error)
+        assert [fit.nll - lowest for fit in fits[:2]] == pytest.approx([0.5, 0.5], abs=1e-3)
+
+
 def test_results_do_not_depend_on_the_executor():
     model = random_templates(2)
     with ThreadPoolExecutor(2) as executor:

@@ -2,7 +2,8 @@
 
 import math
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -15,9 +16,10 @@ from hepprof.inference.prior import one_sigma_from
 from hepprof.inference.refits import over_profiles
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.selection import Names, selected
-from hepprof.minimize.covariance import uncertainty
+from hepprof.minimize.covariance import Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local import Minimum
+from hepprof.minimize.nearby import TooFar, Valley
 from hepprof.minimize.profile import Profile
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import whole_number
@@ -89,6 +91,7 @@ class _Step(NamedTuple):
     linear: Impact
     target: int
     by_profile: bool
+    valley: Valley | None
 
 
 @single_threaded
@@ -120,9 +123,12 @@ def impacts(
 
     def plan(best: Minimum) -> list[tuple[int, _Step]]:
         linear.clear()
-        linear.update(_ranked(_from_covariance(model, fitter, best, target, indices))[:most])
-        steps = [(index, _Step(impact, target, method == "refit")) for index, impact in linear.items()]
-        return [] if method == "covariance" else steps
+        spread = uncertainty(best)
+        linear.update(_ranked(_from_covariance(model, fitter, best, spread, target, indices))[:most])
+        if method == "covariance":
+            return []
+        valleys = _valleys(fitter, spread, list(linear))
+        return [(i, _Step(impact, target, method == "refit", valleys.get(i))) for i, impact in linear.items()]
 
     best, refitted = over_profiles(fitter, plan, _by_refits, pool, "ranking")
     found = dict(zip(linear, refitted, strict=True)) if refitted else linear
@@ -143,8 +149,10 @@ def _ranked(found: dict[int, Impact]) -> list[tuple[int, Impact]]:
     return sorted(found.items(), key=lambda item: -item[1].size)
 
 
-def _from_covariance(model: Model, fitter: Fitter, best: Minimum, target: int, indices: list[int]) -> dict[int, Impact]:
-    spread, measurements = uncertainty(best), model.derived(Model.measurements)
+def _from_covariance(
+    model: Model, fitter: Fitter, best: Minimum, spread: Uncertainty, target: int, indices: list[int]
+) -> dict[int, Impact]:
+    measurements = model.derived(Model.measurements)
     errors, own = np.sqrt(spread.covariance.variances().clip(0)), spread.inverse_curvature.variances()
     errors[spread.at_bound] = math.nan
     slopes = np.divide(spread.inverse_curvature.column(target), own, out=np.full(len(own), math.nan), where=own > 0)
@@ -165,7 +173,39 @@ def _from_covariance(model: Model, fitter: Fitter, best: Minimum, target: int, i
     return found
 
 
+def _valleys(fitter: Fitter, spread: Uncertainty, indices: list[int]) -> dict[int, Valley]:
+    """For smooth template models only: elsewhere a shift may change more than the continuous parameters."""
+    likelihood, covariance = fitter.likelihood, spread.covariance
+    if likelihood.evaluators != [likelihood.templates] or spread.flat or spread.approximate:
+        return {}
+    if fitter.minimizer == "migrad":
+        return {}
+    variances, errors = covariance.variances().tolist(), np.sqrt(covariance.outer.diagonal())
+    usable = (index for index in indices if variances[index] > 0 and not spread.at_bound[index])
+    return {i: Valley(i, covariance.with_outer(i) / variances[i], variances[i], errors) for i in usable}
+
+
+def _by_short_refits(profile: Profile, step: _Step, valley: Valley) -> Impact:
+    best, linear, index = profile.best, step.linear, profile.index
+    lower, upper = profile.fitter.lower[index], profile.fitter.upper[index]
+    if math.isnan(linear.pre_fit_at[0]):
+        raise TooFar
+    before = [valley.at(best, place) for place in linear.pre_fit_at]
+    if step.by_profile:
+        down, up = (valley.crossing(best, solution) for solution in before)
+    else:
+        down, up = (valley.at(best, place).x for place in linear.post_fit_at)
+    if not lower <= down[index] < linear.value < up[index] <= upper:
+        raise TooFar
+    changes = [float(x[step.target] - best.x[step.target]) for x in (down, up, before[0].x, before[1].x)]
+    places = float(down[index]), float(up[index])
+    return replace(linear, post_fit=(changes[0], changes[1]), post_fit_at=places, pre_fit=(changes[2], changes[3]))
+
+
 def _by_refits(profile: Profile, step: _Step) -> Impact:
+    if step.valley is not None:
+        with suppress(TooFar):
+            return _by_short_refits(profile, step, step.valley)
     origin = float(profile.best.x[step.target])
 
     def moved(place: float) -> Pair:

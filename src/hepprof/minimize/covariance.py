@@ -69,6 +69,12 @@ class Covariance:
         """The covariance of one of the outer parameters with every parameter."""
         return np.concatenate([self.outer[index], self._local_slopes @ self.outer[index]])
 
+    def with_outer(self, index: int) -> Floats:
+        """The covariance of any one parameter with the outer ones."""
+        size = len(self.outer)
+        row: Floats = self.outer[index] if index < size else self._local_slopes[index - size] @ self.outer
+        return row
+
     def propagated(self, slopes: "csr_array") -> Floats:
         """The variance of each quantity that has a row of derivatives, by `names`, in `slopes`."""
         from scipy.sparse import csr_array
