@@ -1,5 +1,7 @@
 """Where a config's histograms come from: numbers in place, or patterns for names in ROOT files."""
 
+import glob
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -114,12 +116,20 @@ class Histograms:
                     "or give the contents here as a list such as [5, 3]"
                 )
             if (file, name) not in self._read:
-                self._read[file, name] = self.files.histogram(located(self.folder, file), name)
+                self._read[file, name] = self.files.histogram(_existing(located(self.folder, file)), name)
             return self._read[file, name]
 
     def close(self) -> None:
         self.files.close()
         self.files = RootFiles()
+
+
+def _existing(path: Path) -> Path:
+    if not os.path.isfile(path):  # noqa: PTH113, since Path.is_file raises for a name that is too long
+        names = glob.glob("*.root", root_dir=path.parent)  # noqa: PTH207, for the same reason
+        nearest = f" ({unknown_name('file', path.name, sorted(names))})" if names else ""
+        raise InputError(f"{path}: no such file{nearest}")
+    return path
 
 
 def address(pattern: str, file: str | None, placeholders: Placeholders) -> tuple[str | None, str]:

@@ -1,0 +1,141 @@
+import inspect
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hepprof as hp
+from hepprof.cli import main
+from hepprof.cli.output import ProgressBars
+from hepprof.io.config.options import Step
+from hepprof.io.config.steps import STEPS
+
+CONFIG = """\
+poi: mu
+channels: {sr: {data: [80]}}
+samples:
+  signal: {histogram: [2], scale: mu * mass / 100}
+  top: {histogram: [50], scale: k}
+parameters: {mu: {}, k: {fixed: true}}
+masses: [100, 200]
+mass: 100
+steps: [fit, {fit: {mass: 200}}, limits]
+"""
+
+
+@pytest.fixture
+def hepprof(tmp_path, monkeypatch, capsys):
+    """Runs a command beside c.yaml, and gives its exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    Path("c.yaml").write_text(CONFIG)
+
+    def run(command):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("command", "field", "expected"),
+    [
+        ("fit c.yaml", "values", {"mu": 15, "k": 1}),
+        ("fit c.yaml --mass 200 --fix k=1.2", "values", {"mu": 5, "k": 1.2}),
+        ("fit c.yaml --bounds mu=,4", "values", {"mu": 4, "k": 1}),
+        ("fit c.yaml --asimov mu=3", "values", {"mu": 3, "k": 1}),
+        ("fit c.yaml --asimov start", "values", {"mu": 1, "k": 1}),
+        ("scan c.yaml mu --values 0,15", "twice_delta_nll", [2 * (80 * math.log(1.6) - 30), 0]),
+        ("significance c.yaml --method asymptotic", "observed", math.sqrt(2 * (80 * math.log(1.6) - 30))),
+        ("interval c.yaml k --fix mu=0", "best_fit", 1.6),
+        ("limit c.yaml --cl 0.9 --quantiles 0.5", "quantiles", [0.5]),
+        ("limit c.yaml --blind", "observed", "NaN"),
+        ("limits c.yaml", "values", [100, 200]),
+        ("hypotest c.yaml 2", "value", 2),
+        ("inspect c.yaml --poi k", "poi", "k"),
+    ],
+)
+def test_json_is_all_that_stdout_holds(hepprof, command, field, expected):
+    status, out, _ = hepprof(f"{command} --json")
+    assert status == 0
+    assert json.loads(out)[field] == pytest.approx(expected, abs=1e-3)
+
+
+def test_run_does_every_step(hepprof):
+    results = json.loads(hepprof("run c.yaml --json")[1])
+    assert list(results) == ["fit", "fit_2", "limits"]
+    assert results["fit_2"]["values"]["mu"] == pytest.approx(7.5, rel=1e-4)
+    assert list(json.loads(hepprof("run c.yaml --json --only fit*")[1])) == ["fit", "fit_2"]
+
+
+def test_output_holds_the_printed_result_and_its_plots(hepprof):
+    _, out, _ = hepprof("scan c.yaml -o out --plot experiment=Test --points 5")
+    assert sorted(file.name for file in Path("out").iterdir()) == ["scan.json", "scan.pdf", "scan.png"]
+    assert out == f"{hp.load('out/scan.json')}\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit absent.yaml", "absent.yaml: cannot read"),
+        ("scan c.yaml muu", "did you mean 'mu'"),
+        ("limit c.yaml --cl 95", "0.95 for 95%"),
+        ("fit fit.json -o .", "would be overwritten"),
+        ("convert c.yaml c.yaml", "must end in .json"),
+    ],
+)
+def test_a_mistake_is_one_line(hepprof, command, message):
+    status, out, err = hepprof(command)
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert message in err
+
+
+@pytest.mark.parametrize("options", ["--cl high", "--fix k", "--fix k=1 --fix k=2", "--plot colour=red"])
+def test_a_misspelt_option_is_named(hepprof, options):
+    status, _, err = hepprof(f"limit c.yaml {options}")
+    assert status == 2
+    assert options.split()[0] in err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in STEPS.values() if {kind.compute, kind.run} == {Step.compute, Step.run}]
+)
+def test_each_option_is_an_argument_of_its_function(kind):
+    arguments = inspect.signature(getattr(hp, kind.function)).parameters
+    assert kind.model_fields.keys() - Step.model_fields.keys() <= arguments.keys()
+
+
+def test_help_loads_nothing_heavy():
+    process = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "hepprof", "--help"], capture_output=True, text=True
+    )
+    loaded = {line.split("|")[-1].strip() for line in process.stderr.splitlines()}
+    assert "significance" in process.stdout
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "numba", "scipy", "matplotlib", "uproot"}
+
+
+def test_progress_goes_to_stderr_and_keeps_names_as_text(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    bars = ProgressBars()
+    assert [list(bars("ab", "inner", 2)) for _ in bars([1], "scanning [red]", 1)] == [["a", "b"]]
+    out, err = capsys.readouterr()
+    assert not out
+    assert "scanning [red]" in err
+
+
+def test_the_demo_finds_its_signal_and_keeps_a_users_changes(hepprof):
+    assert hepprof("demo d")[0] == 0
+    fit = hp.load("d/results/fit.json")
+    for name, truth in {"mu": 0.45, "k_top": 0.92, "k_w": 1.12, "jes": 0.4}.items():
+        assert abs(fit.values[name] - truth) < 2.5 * fit.errors[name]
+    for stem in ("scan", "cls_scan", "limits", "prefit", "postfit", "fit"):
+        assert {file.suffix for file in Path("d/results").glob(f"{stem}*")} == {".json", ".pdf", ".png"}
+    Path("d/demo.yaml").write_text("mine")
+    status, _, err = hepprof("demo d")
+    assert (status, Path("d/demo.yaml").read_text()) == (1, "mine")
+    assert "will not be overwritten" in err
