@@ -29,7 +29,7 @@ def read(tmp_path):
     (tmp_path / "config").mkdir()
     write_histograms(
         tmp_path / "h.root",
-        {"sr/data": DATA, "sr/signal": SIGNAL, "sr/top": TOPS, "errors": RELATIVE, "three": [1, 2, 3]},
+        {"sr/data": DATA, "sr/signal": SIGNAL, "sr/top": TOPS, "sr/errors": RELATIVE, "three": [1, 2, 3]},
     )
 
     def read(functions="", settings="", config="", top="", factor="mu", **options):
@@ -100,8 +100,8 @@ def test_functions(read):
         ({"top": '<OverallSys Name="a" Hihg="1.1" Low="0.9"/>'}, "did you mean 'High'"),
         ({"top": '<OverallSys Name="a" High="1,1" Low="0.9"/>'}, "must be a number"),
         ({"top": '<StatError Activate="yes"/>'}, "must be True or False"),
-        ({"top": '<ShapeSys Name="a" HistoName="eror"/>'}, "line 7: .*did you mean 'errors'"),
-        ({"top": '<ShapeSys Name="a" HistoName="three"/>'}, "has 3 bins, but the channel has 2"),
+        ({"top": '<ShapeSys Name="a" HistoName="eror"/>'}, "line 7: .*did you mean 'sr/errors'"),
+        ({"top": '<ShapeSys Name="a" HistoName="three" HistoPath=""/>'}, "has 3 bins, but the channel has 2"),
         ({"top": "<OverallSys"}, "line 7: not valid XML"),
         ({"top": "<a>" * 1000}, "nested beyond the limit"),
         ({"factor": "mu&unknown;"}, "undefined entity"),

@@ -173,14 +173,15 @@ class _Reader:
         return np.sqrt(abs(nominal.values) if nominal.variances is None else nominal.variances)
 
     def _histogram(self, scope: _Scope, like: Histogram | None = None, side: str = "") -> Histogram:
-        """Any element inherits its file from those around it. Only data and samples inherit a path or name."""
+        """As in ROOT, an element takes the file and path that it leaves out from those around it."""
         element, own = scope[0], scope[0].attributes
         files = [own.get(f"HistoFile{side}"), *(item.attributes.get("InputFile") for item in scope)]
         if (file := next(filter(None, files), None)) is None:
             element.line.fail(f"<{element.tag}> has no InputFile, and neither has its channel")
-        inherited = scope[1].attributes if scope[1].tag == "Channel" else {}
-        folder = own.get(f"HistoPath{side}", inherited.get("HistoPath", ""))
-        name = own.get(f"HistoName{side}") or inherited.get("HistoName") or element.get(f"HistoName{side}")
+        folders = [own.get(f"HistoPath{side}"), *(item.attributes.get("HistoPath") for item in scope)]
+        folder = next((given for given in folders if given is not None), "")
+        default = scope[1].attributes.get("HistoName") if scope[1].tag == "Channel" else None
+        name = own.get(f"HistoName{side}") or default or element.get(f"HistoName{side}")
         with element.line.blamed():
             histogram = self.files.histogram(self.folder / file, f"{folder.strip('/')}/{name}".lstrip("/"))
         if like is not None and histogram.values.shape != like.values.shape:
