@@ -18,6 +18,15 @@ def test_yields_parameters_and_overflow():
     assert "of interest, free, in [0, inf]" in str(summary)
 
 
+def test_an_unbinned_channel():
+    m = hp.Observable("m", 0, 10)
+    peak = hp.Component("peak", hp.shapes.Gaussian(m, mu=5, sigma=1), 2 * hp.Parameter("n", 4.0))
+    model = hp.Model([hp.UnbinnedChannel("gg", data={"m": [4, 5, 6, 11]}, components=[peak])])
+    channel = hp.inspect(model).channels["gg"]
+    assert (channel.bins, channel.observed, channel.samples["peak"].events) == (None, 3, 8)
+    assert channel.outside == {"the data": 1}
+
+
 def test_a_channel_of_an_unknown_kind_is_listed():
     class Exotic(Channel):
         name = "exotic"

@@ -95,7 +95,8 @@ def convert(
 
 def _models(files: Sequence[Path], options: ReadOptions, changes: ModelOptions) -> Models:
     def at(mass: float | None) -> "Model":
-        return hepprof.read(files, **options.given() | changes.given("poi") | ({} if mass is None else {"mass": mass}))
+        keywords: dict[str, Any] = options.given() | changes.given("poi") | ({} if mass is None else {"mass": mass})
+        return hepprof.read(files, **keywords)
 
     def masses() -> list[float]:
         configs = (config.Analysis(file) for file in files if file.suffix.lower() in (".yaml", ".yml"))

@@ -8,10 +8,12 @@ from functools import singledispatch
 import numpy as np
 
 from hepprof.errors import ModelError
+from hepprof.formula.nodes import Formula
 from hepprof.formula.program import Program
 from hepprof.inference.result import Notice, Result
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter, parameters_in
+from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
 from hepprof.model.parts import Channel, MultivariateGaussian
 from hepprof.model.templates import TemplateChannel
 from hepprof.tables import Table, number
@@ -19,7 +21,7 @@ from hepprof.tables import Table, number
 
 @dataclass(frozen=True)
 class SampleSummary:
-    """`events` is the nominal histogram's sum times the scale at the start values."""
+    """`events` is the yield, or the nominal histogram's sum times its scale, at the start values."""
 
     events: float
     systematics: tuple[str, ...] = ()
@@ -114,9 +116,7 @@ def summarise(channel: Channel, model: Model) -> ChannelSummary:
 
 @summarise.register
 def _templates(channel: TemplateChannel, model: Model) -> ChannelSummary:
-    scales = [sample.scale for sample in channel.samples]
-    names = sorted({parameter.name for parameter in parameters_in(scales)})
-    factors = Program(scales, names)(np.array([model.parameters[name].value for name in names]))
+    factors = _at_start([sample.scale for sample in channel.samples], model)
     samples = {
         sample.name: SampleSummary(
             float(factor * sample.nominal.sum()), tuple(dict.fromkeys(item.name for item in sample.systematics))
@@ -126,6 +126,21 @@ def _templates(channel: TemplateChannel, model: Model) -> ChannelSummary:
     histograms = [("the data", channel.data), *(item for sample in channel.samples for item in sample.histograms())]
     outside = {name: histogram.outside for name, histogram in histograms if histogram.outside}
     return ChannelSummary(type(channel).__name__, channel.counts.size, float(channel.counts.sum()), samples, outside)
+
+
+@summarise.register(BinnedChannel)
+@summarise.register(UnbinnedChannel)
+def _shapes(channel: BinnedChannel | UnbinnedChannel, model: Model) -> ChannelSummary:
+    yields = _at_start([component.events for component in channel.components], model)
+    samples = {item.name: SampleSummary(events) for item, events in zip(channel.components, yields, strict=True)}
+    bins = channel.data.values.size if isinstance(channel, BinnedChannel) else None
+    outside = {"the data": float(channel.data.left_out)} if channel.data.left_out else {}
+    return ChannelSummary(type(channel).__name__, bins, float(channel.data.total), samples, outside)
+
+
+def _at_start(formulas: list[Formula], model: Model) -> list[float]:
+    names = sorted({parameter.name for parameter in parameters_in(formulas)})
+    return list(map(float, Program(formulas, names)(np.array([model.parameters[name].value for name in names]))))
 
 
 def _constraint(parameter: Parameter) -> str | None:

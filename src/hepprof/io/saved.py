@@ -130,7 +130,8 @@ def _result_class(name: str) -> type[Result]:
 
 
 def _descendants(base: type) -> Iterator[type]:
-    for kind in base.__subclasses__():
+    kinds: list[type] = base.__subclasses__()
+    for kind in kinds:
         yield kind
         yield from _descendants(kind)
 

@@ -147,7 +147,7 @@ class Names:
         with self._place(name).blamed():
             lower, upper = checked_bounds(settings.get("bounds"), f"parameter {name!r}")
             start = min(max(start, -math.inf if lower is None else lower), math.inf if upper is None else upper)
-            return Parameter(name, **{"value": start} | settings)
+            return Parameter(name, settings.pop("value", start), **settings)
 
     def _keys(self, name: str) -> list[str]:
         """The entries that apply to a name: patterns in their order, then its own."""
