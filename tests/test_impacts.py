@@ -120,6 +120,13 @@ def test_short_refits_equal_plain_conditional_fits(seed):
         assert [fit.nll - lowest for fit in fits[:2]] == pytest.approx([0.5, 0.5], abs=1e-3)
 
 
+def test_impacts_on_a_parameter_of_one_bin():
+    model = random_templates(0)
+    fit, target = hp.fit(model), "closure_sr[0]"
+    for name, impact in hp.impacts(model, target, method="covariance", of=["mu", "staterror_sr"]).impacts.items():
+        assert impact.post_fit[1] == pytest.approx(fit.covariance[target, name] / fit.errors[name])
+
+
 def test_results_do_not_depend_on_the_executor():
     model = random_templates(2)
     with ThreadPoolExecutor(2) as executor:

@@ -57,7 +57,11 @@ def texts(figure):
 
 @pytest.mark.parametrize("kind", RESULTS)
 def test_every_result_draws_without_complaint_or_side_effect(kind, tmp_path, caplog):
-    result = RESULTS[kind]()
+    original = RESULTS[kind]()
+    hp.save(original, tmp_path / "saved.json")
+    result = hp.load(tmp_path / "saved.json")
+    (tmp_path / "saved.json").unlink()
+    assert str(result) == str(original)
     with mpl.rc_context({"text.usetex": True, "font.size": 40}):
         before = mpl.rcParams.copy()
         paths = write_plots(result, tmp_path, "../a b", formats=["png"])

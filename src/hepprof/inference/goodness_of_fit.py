@@ -12,9 +12,10 @@ from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.diagnostics import review
+from hepprof.inference.equal_bins import with_equal_bins
 from hepprof.inference.method import Method, MethodResult
 from hepprof.inference.result import Notice
-from hepprof.inference.saturated import Baseline, Counts, counts_of, fitter_of_parts, misfit, spare_bins
+from hepprof.inference.saturated import Baseline, Counts, counts_of, fitter_of_parts, fixed_totals, misfit, spare_bins
 from hepprof.inference.submodels import fitted_parts
 from hepprof.inference.toys.ensemble import TIE, ToySettings
 from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy
@@ -43,7 +44,7 @@ class ChannelTest:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GoodnessOfFit(MethodResult):
-    """`statistic` is 2 Δ(-ln L) against the saturated model. `p_value` is NaN if there is no degree of freedom.
+    """`statistic` is 2 Δ(-ln L) against the saturated model. With no degree of freedom χ² gives a NaN.
 
     Asymptotically, a channel's statistic is what a refit gains when that channel alone is saturated. With toys
     it is the channel's deviance at the common fit, and its `dof` is the toys' mean.
@@ -60,7 +61,7 @@ class GoodnessOfFit(MethodResult):
     def table(self) -> Table:
         def row(name: str, test: "ChannelTest | GoodnessOfFit") -> list[str]:
             p_value = number(test.p_value, 3) + f" ± {test.p_value_error:.1g}" * bool(test.p_value_error)
-            return [name, str(test.bins), f"{test.statistic:.2f}", str(test.dof), p_value]
+            return [name, str(test.bins), f"{test.statistic:.2f}", f"{test.dof:g}", p_value]
 
         rows = [row("all", self), *(row(f"  {name}", test) for name, test in self.channels.items())]
         header = ["channel", "bins", "2 Δ(-ln L)", "degrees of freedom", "p-value"]
@@ -79,17 +80,23 @@ def goodness_of_fit(
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> GoodnessOfFit:
-    """The saturated test of the best fit. "auto" draws toys if the counts are too low for chi-squared."""
+    """The saturated test of the best fit. "auto" draws toys if the counts are too low for chi-squared.
+
+    Unbinned channels are put into bins that the fit expects to be equally full, and refitted.
+    """
     check_choice("method", method, get_args(Method))
     settings = ToySettings(toys, seed, "fitted", Workers(workers, executor))
-    fitter = Fitter.of(model, fix, minimizer).for_many_fits()
+    fitter = Fitter.of(model, fix, minimizer)
     if fitter.likelihood.excess_score_covariance(fitter.start) is not None:
         raise ModelError("with weighted events the saturated statistic has no known distribution")
+    model = with_equal_bins(model, fitter)
+    kept = {name: value for name, value in (fix or {}).items() if name in model.parameters}
+    fitter = Fitter.of(model, kept, minimizer).for_many_fits()
     best = fitter.minimize()
     if not (counts := counts_of(fitter.likelihood, best.x)):
         raise ModelError("the fit has no channel whose data could be tested")
     baseline = Baseline(model, fitter, best.x)
-    whole, spare = misfit(fitter, best, counts), spare_bins(fitter, best, counts)
+    whole, spare = misfit(fitter, best, counts), spare_bins(fitter, best, counts) - fixed_totals(fitted_parts(model))
     least, spare_without = baseline.of(fitter.likelihood)
     statistic, dof = max(whole - least, 0.0), max(spare - spare_without, 0)
     notices, reason, sparse = list(review(fitter, best)), "", _too_sparse(counts)
@@ -145,7 +152,7 @@ def _without(shared: tuple[Model, Fitter, Floats], channel: str) -> tuple[float,
     fitter = fitter_of_parts(model, parts, whole, x)
     minimum = fitter.minimize()
     counts = counts_of(fitter.likelihood, minimum.x)
-    return misfit(fitter, minimum, counts), spare_bins(fitter, minimum, counts)
+    return misfit(fitter, minimum, counts), spare_bins(fitter, minimum, counts) - fixed_totals(parts)
 
 
 def _from_toys(

@@ -135,11 +135,12 @@ def impacts(
     spread, notices = uncertainty(best), []
     if open_ended := [names[index] for index, impact in found.items() if np.isnan(impact.post_fit).any()]:
         notices.append(Notice("no_impact", f"there is no post-fit error to move {listing(open_ended)} by"))
+    error = math.nan if spread.at_bound[target] else math.sqrt(spread.covariance.variances()[target])
     return ImpactsResult(
         parameter=names[target],
         method=method,
         best_fit=float(best.x[target]),
-        error=math.nan if spread.at_bound[target] else math.sqrt(spread.covariance.variances()[target]),
+        error=math.inf if any(target in group for group in spread.flat) else error,
         impacts={names[index]: impact for index, impact in _ranked(found)},
         warnings=(*review(fitter, best, spread), *notices),
     )

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import kl_div
 
 from hepprof.arrays import Floats
-from hepprof.errors import ModelError
 from hepprof.inference.submodels import fitted_parts, rebuilt
 from hepprof.likelihood.evaluation import VALUE, Evaluation
 from hepprof.likelihood.likelihood import Dataset, Likelihood
@@ -15,7 +14,9 @@ from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluato
 from hepprof.minimize.covariance import measured_directions
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local import Minimum
+from hepprof.model import events
 from hepprof.model.model import Model
+from hepprof.model.parametric import ParametricChannel
 from hepprof.model.parts import Channel, Part
 
 _NO_EVENTS = (TermEvaluator, MultivariateGaussianEvaluator)
@@ -36,16 +37,18 @@ class Counts(NamedTuple):
 
 
 def counts_of(likelihood: Likelihood, x: Floats) -> dict[str, Counts]:
-    """The bins of every channel in the fit."""
+    """The bins of every channel in the fit; none may be unbinned."""
     counts = {}
     for evaluator, data in zip(likelihood.evaluators, likelihood.data.parts, strict=True):
         if not isinstance(evaluator, _NO_EVENTS):
             expected = evaluator.as_model_data(evaluator.expected(x))
             for name, observed in evaluator.as_model_data(data).items():
-                if not isinstance(observed, np.ndarray):
-                    raise ModelError(f"channel {name!r} is unbinned, so it has no saturated model; mask or bin it")
-                counts[name] = Counts(observed.ravel(), expected[name].ravel())
+                counts[name] = Counts(_contents(observed), _contents(expected[name]))
     return counts
+
+
+def _contents(data: Floats | events.Counts) -> Floats:
+    return data.values if isinstance(data, events.Counts) else data
 
 
 def misfit(fitter: Fitter, minimum: Minimum, counts: dict[str, Counts]) -> float:
@@ -68,6 +71,11 @@ def spare_bins(fitter: Fitter, minimum: Minimum, counts: dict[str, Counts]) -> i
     constraints = np.count_nonzero(likelihood.constraints.constrained[: likelihood.outer] & ~problem.held)
     used = measured_directions(minimum, problem.pinned(minimum.point))
     return sum(len(bins.used) for bins in counts.values()) + int(constraints) - used
+
+
+def fixed_totals(parts: list[Part]) -> int:
+    """How many channels take their number of events from the data, which costs each a degree of freedom."""
+    return sum(isinstance(part, ParametricChannel) and not part.expectation.extended for part in parts)
 
 
 def fitter_of_parts(model: Model, parts: list[Part], whole: Fitter, x: Floats) -> Fitter:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Where correlations raise a variance by more than this, what is left of the gradient may pose as curvature.
 _SUSPECT_INFLATION = 1e3
+_ROUNDING = 1e-20
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +67,13 @@ class Covariance:
         return np.concatenate([self.outer.diagonal(), local + self.freedom - self.coupling**2])
 
     def column(self, index: int) -> Floats:
-        """The covariance of one of the outer parameters with every parameter."""
-        return np.concatenate([self.outer[index], self._local_slopes @ self.outer[index]])
+        """The covariance of one parameter with every parameter."""
+        outer, own = self.with_outer(index), index - len(self.outer)
+        local = self._local_slopes @ outer
+        if own >= 0:
+            local -= (self.bins == self.bins[own]) * self.coupling * self.coupling[own]
+            local[own] += self.freedom[own]
+        return np.concatenate([outer, local])
 
     def with_outer(self, index: int) -> Floats:
         """The covariance of any one parameter with the outer ones."""
@@ -161,7 +167,10 @@ def uncertainty(minimum: Minimum) -> Uncertainty:
 
 def measured_directions(minimum: Minimum, pinned: Mask) -> int:
     """In how many directions of the outer parameters, the pinned ones aside, the likelihood is not flat."""
-    return EigenMetric(minimum.problem.evaluate(minimum.x, FISHER).curvature, pinned).dimension
+    curvature = minimum.problem.evaluate(minimum.x, FISHER).curvature
+    # A parameter that cancels, as in n / n, keeps a curvature made of rounding errors.
+    inert = abs(curvature.diagonal()) * np.maximum(minimum.x[: len(pinned)] ** 2, 1) < _ROUNDING
+    return EigenMetric(curvature, pinned | inert).dimension
 
 
 def _polished(minimum: Minimum, point: Evaluation) -> Evaluation:

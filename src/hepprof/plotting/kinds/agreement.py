@@ -60,7 +60,7 @@ def _p_values(names: Sequence[str], result: GoodnessOfFit, style: Style) -> Canv
     axes.set(xscale="log", xlim=(np.nanmin([*p_values, 0.01]) / 2, 1.3))
     canvas.beside_rows(
         [
-            "nothing to test" if math.isnan(t.p_value) else f"{t.statistic:.1f} / {t.dof}, p = {number(t.p_value, 2)}"
+            "nothing to test" if math.isnan(t.p_value) else f"{t.statistic:.1f} / {t.dof:g}, p = {number(t.p_value, 2)}"
             for t in tests
         ]
     )
