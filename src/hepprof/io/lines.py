@@ -13,7 +13,7 @@ from hepprof.files import PathLike
 NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
-class _Placed(InputError):
+class LineError(InputError):
     """A fault that already names its line."""
 
 
@@ -28,14 +28,14 @@ class Line:
         return f"{self.path}, line {self.position}"
 
     def fail(self, cause: str) -> NoReturn:
-        raise _Placed(f"{self}: {cause}") from None
+        raise LineError(f"{self}: {cause}") from None
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Gives this place to faults found within that have none yet."""
         try:
             yield
-        except _Placed:
+        except LineError:
             raise
         except HepprofError as error:
             self.fail(str(error))
