@@ -31,6 +31,10 @@ def freed(model: Model, targets: list[Target], fix: Fix | None, minimizer: Minim
         index = fitter.likelihood.index(name)
         if name in (fix or ()) or index in indices:
             raise ModelError(f"{name!r} is to be varied, so it cannot also be in fix= or be given twice")
+        if name in model.choices:
+            raise ModelError(f"{name!r} is a choice of function, not a number; fix= holds it at one of them")
+        if (envelopes := fitter.likelihood.envelopes) and not envelopes.always_uses(index, fitter.start, fitter.held):
+            raise ModelError(f"{name!r} belongs to one function of an envelope; choose that function with fix=")
         if fitter.likelihood.unused[index]:
             raise ModelError(f"only masked channels depend on {name!r}, so the fit knows nothing about it")
         fitter = fitter.freeing(index)

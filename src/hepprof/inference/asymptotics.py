@@ -106,7 +106,12 @@ class Asymptotics(Hypotheses):
 
         def search() -> float | None:
             estimate, expected_median = max(self.data.estimate, 0.0), self.expected_limit(cl, 0.5)
-            return crossing(probe, 0.0, estimate + expected_median * (0.85 if estimate else 0.7), math.inf)
+            found = crossing(probe, 0.0, estimate + expected_median * (0.85 if estimate else 0.7), math.inf)
+            # Another function of an envelope may allow larger values again.
+            for value in sorted(float(other.x[self.index]) for other in self.data.best.alternatives):
+                if found is not None and value > found and probe(value)[0] < 0:
+                    found = crossing(probe, value, value + expected_median / 2, math.inf)
+            return found
 
         return self._found(self.data.settled(search), "observed")
 

@@ -1,13 +1,13 @@
 """The likelihood at a point, and its maximum."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.errors import ModelError
 from hepprof.inference.diagnostics import review
 from hepprof.inference.result import Result
 from hepprof.likelihood.evaluation import GRADIENT, VALUE
@@ -16,6 +16,7 @@ from hepprof.minimize.covariance import Covariance, Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local import Minimum
 from hepprof.minimize.profile import Profile
+from hepprof.minimize.regions import confidence_set
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.model import Model
 from hepprof.tables import Table, number, rounded_like
@@ -29,7 +30,9 @@ class FitResult(Result):
 
     An error is 0 for a fixed parameter, infinite along a flat direction, and NaN at a bound, where
     `one_sided` has the 68% profile interval of free parameters instead. `measurements` has the centre and
-    width of each constraint, and `choices` the function that each envelope chose.
+    width of each constraint, and `choices` the function that each envelope chose. The errors hold for
+    those functions only; `envelope_intervals` is the 68% confidence set of the parameter of interest that
+    allows for the choice. The other functions' parameters are `inactive`, and their values mean nothing.
     """
 
     values: dict[str, float]
@@ -41,6 +44,8 @@ class FitResult(Result):
     one_sided: dict[str, tuple[float, float]]
     measurements: dict[str, tuple[float, float]]
     choices: dict[str, str] = field(default_factory=dict)
+    envelope_intervals: tuple[tuple[float, float], ...] = ()
+    inactive: tuple[str, ...] = ()
     converged: bool = True
 
     @property
@@ -57,12 +62,19 @@ class FitResult(Result):
         return float(self.covariance.correlation([first, second])[0, 1])
 
     def table(self) -> Table:
-        names = sorted(self.values, key=lambda name: (name != self.poi, name in self.measurements))
+        hidden = {*self.choices, *self.inactive}
+        names = sorted(
+            (name for name in self.values if name not in hidden),
+            key=lambda name: (name != self.poi, name in self.measurements),
+        )
         pulls = self.pulls
         rows = [[name, *self._estimate(name), f"{pulls[name][0]:+.2f}" if name in pulls else ""] for name in names]
         rows += [[name, choice, "", ""] for name, choice in self.choices.items()]
+        header = ["parameter", "value", "error (chosen functions only)" if self.choices else "error", "pull"]
+        pieces = " and ".join(f"[{number(low)}, {number(high)}]" for low, high in self.envelope_intervals)
+        notes = [f"68% interval of {self.poi} under the envelope: {pieces}"] * bool(pieces)
         title = f"Fit converged: -ln L = {self.nll:.4f}, distance to the minimum {self.edm:.0e}"
-        return self._table(title, ["parameter", "value", "error", "pull"], rows)
+        return self._table(title, header, rows, notes)
 
     def _estimate(self, name: str) -> tuple[str, str]:
         value, error = self.values[name], self.errors[name]
@@ -82,7 +94,7 @@ def errors_of(spread: Uncertainty) -> Floats:
     return errors
 
 
-def nll(model: Model, values: Mapping[str, float] | None = None) -> float:
+def nll(model: Model, values: Fix | None = None) -> float:
     """-ln L, up to a constant set by the data. Parameters that are not named stay at their start values."""
     likelihood = likelihood_of(model)
     return float(likelihood.evaluate(likelihood.vector(values), VALUE).value)
@@ -111,7 +123,18 @@ def describe(model: Model, fitter: Fitter, minimum: Minimum) -> FitResult:
         one_sided[names[index]] = profile.interval(1.0)
         if profile.best is not minimum:
             return describe(model, fitter, profile.best)
+    envelopes, pieces, idle = fitter.likelihood.envelopes, [], np.zeros(0, dtype=np.intp)
+    if envelopes is not None:
+        idle = np.flatnonzero(envelopes.held(minimum.x) & envelopes.optional)
+        if minimum.alternatives and model.poi is not None and errors[poi := fitter.likelihood.index(model.poi)] != 0:
+            profile = Profile(fitter, poi, minimum)
+            pieces = confidence_set(profile, 1.0)
+            if profile.best is not minimum:
+                return describe(model, fitter, profile.best)
     return FitResult(
+        choices=fitter.likelihood.choices(minimum.x),
+        envelope_intervals=tuple(pieces),
+        inactive=tuple(names[index] for index in idle),
         values=fitter.named(spread.point.x),
         errors=fitter.named(errors),
         covariance=spread.covariance,
@@ -128,6 +151,13 @@ def minuit(model: Model) -> Any:
     """A plain `iminuit.Minuit` over all of the model's parameters, with the gradient attached."""
     from iminuit import Minuit
 
+    from hepprof.model.envelope import resolved
+
+    if not all(choice.fixed for choice in model.choices.values()):
+        raise ModelError(
+            "Minuit cannot vary an envelope's choice; fix it with with_parameter(name, value=, fixed=True)"
+        )
+    model = resolved(model)
     likelihood = likelihood_of(model)
     none_profiled = np.zeros(len(likelihood.names) - likelihood.outer, dtype=bool)
 

@@ -110,7 +110,7 @@ def hypotest(
     test, quantiles = Asymptotics(model, statistic, blind, fix, minimizer), checked_quantiles(quantiles)
     (value,) = values_within_bounds(test.fitter, test.index, [finite(value, "the tested value")]).tolist()
     used, reason = chosen(method, test, toys)
-    result = replace(_asymptotic(test, value, quantiles), method=used, reason=reason)
+    result = replace(_asymptotic(test, value, quantiles), method=used, reason=reason, choices=test.choices())
     if used == "asymptotic":
         return replace(result, warnings=tuple(test.notices([value])))
     ensemble = Ensemble(test, settings)
@@ -178,6 +178,7 @@ def cls_scan(
         cl=cl,
         method=used,
         reason=reason,
+        choices=test.choices(),
         values=np.array(grid),
         observed=table[0],
         expected=table[1:],

@@ -32,6 +32,10 @@ class Hypotheses:
         """The statistic of the data, and its slope by the tested value."""
         return statistic_of(self.data, value, self.one_sided)
 
+    def choices(self) -> dict[str, str]:
+        """Each envelope's function in the best fit to the data."""
+        return {} if self.blind else self.fitter.likelihood.choices(self.data.best.x)
+
     def name(self, value: float) -> str:
         return f"{self.parameter} = {value:.4g}"
 

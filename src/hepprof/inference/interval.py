@@ -1,7 +1,7 @@
 """Confidence intervals, from the profile likelihood or by the construction of Feldman and Cousins."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -30,7 +30,7 @@ class IntervalResult(MethodResult):
     """The confidence set is the union of `intervals`, usually one; `lower` and `upper` enclose them all.
 
     An end that the likelihood does not close is the parameter's bound, or infinite, with a warning. The
-    errors are those of the toys. `choices` has the function that each envelope chose at the best fit.
+    errors are those of the toys.
     """
 
     parameter: str
@@ -41,7 +41,6 @@ class IntervalResult(MethodResult):
     intervals: tuple[tuple[float, float], ...] = ()
     lower_error: float = 0.0
     upper_error: float = 0.0
-    choices: dict[str, str] = field(default_factory=dict)
 
     def table(self) -> Table:
         rows = []
@@ -51,9 +50,8 @@ class IntervalResult(MethodResult):
             rows.append([self.parameter, best if lower <= self.best_fit <= upper else "", shown(lower), shown(upper)])
         if self.toys:
             rows.append(["MC error", "", number(self.lower_error, 2), number(self.upper_error, 2)])
-        notes = [*(f"{name} at the best fit: {choice}" for name, choice in self.choices.items()), *self._method_notes()]
         title = f"{percent(self.cl)} confidence interval ({self.method})"
-        return self._table(title, ["parameter", "best fit", "lower", "upper"], rows, notes)
+        return self._table(title, ["parameter", "best fit", "lower", "upper"], rows, self._method_notes())
 
 
 @single_threaded
@@ -100,6 +98,7 @@ def interval(
         lower=pieces[0][0],
         upper=pieces[-1][1],
         intervals=tuple(pieces),
+        choices=test.choices(),
         warnings=(*review(fitter, test.data.best), *notices),
         **fields,
     )

@@ -90,6 +90,7 @@ def limit(
         statistic=statistic,
         method=used,
         reason=reason,
+        choices=test.choices(),
         observed=observed,
         expected=tuple(expected),
         quantiles=quantiles,

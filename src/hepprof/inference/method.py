@@ -1,7 +1,7 @@
 """Choosing between the asymptotic formulae and toys, and saying which was used."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -21,16 +21,21 @@ _ENOUGH_IF_STEPPED = 40.0
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MethodResult(Result):
-    """A result that says how it was computed. `toys` counts all that were drawn, the failed ones too."""
+    """A result that says how it was computed. `toys` counts all that were drawn, the failed ones too.
+
+    `choices` has the function that each envelope chose in the best fit to the data.
+    """
 
     method: str
     reason: str = ""
     toys: int = 0
     failed_toys: int = 0
     seed: int | None = None
+    choices: dict[str, str] = field(default_factory=dict)
 
     def _method_notes(self) -> list[str]:
-        notes = [f"{self.method}: {self.reason}"] if self.reason else []
+        notes = [f"{name} at the best fit: {choice}" for name, choice in self.choices.items()]
+        notes += [f"{self.method}: {self.reason}"] * bool(self.reason)
         return notes + [f"{self.toys} toys, {self.failed_toys} failed, seed {self.seed}"] * bool(self.toys)
 
 

@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
+from hepprof.errors import check_choice
 from hepprof.inference.arguments import Target, freed, values_within_bounds
 from hepprof.inference.diagnostics import review
 from hepprof.inference.result import Result
@@ -15,6 +17,7 @@ from hepprof.likelihood.evaluation import VALUE
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.minimize.profile import Profile
+from hepprof.minimize.regions import confidence_set
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
@@ -29,7 +32,8 @@ class ScanResult(Result):
     """2 Δ(-ln L) at each of `values`, three ways; infinite where the data are impossible.
 
     `twice_delta_nll` is profiled. `fixed_nuisances` holds every other parameter at its best fit. `parabola`
-    follows the slope and curvature at the best fit. `choices` has each envelope's function at each value.
+    follows the slope and curvature at the best fit. `choices` has each envelope's function at each value, and
+    `functions` the curve of each of its functions on the same scale, to about 1%.
     """
 
     parameter: str
@@ -39,6 +43,19 @@ class ScanResult(Result):
     parabola: Floats
     best_fit: float
     choices: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    functions: dict[str, dict[str, Floats]] = field(default_factory=dict)
+
+    def switches(self, envelope: str) -> list[tuple[float, str, str]]:
+        """Each value at which the envelope changes its function, with the functions below and above."""
+        check_choice("envelope", envelope, self.choices)
+        chosen, found = self.choices[envelope], []
+        for low, high in pairwise(np.argsort(self.values).tolist()):
+            if chosen[low] != chosen[high] and chosen[low] and chosen[high]:
+                lead = (self.functions[envelope][chosen[high]] - self.functions[envelope][chosen[low]])[[low, high]]
+                share = float(np.nan_to_num(lead[0] / (lead[0] - lead[1]), nan=0.5).clip(0, 1))
+                value = self.values[low] + share * (self.values[high] - self.values[low])
+                found.append((float(value), chosen[low], chosen[high]))
+        return found
 
     def table(self) -> Table:
         curves = zip(self.twice_delta_nll, self.fixed_nuisances, self.parabola, strict=True)
@@ -81,8 +98,29 @@ def scan(
         fixed_nuisances=2 * profile.calibration * (others_fixed - best.nll),
         parabola=profile.calibration * steps * (2 * summit.slope + curvature * steps),
         best_fit=profile.estimate,
+        **_envelope_fields(profile, grid, twice_delta),
         warnings=tuple(review(fitter, best)),
     )
+
+
+def _envelope_fields(profile: Profile, grid: Floats, twice_delta: Floats) -> dict[str, Any]:
+    envelopes = profile.fitter.likelihood.envelopes
+    if envelopes is None:
+        return {}
+    points = {i: profile.at(float(grid[i])) for i in np.flatnonzero(np.isfinite(twice_delta)).tolist()}
+    choices, functions = {}, {}
+    for choice, position in zip(envelopes.choices, envelopes.positions, strict=True):
+        curves = np.full((len(choice.options), len(grid)), math.inf)
+        for i, point in points.items():
+            for nll, x in point.alternatives:
+                row = int(x[position])
+                curves[row, i] = min(curves[row, i], 2 * (max(nll, point.nll) - profile.best.nll))
+            curves[int(point.x[position]), i] = twice_delta[i]
+        choices[choice.name] = tuple(
+            choice.options[int(points[i].x[position])] if i in points else "" for i in range(len(grid))
+        )
+        functions[choice.name] = dict(zip(choice.options, curves, strict=True))
+    return {"choices": choices, "functions": functions}
 
 
 def profile_on(profile: Profile, grid: Floats) -> Floats:
@@ -101,7 +139,8 @@ def profile_on(profile: Profile, grid: Floats) -> Floats:
 
 def automatic_range(profile: Profile, reach: float) -> tuple[float, float]:
     """Out to `reach` standard deviations or to a bound; some widths on a side that never rises that far."""
-    lower, upper = profile.interval(reach)
+    pieces = confidence_set(profile, reach)
+    lower, upper = pieces[0][0], pieces[-1][1]
     span = max(abs(end - profile.estimate) for end in (lower, upper, profile.estimate) if math.isfinite(end))
     span = 2 * span or reach * profile.width
     return (

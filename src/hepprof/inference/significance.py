@@ -84,6 +84,7 @@ def significance(
         parameter=test.parameter,
         method=used,
         reason=reason,
+        choices=test.choices(),
         observed=observed,
         p_value=float(ndtr(-observed)),
         expected=expected,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import FitError, ModelError
-from hepprof.inference.arguments import ONE_SIGMA, two_sided_level
+from hepprof.inference.arguments import ONE_SIGMA, freed, two_sided_level
 from hepprof.inference.asimov import holding
 from hepprof.inference.fit import errors_of
 from hepprof.inference.result import Notice, Result
@@ -79,6 +80,7 @@ class _Study(NamedTuple):
     fitter: Fitter
     source: ToySource
     indices: list[int]
+    choices: list[int]
 
 
 def toy_source(
@@ -132,20 +134,26 @@ def toy_study(
     source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix).for_many_fits()
     likelihood, constrained = fitter.likelihood, model.measurements()
     if parameters is None:
-        free = [name for name, held in zip(likelihood.names, fitter.held, strict=True) if not held]
+        varying = ~fitter.held & (~likelihood.envelopes.optional if likelihood.envelopes else True)
+        free = [name for name in compress(likelihood.names, varying) if name not in model.choices]
         parameters = [model.poi] if model.poi in free else [name for name in free if name not in constrained]
     names = tuple_of(parameters, str, "parameters")
     indices = [likelihood.index(name) for name in names]
     for name, index in zip(names, indices, strict=True):
         if fitter.held[index]:
             raise ModelError(f"{name!r} is fixed, so the toys say nothing about it")
-    results = run_tasks(_fit_toys, _Study(fitter, source, indices), chunks(toys), settings.workers, "fitting toys")
+        freed(model, [name], fix, fitter.minimizer)  # refuses what cannot be profiled
+    envelopes = list(likelihood.choices(fitter.start))
+    choices = [likelihood.position[name] for name in envelopes]
+    results = run_tasks(
+        _fit_toys, _Study(fitter, source, indices, choices), chunks(toys), settings.workers, "fitting toys"
+    )
     table = np.concatenate([rows for rows, _ in results])
     failures = {str(index): message for _, failed in results for index, message in failed.items()}
     lost = [
         Notice("failed_toys", f"{len(failures)} of {toys} fits failed; toy {i}: {text}") for i, text in failures.items()
     ]
-    estimates, errors, ratios = (dict(zip(names, table[:, column].T, strict=True)) for column in range(3))
+    estimates, errors, ratios = (dict(zip(names, table[:, column, : len(names)].T, strict=True)) for column in range(3))
     return ToyStudy(
         truth=dict(zip(names, source.x[indices].tolist(), strict=True)),
         estimates=estimates,
@@ -154,23 +162,27 @@ def toy_study(
         failures=failures,
         toys=toys,
         seed=seed,
+        choices={
+            name: tuple("" if math.isnan(i) else model.choices[name].options[int(i)] for i in column)
+            for name, column in zip(envelopes, table[:, 0, len(names) :].T, strict=True)
+        },
         warnings=tuple(lost[:1]),
     )
 
 
 def _fit_toys(study: _Study, chunk: range) -> tuple[Floats, dict[int, str]]:
-    """By (toy; estimate, error, ratio; parameter)."""
-    table, failures = np.full((len(chunk), 3, len(study.indices)), math.nan), {}
+    """By (toy; estimate, error, ratio; each parameter, then each choice)."""
+    table, failures = np.full((len(chunk), 3, len(study.indices) + len(study.choices)), math.nan), {}
     for number_, row, fitter in zip(chunk, table, study.source.fitters(study.fitter, chunk), strict=True):
         try:
-            row[:] = _fit_one(fitter, study.indices, study.source.x)
+            row[:] = _fit_one(fitter, study)
         except FitError as failure:
             failures[number_] = str(failure)
     return table, failures
 
 
-def _fit_one(fitter: Fitter, indices: list[int], truth: Floats) -> Floats:
-    best = fit_toy(fitter)
+def _fit_one(fitter: Fitter, study: _Study) -> Floats:
+    best, indices, truth = fit_toy(fitter), study.indices, study.source.x
     rises: list[float] = []
     while len(rises) < len(indices):
         index = indices[len(rises)]
@@ -179,4 +191,5 @@ def _fit_one(fitter: Fitter, indices: list[int], truth: Floats) -> Floats:
         if profile.best is not best:
             best, rises = profile.best, []
     errors = errors_of(uncertainty(best))[indices]
-    return np.array([best.x[indices], errors, np.copysign(np.sqrt(rises), (best.x - truth)[indices])])
+    ratios = np.copysign(np.sqrt(rises), (best.x - truth)[indices])
+    return np.hstack([[best.x[indices], errors, ratios], np.tile(best.x[study.choices], (3, 1))])

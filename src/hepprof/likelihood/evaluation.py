@@ -73,6 +73,8 @@ class Evaluator(ABC):
 
     parameters: Indices
     """The positions in `x` that it depends on."""
+    is_density = True
+    """Whether it is the very density that `sample` draws from, so that toys can be reweighted with it."""
 
     @abstractmethod
     def observed(self) -> Any:

@@ -14,10 +14,13 @@ from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation, Evaluator
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
+from hepprof.model.parameters import Choice
 from hepprof.model.parts import MultivariateGaussian, Part, Term
 from hepprof.model.templates import TemplateChannel
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported where a model needs them
+    from hepprof.likelihood.categories import Category
+    from hepprof.likelihood.envelopes import Envelopes
     from hepprof.likelihood.templates.evaluator import TemplateEvaluator
 
 
@@ -48,9 +51,17 @@ class Likelihood:
         self.lower, self.upper = np.array([parameter.limits for parameter in parameters]).reshape(-1, 2).T.copy()
         self.constraints = Constraints(parameters, self.outer)
         self.templates: TemplateEvaluator | None = None
-        self.evaluators = [_evaluator(part, self.position) for part in others]
+        self.envelopes: Envelopes | None = None
+        if any(isinstance(p, Choice) for part in others for p in part.declared_parameters()):
+            from hepprof.likelihood import envelopes
+
+            self.envelopes = envelopes.Envelopes(model, others, self.position)
+        self.parts = others  # those of the last evaluators, one each
+        self.evaluators = [_evaluator(part, self.position, self.envelopes) for part in others]
+        self.parameters, self.is_for_many_fits = dict(model.parameters), False
+        self._shared: dict[str, Any] = {}  # between copies
         if channels:
-            from hepprof.likelihood.templates import evaluator  # loads the compiler
+            from hepprof.likelihood.templates import evaluator
 
             self.templates = evaluator.TemplateEvaluator(channels, model.parameters, self.position, local)
             self.evaluators.insert(0, self.templates)
@@ -69,6 +80,8 @@ class Likelihood:
             for evaluator, data in zip(self.evaluators, self.data.parts, strict=True):
                 evaluator.add(total, data)
             self.constraints.add(total)
+        if self.envelopes is not None:
+            total.value += self.envelopes.penalty(x)
         if not math.isfinite(total.value):
             total.value = math.inf
         elif order >= FISHER and not math.isfinite(total.curvature.trace() + total.gradient[: self.outer].sum()):
@@ -77,7 +90,7 @@ class Likelihood:
 
     def log_density(self, x: Floats) -> float:
         """ln L, up to a constant that is set by the data alone."""
-        return -self.evaluate(x, VALUE).value
+        return (self.envelopes.penalty(x) if self.envelopes else 0.0) - self.evaluate(x, VALUE).value
 
     def with_data(self, data: Dataset) -> Self:
         """The same layout over another outcome."""
@@ -87,8 +100,25 @@ class Likelihood:
 
     def for_many_fits(self) -> Self:
         """The same likelihood, prepared for toys and batch tasks."""
+        if "many" not in self._shared:
+            self._shared["many"] = [evaluator.for_many_fits() for evaluator in self.evaluators]
         changed = copy.copy(self)
-        changed.evaluators = [evaluator.for_many_fits() for evaluator in self.evaluators]
+        changed.evaluators, changed.is_for_many_fits = self._shared["many"], True
+        return changed
+
+    @property
+    def categories(self) -> "list[Category]":
+        """The sets of channels that share an envelope's choice."""
+        if "categories" not in self._shared:
+            from hepprof.likelihood.categories import categories_of
+
+            self._shared["categories"] = categories_of(self)
+        categories: list[Category] = self._shared["categories"]
+        return categories
+
+    def __copy__(self) -> Self:
+        changed = object.__new__(type(self))  # every toy makes one, and the general way is slow
+        vars(changed).update(vars(self))
         return changed
 
     def excess_score_covariance(self, x: Floats) -> Floats | None:
@@ -134,21 +164,28 @@ class Likelihood:
 
     @property
     def is_density(self) -> bool:
-        """Whether the likelihood is the very density that `sampler` draws from, which a `Term` need not be."""
-        return not any(isinstance(part, TermEvaluator) for part in self.evaluators)
+        """Whether the likelihood is the very density that `sampler` draws from."""
+        return all(part.is_density for part in self.evaluators)
 
     def index(self, name: str) -> int:
         check_choice("parameter", name, self.position)
         return self.position[name]
 
-    def vector(self, values: Mapping[str, float] | None) -> Floats:
+    def vector(self, values: Mapping[str, float | str] | None) -> Floats:
         """The start values, with the named ones replaced."""
         if not isinstance(values, Mapping | None):
             raise ModelError(f"parameter values must be given by name, as a dict, not as {type(values).__name__}")
         x = self.start.copy()
         for name, value in (values or {}).items():
-            x[self.index(name)] = finite(value, f"the value of {name!r}")
+            index, parameter = self.index(name), self.parameters[name]
+            x[index] = (
+                parameter.position(value) if isinstance(parameter, Choice) else finite(value, f"the value of {name!r}")
+            )
         return x
+
+    def choices(self, x: Floats) -> dict[str, str]:
+        """The function that each envelope has at `x`."""
+        return self.envelopes.labels(x) if self.envelopes else {}
 
     def why_impossible(self, x: Floats) -> str:
         for evaluator, data in zip(self.evaluators, self.data.parts, strict=True):
@@ -173,18 +210,22 @@ def likelihood_of(model: Model) -> Likelihood:
 def _local_parameters(model: Model, channels: list[TemplateChannel], others: list[Part]) -> dict[str, int]:
     if not channels:
         return {}
-    from hepprof.likelihood.templates.layout import local_parameters  # loads the compiler
+    from hepprof.likelihood.templates.layout import local_parameters
 
     elsewhere = {p.name for part in others for p in (*part.declared_parameters(), *part.implied_parameters())}
     elsewhere.update([model.poi or ""], *(channel.sample_parameter_names() for channel in channels))
     return local_parameters(channels, model.parameters, elsewhere)
 
 
-def _evaluator(part: Part, position: Mapping[str, int]) -> Evaluator:
+def _evaluator(part: Part, position: Mapping[str, int], envelopes: "Envelopes | None") -> Evaluator:
     if isinstance(part, Term):
         return TermEvaluator(part, position)
     if isinstance(part, MultivariateGaussian):
         return MultivariateGaussianEvaluator(part, position)
+    if envelopes is not None and any(isinstance(parameter, Choice) for parameter in part.declared_parameters()):
+        from hepprof.likelihood.envelopes import EnvelopeEvaluator
+
+        return EnvelopeEvaluator(part, position, envelopes)
     from hepprof.likelihood.parametric import parametric_evaluator
 
     return parametric_evaluator(part, position)

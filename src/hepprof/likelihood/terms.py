@@ -19,6 +19,8 @@ class TermEvaluator(Evaluator):
     That is exact for Gaussian terms, and otherwise keeps the term's curvature.
     """
 
+    is_density = False
+
     def __init__(self, term: Term, position: Mapping[str, int]) -> None:
         self._name = term.name
         self._function = ParameterFunctions([term.formula], position)

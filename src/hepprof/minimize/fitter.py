@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -12,14 +14,16 @@ from hepprof.errors import FitError, ZeroLikelihoodError, check_choice
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
 from hepprof.minimize.basins import lowest_minimum
+from hepprof.minimize.choices import Search, best_functions
 from hepprof.minimize.local import Minimum, local_minimum, migrad_minimum
 from hepprof.minimize.newton import descend
 from hepprof.minimize.problem import Problem
 from hepprof.model.model import Model
 
 Minimizer = Literal["newton+migrad", "migrad"]
-Fix = Mapping[str, float]
+Fix = Mapping[str, float | str]
 _MINIMIZERS = get_args(Minimizer)
+_MOST_RESCUES = 100  # combinations of functions to try when the first cannot describe the data
 _NOTHING: Mapping[int, float] = {}
 
 
@@ -42,7 +46,13 @@ class Fitter:
     def of(cls, model: Model, fix: Fix | None = None, minimizer: Minimizer = "newton+migrad") -> Self:
         check_choice("minimizer", minimizer, _MINIMIZERS)
         likelihood = likelihood_of(model)
-        start, held = likelihood.vector(fix), likelihood.fixed | likelihood.unused
+        start = likelihood.vector(fix)
+        if likelihood.envelopes and (
+            own := [n for n in fix or () if likelihood.envelopes.optional[likelihood.index(n)]]
+        ):
+            # A function pays no penalty for these.
+            likelihood = likelihood_of(model.with_parameters({name: {"fixed": True} for name in own}))
+        held = likelihood.fixed | likelihood.unused
         held[[likelihood.index(name) for name in fix or ()]] = True
         return cls(likelihood, start, held, likelihood.lower, likelihood.upper, minimizer)
 
@@ -65,38 +75,59 @@ class Fitter:
 
         `near` are guesses at the minimum, the best first; the model's own start is the last resort.
         """
+        held, start = self.held.copy(), self.start.copy()
+        for index, value in fix.items():
+            held[index], start[index] = True, value
+        search = Search(self.likelihood, start, held, self.lower, self.upper)
+        envelopes = self.likelihood.envelopes
+        if envelopes is None or held[envelopes.positions].all():
+            return self._continuous(search, fix, near)
+
+        def refit(x: Floats) -> Minimum:
+            chosen = start.copy()
+            chosen[envelopes.positions] = x[envelopes.positions]
+            return self._continuous(search._replace(start=chosen), fix, [x])
+
+        try:
+            first = self._continuous(search, fix, near)
+        except ZeroLikelihoodError as impossible:
+            for x in islice(search.combinations(start), _MOST_RESCUES):
+                with suppress(ZeroLikelihoodError):
+                    return best_functions(search, refit(x), refit)
+            raise impossible
+        return best_functions(search, first, refit)
+
+    def named(self, x: Floats) -> dict[str, float]:
+        return dict(zip(self.likelihood.names, x.tolist(), strict=True))
+
+    def _continuous(self, search: Search, fix: Mapping[int, float], near: Sequence[Floats]) -> Minimum:
+        """The fit of the continuous parameters, from each guess in turn until one converges."""
         failed = None
-        for attempt, guess in enumerate([*near, self.start]):
-            problem, x = self._pose(fix, guess)
+        for attempt, guess in enumerate([*near, search.start]):
+            x = np.where(search.held, search.start, np.minimum(np.maximum(guess, self.lower), self.upper))
+            problem = Problem.of(self.likelihood, search.held, self.lower, self.upper, x)
             start = problem.evaluate(x, HESSIAN if attempt < len(near) else FISHER)
             if start.value == math.inf:
                 if attempt < len(near) or failed:
                     continue
                 start = self._possible_start(problem, x, fix, near[-1] if len(near) else self.likelihood.start)
-            minimum = migrad_minimum(problem, start.x) if self.minimizer == "migrad" else local_minimum(problem, start)
+            by_migrad = self.minimizer == "migrad"
+            minimum = migrad_minimum(problem, start.x) if by_migrad else local_minimum(problem, start)
             # A success above the place where another start failed is no success.
             if minimum.valid and (failed is None or minimum.nll < failed.nll + 1e-3):
                 return lowest_minimum(minimum)
             failed = minimum if failed is None or minimum.nll < failed.nll else failed
         assert failed is not None
-        raise FitError(f"{self._name(fix)} did not converge: {_diagnosis(failed)}", self.named(failed.x), failed.nll)
-
-    def named(self, x: Floats) -> dict[str, float]:
-        return dict(zip(self.likelihood.names, x.tolist(), strict=True))
-
-    def _pose(self, fix: Mapping[int, float], guess: Floats) -> tuple[Problem, Floats]:
-        held, outer = self.held.copy(), self.likelihood.outer
-        x = np.where(held, self.start, np.minimum(np.maximum(guess, self.lower), self.upper))
-        for index, value in fix.items():
-            held[index], x[index] = True, value
-        lower, upper = np.where(held, -np.inf, self.lower)[:outer], np.where(held, np.inf, self.upper)[:outer]
-        return Problem(self.likelihood, held[:outer], lower, upper, ~held[outer:]), x
+        message = f"{self._name(fix, failed.x)} did not converge: {_diagnosis(failed)}"
+        raise FitError(message, self.named(failed.x), failed.nll)
 
     def _possible_start(self, problem: Problem, x: Floats, fix: Mapping[int, float], origin: Floats) -> Evaluation:
         """A start at which the data are possible: reached in small steps from `origin`, or else by chance."""
         held = np.concatenate([problem.held, ~problem.profiled])
-        reached, stride = origin, 0.5
-        for _ in range(40 if (origin != x)[held].any() and problem.evaluate(origin, VALUE).value < math.inf else 0):
+        reached, stride = origin.copy(), 0.5
+        if (envelopes := self.likelihood.envelopes) is not None:
+            reached[envelopes.positions] = x[envelopes.positions]
+        for _ in range(40 if (reached != x)[held].any() and problem.evaluate(reached, VALUE).value < math.inf else 0):
             trial = problem.evaluate(np.where(held, reached + stride * (x - reached), reached), FISHER)
             if trial.value == math.inf:
                 stride /= 2
@@ -110,10 +141,11 @@ class Fitter:
             if (start := problem.evaluate(problem.moved(x, step), FISHER)).value < math.inf:
                 return start
         cause = self.likelihood.why_impossible(x)
-        raise ZeroLikelihoodError(f"{self._name(fix)} is impossible: {cause}", self.named(x), math.inf)
+        raise ZeroLikelihoodError(f"{self._name(fix, x)} is impossible: {cause}", self.named(x), math.inf)
 
-    def _name(self, fix: Mapping[int, float]) -> str:
-        where = ", ".join(f"{self.likelihood.names[index]} = {value:.6g}" for index, value in fix.items())
+    def _name(self, fix: Mapping[int, float], x: Floats) -> str:
+        held = {self.likelihood.names[index]: f"{value:.6g}" for index, value in fix.items()}
+        where = ", ".join(f"{name} = {value}" for name, value in (held | self.likelihood.choices(x)).items())
         return f"the fit to {self.subject}" + (f" at {where}" if where else "")
 
 

@@ -1,6 +1,7 @@
 """The minimum nearest to a start: Newton steps, then MIGRAD."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ KINK = 1e-100
 _MAX_FOR_WHOLE_FIT = 1500
 
 
+class Alternative(NamedTuple):
+    """An estimate of the minimum with another function in an envelope."""
+
+    nll: float
+    x: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Minimum:
     """The end of a fit. `curvature` and `metric` come from close by, and serve to predict other fits."""
@@ -29,6 +37,7 @@ class Minimum:
     metric: Metric
     valid: bool
     edm: float
+    alternatives: tuple[Alternative, ...] = ()
 
     @property
     def x(self) -> Floats:

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.linalg import eigh
 from scipy.linalg.blas import dtrsv
-from scipy.linalg.lapack import dpotrf, dpotri
+from scipy.linalg.lapack import dpotrf, dtrtri
 
-from hepprof.arrays import Floats, Mask
+from hepprof.arrays import Floats, Indices, Mask
 
 # With the curvature scaled to a unit diagonal, a direction below this is flat.
 FLAT = 1e-10
@@ -36,25 +36,22 @@ class Metric(ABC):
 
 
 class CholeskyMetric(Metric):
-    def __init__(self, root: Floats, pinned: Mask) -> None:
-        self._root, self.pinned, self._free = root, pinned, (~pinned).nonzero()[0]
-        self.dimension = len(self._free)
+    def __init__(self, root: Floats, pinned: Mask, free: Indices) -> None:
+        self._root, self.pinned, self._free, self.dimension = root, pinned, free, len(free)
 
     def step(self, whitened: Floats) -> Floats:
-        spread = np.zeros(len(self.pinned))
-        spread[self._free] = whitened
-        step: Floats = dtrsv(self._root, spread, 1, 0, 1, 1, 0, 1)  # lower, transposed, in place
+        step = np.zeros(len(self.pinned))
+        step[self._free] = dtrsv(self._root, whitened, 1, 0, 1, 1)  # lower, transposed
         return step
 
     def whiten(self, gradient: Floats) -> Floats:
-        whitened: Floats = dtrsv(self._root, gradient, 1, 0, 1)[self._free]
+        whitened: Floats = dtrsv(self._root, gradient[self._free], 1, 0, 1, 0, 0, 1)  # lower, in place
         return whitened
 
     def inverse(self) -> Floats:
-        lower = np.tril(dpotri(self._root, 1)[0])
-        inverse: Floats = lower + lower.T
-        np.fill_diagonal(inverse, np.where(self.pinned, 0.0, lower.diagonal()))
-        return inverse
+        inverse_root = np.zeros((self.dimension, len(self.pinned)), order="F")
+        inverse_root[:, self._free] = dtrtri(self._root, 1)[0]
+        return inverse_root.T @ inverse_root
 
 
 class EigenMetric(Metric):
@@ -96,16 +93,13 @@ class EigenMetric(Metric):
 
 def cholesky_metric(curvature: Floats, pinned: Mask, ridge: float = 0.0) -> CholeskyMetric | None:
     """None unless the curvature, with its diagonal raised by the fraction `ridge`, is safely positive."""
-    matrix = curvature.copy()
-    if not len(matrix):
+    free = (~pinned).nonzero()[0]
+    if not len(free):
         return None
-    held = pinned.nonzero()[0]
-    diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
+    matrix = curvature.copy() if len(free) == len(pinned) else curvature.take(free, 0).take(free, 1)
+    diagonal = matrix.reshape(-1)[:: len(free) + 1]
     if ridge:
         diagonal *= 1 + ridge
-    if len(held):
-        matrix[held] = matrix[:, held] = 0.0
-        diagonal[held] = 1.0
     least = 10 * FLAT * diagonal
-    root, failed = dpotrf(matrix.T, 1, 0, 1)  # lower, not cleaned, in place
-    return None if failed or not (root.diagonal() ** 2 > least).all() else CholeskyMetric(root, pinned)
+    root, failed = dpotrf(matrix.T, 1, 1, 1)  # lower, cleaned, in place
+    return None if failed or not (diagonal * diagonal > least).all() else CholeskyMetric(root, pinned, free)

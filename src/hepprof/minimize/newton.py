@@ -27,8 +27,11 @@ class Descent(NamedTuple):
     arrived: bool
 
 
-def descend(problem: Problem, point: Evaluation, goal: float) -> Descent:
-    """Step from an evaluation with curvature until -ln L is expected to fall by less than `goal`."""
+def descend(problem: Problem, point: Evaluation, goal: float, rival: float = math.inf) -> Descent:
+    """Step from an evaluation with curvature until -ln L is expected to fall by less than `goal`.
+
+    The further the value is above that of a `rival`, the sooner it is precise enough.
+    """
     fisher_steps = 0
     for _ in range(MAX_STEPS):
         slope, pinned = point.gradient[: point.size], _pinned(problem, point)
@@ -51,7 +54,11 @@ def descend(problem: Problem, point: Evaluation, goal: float) -> Descent:
         else:
             if metric.downhill is not None and distance < 1e-4:
                 better = _leave_saddle(problem, point, metric.downhill)
-            if better is None and distance > (goal if regular else min(goal, _SINGULAR_GOAL)):
+            lead = point.value - distance - rival
+            enough = goal if regular else min(goal, _SINGULAR_GOAL)
+            if lead > 0:
+                enough = max(enough, min(lead / 10, 0.3) if regular else min(lead / 1000, 1e-3))
+            if better is None and distance > enough:
                 better = _search(problem, point, _bounded_step(problem, point, metric, whitened), HESSIAN)
             if better is None:
                 return Descent(point, metric, arrived=distance <= max(goal, 1e-7))

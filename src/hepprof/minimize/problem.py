@@ -19,6 +19,15 @@ class Problem:
     upper: Floats
     profiled: Mask
 
+    @classmethod
+    def of(cls, likelihood: Likelihood, held: Mask, lower: Floats, upper: Floats, x: Floats) -> "Problem":
+        """From a mask and bounds over all parameters, for the functions that envelopes have at `x`."""
+        outer = likelihood.outer
+        if likelihood.envelopes is not None:
+            held = held | likelihood.envelopes.held(x)
+        lower, upper = np.where(held, -np.inf, lower), np.where(held, np.inf, upper)
+        return cls(likelihood, held[:outer], lower[:outer], upper[:outer], ~held[outer:])
+
     def evaluate(self, x: Floats, order: int) -> Evaluation:
         return self.likelihood.evaluate(x, order, self.profiled)
 

@@ -10,7 +10,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import FitError, ZeroLikelihoodError
 from hepprof.minimize.fitter import Fitter
-from hepprof.minimize.local import Minimum
+from hepprof.minimize.local import Alternative, Minimum
 from hepprof.minimize.roots import crossing
 
 T = TypeVar("T")
@@ -27,6 +27,7 @@ class ProfilePoint(NamedTuple):
     curvature: float
     tangent: Floats
     x: Floats
+    alternatives: tuple[Alternative, ...]
 
 
 class Profile:
@@ -149,13 +150,20 @@ class Profile:
             curvature = float(minimum.curvature[index].dot(tangent[:size]))
         # Along the tangent, what is left of the other parameters' gradient cancels.
         slope = float(minimum.point.gradient.dot(tangent))
-        return ProfilePoint(float(minimum.x[index]), minimum.nll, slope, curvature, tangent, minimum.x)
+        return ProfilePoint(
+            float(minimum.x[index]), minimum.nll, slope, curvature, tangent, minimum.x, minimum.alternatives
+        )
 
     def _guesses(self, value: float) -> list[Floats]:
         nearest, *others = heapq.nsmallest(2, self._points.values(), key=lambda point: abs(point.value - value))
         step = value - nearest.value
         predicted = nearest.x + step * nearest.tangent
-        if others and abs(step) < 2 * abs(spacing := others[0].value - nearest.value):
+        choices = self.fitter.likelihood.choices
+        if (
+            others
+            and choices(others[0].x) == choices(nearest.x)
+            and abs(step) < 2 * abs(spacing := others[0].value - nearest.value)
+        ):
             predicted += (0.5 * step**2 / spacing) * (others[0].tangent - nearest.tangent)
         return [predicted, nearest.x]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hepprof.errors import ModelError, check_choice
 from hepprof.model.checks import refuse_repeats, settle, tuple_of
-from hepprof.model.parameters import Parameter, checked_bounds
+from hepprof.model.parameters import Choice, Parameter, checked_bounds
 from hepprof.model.parts import Channel, MultivariateGaussian, Part
 
 T = TypeVar("T")
@@ -55,6 +55,11 @@ class Model:
     def channels(self) -> Mapping[str, Channel]:
         """Every channel by name, masked ones too."""
         return {part.name: part for part in self.parts if isinstance(part, Channel)}
+
+    @property
+    def choices(self) -> Mapping[str, Choice]:
+        """The discrete parameters among them: one for each envelope."""
+        return self.derived(_choices)
 
     @property
     def groups(self) -> Mapping[str, tuple[str, ...]]:
@@ -156,6 +161,10 @@ def combine(models: Sequence[Model], poi: str | None = None, *, parameters: Sequ
     return combined.mask(*(name for model in models for name in model.masked))
 
 
+def _choices(model: Model) -> dict[str, Choice]:
+    return {name: parameter for name, parameter in model.parameters.items() if isinstance(parameter, Choice)}
+
+
 def _merged(first: Parameter, second: Parameter) -> Parameter:
     lower, upper = max(first.limits[0], second.limits[0]), min(first.limits[1], second.limits[1])
     for setting, differs in {
@@ -188,10 +197,11 @@ def _collect(parts: Iterable[Part], overrides: Mapping[str, Parameter]) -> dict[
         for parameter in part.declared_parameters():
             earlier = found.setdefault(parameter.name, parameter)
             if earlier is not parameter and earlier != parameter and parameter.name not in overrides:
-                setting = next(s for s in _SETTINGS if getattr(earlier, s) != getattr(parameter, s))
+                settings = (*_SETTINGS, "options", "penalty")
+                setting = next(s for s in settings if getattr(earlier, s, None) != getattr(parameter, s, None))
                 raise ModelError(
                     f"parameter {parameter.name!r} is declared twice with different settings: {setting}="
-                    f"{getattr(earlier, setting)!r}, and {getattr(parameter, setting)!r} in {part.name!r}"
+                    f"{getattr(earlier, setting, None)!r}, and {getattr(parameter, setting, None)!r} in {part.name!r}"
                 )
             if isinstance(part, MultivariateGaussian):
                 jointly_constrained.add(parameter.name)

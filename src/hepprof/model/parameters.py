@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from hepprof.errors import ModelError
+from hepprof.errors import ModelError, unknown_name
 from hepprof.formula.nodes import Formula, Symbol, symbols
 from hepprof.model.checks import checked_name, finite, settle
 from hepprof.model.constraints import Constraint, Gaussian, LogNormal, Poisson
@@ -45,6 +45,26 @@ class Parameter(Symbol):
         if isinstance(self.constraint, Poisson | LogNormal):
             lower = max(lower, 0.0)
         return lower, math.inf if self.bounds[1] is None else self.bounds[1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice(Parameter):
+    """An envelope's discrete parameter. Its value is a position in `options`, and can be given as the name."""
+
+    options: tuple[str, ...]
+    penalty: float | str
+
+    def __post_init__(self) -> None:
+        if self.constraint is not None or self.bounds != (None, None):
+            raise ModelError(f"{self.name!r} is the choice of an envelope, so it takes no bounds or constraint")
+        settle(self, value=self.position(self.value))
+        super().__post_init__()
+
+    def position(self, value: object) -> int:
+        for position, option in enumerate(self.options):
+            if value in (position, option):
+                return position
+        raise ModelError(f"envelope {self.name!r}: {unknown_name('function', value, self.options)}")
 
 
 def Nuisance(

@@ -16,7 +16,8 @@ from hepprof.errors import FitError
 from hepprof.inference.arguments import NORMAL, ONE_SIGMA, Target, freed, two_sided_level
 from hepprof.inference.asimov import holding
 from hepprof.inference.marginal.laplace import conditional_covariance
-from hepprof.inference.marginal.marginal import Integration, MarginalMethod, MarginalResult, marginal
+from hepprof.inference.marginal.marginal import Integration, MarginalMethod, MarginalResult, marginal, one_combination
+from hepprof.inference.marginal.mixture import Weights
 from hepprof.inference.marginal.posterior import Priors, with_priors
 from hepprof.inference.result import Notice, Result, distinct
 from hepprof.inference.scan import scan
@@ -78,6 +79,7 @@ def profile_vs_marginal(
     *,
     cl: float = ONE_SIGMA,
     priors: Priors | None = None,
+    weights: Weights | None = None,
     method: MarginalMethod = "auto",
     precision: float = 0.02,
     toys: int = 0,
@@ -93,7 +95,7 @@ def profile_vs_marginal(
     fitter, (index,) = freed(model, [parameter], fix, "newton+migrad")
     name, pool = fitter.likelihood.names[index], Workers(workers, executor)
     posterior = marginal(
-        model, name, cl=cl, priors=priors, method=method, precision=precision, fix=fix, seed=seed,
+        model, name, cl=cl, priors=priors, weights=weights, method=method, precision=precision, fix=fix, seed=seed,
         workers=workers, executor=executor,
     )  # fmt: skip
     profiles = _profiles(fitter, index, fitter.minimize())
@@ -106,7 +108,7 @@ def profile_vs_marginal(
     curves = scan(model, name, np.linspace(min(ends), max(ends), _POINTS), fix=fix)
     with np.errstate(divide="ignore"):
         integrated = -2 * np.log(_smoothed(posterior, cumulative, curves.values))
-    how = Integration(method, cl, 5 * precision, seed, Workers(1))
+    how = Integration(method, cl, 5 * precision, seed, Workers(1), weights)
     coverage: dict[str, tuple[float, float]] = {}
     lost: tuple[Notice, ...] = ()
     if whole_number(toys, "toys"):
@@ -117,6 +119,9 @@ def profile_vs_marginal(
         lost = failure_notices(len(errors), toys, errors[0] if errors else "")
         covered = np.array([outcome for outcome in outcomes if not isinstance(outcome, str)], dtype=float)
         coverage = dict(zip(TREATMENTS, map(mean_and_error, covered.T), strict=True))
+    chosen, held = one_combination(
+        with_priors(model, priors), {**(fix or {}), **fitter.likelihood.choices(profiles["profile"].best.x)}
+    )
     one_sided = NORMAL.inv_cdf(max(cl, 0.51))
     return ProfileVsMarginal(
         parameter=name,
@@ -129,7 +134,7 @@ def profile_vs_marginal(
         limits={key: confidence_set(profile, one_sided)[-1][1] for key, profile in profiles.items()}
         | {"marginal": posterior.upper_limit},
         coverage=coverage,
-        volume_shifts=_volume_shifts(how, with_priors(model, priors), name, fix, posterior, cumulative),
+        volume_shifts=_volume_shifts(how, chosen, name, held, posterior, cumulative),
         marginal=posterior,
         warnings=distinct([*curves.warnings, *posterior.warnings, *lost]),
     )
@@ -142,8 +147,8 @@ def _profiles(fitter: Fitter, index: int, best: Minimum) -> dict[str, Profile]:
 
 def _smoothed(posterior: MarginalResult, cumulative: Floats, values: Floats) -> Floats:
     """The density at the values, with its peak at 1. One from NUTS is averaged over the step between them."""
-    if posterior.method != "nuts":
-        return np.interp(values, posterior.values, posterior.density / posterior.density.max(), left=0, right=0)
+    if "nuts" not in posterior.method:
+        return np.asarray(np.interp(values, posterior.values, posterior.density / posterior.density.max(), 0, 0))
     low, high = ((values + side * (values[1] - values[0])).clip(values[0], values[-1]) for side in (-1, 1))
     density = (np.interp(high, posterior.values, cumulative) - np.interp(low, posterior.values, cumulative)) / (
         high - low

@@ -102,9 +102,10 @@ def tuned(posterior: Posterior, proposal: Proposal, seed: int, stage: int) -> Pr
         if kept.sum() < 16:
             break
         kept &= misfit < np.median(misfit[kept]) + 15  # those that missed the sheet would drown the rest
-        z, shift, excess = z[kept], shift[kept, :stiff], (slopes - z)[kept]
+        excess: Floats = (slopes - z)[kept]
+        z, shift = z[kept], shift[kept, :stiff]
         # Next to a bound the slope has no variance to speak of, so each parameter's is cut at its bulk.
-        inverse: Floats = np.linalg.inv(proposal.root)
+        inverse = np.asarray(np.linalg.inv(proposal.root), dtype=np.float64)
         excess[:, :stiff] = 0.0
         by_parameter = excess @ inverse
         limits = 6 * np.quantile(abs(by_parameter), 0.8, axis=0)

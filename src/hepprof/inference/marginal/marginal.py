@@ -14,6 +14,7 @@ from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.marginal.curve import Curve, NotConverged, laplace_curve, sampled_curve
 from hepprof.inference.marginal.laplace import LaplaceCurve, ReachedBound
+from hepprof.inference.marginal.mixture import Weights, mixed, weighted_combinations
 from hepprof.inference.marginal.nuts import nuts_curve
 from hepprof.inference.marginal.posterior import Posterior, Priors, with_priors
 from hepprof.inference.result import Notice, Result
@@ -21,6 +22,7 @@ from hepprof.minimize.fitter import Fix
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import positive, probability, whole_number
 from hepprof.model.model import Model
+from hepprof.progress import track
 from hepprof.tables import Table, percent, with_error
 
 MarginalMethod = Literal["auto", "importance", "laplace", "nuts"]
@@ -76,9 +78,26 @@ class Integration:
     precision: float
     seed: int
     workers: Workers
+    weights: Weights | None = None
 
-    def curve(self, model: Model, parameter: str, fix: Fix | None) -> tuple[Curve, str]:
-        """For a model that includes its priors; and the method that gave it."""
+    def curve(self, model: Model, parameter: str, fix: Fix | None) -> tuple[Curve, str, dict[str, dict[str, float]]]:
+        """For a model that includes its priors; the method that gave it; and the functions' probabilities."""
+        if not model.choices:
+            return *self._without_envelopes(model, parameter, fix), {}
+        fitter, _ = freed(model, [parameter], fix, "newton+migrad")
+        combinations, heights = weighted_combinations(model, fitter, self.weights, self.seed)
+        found = []
+        for combination in track(combinations, "integrating each function", len(combinations)):
+            alone, held = one_combination(model, {**(fix or {}), **combination})
+            found.append(self._without_envelopes(alone, parameter, held))
+        curve, masses = mixed([curve for curve, _ in found], heights)
+        shares = {name: dict.fromkeys(model.choices[name].options, 0.0) for name in combinations[0]}
+        for combination, mass in zip(combinations, masses.tolist(), strict=True):
+            for name, function in combination.items():
+                shares[name][function] += mass
+        return curve, " + ".join(sorted({method for _, method in found})), shares
+
+    def _without_envelopes(self, model: Model, parameter: str, fix: Fix | None) -> tuple[Curve, str]:
         laplace = self.laplace(model, parameter, fix)
         size = len(laplace.posterior.free)
         if size == 0:
@@ -110,6 +129,14 @@ class Integration:
                 bounded |= {reached.args[0]}
 
 
+def one_combination(model: Model, fix: Fix) -> tuple[Model, Fix]:
+    """The model with just the functions that `fix` names, and what is left of `fix`."""
+    from hepprof.model.envelope import resolved
+
+    alone = resolved(model, fix)
+    return alone, {name: value for name, value in fix.items() if name in alone.parameters}
+
+
 @single_threaded
 def marginal(
     model: Model,
@@ -117,6 +144,7 @@ def marginal(
     *,
     cl: float = 0.95,
     priors: Priors | None = None,
+    weights: Weights | None = None,
     method: MarginalMethod = "auto",
     precision: float = 0.02,
     fix: Fix | None = None,
@@ -129,17 +157,19 @@ def marginal(
     Constraints act as priors. Other parameters are flat within their bounds, unless `priors` gives a
     constraint or a density formula. Sampling goes on until the interval's ends are known to `precision`
     standard deviations. `"auto"` is importance sampling, then NUTS if that fails its checks.
+
+    `weights` are prior weights of envelopes' functions, as `{envelope: {function: weight}}`; 1 by default.
     """
     check_choice("method", method, get_args(MarginalMethod))
     how = Integration(
         method, probability(cl, "cl"), positive(precision, "precision"), whole_number(seed, "seed"),
-        Workers(workers, executor),
+        Workers(workers, executor), weights,
     )  # fmt: skip
     fitter, (index,) = freed(model, [parameter], fix, "newton+migrad")
     if fitter.likelihood.excess_score_covariance(fitter.start) is not None:
         raise ModelError("weighted events have no likelihood in the Bayesian sense, so there is no posterior")
     name = fitter.likelihood.names[index]
-    curve, used = how.curve(with_priors(model, priors), name, fix)
+    curve, used, shares = how.curve(with_priors(model, priors), name, fix)
     summary, density = curve.summary(cl)._asdict(), curve.densities[:, 0]
     approximate = "the Laplace approximation is not checked; use the default method for a result to quote"
     return MarginalResult(
@@ -149,9 +179,10 @@ def marginal(
         values=curve.values,
         density=density / np.trapezoid(density, curve.values),
         mode=curve.mode(),
-        errors={key: math.nan if used == "laplace" else float(ends.std()) for key, ends in summary.items()},
+        errors={key: math.nan if "laplace" in used else float(ends.std()) for key, ends in summary.items()},
         effective_samples=curve.effective_samples,
         seed=seed,
-        warnings=(Notice("laplace", approximate),) * (used == "laplace"),
+        weights=shares,
+        warnings=(Notice("laplace", approximate),) * ("laplace" in used),
         **{key: float(ends[0]) for key, ends in summary.items()},  # type: ignore[arg-type]
     )
