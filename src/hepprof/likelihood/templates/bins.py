@@ -15,6 +15,8 @@ from hepprof.likelihood.templates.records import Layout
 
 # An empty bin would reward a negative expectation. Fits meet a wall there, soft by this many events.
 WALL = 1e-6
+# Outside fits, a bin whose parameters can shift it below this expects this much, as in Combine.
+_FLOOR = 1e-9
 # With an auxiliary count of exactly 0 a parameter would jump with q, and the equation have no root.
 _LEAST_COUNT = 1e-8
 
@@ -74,8 +76,10 @@ def solve_bins(
     total = 0.0
     for b in range(len(counts)):
         first, last, observed = layout.first_local[b], layout.first_local[b + 1], counts[b]
+        shifted = False
         for j in range(first, last):
             local = layout.locals[j]
+            shifted |= local.lower < 0
             leverage[j] = math.sqrt(yields[local.column]) if local.root else yields[local.column]
         q, low, high, mean = 1.0, 0.0, math.inf, 0.0
         for _ in range(200):
@@ -101,6 +105,8 @@ def solve_bins(
             else:
                 break
         expected[b], ratio[b] = mean, q if fitting or observed else 0.0
+        if shifted and not fitting and mean < _FLOOR:
+            mean, ratio[b] = _FLOOR, 1.0
         total += deviance(observed, mean)
         if fitting and observed == 0 and mean < 0:
             total += mean * mean / (2 * WALL)

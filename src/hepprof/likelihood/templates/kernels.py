@@ -36,7 +36,7 @@ def evaluate(
     """
     columns, size = len(counts) + len(local_values), len(z)
     yields, slopes, weights = np.zeros(columns), np.empty(columns), np.empty(columns)
-    rows = forward(layout, z, order >= GRADIENT, yields)
+    rows = forward(layout, z, order >= GRADIENT, fitting, yields)
     value, bins = solve_bins(layout, yields, counts, centres, local_values, profiled, fitting)
     jacobian = np.zeros((columns if order >= FISHER else 0, size))
     half = np.zeros((size if order == HESSIAN else 0, size))

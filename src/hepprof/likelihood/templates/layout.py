@@ -20,6 +20,7 @@ from hepprof.model.samples import Sample
 from hepprof.model.templates import TemplateChannel
 
 _NO_MORPHING = Morphing()
+_ROUNDING = 0.003  # of a cell's largest shift
 _MAX_FACTORS = 16  # a row's second derivatives cost the cube of this; longer products stay formulas
 
 
@@ -79,7 +80,7 @@ class LayoutBuilder:
         self.origins: list[RowOrigin] = []
         self._formula_input: dict[int, int] = {}
         self._rows: list[tuple[float, ...]] = []
-        self._cells: list[tuple[Floats, Floats, Indices]] = []
+        self._cells: list[tuple[Floats, Floats, Floats, Indices]] = []
         self._factors: list[int] = []
         self._norms: list[tuple[int, int, float, float]] = []
         self._morphs: list[int] = []
@@ -169,7 +170,7 @@ class LayoutBuilder:
             )
         )
         self.origins.append(origin)
-        self._cells.append((nominal, unit, columns))
+        self._cells.append((nominal, unit, _rounding(nominal, shifts, morphing), columns))
         self._factors += factors
         self._norms += norms
         self._morphs += curves
@@ -220,7 +221,7 @@ class LayoutBuilder:
         return curves, (np.concatenate([up - down, up + down]).T / 2).ravel()
 
     def _finish(self, local: Sequence[Parameter], local_bins: Sequence[int]) -> Layout:
-        nominal, unit, column = (np.concatenate(arrays) for arrays in zip(*self._cells, strict=True))
+        nominal, unit, rounding, column = (np.concatenate(arrays) for arrays in zip(*self._cells, strict=True))
         norms = np.zeros(len(self._norms), dtype=NORM)
         norms["parameter"], norms["kind"], up, down = np.array(self._norms).reshape(-1, 4).T
         norms["log_up"], norms["log_down"] = np.log(up), np.log(down)
@@ -237,6 +238,7 @@ class LayoutBuilder:
             rows=np.array(self._rows, dtype=ROW),
             nominal=nominal,
             unit=unit,
+            rounding=rounding,
             column=column.astype(INDEX),
             factors=np.array(self._factors, dtype=INDEX),
             norms=norms,
@@ -254,6 +256,15 @@ class LayoutBuilder:
         strength = constraint.scale if isinstance(constraint, Poisson) else constraint.width**-2
         poisson, root = isinstance(constraint, Poisson), parameter.name in self._roots
         return (self.bin_count + index, poisson, root, strength, *parameter.limits)
+
+
+def _rounding(nominal: Floats, shifts: Floats, morphing: Morphing) -> Floats:
+    """A bin that the data push onto its floor is a corner of -ln L. The rounding never reaches the nominal."""
+    if morphing.floor is None or morphing.logarithmic or not len(shifts):
+        return np.zeros(len(nominal))
+    reach: Floats = _ROUNDING * abs(shifts.reshape(len(nominal), -1)).max(axis=1)
+    np.minimum(reach, nominal - morphing.floor, out=reach, where=nominal > morphing.floor)
+    return reach
 
 
 def _pieces(present: Mask, outer: Mapping[int, list[int]]) -> Iterator[tuple[Indices, list[int]]]:

@@ -69,6 +69,7 @@ class Layout(NamedTuple):
     rows: Records
     nominal: Floats  # per cell
     unit: Floats  # per cell: a constant factor, applied after morphing
+    rounding: Floats  # per cell: how far above its floor fits round off the corner
     column: Records  # per cell
     factors: Records  # inputs that multiply a row as they are
     norms: Records

@@ -22,17 +22,18 @@ class RowState(NamedTuple):
     scale: Floats  # per row: the same, times its factors
     shape: Floats  # per cell
     response: Floats  # per cell: the derivative of the shape by the sum of its morphs
+    bend: Floats  # per cell: the second such derivative, over the first
     curves: Floats  # per curve: value, slope and bend of the even curve
     norms: Floats  # per norm: its value, and the first two derivatives of its logarithm
 
 
 @helper
-def forward(layout: Layout, z: Floats, derivatives: bool, yields: Floats) -> RowState:
+def forward(layout: Layout, z: Floats, derivatives: bool, fitting: bool, yields: Floats) -> RowState:
     """Add each cell to its column of `yields`."""
     rows, shifts, cells = layout.rows, layout.shifts, len(layout.nominal)
     smooth, scale, shape, response = np.empty(len(rows)), np.empty(len(rows)), np.empty(cells), np.empty(cells)
     curves, norms = np.empty((len(layout.curves), 3)), np.empty((len(layout.norms), 3))
-    weights = np.empty(2 * len(layout.curves))
+    weights, bends = np.empty(2 * len(layout.curves)), np.empty(cells)
     for k in range(len(layout.curves)):
         curve = layout.curves[k]
         curves[k, 0], curves[k, 1], curves[k, 2] = even_curve(np.int64(curve.kind), curve.width, z[curve.parameter])
@@ -60,6 +61,11 @@ def forward(layout: Layout, z: Floats, derivatives: bool, yields: Floats) -> Row
             value = layout.nominal[c] * math.exp(moved) if row.logarithmic else layout.nominal[c] + moved
             shape[c] = max(value, row.floor)
             response[c] = 0.0 if value < row.floor else value if row.logarithmic else 1.0
+            bends[c], height, reach = 1.0 if row.logarithmic else 0.0, value - row.floor, layout.rounding[c]
+            if fitting and 0 <= height < reach:  # a cubic joins the floor to the line, so that fits can end here
+                u = max(height / reach, 1e-12)
+                shape[c], response[c] = row.floor + height * u * (2 - u), u * (4 - 3 * u)
+                bends[c] = (4 - 6 * u) / (reach * response[c])
             total += shape[c]
         rescale = row.total / total if row.total else 1.0
         for i in range(row.cells):
@@ -67,7 +73,7 @@ def forward(layout: Layout, z: Floats, derivatives: bool, yields: Floats) -> Row
             shape[c] *= rescale
             response[c] *= rescale
             yields[layout.column[c]] += scale[r] * layout.unit[c] * shape[c]
-    return RowState(smooth, scale, shape, response, curves, norms)
+    return RowState(smooth, scale, shape, response, bends, curves, norms)
 
 
 @helper
@@ -187,9 +193,9 @@ def _row_hessian(
             p = layout.morph_parameter[row.morph + k]
             for q in range(size):
                 half[p, q] -= scale * scratch[_TOTAL_SLOPE, p] * scratch[_WORK, q]
-    if row.logarithmic:
-        for i in range(row.cells):
-            at, pull = row.shift + i * 2 * morphs, 0.5 * scale * pulls[row.cell + i]
+    for i in range(row.cells):
+        if state.bend[row.cell + i]:
+            at, pull = row.shift + i * 2 * morphs, 0.5 * scale * pulls[row.cell + i] * state.bend[row.cell + i]
             for k in range(morphs):
                 p = layout.morph_parameter[row.morph + k]
                 first = layout.shifts[at + k] + scratch[_CELL_SLOPE, k] * layout.shifts[at + morphs + k]
