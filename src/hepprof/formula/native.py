@@ -23,7 +23,7 @@ class NativeLoop:
         self, outputs: Sequence[Formula], once: Sequence[Formula] | None, scalars: Sequence[str], columns: Sequence[str]
     ) -> None:
         self._outputs, self._scalars, self._sums = len(outputs), len(scalars), once is not None
-        self._addresses = _POINTER * len(columns)
+        self._columns, self._addresses = len(columns), _POINTER * len(columns)
         text = loop_assembly(outputs, once, scalars, columns)
         with _COMPILING:
             llvm.initialize_native_target()
@@ -38,15 +38,10 @@ class NativeLoop:
 
     def __call__(self, scalars: Floats, columns: Sequence[Floats], rows: int, first: bool) -> Floats:
         columns = [np.ascontiguousarray(column, np.float64) for column in columns]
-        packed = scalars.tobytes()
-        # Machine code checks nothing itself.
-        if (
-            rows < 1
-            or len(packed) != 8 * self._scalars
-            or [c.size for c in columns] != [rows] * self._addresses._length_
-        ):
-            raise ValueError("the inputs do not match the loop")
+        packed, sizes = scalars.tobytes(), [column.size for column in columns]
+        if rows < 1 or len(packed) != 8 * self._scalars or sizes != [rows] * self._columns:
+            raise ValueError("the inputs do not match the loop")  # machine code checks nothing itself
         out = np.empty(self._outputs if self._sums else (self._outputs, rows))
         addresses = self._addresses(*[column.ctypes.data for column in columns])
-        self._function(packed, addresses, rows, first, ctypes.byref(ctypes.c_char.from_buffer(out)))
+        self._function(packed, addresses, rows, first, ctypes.byref(ctypes.c_char.from_buffer(out.data)))
         return out

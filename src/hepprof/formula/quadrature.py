@@ -1,12 +1,12 @@
 """Adaptive quadrature of many integrals at once, with a check of each panel's accuracy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
 
-from hepprof.arrays import Floats, Indices
+from hepprof.arrays import Floats, Indices, Mask
 
 # How far the two rules may differ in a panel, relative to the whole. The better one is then good to about 1e-14.
 TOLERANCE = 1e-10
@@ -47,6 +47,14 @@ class Panels(NamedTuple):
     lower: Floats
     upper: Floats
 
+    @staticmethod
+    def joined(parts: Iterable["Panels"]) -> "Panels":
+        rows, lower, upper = zip(*parts, strict=True)
+        return Panels(np.concatenate(rows), np.concatenate(lower), np.concatenate(upper))
+
+    def only(self, chosen: Indices | Mask) -> "Panels":
+        return Panels(self.rows[chosen], self.lower[chosen], self.upper[chosen])
+
 
 class Integrals(NamedTuple):
     """The `totals` as (output, row), NaN where they do not converge; and the first output's area in each panel."""
@@ -62,7 +70,7 @@ def even_breaks(lower: float, upper: float, count: int = 32) -> Floats:
         return np.linspace(lower, upper, count + 1)
     origin = lower if abs(lower) < HORIZON else upper if abs(upper) < HORIZON else 0.0
     distances = 4.0 ** np.arange(-20, 31)
-    return origin + np.concatenate([-distances[::-1], [0], distances])
+    return np.concatenate([origin - distances[::-1], [origin], origin + distances])
 
 
 def first_panels(lower: Floats, upper: Floats, breaks: Floats, centres: Floats, widths: Floats) -> Panels:
@@ -101,7 +109,7 @@ def integrate(integrand: Callable[[Floats, Indices], Floats], panels: Panels, co
             break
         # Once rounding leaves no room to divide, a small error is accepted.
         rough &= (width > 1e-14 * abs(upper)) | (magnitude > 1e4 * allowed)
-        settled.append((areas[:, ~rough], Panels(rows[~rough], lower[~rough], upper[~rough])))
+        settled.append((areas[:, ~rough], panels.only(~rough)))
         size += np.bincount(rows[~rough], magnitude[~rough], count)
         edges = lower[rough, None] + width[rough, None] * _QUARTERS
         panels = Panels(rows[rough].repeat(4), edges[:, :-1].reshape(-1), edges[:, 1:].reshape(-1))
@@ -112,7 +120,7 @@ def integrate(integrand: Callable[[Floats, Indices], Floats], panels: Panels, co
         failed[panels.rows] = True
     if len(settled) > 1:
         areas = np.concatenate([areas for areas, _ in settled], axis=1)
-        panels = Panels(*map(np.concatenate, zip(*(panels for _, panels in settled), strict=True)))
+        panels = Panels.joined(panels for _, panels in settled)
     else:
         areas, panels = settled[0]
     if count == 1:

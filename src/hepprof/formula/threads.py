@@ -1,5 +1,6 @@
 """Blocks of events on several threads."""
 
+import multiprocessing
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,15 +12,19 @@ _BLOCKS_PER_THREAD = 2  # with fewer, waking a thread costs more than it saves
 
 
 def thread_count() -> int:
-    """`HEPPROF_THREADS`, else `OMP_NUM_THREADS`, else the cores that this process may use."""
+    """`HEPPROF_THREADS`, else `OMP_NUM_THREADS`, else the cores that this process may use; 1 in a worker."""
     for name in ("HEPPROF_THREADS", "OMP_NUM_THREADS"):
         if (setting := os.environ.get(name, "").strip()).isdecimal() and int(setting) > 0:
             return int(setting)
+    if multiprocessing.current_process().name != "MainProcess":
+        return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_order(function: Callable[[int], T], items: Sequence[int]) -> list[T]:
     """`[function(item) for item in items]`, shared among the threads."""
+    if len(items) < 2 * _BLOCKS_PER_THREAD:
+        return [function(item) for item in items]
     results: dict[int, T] = {}
     remaining = iter(items)
 

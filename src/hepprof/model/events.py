@@ -20,13 +20,14 @@ class Events:
     """Rows of observables, each standing for `weights` events, or for one.
 
     `event_weight` is a row's variance over its weight. It is None unless events really are weighted: the
-    quadrature nodes of an Asimov set have weights too. `left_out` rows were outside the ranges.
+    quadrature `nodes` of an Asimov set have weights too. `left_out` rows were outside the ranges.
     """
 
     columns: dict[str, Floats]
     weights: Floats | None = None
     event_weight: Floats | float | None = None
     left_out: int = 0
+    nodes: bool = False
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -37,7 +38,7 @@ class Events:
 
     @property
     def variances(self) -> Floats | None:
-        return self.weights if self.event_weight is None else self.weights * self.event_weight  # type: ignore[operator]
+        return self.weights if self.weights is None or self.event_weight is None else self.weights * self.event_weight
 
     @cached_property
     def typical_weight(self) -> float | None:

@@ -150,7 +150,7 @@ class ParametricChannel(Channel):
         named = {key.name if isinstance(key, Observable) else key: value for key, value in ranges.items()}
         for name in named:
             check_choice("observable with a density", name, by_name)
-        checked = tuple((name, _checked_intervals(named[name], by_name[name], self._owner)) for name in named)
+        checked = tuple((name, checked_intervals(named[name], by_name[name], self._owner)) for name in named)
         settle(self, expectation=replace(self.expectation, ranges=checked))
 
     def _changed(self, **attributes: Any) -> Self:
@@ -314,7 +314,7 @@ def _check_densities(
         )
 
 
-def _checked_intervals(given: Any, observable: Observable, owner: str) -> tuple[tuple[float, float], ...]:
+def checked_intervals(given: Any, observable: Observable, owner: str) -> tuple[tuple[float, float], ...]:
     what = f"a range of {observable.name!r} in {owner}"
     pairs = tuple_of(given, object, f"the ranges of {owner}")
     pairs = (pairs,) if pairs and not isinstance(pairs[0], Iterable) else pairs

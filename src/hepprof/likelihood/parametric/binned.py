@@ -96,9 +96,10 @@ class BinnedEvaluator(ParametricEvaluator):
         means, observed = self._possible_means(x), self.observed()
         weight = observed.typical_weight or 1.0
         if self._channel.expectation.extended:
-            counts = weight * random.poisson(means / weight)
+            drawn = random.poisson(means / weight)
         else:
-            counts = weight * random.multinomial(max(round(observed.total / weight), 1), means / means.sum())
+            drawn = random.multinomial(max(round(observed.total / weight), 1), means / means.sum())
+        counts = weight * np.asarray(drawn, dtype=np.float64)
         return Counts(counts, None if observed.variances is None or not counts.any() else weight * counts)
 
     def why_impossible(self, x: Floats, data: Counts) -> str | None:

@@ -42,7 +42,7 @@ class Grids:
 
     def nodes(self, values: Mapping[str, float], observed: Events) -> Grid:
         """A quadrature rule for the density at these values. Conditional observables follow the observed ones."""
-        grids = [self._conditions(observed, _CONDITIONS)] if self._expectation.conditional else []
+        grids = [typical_conditions(self._expectation, observed, _CONDITIONS)] if self._expectation.conditional else []
         if len(self._axes) == 1 and not grids:
             x = self._axes[0]
             panels = self._curves[x.name].refined(values, self._expectation.intervals(x)).panels
@@ -58,11 +58,11 @@ class Grids:
             cuts = np.unique(np.concatenate([thinned, edges[-1], even, ends[np.isfinite(ends)]]))
             inside = within((cuts[1:] + cuts[:-1]) / 2, self._expectation.intervals(x))
             grids.append(_rule(x, cuts[:-1][inside], cuts[1:][inside], 6 if count > 12 else 4 if count > 2 else 3))
-        return _crossed(grids)
+        return crossed(grids)
 
     def test_points(self, observed: Events) -> tuple[dict[str, Floats], float]:
         """Points that do not move during a fit, and the volume that a fit's wall gives each."""
-        grids = [self._conditions(observed, 3)] if self._expectation.conditional else []
+        grids = [typical_conditions(self._expectation, observed, 3)] if self._expectation.conditional else []
         count = max(round((_TEST_POINTS * len(self._axes) ** 2) ** (1 / len(self._axes))), 3)
         volume = 1 / 64
         for x in self._axes:
@@ -73,7 +73,7 @@ class Grids:
             volume *= sum(part[-1] - part[0] for part in parts)
             points = np.concatenate(parts)
             grids.append(({x.name: points}, np.ones(len(points))))
-        return _crossed(grids)[0], volume
+        return crossed(grids)[0], volume
 
     def _finite(self, x: Observable, low: float, high: float, observed: Events) -> tuple[float, float]:
         """An open interval is tested over three times the span of the data."""
@@ -81,14 +81,6 @@ class Grids:
         seen = [*([column.min(), column.max()] if len(column) else [0.0]), *filter(np.isfinite, (low, high))]
         span = (max(seen) - min(seen)) or 1.0
         return low if np.isfinite(low) else min(seen) - span, high if np.isfinite(high) else max(seen) + span
-
-    def _conditions(self, observed: Events, count: int) -> Grid:
-        """Observed rows at evenly spaced ranks."""
-        columns = {o.name: observed.columns[o.name] for o in self._expectation.conditional}
-        order = np.lexsort(list(columns.values()))
-        running = np.cumsum(np.ones(len(order)) if observed.weights is None else observed.weights[order])
-        rows = order[np.maximum.accumulate(running).searchsorted(running[-1] * (np.arange(count) + 0.5) / count)]
-        return {name: column[rows] for name, column in columns.items()}, np.full(count, 1 / count)
 
     def _quantiles(
         self, values: Mapping[str, float], conditions: Mapping[str, Floats]
@@ -114,13 +106,24 @@ class Grids:
         return found
 
 
+def typical_conditions(expectation: Expectation, observed: Events, count: int) -> Grid:
+    """The conditional observables of `count` observed rows at evenly spaced ranks, or of all if there are fewer."""
+    columns = {o.name: observed.columns[o.name] for o in expectation.conditional}
+    if observed.weights is None and len(observed) <= count:
+        return columns, np.full(len(observed), 1 / len(observed))
+    order = np.lexsort(list(columns.values()))
+    running = np.cumsum(np.ones(len(order)) if observed.weights is None else observed.weights[order])
+    rows = order[np.maximum.accumulate(running).searchsorted(running[-1] * (np.arange(count) + 0.5) / count)]
+    return {name: column[rows] for name, column in columns.items()}, np.full(count, 1 / count)
+
+
 def _rule(x: Observable, lower: Floats, upper: Floats, size: int) -> Grid:
     nodes, weights = gauss_rule(size)
     width = (upper - lower)[:, None]
     return {x.name: (lower[:, None] + width * nodes).ravel()}, (width * weights).ravel()
 
 
-def _crossed(grids: Sequence[Grid]) -> Grid:
+def crossed(grids: Sequence[Grid]) -> Grid:
     sizes = [len(volumes) for _, volumes in grids]
     if np.prod(sizes, dtype=float) > _MAX_NODES:
         raise ModelError(f"a grid over {len(sizes)} observables would have over {_MAX_NODES:,} points; use toys")

@@ -90,7 +90,7 @@ def _derived(formulas: Sequence[Formula], loss_of: LossOf, variables: tuple[int,
         outputs += [(loss.pull * score, extra) for score, extra in zip(scores, once, strict=True)]
     size = len(names)
     pairs = [(row, column) for row in range(size) for column in range(row, size)]
-    entries = {}
+    entries: dict[tuple[int, int], tuple[Formula, Formula]] = {}
     if order == FISHER:
         entries = {(i, j): (loss.information * scores[i] * scores[j], ZERO) for i, j in pairs}
     if order == HESSIAN:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.formula.external import Route
 from hepprof.formula.functions import exp, log, where
 from hepprof.formula.kernel import Graph
 from hepprof.formula.nodes import Formula, Symbol, as_formula
@@ -154,12 +155,14 @@ class UnbinnedEvaluator(ParametricEvaluator):
             cause = why_undefined(self._channel.expectation.mixture, values | columns) or "its density is undefined"
             raise ModelError(f"channel {self._channel.name!r} can make no data at these parameter values: {cause}")
         kept = weights > 1e-30 * count
-        return Events(at_rows(columns, kept), weights[kept] * (count / weights[kept].sum()), observed.typical_weight)
+        weights = weights[kept] * (count / weights[kept].sum())
+        return Events(at_rows(columns, kept), weights, observed.typical_weight, nodes=True)
 
     def sample(self, x: Floats, random: np.random.Generator) -> Events:
         key, last = (x[self.parameters].tobytes(), self._route), self._last  # toys come many at a time from one point
         if last is None or last[0] != key:
-            count, route = self._count(x), "compiled" if self._route == "compiled" else "numpy"
+            count = self._count(x)
+            route: Route = "compiled" if self._route == "compiled" else "numpy"  # never by what ran before
             last = self._last = key, self._layout.sampler.at(self._values(x), route) if count else None, count
         _, source, count = last
         observed: Events = self.observed()

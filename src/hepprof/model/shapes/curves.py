@@ -51,7 +51,7 @@ class Curve:
         peaks = self._peaks.values(named)
         centres, widths = np.broadcast_to(peaks, (len(peaks), count)).reshape(2, -1, count)
         parts = [first_panels(np.full(count, a), np.full(count, b), self.breaks, centres, widths) for a, b in intervals]
-        return Panels(*map(np.concatenate, zip(*parts, strict=True)))
+        return Panels.joined(parts)
 
     def refined(self, named: Named, intervals: Intervals, count: int = 1, route: Route = "numpy") -> Integrals:
         """Panels fine enough to integrate the curve's magnitude, in order."""
@@ -64,7 +64,7 @@ class Curve:
         if not ((totals > 0) & (totals < np.inf)).all():
             raise ModelError(f"the density of {self.x.name!r} is undefined or empty at these parameter values")
         order = np.lexsort((panels.lower, panels.rows))
-        return Integrals(totals, Panels(*(column[order] for column in panels)), areas[order])
+        return Integrals(totals, panels.only(order), areas[order])
 
     def cells(self, named: Named, lower: Floats, upper: Floats, count: int, route: Route) -> tuple[Floats, Floats]:
         """Each panel in `count` equal cells: their edges, and the curve's integral in each."""

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from hepprof.formula.functions import exp, maximum, where
 from hepprof.formula.nodes import Constant, Formula, Operand, as_formula, call, constant_value
 
-ZERO, ONE = Constant(0), Constant(1)
+ZERO: Formula = Constant(0)
+ONE: Formula = Constant(1)
 
 
 class Density(NamedTuple):

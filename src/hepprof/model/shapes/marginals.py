@@ -42,7 +42,7 @@ def cell_region(names: Collection[str]) -> Region:
 
 def cell_columns(axes: Sequence[Observable], edges: Sequence[Floats], kept: Sequence[Mask]) -> dict[str, Floats]:
     """The ends of the bins that are kept along every axis, with the last axis running fastest."""
-    columns = {}
+    columns: dict[str, Floats] = {}
     places = np.meshgrid(*(mask.nonzero()[0] for mask in kept), indexing="ij")
     for axis, bins, place in zip(axes, edges, places, strict=True):
         ends = bins.clip(axis.lower, axis.upper)
