@@ -12,7 +12,7 @@ from hepprof.arrays import Floats, Indices, Mask
 TOLERANCE = 1e-10
 # An open range is cut here, where the integrand must have died out.
 HORIZON = 2.0**60
-_MAX_ROUNDS = 40
+_MAX_ROUNDS = 60
 _MAX_PANELS_PER_ROW = 20_000
 _MAX_PANELS = 400_000
 _FLANK = np.array([1, 2, 3, 4.5, 6, 9, 14, *(24 * 2.0 ** np.arange(10))])

@@ -266,7 +266,7 @@ def _averaged(part: Shaped, formulas: list[Formula], named: Mapping[str, float],
     rows, shares = crossed(grids)
     found = Graph(formulas).values({**named, **rows}) * shares
     if np.isnan(found).all(axis=1).any():
-        cause = why_undefined(part.expectation.mixture, {**named, **rows}) if len(part.observables) == 1 else None
+        cause = why_undefined(part.expectation.mixture, {**named, **rows})
         raise ModelError(
             f"channel {part.name!r} is undefined at these parameter values" + (f": {cause}" if cause else "")
         )

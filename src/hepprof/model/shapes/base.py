@@ -173,16 +173,16 @@ class Univariate(Shape):
         return integral(integrand, self.x, lower, upper, grid | self.landmarks())
 
     def density(self) -> Density:
-        return self.curve().scaled(self._normalisation)
+        return self.curve().scaled(self.normalisation)
 
     def probability(self, lower: Formula, upper: Formula) -> Formula:
-        return self.area(lower, upper) * self._normalisation
+        return self.area(lower, upper) * self.normalisation
 
     def terms(self) -> list[Term]:
         return [Term(ONE, (self,))]
 
     @cached_property
-    def _normalisation(self) -> Formula:
+    def normalisation(self) -> Formula:
         area = self.area(*self.x.ends)
         # A curve that is negative everywhere must not pass for a density.
         return where(all_of([area > 0, *(test for _, test in self.requirements)]), 1, math.nan) / area

@@ -1,40 +1,76 @@
 """Shapes that users write themselves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from hepprof.errors import ModelError
 from hepprof.formula import nodes
 from hepprof.formula.external import Differenced, External
 from hepprof.formula.integral import Landmarks
-from hepprof.model.observables import Observable
-from hepprof.model.shapes.base import Univariate, depends_on
-from hepprof.model.shapes.density import ZERO, Density
+from hepprof.model.checks import refuse_repeats, tuple_of
+from hepprof.model.observables import Observable, observables_in
+from hepprof.model.shapes.base import Shape, Term, Univariate, depends_on
+from hepprof.model.shapes.density import ONE, ZERO, Density
 
+MAX_OBSERVABLES = 3
 _MAX_LANDMARKS = 16
 
 
-class Formula(Univariate):
-    """Any expression of the observable and of parameters, normalised by checked quadrature.
+class Formula(Shape):
+    """Any expression of one or several observables and of parameters, normalised by checked quadrature.
 
-    Other observables in it are given for each event.
+    Observables in it that are not listed are given for each event.
     """
 
-    def __init__(self, observable: Observable, expression: nodes.Operand) -> None:
-        super().__init__(observable)
+    def __init__(self, observable: Observable | Sequence[Observable], expression: nodes.Operand) -> None:
+        listed = observable if isinstance(observable, list | tuple) else [observable]
+        self.observables = tuple_of(listed, Observable, "the observables of a Formula")
+        refuse_repeats((x.name for x in self.observables), "observable", "a Formula")
+        if not 0 < len(self.observables) <= MAX_OBSERVABLES:
+            raise ModelError(f"a Formula takes 1 to {MAX_OBSERVABLES} observables, not {len(self.observables)}")
         if isinstance(expression, str):
             raise ModelError(f"{self!r} takes a formula, not text; hp.parse(text, [x, a, ...]) makes one")
-        self._expression = self._argument("the expression", expression, may_hold_x=True)
+        # Each factor is one observable's density given the later ones, with the earlier ones integrated out.
+        self._factors = [_Expression(self.observables[0], expression)]
+        for x in self.observables[1:]:
+            self._factors.append(_Expression(x, expression, self._factors[-1]))
+        self.formulas = self._factors[0].formulas
+
+    def density(self) -> Density:
+        return self._factors[0].curve().scaled(self._factors[-1].normalisation)
+
+    def terms(self) -> list[Term]:
+        return [Term(ONE, tuple(reversed(self._factors)))]
+
+    def never_negative(self) -> nodes.Formula:
+        return ZERO
+
+
+class _Expression(Univariate):
+    """An expression along one observable, after those of `inner` have been integrated out."""
+
+    def __init__(self, observable: Observable, expression: nodes.Operand, inner: "_Expression | None" = None) -> None:
+        super().__init__(observable)
+        self._expression, self._inner = self._argument("the expression", expression, may_hold_x=True), inner
+        self._integrated: tuple[str, ...] = () if inner is None else (inner.x.name, *inner._integrated)
+
+    @property
+    def given(self) -> tuple[Observable, ...]:
+        return tuple(x for x in super().given if x.name not in self._integrated)
 
     def curve(self) -> Density:
+        if self._inner is not None:
+            return Density(self._inner.area(*self._inner.x.ends))
         if isinstance(self._expression, nodes.Call) and self._expression.operation == "exp":
             return Density(exponent=self._expression.operands[0])
         return Density(self._expression)
 
     def landmarks(self) -> Landmarks:
-        return landmarks_in(self._expression, self.x)
+        peaks = landmarks_in(self._expression, self.x).peaks
+        hidden = set(self._integrated)
+        return Landmarks(peaks=tuple(p for p in peaks if hidden.isdisjoint(x.name for x in observables_in([nodes.as_formula(p[0])]))))
 
-    def never_negative(self) -> nodes.Formula:
-        return ZERO
+    def __repr__(self) -> str:
+        return f"Formula({self.x.name})"
 
 
 def landmarks_in(formula: nodes.Formula, x: Observable) -> Landmarks:

@@ -13,8 +13,8 @@ from hepprof.formula.nodes import Formula
 from hepprof.model.checks import finite, whole_number
 from hepprof.model.observables import FAR, Observable
 from hepprof.model.parameters import Parameter
-from hepprof.model.shapes.base import Points, Shape, Univariate, Values
-from hepprof.model.shapes.curves import Named
+from hepprof.model.shapes.base import Points, Shape, Values
+from hepprof.model.shapes.curves import Curve, Named, Quantiles, landmarks_of
 from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.sampling import Sampler, within
 from hepprof.tables import listing
@@ -48,7 +48,12 @@ def sample(
     columns = {name: np.array(np.broadcast_to(column, size)) for name, column in columns.items()}
     if cause := why_undefined(shape, named | columns):
         raise ModelError(cause)
-    drawn = Sampler(shape, {}).at(named).draw(size, random, columns)
+    sampler = Sampler(shape, {})
+    if sampler.whole is not None and not Graph([shape.never_negative()]).values(named).all():
+        signed = Curve(shape.density().value, sampler.whole.x, landmarks_of(sampler.terms, sampler.whole.x))
+        if Quantiles(signed, named, [(signed.x.lower, signed.x.upper)]).negative_mass > 1e-6:
+            raise ModelError(f"{shape!r} is negative in part of its range at these parameter values")
+    drawn = sampler.at(named).draw(size, random, columns)
     if len(drawn) == 1 and not columns:
         random.shuffle(next(iter(drawn.values())))
     return drawn | columns
@@ -56,8 +61,8 @@ def sample(
 
 def why_undefined(shape: Shape, named: Named) -> str | None:
     """The first argument or normalisation that fails, from the inside out."""
-    for part in reversed(list(shape.walk())):
-        if isinstance(part, Univariate):
+    for part in dict.fromkeys(f for inner in reversed(list(shape.walk())) for t in inner.terms() for f in t.factors):
+        if all(observable.name in named for observable in part.given):
             area = part.area(*part.x.ends)
             failure = "its integral over the range is not positive and finite, or does not converge"
             for cause, test in (*part.requirements, (failure, (area > 0) & (area < np.inf))):

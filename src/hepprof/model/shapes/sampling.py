@@ -122,4 +122,5 @@ class Source:
 
     def _arguments(self, factor: Univariate, named: Named) -> Floats:
         # A user's expression holds the observable itself; such a shape has no direct way and ignores these.
-        return self._sampler.arguments[factor].values({factor.x.name: np.nan, **named})
+        graph = self._sampler.arguments[factor]
+        return graph.values({**dict.fromkeys(graph.names, np.nan), **named})
