@@ -1,7 +1,7 @@
 """Time unbinned fits with covariance beside other tools, and check that the answers agree.
 
 Each tool runs warm, in its own process, on one core; building its model and compiling are left out. hepprof's
-time does include a new channel and model for each fit. A peer counts only if it finds the same minimum and errors.
+time does include a new channel and model for each fit. A peer counts only if it finds the same minimum.
 """
 
 import argparse
@@ -47,6 +47,8 @@ def run(tool, case, size, folder, options, threads=1):
     except subprocess.TimeoutExpired:
         return f"over {options.timeout:g} s"
     if not output.exists():
+        if "not yet been implemented" in done.stderr:
+            return "cannot express it"
         print(f"{tool}, {case}, {size}: {done.stderr.strip()[-300:]}", file=sys.stderr)
         return "failed"
     return json.loads(output.read_text())
@@ -80,7 +82,7 @@ def measure(case, size, options):
             theirs = run(tool, case, size, folder, options)
             fault = None if isinstance(theirs, str) else disagreement(ours, theirs)
             cells.append(theirs if isinstance(theirs, str) else milliseconds(theirs) + (f" ({fault})" if fault else ""))
-            if not isinstance(theirs, str) and fault is None:
+            if not isinstance(theirs, str) and fault != "other minimum":
                 right.append(theirs["seconds"])
         ratio = f"{min(right) / ours['seconds']:.1f}x" if right else "-"
         scaling = "-"

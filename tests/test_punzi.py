@@ -85,7 +85,9 @@ def test_a_shared_density_is_seldom_doubted(weighted):
     for _ in range(300):
         first = random.binomial(400, 1 / 3)
         data = events(random, (first, 400 - first), (0.5, 2), (0.5, 2))
-        alarms += warned(hp.fit(model_of(data, conditional=[SIGMA], weights=random.uniform(0, 5, 400) if weighted else None)))
+        alarms += warned(
+            hp.fit(model_of(data, conditional=[SIGMA], weights=random.uniform(0, 5, 400) if weighted else None))
+        )
     assert alarms <= 9  # 3 are expected
 
 

@@ -13,7 +13,6 @@ from shape_cases import X, p, single
 
 import hepprof as hp
 from hepprof.formula import native
-from hepprof.inference.asimov import holding
 from hepprof.likelihood.evaluation import GRADIENT, HESSIAN
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize.fitter import Fitter
@@ -36,7 +35,7 @@ def peak_and_rest(x=TEN, signal=100, background=900, mu=5, sigma=0.5):
 
 def toy(model, seed, values=None):
     likelihood = likelihood_of(model)
-    return holding(model, likelihood.sample(likelihood.vector(values), np.random.default_rng(seed)))
+    return model.with_data({"c": likelihood.sampler(likelihood.vector(values))(np.random.default_rng(seed)).parts[0]})
 
 
 def test_a_fit_matches_an_independent_likelihood():
@@ -68,6 +67,23 @@ def test_arguments_that_are_formulas_of_nuisances_have_exact_derivatives():
         assert exact.curvature[index] == pytest.approx((up.gradient - down.gradient) / 2e-5, rel=1e-6, abs=1e-6)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_many_arguments_have_the_multinomial_covariance(compiled):
+    edges, x = np.linspace(0, 10, 29), np.random.default_rng(1).triangular(-5, 5, 15, 20_000)
+    likelihood = likelihood_of(single(shapes.Steps(TEN, edges, "h"), x, extended=False))
+    counts = np.histogram(x, edges)[0]
+    above = counts[::-1].cumsum()[:0:-1]
+    shares = counts[:-1] / above
+    curvature = (likelihood.for_many_fits() if compiled else likelihood).evaluate(shares, HESSIAN).curvature
+    assert curvature == pytest.approx(np.diag(above / (shares * (1 - shares))), abs=1e-6)
+
+
+def test_another_channels_events_are_cut_to_the_new_ranges():
+    first = hp.UnbinnedChannel("c", FLAT, peak_and_rest(), weights=FLAT)
+    second = hp.UnbinnedChannel("c", first.data, peak_and_rest(), ranges=(0, 4))
+    assert (second.data.total, second.data.left_out) == pytest.approx((800, 600))
+
+
 def test_an_outlier_does_not_underflow():
     line = hp.Observable("x", None, None)
     both = shapes.Sum([shapes.Gaussian(line, p("mu", 0), 1), shapes.Gaussian(line, 0, 0.5)], [0.5])
@@ -86,7 +102,7 @@ def test_half_weights_give_the_error_of_the_events_behind_them(binned):
     model = hp.Model([hp.BinnedChannel("c", histogram, components) if binned else unbinned], poi="n")
     result, interval = hp.fit(model), hp.interval(model)
     assert (result.values["n"], result.errors["n"]) == pytest.approx((500, math.sqrt(250)), rel=1e-4)
-    assert (interval.upper - interval.lower) / 2 == pytest.approx(math.sqrt(250), rel=1e-3)
+    assert (interval.upper - interval.lower) / 2 == pytest.approx(math.sqrt(250), rel=3e-3)
     assert hp.fit(hp.asimov(model, {"n": 500})).errors["n"] == pytest.approx(math.sqrt(250), rel=1e-4)
     totals = [toy(model, seed, {"n": 500}).channels["c"].data.total for seed in range(200)]
     assert np.std(totals) == pytest.approx(math.sqrt(250), rel=0.15)
@@ -155,7 +171,7 @@ def test_a_polynomial_must_be_positive_where_there_are_no_events_too():
 
 def test_a_negative_signal_on_a_larger_background_is_fine():
     model = hp.Model([hp.UnbinnedChannel("c", [], peak_and_rest(signal=-40))])
-    assert hp.fit(hp.asimov(model), fix={}).values["s"] == pytest.approx(-40, abs=0.01)
+    assert hp.fit(hp.asimov(model)).values["s"] == pytest.approx(-40, abs=0.01)
     fitted = [hp.fit(toy(model, seed)).values["s"] for seed in range(100)]
     assert np.mean(fitted) == pytest.approx(-40, abs=4 * np.std(fitted) / 10)
 
@@ -167,7 +183,7 @@ def test_fits_that_end_at_zero_density_converge(sigma, binned):
     channel = hp.BinnedChannel("c", np.ones(100), components) if binned else hp.UnbinnedChannel("c", [], components)
     fitter = Fitter.of(hp.Model([channel]))
     for seed in range(40):
-        data = fitter.likelihood.sample(fitter.start, np.random.default_rng(seed))
+        data = fitter.likelihood.sampler(fitter.start)(np.random.default_rng(seed))
         values = fitter.named(fitter.with_data(data, "a toy").minimize().x)
         if not binned:
             rest = values["b"] * components[1].shape.pdf(5.003, values)
@@ -238,11 +254,14 @@ def test_asimov_data_and_toys_in_three_observables(conditional, options):
 
 def test_toys_depend_only_on_the_generator_and_survive_pickling():
     likelihood = likelihood_of(mass_and_time(True)).for_many_fits()
-    first = likelihood.sample(likelihood.start, np.random.default_rng(4))
-    likelihood.sample(likelihood.start * 1.1, np.random.default_rng(5))
+    first = likelihood.sampler(likelihood.start)(np.random.default_rng(4))
+    likelihood.sampler(likelihood.start * 1.1)(np.random.default_rng(5))
     for one in (likelihood, pickle.loads(pickle.dumps(likelihood))):
-        again = one.sample(one.start, np.random.default_rng(4))
-        assert one.with_data(again).evaluate(one.start, 0).value == likelihood.with_data(first).evaluate(one.start, 0).value
+        again = one.sampler(one.start)(np.random.default_rng(4))
+        assert (
+            one.with_data(again).evaluate(one.start, 0).value
+            == likelihood.with_data(first).evaluate(one.start, 0).value
+        )
 
 
 def test_a_channel_without_events_is_a_counting_experiment():

@@ -21,7 +21,7 @@ CASES = {
     "gaussian": _PEAK | _SLOPE,
     "crystal-ball": _PEAK
     | {"alpha_l": (1.0, 1.2, 0.2, 5.0), "alpha_r": (1.3, 1.2, 0.2, 5.0)}
-    | {"a1": (-0.3, -0.2, -0.7, 0.7), "a2": (0.1, 0.0, -0.5, 0.5)},
+    | {"a1": (-0.3, -0.2, -0.58, 0.58), "a2": (0.1, 0.0, -0.4, 0.4)},
     "voigtian": _PEAK | _SLOPE,
     "decay": {"tau": (1.5, 1.3, 0.2, 5.0), "k": (1.1, 1.0, 0.3, 3.0)},
 }
@@ -224,9 +224,9 @@ TOOLS = {
 
 
 def fastest(fit, seconds):
-    """The shortest fit, once compiling is over: that may happen in any of the first fits, so those are repeated."""
+    """The shortest of at least six fits, or of two slow ones: any of the first few may stop to compile."""
     times = []
-    while len(times) < 2 or sum(sorted(times)[:-4] or times[1:]) < seconds:
+    while len(times) < 2 or len(times) * min(times) < seconds or (len(times) < 6 and min(times) < 0.5):
         start = time.perf_counter()
         values, errors = fit()
         times.append(time.perf_counter() - start)

@@ -24,7 +24,7 @@ _REDUCE = f"@llvm.vector.reduce.fadd.v{LANES}f64"
 def loop_assembly(
     outputs: Sequence[Formula], once: Sequence[Formula] | None, scalars: Sequence[str], columns: Sequence[str]
 ) -> str:
-    """`void loop(double *scalars, double **columns, i64 rows, i64 first, double *out)`, for rows > 0.
+    """`void loop(double *scalars, double **columns, i64 rows, i64 first, double *out)`.
 
     Without `once`, `out[output][row]` gets each value. With it, `out[output]` gets the sum over the rows,
     plus the matching entry of `once` if `first` is not 0.

@@ -103,19 +103,31 @@ class Kernel:
     """Gives an array of (output, row), or of one sum for each output. Without columns there is one row."""
 
     def __init__(self, outputs: Outputs, varying: Sequence[bool], structure: Structure) -> None:
-        self._structure, self._size = structure, len(outputs.per_row)
+        self._structure, size = structure, len(outputs.per_row)
         self._scalars = [str(index) for index, varies in enumerate(varying) if not varies]
         self._columns = [str(index) for index, varies in enumerate(varying) if varies]
         self._stages: list[_Stage] = []
         formulas = self._staged(simplified([*outputs.per_row, *(outputs.once or ())]))
-        self._outputs = Outputs(formulas[: self._size], None if outputs.once is None else formulas[self._size :])
+        self._outputs, self._places = Outputs(formulas), np.arange(size)
+        if outputs.once is not None:  # a symmetric or sparse matrix repeats most of its sums
+            pairs = list(zip(formulas[:size], formulas[size:], strict=True))
+            distinct = {(id(row), id(once)): (row, once) for row, once in pairs}
+            place = {key: index for index, key in enumerate(distinct)}
+            self._outputs = Outputs(*zip(*distinct.values(), strict=True))
+            self._places = np.array([place[id(row), id(once)] for row, once in pairs])
+        self._size = len(self._outputs.per_row)
 
     def __call__(self, scalars: Floats, columns: Sequence[Floats], functions: Sequence[Any], route: Route) -> Floats:
+        found = self._run(scalars, columns, functions, route)
+        return found if self._outputs.once is None else found[self._places]
+
+    def _run(self, scalars: Floats, columns: Sequence[Floats], functions: Sequence[Any], route: Route) -> Floats:
         rows = len(columns[0]) if columns else 1
         self._structure.work += rows + _WORK_OF_A_CALL
         planned = self._structure.work + _PASSES_OF_A_FIT * rows
         native = route == "compiled" or (route == "auto" and planned > _WORK_THAT_REPAYS)
-        loop, size = (self._native, _NATIVE_BLOCK) if native and rows else (self._interpret, _NUMPY_BLOCK)
+        sums = self._outputs.once is not None
+        loop, size = (self._native, _NATIVE_BLOCK) if native and (rows or sums) else (self._interpret, _NUMPY_BLOCK)
         if rows <= size and not self._stages:
             return loop(scalars, columns, rows, True)
         shared: dict[int, Sequence[Any]] = {}
@@ -133,7 +145,7 @@ class Kernel:
         else:  # users' functions need not be safe for threads
             blocks = [block(start) for start in starts]
         # NumPy sums pairwise along the last axis only.
-        return np.concatenate(blocks, axis=1) if self._outputs.once is None else np.stack(blocks, axis=1).sum(axis=1)
+        return np.stack(blocks, axis=1).sum(axis=1) if sums else np.concatenate(blocks, axis=1)
 
     def _with_externals(
         self,

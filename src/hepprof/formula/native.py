@@ -31,15 +31,14 @@ class NativeLoop:
             machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
                 cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=1, jit=True
             )
-            self._context = llvm.create_context()
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text, self._context), machine)
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine)
             self._engine.finalize_object()
             self._function = _SIGNATURE(self._engine.get_function_address("loop"))
 
     def __call__(self, scalars: Floats, columns: Sequence[Floats], rows: int, first: bool) -> Floats:
         columns = [np.ascontiguousarray(column, np.float64) for column in columns]
         packed, sizes = scalars.tobytes(), [column.size for column in columns]
-        if rows < 1 or len(packed) != 8 * self._scalars or sizes != [rows] * self._columns:
+        if len(packed) != 8 * self._scalars or sizes != [rows] * self._columns:
             raise ValueError("the inputs do not match the loop")  # machine code checks nothing itself
         out = np.empty(self._outputs if self._sums else (self._outputs, rows))
         addresses = self._addresses(*[column.ctypes.data for column in columns])

@@ -69,7 +69,8 @@ def _pow(base: Formula, power: Formula) -> Formula:
         return product if whole >= 0 else 1 / product
     parity = power - 2 * call("floor", 0.5 * power)
     sign = where(call("equal", parity, 0), 1, where(call("equal", parity, 1), -1, math.nan))
-    return where(call("equal", power, 0), 1, where(base < 0, sign, 1) * _exp(power * _log(abs(base))))
+    sign = where(base < 0, sign, where(call("equal", parity, 1), call("sign", base), 1))
+    return where(call("equal", power, 0) | call("equal", base, 1), 1, sign * _exp(power * _log(abs(base))))
 
 
 @cache

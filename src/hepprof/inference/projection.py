@@ -206,23 +206,27 @@ def _filled(
     if events.weights is None or variances is None:
         counts = np.histogram(column, edges)[0].astype(np.float64)
         return counts, counts
-    if events.nodes:
-        counts = _spread(column, events.weights[kept], edges, part.expectation.intervals(x))
+    if events.rules and x.name in events.rules and len(column):
+        counts = _spread(column, events.weights[kept], events.rules[x.name], edges, part.expectation.intervals(x))
         return counts, counts * (events.typical_weight or 1.0)
     sums, squares = (np.histogram(column, edges, weights=weights[kept])[0] for weights in (events.weights, variances))
     return sums, squares
 
 
-def _spread(nodes: Floats, weights: Floats, edges: Floats, intervals: Intervals) -> Floats:
-    """Each node of an Asimov set stands for the stretch around it; counting nodes would give ragged bins."""
+def _spread(
+    column: Floats, weights: Floats, rule: tuple[Floats, Floats], edges: Floats, intervals: Intervals
+) -> Floats:
+    """The rows of an Asimov set sample a smooth density; counting them would give ragged bins."""
     from scipy.interpolate import PchipInterpolator
 
-    points, place = np.unique(nodes, return_inverse=True)
-    masses = np.bincount(place, weights)
-    ends = np.clip(np.ravel(intervals), min(edges[0], points[0]) - 1, max(edges[-1], points[-1]) + 1)
-    knots, first = np.unique(np.concatenate([points, ends]), return_index=True)
-    below = np.concatenate([masses.cumsum() - masses / 2, [masses[points < end].sum() for end in ends]])
-    return np.asarray(np.diff(PchipInterpolator(knots, below[first])(edges.clip(knots[0], knots[-1]))))
+    nodes, first = np.unique(rule[0], return_index=True)
+    density = np.bincount(nodes.searchsorted(column), weights, len(nodes)) / rule[1][first]
+    counts = np.zeros(len(edges) - 1)
+    for low, high in intervals:
+        if (inside := within(nodes, [(low, high)])).sum() > 1:
+            smooth = PchipInterpolator(nodes[inside], density[inside])
+            counts += np.diff(smooth.antiderivative()(edges.clip(low, high))).clip(0)
+    return counts
 
 
 def _histogram(

@@ -19,7 +19,7 @@ from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
 from hepprof.model.observables import Observable
 from hepprof.model.parametric import Component, UnbinnedChannel
-from hepprof.model.shapes import Product, Shape, Steps
+from hepprof.model.shapes import Product, Shape, Steps, Sum
 from hepprof.model.shapes.marginals import cell_columns, cell_region, marginal
 from hepprof.model.shapes.tabulated import checked_edges
 from hepprof.tables import Table, number, rounded_like
@@ -137,15 +137,23 @@ def _rebuilt(channel: UnbinnedChannel, shapes: Sequence[Shape], conditional: Seq
     )
 
 
+def _classes(channel: UnbinnedChannel) -> dict[str, Shape]:
+    """What needs a density of its own: the components, or the terms of the only one."""
+    first, *others = channel.components
+    if others or len(terms := first.shape.terms()) == 1:
+        return {component.name: component.shape for component in channel.components}
+    return {f"{first.name}_{index}": Product(term.factors) for index, term in enumerate(terms)}
+
+
 def _with_densities(channel: UnbinnedChannel, edges: Mapping[tuple[str, str], Floats]) -> UnbinnedChannel:
-    shapes = [component.shape for component in channel.components]
+    classes = _classes(channel)
     for x in channel.expectation.conditional:
         bins = edges[channel.name, x.name]
         counts = np.histogram(channel.data.columns[x.name], bins, weights=channel.data.weights)[0].clip(1e-3)
-        shapes = [
-            shape * Steps(x, bins, f"{channel.name}_{component.name}_{x.name}", counts)
-            for component, shape in zip(channel.components, shapes, strict=True)
-        ]
+        classes = {n: shape * Steps(x, bins, f"{channel.name}_{n}_{x.name}", counts) for n, shape in classes.items()}
+    shapes = list(classes.values())
+    if len(shapes) > len(channel.components):
+        shapes = [Sum(shapes, [term.weight for term in channel.components[0].shape.terms()[:-1]])]
     return _rebuilt(channel, shapes, ())
 
 
@@ -176,7 +184,8 @@ def _fitted(model: Model, channels: Mapping[str, UnbinnedChannel], fix: Fix) -> 
 
 
 def _densities(channel: UnbinnedChannel, x: Observable, edges: Floats, result: FitResult) -> ResolutionDensities:
-    graph = Graph([marginal(component.shape, cell_region([x.name])) for component in channel.components])
+    classes = _classes(channel)
+    graph = Graph([marginal(shape, cell_region([x.name])) for shape in classes.values()])
     named: dict[str, Any] = result.values | cell_columns([x], [edges], [np.ones(len(edges) - 1, dtype=bool)])
     densities = graph.values(named) / np.diff(edges)
     free = [name for name in graph.names if 0 < result.errors.get(name, 0) < math.inf]
@@ -185,6 +194,5 @@ def _densities(channel: UnbinnedChannel, x: Observable, edges: Floats, result: F
         step = 1e-4 * result.errors[name]
         slopes[index] = (graph.values(named | {name: named[name] + step}) / np.diff(edges) - densities) / step
     errors = np.sqrt(np.einsum("icb,ij,jcb->cb", slopes, result.covariance.of(free), slopes).clip(0))
-    names = [component.name for component in channel.components]
-    by_name = (dict(zip(names, rows, strict=True)) for rows in (densities, errors))
+    by_name = (dict(zip(classes, rows, strict=True)) for rows in (densities, errors))
     return ResolutionDensities(channel.name, x.name, x.label or x.name, x.unit, edges, *by_name)

@@ -1,7 +1,7 @@
 """The data of unbinned and binned parametric channels, checked and cut to the fitted ranges."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -11,7 +11,7 @@ from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError, unknown_name
 from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.observables import Observable
-from hepprof.model.shapes.curves import Intervals
+from hepprof.model.shapes.curves import Intervals, at_rows
 from hepprof.model.shapes.sampling import within
 
 
@@ -20,14 +20,15 @@ class Events:
     """Rows of observables, each standing for `weights` events, or for one.
 
     `event_weight` is a row's variance over its weight. It is None unless events really are weighted: the
-    quadrature `nodes` of an Asimov set have weights too. `left_out` rows were outside the ranges.
+    rows of an Asimov set have weights too, and `rules` has the nodes and widths of their grid along each axis.
+    `left_out` rows were outside the ranges.
     """
 
     columns: dict[str, Floats]
     weights: Floats | None = None
     event_weight: Floats | float | None = None
     left_out: int = 0
-    nodes: bool = False
+    rules: dict[str, tuple[Floats, Floats]] | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -67,6 +68,10 @@ class Counts:
 
 def selected_events(data: Any, weights: Any, ranges: Mapping[str, Intervals], owner: str) -> Events:
     """A copy of the rows inside the ranges, which name every column that is needed."""
+    if isinstance(data, Events):
+        if weights is None:
+            return _narrowed(data, ranges, owner)
+        data = data.columns
     if len(ranges) == 1 and column_names(data) is None:
         data = {next(iter(ranges)): data}
     columns = {name: numeric_column(_named(data, name, owner), f"column {name!r} of {owner}") for name in ranges}
@@ -77,9 +82,9 @@ def selected_events(data: Any, weights: Any, ranges: Mapping[str, Intervals], ow
     lengths |= {} if weights is None else {"the weights": len(weights)}
     if len(set(lengths.values())) > 1:
         raise ModelError(
-            f"{owner} has columns of different lengths: {', '.join(map('%s %d'.__mod__, lengths.items()))}"
+            f"{owner} has columns of different lengths: {', '.join(f'{name} {size}' for name, size in lengths.items())}"
         )
-    kept = reduce(np.logical_and, (within(columns[name], intervals) for name, intervals in ranges.items()))
+    kept = _inside(columns, ranges)
     left_out = len(kept) - int(np.count_nonzero(kept))
     if weights is not None:
         kept &= weights != 0
@@ -91,6 +96,20 @@ def selected_events(data: Any, weights: Any, ranges: Mapping[str, Intervals], ow
                 f"the weights of {owner} add up to {weights.sum():g} in the fitted range; no fit is possible"
             )
     return Events({name: _frozen_copy(column, kept) for name, column in columns.items()}, weights, weights, left_out)
+
+
+def _narrowed(events: Events, ranges: Mapping[str, Intervals], owner: str) -> Events:
+    """Another channel's events, shared if they all fit."""
+    columns = {name: _named(events.columns, name, owner) for name in ranges}
+    kept = _inside(columns, ranges)
+    if kept.all() and len(columns) == len(events.columns):
+        return events
+    cut = at_rows({"weights": events.weights, "event_weight": events.event_weight}, kept)
+    return replace(events, columns=at_rows(columns, kept), left_out=events.left_out + int((~kept).sum()), **cut)
+
+
+def _inside(columns: Mapping[str, Floats], ranges: Mapping[str, Intervals]) -> Mask:
+    return reduce(np.logical_and, (within(columns[name], intervals) for name, intervals in ranges.items()))
 
 
 def column_names(data: Any) -> list[str] | None:

@@ -45,6 +45,10 @@ class Component:
         formula = events if isinstance(events, Formula) else as_formula(finite(events, f"the yield of {owner}"))
         settle(self, name=name, shape=shape, events=only_parameters(formula, f"the yield of {owner}"))
 
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return (*parameters_in([self.events]), *(s for s in self.shape.symbols if isinstance(s, Parameter)))
+
 
 @dataclass(frozen=True)
 class Expectation:
@@ -109,9 +113,7 @@ class ParametricChannel(Channel):
         return self._changed(expectation=replace(self.expectation, components=components))
 
     def declared_parameters(self) -> Iterable[Parameter]:
-        yield from parameters_in(component.events for component in self.components)
-        for component in self.components:
-            yield from (symbol for symbol in component.shape.symbols if isinstance(symbol, Parameter))
+        return [parameter for component in self.components for parameter in component.parameters]
 
     @property
     def _owner(self) -> str:
@@ -131,8 +133,9 @@ class ParametricChannel(Channel):
         given = list(dict.fromkeys(item.name if isinstance(item, Observable) else item for item in listed))
         for item in given:
             check_choice("conditional observable", item, by_name)
+        arguments = {observable.name for shape in shapes for observable in shape.given}
         for component in components:
-            _check_densities(component, by_name, given, {o.name for shape in shapes for o in shape.given}, owner)
+            _check_densities(component, by_name, given, arguments, owner)
         conditions = tuple(by_name.pop(item) for item in given)
         settle(self, expectation=Expectation(components, tuple(by_name.values()), conditions, bool(extended), ()))
         for parameter in self.declared_parameters():
@@ -201,10 +204,8 @@ class UnbinnedChannel(ParametricChannel):
         return self._changed(data=self._events(data, weights))
 
     def _events(self, data: Any, weights: Any) -> Events:
-        if isinstance(data, Events) and weights is None:
-            return data
         ranges = {observable.name: self.expectation.intervals(observable) for observable in self.observables}
-        events = selected_events(data.columns if isinstance(data, Events) else data, weights, ranges, self._owner)
+        events = selected_events(data, weights, ranges, self._owner)
         if not len(events) and (self.expectation.conditional or not self.expectation.extended):
             raise ModelError(f"{self._owner} has no events in the fitted range; {events.left_out} lie outside it")
         return events
@@ -254,7 +255,11 @@ class BinnedChannel(ParametricChannel):
 
     def with_data(self, data: HistogramLike | Counts) -> Self:
         """A copy with other contents in the same bins."""
-        return self._changed(data=data if isinstance(data, Counts) else self._counts(data))
+        if not isinstance(data, Counts):
+            return self._changed(data=self._counts(data))
+        if len(data.values) != len(self.data.values):
+            raise ModelError(f"{self._owner} fits {len(self.data.values)} bins, not {len(data.values)}")
+        return self._changed(data=data)
 
     def _counts(self, data: HistogramLike) -> Counts:
         histogram = as_histogram(data, f"the data of {self._owner}")

@@ -1,6 +1,6 @@
 """Shapes integrated over bins."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,7 @@ from hepprof.formula.functions import log, log1p, maximum, where
 from hepprof.formula.kernel import Graph
 from hepprof.formula.nodes import Formula, Symbol, call
 from hepprof.likelihood.evaluation import FISHER, VALUE
-from hepprof.likelihood.parametric.evaluator import WALL, ParametricEvaluator
+from hepprof.likelihood.parametric.evaluator import TOLERATED_PENALTY, WALL, ParametricEvaluator
 from hepprof.likelihood.parametric.sums import Loss, RowSums
 from hepprof.model.events import Counts
 from hepprof.model.parametric import BinnedChannel, Expectation
@@ -59,7 +59,6 @@ class BinnedEvaluator(ParametricEvaluator):
         sums, self._mean = _layout(channel.expectation, tuple(axis.name for axis in channel.axes))
         super().__init__(channel, sums, position)
         self._bins = cell_columns(channel.axes, channel.edges, channel.fitted)
-        self._last: tuple[bytes, Floats] | None = None
 
     def _named(self, data: Counts) -> dict[str, Any]:
         return {**self._bins, _COUNT.name: data.values, _VARIANCE.name: 0.0, _TOTAL.name: data.total}
@@ -79,28 +78,27 @@ class BinnedEvaluator(ParametricEvaluator):
         return np.asarray(self._mean.values(self._values(x) | self._named(data))[0])
 
     def _possible_means(self, x: Floats) -> Floats:
-        key, last = x.tobytes(), self._last  # toys come many at a time from one point
-        if last is None or last[0] != key:
-            means = self._means(x, self.observed())
-            if not (means > -1e3 * WALL).all():
-                cause = self.why_impossible(x, Counts(np.zeros(len(means)) + (means > 0)))
-                raise ModelError(f"no data can be made at these parameter values: {cause}")
-            last = self._last = key, means.clip(0)
-        return last[1]
+        means = self._means(x, self.observed())
+        if not (means.clip(None, 0) ** 2).sum() / (2 * WALL) <= TOLERATED_PENALTY:
+            cause = self.why_impossible(x, Counts((means > 0).astype(np.float64)))
+            raise ModelError(f"no data can be made at these parameter values: {cause}")
+        return means.clip(0)
 
     def expected(self, x: Floats) -> Counts:
         means, weight = self._possible_means(x), self.observed().typical_weight
-        return Counts(means.copy(), None if weight is None or not means.any() else weight * means)
+        return Counts(means, None if weight is None or not means.any() else weight * means)
 
-    def sample(self, x: Floats, random: np.random.Generator) -> Counts:
-        means, observed = self._possible_means(x), self.observed()
+    def sampler(self, x: Floats) -> Callable[[np.random.Generator], Counts]:
+        observed, extended = self.observed(), self._channel.expectation.extended
         weight = observed.typical_weight or 1.0
-        if self._channel.expectation.extended:
-            drawn = random.poisson(means / weight)
-        else:
-            drawn = random.multinomial(max(round(observed.total / weight), 1), means / means.sum())
-        counts = weight * np.asarray(drawn, dtype=np.float64)
-        return Counts(counts, None if observed.variances is None or not counts.any() else weight * counts)
+        means, size = self._possible_means(x) / weight, max(round(observed.total / weight), 1)
+
+        def draw(random: np.random.Generator) -> Counts:
+            drawn = random.poisson(means) if extended else random.multinomial(size, means / means.sum())
+            counts = weight * np.asarray(drawn, dtype=np.float64)
+            return Counts(counts, None if observed.variances is None or not counts.any() else weight * counts)
+
+        return draw
 
     def why_impossible(self, x: Floats, data: Counts) -> str | None:
         means, owner = self._means(x, data), f"channel {self._channel.name!r}"

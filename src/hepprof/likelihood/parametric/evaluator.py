@@ -19,7 +19,7 @@ from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
 # A fit that would gain from a negative expectation meets a wall there, soft by this many events.
 WALL = 1e-4
 # Outside a fit, an expectation that is further below 0 than a fit could push it is impossible.
-_TOLERATED_PENALTY = 1.0
+TOLERATED_PENALTY = 1.0
 
 
 class ParametricEvaluator(Evaluator):
@@ -44,6 +44,9 @@ class ParametricEvaluator(Evaluator):
     def _scatter(self, arguments: Floats, data: Any) -> Floats:
         """Sums as for FISHER, whose curvature is the covariance of the gradient for weighted events."""
 
+    def sample(self, x: Floats, random: np.random.Generator) -> Any:
+        return self.sampler(x)(random)
+
     def observed(self) -> Any:
         return self._channel.data
 
@@ -57,7 +60,7 @@ class ParametricEvaluator(Evaluator):
 
     def add(self, total: Evaluation, data: Any) -> None:
         sums, penalty = self._pass(self._arguments(total.x), data, total.order)
-        total.value += math.inf if penalty > _TOLERATED_PENALTY and total.profiled is None else float(sums[0])
+        total.value += math.inf if penalty > TOLERATED_PENALTY and total.profiled is None else float(sums[0])
         if total.order >= GRADIENT:
             gradient, curvature = self._by_parameters(total.x, sums, total.order)
             total.gradient[self.parameters] += gradient

@@ -10,7 +10,7 @@ from hepprof.formula.quadrature import gauss_rule
 from hepprof.model.events import Events
 from hepprof.model.observables import Observable
 from hepprof.model.parametric import Expectation
-from hepprof.model.shapes.curves import Curve, Quantiles, landmarks_of
+from hepprof.model.shapes.curves import Curve, Quantiles, at_rows, landmarks_of
 from hepprof.model.shapes.density import total
 from hepprof.model.shapes.sampling import within
 
@@ -18,6 +18,7 @@ Grid = tuple[dict[str, Floats], Floats]  # columns, and the volume that each poi
 
 _TEST_POINTS = 512
 _CONDITIONS = 32
+_ROWS_FOR_RANKS = 50_000
 # Panels along each axis, by the number of observables. One observable gets as many as it needs.
 _PANELS = {2: 32, 3: 12, 4: 5, 5: 2}
 _MAX_NODES = 5_000_000
@@ -40,13 +41,13 @@ class Grids:
     def _axes(self) -> Sequence[Observable]:
         return self._expectation.observables
 
-    def nodes(self, values: Mapping[str, float], observed: Events) -> Grid:
-        """A quadrature rule for the density at these values. Conditional observables follow the observed ones."""
+    def nodes(self, values: Mapping[str, float], observed: Events) -> list[Grid]:
+        """A quadrature rule for each axis of the density at these values. Conditional ones follow the data."""
         grids = [typical_conditions(self._expectation, observed, _CONDITIONS)] if self._expectation.conditional else []
         if len(self._axes) == 1 and not grids:
             x = self._axes[0]
             panels = self._curves[x.name].refined(values, self._expectation.intervals(x)).panels
-            return _rule(x, panels.lower, panels.upper, 12)
+            return [_rule(x, panels.lower, panels.upper, 12)]
         count = _PANELS.get(len(self._axes) + len(grids), 1)
         for x, quantiles in self._quantiles(values, grids[0][0] if grids else {}):
             # Equal shares, thinning out into the tails; no panel is wider than a few of an even division.
@@ -58,7 +59,7 @@ class Grids:
             cuts = np.unique(np.concatenate([thinned, edges[-1], even, ends[np.isfinite(ends)]]))
             inside = within((cuts[1:] + cuts[:-1]) / 2, self._expectation.intervals(x))
             grids.append(_rule(x, cuts[:-1][inside], cuts[1:][inside], 6 if count > 12 else 4 if count > 2 else 3))
-        return crossed(grids)
+        return grids
 
     def test_points(self, observed: Events) -> tuple[dict[str, Floats], float]:
         """Points that do not move during a fit, and the volume that a fit's wall gives each."""
@@ -111,8 +112,10 @@ def typical_conditions(expectation: Expectation, observed: Events, count: int) -
     columns = {o.name: observed.columns[o.name] for o in expectation.conditional}
     if observed.weights is None and len(observed) <= count:
         return columns, np.full(len(observed), 1 / len(observed))
+    stride = 1 if observed.rules else len(observed) // _ROWS_FOR_RANKS + 1
+    columns = at_rows(columns, slice(None, None, stride))
     order = np.lexsort(list(columns.values()))
-    running = np.cumsum(np.ones(len(order)) if observed.weights is None else observed.weights[order])
+    running = np.cumsum(np.ones(len(order)) if observed.weights is None else observed.weights[::stride][order])
     rows = order[np.maximum.accumulate(running).searchsorted(running[-1] * (np.arange(count) + 0.5) / count)]
     return {name: column[rows] for name, column in columns.items()}, np.full(count, 1 / count)
 

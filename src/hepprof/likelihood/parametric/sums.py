@@ -16,6 +16,10 @@ from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ZERO
 
+# With more variables, the outer product is left to BLAS: as straight-line code it would take seconds to compile.
+_MOST_IN_CODE = 24
+_BLOCK = 8192
+
 
 class Loss(NamedTuple):
     """A row's term of -ln L, and how it follows the parameters through `inner` and `exponent`.
@@ -71,34 +75,60 @@ class RowSums:
             varying = tuple(index in places for index in range(len(inputs)))
             self._layouts[key] = varying, np.flatnonzero(~np.array(varying))
         varying, scalars = self._layouts[key]
-        kernel = self._graph.structure.kernel(varying, _derived, loss, self._variables, order)
-        return kernel(inputs[scalars], columns, self._graph.functions, route)
+        structure, functions, size = self._graph.structure, self._graph.functions, len(self._variables)
+        sums = structure.kernel(varying, _derived, loss, self._variables, order)(
+            inputs[scalars], columns, functions, route
+        )
+        if order >= FISHER and size > _MOST_IN_CODE:
+            vectors = structure.kernel(varying, _outer_factors, loss, self._variables, order)
+            for start in range(0, len(columns[0]), _BLOCK):
+                rows = vectors(
+                    inputs[scalars], [column[start : start + _BLOCK] for column in columns], functions, route
+                )
+                sums[1 + size : 1 + size + size * size] += ((rows[0] * rows[1:]) @ rows[1:].T).ravel()
+        return sums
 
 
 def _number(formula: Formula) -> float:
     return formula.value if isinstance(formula, Constant) else float(Program([formula], [])([])[0])
 
 
+class _Slopes:
+    """A loss's first derivatives, one for each variable."""
+
+    def __init__(self, loss: Loss, variables: Sequence[int]) -> None:
+        self.loss, self.names = loss, [str(index) for index in variables]
+        found = tangents([loss.inner, loss.exponent, loss.once], set(self.names))
+        self.inner, self.exponent, self.once = ([slopes.get(name, ZERO) for name in self.names] for slopes in found)
+        self.scaled = [loss.root * slope for slope in self.inner]
+        self.scores = [first + second for first, second in zip(self.scaled, self.exponent, strict=True)]
+
+    def outer_product(self, order: int) -> tuple[Formula, list[Formula]]:
+        """The weight and the vector of the curvature's dense part."""
+        return (self.loss.information, self.scores) if order == FISHER else (self.loss.weight, self.scaled)
+
+
+def _outer_factors(formulas: Sequence[Formula], loss_of: LossOf, variables: tuple[int, ...], order: int) -> Outputs:
+    weight, vector = _Slopes(loss_of(*formulas), variables).outer_product(order)
+    return Outputs([weight, *vector])
+
+
 def _derived(formulas: Sequence[Formula], loss_of: LossOf, variables: tuple[int, ...], order: int) -> Outputs:
-    loss, names = loss_of(*formulas), [str(index) for index in variables]
+    loss, size = loss_of(*formulas), len(variables)
     outputs = [(loss.value, loss.once)]
-    if order >= GRADIENT:
-        slopes = tangents([loss.inner, loss.exponent, loss.once], names)
-        inner, exponent, once = ([found.get(name, ZERO) for name in names] for found in slopes)
-        scaled = [loss.root * slope for slope in inner]
-        scores = [first + second for first, second in zip(scaled, exponent, strict=True)]
-        outputs += [(loss.pull * score, extra) for score, extra in zip(scores, once, strict=True)]
-    size = len(names)
-    pairs = [(row, column) for row in range(size) for column in range(row, size)]
     entries: dict[tuple[int, int], tuple[Formula, Formula]] = {}
-    if order == FISHER:
-        entries = {(i, j): (loss.information * scores[i] * scores[j], ZERO) for i, j in pairs}
+    if order >= GRADIENT:
+        slopes = _Slopes(loss, variables)
+        outputs += [(loss.pull * score, once) for score, once in zip(slopes.scores, slopes.once, strict=True)]
+    if order >= FISHER:
+        weight, vector = slopes.outer_product(order)
+        weighted = [weight * entry if size <= _MOST_IN_CODE else ZERO for entry in vector]
+        entries = {(i, j): (weighted[i] * vector[j], ZERO) for i in range(size) for j in range(i, size)}
     if order == HESSIAN:
-        bends = tangents(simplified([*inner, *exponent, *once]), names)
-        for i, j in pairs:
-            of_inner, of_exponent, of_once = (bends[i + part * size].get(names[j], ZERO) for part in range(3))
-            bend = loss.pull * loss.root * of_inner + loss.pull * of_exponent
-            entries[i, j] = (loss.weight * scaled[i] * scaled[j] + bend, of_once)
+        bends = tangents(simplified([*slopes.inner, *slopes.exponent, *slopes.once]), set(slopes.names))
+        for (i, j), (outer, _) in entries.items():
+            inner, exponent, once = (bends[i + part * size].get(slopes.names[j], ZERO) for part in range(3))
+            entries[i, j] = (outer + loss.pull * loss.root * inner + loss.pull * exponent, once)
     if entries:
         outputs += [entries[min(i, j), max(i, j)] for i in range(size) for j in range(size)]
     return Outputs(*zip(*outputs, *loss.extras, strict=True))

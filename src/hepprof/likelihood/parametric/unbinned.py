@@ -1,7 +1,7 @@
 """Events, one by one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -14,8 +14,8 @@ from hepprof.formula.functions import exp, log, where
 from hepprof.formula.kernel import Graph
 from hepprof.formula.nodes import Formula, Symbol, as_formula
 from hepprof.likelihood.evaluation import FISHER, VALUE
-from hepprof.likelihood.parametric.evaluator import WALL, ParametricEvaluator
-from hepprof.likelihood.parametric.grids import Grids
+from hepprof.likelihood.parametric.evaluator import TOLERATED_PENALTY, WALL, ParametricEvaluator
+from hepprof.likelihood.parametric.grids import Grids, crossed
 from hepprof.likelihood.parametric.shared_density import SharedDensityTest
 from hepprof.likelihood.parametric.sums import Loss, RowSums
 from hepprof.model.events import Events
@@ -25,10 +25,11 @@ from hepprof.model.shapes.curves import at_rows, landmarks_of
 from hepprof.model.shapes.density import ONE, ZERO
 from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.queries import why_undefined
-from hepprof.model.shapes.sampling import Sampler, Source, within
+from hepprof.model.shapes.sampling import Sampler, within
 from hepprof.tables import listing
 
 _WEIGHT, _OFFSET = Symbol("\0weight"), Symbol("\0offset")
+_NO_ROWS = np.empty(0)
 
 
 def _events(
@@ -94,7 +95,6 @@ class UnbinnedEvaluator(ParametricEvaluator):
     def __init__(self, channel: UnbinnedChannel, position: Mapping[str, int]) -> None:
         self._layout, self._extended = _layout(channel.expectation), channel.expectation.extended
         super().__init__(channel, self._layout.sums, position)
-        self._last: tuple[Any, Source | None, float] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._channel, self._position), {"_route": self._route}
@@ -118,8 +118,15 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return sums, wall[0]
 
     def _penalty(self, arguments: Floats, data: Events) -> float:
-        one = Events(at_rows(data.columns, slice(1)), np.array([data.total])[: len(data)])
-        return self._pass(arguments, one, VALUE)[1]
+        checks = self._checks(arguments, data, self._route)
+        if checks[-1]:
+            return 0.0
+        return float(self._sums(_wall, VALUE, arguments, self._test_points(checks[:-1], data), self._route)[0])
+
+    def _checks(self, arguments: Floats, data: Events, route: Route) -> Floats:
+        """The peaks' centres, and whether the density is sure not to be negative."""
+        named = {**dict.fromkeys(data.columns, _NO_ROWS), _WEIGHT.name: 1.0, _OFFSET.name: 0.0}
+        return self._sums(_events, VALUE, arguments, named, route)[1:]
 
     @cached_property
     def _fixed_test_points(self) -> tuple[dict[str, Floats], float]:
@@ -149,35 +156,38 @@ class UnbinnedEvaluator(ParametricEvaluator):
         count, observed, values = self._count(x), self.observed(), self._values(x)
         if count == 0:
             return Events(at_rows(observed.columns, slice(0)))
-        columns, volumes = self._layout.grids.nodes(values, observed)
+        axes = self._layout.grids.nodes(values, observed)
+        columns, volumes = crossed(axes)
         weights = volumes * self._layout.density_graph.values(values | columns)[0] * (1 if self._extended else count)
         if np.isnan(weights).any():
             cause = why_undefined(self._channel.expectation.mixture, values | columns) or "its density is undefined"
             raise ModelError(f"channel {self._channel.name!r} can make no data at these parameter values: {cause}")
         kept = weights > 1e-30 * count
         weights = weights[kept] * (count / weights[kept].sum())
-        return Events(at_rows(columns, kept), weights, observed.typical_weight, nodes=True)
+        rules = {name: (nodes, widths) for own, widths in axes for name, nodes in own.items()}
+        return Events(at_rows(columns, kept), weights, observed.typical_weight, rules=rules)
 
-    def sample(self, x: Floats, random: np.random.Generator) -> Events:
-        key, last = (x[self.parameters].tobytes(), self._route), self._last  # toys come many at a time from one point
-        if last is None or last[0] != key:
-            count = self._count(x)
-            route: Route = "compiled" if self._route == "compiled" else "numpy"  # never by what ran before
-            last = self._last = key, self._layout.sampler.at(self._values(x), route) if count else None, count
-        _, source, count = last
-        observed: Events = self.observed()
+    def sampler(self, x: Floats) -> Callable[[np.random.Generator], Events]:
+        count, observed = self._count(x), self.observed()
+        route: Route = "compiled" if self._route == "compiled" else "numpy"  # never by what ran before
+        source = self._layout.sampler.at(self._values(x), route) if count else None
         weight = observed.typical_weight
         mean = count / (weight or 1.0)
-        size = int(random.poisson(mean)) if self._extended else max(round(mean), 1)
-        if source is None or size == 0:
-            return Events(at_rows(observed.columns, slice(0)))
-        given = {o.name: observed.columns[o.name] for o in self._channel.expectation.conditional}
-        if given and (self._extended or observed.weights is not None):
-            shares = None if observed.weights is None else observed.weights.clip(0) / observed.weights.clip(0).sum()
-            given = at_rows(given, random.choice(len(observed), size, p=shares))
-        return Events(
-            source.draw(size, random, given) | given, None if weight is None else np.full(size, weight), weight
-        )
+        conditions = {o.name: observed.columns[o.name] for o in self._channel.expectation.conditional}
+        running = observed.weights.clip(0).cumsum() if conditions and observed.weights is not None else None
+
+        def draw(random: np.random.Generator) -> Events:
+            size, given = int(random.poisson(mean)) if self._extended else max(round(mean), 1), conditions
+            if source is None or size == 0:
+                return Events(at_rows(observed.columns, slice(0)))
+            if running is not None:
+                given = at_rows(given, running.searchsorted(running[-1] * random.random(size)))
+            elif given and self._extended:
+                given = at_rows(given, random.integers(len(observed), size=size))
+            weights = None if weight is None else np.full(size, weight)
+            return Events(source.draw(size, random, given) | given, weights, weight)
+
+        return draw
 
     def why_impossible(self, x: Floats, data: Events) -> str | None:
         named, owner = self._values(x) | data.columns, f"channel {self._channel.name!r}"
@@ -192,11 +202,10 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def _why_negative(self, x: Floats) -> str | None:
         observed, arguments = self.observed(), self._arguments(x)
-        named = self._named(observed, None) | at_rows(observed.columns, slice(1))
         with np.errstate(all="ignore"):
-            checks = self._sums(_events, VALUE, arguments, named, "numpy")[1:]
+            checks = self._checks(arguments, observed, "numpy")
             named = self._test_points(checks[:-1], observed)
-            if checks[-1] or self._sums(_wall, VALUE, arguments, named, "numpy")[0] <= 1:
+            if checks[-1] or self._sums(_wall, VALUE, arguments, named, "numpy")[0] <= TOLERATED_PENALTY:
                 return None
         lowest = int(np.nanargmin(self._layout.density_graph.values(self._values(x) | named)[0]))
         return f"the expected density is negative at {_place({name: named[name] for name in observed.columns}, lowest)}"

@@ -84,7 +84,7 @@ class Shape(ABC):
         """The parameters and observables in its arguments, and in its children's."""
         return (*symbols(self.formulas), *(symbol for child in self.children for symbol in child.symbols))
 
-    @property
+    @cached_property
     def given(self) -> tuple[Observable, ...]:
         """The observables that it takes as arguments and is no density of, such as a per-event resolution."""
         own = {observable.name for observable in self.observables}

@@ -1,6 +1,8 @@
 """Shapes that users write themselves."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
 
 from hepprof.errors import ModelError
 from hepprof.formula import nodes
@@ -22,7 +24,7 @@ class Formula(Shape):
     """
 
     def __init__(self, observable: Observable | Sequence[Observable], expression: nodes.Operand) -> None:
-        listed = observable if isinstance(observable, list | tuple) else [observable]
+        listed: Any = observable if isinstance(observable, list | tuple) else [observable]
         self.observables = tuple_of(listed, Observable, "the observables of a Formula")
         refuse_repeats((x.name for x in self.observables), "observable", "a Formula")
         if not 0 < len(self.observables) <= MAX_OBSERVABLES:
@@ -53,9 +55,9 @@ class _Expression(Univariate):
         self._expression, self._inner = self._argument("the expression", expression, may_hold_x=True), inner
         self._integrated: tuple[str, ...] = () if inner is None else (inner.x.name, *inner._integrated)
 
-    @property
-    def given(self) -> tuple[Observable, ...]:
-        return tuple(x for x in super().given if x.name not in self._integrated)
+    @cached_property
+    def symbols(self) -> tuple[nodes.Symbol, ...]:
+        return tuple(symbol for symbol in nodes.symbols(self.formulas) if symbol.name not in self._integrated)
 
     def curve(self) -> Density:
         if self._inner is not None:
@@ -67,7 +69,9 @@ class _Expression(Univariate):
     def landmarks(self) -> Landmarks:
         peaks = landmarks_in(self._expression, self.x).peaks
         hidden = set(self._integrated)
-        return Landmarks(peaks=tuple(p for p in peaks if hidden.isdisjoint(x.name for x in observables_in([nodes.as_formula(p[0])]))))
+        return Landmarks(
+            peaks=tuple(p for p in peaks if hidden.isdisjoint(x.name for x in observables_in([nodes.as_formula(p[0])])))
+        )
 
     def __repr__(self) -> str:
         return f"Formula({self.x.name})"
