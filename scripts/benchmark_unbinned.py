@@ -1,7 +1,8 @@
 """Time unbinned fits with covariance beside other tools, and check that the answers agree.
 
-Each tool runs warm, in its own process, on one core; building its model and compiling are left out. hepprof's
-time does include a new channel and model for each fit. A peer counts only if it finds the same minimum.
+Each tool runs warm, in its own process, on one core; loading the events, building its model and compiling are
+left out. hepprof's time does include laying out a new model for each fit.
+A peer counts only if it finds the same minimum.
 """
 
 import argparse

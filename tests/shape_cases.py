@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special, stats
 
 import hepprof as hp
+from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.model import shapes
 
 X = hp.Observable("x", 1, 9)
@@ -115,3 +116,31 @@ CASES = {
 
 def single(shape, data, events=1, **options):
     return hp.Model([hp.UnbinnedChannel("c", data, [hp.Component("all", shape, events)], **options)])
+
+
+TEN = hp.Observable("x", 0, 10)
+FLAT = (np.arange(1000) + 0.5) / 100
+
+
+def peak_and_rest(x=TEN, signal=100, background=900, mu=5, sigma=0.5):
+    return [
+        hp.Component("signal", shapes.Gaussian(x, mu, sigma), p("s", signal)),
+        hp.Component("background", shapes.Exponential(x, p("c", -2 / (x.upper - x.lower))), p("b", background)),
+    ]
+
+
+def toy(model, seed, values=None):
+    likelihood = likelihood_of(model)
+    return model.with_data({"c": likelihood.sampler(likelihood.vector(values))(np.random.default_rng(seed)).parts[0]})
+
+
+def mass_and_time(conditional, **options):
+    m, t, error = hp.Observable("m", 0, 10), hp.Observable("t", -1, 8), hp.Observable("error", 0.1, 0.4)
+    width = p("k", 1.1) * error
+    signal = shapes.Gaussian(m, p("mu", 5), 0.5) * shapes.DecayGaussian(t, p("tau", 1.5), 0, width)
+    rest = shapes.Exponential(m, p("c", -0.2)) * shapes.Gaussian(t, 0, width)
+    if not conditional:
+        signal, rest = signal * shapes.Exponential(error, -5), rest * shapes.Steps(error, [0.1, 0.2, 0.4], "steps")
+    components = [hp.Component("signal", signal, p("s", 600)), hp.Component("background", rest, p("b", 1400))]
+    data = {"m": FLAT, "t": FLAT / 2, "error": 0.1 + 0.03 * FLAT}
+    return hp.Model([hp.UnbinnedChannel("c", data, components, conditional=[error] * conditional, **options)])

@@ -85,6 +85,7 @@ def test_tables_as_people_save_them(text, tmp_path):
         ("m\n1,5\n", "line 2: 2 values"),
         ("m;q\n1,5;2\n", "line 2: column 'm' holds '1,5'.*decimal point"),
         ("m,q\n1,2\n,2\n", "line 3: 'm' is missing"),
+        ("m,q\n1,2\n#N/A,2\n", "line 3: column 'm' holds '#N/A'"),
         ("m,m\n1,2\n", "appears 2 times"),
         ('m,q\n"1,2\n', "line 2: a quote"),
     ],

@@ -9,7 +9,7 @@ import boost_histogram as bh
 import numpy as np
 import pytest
 from scipy import optimize, stats
-from shape_cases import X, p, single
+from shape_cases import FLAT, TEN, X, mass_and_time, p, peak_and_rest, single, toy
 
 import hepprof as hp
 from hepprof.formula import native
@@ -18,24 +18,9 @@ from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize.fitter import Fitter
 from hepprof.model import shapes
 
-TEN = hp.Observable("x", 0, 10)
-FLAT = (np.arange(1000) + 0.5) / 100
-
 
 def codes(result):
     return [warning.code for warning in result.warnings]
-
-
-def peak_and_rest(x=TEN, signal=100, background=900, mu=5, sigma=0.5):
-    return [
-        hp.Component("signal", shapes.Gaussian(x, mu, sigma), p("s", signal)),
-        hp.Component("background", shapes.Exponential(x, p("c", -2 / (x.upper - x.lower))), p("b", background)),
-    ]
-
-
-def toy(model, seed, values=None):
-    likelihood = likelihood_of(model)
-    return model.with_data({"c": likelihood.sampler(likelihood.vector(values))(np.random.default_rng(seed)).parts[0]})
 
 
 def test_a_fit_matches_an_independent_likelihood():
@@ -82,6 +67,14 @@ def test_another_channels_events_are_cut_to_the_new_ranges():
     first = hp.UnbinnedChannel("c", FLAT, peak_and_rest(), weights=FLAT)
     second = hp.UnbinnedChannel("c", first.data, peak_and_rest(), ranges=(0, 4))
     assert (second.data.total, second.data.left_out) == pytest.approx((800, 600))
+
+
+@pytest.mark.parametrize("shape", [shapes.Formula(TEN, 1), shapes.Chebyshev(TEN, []), shapes.Bernstein(TEN, [2])])
+def test_a_constant_density_counts_every_event(shape):
+    model = single(shape, FLAT, p("n", 1))
+    assert hp.fit(model).values["n"] == pytest.approx(1000, rel=1e-5)
+    assert hp.fit(hp.asimov(model, {"n": 30})).values["n"] == pytest.approx(30, rel=1e-4)
+    assert hp.project(model, {"n": 30}).curve == pytest.approx(3)
 
 
 def test_an_outlier_does_not_underflow():
@@ -227,18 +220,6 @@ def test_finely_binned_and_unbinned_limits_agree():
     assert [first.observed, *first.expected] == pytest.approx([second.observed, *second.expected], rel=3e-3)
 
 
-def mass_and_time(conditional, **options):
-    m, t, error = hp.Observable("m", 0, 10), hp.Observable("t", -1, 8), hp.Observable("error", 0.1, 0.4)
-    width = p("k", 1.1) * error
-    signal = shapes.Gaussian(m, p("mu", 5), 0.5) * shapes.DecayGaussian(t, p("tau", 1.5), 0, width)
-    rest = shapes.Exponential(m, p("c", -0.2)) * shapes.Gaussian(t, 0, width)
-    if not conditional:
-        signal, rest = signal * shapes.Exponential(error, -5), rest * shapes.Steps(error, [0.1, 0.2, 0.4], "steps")
-    components = [hp.Component("signal", signal, p("s", 600)), hp.Component("background", rest, p("b", 1400))]
-    data = {"m": FLAT, "t": FLAT / 2, "error": 0.1 + 0.03 * FLAT}
-    return hp.Model([hp.UnbinnedChannel("c", data, components, conditional=[error] * conditional, **options)])
-
-
 @pytest.mark.parametrize(
     ("conditional", "options"), [(True, {}), (False, {}), (False, {"ranges": {"t": (0.1, 8), "m": [(0, 2), (3, 10)]}})]
 )
@@ -338,42 +319,6 @@ def test_a_million_events_are_summed_accurately_in_little_memory_on_any_number_o
     assert peak < 1.5 * x.nbytes
     assert values[0] == values[1]
     assert values[0] - hp.nll(model, {"mu": 3}) == pytest.approx(math.fsum((0.61 - 0.2 * x) / 8), abs=1e-8)
-
-
-# Projections
-
-
-def test_a_projection_of_sidebands():
-    channel = hp.UnbinnedChannel("c", FLAT, peak_and_rest(), ranges=[(0, 4.05), (6, 10)])
-    shown = hp.project(hp.Model([channel], poi="s"), {"c": 0}, bins=np.arange(11))
-    assert shown.edges.tolist() == [0, 1, 2, 3, 4, 4.05, 5, 6, 7, 8, 9, 10]
-    assert shown.data == pytest.approx([100] * 4 + [5, math.nan, math.nan] + [100] * 4, nan_ok=True)
-    assert shown.components["signal"] == pytest.approx(100 * np.diff(stats.norm.cdf(shown.edges, 5, 0.5)), abs=1e-9)
-    assert shown.curve == pytest.approx(90 + 100 * stats.norm.pdf(shown.points, 5, 0.5))
-    assert shown.pulls[0] == pytest.approx(math.sqrt(2 * (100 * math.log(100 / 90) - 10)))
-    assert shown.signals == ("signal",)
-    assert "[4, 4.05]" in repr(shown)
-    assert np.isnan(hp.project(hp.Model([channel]), blind=True).data).all()
-
-
-@pytest.mark.parametrize("conditional", [False, True])
-def test_projections_of_toys_and_asimov_data_have_the_right_pulls(conditional):
-    model = mass_and_time(conditional)
-    drawn = toy(model, 1, {"s": 6000, "b": 14000})
-    shown = hp.project(drawn, {"s": 6000, "b": 14000}, "c", "t", bins=45, ranges={"m": (4, 6)})
-    assert stats.kstest(shown.pulls[shown.total > 5], "norm").pvalue > 0.01
-    assert np.trapezoid(shown.curve, shown.points) == pytest.approx(shown.total.sum(), rel=1e-3)
-    assert abs(hp.project(hp.asimov(model), observable="m").pulls).max() < 0.15
-
-
-def test_a_weighted_projection_of_a_binned_channel():
-    histogram = bh.Histogram(bh.axis.Regular(10, 0, 10), storage=bh.storage.Weight()).fill(FLAT, weight=0.5)
-    model = hp.Model([hp.BinnedChannel("c", histogram, [hp.Component("all", shapes.Uniform(TEN), p("n", 400))])])
-    shown = hp.project(model, bins=5)
-    assert shown.weighted
-    assert shown.pulls == pytest.approx([20 / math.sqrt(50)] * 5)
-    with pytest.raises(hp.ModelError, match="inside the bin"):
-        hp.project(model, bins=[0, 2.5, 10])
 
 
 def everything(shape):

@@ -59,9 +59,10 @@ def with_hepprof(case, parameters, events, folder):
     p = {name: hp.Parameter(name, start, bounds=(low, high)) for name, (_, start, low, high) in parameters.items()}
     signal, background, conditional = hepprof_shapes(case, p)
     components = [hp.Component("signal", signal, p["n_s"]), hp.Component("background", background, p["n_b"])]
+    channel = hp.UnbinnedChannel("events", events, components, conditional=conditional)
 
     def fit():
-        result = hp.fit(hp.Model([hp.UnbinnedChannel("events", events, components, conditional=conditional)]))
+        result = hp.fit(hp.Model([channel]))
         return result.values, result.errors
 
     return fit

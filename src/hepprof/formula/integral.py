@@ -118,7 +118,7 @@ class _Integral:
             exact = self._rows(part, size, wanted, route)
             series = exact @ chebyshev.chebvander(nodes, size - 1) * (2 / size)
             series[:, 0] /= 2
-            if abs(series[0, -4:]).max() <= 1e-3 * TOLERANCE * abs(exact[0]).min():
+            if abs(series[0, -4:]).max() <= 0.03 * TOLERANCE * abs(exact[0]).min():
                 places = (2 * forward(values) - low - high) / (high - low or 1.0)
                 result: Floats = series @ chebyshev.chebvander(places, size - 1).T
                 return result

@@ -101,7 +101,7 @@ def integrate(integrand: Callable[[Floats, Indices], Floats], panels: Panels, co
         areas = values[:, :, :12] @ _WEIGHTS[:12, 0] * width
         magnitude = abs(areas[0])
         allowed = TOLERANCE * (size + np.bincount(rows, magnitude, count))[rows] + 1e-290
-        rough = ~(abs(values[0] @ _WEIGHTS[:, 1]) * width <= allowed) & (magnitude < np.inf)
+        rough = ~(abs(values[0] @ _WEIGHTS[:, 1]) * width <= allowed) & (allowed < np.inf)
         if (far := np.maximum(upper, -lower) >= HORIZON).any():
             failed[rows[far & (magnitude > allowed)]] = True
         if not rough.any():

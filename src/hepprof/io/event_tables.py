@@ -76,7 +76,7 @@ def root_table(files: RootFiles, path: PathLike, key: str | None) -> Table:
 
 
 def csv_table(path: PathLike) -> Table:
-    """A header, then rows, separated by commas, semicolons, tabs or spaces. `#` starts a comment line."""
+    """A header, then rows, separated by commas, semicolons, tabs or spaces. `# ` starts a comment line."""
     lines = _lines(path)
     first = next(lines, None)
     if first is None:
@@ -110,7 +110,8 @@ def _lines(path: PathLike) -> Iterator[tuple[int, str]]:
     """The numbered lines that hold something. A comment straight above the numbers is a header, as NumPy writes it."""
     comment, started = None, False
     for number, line in enumerate(io.StringIO(read_text(path)), 1):
-        if line.lstrip().startswith("#"):
+        # Among the data, "#N/A" is a spreadsheet's cell and no comment.
+        if line.lstrip().startswith(("# ", "#\n") if started else "#"):
             comment = number, line.lstrip("# \t").rstrip("\n")
         elif line.strip(',;" \t\n'):
             if comment and not started and _is_number(line.replace(",", " ").replace(";", " ").split()[0]):

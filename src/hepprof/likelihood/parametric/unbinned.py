@@ -33,8 +33,9 @@ _NO_ROWS = np.empty(0)
 
 
 def _events(
-    factor: Formula, exponent: Formula, weight: Formula, offset: Formula, count: Formula, *checks: Formula
+    factor: Formula, exponent: Formula, weight: Formula, offset: Formula, count: Formula, x: Formula, *checks: Formula
 ) -> Loss:
+    """`x` is an input even if the density is a constant, because the columns tell how many rows there are."""
     value = -weight * (log(factor) + (exponent - offset))
     return Loss(value, factor, 1 / factor, -weight, weight, weight, exponent, count, [(ZERO, c) for c in checks])
 
@@ -61,7 +62,8 @@ class _Layout:
         self.checks = 1 + len(centres)
         never_negative = mixture.never_negative()
         never_negative = ZERO if observables_in([never_negative]) else never_negative
-        self.sums = RowSums([*self.density, _WEIGHT, _OFFSET, self.count, *centres, never_negative])
+        x = mixture.observables[0]
+        self.sums = RowSums([*self.density, _WEIGHT, _OFFSET, self.count, x, *centres, never_negative])
         widths = [o.upper - o.lower for o in expectation.observables if o.is_finite]
         self.log_volume = sum(map(math.log, widths))
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
+from hepprof.formula.functions import where
 from hepprof.formula.nodes import Formula, Symbol
 from hepprof.model.observables import Observable
 from hepprof.model.shapes.base import Shape, Term, depends_on
@@ -27,7 +28,9 @@ def term_marginal(term: Term, region: Region, kept: Collection[str] = ()) -> For
         if x.name in kept:
             result = result * factor.density().value
         elif depends_on(result, x):
-            integrand = result * factor.density().value
+            density = factor.density().value
+            # Far beyond its density's reach, an argument may have values at which other shapes are undefined.
+            integrand = where(abs(density * x) < 1e-25, 0, result * density)
             intervals = region.get(x.name, [x.ends])
             result = total(factor.integral(integrand, *ends) for ends in intervals)
         elif x.name in region:
