@@ -32,9 +32,9 @@ def hepprof(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("c.yaml").write_text(CONFIG)
 
-    def run(command):
+    def run(command, *more):
         with pytest.raises(SystemExit) as stop:
-            main(command.split())
+            main([*command.split(), *more])
         return stop.value.code, *capsys.readouterr()
 
     return run
@@ -97,7 +97,98 @@ def test_a_mistake_is_one_line(hepprof, command, message):
 def test_a_misspelt_option_is_named(hepprof, options):
     status, _, err = hepprof(f"limit c.yaml {options}")
     assert status == 2
-    assert options.split()[0] in err.splitlines()[-1]
+    assert options.split()[0] in err.splitlines()[0]
+    assert err.splitlines()[1:] == ["See 'hepprof limit --help'."]
+
+
+@pytest.mark.parametrize("command", ["fti c.yaml", "fit", "fit c.yaml --fix", "--jsno", "demo d --example punzy"])
+def test_a_mistake_in_the_command_is_one_line_and_a_hint(hepprof, command):
+    status, out, err = hepprof(command)
+    assert (status, out, err.count("\n")) == (2, "", 2)
+    assert err.endswith("--help'.\n")
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ("fit:\n      fix: {kk: 1}", "did you mean 'k'"),
+        ("fit:\n      fix: {k: one}", "must be a number"),
+        ("fit:\n      mask: srr", "did you mean 'sr'"),
+        ("limits:\n      bounds: {muu: [0, 1]}", "did you mean 'mu'"),
+        ("scan:\n      parameter: muu", "did you mean 'mu'"),
+        ("contour:\n      {x: mu, y: kk}", "did you mean 'k'"),
+        ("impacts:\n      of: 'j*'", "unknown parameter"),
+        ("breakdown:\n      groups: {norm: [kk]}", "did you mean 'k'"),
+        ("compatibility:\n      groups: {all: srr}", "did you mean 'sr'"),
+        ("toy_study:\n      truth: {muu: 1}", "did you mean 'mu'"),
+        ("marginal:\n      priors: {mu: 1 / muu}", "did you mean 'mu'"),
+        ("marginal:\n      weights: {family: {exp: 1}}", "unknown envelope"),
+        ("project:\n      channel: srr", "did you mean 'sr'"),
+    ],
+)
+def test_a_wrong_name_stops_the_run_before_its_first_step(hepprof, step, message):
+    Path("c.yaml").write_text(CONFIG.partition("steps")[0] + f"steps:\n  - fit\n  - {step}\n")
+    status, out, err = hepprof("run c.yaml")
+    assert (status, out) == (1, "")
+    assert "c.yaml:12: " in err
+    assert message in err
+
+
+CARD = """\
+imax 1
+jmax 2
+kmax 0
+bin sr
+observation 80
+bin sr sr sr
+process ggH qqH top
+process -1 0 1
+rate 2 5 50
+"""
+
+
+def test_a_datacard_converts_imports_and_takes_signals(hepprof):
+    Path("card.txt").write_text(CARD)
+    assert hepprof("convert card.txt card.json")[0] == 0
+    Path("both.yaml").write_text("import: [{file: card.txt, prefix: a}, {file: card.json, prefix: b}]")
+    for model in ("card.txt", "card.json", "both.yaml"):
+        assert json.loads(hepprof(f"fit {model} --json")[1])["values"]["r"] == pytest.approx(30 / 7, rel=1e-4)
+    assert list(hp.read("both.yaml").channels) == ["a_sr", "b_sr"]
+    out = hepprof("fit card.txt --signals ggH=r_g --signals qqH=r_q --fix r_q=2 --json")[1]
+    assert json.loads(out)["values"]["r_g"] == pytest.approx(10, rel=1e-4)
+
+
+GAUSSIAN = """\
+poi: mu
+parameters:
+  mu: {}
+  a: {constraint: {type: gaussian}}
+  b: {constraint: {type: gaussian}}
+terms: {seen: (mu + 2 * a + 2 * b - 3)^2 / 2}
+"""
+
+
+def test_priors_are_formulas_or_constraints(hepprof):
+    """The measurement is 3 ± 3, so a prior of 0 ± 3 leaves 1.5 ± 3 / √2."""
+    Path("g.yaml").write_text(GAUSSIAN)
+    for prior in ("exp(-mu^2/18)", "{type: gaussian, sigma: 3}"):
+        result = json.loads(hepprof("marginal g.yaml --cl 0.6827 --json --priors", f"mu={prior}")[1])
+        assert [result["lower"], result["upper"]] == pytest.approx([1.5 - 4.5**0.5, 1.5 + 4.5**0.5], abs=0.1)
+
+
+def test_groups_on_the_command_line(hepprof):
+    Path("g.yaml").write_text(GAUSSIAN)
+    assert f"{8**0.5:.2}" in hepprof("breakdown g.yaml --groups both=a,b")[1].partition("both")[2].splitlines()[0]
+
+
+def test_the_punzi_example_shows_the_bias_and_its_cure(hepprof):
+    assert hepprof("demo d --example punzi")[0] == 0
+    check, study = hp.load("d/results/punzi_check.json"), hp.load("d/results/toy_study.json")
+    # Fits to 150 events scatter by 0.148 and 0.032, and these are 100 times as many.
+    assert check.conditional.values["fraction"] == pytest.approx(0.514, abs=3 * 0.0148)
+    assert check.complete.values["fraction"] == pytest.approx(1 / 3, abs=3 * check.complete.errors["fraction"])
+    assert [notice.code for notice in check.warnings] == ["punzi"]
+    assert study.estimates["fraction"].mean() == pytest.approx(1 / 3, abs=0.012)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # tables hold σ, and not every terminal does
     try:
         with progress_on_terminal():
-            _app()(arguments, prog_name="hepprof")
+            sys.exit(_app()(arguments, prog_name="hepprof", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        command = getattr(getattr(error, "ctx", None), "command_path", "hepprof")
+        print(f"hepprof: error: {printable(error.format_message())}\nSee '{command} --help'.", file=sys.stderr)
+        sys.exit(2)
     except HepprofError as error:
         print(f"hepprof: error: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)
@@ -32,12 +36,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _app() -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
-        no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    app.callback()(_program)
+    app.callback(invoke_without_command=True)(_program)
     for command in COMMANDS:
         app.command()(command)
     for name, kind in STEPS.items():
@@ -52,6 +55,10 @@ def _show_version(wanted: bool) -> None:
 
 
 def _program(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Likelihood fits with systematics for particle physics."""
+    if context.invoked_subcommand is None:
+        print(context.get_help(), file=sys.stderr)
+        raise typer.Exit(2)

@@ -84,10 +84,31 @@ def _parameters(section: type[Section]) -> Iterator[Parameter]:
         yield Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
+def _item(hint: Any) -> Any:
+    """The type of a mapping's values."""
+    return _bare(get_args(hint)[1]) if get_args(hint) else str
+
+
 def _metavar(hint: Any) -> str:
-    if _is_mapping(hint):
-        return "NAME=LOW,HIGH" if get_args(hint) and _holds_numbers(get_args(hint)[1]) else "NAME=VALUE"
-    return "A,B,..." if _holds_numbers(hint) else _METAVARS.get(hint, "TEXT")
+    if not _is_mapping(hint):
+        return "A,B,..." if _holds_numbers(hint) else _METAVARS.get(hint, "TEXT")
+    if get_origin(_item(hint)) not in (list, tuple):
+        return "NAME=VALUE"
+    return "NAME=A,B,..." if get_args(_item(hint))[0] is str else "NAME=LOW,HIGH"
+
+
+def _value(name: str, item: Any, text: str) -> Any:
+    """Lists are split at commas, and mappings are written as in YAML."""
+    if get_origin(item) in (list, tuple):
+        return text.split(",")
+    if item is str or not text.startswith("{"):
+        return text
+    from hepprof.io.config.document import ConfigError, parse_document
+
+    try:
+        return parse_document(text, "value").plain()
+    except ConfigError as error:
+        raise typer.BadParameter(str(error).removeprefix("value:1: "), param_hint=_flag(name)) from None
 
 
 def _entry(name: str, hint: Any, given: Any) -> Any:
@@ -103,5 +124,5 @@ def _entry(name: str, hint: Any, given: Any) -> Any:
         if not equals or key in entries:
             problem = f"{key!r} is given twice" if equals else f"expected {_metavar(hint)}, found {text!r}"
             raise typer.BadParameter(problem, param_hint=_flag(name))
-        entries[key] = value.split(",") if _metavar(hint) == "NAME=LOW,HIGH" else value
+        entries[key] = _value(name, _item(hint), value)
     return entries

@@ -42,7 +42,10 @@ def step_command(name: str, kind: type[Step]) -> Callable[..., None]:
         files, stem = [model, *(combine or ())], step.name or name
         if output is not None:
             _refuse_overwriting(output / f"{stem}.json", files, options)
-        result = step.run(_models(files, options, step))
+        from hepprof.io.config.events import events_kept_in
+
+        with events_kept_in({}):
+            result = step.run(_models(files, options, step))
         if json:
             print_json(result)
         else:
@@ -65,7 +68,10 @@ def run(
     analysis = config.Analysis(config_file)
     tasks, folder, results = analysis.tasks(), output or analysis.output, {}
     chosen = matching(only or ["*"], [task.stem for task in tasks], "step")
-    for task in (task for task in tasks if task.stem in chosen):
+    tasks = [task for task in tasks if task.stem in chosen]
+    for task in tasks:
+        task.check(analysis.models)
+    for task in tasks:
         with task.at.blamed(f"step {task.stem}: "):
             results[task.stem] = result = task.step.run(analysis.models)
             if not json:

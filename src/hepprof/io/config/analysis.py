@@ -10,6 +10,7 @@ from hepprof.errors import unknown_name
 from hepprof.files import PathLike
 from hepprof.io.config.building import build_model
 from hepprof.io.config.document import Node, read_document
+from hepprof.io.config.events import EventCache, events_kept_in
 from hepprof.io.config.options import Models, Step
 from hepprof.io.config.schema import Section, first_mistake, mass_label
 from hepprof.io.config.sections import Config, Plan
@@ -34,6 +35,12 @@ class Task:
     style: dict[str, Any]
     at: Node
 
+    def check(self, models: Models) -> None:
+        """Refuse wrong names in its options, without running it."""
+        options = next(iter(self.at.value.values())) if isinstance(self.at.value, dict) else self.at
+        with self.at.blamed(f"step {self.stem}: "):
+            self.step.check(models, options)
+
 
 class Analysis:
     def __init__(self, path: PathLike) -> None:
@@ -54,6 +61,7 @@ class Analysis:
         self.output = None if self.plan.output is None else located(folder, self.plan.output)
         self.models = Models(self.model, lambda: self.plan.masses)
         self._histograms = Histograms(folder)
+        self._events: EventCache = {}
         self._built: dict[float | None, Model] = {}
 
     def model(self, mass: float | None = None) -> Model:
@@ -61,7 +69,8 @@ class Analysis:
         if mass not in self._built:
             root = _at_mass(replace(self._root, value=self._entries), mass)
             try:
-                self._built[mass] = build_model(_validated(Config, root), root, mass, self._histograms)
+                with events_kept_in(self._events):
+                    self._built[mass] = build_model(_validated(Config, root), root, mass, self._histograms)
             finally:
                 self._histograms.close()
         return self._built[mass]

@@ -10,6 +10,7 @@ from hepprof.errors import InputError
 from hepprof.io.config.context import Context
 from hepprof.io.config.document import Node
 from hepprof.io.config.parameters import Names
+from hepprof.io.config.references import parameter_values
 from hepprof.io.config.schema import mass_label, matching
 from hepprof.io.config.sections import Config, ImportSection
 from hepprof.io.config.sources import Histograms, Placeholders, filled, located
@@ -23,6 +24,11 @@ _importing: ContextVar[tuple[Path, ...]] = ContextVar("hepprof_importing", defau
 
 def build_model(config: Config, root: Node, mass: float | None, histograms: Histograms) -> Model:
     names = Names(root, config.parameters, config.formulas, mass)
+    for name, section in config.observables.items():
+        with (at := root["observables"][name]).blamed():
+            if name in config.parameters or name in config.formulas:
+                at.fail(f"{name!r} names both an observable and a parameter or formula")
+            names.observables[name] = section.build(name)
     context = Context(config, root, names, histograms, {} if mass is None else {"mass": mass_label(mass)})
     check_selections(context)
     models = list(_imports(context))
@@ -43,8 +49,20 @@ def build_model(config: Config, root: Node, mass: float | None, histograms: Hist
             model = model.with_poi(config.poi)
     with root["channels"].blamed():
         model = model.mask(*(name for name, channel in config.channels.items() if channel.masked))
+    return _simulated(model, config, root)
+
+
+def _simulated(model: Model, config: Config, root: Node) -> Model:
+    if config.toy is not None:
+        if config.asimov is not None:
+            root["toy"].fail("give 'asimov' or 'toy', not both")
+        with root["toy"]["truth"].blamed():
+            truth = parameter_values(config.toy.truth or {}, model)
+        with root["toy"].blamed():
+            toy = hepprof.toy(model.unmask(), truth, blind=True, **config.toy.given("seed", "index"))
+            return toy.mask(*model.masked)
     with root["asimov"].blamed():
-        return model if config.asimov is None else hepprof.asimov(model, config.asimov)
+        return model if config.asimov is None else hepprof.asimov(model, parameter_values(config.asimov, model))
 
 
 def _parts(context: Context) -> Iterator[Part]:

@@ -63,7 +63,10 @@ class Node:
 
 
 def read_document(path: PathLike) -> Node:
-    text = read_text(path, MAX_CHARACTERS)
+    return parse_document(read_text(path, MAX_CHARACTERS), path)
+
+
+def parse_document(text: str, path: PathLike) -> Node:
     try:
         return _Composer(str(path), YAML(typ="safe", pure=True).parse(text)).document()
     except MarkedYAMLError as error:

@@ -1,28 +1,19 @@
 """Options that several steps share. Each is a key of the step in a config, and an option of its command."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 import hepprof
-from hepprof.io.config.schema import Bound, Many, Section, option
+from hepprof.io.config.references import CHANNELS, PARAMETERS, ParameterName, Refers, Values, parameter_values
+from hepprof.io.config.schema import Bound, Many, NumberOrText, Section, option
 
 if TYPE_CHECKING:
     from hepprof.inference.result import Result
+    from hepprof.io.config.document import Node
     from hepprof.model.model import Model
-
-
-def _number_or_text(text: Any) -> Any:
-    with suppress(TypeError, ValueError):
-        return float(text)
-    return text
-
-
-NumberOrText = Annotated[Any, BeforeValidator(_number_or_text)]
-Values = Annotated[dict[str, float], BeforeValidator(lambda value: {} if value in ("true", "start") else value)]
 
 
 class ReadOptions(Section):
@@ -59,10 +50,10 @@ class PlotOptions(Section):
 class ModelOptions(Section):
     """Changes to the model, for one step or command."""
 
-    poi: str | None = option("Another parameter of interest.")
-    mask: Many[str] | None = option("Channels to leave out of the fits.")
-    bounds: dict[str, tuple[Bound, Bound]] | None = option("Other bounds for parameters.")
-    asimov: Values | None = option("Replace the data by their expectation at these values, or at `start`.")
+    poi: ParameterName = option("Another parameter of interest.")
+    mask: Annotated[Many[str] | None, CHANNELS] = option("Channels to leave out of the fits.")
+    bounds: Annotated[dict[str, tuple[Bound, Bound]] | None, PARAMETERS] = option("Other bounds for parameters.")
+    asimov: Values = option("Replace the data by their expectation at these values, or at `start`.")
 
     def adjusted(self, model: "Model") -> "Model":
         if self.poi is not None:
@@ -71,7 +62,7 @@ class ModelOptions(Section):
             model = model.with_parameters({name: {"bounds": pair} for name, pair in self.bounds.items()})
         if self.mask:
             model = model.mask(*self.mask)
-        return model if self.asimov is None else hepprof.asimov(model, self.asimov)
+        return model if self.asimov is None else hepprof.asimov(model, parameter_values(self.asimov, model))
 
 
 @dataclass(frozen=True)
@@ -99,24 +90,48 @@ class Step(ModelOptions):
     def run(self, models: Models) -> "Result":
         return self.compute(self.adjusted(models.at(self.mass)))
 
+    def check(self, models: Models, at: "Node") -> None:
+        """Refuse, at its own line, any option that names what the model does not have."""
+        for mass in self.chosen_masses(models):
+            model = models.at(mass)
+            for key in self.given():
+                with at[key].blamed(f"{key}: "):
+                    self._resolved(key, model)
+
+    def chosen_masses(self, models: Models) -> Sequence[float | None]:
+        return [self.mass]
+
     def compute(self, model: "Model") -> "Result":
-        result: Result = getattr(hepprof, self.function)(model, **self.keywords())
+        result: Result = getattr(hepprof, self.function)(model, **self.keywords(model))
         return result
 
-    def keywords(self, *without: str) -> dict[str, Any]:
-        return {key: value for key, value in self.given().items() if key not in (*Step.model_fields, *without)}
+    def keywords(self, model: "Model", *without: str) -> dict[str, Any]:
+        return {key: self._resolved(key, model) for key in self.given() if key not in (*Step.model_fields, *without)}
+
+    def _resolved(self, key: str, model: "Model") -> Any:
+        marks = [mark for mark in type(self).model_fields[key].metadata if isinstance(mark, Refers)]
+        return marks[0].resolve(getattr(self, key), model) if marks else getattr(self, key)
 
 
-class Fitting(Section):
-    fix: dict[str, NumberOrText] | None = option("Parameters to hold at these values.")
+class Fixing(Section):
+    fix: Values = option("Parameters to hold at these values, and envelopes at these functions.")
+
+
+class Fitting(Fixing):
     minimizer: str | None = option("`newton+migrad`, or `migrad` alone as a cross-check.")
 
 
-class Toys(Section):
-    toys: int | None = option("The number of pseudo-experiments for each hypothesis.")
-    seed: int | None = option("The seed of the toys.")
-    nuisances: str | None = option("The nuisance parameters of the toys: `fitted` or `prior`.")
+class Parallel(Section):
     workers: int | None = option("The number of processes. The result does not depend on it.")
+
+
+class Seeded(Parallel):
+    seed: int | None = option("The seed of the random numbers.")
+
+
+class Toys(Seeded):
+    toys: int | None = option("The number of pseudo-experiments for each hypothesis.")
+    nuisances: str | None = option("The nuisance parameters of the toys: `fitted` or `prior`.")
 
 
 class Testing(Toys, Fitting):
@@ -142,9 +157,9 @@ class Grid(Section):
 
 
 class OneParameter(Section):
-    parameter: str | None = option("The parameter, if not that of interest.")
+    parameter: ParameterName = option("The parameter, if not that of interest.")
 
 
 class TwoParameters(Section):
-    x: str = option("The first parameter.", ...)
-    y: str = option("The second parameter.", ...)
+    x: Annotated[str, PARAMETERS] = option("The first parameter.", ...)
+    y: Annotated[str, PARAMETERS] = option("The second parameter.", ...)

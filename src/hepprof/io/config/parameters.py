@@ -9,9 +9,11 @@ from hepprof.errors import FormulaError, ModelError, unknown_name
 from hepprof.formula.nodes import Constant, Formula
 from hepprof.formula.parser import parse
 from hepprof.io.config.document import Node
-from hepprof.io.config.schema import Bound, Section, matches, one_of, option
+from hepprof.io.config.schema import Bound, Section, mass_label, matches, one_of, option
+from hepprof.io.config.sources import filled
 from hepprof.model import constraints
 from hepprof.model.model import Model
+from hepprof.model.observables import Observable
 from hepprof.model.parameters import Nuisance, Parameter, checked_bounds
 
 MAX_FORMULA_CHAIN = 30
@@ -91,22 +93,27 @@ class Names:
     mass: float | None
     imported: Mapping[str, Parameter] = field(default_factory=dict)
     nuisances: dict[str, str | None] = field(default_factory=dict)  # each systematic's parameter, with its group
+    observables: dict[str, Observable] = field(default_factory=dict)
     built: dict[str, Parameter] = field(default_factory=dict)
     _parsed: dict[str, Formula] = field(default_factory=dict)
     _parsing: list[str] = field(default_factory=list)
 
     def formula(self, text: str, at: Node) -> Formula:
         with at.blamed():
-            return parse(text, self.lookup)
+            return parse(filled(text, {} if self.mass is None else {"mass": mass_label(self.mass)}), self.lookup)
 
     def lookup(self, name: str) -> Formula:
         if name in self.formulas:
             return self._named_formula(name)
+        if name in self.observables:
+            if self.is_parameter(name):
+                raise FormulaError(f"{name!r} names both an observable and a parameter")
+            return self.observables[name]
         constants = {"pi": math.pi} | ({} if self.mass is None else {"mass": self.mass})
         if name in constants and not self.is_parameter(name):
             return Constant(constants[name])
         if not self.is_parameter(name):
-            known = [*self.sections, *self.formulas, *self.nuisances, *self.imported, *constants]
+            known = [*self.sections, *self.formulas, *self.nuisances, *self.imported, *self.observables, *constants]
             raise FormulaError(f"not declared under 'parameters': {unknown_name('name', name, known)}")
         section = self.sections.get(name)
         if name in self.nuisances and section and section.value is not None and not self.states_constraint(name):

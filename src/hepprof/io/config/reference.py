@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping
 from pydantic.fields import FieldInfo
 
 from hepprof.io.config.context import ChannelSection
+from hepprof.io.config.events import EventsSection
 from hepprof.io.config.options import PlotOptions, Step
 from hepprof.io.config.parameters import CONSTRAINTS, ParameterSection
+from hepprof.io.config.parametric import ComponentSection, ObservableSection
 from hepprof.io.config.schema import Section
-from hepprof.io.config.sections import CHANNELS, Config, CorrelatedSection, ImportSection
+from hepprof.io.config.sections import CHANNELS, Config, CorrelatedSection, ImportSection, ToySection
+from hepprof.io.config.shapes import SHAPES, ShapeSection
 from hepprof.io.config.sources import Patterns
 from hepprof.io.config.steps import STEPS
 from hepprof.io.config.systematics import SYSTEMATICS, Systematic
@@ -19,6 +22,10 @@ _PARTS: list[tuple[str, type[Section], Mapping[str, type[Section]]]] = [
     ("Top level", Config, {}),
     ("`histograms`", Patterns, {}),
     ("`channels`", ChannelSection, CHANNELS),
+    ("`observables`", ObservableSection, {}),
+    ("`components` of a channel", ComponentSection, {}),
+    ("Events", EventsSection, {}),
+    ("`shapes`", ShapeSection, SHAPES),
     ("`samples`", SampleSection, {}),
     ("`morphing` of a sample", MorphingSection, {}),
     ("`systematics`", Systematic, SYSTEMATICS),
@@ -26,6 +33,7 @@ _PARTS: list[tuple[str, type[Section], Mapping[str, type[Section]]]] = [
     ("`constraint` of a parameter", Section, CONSTRAINTS),
     ("`correlated`", CorrelatedSection, {}),
     ("`import`", ImportSection, {}),
+    ("`toy`", ToySection, {}),
     ("`plot`", PlotOptions, {}),
     ("`steps`", Step, STEPS),
 ]
@@ -38,6 +46,9 @@ def reference() -> str:
 def _blocks() -> Iterator[str]:
     for title, shared, kinds in _PARTS:
         yield f"### {title}"
+        if shared is ShapeSection:
+            yield from (f"{shared.__doc__} Keys in brackets can be left out.", _shape_table())
+            continue
         if shared.model_fields:
             yield from (shared.__doc__ or "", _table(shared.model_fields))
         for name, kind in kinds.items():
@@ -49,6 +60,15 @@ def _blocks() -> Iterator[str]:
 def _table(fields: Mapping[str, FieldInfo]) -> str:
     rows = [f"| `{field.alias or key}` | {field.description}{_default(field)} |" for key, field in fields.items()]
     return "\n".join(["| Key | Meaning |", "|---|---|", *rows])
+
+
+def _shape_table() -> str:
+    rows = ["| `type` | Keys | Meaning |", "|---|---|---|"]
+    for name, kind in sorted(SHAPES.items()):
+        keys = (f"`{key}`" if field.is_required() else f"[`{key}`]" for key, field in kind.model_fields.items())
+        meaning = (kind.__doc__ or "").replace("|", r"\|")
+        rows.append(f"| `{name}` | {', '.join(keys)} | {meaning} |")
+    return "\n".join(rows)
 
 
 def _default(field: FieldInfo) -> str:

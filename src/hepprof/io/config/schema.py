@@ -1,6 +1,7 @@
 """What every section of the config is built from, and its mistakes in plain words."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, TypeVar
 
@@ -102,9 +103,22 @@ def _open_end(text: Any) -> Any:
     return None if str(text).lower().lstrip("+-.") in ("", "inf", "none") else text
 
 
+def _number_or_text(text: Any) -> Any:
+    with suppress(TypeError, ValueError):
+        return float(text)
+    return text
+
+
+def _nested(value: Any) -> Any:
+    return [value] if isinstance(value, list) and not any(isinstance(item, list) for item in value) else value
+
+
+LISTS = BeforeValidator(_nested)  # a list of lists, where one flat list will do
+NumberOrText = Annotated[Any, BeforeValidator(_number_or_text)]
 Many = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 Named = Annotated[dict[str, T], BeforeValidator(lambda value: {} if value is None else value)]
 Bound = Annotated[float | None, BeforeValidator(_open_end)]
+Intervals = Annotated[list[tuple[Bound, Bound]], LISTS]
 
 
 def matches(name: str, pattern: str) -> bool:

@@ -5,15 +5,22 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from hepprof.io.config.context import ChannelSection
-from hepprof.io.config.options import PlotOptions, ReadOptions, Values
+from hepprof.io.config.options import PlotOptions, ReadOptions
 from hepprof.io.config.parameters import ParameterSection
+from hepprof.io.config.parametric import BinnedSection, ObservableSection, UnbinnedSection
+from hepprof.io.config.references import Values
 from hepprof.io.config.schema import Many, Named, Section, mistake, one_of, option
+from hepprof.io.config.shapes import AnyShape
 from hepprof.io.config.sources import Patterns
 from hepprof.io.config.steps import NamedStep
 from hepprof.io.config.systematics import AnySystematic
 from hepprof.io.config.templates import SampleSection, TemplateSection
 
-CHANNELS: dict[str, type[ChannelSection]] = {"template": TemplateSection}
+CHANNELS: dict[str, type[ChannelSection]] = {
+    "template": TemplateSection,
+    "unbinned": UnbinnedSection,
+    "binned": BinnedSection,
+}
 
 
 class ImportSection(ReadOptions):
@@ -30,6 +37,14 @@ class CorrelatedSection(Section):
     parameters: list[str] = option("Declared parameters without a constraint of their own.", ...)
     covariance: list[list[float]] = option("Their covariance matrix.", ...)
     mean: list[float] | None = option("The measured values, if not their start values.")
+
+
+class ToySection(Section):
+    """One pseudo-experiment as the data: that of `hp.toy` with `blind=True`."""
+
+    truth: Values = option("The true values, if not the start values.")
+    seed: int | None = option("The seed; 0 if left out.")
+    index: int | None = option("Which toy of that seed; 0 if left out.")
 
 
 def _bare_names(value: Any) -> Any:
@@ -64,13 +79,20 @@ class ModelSections(Section):
         "The regions, by name, or just a list of names.", {}
     )
     samples: Annotated[Named[SampleSection], _OR_BARE] = option("The processes, by name.", {})
+    observables: Named[ObservableSection] = option("What the channels of shapes measure, by name.", {})
+    shapes: Named[AnyShape] = option("Names for shapes, to use in components and in other shapes.", {})
     systematics: Named[Many[AnySystematic]] = option("Each has one entry, or a list that shares its parameter.", {})
     parameters: Annotated[Named[ParameterSection], _OR_BARE] = option("By name, or by a pattern with `*` and `?`.", {})
     formulas: Named[str] = option("Names for formulas and constants, to use in other formulas.", {})
     terms: Named[str] = option("Formulas that are added to -ln L, by name.", {})
     correlated: Named[CorrelatedSection] = option("Correlated measurements of parameters, by name.", {})
     imports: Many[_Import] = option("Models from other files. Parameters of one name are the same.", [], alias="import")
-    asimov: Values | None = option("Read no data; use the expectation at these values, or at `start`.")
+    asimov: Values = option("In place of the data, the expectation at these values, or at `start`.")
+    toy: ToySection | None = option("In place of the data, a pseudo-experiment.")
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.asimov is not None or self.toy is not None
 
 
 class Config(Plan, ModelSections):

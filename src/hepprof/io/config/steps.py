@@ -3,6 +3,7 @@
 To add one, name the public function and list its options; the docstring is its help.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import PlainValidator, TypeAdapter
@@ -22,7 +23,9 @@ from hepprof.io.config.options import (
     Toys,
     TwoParameters,
 )
+from hepprof.io.config.references import Values
 from hepprof.io.config.schema import Many, mistake, option
+from hepprof.io.config.studies import STUDIES, Hiding
 
 if TYPE_CHECKING:
     from hepprof.inference.result import Result
@@ -41,21 +44,28 @@ class Fit(Fitting, Step):
     function = "fit"
 
 
-class Prefit(Step):
-    """Yields and stacked plots before the fit."""
+class Prefit(Hiding, Step):
+    """Yields, stacked plots and projections before the fit."""
 
-    function = "predict"
-    values: dict[str, float] | None = option("Parameter values, if not the start values.")
-    blind: bool | None = option("Whether to hide the data; by default only those of masked channels are hidden.")
-
-
-class Postfit(Fitting, Step):
-    """Yields and stacked plots after a fit."""
-
-    blind: bool | None = Prefit.model_fields["blind"]  # type: ignore[assignment]
+    values: Values = option("Parameter values, if not the start values.")
 
     def compute(self, model: "Model") -> "Result":
-        return hepprof.predict(model, hepprof.fit(model, **self.keywords("blind")), **self.given("blind"))
+        return _shown(model, **self.keywords(model))
+
+
+class Postfit(Hiding, Fitting, Step):
+    """Yields, stacked plots and projections after a fit."""
+
+    def compute(self, model: "Model") -> "Result":
+        return _shown(model, values=hepprof.fit(model, **self.keywords(model, "blind")), **self.given("blind"))
+
+
+def _shown(model: "Model", **options: Any) -> "Result":
+    if all(isinstance(channel, hepprof.TemplateChannel) for channel in model.channels.values()):
+        return hepprof.predict(model, **options)
+    from hepprof.inference.overview import overview
+
+    return overview(model, **options)
 
 
 class Scan(Fitting, Grid, OneParameter, Step):
@@ -113,11 +123,15 @@ class Limits(Limit):
     spans_masses = True
     masses: Many[float] | None = option("The masses, if not all those of the config.")
 
-    def run(self, models: Models) -> "Result":
+    def chosen_masses(self, models: Models) -> Sequence[float]:
         masses = self.masses or (models.masses() if self.mass is None else [self.mass])
         if not masses:
             raise ModelError("limits needs 'masses'; for a single model use limit")
-        return hepprof.limits({mass: self.adjusted(models.at(mass)) for mass in masses}, **self.keywords("masses"))
+        return masses
+
+    def run(self, models: Models) -> "Result":
+        by_mass = {mass: self.adjusted(models.at(mass)) for mass in self.chosen_masses(models)}
+        return hepprof.limits(by_mass, **self.keywords(next(iter(by_mass.values())), "masses"))
 
 
 class Significance(Testing, Step):
@@ -141,6 +155,7 @@ STEPS: dict[str, type[Step]] = {
     "limit": Limit,
     "limits": Limits,
     "significance": Significance,
+    **STUDIES,
 }
 
 

@@ -84,7 +84,7 @@ class TemplateSection(ChannelSection):
         samples = [_sample(replace(site, sample=sample)) for sample in _samples_in(name, context)]
         if not samples:
             at.fail(f"channel {name!r} has no samples")
-        if context.config.asimov is None:
+        if not context.config.is_simulated:
             source = self.data if self.data is not None else patterns.data or patterns.nominal
             data = site.read(source, at["data"])
         else:

@@ -1,0 +1,125 @@
+"""Unbinned and binned channels of shapes, and their observables."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import PlainValidator, TypeAdapter
+
+from hepprof.errors import ModelError, check_choice
+from hepprof.io.config.context import ChannelSection, Context
+from hepprof.io.config.document import Node
+from hepprof.io.config.events import Binning, Contents, Events, EventsSection
+from hepprof.io.config.schema import Bound, Intervals, Many, Section, option
+from hepprof.io.config.shapes import AnyShape, Scope
+from hepprof.model.observables import Observable
+from hepprof.model.parametric import BinnedChannel, Component, UnbinnedChannel
+
+
+class ObservableSection(Section):
+    """A measured quantity. Formulas in shapes can use it."""
+
+    range: tuple[Bound, Bound] = option("`[lower, upper]`, where shapes are normalised; `null` for an open end.", ...)
+    label: str | None = option("The title of its axis.")
+    unit: str | None = option("Its unit, for plots.")
+
+    def build(self, name: str) -> Observable:
+        ends: tuple[Any, Any] = self.range
+        return Observable(name, *ends, label=self.label, unit=self.unit)
+
+
+class ComponentSection(Section):
+    """A process in a channel of shapes. Its texts, and those of its shapes, may hold `{channel}` and `{mass}`."""
+
+    shape: AnyShape = option("Its shape, or the name of one under `shapes`.", ...)
+    events: str = option("A formula for its yield in the observables' whole ranges.", ...)
+
+
+def _ranges(value: Any) -> Any:
+    return TypeAdapter(dict[str, Intervals] if isinstance(value, dict) else Intervals).validate_python(value)
+
+
+class ShapedSection(ChannelSection):
+    components: dict[str, ComponentSection] = option("The processes, by name.", ...)
+    extended: bool = option("`false` takes the yields as relative weights only.", True)
+    ranges: Annotated[Any, PlainValidator(_ranges)] = option(
+        "The intervals to fit, such as `[[110, 120], [130, 150]]`; by observable if there are several."
+    )
+
+    def _components(self, context: Context, at: Node) -> list[Component]:
+        components = []
+        for name, section in self.components.items():
+            scope, line = Scope(context), at["components"][name]
+            with line.blamed():
+                shape, events = scope.shape(section.shape, line["shape"]), scope.formula(section.events, line["events"])
+                components.append(Component(name, shape, events))
+        if not components:
+            at["components"].fail("there are no components")
+        return components
+
+
+def _in_channel(context: Context, name: str) -> Context:
+    return replace(context, placeholders={**context.placeholders, "channel": name})
+
+
+def _observables(components: list[Component]) -> dict[str, Observable]:
+    return {x.name: x for component in components for x in (*component.shape.observables, *component.shape.given)}
+
+
+def _need_simulation(context: Context, at: Node) -> None:
+    if not context.config.is_simulated:
+        at.fail("this channel needs 'data', unless the config has 'asimov' or 'toy'")
+
+
+class UnbinnedSection(ShapedSection):
+    """Events, predicted by shapes."""
+
+    data: Events | None = option("The observed events.")
+    conditional: Many[str] = option("Per-event arguments whose density all components share. The fit tests that.", [])
+
+    def build(self, name: str, at: Node, context: Context) -> UnbinnedChannel:
+        context = _in_channel(context, name)
+        components = self._components(context, at)
+        names = list(_observables(components))
+        if self.data is None:
+            _need_simulation(context, at)
+            if self.conditional or not self.extended:
+                at.fail("to simulate a channel that is conditional or not extended, its 'data' are needed")
+            columns, weights = {name: np.empty(0) for name in names}, None
+        else:
+            columns, weights = self.data.read(names, context, at["data"])
+        options = self.given("extended", "conditional", "ranges")
+        try:
+            return UnbinnedChannel(name, columns, components, weights=weights, **options)
+        except ModelError as error:
+            cause, is_punzi, _ = str(error).partition("Multiply each component's shape by its own density")
+            if not is_punzi:
+                raise
+        at.fail(  # the library's advice is in Python
+            f"{cause}Make each shape a 'product' with its own density ('steps', a 'histogram' from a control sample, "
+            "or any other shape), or state that all components share one with 'conditional', which the fit then tests."
+        )
+
+
+class BinnedSection(Binning, ShapedSection):
+    """A histogram, predicted by shapes that are integrated over its bins."""
+
+    data: Contents | None = option("The observed histogram, or events to fill one.")
+    observables: Many[str] | None = option("The observable of each axis, if the shapes have several.")
+
+    def build(self, name: str, at: Node, context: Context) -> BinnedChannel:
+        context = _in_channel(context, name)
+        components = self._components(context, at)
+        known = _observables(components)
+        if self.observables is None and len(known) > 1:
+            at.fail(f"say which of {', '.join(known)} each axis is, with 'observables'")
+        axes = self.observables or list(known)
+        with at["observables"].blamed():
+            for axis in axes:
+                check_choice("observable", axis, known)
+            if isinstance(self.data, EventsSection) and known.keys() - set(axes):
+                raise ModelError("to be filled from events, the histogram needs an axis for each observable")
+        if self.data is None:
+            _need_simulation(context, at)
+        data = self.binned(self.data, [known[axis] for axis in axes], context, at, "data")
+        return BinnedChannel(name, data, components, observables=axes, **self.given("extended", "ranges"))

@@ -1,0 +1,187 @@
+"""The shapes of a config. Their keys are read off the classes in `hp.shapes`, so a new shape needs no code here.
+
+An entry that is more than a call of a class is a subclass of `ShapeSection`, listed in `_WRITTEN_OUT`.
+"""
+
+import inspect
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Annotated, Any, ClassVar, NamedTuple, get_type_hints
+
+from pydantic import PlainValidator, create_model
+
+from hepprof.errors import check_choice
+from hepprof.formula.nodes import Formula, Operand
+from hepprof.io.config.context import Context
+from hepprof.io.config.document import Node
+from hepprof.io.config.events import Binning, Contents, Events
+from hepprof.io.config.schema import Many, NumberOrText, Section, one_of, option
+from hepprof.io.config.sources import filled
+from hepprof.model import shapes
+from hepprof.model.envelope import Envelope, Penalty
+from hepprof.model.observables import Observable
+from hepprof.model.shapes import Shape
+
+MAX_NAMED_DEPTH = 20
+MAX_SHAPES = 2_000  # in one component, with every named shape written out
+
+
+class ShapeSection(Section):
+    """A shape is a mapping with a `type`, or the name of one under `shapes`."""
+
+    @abstractmethod
+    def build(self, scope: "Scope", at: Node) -> Shape: ...
+
+
+SHAPES: dict[str, type[ShapeSection]] = {}
+_BY_TYPE = one_of(SHAPES)
+AnyShape = Annotated[Any, PlainValidator(lambda entry: entry if isinstance(entry, str) else _BY_TYPE.func(entry))]  # type: ignore[call-arg]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Builds the shape of one component. `within` are the named shapes that it is inside."""
+
+    context: Context
+    within: tuple[str, ...] = ()
+    built: Iterator[int] = field(default_factory=count)
+
+    def shape(self, entry: ShapeSection | str, at: Node) -> Shape:
+        if next(self.built) > MAX_SHAPES:
+            at.fail(f"with its named shapes written out, a component is over the limit of {MAX_SHAPES:,} shapes")
+        with at.blamed():
+            if not isinstance(entry, str):
+                return entry.build(self, at)
+            check_choice("shape", name := self.text(entry, at), self.context.config.shapes)
+        within = (*self.within, name)
+        if name in self.within:
+            at.fail(f"shape {name!r} holds itself: {' -> '.join(within)}")
+        if len(within) > MAX_NAMED_DEPTH:
+            at.fail(f"shapes refer to each other more than {MAX_NAMED_DEPTH} deep")
+        return replace(self, within=within).shape(self.context.config.shapes[name], self.context.root["shapes"][name])
+
+    def formula(self, text: str, at: Node) -> Formula:
+        return self.context.names.formula(self.text(text, at), at)
+
+    def shape_or_formula(self, entry: ShapeSection | str, at: Node) -> Shape | Formula:
+        if isinstance(entry, str) and self.text(entry, at) not in self.context.config.shapes:
+            return self.formula(entry, at)
+        return self.shape(entry, at)
+
+    def text(self, text: str, at: Node) -> str:
+        with at.blamed():
+            return filled(text, self.context.placeholders)
+
+    def observable(self, name: str | None, at: Node) -> Observable:
+        known = self.context.names.observables
+        if not known:
+            at.fail("declare what is measured under 'observables', as in 'm: {range: [110, 150]}'")
+        if name is None and len(known) > 1:
+            at.fail(f"there are several observables, so give this shape an 'observable': one of {', '.join(known)}")
+        chosen = next(iter(known)) if name is None else self.text(name, at)
+        with at.blamed():
+            check_choice("observable", chosen, known)
+        return known[chosen]
+
+
+class _Argument(NamedTuple):
+    """How an argument of a class is written in a config, and what turns that into its value."""
+
+    written: Any
+    meaning: str
+    convert: Callable[[Scope, Any, Node], Any] = lambda _scope, value, _at: value
+
+
+def _each(convert: Callable[[Scope, Any, Node], Any]) -> Callable[[Scope, Any, Node], Any]:
+    def converted(scope: Scope, entries: Any, at: Node) -> Any:
+        if isinstance(entries, dict):
+            return {name: convert(scope, entry, at[name]) for name, entry in entries.items()}
+        return [convert(scope, entry, at[index]) for index, entry in enumerate(entries)]
+
+    return converted
+
+
+_OBSERVABLE = _Argument(str | None, "an observable", Scope.observable)
+_FORMULAS = _Argument(Many[str], "formulas", _each(Scope.formula))
+_NUMBERS = _Argument(list[float], "numbers")
+_ARGUMENTS: dict[Any, _Argument] = {
+    Observable: _OBSERVABLE,
+    Observable | Sequence[Observable]: _Argument(
+        Many[str] | None,
+        "one or several observables",
+        lambda scope, names, at: _each(Scope.observable)(scope, names or [None], at),
+    ),
+    Operand: _Argument(str, "a formula", Scope.formula),
+    Iterable[Operand]: _FORMULAS,
+    Sequence[Operand]: _FORMULAS,
+    Shape: _Argument(AnyShape, "a shape", Scope.shape),
+    Sequence[Shape]: _Argument(list[AnyShape], "shapes", _each(Scope.shape)),
+    Mapping[str, Shape]: _Argument(dict[str, AnyShape], "shapes by name", _each(Scope.shape)),
+    Formula | Shape: _Argument(AnyShape, "a formula or a shape", Scope.shape_or_formula),
+    Penalty: _Argument(NumberOrText, "a number or `p-value`"),
+    str: _Argument(str, "text", Scope.text),
+    float | None: _Argument(float, "a number"),
+}
+
+
+class _Call(ShapeSection):
+    """An entry whose keys are the arguments of a class."""
+
+    builds: ClassVar[Callable[..., Shape]]
+    takes: ClassVar[dict[str, _Argument]]
+
+    def build(self, scope: Scope, at: Node) -> Shape:
+        given = {key: getattr(self, key) for key in self.takes if key in self.model_fields_set or key == "observable"}
+        return type(self).builds(
+            **{key: self.takes[key].convert(scope, value, at[key]) for key, value in given.items()}
+        )
+
+
+def section_for(kind: type[Shape]) -> type[ShapeSection]:
+    """The entry that calls a class."""
+    hints, arguments = get_type_hints(kind.__init__), inspect.signature(kind).parameters
+    takes = {name: _ARGUMENTS.get(hints[name], _NUMBERS) for name in arguments}
+    fields: dict[str, Any] = {}
+    for name, argument in arguments.items():
+        is_needed = argument.default is argument.empty and name != "observable"
+        fields[name] = (takes[name].written, option(takes[name].meaning, ... if is_needed else None))
+    summary = (kind.__doc__ or "").partition("\n")[0]
+    section: type[_Call] = create_model(kind.__name__, __base__=_Call, __doc__=summary, **fields)
+    section.builds, section.takes = kind, takes
+    return section
+
+
+class OfObservable(ShapeSection):
+    observable: str | None = option(_OBSERVABLE.meaning)
+
+
+class HistogramSection(Binning, OfObservable):
+    """A fixed histogram, as from a control sample. `edges` and `bins` are as in a binned channel."""
+
+    histogram: Contents = option("a histogram, or events to fill one", ...)
+
+    def build(self, scope: Scope, at: Node) -> Shape:
+        x = scope.observable(self.observable, at["observable"])
+        return shapes.Histogram(x, self.binned(self.histogram, [x], scope.context, at, "histogram"))
+
+
+class KernelDensitySection(OfObservable):
+    """A Gaussian kernel estimate from a sample."""
+
+    sample: Events = option("events", ...)
+    bandwidth: float | None = option("a number")
+
+    def build(self, scope: Scope, at: Node) -> Shape:
+        x = scope.observable(self.observable, at["observable"])
+        columns, weights = self.sample.read([x.name], scope.context, at["sample"])
+        return shapes.KernelDensity(x, columns[x.name], weights, self.bandwidth)
+
+
+_WRITTEN_OUT: dict[str, type[ShapeSection]] = {"histogram": HistogramSection, "kernel_density": KernelDensitySection}
+# A config runs no code, so it has no `Function`.
+_CLASSES = [*(getattr(shapes, name) for name in shapes.__all__ if name not in ("Shape", "Function")), Envelope]
+_BY_NAME = {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower(): kind for kind in _CLASSES}
+SHAPES.update({name: section_for(kind) for name, kind in _BY_NAME.items() if name not in _WRITTEN_OUT} | _WRITTEN_OUT)
