@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,6 +15,7 @@ from hepprof.tables import printable
 from hepprof.version import __version__
 
 COMMANDS = (run, demo, convert)
+_UsageError: Any = typer.BadParameter.__base__  # click's, which newer versions of typer carry inside them
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -24,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with progress_on_terminal():
             sys.exit(_app()(arguments, prog_name="hepprof", standalone_mode=False) or 0)
-    except typer.TyperException as error:
+    except _UsageError as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "hepprof")
         print(f"hepprof: error: {printable(error.format_message())}\nSee '{command} --help'.", file=sys.stderr)
         sys.exit(2)

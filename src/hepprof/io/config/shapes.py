@@ -14,7 +14,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, get_type_hints
 from pydantic import PlainValidator, create_model
 
 from hepprof.errors import check_choice
-from hepprof.formula.nodes import Formula, Operand
+from hepprof.formula.nodes import Formula
 from hepprof.io.config.context import Context
 from hepprof.io.config.document import Node
 from hepprof.io.config.events import Binning, Contents, Events
@@ -38,7 +38,7 @@ class ShapeSection(Section):
 
 SHAPES: dict[str, type[ShapeSection]] = {}
 _BY_TYPE = one_of(SHAPES)
-AnyShape = Annotated[Any, PlainValidator(lambda entry: entry if isinstance(entry, str) else _BY_TYPE.func(entry))]  # type: ignore[call-arg]
+AnyShape = Annotated[Any, PlainValidator(lambda entry: entry if isinstance(entry, str) else _BY_TYPE.func(entry))]
 
 
 @dataclass(frozen=True)
@@ -114,9 +114,9 @@ _ARGUMENTS: dict[Any, _Argument] = {
         "one or several observables",
         lambda scope, names, at: _each(Scope.observable)(scope, names or [None], at),
     ),
-    Operand: _Argument(str, "a formula", Scope.formula),
-    Iterable[Operand]: _FORMULAS,
-    Sequence[Operand]: _FORMULAS,
+    Formula | float: _Argument(str, "a formula", Scope.formula),
+    Iterable[Formula | float]: _FORMULAS,
+    Sequence[Formula | float]: _FORMULAS,
     Shape: _Argument(AnyShape, "a shape", Scope.shape),
     Sequence[Shape]: _Argument(list[AnyShape], "shapes", _each(Scope.shape)),
     Mapping[str, Shape]: _Argument(dict[str, AnyShape], "shapes by name", _each(Scope.shape)),
@@ -142,7 +142,8 @@ class _Call(ShapeSection):
 
 def section_for(kind: type[Shape]) -> type[ShapeSection]:
     """The entry that calls a class."""
-    hints, arguments = get_type_hints(kind.__init__), inspect.signature(kind).parameters
+    hints = get_type_hints(kind.__init__, localns={"Formula": Formula})  # not the shape of that name
+    arguments = inspect.signature(kind).parameters
     takes = {name: _ARGUMENTS.get(hints[name], _NUMBERS) for name in arguments}
     fields: dict[str, Any] = {}
     for name, argument in arguments.items():

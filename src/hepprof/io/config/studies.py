@@ -1,6 +1,6 @@
 """The steps that study a model: its projections, toys, marginals and the checks of a review."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import hepprof
 from hepprof.io.config.options import Fitting, Fixing, Level, OneParameter, Parallel, Seeded, Step, Toys
@@ -28,7 +28,7 @@ class Hiding(Section):
 class Bins(Section):
     bins: Many[float] | None = option("The number of bins, or their edges.")
 
-    def binning(self) -> dict[str, int | list[float]]:
+    def binning(self) -> dict[str, Any]:
         if self.bins is None:
             return {}
         return {"bins": int(self.bins[0]) if len(self.bins) == 1 and self.bins[0].is_integer() else self.bins}
