@@ -156,6 +156,18 @@ def test_an_envelopes_function_is_fixed_by_name_even_if_that_is_a_number(capsys)
     assert read(ENVELOPE).choices["family"].penalty == 2
 
 
+def test_one_toy_serves_all_masses():
+    text = PEAK.replace("channels:", "channels:\n  cr: {}").replace("c: {value: -0.2}", "c: {value: -0.2}\n  a: {constraint: {type: gaussian}}")
+    text += "samples: {top: {histogram: [20], scale: 1.1^a}}\nmasses: [3, 5]\ntoy: {truth: {mu: 40}, seed: 2}"
+    first, other = read(text), hp.read("c.yaml", mass=3)
+    masses = first.channels["gg"].data.columns["m"]
+    assert len(masses) == pytest.approx(2300, abs=4 * math.sqrt(2300))
+    assert np.array_equal(masses, other.channels["gg"].data.columns["m"])
+    assert first.channels["cr"].counts == other.channels["cr"].counts > 0
+    assert first.measurements() == other.measurements() != {"a": (0, 1)}
+    assert hp.nll(other) > hp.nll(first)
+
+
 def test_a_projection_takes_bins_and_values(capsys):
     result = command(capsys, PEAK, "project c.yaml --bins 0,5,10 --values mu=2")
     assert result["components"]["signal"] == pytest.approx([50, 50])

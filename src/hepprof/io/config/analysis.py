@@ -68,9 +68,11 @@ class Analysis:
         mass = self._chosen(self.plan.mass if mass is None else finite(mass, "the mass"))
         if mass not in self._built:
             root = _at_mass(replace(self._root, value=self._entries), mass)
+            config = _validated(Config, root)
+            drawn = None if config.toy is None else self._drawn_elsewhere(mass)
             try:
                 with events_kept_in(self._events):
-                    self._built[mass] = build_model(_validated(Config, root), root, mass, self._histograms)
+                    self._built[mass] = build_model(config, root, mass, self._histograms, drawn)
             finally:
                 self._histograms.close()
         return self._built[mass]
@@ -94,6 +96,12 @@ class Analysis:
         if not tasks:
             self._root["steps"].fail("there is nothing to run; add for example 'steps: [fit, limit]'")
         return list(tasks.values())
+
+    def _drawn_elsewhere(self, mass: float | None) -> Model | None:
+        """All masses must see the same data, so a toy is drawn at the default one."""
+        if self.plan.mass is None and len(self.plan.masses) > 1:
+            self._root["toy"].fail("one toy serves all masses; say with 'mass' at which one it is drawn")
+        return None if self.plan.mass in (None, mass) else self.model()
 
     def _chosen(self, mass: float | None) -> float | None:
         masses = self.plan.masses

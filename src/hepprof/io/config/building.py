@@ -22,7 +22,8 @@ MAX_IMPORT_DEPTH = 10
 _importing: ContextVar[tuple[Path, ...]] = ContextVar("hepprof_importing", default=())
 
 
-def build_model(config: Config, root: Node, mass: float | None, histograms: Histograms) -> Model:
+def build_model(config: Config, root: Node, mass: float | None, histograms: Histograms, drawn: Model | None) -> Model:
+    """`drawn` is the model at the mass where the config's toy is drawn, if that is another."""
     names = Names(root, config.parameters, config.formulas, mass)
     for name, section in config.observables.items():
         with (at := root["observables"][name]).blamed():
@@ -49,7 +50,18 @@ def build_model(config: Config, root: Node, mass: float | None, histograms: Hist
             model = model.with_poi(config.poi)
     with root["channels"].blamed():
         model = model.mask(*(name for name, channel in config.channels.items() if channel.masked))
-    return _simulated(model, config, root)
+    with root["toy"].blamed():
+        return _simulated(model, config, root) if drawn is None else _with_data_of(drawn, model)
+
+
+def _with_data_of(drawn: Model, model: Model) -> Model:
+    from hepprof.inference.asimov import holding
+    from hepprof.likelihood.likelihood import likelihood_of
+
+    if differing := drawn.parameters.keys() ^ model.parameters.keys():
+        raise InputError(f"one toy serves all masses, but only some of them have the parameter {min(differing)!r}")
+    likelihood = likelihood_of(drawn.unmask())
+    return holding(model, likelihood, likelihood.data)
 
 
 def _simulated(model: Model, config: Config, root: Node) -> Model:
@@ -58,9 +70,7 @@ def _simulated(model: Model, config: Config, root: Node) -> Model:
             root["toy"].fail("give 'asimov' or 'toy', not both")
         with root["toy"]["truth"].blamed():
             truth = parameter_values(config.toy.truth or {}, model)
-        with root["toy"].blamed():
-            toy = hepprof.toy(model.unmask(), truth, blind=True, **config.toy.given("seed", "index"))
-            return toy.mask(*model.masked)
+        return hepprof.toy(model.unmask(), truth, blind=True, **config.toy.given("seed", "index")).mask(*model.masked)
     with root["asimov"].blamed():
         return model if config.asimov is None else hepprof.asimov(model, parameter_values(config.asimov, model))
 
