@@ -36,6 +36,6 @@ plot:
   labels: {a: Class A, b: Class B}
 
 steps:
-  - punzi_check  # the bias: the same fit without the two densities, and with them
+  - punzi_check: {bins: [1, 1.5, 2, 3]}  # the bias: the same fit without the two densities, and with them
   - postfit
   - toy_study: {truth: {fraction: 0.33333, events: 150}, toys: 200}  # the cure also holds for small samples

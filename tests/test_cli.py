@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from formats import write_histograms
 
 import hepprof as hp
 from hepprof.cli import main
@@ -156,6 +157,42 @@ def test_a_datacard_converts_imports_and_takes_signals(hepprof):
     assert list(hp.read("both.yaml").channels) == ["a_sr", "b_sr"]
     out = hepprof("fit card.txt --signals ggH=r_g --signals qqH=r_q --fix r_q=2 --json")[1]
     assert json.loads(out)["values"]["r_g"] == pytest.approx(10, rel=1e-4)
+
+
+XML = """<Combination OutputFilePrefix="o"><Input>sr.xml</Input>
+<Measurement Name="m" Lumi="1" LumiRelErr="0.1"><POI>mu</POI>
+<ParamSetting Const="True">Lumi</ParamSetting></Measurement>
+</Combination>"""
+CHANNEL_XML = """<Channel Name="sr" InputFile="h.root"><Data HistoName="data"/>
+<Sample Name="signal" HistoName="signal"><NormFactor Name="mu" Val="1" Low="0" High="50"/></Sample>
+<Sample Name="top" HistoName="top"/></Channel>"""
+
+
+@pytest.mark.parametrize("source", ["top.xml", "c.yaml"])
+def test_xml_and_configs_convert_and_import(hepprof, source):
+    write_histograms("h.root", {"data": [80], "signal": [2], "top": [50]})
+    Path("top.xml").write_text(XML)
+    Path("sr.xml").write_text(CHANNEL_XML)
+    Path("outer.yaml").write_text(f"import: {source}")
+    status, _, err = hepprof(f"convert {source} w.json --bounds mu=0,50")
+    assert status == 0, err
+    for model in ("w.json", "outer.yaml"):
+        assert hp.fit(hp.read(model)).values["mu"] == pytest.approx(15, rel=1e-4)
+
+
+def test_the_checks_of_a_review_are_steps(hepprof):
+    """Two channels see 80 and 120 where 100 fits both."""
+    Path("two.yaml").write_text(
+        "poi: mu\nchannels: {a: {data: [80]}, b: {data: [120]}}\nsamples: {s: {histogram: [50], scale: mu}}\n"
+        "parameters: {mu: {bounds: [0, null]}}\nsystematics: {lumi: {type: normsys, up: 1.1}}\n"
+        "steps: [validate, {impacts: {of: 'l*'}}, goodness_of_fit, compatibility, profile_vs_marginal]"
+    )
+    status, out, err = hepprof("run two.yaml --json")
+    assert status == 0, err
+    results, deviance = json.loads(out), 2 * (80 * math.log(0.8) + 120 * math.log(1.2))
+    for step in ("goodness_of_fit", "compatibility"):
+        assert results[step]["p_value"] == pytest.approx(math.erfc(math.sqrt(deviance / 2)), rel=1e-2)
+    assert list(results["impacts"]["impacts"]) == ["lumi"]
 
 
 GAUSSIAN = """\

@@ -157,7 +157,9 @@ def test_an_envelopes_function_is_fixed_by_name_even_if_that_is_a_number(capsys)
 
 
 def test_one_toy_serves_all_masses():
-    text = PEAK.replace("channels:", "channels:\n  cr: {}").replace("c: {value: -0.2}", "c: {value: -0.2}\n  a: {constraint: {type: gaussian}}")
+    text = PEAK.replace("channels:", "channels:\n  cr: {}").replace(
+        "c: {value: -0.2}", "c: {value: -0.2}\n  a: {constraint: {type: gaussian}}"
+    )
     text += "samples: {top: {histogram: [20], scale: 1.1^a}}\nmasses: [3, 5]\ntoy: {truth: {mu: 40}, seed: 2}"
     first, other = read(text), hp.read("c.yaml", mass=3)
     masses = first.channels["gg"].data.columns["m"]
