@@ -162,6 +162,15 @@ def test_a_polynomial_must_be_positive_where_there_are_no_events_too():
     assert hp.nll(model, result.values) == pytest.approx(result.nll)
 
 
+def test_a_narrow_negative_peak_in_two_observables_is_noticed():
+    y = hp.Observable("y", 0, 1)
+    peak = shapes.Gaussian(TEN, 5.07, 0.002) * shapes.Gaussian(y, 0.31, 0.002)
+    flat = shapes.Uniform(TEN) * shapes.Uniform(y)
+    components = [hp.Component("signal", peak, p("s", 1)), hp.Component("background", flat, p("b", 1000))]
+    model = hp.Model([hp.UnbinnedChannel("c", {"x": FLAT, "y": FLAT / 10}, components)])
+    assert hp.fit(model).values["s"] == pytest.approx(-100 * 2 * math.pi * 0.002**2, rel=1e-3)
+
+
 def test_a_negative_signal_on_a_larger_background_is_fine():
     model = hp.Model([hp.UnbinnedChannel("c", [], peak_and_rest(signal=-40))])
     assert hp.fit(hp.asimov(model)).values["s"] == pytest.approx(-40, abs=0.01)
@@ -227,10 +236,39 @@ def test_asimov_data_and_toys_in_three_observables(conditional, options):
     model = mass_and_time(conditional, **options)
     expected, drawn = hp.fit(hp.asimov(model)), hp.fit(toy(model, 2))
     for name, parameter in model.parameters.items():
-        assert expected.values[name] == pytest.approx(parameter.value, abs=0.02 * expected.errors[name])
+        assert expected.values[name] == pytest.approx(parameter.value, abs=1e-3 * expected.errors[name])
         assert drawn.values[name] == pytest.approx(parameter.value, abs=3.5 * expected.errors[name])
         assert drawn.errors[name] == pytest.approx(expected.errors[name], rel=0.25)
     assert "punzi" not in codes(expected)
+
+
+def test_asimov_data_resolve_a_narrow_peak_with_tails_in_two_observables():
+    y = hp.Observable("y", 0, 1)
+    peak = shapes.DoubleCrystalBall(TEN, p("mu", 5), 0.05, 0.05, 1, 3, 2, 4)
+
+    def error(other):
+        parts = [hp.Component("s", other(peak), p("s", 100)), hp.Component("b", other(shapes.Uniform(TEN)), 9000)]
+        return hp.fit(hp.asimov(hp.Model([hp.UnbinnedChannel("c", {"x": [], "y": []}, parts)]))).errors
+
+    assert error(lambda shape: shape * shapes.Exponential(y, -1)) == pytest.approx(error(lambda shape: shape), rel=1e-5)
+
+
+def test_asimov_data_in_five_observables():
+    """The first observable tells the components apart, so each mean has the error of its own events."""
+    first, *others = (hp.Observable(f"x{index}", -20, 20) for index in range(5))
+
+    def component(name, low, events):
+        peaks = (shapes.Gaussian(x, p(f"{name} {x.name}", 1), 0.5) for x in others)
+        return hp.Component(name, shapes.Product([shapes.Uniform(first, low, low + 5), *peaks]), p(name, events))
+
+    data = {x.name: [] for x in (first, *others)}
+    result = hp.fit(
+        hp.asimov(hp.Model([hp.UnbinnedChannel("c", data, [component("s", 0, 25), component("b", 5, 1e4)])]))
+    )
+    assert (result.values["s"], result.values["s x4"], result.values["b x1"]) == pytest.approx((25, 1, 1), rel=1e-6)
+    assert (result.errors["s"], result.errors["s x4"], result.errors["b x1"]) == pytest.approx(
+        (5, 0.1, 0.005), rel=0.01
+    )
 
 
 def test_toys_depend_only_on_the_generator_and_survive_pickling():

@@ -1,27 +1,58 @@
 """Points that cover a channel's observables: to integrate over them, and to look for a negative density."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count as counting
+from typing import Any, cast
 
 import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.formula.kernel import Graph
+from hepprof.formula.nodes import Formula, as_formula
 from hepprof.formula.quadrature import gauss_rule
 from hepprof.model.events import Events
-from hepprof.model.observables import Observable
-from hepprof.model.parametric import Expectation
-from hepprof.model.shapes.curves import Curve, Quantiles, at_rows, landmarks_of
+from hepprof.model.observables import Observable, observables_in
+from hepprof.model.parametric import Component, Expectation
+from hepprof.model.shapes.curves import Curve, at_rows, landmarks_of
 from hepprof.model.shapes.density import total
-from hepprof.model.shapes.sampling import within
+from hepprof.model.shapes.sampling import Sampler, within
 
 Grid = tuple[dict[str, Floats], Floats]  # columns, and the volume that each point stands for
 
 _TEST_POINTS = 512
 _CONDITIONS = 32
 _ROWS_FOR_RANKS = 50_000
-# Panels along each axis, by the number of observables. One observable gets as many as it needs.
-_PANELS = {2: 32, 3: 12, 4: 5, 5: 2}
+_SCATTERED_CONDITIONS = 100
+_SCATTERED_NODES = 400_000
 _MAX_NODES = 5_000_000
+
+
+class _EvenStream:
+    """Stands in for a generator. Each draw is the multiples of another irrational number, modulo 1.
+
+    Those fill space far more evenly than random points, whose noise would swamp a weak signal's curvature.
+    """
+
+    def __init__(self) -> None:
+        primes = (n for n in counting(2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+        self._steps: Iterator[float] = map(math.sqrt, primes)
+
+    def random(self, size: int | tuple[int, ...]) -> Floats:
+        return np.asarray((np.arange(1, np.prod(size) + 1) * next(self._steps) % 1).reshape(size))
+
+    def standard_normal(self, size: int) -> Floats:
+        from scipy.special import ndtri
+
+        return np.asarray(ndtri(self.random(size)))
+
+    def standard_exponential(self, size: int) -> Floats:
+        return -np.log(self.random(size))
+
+    def standard_cauchy(self, size: int) -> Floats:
+        return np.tan(np.pi * (self.random(size) - 0.5))
 
 
 class Grids:
@@ -29,12 +60,10 @@ class Grids:
         self._expectation, terms = expectation, expectation.mixture.terms()
         factors = list(dict.fromkeys(factor for term in terms for factor in term.factors))
         self._curves: dict[str, Curve] = {}
-        self._breaks: dict[str, Floats] = {}
         # Every shape counts alike, since the data may be fitted with a signal that their truth lacks.
         for x in expectation.observables:
             own = total(abs(factor.density().value) for factor in factors if factor.x.name == x.name)
-            landmarks = landmarks_of(terms, x)
-            self._curves[x.name], self._breaks[x.name] = Curve(own, x, landmarks), np.array(landmarks.breaks)
+            self._curves[x.name] = Curve(own, x, landmarks_of(terms, x))
         self._needs = {x.name: {o.name for f in factors if f.x.name == x.name for o in f.given} for x in self._axes}
 
     @property
@@ -44,22 +73,44 @@ class Grids:
     def nodes(self, values: Mapping[str, float], observed: Events) -> list[Grid]:
         """A quadrature rule for each axis of the density at these values. Conditional ones follow the data."""
         grids = [typical_conditions(self._expectation, observed, _CONDITIONS)] if self._expectation.conditional else []
-        if len(self._axes) == 1 and not grids:
-            x = self._axes[0]
-            panels = self._curves[x.name].refined(values, self._expectation.intervals(x)).panels
-            return [_rule(x, panels.lower, panels.upper, 12)]
-        count = _PANELS.get(len(self._axes) + len(grids), 1)
-        for x, quantiles in self._quantiles(values, grids[0][0] if grids else {}):
-            # Equal shares, thinning out into the tails; no panel is wider than a few of an even division.
-            shares = 1 / (1 + np.exp(-np.sinh(np.linspace(-3.6, 3.6, max(count, 4) + 1))))
-            edges = [*(table(shares) for table in quantiles), self._breaks[x.name]]
-            even = np.linspace(x.lower, x.upper, count // 2 + 1) if x.is_finite else np.empty(0)
-            ends = np.ravel(self._expectation.intervals(x))
-            thinned = np.sort(np.concatenate(edges[:-1]))[:: len(quantiles)]
-            cuts = np.unique(np.concatenate([thinned, edges[-1], even, ends[np.isfinite(ends)]]))
-            inside = within((cuts[1:] + cuts[:-1]) / 2, self._expectation.intervals(x))
-            grids.append(_rule(x, cuts[:-1][inside], cuts[1:][inside], 6 if count > 12 else 4 if count > 2 else 3))
-        return grids
+        dimensions = len(self._axes) + len(grids)
+        if dimensions <= 2:
+            # An axis that depends on the other comes second, and is divided to suit several values of that.
+            for x in sorted(self._axes, key=lambda axis: len(self._needs[axis.name])):
+                cuts = np.unique(np.concatenate([self._cuts(x, {**values, **row}) for row in self._settings(x, grids)]))
+                inside = within((cuts[1:] + cuts[:-1]) / 2, self._expectation.intervals(x))
+                grids.append(_rule(x, cuts[:-1][inside], cuts[1:][inside], 12 if dimensions == 1 else 5))
+            if np.prod([len(volumes) for _, volumes in grids]) <= 2 * _SCATTERED_NODES:
+                return grids
+        return [self._scattered(values, observed)]
+
+    def _settings(self, x: Observable, grids: Sequence[Grid]) -> list[dict[str, float]]:
+        """Low, middle and high values of the observables that an axis depends on."""
+        if not self._needs[x.name]:
+            return [{}]
+        known = {name: column for columns, _ in grids for name, column in columns.items()}
+        # Any value serves where two axes depend on each other, in different components.
+        others = {o.name: float(np.clip(1.0, o.lower, o.upper)) for o in self._axes}
+        return [others | {n: float(np.quantile(c, q)) for n, c in known.items()} for q in (0.02, 0.3, 0.9)]
+
+    def _cuts(self, x: Observable, named: Mapping[str, float]) -> Floats:
+        totals, panels, areas = self._curves[x.name].refined(named, self._expectation.intervals(x))
+        needed = panels.only(areas > 1e-18 * totals[0, 0])
+        return np.concatenate([needed.lower, needed.upper])
+
+    def _scattered(self, values: Mapping[str, float], observed: Events) -> Grid:
+        """In three or more dimensions no affordable grid resolves a peak; quasi-random points from each shape do."""
+        alike = replace(
+            self._expectation, components=tuple(Component(c.name, c.shape, 1) for c in self._expectation.components)
+        )
+        given = typical_conditions(alike, observed, _SCATTERED_CONDITIONS)[0] if alike.conditional else {}
+        given = {name: column.repeat(_SCATTERED_NODES // len(column)) for name, column in given.items()}
+        size = min(map(len, given.values()), default=_SCATTERED_NODES)
+        columns = (
+            Sampler(alike.mixture, dict(alike.ranges)).at(values).draw(size, cast(Any, _EvenStream()), given) | given
+        )
+        density = Graph([alike.mixture.density().value * alike.per_fitted_event]).values({**values, **columns})[0]
+        return columns, np.broadcast_to(1 / (size * density), size)
 
     def test_points(self, observed: Events) -> tuple[dict[str, Floats], float]:
         """Points that do not move during a fit, and the volume that a fit's wall gives each."""
@@ -72,9 +123,15 @@ class Grids:
                 for low, high in self._expectation.intervals(x)
             ]
             volume *= sum(part[-1] - part[0] for part in parts)
-            points = np.concatenate(parts)
+            points = np.concatenate([*parts, self._declared_centres(x)])
             grids.append(({x.name: points}, np.ones(len(points))))
         return crossed(grids)[0], volume
+
+    def _declared_centres(self, x: Observable) -> Floats:
+        """Where the peaks are at the parameters' declared values. A coarse grid would miss a narrow one."""
+        starts = {p.name: p.value for component in self._expectation.components for p in component.parameters}
+        centres = Graph(fixed_centres(self._expectation, x)).values(starts)[:, 0]
+        return np.unique(centres[within(centres, self._expectation.intervals(x))])
 
     def _finite(self, x: Observable, low: float, high: float, observed: Events) -> tuple[float, float]:
         """An open interval is tested over three times the span of the data."""
@@ -83,28 +140,11 @@ class Grids:
         span = (max(seen) - min(seen)) or 1.0
         return low if np.isfinite(low) else min(seen) - span, high if np.isfinite(high) else max(seen) + span
 
-    def _quantiles(
-        self, values: Mapping[str, float], conditions: Mapping[str, Floats]
-    ) -> list[tuple[Observable, list[Quantiles]]]:
-        """Each axis' quantiles, at low, middle and high values of the observables that it depends on."""
-        shares = np.array([0.02, 0.5, 0.98])
-        typical = {name: np.quantile(column, shares) for name, column in conditions.items()}
-        found, waiting = [], list(self._axes)
-        while waiting:
-            x = min(waiting, key=lambda axis: len(self._needs[axis.name] - set(typical)))
-            waiting.remove(x)
-            middle = {o.name: np.full(3, np.clip(1.0, o.lower, o.upper)) for o in waiting}  # only if they form a circle
-            tables = [
-                Quantiles(
-                    self._curves[x.name],
-                    {**values, **{name: float(column[index]) for name, column in (middle | typical).items()}},
-                    self._expectation.intervals(x),
-                )
-                for index in (range(3) if self._needs[x.name] else [1])
-            ]
-            typical[x.name] = tables[len(tables) // 2](shares)
-            found.append((x, tables))
-        return found
+
+def fixed_centres(expectation: Expectation, x: Observable) -> list[Formula]:
+    """The centres of the peaks along `x`, but for those that differ from event to event."""
+    centres = (as_formula(centre) for centre, _ in landmarks_of(expectation.mixture.terms(), x).peaks)
+    return [centre for centre in centres if not observables_in([centre])]
 
 
 def typical_conditions(expectation: Expectation, observed: Events, count: int) -> Grid:
@@ -129,7 +169,7 @@ def _rule(x: Observable, lower: Floats, upper: Floats, size: int) -> Grid:
 def crossed(grids: Sequence[Grid]) -> Grid:
     sizes = [len(volumes) for _, volumes in grids]
     if np.prod(sizes, dtype=float) > _MAX_NODES:
-        raise ModelError(f"a grid over {len(sizes)} observables would have over {_MAX_NODES:,} points; use toys")
+        raise ModelError(f"a grid over {len(sizes)} observables would have over {_MAX_NODES:,} points")
     places = np.indices(sizes).reshape(len(sizes), -1)
     columns = {
         name: column[place] for (own, _), place in zip(grids, places, strict=True) for name, column in own.items()

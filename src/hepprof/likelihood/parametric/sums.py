@@ -1,6 +1,6 @@
 """-ln L and its derivatives as sums over rows, derived from a channel's formulas."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,24 @@ class RowSums:
 
     def __call__(self, loss: LossOf, order: int, arguments: Floats, named: Mapping[str, Any], route: Route) -> Floats:
         """The value, the gradient and flat curvature by the arguments if `order` asks for them, and the extras."""
+        varying, scalars, columns = self._inputs(arguments, named)
+        kernel, size = self._graph.structure.kernel(varying, _derived, loss, self._variables, order), len(arguments)
+        sums = kernel(scalars, columns, self._graph.functions, route)
+        if order >= FISHER and size > _MOST_IN_CODE:
+            for rows in self.outer_factors(loss, order, arguments, named, route):
+                sums[1 + size : 1 + size + size * size] += ((rows[0] * rows[1:]) @ rows[1:].T).ravel()
+        return sums
+
+    def outer_factors(
+        self, loss: LossOf, order: int, arguments: Floats, named: Mapping[str, Any], route: Route
+    ) -> Iterator[Floats]:
+        """For blocks of rows, the weight and then the vector of the curvature's outer product: FISHER's scores."""
+        varying, scalars, columns = self._inputs(arguments, named)
+        kernel = self._graph.structure.kernel(varying, _outer_factors, loss, self._variables, order)
+        for start in range(0, len(columns[0]), _BLOCK):
+            yield kernel(scalars, [column[start : start + _BLOCK] for column in columns], self._graph.functions, route)
+
+    def _inputs(self, arguments: Floats, named: Mapping[str, Any]) -> tuple[tuple[bool, ...], Floats, list[Floats]]:
         inputs, columns, places = self._numbers.copy(), [], []
         inputs[self._places] = arguments
         for index, name in self._named:
@@ -75,18 +93,7 @@ class RowSums:
             varying = tuple(index in places for index in range(len(inputs)))
             self._layouts[key] = varying, np.flatnonzero(~np.array(varying))
         varying, scalars = self._layouts[key]
-        structure, functions, size = self._graph.structure, self._graph.functions, len(self._variables)
-        sums = structure.kernel(varying, _derived, loss, self._variables, order)(
-            inputs[scalars], columns, functions, route
-        )
-        if order >= FISHER and size > _MOST_IN_CODE:
-            vectors = structure.kernel(varying, _outer_factors, loss, self._variables, order)
-            for start in range(0, len(columns[0]), _BLOCK):
-                rows = vectors(
-                    inputs[scalars], [column[start : start + _BLOCK] for column in columns], functions, route
-                )
-                sums[1 + size : 1 + size + size * size] += ((rows[0] * rows[1:]) @ rows[1:].T).ravel()
-        return sums
+        return varying, inputs[scalars], columns
 
 
 def _number(formula: Formula) -> float:

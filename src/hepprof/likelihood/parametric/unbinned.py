@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,16 +13,16 @@ from hepprof.errors import ModelError
 from hepprof.formula.external import Route
 from hepprof.formula.functions import exp, log, where
 from hepprof.formula.kernel import Graph
-from hepprof.formula.nodes import Formula, Symbol, as_formula
-from hepprof.likelihood.evaluation import FISHER, VALUE
+from hepprof.formula.nodes import Formula, Symbol
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE
 from hepprof.likelihood.parametric.evaluator import TOLERATED_PENALTY, WALL, ParametricEvaluator
-from hepprof.likelihood.parametric.grids import Grids, crossed
+from hepprof.likelihood.parametric.grids import Grids, crossed, fixed_centres
 from hepprof.likelihood.parametric.shared_density import SharedDensityTest
 from hepprof.likelihood.parametric.sums import Loss, RowSums
 from hepprof.model.events import Events
 from hepprof.model.observables import observables_in
 from hepprof.model.parametric import Expectation, UnbinnedChannel
-from hepprof.model.shapes.curves import at_rows, landmarks_of
+from hepprof.model.shapes.curves import at_rows
 from hepprof.model.shapes.density import ONE, ZERO
 from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.queries import why_undefined
@@ -57,8 +58,7 @@ class _Layout:
         if not expectation.extended:
             self.density, self.count = self.density.scaled(expectation.per_fitted_event), ZERO
         # A narrow negative peak could slip between fixed test points, so its centre is one too.
-        peaks = landmarks_of(mixture.terms(), mixture.observables[0]).peaks if len(mixture.observables) == 1 else ()
-        centres = [as_formula(centre) for centre, _ in peaks if not observables_in([as_formula(centre)])]
+        centres = fixed_centres(expectation, mixture.observables[0]) if len(mixture.observables) == 1 else []
         self.checks = 1 + len(centres)
         never_negative = mixture.never_negative()
         never_negative = ZERO if observables_in([never_negative]) else never_negative
@@ -166,8 +166,23 @@ class UnbinnedEvaluator(ParametricEvaluator):
             raise ModelError(f"channel {self._channel.name!r} can make no data at these parameter values: {cause}")
         kept = weights > 1e-30 * count
         weights = weights[kept] * (count / weights[kept].sum())
-        rules = {name: (nodes, widths) for own, widths in axes for name, nodes in own.items()}
-        return Events(at_rows(columns, kept), weights, observed.typical_weight, rules=rules)
+        rules = {name: (nodes, widths) for own, widths in axes if len(own) == 1 for name, nodes in own.items()}
+        events = Events(at_rows(columns, kept), weights, observed.typical_weight, rules=rules)
+        return events if len(columns) == 1 else replace(events, weights=self._balanced(x, events, weights))
+
+    def _balanced(self, x: Floats, events: Events, weights: Floats) -> Floats:
+        """The nearest weights, of the same sum, at which the gradient is 0: coarse nodes leave a little of it."""
+        arguments, named = self._arguments(x), self._named(events, weights)
+        gradient = self._by_parameters(x, self._sums(_events, GRADIENT, arguments, named, "numpy"), GRADIENT)[0]
+        jacobian = np.eye(self._size) if self._chain is None else self._chain.jacobian(x)
+        blocks = self._sums.outer_factors(_events, FISHER, arguments, named, "numpy")
+        scores = np.hstack([np.vstack([np.ones(rows.shape[1]), jacobian.T @ rows[1:]]) for rows in blocks])
+        information = (scores * weights) @ scores.T
+        if not (np.isfinite(information).all() and np.isfinite(gradient).all()):
+            return weights
+        scale = 1 / np.sqrt(np.where(information.diagonal() > 0, information.diagonal(), np.inf))
+        solution = np.linalg.lstsq(information * scale * scale[:, None], scale * np.append(0, gradient), 1e-10)[0]
+        return np.asarray(weights * (1 + (scale * solution) @ scores).clip(0.01))
 
     def sampler(self, x: Floats) -> Callable[[np.random.Generator], Events]:
         count, observed = self._count(x), self.observed()
