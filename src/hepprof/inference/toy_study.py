@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -76,11 +76,17 @@ def mean_and_error(values: Floats) -> tuple[float, float]:
     )
 
 
-class _Study(NamedTuple):
+class Study(NamedTuple):
+    """How toys are drawn and fitted, and the positions of the parameters to follow."""
+
     fitter: Fitter
     source: ToySource
     indices: list[int]
-    choices: list[int]
+
+    @property
+    def choices(self) -> list[int]:
+        likelihood = self.fitter.likelihood
+        return [likelihood.position[name] for name in likelihood.choices(self.fitter.start)]
 
 
 def toy_source(
@@ -143,11 +149,20 @@ def toy_study(
         if fitter.held[index]:
             raise ModelError(f"{name!r} is fixed, so the toys say nothing about it")
         freed(model, [name], fix, fitter.minimizer)  # refuses what cannot be profiled
-    envelopes = list(likelihood.choices(fitter.start))
-    choices = [likelihood.position[name] for name in envelopes]
-    results = run_tasks(
-        _fit_toys, _Study(fitter, source, indices, choices), chunks(toys), settings.workers, "fitting toys"
-    )
+    return run_studies([Study(fitter, source, indices)], toys, settings.workers)[0]
+
+
+def run_studies(studies: Sequence[Study], toys: int, workers: Workers) -> list[ToyStudy]:
+    """All in one batch, so that the workers are started once and kept busy."""
+    tasks = list(product(chunks(toys), range(len(studies))))
+    results = run_tasks(_fit_toys, studies, tasks, workers, "fitting toys")
+    return [_summary(study, results[first :: len(studies)], toys) for first, study in enumerate(studies)]
+
+
+def _summary(study: Study, results: Sequence[tuple[Floats, dict[int, str]]], toys: int) -> ToyStudy:
+    (_, source, indices), likelihood = study, study.fitter.likelihood
+    names = [likelihood.names[index] for index in indices]
+    envelopes = likelihood.envelopes.choices if likelihood.envelopes else []
     table = np.concatenate([rows for rows, _ in results])
     failures = {str(index): message for _, failed in results for index, message in failed.items()}
     lost = [
@@ -161,17 +176,18 @@ def toy_study(
         ratios=ratios,
         failures=failures,
         toys=toys,
-        seed=seed,
+        seed=source.seed,
         choices={
-            name: tuple("" if math.isnan(i) else model.choices[name].options[int(i)] for i in column)
-            for name, column in zip(envelopes, table[:, 0, len(names) :].T, strict=True)
+            choice.name: tuple("" if math.isnan(i) else choice.options[int(i)] for i in column)
+            for choice, column in zip(envelopes, table[:, 0, len(names) :].T, strict=True)
         },
         warnings=tuple(lost[:1]),
     )
 
 
-def _fit_toys(study: _Study, chunk: range) -> tuple[Floats, dict[int, str]]:
+def _fit_toys(studies: Sequence[Study], task: tuple[range, int]) -> tuple[Floats, dict[int, str]]:
     """By (toy; estimate, error, ratio; each parameter, then each choice)."""
+    chunk, study = task[0], studies[task[1]]
     table, failures = np.full((len(chunk), 3, len(study.indices) + len(study.choices)), math.nan), {}
     for number_, row, fitter in zip(chunk, table, study.source.fitters(study.fitter, chunk), strict=True):
         try:
@@ -181,7 +197,7 @@ def _fit_toys(study: _Study, chunk: range) -> tuple[Floats, dict[int, str]]:
     return table, failures
 
 
-def _fit_one(fitter: Fitter, study: _Study) -> Floats:
+def _fit_one(fitter: Fitter, study: Study) -> Floats:
     best, indices, truth = fit_toy(fitter), study.indices, study.source.x
     rises: list[float] = []
     while len(rises) < len(indices):

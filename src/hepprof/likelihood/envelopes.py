@@ -2,6 +2,7 @@
 (a fit's start, an Asimov set, a toy) takes the functions with it."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -38,7 +39,7 @@ class Envelopes:
         free = np.array([not model.parameters[name].fixed for name in position], dtype=bool)
         self.free_counts = (self._uses & free).sum(axis=2)
         rates = [1.0 if choice.penalty == "p-value" else choice.penalty for choice in self.choices]
-        self._penalties = self.free_counts * np.array(rates, dtype=float)[:, None] / 2
+        self._penalties: list[list[float]] = (self.free_counts * np.array(rates, dtype=float)[:, None] / 2).tolist()
         self.optional: Mask = self._uses.any(axis=(0, 1)) & np.array(
             [not model.parameters[n].constraint for n in position]
         )
@@ -47,7 +48,10 @@ class Envelopes:
         ] = False
 
     def penalty(self, x: Floats) -> float:
-        return float(self._penalties[self._rows, x[self.positions].astype(np.intp)].sum())
+        chosen = x[self.positions].tolist()
+        if math.isnan(sum(chosen)):  # a step that is no number spoils the whole vector
+            return math.inf
+        return sum(penalties[int(option)] for penalties, option in zip(self._penalties, chosen, strict=True))
 
     def held(self, x: Floats) -> Mask:
         """What a fit of the functions chosen in `x` leaves alone: the choices, and the others' parameters."""
@@ -94,6 +98,9 @@ class EnvelopeEvaluator(Evaluator):
         return self._variants[key]
 
     def add(self, total: Evaluation, data: Any) -> None:
+        if math.isnan(total.x[self._choices[0]]):
+            total.value = math.inf
+            return
         # Asimov data have no p-value; they keep the penalty of 1, which is the correction's average.
         if not self._corrected or (data.values % 1).any():
             self.variant(total.x).add(total, data)

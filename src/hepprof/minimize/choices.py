@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -22,11 +22,24 @@ from hepprof.minimize.local import Alternative, Minimum
 from hepprof.minimize.metric import EigenMetric, cholesky_metric
 from hepprof.minimize.newton import descend
 from hepprof.minimize.problem import Problem
+from hepprof.minimize.restarts import further_starts
+
+if TYPE_CHECKING:
+    from hepprof.likelihood.envelopes import Envelopes
 
 Refit = Callable[[Floats], Minimum]
 _GAIN = 1e-6
 _CLOSE = 0.02  # a function that is estimated to be within this of the best one is fitted in full
+_BEYOND_RESTARTS = 10.0  # a function this far above the best one is not searched for its other minima
 _MAX_ROUNDS = 50
+
+
+class Sketch(NamedTuple):
+    """A point near a minimum, and an `estimate` of that. It `is_regular` if every free parameter has an effect."""
+
+    point: Evaluation
+    estimate: float
+    is_regular: bool
 
 
 class Search(NamedTuple):
@@ -38,10 +51,14 @@ class Search(NamedTuple):
     lower: Floats
     upper: Floats
 
+    @property
+    def envelopes(self) -> "Envelopes":
+        assert self.likelihood.envelopes is not None
+        return self.likelihood.envelopes
+
     def combinations(self, x: Floats) -> Iterator[Floats]:
         """`x` with each combination of the choices that are free."""
-        envelopes = self.likelihood.envelopes
-        assert envelopes is not None
+        envelopes = self.envelopes
         free = [
             (i, len(c.options)) for i, c in zip(envelopes.positions, envelopes.choices, strict=True) if not self.held[i]
         ]
@@ -50,25 +67,35 @@ class Search(NamedTuple):
             changed[[index for index, _ in free]] = options
             yield changed
 
-    def sketch(self, x: Floats, lowest: float) -> tuple[Evaluation, float] | None:
+    def sketch(self, x: Floats, lowest: float) -> Sketch | None:
         """Newton steps for the functions chosen in `x`, as far as their height above `lowest` deserves, and
         an estimate of the minimum. None if they cannot describe the data."""
         problem = Problem.of(self.likelihood, self.held, self.lower, self.upper, x)
+        own = self.envelopes.optional[: len(problem.held)] & ~problem.held
         fresh = x.copy()
-        own = self.likelihood.envelopes.optional[: len(problem.held)] & ~problem.held  # type: ignore[union-attr]
-        fresh[: len(own)][own] = self.start[: len(own)][own]
-        starts = [(x, FISHER if (fresh == x).all() else HESSIAN)]
-        found = None
-        for start, order in starts:
-            if (point := problem.evaluate(start, order)).value < math.inf:
-                point, metric, _ = descend(problem, point, 1e-3, lowest)
-                estimate = point.value - 0.5 * float(np.square(metric.whiten(point.gradient[: point.size])).sum())
-                found = (point, estimate) if found is None or estimate < found[1] - _GAIN else found
-                if not (isinstance(metric, EigenMetric) or (metric.pinned & own).any()):
-                    break
-            # A term that an earlier fit switched off cannot find its way back, so start anew as well.
-            starts += [(fresh, FISHER)] * (order == HESSIAN)
+        fresh[: len(own)][own] = self.likelihood.start[: len(own)][own]
+        is_warm = (fresh != x).any()
+        found = _descent(problem, x, HESSIAN if is_warm else FISHER, lowest)
+        if found is not None and found.estimate > lowest + _BEYOND_RESTARTS and found.is_regular:
+            return found
+        starts = list(further_starts(problem, x if found is None else found.point.x))
+        # A term that an earlier fit switched off cannot find its way back, so start anew as well.
+        if not starts and is_warm and (found is None or not found.is_regular):
+            starts = [fresh]
+        for start in starts:
+            other = _descent(problem, start, FISHER, min(lowest, math.inf if found is None else found.estimate))
+            if other is not None and (found is None or other.estimate < found.estimate - _GAIN):
+                found = other
         return found
+
+
+def _descent(problem: Problem, start: Floats, order: int, lowest: float) -> Sketch | None:
+    if (point := problem.evaluate(start, order)).value == math.inf:
+        return None
+    point, metric, _ = descend(problem, point, 1e-3, lowest)
+    whitened = metric.whiten(point.gradient[: point.size])
+    is_regular = not isinstance(metric, EigenMetric) and bool(point.curvature.diagonal()[~problem.held].all())
+    return Sketch(point, point.value - 0.5 * float(whitened @ whitened), is_regular)
 
 
 def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
@@ -90,16 +117,16 @@ def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
             break
         minimum = best
     # The other functions' parameters ride along, as starts for the next fit.
-    idle = search.likelihood.envelopes.optional & ~search.held  # type: ignore[union-attr]
-    idle &= search.likelihood.envelopes.held(best.x)  # type: ignore[union-attr]
+    idle = search.envelopes.optional & ~search.held
+    idle &= search.envelopes.held(best.x)
     for alternative in alternatives:
-        used = idle & ~search.likelihood.envelopes.held(alternative.x)  # type: ignore[union-attr]
+        used = idle & ~search.envelopes.held(alternative.x)
         best.x[used] = alternative.x[used]
     return replace(best, alternatives=tuple(alternatives))
 
 
 def _key(search: Search, x: Floats) -> bytes:
-    return x[search.likelihood.envelopes.positions].tobytes()  # type: ignore[union-attr]
+    return x[search.envelopes.positions].tobytes()
 
 
 def _one_by_one(search: Search, minimum: Minimum) -> tuple[list[Alternative], list[tuple[Floats, float]]]:
@@ -110,7 +137,7 @@ def _one_by_one(search: Search, minimum: Minimum) -> tuple[list[Alternative], li
             if found is None:  # a full fit looks harder for a start
                 candidates.append((x, -math.inf))
             else:
-                alternatives.append(Alternative(found[1], found[0].x))
+                alternatives.append(Alternative(found.estimate, found.point.x))
     candidates += [(other.x, other.nll - _CLOSE) for other in sorted(alternatives, key=lambda other: other.nll)]
     return alternatives, candidates
 
@@ -133,10 +160,10 @@ def _by_category(search: Search, minimum: Minimum) -> tuple[list[Alternative], l
         terms.append([(0.0, np.zeros(len(shared)), np.zeros((len(shared), len(shared))))])
         for start in part.combinations(x[own]):
             if (start != x[own]).any() and (found := part.sketch(start, here[0] + 1)):
-                value, slope, bend = _quadratic(part, found[0], inside)
+                value, slope, bend = _quadratic(part, found.point, inside)
                 gradient, curvature = np.zeros(len(shared)), np.zeros((len(shared), len(shared)))
                 gradient[places], curvature[np.ix_(places, places)] = slope - here[1], bend - here[2]
-                options[-1].append((own, found[0].x))
+                options[-1].append((own, found.point.x))
                 terms[-1].append((value - here[0], gradient, curvature))
     base = _profiled(minimum.point.gradient[: minimum.point.size], minimum.curvature, minimum.metric.pinned, shared)
     quadratics = Quadratics(base[1], base[2], terms, search.lower[shared] - x[shared], search.upper[shared] - x[shared])
