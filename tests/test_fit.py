@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 import pytest
+from hard_models import hard_model, minuit_minima
 from iminuit import Minuit
 from models import codes, counting, linear_gaussian, random_templates
 from scipy import optimize, stats
 
 import hepprof as hp
 from hepprof.likelihood.evaluation import HESSIAN
+from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize import migrad
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.metric import cholesky_metric
@@ -217,3 +219,45 @@ def test_tables_keep_names_as_text():
     fit = hp.fit(hp.Model([hp.Term("t", hp.Parameter(name, 1.0) ** 2)]))
     assert "<b>\\x1b[2J" in str(fit)
     assert "&lt;b&gt;" in fit._repr_html_()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_parameter_that_cancels_is_flat(seed, capfd):
+    x = hp.Observable("x", 0, math.inf)
+    events = np.random.default_rng(seed).exponential(2.0, 1000)
+    component = hp.Component("all", hp.shapes.Exponential(x, -1 / hp.Parameter("tau", 1.0)), hp.Parameter("n", 1e3))
+    fit = hp.fit(hp.Model([hp.UnbinnedChannel("c", events, [component], extended=False)]))
+    assert fit.errors == pytest.approx({"n": math.inf, "tau": events.mean() / math.sqrt(1000)}, rel=1e-4)
+    assert codes(fit) == {"flat_direction"}
+    assert not capfd.readouterr().out
+
+
+@pytest.mark.parametrize("seed", [*range(30), 76, 126, 371, 574])
+def test_hard_models_reach_the_lowest_minimum_that_minuit_finds(seed):
+    model = hard_model(seed)
+    assert hp.fit(model).nll <= min(nll for nll, _ in minuit_minima(model, seed, starts=2)) + 1e-3
+
+
+def test_fits_along_a_bent_wall_converge():
+    nominal = np.array([0.3, 20.0, 15.0])
+    varied = [hp.HistoSys(name, nominal + shift, nominal - 0.6 * shift) for name, shift in BENT_SHIFTS.items()]
+    model = counting([0.1, 3, 1], nominal, [0, 45, 10], [*varied, hp.NormSys("a", 1.3)], bounds=(0, 2))
+    fit = hp.fit(model)
+    free = ["a", "b", "mu"]
+    constrained = optimize.minimize(
+        lambda x: hp.nll(model, dict(zip(free, x, strict=True))),
+        [0, 0, 1],
+        bounds=[(-5, 5), (-5, 5), (0, 2)],
+        constraints={"type": "ineq", "fun": lambda x: first_bin(model, dict(zip(free, x, strict=True)))},
+        tol=1e-12,
+    )
+    assert "zero_expectation" in codes(fit)
+    assert fit.nll == pytest.approx(constrained.fun, abs=1e-4)
+
+
+BENT_SHIFTS = {"a": np.array([-0.5, 4.0, -1.0]), "b": np.array([-0.4, 5.0, -2.0])}
+
+
+def first_bin(model, values):
+    likelihood = likelihood_of(model)
+    return sum(likelihood.templates.sample_yields(likelihood.vector(values))["sr"].values())[0]

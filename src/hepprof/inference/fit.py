@@ -1,13 +1,14 @@
 """The likelihood at a point, and its maximum."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.errors import ModelError
+from hepprof.errors import FitError, ModelError
 from hepprof.inference.diagnostics import review
 from hepprof.inference.result import Result
 from hepprof.likelihood.evaluation import GRADIENT, VALUE
@@ -120,7 +121,8 @@ def describe(model: Model, fitter: Fitter, minimum: Minimum) -> FitResult:
     one_sided = {}
     for index in bounded[:_MAX_ONE_SIDED]:
         profile = Profile(fitter, index, minimum)
-        one_sided[names[index]] = profile.interval(1.0)
+        with suppress(FitError):  # the fit itself stands; hp.interval would tell what is wrong
+            one_sided[names[index]] = profile.interval(1.0)
         if profile.best is not minimum:
             return describe(model, fitter, profile.best)
     envelopes, pieces, idle = fitter.likelihood.envelopes, [], np.zeros(0, dtype=np.intp)

@@ -23,13 +23,16 @@ class Evaluation:
     The first `size` parameters are *outer*: the minimiser moves them, and the curvature covers them.
     The rest are *local* to one bin each; those in `profiled` are solved for during the pass.
     `centres` are the outcomes of the parameters' auxiliary measurements.
+
+    In a fit, walls keep expectations from going negative. `softness` widens them, and `walled` tells
+    whether one is touched.
     """
 
-    __slots__ = ("centres", "curvature", "gradient", "order", "profiled", "size", "value", "x")
+    __slots__ = ("centres", "curvature", "gradient", "order", "profiled", "size", "softness", "value", "walled", "x")
 
     def __init__(self, x: Floats, centres: Floats, size: int, order: int, profiled: Mask | None) -> None:
         self.x, self.centres, self.size, self.order, self.profiled = x, centres, size, order, profiled
-        self.value = 0.0
+        self.value, self.softness, self.walled = 0.0, 1.0, False
         self.gradient: Floats = np.zeros(len(x))
         self.curvature: Floats = _NOT_YET
 

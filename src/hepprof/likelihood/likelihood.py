@@ -72,10 +72,11 @@ class Likelihood:
         self.unused: Mask = ~used  # only masked channels depend on these
         self.fixed: Mask = np.array([p.fixed for p in parameters], dtype=bool) | (self.lower == self.upper)
 
-    def evaluate(self, x: Floats, order: int, profiled: Mask | None = None) -> Evaluation:
+    def evaluate(self, x: Floats, order: int, profiled: Mask | None = None, softness: float = 1.0) -> Evaluation:
         """One pass. With `profiled`, a mask over the local parameters, it is the objective of a fit: those
         are solved for in the result's copy of `x`. The value is infinite wherever it is undefined."""
         total = Evaluation(x.copy(), self.data.centres, self.outer, order, profiled)
+        total.softness = softness
         with np.errstate(all="ignore"):
             for evaluator, data in zip(self.evaluators, self.data.parts, strict=True):
                 evaluator.add(total, data)

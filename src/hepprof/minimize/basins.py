@@ -14,7 +14,8 @@ from hepprof.minimize.local import Minimum, local_minimum
 from hepprof.minimize.newton import descend
 
 # A trial is followed up if it costs less than this fraction of its constraint; the others could pay the rest.
-_MARGIN = 0.15
+# Minima that need only be nearly as low get the second value.
+_MARGINS = (0.05, 0.3)
 _MAX_TRIALS = 12
 _MAX_ROUNDS = 20
 _GAIN = 1e-5
@@ -32,12 +33,12 @@ def lowest_minimum(minimum: Minimum) -> Minimum:
 
 def other_minima(minimum: Minimum, within: float) -> Iterator[tuple[int, Minimum]]:
     """Minima less than `within` above this one, each with the parameter that changed sides to get there."""
-    for index, value in _promising_starts(minimum):
+    for index, value in _promising_starts(minimum, _MARGINS[within > 0]):
         if other := _other_minimum(minimum, index, value, within):
             yield index, other
 
 
-def _promising_starts(minimum: Minimum) -> list[tuple[int, float]]:
+def _promising_starts(minimum: Minimum, margin: float) -> list[tuple[int, float]]:
     """(parameter, value), the most promising first."""
     problem, likelihood = minimum.problem, minimum.problem.likelihood
     templates = likelihood.templates
@@ -46,7 +47,7 @@ def _promising_starts(minimum: Minimum) -> list[tuple[int, float]]:
     indices = templates.interpolated
     steps, change = templates.trial_changes(minimum.point, likelihood.data.parts[0])
     precision = likelihood.constraints.precision[indices, None]
-    change += steps * (minimum.point.gradient[indices, None] + 0.5 * (precision - _MARGIN) * steps)
+    change += steps * (minimum.point.gradient[indices, None] + 0.5 * (precision - margin) * steps)
     starts = []
     for row in np.flatnonzero(change.min(axis=1) < 0):
         index = indices[row]
@@ -67,7 +68,7 @@ def _other_minimum(minimum: Minimum, index: int, value: float, within: float) ->
     start = problem.evaluate(x, HESSIAN)
     if not np.isfinite(start.value):
         return None
-    near = descend(problem, start, 1e-2).point
+    near = descend(problem, start, 1e-2, rival=minimum.nll + within).point
     came_back = abs(near.x[index] - minimum.x[index]) < 0.2 * abs(value - minimum.x[index])
     if came_back or near.value > minimum.nll + within + 0.05:
         return None

@@ -85,13 +85,16 @@ def _smooth_minimum(problem: Problem, start: Evaluation) -> Minimum:
     minimum = _newton_then_migrad(problem, start)
     if minimum.valid or np.count_nonzero(~problem.held) > _MAX_FOR_WHOLE_FIT:
         return minimum
-    rescued = migrad_minimum(problem, minimum.x)
-    if not np.isfinite(rescued.nll):
-        return minimum
-    # Minuit calls a saddle valid, and may have passed what stopped the Newton steps: try those once more.
-    again = _newton_then_migrad(problem, rescued.point)
-    lowest = min(minimum.nll, again.nll)
-    return rescued if not again.valid and rescued.nll <= lowest + 1e-3 else again
+    for x in (minimum.x, start.x):
+        if np.isfinite((rescued := migrad_minimum(problem, x)).nll):
+            # Minuit calls a saddle valid, and may have passed what stopped the Newton steps: try those once more.
+            again = _newton_then_migrad(problem, rescued.point)
+            lowest = min(minimum, again, key=lambda found: found.nll)
+            for found in (again, rescued):
+                if found.valid and found.nll <= lowest.nll + 1e-3:
+                    return found
+            minimum = lowest
+    return minimum
 
 
 def _newton_then_migrad(problem: Problem, point: Evaluation) -> Minimum:

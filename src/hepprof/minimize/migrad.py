@@ -8,7 +8,7 @@ import numpy as np
 from iminuit import Minuit
 
 # Private, but `Minuit.migrad` copies the covariance in a Python loop that costs more than our whole fit.
-from iminuit._core import FCN, MnMigrad, MnStrategy, MnUserParameterState
+from iminuit._core import FCN, MnMigrad, MnPrint, MnStrategy, MnUserParameterState
 
 from hepprof.arrays import Floats
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE, Evaluation
@@ -26,6 +26,16 @@ class Verdict(NamedTuple):
     point: Evaluation
     valid: bool
     edm: float
+
+
+class _Quietly:
+    """Minuit prints its troubles, which we handle, into the user's output."""
+
+    def __enter__(self) -> None:
+        self._level, MnPrint.global_level = MnPrint.global_level, -1
+
+    def __exit__(self, *exception: object) -> None:
+        MnPrint.global_level = self._level
 
 
 def finish(problem: Problem, start: Evaluation, metric: Metric) -> Verdict:
@@ -52,7 +62,8 @@ def finish(problem: Problem, start: Evaluation, metric: Metric) -> Verdict:
 
     # Relative to the start and less 1, because MIGRAD judges progress against the size of the value.
     function = FCN(lambda u: at(u).value - start.value - 1, gradient, lambda u: ones, None, True, 0.5)
-    result = MnMigrad(function, state, _STRATEGY)(200, _TOLERANCE)
+    with _Quietly():
+        result = MnMigrad(function, state, _STRATEGY)(200, _TOLERANCE)
     return Verdict(min(seen.values(), key=lambda point: point.value), result.is_valid, result.edm)
 
 
@@ -92,7 +103,8 @@ def whole_fit(problem: Problem, x: Floats) -> Verdict:
         minuit = Minuit(lambda values: at(values, VALUE).value, inside, grad=derivative)
         minuit.errordef, minuit.tol, minuit.errors = Minuit.LIKELIHOOD, tolerance, errors
         minuit.limits = list(zip(lower, upper, strict=True))
-        minuit.migrad(iterate=3)
+        with _Quietly():
+            minuit.migrad(iterate=3)
         if np.isfinite(minuit.fval):
             values = np.array(minuit.values)
         if minuit.valid:

@@ -1,6 +1,7 @@
 """Damped Newton steps, which bring a start close to the minimum and settle which bounds are active."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ MAX_STEPS = 300
 _FISHER_STEPS = 6
 _FISHER_DISTANCE = 1.0
 _RIDGE = 1e-8
+_REACH = 3.0  # the longest step of a constrained parameter from a poor start, in its constraint's widths
+_SOFTNESS = (1e5, 3e3, 60.0)
 # Singular curvature hides how far the minimum is, so such fits get closer before they hand over.
 _SINGULAR_GOAL = 1e-11
 
@@ -32,7 +35,29 @@ def descend(problem: Problem, point: Evaluation, goal: float, rival: float = mat
 
     The further the value is above that of a `rival`, the sooner it is precise enough.
     """
-    fisher_steps = 0
+    try:
+        return _descend(problem, point, goal, rival, stop_at_walls=True)
+    except _Jammed as jammed:
+        x = jammed.args[0]
+    # Along a steep, bent wall only tiny steps succeed. So start with a soft one, and harden it by stages.
+    # Each stage begins with the Fisher curvature, which the suddenly steeper slope does not enter.
+    for softness in _SOFTNESS:
+        soft = replace(problem, softness=softness)
+        near = _descend(soft, soft.evaluate(x, FISHER), max(goal, 1e-4), rival)
+        x = near.point.x
+        if near.point.value > rival + 1:  # a harder wall only adds to that
+            return near
+        if not near.point.walled:
+            break
+    return _descend(problem, problem.evaluate(x, FISHER if near.point.walled else HESSIAN), goal, rival)
+
+
+class _Jammed(Exception):
+    """A step from the point in the argument ran into a wall."""
+
+
+def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, stop_at_walls: bool = False) -> Descent:
+    fisher_steps = 0.0
     for _ in range(MAX_STEPS):
         slope, pinned = point.gradient[: point.size], _pinned(problem, point)
         metric: Metric | None = cholesky_metric(point.curvature, pinned, _RIDGE if point.order == FISHER else 0.0)
@@ -45,10 +70,10 @@ def descend(problem: Problem, point: Evaluation, goal: float, rival: float = mat
         distance = 0.5 * float(whitened.dot(whitened))
         better = None
         if point.order == FISHER:
-            fisher_steps = _FISHER_STEPS if distance < 1e-2 else fisher_steps + 1
+            fisher_steps = _FISHER_STEPS if distance < 1e-2 else fisher_steps + (1 if distance < 1e3 else 0.2)
             order = FISHER if distance > _FISHER_DISTANCE and fisher_steps < _FISHER_STEPS else HESSIAN
             if distance > 1e-12:
-                better = _search(problem, point, _bounded_step(problem, point, metric, whitened), order)
+                better = _search(problem, point, _cautious_step(problem, point, metric, whitened), order, stop_at_walls)
             if better is None:
                 better, fisher_steps = problem.evaluate(point.x, HESSIAN), _FISHER_STEPS
         else:
@@ -59,7 +84,9 @@ def descend(problem: Problem, point: Evaluation, goal: float, rival: float = mat
             if lead > 0:
                 enough = max(enough, min(lead / 10, 0.3) if regular else min(lead / 1000, 1e-3))
             if better is None and distance > enough:
-                better = _search(problem, point, _bounded_step(problem, point, metric, whitened), HESSIAN)
+                better = _search(
+                    problem, point, _bounded_step(problem, point, metric, whitened), HESSIAN, stop_at_walls
+                )
             if better is None:
                 return Descent(point, metric, arrived=distance <= max(goal, 1e-7))
         point = better
@@ -72,6 +99,24 @@ def _pinned(problem: Problem, point: Evaluation) -> Mask:
     if not point.curvature.diagonal().all():
         pinned |= (point.gradient[: point.size] == 0) & ~point.curvature.any(axis=0)
     return pinned
+
+
+def _cautious_step(problem: Problem, point: Evaluation, metric: Metric, whitened: Floats) -> Floats:
+    """From a poor start, with much to gain, a step would happily throw constrained parameters far out to
+    where nothing is linear any more. So it is made as if their constraints were tight."""
+    step, precision = _bounded_step(problem, point, metric, whitened), problem.likelihood.constraints.precision
+    if whitened.dot(whitened) < 100 or (reach := (precision * step * step).max()) < _REACH**2:
+        return step
+    tightened = point.again(FISHER)
+    tightened.gradient, tightened.curvature = point.gradient, point.curvature
+    for _ in range(8):
+        tightened.curvature = tightened.curvature + np.diag(precision := precision * max(math.sqrt(reach), 10))
+        if (tight := cholesky_metric(tightened.curvature, metric.pinned, _RIDGE)) is None:
+            break
+        step = _bounded_step(problem, tightened, tight, tight.whiten(point.gradient[: point.size]))
+        if (reach := (problem.likelihood.constraints.precision * step * step).max()) < _REACH**2:
+            break
+    return step
 
 
 def _bounded_step(problem: Problem, point: Evaluation, metric: Metric, whitened: Floats) -> Floats:
@@ -96,7 +141,7 @@ def _bounded_step(problem: Problem, point: Evaluation, metric: Metric, whitened:
         direction = -rest.solve(slope + point.curvature @ taken)
 
 
-def _search(problem: Problem, point: Evaluation, step: Floats, order: int) -> Evaluation | None:
+def _search(problem: Problem, point: Evaluation, step: Floats, order: int, stop_at_walls: bool) -> Evaluation | None:
     """A clearly lower point along the step, evaluated to `order`."""
     slope = float(point.gradient[: point.size].dot(step))
     if not slope < 0:
@@ -113,6 +158,8 @@ def _search(problem: Problem, point: Evaluation, step: Floats, order: int) -> Ev
                 break
             trial, length = further, 3 * length
         return trial if length == 1 else problem.evaluate(trial.x, order)
+    if trial.walled and stop_at_walls:
+        raise _Jammed(point.x)
     while -slope * length > 1e-14 * (1 + abs(point.value)):
         excess = trial.value - point.value - slope * length
         length *= min(max(-0.5 * slope * length / excess, 0.1), 0.5) if 0 < excess < math.inf else 0.5

@@ -1,12 +1,15 @@
 """One minimisation: a likelihood, the parameters held, and the box that the others stay in."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
-from hepprof.likelihood.evaluation import Evaluation
+from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Likelihood
+
+_FAINT = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +21,7 @@ class Problem:
     lower: Floats
     upper: Floats
     profiled: Mask
+    softness: float = 1.0
 
     @classmethod
     def of(cls, likelihood: Likelihood, held: Mask, lower: Floats, upper: Floats, x: Floats) -> "Problem":
@@ -29,7 +33,23 @@ class Problem:
         return cls(likelihood, held[:outer], lower[:outer], upper[:outer], ~held[outer:])
 
     def evaluate(self, x: Floats, order: int) -> Evaluation:
-        return self.likelihood.evaluate(x, order, self.profiled)
+        point = self.likelihood.evaluate(x, order, self.profiled, self.softness)
+        if order >= FISHER and point.size and point.value < math.inf:
+            diagonal = abs(point.curvature.diagonal())
+            if diagonal[diagonal.argmin()] < _FAINT:
+                self._drop_rounding(point, diagonal)
+        return point
+
+    def _drop_rounding(self, point: Evaluation, diagonal: Floats) -> None:
+        """A parameter that cancels, like the only yield of a fit that is not extended, leaves derivatives of
+        mere rounding. They look like those of a very weak one, until a step of that one's error shows nothing."""
+        x = point.x[: point.size]
+        for index in ((diagonal > 0) & (diagonal * np.maximum(x * x, 1) < _FAINT) & ~self.held).nonzero()[0]:
+            step = np.where(np.arange(point.size) == index, diagonal[index] ** -0.5, 0.0)
+            trials = [self.moved(point.x, sign * step) for sign in (1, -1)]
+            changes = [abs(self.evaluate(y, VALUE).value - point.value) for y in trials if y[index] != x[index]]
+            if max((change for change in changes if change < math.inf), default=1.0) < 1e-8:
+                point.gradient[index] = point.curvature[index] = point.curvature[:, index] = 0.0
 
     def moved(self, x: Floats, step: Floats) -> Floats:
         """`x` after a step of the outer parameters, cut off at the box."""

@@ -89,9 +89,15 @@ class Profile:
         def probe(value: float) -> tuple[float, float]:
             twice_delta, slope = self.twice_delta(value)
             root = math.sqrt(twice_delta)
-            return root - level, slope / (2 * root) if root else math.nan
+            if not 0 < root < math.inf or root == level:
+                return root - level, slope / (2 * level)
+            # The slope that sends a Newton step to where the local parabola reaches the level.
+            rise, direction = (level**2 - twice_delta) / (2 * self.calibration), side if root < level else -side
+            if side * slope > 0:
+                return root - level, (level - root) / (direction * self._distance(self._points[value], rise, direction))
+            return root - level, math.nan
 
-        return crossing(probe, self.estimate, self._first_guess(level, side), edge)
+        return crossing(probe, self.estimate, self._first_guess(level, side), edge, tolerance=1e-2)
 
     def interval(self, level: float) -> tuple[float, float]:
         """The two crossings of a level. An end that has none is the parameter's bound."""
@@ -174,7 +180,12 @@ class Profile:
         known = (point for point in self._points.values() if side * (point.value - self.estimate) >= 0)
         point = min(known, key=lambda point: abs(math.sqrt(2 * max(point.nll - self.best.nll, 0.0)) - level))
         direction = side if target > point.nll else -side
-        guess = point.value + direction * self._distance(point, target - point.nll, direction)
+        # Along a nearly flat valley the parabola holds only until another parameter meets its bound.
+        moving = np.flatnonzero(point.tangent)
+        speeds = direction * point.tangent[moving]
+        rooms = (np.where(speeds > 0, self.fitter.upper[moving], self.fitter.lower[moving]) - point.x[moving]) / speeds
+        distance = min(self._distance(point, target - point.nll, direction), 2 * rooms[rooms > 0].min(initial=math.inf))
+        guess = point.value + direction * distance
         return guess if side * (guess - self.estimate) > 0 else (self.estimate + point.value) / 2
 
     def _distance(self, point: ProfilePoint, rise: float, direction: float) -> float:

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable
 
-# In standard deviations. The last Newton step is taken without a fit, which leaves about the square of this.
-TOLERANCE = 3e-3
 _MAX_STEPS = 120
 _GROWTH = 4.0
 
 
-def crossing(probe: Callable[[float], tuple[float, float]], inside: float, guess: float, edge: float) -> float | None:
+def crossing(
+    probe: Callable[[float], tuple[float, float]], inside: float, guess: float, edge: float, tolerance: float = 3e-3
+) -> float | None:
     """The root between `inside`, where the function is negative, and `edge`; None if it stays negative.
 
-    `probe` gives the function, in standard deviations, and its slope. An edge may be infinite.
+    `probe` gives the function, in standard deviations, and its slope. An edge may be infinite. Within
+    `tolerance` the last Newton step is taken without a probe, which leaves about the square of that.
     """
     side = math.copysign(1.0, edge - inside)
     room = abs(edge - inside)
@@ -27,7 +28,7 @@ def crossing(probe: Callable[[float], tuple[float, float]], inside: float, guess
         else:
             high = distance
         newton = distance - excess / (side * slope) if side * slope > 0 and math.isfinite(excess) else math.nan
-        if abs(excess) < TOLERANCE and low <= newton <= min(high, room) and abs(newton - distance) < 0.01 * distance:
+        if abs(excess) < tolerance and low <= newton <= min(high, room) and abs(newton - distance) < 0.03 * distance:
             return inside + side * newton
         if high - low < 1e-7 * low or high < 1e-14 * first:
             return inside + side * high

@@ -21,26 +21,27 @@ from hepprof.model.shapes.marginals import cell_columns, cell_region, marginal
 from hepprof.model.shapes.queries import why_undefined
 
 _COUNT, _VARIANCE, _TOTAL = Symbol("\0count"), Symbol("\0variance"), Symbol("\0total")
+_WALL = Symbol("\0wall")
 
 
-def _poisson(mean: Formula, count: Formula, variance: Formula) -> Loss:
+def _poisson(mean: Formula, count: Formula, variance: Formula, wall: Formula) -> Loss:
     filled, excess = call("not_equal", count, 0), (mean - count) / count
     near = (abs(excess) < 0.5) & (count > 0)
     deviance = where(near, count * (excess - log1p(excess)), mean - count - count * log(mean / abs(count)))
     deficit = where(~filled & (mean < 0), mean, 0)
-    penalty = deficit * deficit / (2 * WALL)
+    penalty = deficit * deficit / (2 * wall)
     return Loss(
         value=where(filled, deviance, mean + penalty),
         inner=mean,
         root=where(filled, 1 / mean, 1),
-        pull=where(filled, mean - count, 1 + deficit / WALL),
-        weight=where(filled, count, (mean < 0) / WALL),
-        information=where(filled, mean, 1 / maximum(mean, WALL)),
+        pull=where(filled, mean - count, 1 + deficit / wall),
+        weight=where(filled, count, (mean < 0) / wall),
+        information=where(filled, mean, 1 / maximum(mean, wall)),
         extras=[(penalty, ZERO)],
     )
 
 
-def _scatter(mean: Formula, count: Formula, variance: Formula) -> Loss:
+def _scatter(mean: Formula, count: Formula, variance: Formula, wall: Formula) -> Loss:
     return Loss(ZERO, mean, where(variance > 0, 1 / mean, 0), ZERO, ZERO, information=variance)
 
 
@@ -49,7 +50,7 @@ def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, G
     mean = marginal(expectation.mixture, {**expectation.region, **cell_region(axes)})
     if not expectation.extended:
         mean = mean * (_TOTAL * expectation.per_fitted_event)
-    return RowSums([mean, _COUNT, _VARIANCE]), Graph([mean])
+    return RowSums([mean, _COUNT, _VARIANCE, _WALL]), Graph([mean])
 
 
 class BinnedEvaluator(ParametricEvaluator):
@@ -61,10 +62,10 @@ class BinnedEvaluator(ParametricEvaluator):
         self._bins = cell_columns(channel.axes, channel.edges, channel.fitted)
 
     def _named(self, data: Counts) -> dict[str, Any]:
-        return {**self._bins, _COUNT.name: data.values, _VARIANCE.name: 0.0, _TOTAL.name: data.total}
+        return {**self._bins, _COUNT.name: data.values, _VARIANCE.name: 0.0, _TOTAL.name: data.total, _WALL.name: WALL}
 
-    def _pass(self, arguments: Floats, data: Counts, order: int) -> tuple[Floats, float]:
-        sums = self._sums(_poisson, order, arguments, self._named(data), self._route)
+    def _pass(self, arguments: Floats, data: Counts, order: int, wall: float = WALL) -> tuple[Floats, float]:
+        sums = self._sums(_poisson, order, arguments, self._named(data) | {_WALL.name: wall}, self._route)
         return sums, sums[-1]
 
     def _penalty(self, arguments: Floats, data: Counts) -> float:

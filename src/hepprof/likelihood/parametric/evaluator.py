@@ -37,7 +37,7 @@ class ParametricEvaluator(Evaluator):
             self.parameters = self._chain.parameters
 
     @abstractmethod
-    def _pass(self, arguments: Floats, data: Any, order: int) -> tuple[Floats, float]:
+    def _pass(self, arguments: Floats, data: Any, order: int, wall: float = WALL) -> tuple[Floats, float]:
         """The sums, and how much of the value is the wall's."""
 
     @abstractmethod
@@ -59,7 +59,9 @@ class ParametricEvaluator(Evaluator):
         return changed
 
     def add(self, total: Evaluation, data: Any) -> None:
-        sums, penalty = self._pass(self._arguments(total.x), data, total.order)
+        wall = max(WALL, 1e-6 * total.softness)  # as soft as that of templates, once that is the softer one
+        sums, penalty = self._pass(self._arguments(total.x), data, total.order, wall)
+        total.walled |= bool(penalty > 0)
         total.value += math.inf if penalty > TOLERATED_PENALTY and total.profiled is None else float(sums[0])
         if total.order >= GRADIENT:
             gradient, curvature = self._by_parameters(total.x, sums, total.order)

@@ -106,18 +106,18 @@ class UnbinnedEvaluator(ParametricEvaluator):
         offset = (math.log(data.total) if self._extended and data.total > 0 else 0.0) - self._layout.log_volume
         return {**data.columns, _WEIGHT.name: 1.0 if weights is None else weights, _OFFSET.name: offset}
 
-    def _pass(self, arguments: Floats, data: Events, order: int) -> tuple[Floats, float]:
+    def _pass(self, arguments: Floats, data: Events, order: int, wall: float = WALL) -> tuple[Floats, float]:
         sums = self._sums(_events, order, arguments, self._named(data, data.weights), self._route)
         if self._extended:
             sums[0] -= data.total
         if sums[-1] or not math.isfinite(sums[0]):
             return sums, 0.0
         named = self._test_points(sums[-self._layout.checks : -1], data)
-        wall = self._sums(_wall, VALUE, arguments, named, self._route)
-        if wall[0] > 0:
-            wall = self._sums(_wall, order, arguments, named, self._route) if order != VALUE else wall
-            sums[: len(wall)] += wall
-        return sums, wall[0]
+        penalty = self._sums(_wall, VALUE, arguments, named, self._route)
+        if penalty[0] > 0:
+            penalty = self._sums(_wall, order, arguments, named, self._route) if order != VALUE else penalty
+            sums[: len(penalty)] += penalty * (WALL / wall)
+        return sums, penalty[0]
 
     def _penalty(self, arguments: Floats, data: Events) -> float:
         checks = self._checks(arguments, data, self._route)

@@ -26,6 +26,8 @@ class BinState(NamedTuple):
     ratio: Floats  # per bin: q, or one minus the slope of -ln L by the expectation
     leverage: Floats  # per local parameter: the yield that it multiplies
     freedom: Floats  # per local parameter: the inverse curvature of its constraint; 0 if held or at a bound
+    wall: float
+    walled: bool  # whether a bin is at the wall
 
 
 @helper
@@ -46,7 +48,9 @@ def _settle(local: Any, centre: float, force: float) -> tuple[float, float]:
     """The value that minimises the constraint plus `force * value`, and the freedom there."""
     if local.poisson:
         count = max(centre * local.strength, _LEAST_COUNT)
-        value = count / (local.strength + force) if local.strength + force > 1e-30 * count else 1e30
+        if local.strength + force <= 1e-30 * count:  # nothing holds it back
+            return min(local.upper, 1e30), 0.0
+        value = count / (local.strength + force)
         freedom = value * value / count
     else:
         value, freedom = centre - force / local.strength, 1 / local.strength
@@ -58,22 +62,25 @@ def _settle(local: Any, centre: float, force: float) -> tuple[float, float]:
 
 
 @helper
-def _ratio(observed: float, base: float, growth: float) -> float:
+def _ratio(observed: float, base: float, growth: float, wall: float) -> float:
     """The q of a bin that expects `base + growth * q`."""
     if observed == 0:
-        return max(-base, 0.0) / (WALL + growth)
+        return max(-base, 0.0) / (wall + growth)
     root = math.sqrt(base * base + 4 * growth * observed)
     return 2 * observed / (base + root) if base > 0 else (root - base) / (2 * growth) if growth else math.inf
 
 
 @helper
 def solve_bins(
-    layout: Layout, yields: Floats, counts: Floats, centres: Floats, values: Floats, profiled: Mask, fitting: bool
+    layout: Layout, yields: Floats, counts: Floats, centres: Floats, values: Floats, profiled: Mask, wall: float
 ) -> tuple[float, BinState]:
-    """-ln L of the bins and their local constraints. The `profiled` ones of `values` are overwritten."""
+    """-ln L of the bins and their local constraints. The `profiled` ones of `values` are overwritten.
+
+    `wall` is its softness in a fit, and 0 outside one.
+    """
     expected, ratio = np.empty(len(counts)), np.empty(len(counts))
     leverage, freedom = np.empty(len(values)), np.zeros(len(values))
-    total = 0.0
+    total, walled = 0.0, False
     for b in range(len(counts)):
         first, last, observed = layout.first_local[b], layout.first_local[b + 1], counts[b]
         shifted = False
@@ -89,7 +96,7 @@ def solve_bins(
                     values[j], freedom[j] = _settle(layout.locals[j], centres[j], (1 - q) * leverage[j])
                 mean += values[j] * leverage[j]
                 growth += freedom[j] * leverage[j] ** 2
-            better = _ratio(observed, mean - growth * q, growth)
+            better = _ratio(observed, mean - growth * q, growth, wall or WALL)
             step = abs(better - q)
             if not (step * growth > 1e-13 * abs(mean) or step > 1e-7 * q) or step <= 4e-16 * q or math.isnan(step):
                 q = better
@@ -104,19 +111,19 @@ def solve_bins(
                 q = (low + high) / 2 if high < math.inf else 16 * low
             else:
                 break
-        expected[b], ratio[b] = mean, q if fitting or observed else 0.0
-        if shifted and not fitting and mean < _FLOOR:
+        expected[b], ratio[b] = mean, q if wall or observed else 0.0
+        if shifted and not wall and mean < _FLOOR:
             mean, ratio[b] = _FLOOR, 1.0
         total += deviance(observed, mean)
-        if fitting and observed == 0 and mean < 0:
-            total += mean * mean / (2 * WALL)
+        if wall and observed == 0 and mean < 0:
+            total, walled = total + mean * mean / (2 * wall), True
         for j in range(first, last):
             local = layout.locals[j]
             if local.poisson:
                 total += deviance(local.strength * centres[j], local.strength * values[j])
             else:
                 total += 0.5 * local.strength * (values[j] - centres[j]) ** 2
-    return total, BinState(expected, ratio, leverage, freedom)
+    return total, BinState(expected, ratio, leverage, freedom, wall or WALL, walled)
 
 
 @helper
@@ -160,9 +167,9 @@ def project(
             weights[column] = -slope * slope * freedom - (2 * slope * values[j] * chain if local.root else 0.0)
             growth += freedom * leverage**2
         if counts[b] == 0 and state.ratio[b] > 0:
-            variance = WALL
+            variance = state.wall
         elif exact:
             variance = mean * mean / counts[b] if counts[b] else math.inf
         else:
-            variance = max(mean, min(WALL, counts[b]) if counts[b] else WALL)
+            variance = max(mean, min(WALL, counts[b]) if counts[b] else state.wall)
         weights[b] = 1 / (variance + growth)

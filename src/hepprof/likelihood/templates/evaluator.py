@@ -38,6 +38,7 @@ class TemplatePass(NamedTuple):
     """What the kernel returns. The curvature is `half + halfᵀ + jacobianᵀ diag(weights) jacobian`."""
 
     value: float
+    walled: bool
     jacobian: Floats
     weights: Floats
     half: Floats
@@ -87,6 +88,7 @@ class TemplateEvaluator(Evaluator):
         gradient = total.gradient[:outer] if formulas is None else np.zeros(self._inputs)
         result = self._pass(total, data, gradient)
         total.value += result.value
+        total.walled |= result.walled
         if total.order == VALUE or not result.value < np.inf:
             return
         curvature = _curvature(result) if total.order >= FISHER else None
@@ -212,7 +214,7 @@ class TemplateEvaluator(Evaluator):
         profiled: Mask = self._none_profiled if point.profiled is None else point.profiled
         return TemplatePass._make(
             kernels.evaluate(
-                self._layout, inputs, x[outer:], profiled, point.profiled is not None,
+                self._layout, inputs, x[outer:], profiled, 0.0 if point.profiled is None else WALL * point.softness,
                 data, point.centres[outer:], point.order, gradient, point.gradient[outer:],
                 self._trial_table if len(trials) else _NO_TRIALS, trials,
             )

@@ -21,7 +21,7 @@ def evaluate(
     z: Floats,
     local_values: Floats,
     profiled: Mask,
-    fitting: bool,
+    wall: float,
     counts: Floats,
     centres: Floats,
     order: int,
@@ -29,15 +29,15 @@ def evaluate(
     local_gradient: Floats,
     trial_table: Floats,
     trial_changes: Floats,
-) -> tuple[float, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]:
+) -> tuple[float, bool, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]:
     """One pass over all template channels at the inputs `z`; see `TemplatePass` for what it returns.
 
     The gradients are added to. Unless it is empty, so is `trial_changes`: see `_try_values`.
     """
     columns, size = len(counts) + len(local_values), len(z)
     yields, slopes, weights = np.zeros(columns), np.empty(columns), np.empty(columns)
-    rows = forward(layout, z, order >= GRADIENT, fitting, yields)
-    value, bins = solve_bins(layout, yields, counts, centres, local_values, profiled, fitting)
+    rows = forward(layout, z, order >= GRADIENT, wall > 0, yields)
+    value, bins = solve_bins(layout, yields, counts, centres, local_values, profiled, wall)
     jacobian = np.zeros((columns if order >= FISHER else 0, size))
     half = np.zeros((size if order == HESSIAN else 0, size))
     if order >= GRADIENT:
@@ -48,7 +48,7 @@ def evaluate(
     if len(trial_changes):
         _try_values(layout, z, rows, slopes, trial_table, trial_changes)
     return (
-        value, jacobian, weights, half,
+        value, bins.walled, jacobian, weights, half,
         bins.expected, bins.ratio, bins.leverage, bins.freedom, rows.scale, rows.shape,
     )  # fmt: skip
 
