@@ -12,6 +12,7 @@ from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.diagnostics import review
 from hepprof.inference.prior import local_width, prior_covariance
+from hepprof.inference.refits import one_sigma_ends
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.scan import automatic_range, profile_on
 from hepprof.inference.selection import Names, grouped
@@ -40,7 +41,7 @@ class BreakdownResult(Result):
     """The `shifted` parts add in quadrature: the groups to `systematic`, and that with `statistical` to `total`.
 
     `twice_delta_nll` is the scan over `values`, and `statistical_scan` that over `statistical_values` with
-    every constrained parameter frozen.
+    every constrained parameter and every envelope frozen. An envelope has no `shifted` part.
     """
 
     parameter: str
@@ -76,23 +77,24 @@ def breakdown(
 ) -> BreakdownResult:
     """The statistical and systematic uncertainty, and that of each group: the parameters' own, unless given.
 
-    Constrained parameters are systematic. Free ones, such as normalisations, belong to the statistical part.
+    Constrained parameters and envelopes are systematic. Free ones, such as normalisations, are statistical.
     """
     fitter, (index,) = freed(model, [parameter], fix, minimizer)
     fitter, pool, likelihood = fitter.for_many_fits(), Workers(workers, executor), fitter.likelihood
     free = {name: i for i, name in enumerate(likelihood.names) if i != index and not fitter.held[i]}
     constrained = [name for name in model.measurements() if name in free]
-    members = _members(model, groups, free, constrained)
+    choices = [name for name in model.choices if name in free]
+    members = _members(model, groups, free, constrained, choices)
     profile = Profile(fitter, index)
 
     def whole() -> tuple[Floats, Floats, Floats]:
         grid = np.linspace(*automatic_range(profile, _SCAN_REACH), _SCAN_POINTS)
-        grid = np.union1d(grid, [profile.estimate, *filter(math.isfinite, profile.interval(1.0))])
+        grid = np.union1d(grid, [profile.estimate, *filter(math.isfinite, one_sigma_ends(profile))])
         return _errors(profile), grid, profile_on(profile, grid)
 
     total, values, twice_delta = profile.settled(whole)
     best = profile.best
-    statistical = _frozen(fitter, index, best.x, [free[name] for name in constrained])
+    statistical = _frozen(fitter, index, best.x, [free[name] for name in (*constrained, *choices)])
     tasks = [[free[name] for name in names] for names in members.values()]
     remaining = run_tasks(_frozen_errors, (fitter, index, best.x), tasks, pool, "freezing groups")
     # Finer near the best fit, where the curve without systematics may be much the narrower.
@@ -114,13 +116,18 @@ def breakdown(
         group: share(left, sum((shifts.get(name, 0.0) for name in names), 0 * variance))
         for (group, names), left in zip(members.items(), remaining, strict=True)
     }
+    for group, names in members.items():
+        if names and set(names) <= set(choices):
+            shares[group] = replace(shares[group], shifted=math.nan)
     notices = list(review(fitter, best, spread))
+    if choices:
+        notices.append(Notice("chosen_functions", "the shifted parts hold for the envelopes' chosen functions only"))
     if {float(fitter.lower[index]), float(fitter.upper[index])} & set(profile.interval(1.0)):
         message = "the interval ends at the edge of the parameter's range, so freezing cannot split that side"
         notices.append(Notice("open_interval", message))
     if total_is_short := systematic > variance * (1 + 1e-6):
         notices.append(Notice("not_gaussian", "the shifted parts exceed the total, so the fit is far from Gaussian"))
-    if unshifted := [name for names in members.values() for name in names if name not in shifts]:
+    if unshifted := [name for names in members.values() for name in names if name not in (*shifts, *choices)]:
         notices.append(Notice("unconstrained", f"no measurement of {listing(unshifted)} can be shifted; freezing only"))
     down, up = _errors(statistical).tolist()
     return BreakdownResult(
@@ -139,12 +146,18 @@ def breakdown(
 
 
 def _members(
-    model: Model, groups: Mapping[str, Names] | None, free: Mapping[str, int], constrained: list[str]
+    model: Model,
+    groups: Mapping[str, Names] | None,
+    free: Mapping[str, int],
+    constrained: list[str],
+    choices: list[str],
 ) -> dict[str, list[str]]:
-    """The free parameters of each group, and the constrained ones that are in none."""
+    """The free parameters of each group, the constrained ones that are in none, and each envelope that is in none."""
     chosen = model.groups if groups is None else grouped(groups, model.parameters, "parameter")
     members = {group: [name for name in names if name in free] for group, names in chosen.items()}
     taken = {name for names in members.values() for name in names}
+    for name in (name for name in choices if name not in taken):
+        members.setdefault(f"envelope {name}", []).append(name)
     if members and (rest := [name for name in constrained if name not in taken]):
         members.setdefault(UNGROUPED, []).extend(rest)
     return members
@@ -158,7 +171,7 @@ def _frozen(fitter: Fitter, index: int, x: Floats, indices: list[int]) -> Profil
 
 
 def _errors(profile: Profile) -> Floats:
-    return np.array([abs(end - profile.estimate) for end in profile.interval(1.0)])
+    return np.array([abs(end - profile.estimate) for end in one_sigma_ends(profile)])
 
 
 def _frozen_errors(shared: tuple[Fitter, int, Floats], indices: list[int]) -> Floats:

@@ -11,7 +11,7 @@ from hepprof.batch.tasks import Workers
 from hepprof.errors import ModelError
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.diagnostics import review
-from hepprof.inference.refits import over_profiles
+from hepprof.inference.refits import one_sigma_ends, over_profiles
 from hepprof.inference.result import Notice, Result, distinct
 from hepprof.inference.selection import Names, grouped
 from hepprof.inference.submodels import exchanged, fitted_parts, parameter_names, rebuilt
@@ -105,7 +105,7 @@ def compatibility(
 
 
 def _estimate(profile: Profile, _: None = None) -> Estimate:
-    lower, upper = profile.interval(1.0)
+    lower, upper = one_sigma_ends(profile)
     return Estimate(profile.estimate, lower, upper)
 
 

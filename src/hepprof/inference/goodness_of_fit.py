@@ -14,6 +14,7 @@ from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.diagnostics import review
 from hepprof.inference.equal_bins import with_equal_bins
 from hepprof.inference.method import Method, MethodResult
+from hepprof.inference.refits import with_functions_of
 from hepprof.inference.result import Notice
 from hepprof.inference.saturated import Baseline, Counts, counts_of, fitter_of_parts, fixed_totals, misfit, spare_bins
 from hepprof.inference.submodels import fitted_parts
@@ -109,7 +110,9 @@ def goodness_of_fit(
     else:
         notices += [Notice("low_counts", f"{sparse}; use toys")] * bool(sparse)
         names = [name for name in model.channels if name in counts]
-        others = run_tasks(_without, (model, fitter, best.x), names, settings.workers, "leaving channels out")
+        # Another function in a refit would have other degrees of freedom.
+        shared = (model, with_functions_of(fitter, best.x), best.x)
+        others = run_tasks(_without, shared, names, settings.workers, "leaving channels out")
         channels = {
             name: _asymptotic(len(counts[name].used), whole - rest, spare - spare_rest)
             for name, (rest, spare_rest) in zip(names, others, strict=True)

@@ -3,24 +3,25 @@
 import math
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from hepprof.batch.tasks import Workers
+from hepprof.arrays import Floats
+from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import ZeroLikelihoodError, check_choice
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.diagnostics import review
 from hepprof.inference.prior import one_sigma_from
-from hepprof.inference.refits import over_profiles
+from hepprof.inference.refits import over_profiles, with_functions_of
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.selection import Names, selected
 from hepprof.minimize.covariance import Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local import Minimum
 from hepprof.minimize.nearby import TooFar, Valley
-from hepprof.minimize.profile import Profile
+from hepprof.minimize.profile import NOISE, Profile
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
@@ -37,6 +38,9 @@ class Impact:
 
     It then has the values `post_fit_at` and `pre_fit_at`. `measurement` is the centre and width of its
     constraint; without one, that and the pre-fit numbers are NaN.
+
+    For an envelope, `functions` has the change and the rise of -2 ln L with each of its functions, and `post_fit`
+    the lowest and highest change among those that rise by at most 1. Its values are positions in its options.
     """
 
     value: float
@@ -45,11 +49,17 @@ class Impact:
     post_fit_at: Pair
     pre_fit: Pair
     pre_fit_at: Pair
+    functions: dict[str, Pair] = field(default_factory=dict)
 
     @property
     def size(self) -> float:
         """What the ranking goes by: the larger of the post-fit changes."""
         return float(np.nan_to_num(np.abs(self.post_fit)).max())
+
+    @property
+    def chosen(self) -> str:
+        """The function that an envelope chose; empty for other entries."""
+        return list(self.functions)[int(self.value)] if self.functions else ""
 
     @property
     def pull(self) -> tuple[float, float, float]:
@@ -73,16 +83,20 @@ class ImpactsResult(Result):
         def change(value: float) -> str:
             return ("+" if value > 0 else "") + rounded_like(value, self.error / 10)
 
-        rows = []
+        rows, notes = [], []
         for name, impact in self.impacts.items():
             value, lower, upper = impact.pull
             pull = f"{value:+.2f} +{upper - value:.2f} -{value - lower:.2f}"
-            if math.isnan(impact.measurement[0]):
+            if impact.functions:
+                pull = f"envelope: {impact.chosen}"
+                others = (f"{label} {change(c)} ({rise:.2f})" for label, (c, rise) in impact.functions.items())
+                notes.append(f"{name}, change and (2 Δ(-ln L)) with each function: {', '.join(others)}")
+            elif math.isnan(impact.measurement[0]):
                 pull = f"free: {number(value)} +{number(upper - value, 3)} -{number(value - lower, 3)}"
             rows.append([name, pull, *map(change, (*impact.post_fit, *impact.pre_fit))])
         estimate = " ± ".join(rounded_like(value, self.error) for value in (self.best_fit, self.error))
         header = ["parameter", "pull", "post-fit down", "post-fit up", "pre-fit down", "pre-fit up"]
-        return self._table(f"Impacts on {self.parameter} = {estimate} ({self.method})", header, rows)
+        return self._table(f"Impacts on {self.parameter} = {estimate} ({self.method})", header, rows, notes)
 
 
 class _Step(NamedTuple):
@@ -111,7 +125,8 @@ def impacts(
 
     "refit" holds each at the ends of its 68% profile interval, and a pre-fit error to either side, and refits.
     "hessian-refit" takes the post-fit error from the covariance, and "covariance" needs no refit at all.
-    `top` keeps only so many, chosen by the covariance.
+    `top` keeps only so many, chosen by the covariance. An envelope is one entry, always from refits; the other
+    entries keep its best function.
     """
     check_choice("method", method, get_args(ImpactMethod))
     fitter, (target,) = freed(model, [parameter], fix, minimizer)
@@ -119,6 +134,11 @@ def impacts(
     wanted = names if of is None else selected(of, model.parameters, "parameter")
     most = None if top is None else whole_number(top, "top", least=1)
     indices = [index for index in map(fitter.likelihood.index, wanted) if index != target and not fitter.held[index]]
+    of_envelopes: dict[int, Impact] = {}
+    if fitter.likelihood.envelopes is not None:
+        x, of_envelopes = _by_functions(model, fitter, target, [i for i in indices if names[i] in model.choices], pool)
+        fitter = with_functions_of(fitter, x)
+        indices = [index for index in indices if not fitter.held[index]]
     linear: dict[int, Impact] = {}
 
     def plan(best: Minimum) -> list[tuple[int, _Step]]:
@@ -132,6 +152,7 @@ def impacts(
 
     best, refitted = over_profiles(fitter, plan, _by_refits, pool, "ranking")
     found = dict(zip(linear, refitted, strict=True)) if refitted else linear
+    found = dict(_ranked(found | of_envelopes)[:most])
     spread, notices = uncertainty(best), []
     if open_ended := [names[index] for index, impact in found.items() if np.isnan(impact.post_fit).any()]:
         notices.append(Notice("no_impact", f"there is no post-fit error to move {listing(open_ended)} by"))
@@ -141,13 +162,48 @@ def impacts(
         method=method,
         best_fit=float(best.x[target]),
         error=math.inf if any(target in group for group in spread.flat) else error,
-        impacts={names[index]: impact for index, impact in _ranked(found)},
+        impacts={names[index]: impact for index, impact in found.items()},
         warnings=(*review(fitter, best, spread), *notices),
     )
 
 
 def _ranked(found: dict[int, Impact]) -> list[tuple[int, Impact]]:
     return sorted(found.items(), key=lambda item: -item[1].size)
+
+
+def _by_functions(
+    model: Model, fitter: Fitter, target: int, choices: list[int], pool: Workers
+) -> tuple[Floats, dict[int, Impact]]:
+    """The global minimum, and the impact of each of these envelopes."""
+    options = {index: model.choices[fitter.likelihood.names[index]].options for index in choices}
+    tasks = [(index, position) for index, labels in options.items() for position in range(len(labels))]
+    best = fitter.minimize()
+    while True:
+        fits = dict(zip(tasks, run_tasks(_with_function, (fitter, best.x), tasks, pool, "envelopes"), strict=True))
+        nll, x = min(fits.values(), key=lambda fit: fit[0], default=(math.inf, best.x))
+        if nll >= best.nll - NOISE:
+            break
+        best = fitter.minimize(near=[x])
+    found = {}
+    for index, labels in options.items():
+        chosen, own = int(best.x[index]), [fits[index, position] for position in range(len(labels))]
+        outcomes = [(float(x[target] - best.x[target]), 2 * max(nll - best.nll, 0.0)) for nll, x in own]
+        outcomes[chosen] = (0.0, 0.0)
+        allowed = sorted((change, float(place)) for place, (change, rise) in enumerate(outcomes) if rise <= 1)
+        changes, places = zip(allowed[0], allowed[-1], strict=True)
+        found[index] = Impact(
+            float(chosen), _NONE, changes, places, _NONE, _NONE, dict(zip(labels, outcomes, strict=True))
+        )
+    return best.x, found
+
+
+def _with_function(shared: tuple[Fitter, Floats], task: tuple[int, int]) -> tuple[float, Floats]:
+    fitter, x = shared
+    try:
+        minimum = fitter.minimize({task[0]: task[1]}, [x])
+    except ZeroLikelihoodError:
+        return math.inf, x * math.nan
+    return minimum.nll, minimum.x
 
 
 def _from_covariance(

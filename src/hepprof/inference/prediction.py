@@ -16,7 +16,9 @@ from hepprof.likelihood.likelihood import Likelihood, likelihood_of
 from hepprof.minimize.covariance import Covariance
 from hepprof.minimize.local import KINK
 from hepprof.minimize.threads import single_threaded
+from hepprof.model.blinding import hidden_bins, predicting_all
 from hepprof.model.checks import tuple_of
+from hepprof.model.hidden import depends_on_shifted
 from hepprof.model.histograms import Axis
 from hepprof.model.model import Model
 from hepprof.model.parameters import parameters_in
@@ -93,13 +95,20 @@ def predict(
 
     With a `FitResult` the errors come from its covariance; otherwise from the constraints, at the start values
     or at `values`. `blind` names the channels whose data are left out: by default the masked ones, with True
-    all, and with False none.
+    all, and with False none. What `hp.blind` has hidden stays hidden.
     """
-    likelihood = likelihood_of(model.derived(Model.unmask) if isinstance(model, Model) else model)
+    whole = model.derived(predicting_all) if isinstance(model, Model) else model
+    likelihood = likelihood_of(whole)
     if likelihood.templates is None:
         raise ModelError("the model has no template channel to predict; hp.project shows channels of shapes")
     hidden = _blind_channels(model, blind)
-    x, covariances, warnings = _state(model, likelihood, values)
+    x, covariances, warnings = _state(whole, likelihood, values)
+    channels = [channel for channel in model.channels.values() if isinstance(channel, TemplateChannel)]
+    if withheld := [channel.name for channel in channels if depends_on_shifted(channel)]:
+        message = f"the yields of {listing(withheld)} are withheld, since they would give a hidden parameter away"
+        if not (channels := [channel for channel in channels if channel.name not in withheld]):
+            raise ModelError(message)
+        warnings += (Notice("withheld", message),)
     yields = likelihood.templates.sample_yields(x)
     slopes = _slopes(likelihood, x, [len(samples) for samples in yields.values()])
     variances = sum(c.propagated(_by_names(slopes, likelihood, c.names)) for c in covariances)
@@ -108,7 +117,6 @@ def predict(
     in_bins, of_sums = likelihood.templates.by_channel(errors[:-sum_count]), iter(errors[-sum_count:].tolist())
     of_samples = {name: {sample: next(of_sums) for sample in samples} for name, samples in yields.items()}
     of_channels = dict(zip(yields, of_sums, strict=True))
-    channels = [channel for channel in model.channels.values() if isinstance(channel, TemplateChannel)]
     return Prediction(
         post_fit=isinstance(values, FitResult),
         channels={
@@ -116,7 +124,7 @@ def predict(
                 masked=channel.name in model.masked,
                 shape=channel.data.values.shape,
                 axes=channel.axes or (),
-                data=np.full(channel.counts.size, math.nan) if channel.name in hidden else channel.counts,
+                data=np.where(hidden_bins(channel) | (channel.name in hidden), math.nan, channel.counts),
                 samples=yields[channel.name],
                 total=np.sum(list(yields[channel.name].values()), axis=0),
                 errors=in_bins[channel.name],

@@ -1,6 +1,7 @@
 """Many refits around one global minimum, any of which may turn up a lower one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from hepprof.arrays import Floats
@@ -8,6 +9,7 @@ from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local import Minimum
 from hepprof.minimize.profile import NOISE, Profile
+from hepprof.minimize.regions import confidence_set
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,6 +18,18 @@ R = TypeVar("R")
 class _Lower(NamedTuple):
     nll: float
     x: Floats
+
+
+def with_functions_of(fitter: Fitter, x: Floats) -> Fitter:
+    """A fitter that keeps the functions which the envelopes have at `x`, and holds the others' parameters."""
+    envelopes = fitter.likelihood.envelopes
+    return fitter if envelopes is None else replace(fitter, start=x.copy(), held=fitter.held | envelopes.held(x))
+
+
+def one_sigma_ends(profile: Profile) -> tuple[float, float]:
+    """The outermost ends of the 68% confidence set, which under an envelope may have several pieces."""
+    pieces = confidence_set(profile, 1.0)
+    return pieces[0][0], pieces[-1][1]
 
 
 def over_profiles(

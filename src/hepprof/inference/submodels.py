@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from hepprof.formula.nodes import Formula
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
+from hepprof.model.parametric import Component
 from hepprof.model.parts import Part
 
 
@@ -23,13 +25,11 @@ def fitted_parts(model: Model) -> list[Part]:
 
 def rebuilt(model: Model, parts: Sequence[Part]) -> Model:
     """A model of these parts, in which the parameters keep the settings that they have in `model`."""
-    names = set().union(*map(parameter_names, parts))
-    kept = [parameter for name, parameter in model.parameters.items() if name in names]
-    return Model(parts, model.poi if model.poi in names else None, parameters=kept)
+    return model.for_prediction().with_parts(parts)
 
 
-def exchanged(part: Part, name: str, replacement: Parameter) -> Part:
-    """A copy of a part of any kind, with another parameter wherever it held the one of this name.
+def exchanged(part: Part, name: str, replacement: Formula) -> Part:
+    """A copy of a part of any kind, with the replacement wherever it held the parameter of this name.
 
     Parts are picklable data, so a round trip in memory reaches every formula. Arrays and functions are shared.
     """
@@ -43,6 +43,10 @@ def exchanged(part: Part, name: str, replacement: Parameter) -> Part:
                 kept.append(item)
                 return len(kept) - 1
             return None
+
+        def reducer_override(self, item: Any) -> Any:
+            # Built anew, so that it forgets which parameters it had.
+            return (Component, (item.name, item.shape, item.events)) if isinstance(item, Component) else NotImplemented
 
     class Reader(pickle.Unpickler):
         def persistent_load(self, number: Any) -> Any:

@@ -1,8 +1,8 @@
 """What a model holds, without fitting it."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, dataclass, replace
 from functools import singledispatch
 
 import numpy as np
@@ -11,8 +11,11 @@ from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula
 from hepprof.formula.program import Program
 from hepprof.inference.result import Notice, Result
+from hepprof.model.blinding import hidden_bins
+from hepprof.model.envelope import envelopes_in, names_outside_envelopes
+from hepprof.model.hidden import depends_on_shifted
 from hepprof.model.model import Model
-from hepprof.model.parameters import Parameter, parameters_in
+from hepprof.model.parameters import Choice, Parameter, parameters_in
 from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
 from hepprof.model.parts import Channel, MultivariateGaussian
 from hepprof.model.templates import TemplateChannel
@@ -29,7 +32,10 @@ class SampleSummary:
 
 @dataclass(frozen=True)
 class ChannelSummary:
-    """`bins` is None without binning. `outside` has what each histogram held in underflow and overflow."""
+    """`bins` is None without binning. `outside` has what each histogram held in underflow and overflow.
+
+    `observed` is NaN if the channel is masked or blind, and leaves out blind windows.
+    """
 
     kind: str
     bins: int | None
@@ -40,11 +46,15 @@ class ChannelSummary:
 
 @dataclass(frozen=True)
 class ParameterSummary:
+    """`options` are an envelope's functions. `functions` names those that use a parameter, if nothing else does."""
+
     value: float
     bounds: tuple[float, float]
     fixed: bool
     constraint: str | None
     group: str | None
+    options: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,7 +76,7 @@ class ModelSummary(Result):
         for name, channel in self.channels.items():
             details = [channel.kind, channel.bins and f"{channel.bins} bin(s)", name in self.masked and "masked"]
             yield [f"channel {name}", "", ", ".join(detail for detail in details if detail)]
-            yield ["  data", number(channel.observed, 7), ""]
+            yield ["  data", "hidden" if math.isnan(channel.observed) else number(channel.observed, 7), ""]
             for label, sample in channel.samples.items():
                 count = len(sample.systematics)
                 yield [f"  {label}", number(sample.events, 6), f"{count} systematic(s)" if count else ""]
@@ -78,17 +88,21 @@ class ModelSummary(Result):
             details = [
                 name == self.poi and "of interest",
                 "fixed" if parameter.fixed else parameter.constraint or "free",
+                bool(parameter.options) and f"choice of {' | '.join(parameter.options)}",
+                bool(parameter.functions) and f"only for {' | '.join(parameter.functions)}",
                 any(map(math.isfinite, parameter.bounds)) and "in [{:g}, {:g}]".format(*parameter.bounds),
                 parameter.group and f"group {parameter.group}",
             ]
-            yield [f"  {name}", number(parameter.value, 6), ", ".join(detail for detail in details if detail)]
+            start = parameter.options[int(parameter.value)] if parameter.options else number(parameter.value, 6)
+            yield [f"  {name}", start, ", ".join(detail for detail in details if detail)]
 
 
 def inspect(model: Model) -> ModelSummary:
     """The channels, samples, yields and parameters of a model, and the overflow that it leaves out."""
     if not isinstance(model, Model):
         raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
-    channels = {name: summarise(channel, model) for name, channel in model.channels.items()}
+    channels = {name: _visible(channel, model) for name, channel in model.channels.items()}
+    functions = _functions_using(model)
     joint = {
         parameter.name: f"correlated in {part.name}"
         for part in model.parts
@@ -101,11 +115,40 @@ def inspect(model: Model) -> ModelSummary:
         masked=tuple(sorted(model.masked)),
         terms=tuple(part.name for part in model.parts if not isinstance(part, Channel)),
         parameters={
-            name: ParameterSummary(p.value, p.limits, p.fixed, _constraint(p) or joint.get(name), p.group)
+            name: ParameterSummary(
+                p.value,
+                p.limits,
+                p.fixed,
+                _constraint(p) or joint.get(name),
+                p.group,
+                p.options if isinstance(p, Choice) else (),
+                tuple(functions.get(name, ())),
+            )
             for name, p in model.parameters.items()
         },
         warnings=tuple(_overflow(name, channel.outside) for name, channel in channels.items() if channel.outside),
     )
+
+
+def _visible(channel: Channel, model: Model) -> ChannelSummary:
+    summary, revealing = summarise(channel, model), depends_on_shifted(channel)
+    if revealing:
+        summary = replace(summary, samples={name: replace(s, events=math.nan) for name, s in summary.samples.items()})
+    if revealing or channel.name in model.masked:
+        outside = {name: events for name, events in summary.outside.items() if name != "the data"}
+        summary = replace(summary, observed=math.nan, outside=outside)
+    return summary
+
+
+def _functions_using(model: Model) -> dict[str, dict[str, None]]:
+    """For each parameter that only functions of envelopes have, their names."""
+    found: dict[str, dict[str, None]] = {}
+    envelopes = [envelope for part in model.parts for envelope in envelopes_in(part)]
+    elsewhere = {name for part in model.parts for name in names_outside_envelopes(part)} if envelopes else set()
+    for label, shape in (item for envelope in envelopes for item in envelope.functions.items()):
+        for name in {symbol.name for symbol in shape.symbols} - elsewhere:
+            found.setdefault(name, {})[label] = None
+    return found
 
 
 @singledispatch
@@ -116,7 +159,7 @@ def summarise(channel: Channel, model: Model) -> ChannelSummary:
 
 @summarise.register
 def _templates(channel: TemplateChannel, model: Model) -> ChannelSummary:
-    factors = _at_start([sample.scale for sample in channel.samples], model)
+    factors = at_values([sample.scale for sample in channel.samples], model)
     samples = {
         sample.name: SampleSummary(
             float(factor * sample.nominal.sum()), tuple(dict.fromkeys(item.name for item in sample.systematics))
@@ -125,22 +168,25 @@ def _templates(channel: TemplateChannel, model: Model) -> ChannelSummary:
     }
     histograms = [("the data", channel.data), *(item for sample in channel.samples for item in sample.histograms())]
     outside = {name: histogram.outside for name, histogram in histograms if histogram.outside}
-    return ChannelSummary(type(channel).__name__, channel.counts.size, float(channel.counts.sum()), samples, outside)
+    bins = channel.counts.size - int(hidden_bins(channel).sum()) or channel.counts.size
+    return ChannelSummary(type(channel).__name__, bins, float(channel.counts.sum()), samples, outside)
 
 
 @summarise.register(BinnedChannel)
 @summarise.register(UnbinnedChannel)
 def _shapes(channel: BinnedChannel | UnbinnedChannel, model: Model) -> ChannelSummary:
-    yields = _at_start([component.events for component in channel.components], model)
+    yields = at_values([component.events for component in channel.components], model)
     samples = {item.name: SampleSummary(events) for item, events in zip(channel.components, yields, strict=True)}
     bins = channel.data.values.size if isinstance(channel, BinnedChannel) else None
     outside = {"the data": float(channel.data.left_out)} if channel.data.left_out else {}
     return ChannelSummary(type(channel).__name__, bins, float(channel.data.total), samples, outside)
 
 
-def _at_start(formulas: list[Formula], model: Model) -> list[float]:
+def at_values(formulas: list[Formula], model: Model, values: Mapping[str, float] | None = None) -> list[float]:
+    """The formulas at the model's start values, or at `values` where it has them."""
     names = sorted({parameter.name for parameter in parameters_in(formulas)})
-    return list(map(float, Program(formulas, names)(np.array([model.parameters[name].value for name in names]))))
+    x = np.array([(values or {}).get(name, model.parameters[name].value) for name in names])
+    return list(map(float, Program(formulas, names)(x)))
 
 
 def _constraint(parameter: Parameter) -> str | None:

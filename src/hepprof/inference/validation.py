@@ -8,11 +8,15 @@ from itertools import groupby
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
+from hepprof.inference.findings import CODES, Finding
 from hepprof.inference.prediction import signal_samples
 from hepprof.inference.result import Notice, Result
+from hepprof.inference.shape_checks import Shaped, shape_findings
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import Likelihood, likelihood_of
+from hepprof.model.blinding import predicting_all
 from hepprof.model.checks import positive
+from hepprof.model.hidden import depends_on_shifted
 from hepprof.model.histograms import Axis, bin_name
 from hepprof.model.model import Model
 from hepprof.model.modifiers import HistoSys, NormSys
@@ -20,29 +24,9 @@ from hepprof.model.samples import Sample
 from hepprof.model.templates import TemplateChannel
 from hepprof.tables import Table, percent
 
-# The most serious first.
-CODES = (
-    "impossible_bin", "signal_without_background", "negative_total", "empty_variation", "negative_variation",
-    "large_variation", "identical_variations", "same_sign", "one_sided", "poor_mc_statistics", "overflow",
-    "negative_yield", "empty_bin", "empty_sample", "no_effect",
-)  # fmt: skip
 _SAME = 1e-7  # relative; the rounding of a 32-bit float
 _NOTICEABLE = 1e-3  # of the sample's yield: a smaller shift has no sign to speak of
 _ROWS_PER_CODE, _MOST_BINS_NAMED, _MOST_VARIATIONS = 8, 5, 12
-
-
-@dataclass(frozen=True)
-class Finding:
-    """`bins` are flat indices, and empty for all bins. `weight` tells how much it matters: the largest share of
-    a bin's prediction that is at stake."""
-
-    code: str
-    channel: str
-    sample: str
-    systematic: str
-    bins: tuple[int, ...]
-    message: str
-    weight: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,37 +51,43 @@ class ValidationResult(Result):
     findings: tuple[Finding, ...]
     variations: tuple[VariedSample, ...]
 
-    def table(self) -> Table:
+    def table(self, most: int = _ROWS_PER_CODE) -> Table:
+        """With the `most` weightiest findings of each code."""
         rows = []
         for code, group in groupby(self.findings, key=lambda finding: finding.code):
             found = list(group)
-            rows += [[code, f.channel, f.sample, f.systematic, f.message] for f in found[:_ROWS_PER_CODE]]
-            if len(found) > _ROWS_PER_CODE:
-                rows.append([code, "", "", "", f"and {len(found) - _ROWS_PER_CODE} more that weigh less"])
+            rows += [[code, f.channel, f.sample, f.systematic, f.message] for f in found[:most]]
+            if len(found) > most:
+                rows.append([code, "", "", "", f"and {len(found) - most} more that weigh less"])
         title = f"Validation of the inputs: {len(self.findings) or 'no'} finding{'s' * (len(self.findings) != 1)}"
         return self._table(title, ["finding", "channel", "sample", "systematic", "what"], rows)
 
 
 def validate(model: Model, *, large: float = 0.5, mc_error: float = 0.2) -> ValidationResult:
-    """Suspect histograms and variations in every template channel. The data of masked ones are not looked at.
+    """Suspect histograms, yields and variations in every channel. The data of masked ones are not looked at.
 
     A variation is `large` if it changes a yield by more than that fraction. A bin has poor MC statistics if
     its own errors exceed the fraction `mc_error` of its prediction.
     """
     large, mc_error, fitted = positive(large, "large"), positive(mc_error, "mc_error"), likelihood_of(model)
-    likelihood = likelihood_of(model.derived(Model.unmask))
+    whole = model.derived(predicting_all)
+    likelihood = likelihood_of(whole)
     checks, findings = {}, list[Finding]()
     if likelihood.templates is not None:
-        yields, errors = likelihood.templates.sample_yields(likelihood.start), _bin_errors(model, likelihood)
+        yields, errors = likelihood.templates.sample_yields(likelihood.start), _bin_errors(whole, likelihood)
         for name, channel in model.channels.items():
             if isinstance(channel, TemplateChannel):
+                if depends_on_shifted(channel):  # its yields at the start values are those of the fit
+                    yields[name], errors[name] = {s.name: s.nominal for s in channel.samples}, 0 * errors[name]
                 checks[name] = _Checks(channel, yields[name], name in model.masked, large)
                 findings += checks[name].all(set(signal_samples(channel, model.poi)), errors[name], mc_error)
+    weightiest = sorted((f for f in findings if f.systematic and f.code != "no_effect"), key=lambda f: -f.weight)
+    for channel in model.channels.values():
+        findings += shape_findings(model, channel, large) if isinstance(channel, Shaped) else ()
     # A negative expectation is among the findings, in words that do not speak of a fit.
     notices = [Notice(code, message) for code, message in fitted.remarks(fitted.start) if code != "zero_expectation"]
     if not math.isfinite(fitted.evaluate(fitted.start, VALUE).value):
         notices.append(Notice("impossible_start", f"at the start values, {fitted.why_impossible(fitted.start)}"))
-    weightiest = sorted((f for f in findings if f.systematic and f.code != "no_effect"), key=lambda f: -f.weight)
     suspects = list(dict.fromkeys((f.channel, f.sample, f.systematic) for f in weightiest))[:_MOST_VARIATIONS]
     return ValidationResult(
         findings=tuple(sorted(findings, key=lambda finding: (CODES.index(finding.code), -finding.weight))),

@@ -10,6 +10,7 @@ import numpy as np
 
 from hepprof.errors import ModelError, check_choice
 from hepprof.model.checks import refuse_repeats, settle, tuple_of
+from hepprof.model.hidden import ShiftedParameter, is_withheld
 from hepprof.model.parameters import Choice, Parameter, checked_bounds
 from hepprof.model.parts import Channel, MultivariateGaussian, Part
 
@@ -44,7 +45,10 @@ class Model:
         name = poi.name if isinstance(poi, Parameter) else poi
         if name is not None:
             check_choice("parameter of interest", name, collected)
-        settle(self, parts=parts, poi=name, masked=frozenset(), _parameters=collected, _derived={})
+        settle(self, parts=parts, poi=name, _parameters=collected, _derived={})
+        settle(self, masked=self.blind_channels)
+        if len(self.masked) == len(parts):
+            raise ModelError("every channel is blind, so nothing is left to fit; use a window, an offset or hp.asimov")
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:
@@ -55,6 +59,16 @@ class Model:
     def channels(self) -> Mapping[str, Channel]:
         """Every channel by name, masked ones too."""
         return {part.name: part for part in self.parts if isinstance(part, Channel)}
+
+    @property
+    def blind_channels(self) -> frozenset[str]:
+        """The channels whose data `hp.blind` has taken out. They stay masked until they get other data."""
+        return frozenset(part.name for part in self.parts if is_withheld(part))
+
+    @property
+    def blind_parameters(self) -> tuple[str, ...]:
+        """The twins that `hp.blind` has put in the place of hidden parameters."""
+        return tuple(name for name, parameter in self._parameters.items() if isinstance(parameter, ShiftedParameter))
 
     @property
     def choices(self) -> Mapping[str, Choice]:
@@ -101,6 +115,13 @@ class Model:
         check_choice("parameter of interest", name, self._parameters)
         return self._changed(poi=name)
 
+    def with_parts(self, parts: Sequence[Part]) -> "Model":
+        """A model of these parts, in which parameters and masks stay as they are here, where they still apply."""
+        names = {p.name for part in parts for p in (*part.declared_parameters(), *part.implied_parameters())}
+        kept = [parameter for name, parameter in self._parameters.items() if name in names]
+        model = Model(parts, self.poi if self.poi in names else None, parameters=kept)
+        return model.mask(*self.masked.intersection(model.channels))
+
     def with_data(self, data: Mapping[str, Any]) -> Self:
         """A copy with other data in the named channels."""
         for name in data:
@@ -118,6 +139,15 @@ class Model:
 
     def unmask(self) -> Self:
         """A copy that uses all its channels."""
+        if blind := sorted(self.blind_channels):
+            raise ModelError(
+                f"the model holds no data for the blind channel {blind[0]!r}; unmask hp.asimov(model), "
+                "or unblind by leaving out hp.blind"
+            )
+        return self.for_prediction()
+
+    def for_prediction(self) -> Self:
+        """A copy with all its channels, to compute expectations. It is not to be fitted: blind ones are empty."""
         return self._changed(masked=frozenset()) if self.masked else self
 
     def derived(self, build: Callable[["Model"], T]) -> T:
@@ -146,6 +176,8 @@ def combine(models: Sequence[Model], poi: str | None = None, *, parameters: Sequ
     bounds are intersected, and the first model's start value is used.
     """
     models = tuple_of(models, Model, "the models to combine")
+    if any(model.blind_parameters for model in models):
+        raise ModelError("a parameter with an offset cannot be shared; combine the models first, then blind the result")
     merged = {parameter.name: parameter for parameter in parameters}
     settled = set(merged)
     for model in models:
