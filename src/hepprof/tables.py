@@ -1,9 +1,31 @@
-"""A table of text cells, rendered for a terminal or a notebook."""
+"""A table of text cells, rendered for a terminal, a notebook, a spreadsheet or LaTeX."""
 
+import csv
 import html
+import io
 import math
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+
+def _greek_name(char: str) -> str:
+    name = unicodedata.name(char).split()[-1].lower().replace("lamda", "lambda")
+    return name.title() if char.isupper() else name
+
+
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?)?")
+_ROWS_ON_A_PAGE = 45
+_LATEX = {
+    **{char: f"\\{char}" for char in "#$%&_{}"},
+    **{char: f"${char}$" for char in "<>|"},
+    **{char: f"{{{char}}}" for char in "[]*-'"},  # neither an argument of the line break before, nor a ligature
+    "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", '"': r"\texttt{\char34}",
+    "`": r"\`{}", "±": r"$\pm$", "−": "$-$", "²": "$^2$", "∞": r"$\infty$", "→": r"$\to$", "…": r"\ldots{}",
+    **{char: f"$\\{_greek_name(char)}$" for char in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"},
+    **{char: char for char in "àáâäåçèéêëìíîïñòóôöøùúûüßÀÁÄÅÉÖØÜ"},
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -22,6 +44,27 @@ class Table:
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
         return "\n".join([printable(self.title), *lines, *map(printable, self.notes)])
 
+    def as_csv(self) -> str:
+        """The header and the rows. A cell that a spreadsheet would take for a formula gets an apostrophe."""
+
+        def inert(cell: str) -> str:
+            text = printable(cell).strip()
+            return f"'{text}" if text.startswith(tuple("=+-@")) and not _NUMBER.fullmatch(text) else text
+
+        stream = io.StringIO()
+        csv.writer(stream).writerows(map(inert, row) for row in (self.header, *self.rows))
+        return stream.getvalue()
+
+    def as_latex(self) -> str:
+        """A `tabular` for `\\input`, or a `longtable` if it needs several pages. The title and notes are comments."""
+        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.rows))
+        kind, repeat = ("longtable", r"\endhead") if len(rows) > _ROWS_ON_A_PAGE else ("tabular", "")
+        comments = [f"% {printable(line)}".replace("^^", "^ ^") for line in (self.title, *self.notes)]
+        begin = rf"\begin{{{kind}}}{{{'l' * len(self.header)}}}"
+        return "\n".join(
+            [*comments, begin, r"\hline", header, rf"\hline{repeat}", *rows, r"\hline", rf"\end{{{kind}}}", ""]
+        )
+
     def _repr_html_(self) -> str:
         def row(cells: Sequence[str], tag: str) -> str:
             inner = "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
@@ -34,6 +77,15 @@ class Table:
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.title)}</b>'
             f"<table><thead>{row(self.header, 'th')}</thead><tbody>{body}</tbody></table>{notes}</div>"
         )
+
+
+def _latex(cell: str) -> str:
+    """Letter for letter. A character that LaTeX may not know is spelt out."""
+    text = "".join(
+        char if char in _LATEX else printable(char).encode("ascii", "backslashreplace").decode() for char in cell
+    )
+    text = re.sub(r"(?<!\S)-(?=\d)", "−", text)
+    return r"\quad " * text.startswith(" ") + "".join(_LATEX.get(char, char) for char in text.strip())
 
 
 def printable(text: str) -> str:

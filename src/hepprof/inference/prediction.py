@@ -48,11 +48,15 @@ class ChannelPrediction:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Prediction(Result):
-    """Expected yields by channel. `signals` are the samples that the parameter of interest scales."""
+    """Expected yields by channel. `signals` are the samples that the parameter of interest scales.
+
+    `by_size` lists the samples from the smallest at the start values, so that a fit does not reorder a stack.
+    """
 
     post_fit: bool
     channels: dict[str, ChannelPrediction]
     signals: tuple[str, ...]
+    by_size: tuple[str, ...] = ()
 
     def table(self) -> Table:
         columns = {f"{name} (masked)" if c.masked else name: _yield_cells(c) for name, c in self.channels.items()}
@@ -109,7 +113,7 @@ def predict(
         if not (channels := [channel for channel in channels if channel.name not in withheld]):
             raise ModelError(message)
         warnings += (Notice("withheld", message),)
-    yields = likelihood.templates.sample_yields(x)
+    yields, at_start = map(likelihood.templates.sample_yields, (x, likelihood.start))
     slopes = _slopes(likelihood, x, [len(samples) for samples in yields.values()])
     variances = sum(c.propagated(_by_names(slopes, likelihood, c.names)) for c in covariances)
     errors = np.sqrt(np.maximum(variances, 0))
@@ -134,6 +138,7 @@ def predict(
             for channel in channels
         },
         signals=tuple(dict.fromkeys(name for channel in channels for name in signal_samples(channel, model.poi))),
+        by_size=_by_size([at_start[channel.name] for channel in channels]),
         warnings=warnings,
     )
 
@@ -141,6 +146,15 @@ def predict(
 def signal_samples(channel: TemplateChannel, poi: str | None) -> Iterator[str]:
     """The names of the samples that the parameter of interest scales."""
     return (sample.name for sample in channel.samples if any(p.name == poi for p in parameters_in([sample.scale])))
+
+
+def _by_size(channels: Sequence[Mapping[str, Floats]]) -> tuple[str, ...]:
+    shares: dict[str, float] = {}
+    for samples in channels:
+        total = sum(abs(yields).sum() for yields in samples.values()) or 1
+        for name, yields in samples.items():
+            shares[name] = shares.get(name, 0.0) + abs(yields).sum() / total
+    return tuple(sorted(shares, key=lambda name: shares[name]))
 
 
 def _blind_channels(model: Model, blind: bool | Sequence[str] | None) -> set[str]:

@@ -8,6 +8,12 @@ from hepprof.errors import ModelError, unknown_name
 from hepprof.model.checks import checked_name, tuple_of
 
 Names = str | Sequence[str]
+_PER_BIN = re.compile(r"\[\d+\]$|_bin_?\d+(_|$)")
+
+
+def is_per_bin(name: str) -> bool:
+    """Whether a parameter is named as hepprof, pyhf, HistFactory and Combine name those of single bins."""
+    return bool(_PER_BIN.search(name))
 
 
 def selected(patterns: Names, known: Collection[str], kind: str) -> list[str]:

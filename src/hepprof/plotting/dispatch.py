@@ -1,6 +1,7 @@
 """Drawing any result, and writing its figures."""
 
 import importlib
+import io
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -28,12 +29,12 @@ def plot(result: Result, path: PathLike | None = None, *, view: str | None = Non
     """
     if path is not None:
         _format_of(Path(path))
-    available = _views_of(result, style)
+    available = views_of(result, Style.of(style))
     if not available:
         raise ModelError(f"this {type(result).__name__} holds nothing to draw")
     if view is not None:
         check_choice("view", view, available)
-    figure = _drawn(available[next(iter(available)) if view is None else view])
+    figure = drawn(available[next(iter(available)) if view is None else view])
     if path is not None:
         _save(figure, Path(path))
     return figure
@@ -45,26 +46,35 @@ def write_plots(
     """Write every figure of the result as `stem_VIEW.pdf` and `.png` in the directory, and return the paths."""
     for suffix in formats:
         check_choice("plot format", suffix, _METADATA)
-    available, paths = _views_of(result, style), []
-    names = _file_names(f"{stem}_{view}" if view else stem for view in available)
+    available, paths = views_of(result, Style.of(style)), []
+    names = file_names(f"{stem}_{view}" if view else stem for view in available)
     for name, draw in track(zip(names, available.values(), strict=True), f"drawing {stem}", len(names)):
-        figure = _drawn(draw)
+        figure = drawn(draw)
         for suffix in formats:
             paths.append(Path(directory, f"{name}.{suffix}"))
             _save(figure, paths[-1])
     return paths
 
 
-def _views_of(result: Result, options: dict[str, Any]) -> Views:
+def views_of(result: object, style: Style, *, optional: bool = False) -> Views:
+    """The figures of a result. One of a kind that has none is an error, unless they are `optional`."""
     for module in pkgutil.iter_modules(kinds.__path__):
         importlib.import_module(f"{kinds.__name__}.{module.name}")
+    if optional and views.dispatch(type(result)) is views.registry[object]:
+        return {}
     with house_style():
-        return views(result, Style.of(options))
+        return views(result, style)
 
 
-def _drawn(draw: Callable[[], Canvas]) -> Canvas:
+def drawn(draw: Callable[[], Canvas]) -> Canvas:
     with house_style():
         return draw().finish()
+
+
+def rendered(figure: Canvas, suffix: str, **options: Any) -> bytes:
+    stream = io.BytesIO()
+    figure.savefig(stream, format=suffix, metadata=_METADATA[suffix], **options)
+    return stream.getvalue()
 
 
 def _format_of(path: Path) -> str:
@@ -74,12 +84,11 @@ def _format_of(path: Path) -> str:
 
 
 def _save(figure: Canvas, path: Path) -> None:
-    suffix = _format_of(path)
     with replacing(path) as partial:
-        figure.savefig(partial, format=suffix, metadata=_METADATA[suffix])
+        partial.write_bytes(rendered(figure, _format_of(path)))
 
 
-def _file_names(wanted: Iterable[str]) -> list[str]:
+def file_names(wanted: Iterable[str]) -> list[str]:
     """Names that stay in their folder, suit LaTeX, and differ even where the file system ignores case."""
     taken: dict[str, str] = {}
     for text in wanted:

@@ -21,7 +21,6 @@ class Layer(NamedTuple):
     label: str
     color: str
     yields: Floats
-    signal: bool = False
 
 
 def poisson_interval(counts: Floats) -> tuple[Floats, Floats]:
@@ -34,7 +33,7 @@ def poisson_interval(counts: Floats) -> tuple[Floats, Floats]:
 def draw_stack(
     binning: Binning, layers: Sequence[Layer], errors: Floats, data: Floats, title: str, style: Style
 ) -> Canvas:
-    """`data` is NaN in bins that are blind. Negative yields hang down from zero, and a line shows the total."""
+    """`layers` run from the bottom up. `data` is NaN in bins that are blind. Negative yields hang down from zero."""
     size = len(data)
     width = max(WIDTH, min(0.26 * len(binning.ticks), 11), 9 if binning.dividers and size > 30 else 0)
     canvas = Canvas.of(style, [4.2, 1.25], width)
@@ -46,11 +45,9 @@ def draw_stack(
     visibly_negative = (below < -0.02 * abs(heights)).any() and below.min() < -0.01 * heights.max()
     wide_range = len(filled) > 0 and filled.max() > 50 * np.quantile(filled, 0.1)
     log = len(filled) > 0 and style.logarithmic(wide_range and not visibly_negative)
-    # Small backgrounds show best at the bottom of a logarithmic stack, and at the top of a linear one.
-    order = sorted(layers, key=lambda layer: (layer.signal, layer.yields.sum() * (1 if log else -1)))
     entries: list[tuple[str, Any]] = []
     tops, bottoms = np.zeros(size), np.zeros(size)
-    for layer in order:
+    for layer in layers:
         part = layer.yields / widths
         base = np.where(part < 0, bottoms, tops)
         area = axes.fill_between(edges, steps(base), steps(base + part), step="post", color=layer.color, linewidth=0)

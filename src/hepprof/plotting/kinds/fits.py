@@ -1,7 +1,6 @@
 """The pulls, free parameters and correlations of a fit."""
 
 import math
-import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,6 +8,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from hepprof.inference.fit import FitResult
+from hepprof.inference.selection import is_per_bin
 from hepprof.plotting.canvas import SLANTED, Canvas
 from hepprof.plotting.style import BAND_COLORS, GREY, RED, Style
 from hepprof.plotting.text import measurement
@@ -16,19 +16,20 @@ from hepprof.plotting.views import ROWS_PER_PAGE, Views, pages, views
 from hepprof.tables import number
 
 PULL_LABEL = "(fitted − nominal) / pre-fit error"
-_PER_BIN = re.compile(r"\[\d+\]$|_bin_?\d+(_|$)")
 _MOST_CORRELATED, _MOST_COMPARED = 20, 1500
+_FEW_PER_BIN = 5  # more would bury the systematics
 Pull = tuple[str, tuple[float, float]]
 
 
 @views.register
 def _(result: FitResult, style: Style) -> Views:
     pulls, draw = list(result.pulls.items()), partial(_pulls, style=style)
-    per_bin = [pull for pull in pulls if _PER_BIN.search(pull[0])] if len(pulls) > ROWS_PER_PAGE else []
-    systematics = [pull for pull in pulls if not (per_bin and _PER_BIN.search(pull[0]))]
+    per_bin = [pull for pull in pulls if is_per_bin(pull[0])]
+    per_bin = per_bin if len(per_bin) > _FEW_PER_BIN else []
+    systematics = [pull for pull in pulls if not (per_bin and is_per_bin(pull[0]))]
     found: Views = {}
     if len(systematics) > ROWS_PER_PAGE:
-        found["largest_pulls"] = partial(draw, sorted(pulls, key=_remarkable, reverse=True)[:30])
+        found["largest_pulls"] = partial(draw, sorted(systematics, key=_remarkable, reverse=True)[:30])
     found |= pages("pulls", systematics, draw)
     if len(per_bin) > ROWS_PER_PAGE:
         found["bin_pulls"] = partial(_bin_pulls, per_bin, style)
@@ -38,6 +39,9 @@ def _(result: FitResult, style: Style) -> Views:
     free.sort(key=lambda name: name != result.poi)
     found |= pages("parameters", free, partial(_parameters, result=result, style=style))
     measured = [name for name in result.covariance.names if 0 < result.errors[name] < math.inf]
+    single = {name for name, _ in per_bin} - {result.poi}
+    if len(others := [name for name in measured if name not in single]) > 1:
+        measured = others
     if len(measured) > 1:
         found["correlations"] = partial(_correlations, result, measured[:_MOST_COMPARED], style)
     return found
@@ -61,8 +65,7 @@ def _pulls(pulls: Sequence[Pull], style: Style) -> Canvas:
     axes.set_xlim(-reach, reach)
     canvas.beside_rows(
         [
-            f"{round(shift, 2) + 0.0:+.2f} ".replace("-", "−")
-            + (f"± {error:.2f}" if math.isfinite(error) else _no_error(error))
+            f"{_signed(shift)} " + (f"± {error:.2f}" if math.isfinite(error) else _no_error(error))
             for _, (shift, error) in pulls
         ]
     )
@@ -81,7 +84,10 @@ def _bin_pulls(pulls: Sequence[Pull], style: Style) -> Canvas:
         axes.vlines(places, shifts - bars, shifts + bars, color="black", linewidth=0.7)
     axes.plot(places, shifts, "o", color="black", markersize=3 if len(pulls) <= 400 else 1)
     entries = [
-        (f"{style.label(pulls[index][0])}: {shifts[index]:+.2f}σ", axes.plot(index, shifts[index], mark, color=RED)[0])
+        (
+            f"{style.label(pulls[index][0])}: {_signed(shifts[index])}σ",
+            axes.plot(index, shifts[index], mark, color=RED)[0],
+        )
         for index, mark in zip(np.argsort(-abs(shifts)), "osD^", strict=False)
     ]
     reach = max(2.5, 1.05 * (abs(shifts) + bars).max())
@@ -115,6 +121,10 @@ def _parameters(names: Sequence[str], result: FitResult, style: Style) -> Canvas
     )
     canvas.name_axes("Fitted value")
     return canvas
+
+
+def _signed(pull: float) -> str:
+    return f"{round(pull, 2) + 0.0:+.2f}".replace("-", "−")
 
 
 def _no_error(error: float) -> str:

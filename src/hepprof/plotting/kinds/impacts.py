@@ -62,8 +62,12 @@ def _ranking(names: Sequence[str], result: ImpactsResult, style: Style) -> Canva
         entries["Pull"] = axes.errorbar(value, rows[~free], xerr=bars, fmt="o", color="black", linewidth=1.3)
     canvas.beside_rows(
         [
-            measurement(*pull) if is_free or abs(pull[0]) > reach else ""
-            for pull, is_free in zip(pulls, free, strict=True)
+            f"envelope: {style.label(impact.chosen)}"
+            if impact.functions
+            else measurement(*pull)
+            if is_free or abs(pull[0]) > reach
+            else ""
+            for impact, pull, is_free in zip(impacts, pulls, free, strict=True)
         ]
     )
     axes.set_xlim(-reach, reach)

@@ -34,7 +34,7 @@ def _(result: Prediction, style: Style) -> Views:
 
 
 class _Stacks:
-    """A sample has one colour in all of a prediction's figures. Samples with one label are drawn as one."""
+    """A sample has one colour and place in all figures of a prediction. Samples with one label are drawn as one."""
 
     def __init__(self, prediction: Prediction, style: Style) -> None:
         self.prediction, self.style = prediction, style
@@ -48,6 +48,9 @@ class _Stacks:
         self.colors = dict(zip((key for key in keys if key not in self.signals[:1]), cycle(colors)))
         self.colors |= dict.fromkeys(self.signals[:1], RED)
         self.colors |= {self._key(name): color for name, color in style.colors.items()}
+        # The smallest backgrounds go to the bottom, where a logarithmic axis shows them, and signals on top.
+        rising = dict.fromkeys([*map(self._key, prediction.by_size), *keys])
+        self.order = sorted(rising, key=lambda key: key in self.signals)
 
     def channel(self, name: str) -> Canvas:
         channel, style = self.prediction.channels[name], self.style
@@ -76,11 +79,12 @@ class _Stacks:
             if yields.any():
                 key = self._key(name)
                 summed = yields + merged[key].yields if key in merged else yields
-                merged[key] = Layer(self.style.label(name), self.colors[key], summed, key in self.signals)
-        layers = list(merged.values())
+                merged[key] = Layer(self.style.label(name), self.colors[key], summed)
+        layers = [merged[key] for key in self.order if key in merged]
         if len(layers) <= _MOST_LAYERS:
             return layers
         everything = np.sum([abs(layer.yields) for layer in layers], axis=0) + 1e-300
-        layers.sort(key=lambda layer: (layer.color != RED, -(abs(layer.yields) / everything).max()))
-        kept, rest = layers[: _MOST_LAYERS - 1], layers[_MOST_LAYERS - 1 :]
-        return [*kept, Layer(f"{len(rest)} others", _OTHERS_COLOR, np.sum([layer.yields for layer in rest], axis=0))]
+        shares = [np.inf if layer.color == RED else (abs(layer.yields) / everything).max() for layer in layers]
+        rest = np.argsort(shares)[: 1 - _MOST_LAYERS]
+        others = Layer(f"{len(rest)} others", _OTHERS_COLOR, np.sum([layers[i].yields for i in rest], axis=0))
+        return [others, *(layer for i, layer in enumerate(layers) if i not in rest)]

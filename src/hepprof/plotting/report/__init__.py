@@ -1,0 +1,1 @@
+"""One page with all the checks of a review, and the files beside it."""
