@@ -69,7 +69,8 @@ def concerns(outcomes: Sequence[Outcome]) -> list[Concern]:
             found.append(Concern("problem", outcome.part, f"{outcome.subject} failed: {outcome.reason}".strip()))
         if outcome.result is not None:
             found += [Concern(level, outcome.part, message) for level, message in _judged(outcome.result)]
-            for notice in outcome.result.warnings:
+            # The Punzi check warns of its own conditional fit; if that is the model's, the fit says so too.
+            for notice in () if outcome.part == "punzi" else outcome.result.warnings:
                 gist = notice.message.partition(" (")[0]  # without figures that differ from fit to fit
                 warnings.setdefault(notice.code, (outcome.part, {}))[1].setdefault(gist, notice.message)
     for code, (part, messages) in warnings.items():

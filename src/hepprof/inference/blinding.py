@@ -127,4 +127,4 @@ def _offset(passphrase: str, name: str, scale: float) -> float:
     """Keyed by the scale too: two offsets in a known ratio would give both away."""
     key = json.dumps([unicodedata.normalize("NFC", passphrase).strip(), name, scale.hex()])
     digest = hashlib.sha256(key.encode()).digest()
-    return (-1) ** digest[0] * scale * (1 + (_REACH - 1) * int.from_bytes(digest[1:7]) / 2**48)
+    return (scale if digest[0] % 2 else -scale) * (1 + (_REACH - 1) * int.from_bytes(digest[1:7]) / 2**48)

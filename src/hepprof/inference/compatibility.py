@@ -49,7 +49,7 @@ class CompatibilityResult(Result):
             [name, *(rounded_like(value, (e.upper - e.lower) / 2) for value in (e.value, e.lower, e.upper))]
             for name, e in (*self.channels.items(), ("combined", self.combined))
         ]
-        note = f"2 Δ(-ln L) = {self.statistic:.2f} for {self.dof} degrees of freedom: p = {number(self.p_value, 3)}"
+        note = f"2 Δ(-ln L) = {self.statistic:.2f} for {self.dof} degree(s) of freedom: p = {number(self.p_value, 3)}"
         header = ["channel", "best fit", "68% lower", "68% upper"]
         return self._table(f"Compatibility of {self.parameter} between channels", header, rows, [note])
 

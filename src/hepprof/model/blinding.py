@@ -133,7 +133,7 @@ def _template_sidebands(channel: TemplateChannel, window: Window) -> TemplateCha
     def outside(parameters: PerBin) -> list[Any]:
         return [None if gone else parameter for parameter, gone in zip(parameters, hidden, strict=False)]
 
-    switch = BinFactors("window", [None] * len(hidden), 1.0 * ~hidden)
+    switch = BinFactors("window", [None] * len(hidden), (~hidden).astype(np.float64))
     # Samples that share a list of factors must go on sharing one.
     factors = {f: replace(f, parameters=outside(f.parameters)) for listed in whole.factors.values() for f in listed}
     sidebands = _Sidebands(

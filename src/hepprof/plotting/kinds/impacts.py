@@ -80,6 +80,7 @@ def _ranking(names: Sequence[str], result: ImpactsResult, style: Style) -> Canva
     canvas.name_axes(PULL_LABEL)
     first_rank = list(result.impacts).index(names[0]) + 1
     estimate = " ± ".join(rounded_like(value, result.error) for value in (result.best_fit, result.error))
+    estimate = estimate.replace("-", "−").removesuffix(" ± −")
     ranks = f"; ranks {first_rank} to {first_rank + len(names) - 1} of {len(result.impacts)}"
     canvas.legend_below(entries, f"{target} = {estimate}" + ranks * (len(names) < len(result.impacts)))
     return canvas
@@ -119,5 +120,5 @@ def _scans(result: BreakdownResult, style: Style) -> Canvas:
         )
     }
     canvas.name_axes(name, RISE_LABEL)
-    canvas.legend_inside(entries, f"{name} = {shown(best)}")
+    canvas.legend_inside(entries, f"{name} = {shown(best).replace('-', '−')}")
     return canvas
