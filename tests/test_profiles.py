@@ -93,3 +93,28 @@ def test_a_contour_follows_a_bound():
     contours = hp.contour(GAUSSIAN.with_parameter("p0", bounds=(0, None)), "p0", "p1", cl=0.95)
     assert contours.curves[0][:, 0].min() == 0
     assert "open_contour" in codes(contours)
+
+
+def coupling_model(start, second_bin):
+    """Events ∝ (c - 2)², which c = -3 and c = 7 explain alike. A second bin that grows with c can break the tie."""
+    c = hp.Parameter("c", start)
+    samples = [
+        hp.Sample("interference", [4, 0], scale=c * c - 4 * c + 4),
+        hp.Sample("linear", [0, second_bin], scale=c),
+        hp.Sample("background", [20, 100]),
+    ]
+    return hp.Model([hp.TemplateChannel("sr", [120, 100 + 7 * second_bin], samples)], poi="c")
+
+
+@pytest.mark.parametrize("start", [-50, -3, 0, 2, 30])
+def test_the_lower_minimum_of_a_quadratic_scale_is_found_from_any_start(start):
+    assert hp.fit(coupling_model(start, 3)).values["c"] == pytest.approx(7, abs=1e-3)
+
+
+def test_both_solutions_of_a_quadratic_scale_are_in_the_interval_and_the_posterior():
+    model = coupling_model(0, 0)
+    counts = hp.interval(counting([4], [20], [120]))
+    low, high = math.sqrt(counts.lower), math.sqrt(counts.upper)
+    assert np.ravel(hp.interval(model).intervals) == pytest.approx([2 - high, 2 - low, 2 + low, 2 + high], abs=1e-4)
+    posterior = hp.marginal(model, cl=0.5)
+    assert (posterior.lower, posterior.upper) == pytest.approx((-3, 7), abs=0.03)

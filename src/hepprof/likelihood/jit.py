@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -29,16 +29,18 @@ def kernel(function: F) -> F:
     """Compile a function on its first call, and keep the result on disk."""
     users_setting, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_directory())
     try:
-        return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+        compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = users_setting
 
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        if not compiled.overloads and not any(cache_directory().glob("*/*.nbc")):
+            notice = f"compiling the template kernel; this takes some seconds, once (cache: {cache_directory()})"
+            print(f"hepprof: {notice}", file=sys.stderr)
+        return compiled(*arguments)
 
-def announce_compilation(compiled: Any, what: str) -> None:
-    """Say why there is a wait, if the kernel is neither loaded nor on disk."""
-    if compiled.signatures or any(cache_directory().glob(f"*/*.{compiled.__name__}-*.nbc")):
-        return
-    print(f"hepprof: compiling {what}; this takes some seconds, once (cache: {cache_directory()})", file=sys.stderr)
+    return cast(F, call)
 
 
 @cache

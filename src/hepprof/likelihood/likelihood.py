@@ -11,6 +11,7 @@ from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError, check_choice
 from hepprof.likelihood.constraints import Constraints
 from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation, Evaluator
+from hepprof.likelihood.formulas import turning_parameters
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
@@ -69,6 +70,9 @@ class Likelihood:
         used = self.constraints.constrained.copy()
         for part in self.evaluators:
             used[part.parameters] = True
+        turning = turning_parameters((formula for part in parts for formula in part.scales()), self.position)
+        self.turning = [index for index in turning if not parameters[index].constraint]
+        self.turning.sort(key=lambda index: self.names[index] != model.poi)
         self.unused: Mask = ~used  # only masked channels depend on these
         self.fixed: Mask = np.array([p.fixed for p in parameters], dtype=bool) | (self.lower == self.upper)
 

@@ -2,21 +2,23 @@
 
 -ln L is convex in the yields. So a lower minimum needs a place where it would be lower even with its
 dependence on the yields made linear, and that is cheap to look for, one nuisance parameter at a time.
-Such places come from variations that do not move a yield in opposite directions.
+Such places come from variations that do not move a yield in opposite directions. Formulas such as
+a coupling's square make further minima, which are looked for along each parameter.
 """
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
-from hepprof.likelihood.evaluation import HESSIAN
+from hepprof.likelihood.evaluation import GRADIENT, HESSIAN
 from hepprof.minimize.local import Minimum, local_minimum
 from hepprof.minimize.newton import descend
 
 # A trial is followed up if it costs less than this fraction of its constraint; the others could pay the rest.
 # Minima that need only be nearly as low get the second value.
 _MARGINS = (0.05, 0.3)
-_MAX_TRIALS = 12
+_MAX_TRIALS, _MAX_TURNING = 12, 4
 _MAX_ROUNDS = 20
 _GAIN = 1e-5
 
@@ -33,7 +35,7 @@ def lowest_minimum(minimum: Minimum) -> Minimum:
 
 def other_minima(minimum: Minimum, within: float) -> Iterator[tuple[int, Minimum]]:
     """Minima less than `within` above this one, each with the parameter that changed sides to get there."""
-    for index, value in _promising_starts(minimum, _MARGINS[within > 0]):
+    for index, value in chain(_promising_starts(minimum, _MARGINS[within > 0]), _beyond_ridges(minimum)):
         if other := _other_minimum(minimum, index, value, within):
             yield index, other
 
@@ -59,6 +61,26 @@ def _promising_starts(minimum: Minimum, margin: float) -> list[tuple[int, float]
             mirror = np.where(allowed, abs(values + minimum.x[index]), np.inf).argmin()
             starts.append((change[row][allowed].min(), int(index), float(values[mirror])))
     return [(index, value) for _, index, value in sorted(starts)[:_MAX_TRIALS]]
+
+
+def _beyond_ridges(minimum: Minimum) -> Iterator[tuple[int, float]]:
+    """For parameters in formulas that turn back: the first value on each side at which -ln L falls again.
+
+    The other minimum of a parabola is twice as far as its vertex, so steps of less than a factor 2 find it.
+    """
+    problem = minimum.problem
+    for index in [index for index in problem.likelihood.turning if not problem.held[index]][:_MAX_TURNING]:
+        here, curvature = minimum.x[index], abs(minimum.curvature[index, index])
+        width = curvature**-0.5 if curvature else 1.0
+        for side, edge in ((-1, problem.lower[index]), (1, problem.upper[index])):
+            x, distance = minimum.x.copy(), width / 2
+            while x[index] != edge and distance < 30 * max(width, abs(here), 1.0):
+                x[index] = edge if distance >= abs(edge - here) else here + side * distance
+                point = problem.evaluate(x, GRADIENT)
+                if side * point.gradient[index] < 0 and point.value < np.inf:
+                    yield index, float(x[index])
+                    break
+                distance *= 1.8
 
 
 def _other_minimum(minimum: Minimum, index: int, value: float, within: float) -> Minimum | None:

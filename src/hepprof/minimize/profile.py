@@ -3,12 +3,14 @@
 import heapq
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import FitError, ZeroLikelihoodError
+from hepprof.minimize.basins import other_minima
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local import Alternative, Minimum
 from hepprof.minimize.roots import crossing
@@ -85,6 +87,10 @@ class Profile:
         edge = float((self.fitter.upper if side > 0 else self.fitter.lower)[self.index])
         if edge == self.estimate:
             return None
+        return self._crossing(level, self.estimate, self._first_guess(level, side), edge)
+
+    def _crossing(self, level: float, inside: float, guess: float, edge: float) -> float | None:
+        side = math.copysign(1.0, edge - inside)
 
         def probe(value: float) -> tuple[float, float]:
             twice_delta, slope = self.twice_delta(value)
@@ -97,7 +103,7 @@ class Profile:
                 return root - level, (level - root) / (direction * self._distance(self._points[value], rise, direction))
             return root - level, math.nan
 
-        return crossing(probe, self.estimate, self._first_guess(level, side), edge, tolerance=1e-2)
+        return crossing(probe, inside, guess, edge, tolerance=1e-2)
 
     def interval(self, level: float) -> tuple[float, float]:
         """The two crossings of a level. An end that has none is the parameter's bound."""
@@ -107,6 +113,31 @@ class Profile:
             return float(bounds[self.index]) if found is None else found
 
         return self.settled(lambda: (end(-1.0, self.fitter.lower), end(1.0, self.fitter.upper)))
+
+    def intervals(self, level: float) -> list[tuple[float, float]]:
+        """Like `interval`, with a further one for each other minimum below the level that a ridge sets apart."""
+        return self.settled(lambda: self._intervals(level))
+
+    def _intervals(self, level: float) -> list[tuple[float, float]]:
+        others = [other for _, other in other_minima(self.best, level**2 / (2 * self.calibration))]
+        for other in others:
+            self._keep(other)
+        valleys = sorted({self.estimate, *(float(other.x[self.index]) for other in others)})
+        if len(valleys) == 1:
+            return [self.interval(level)]
+
+        def end(inside: float, edge: float) -> float:
+            guess = inside + math.copysign(self._distance(self.at(inside), level**2 / 2, 1.0), edge - inside)
+            found = None if inside == edge else self._crossing(level, inside, guess, edge)
+            return edge if found is None else found
+
+        ends = [end(valleys[0], float(self.fitter.lower[self.index]))]
+        for low, high in pairwise(valleys):
+            ridge = max(np.linspace(low, high, 9)[1:-1].tolist(), key=lambda value: self.twice_delta(value)[0])
+            if self.twice_delta(ridge)[0] > level**2:
+                ends += [end(low, ridge), end(high, ridge)]
+        ends.append(end(valleys[-1], float(self.fitter.upper[self.index])))
+        return list(zip(ends[::2], ends[1::2], strict=True))
 
     def revisit(self, value: float, neighbour: float) -> bool:
         """Refit at `value` from the minimum at `neighbour`, if that may lie in another, lower valley."""

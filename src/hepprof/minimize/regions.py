@@ -13,7 +13,7 @@ def confidence_set(profile: Profile, level: float) -> list[tuple[float, float]]:
     """The intervals, in order. Under an envelope they are the union of each function's own."""
     envelopes = profile.fitter.likelihood.envelopes
     if envelopes is None or profile.fitter.held[envelopes.positions].all():
-        return [profile.interval(level)]
+        return profile.intervals(level)
     return profile.settled(lambda: _union(profile, level))
 
 

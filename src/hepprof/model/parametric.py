@@ -115,6 +115,9 @@ class ParametricChannel(Channel):
     def declared_parameters(self) -> Iterable[Parameter]:
         return [parameter for component in self.components for parameter in component.parameters]
 
+    def scales(self) -> Iterable[Formula]:
+        return [component.events for component in self.components]
+
     @property
     def _owner(self) -> str:
         return f"channel {self.name!r}"

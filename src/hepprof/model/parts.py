@@ -29,6 +29,10 @@ class Part(ABC):
         """The parameters that this part only names, with the settings they get unless declared elsewhere."""
         return ()
 
+    def scales(self) -> Iterable[Formula]:
+        """The formulas that -ln L follows directly: scales, yields or a term's own."""
+        return ()
+
     @abstractmethod
     def with_data(self, data: Any) -> Self:
         """A copy with another outcome of the measurement."""
@@ -51,6 +55,9 @@ class Term(Part):
 
     def declared_parameters(self) -> Iterable[Parameter]:
         return parameters_in([self.formula])
+
+    def scales(self) -> Iterable[Formula]:
+        return [self.formula]
 
     def with_data(self, data: dict[str, float]) -> Self:
         """A copy tilted by the given slopes, which for a Gaussian term is the same as moving its centre."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.formula.nodes import Formula
 from hepprof.model.bin_parameters import BinParameters, McStat, lay_out_bin_parameters
 from hepprof.model.checks import checked_name, refuse_repeats, settle, tuple_of
 from hepprof.model.histograms import Axis, Histogram, HistogramLike, as_histogram, float_array, non_negative
@@ -80,6 +81,9 @@ class TemplateChannel(Channel):
                     yield modifier.parameter
         for per_bin in self.bin_parameters.lists():
             yield from (parameter for parameter in per_bin if parameter is not None)
+
+    def scales(self) -> Iterable[Formula]:
+        return [sample.scale for sample in self.samples]
 
     def implied_parameters(self) -> Iterable[Parameter]:
         names = {

@@ -10,6 +10,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError, ZeroLikelihoodError
 from hepprof.inference.marginal.posterior import Posterior
 from hepprof.likelihood.evaluation import VALUE
+from hepprof.minimize.basins import other_minima
 from hepprof.minimize.covariance import Covariance, uncertainty
 from hepprof.minimize.local import Minimum
 from hepprof.minimize.profile import Profile
@@ -36,8 +37,11 @@ class LaplaceCurve:
         self.width = min(self.width, (fitter.upper[index] - fitter.lower[index]) / 6)
         self._log_integral(self.centre)
         _check_tails(posterior, self.minima[self.centre])
-        for edge in (fitter.lower[index], fitter.upper[index]):
-            self._walk_towards(float(edge), negligible)
+        others = [other.x[index] for _, other in other_minima(self._profile.best, -math.log(negligible))]
+        for peak in [self.centre, *(float(value) for value in others if abs(value - self.centre) > 3 * self.width)]:
+            self._log_integral(peak)
+            for edge in (fitter.lower[index], fitter.upper[index]):
+                self._walk(peak, float(edge), negligible)
         self._refine()
         self.values = np.array(sorted(self._logs))
         self.log_integral = np.array([self._logs[value] for value in self.values])
@@ -63,11 +67,11 @@ class LaplaceCurve:
                 self._logs[value] = -math.inf
         return self._logs[value]
 
-    def _walk_towards(self, edge: float, negligible: float) -> None:
-        side, distance, value = math.copysign(1.0, edge - self.centre), 0.0, self.centre
+    def _walk(self, peak: float, edge: float, negligible: float) -> None:
+        side, distance, value = math.copysign(1.0, edge - peak), 0.0, peak
         while value != edge:
             distance += max(self.width, 0.4 * distance)
-            value = self.centre + side * distance if distance + 0.2 * self.width < abs(edge - self.centre) else edge
+            value = peak + side * distance if distance + 0.2 * self.width < abs(edge - peak) else edge
             here = self._log_integral(value)
             if here + math.log(distance / self.width) < max(self._logs.values()) + math.log(negligible):
                 return

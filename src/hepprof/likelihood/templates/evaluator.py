@@ -1,7 +1,7 @@
 """All template channels of a model as one term of the likelihood."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +19,6 @@ from hepprof.likelihood.evaluation import (
     LocalResponse,
 )
 from hepprof.likelihood.formulas import ParameterFunctions
-from hepprof.likelihood.jit import announce_compilation
 from hepprof.likelihood.templates import kernels
 from hepprof.likelihood.templates.bins import WALL
 from hepprof.likelihood.templates.layout import LayoutBuilder
@@ -63,7 +62,6 @@ class TemplateEvaluator(Evaluator):
         position: Mapping[str, int],
         local: Mapping[str, int],
     ) -> None:
-        announce_compilation(kernels.evaluate, "the template kernel")
         built = LayoutBuilder(channels, parameters, position, local)
         self._channels, self._layout, self._origins, self._outer = channels, built.layout, built.origins, built.outer
         self._formulas = ParameterFunctions(built.formulas, position) if built.formulas else None
@@ -107,7 +105,11 @@ class TemplateEvaluator(Evaluator):
         return self._predict(x).expected.clip(0)
 
     def sample(self, x: Floats, random: np.random.Generator) -> Floats:
-        return random.poisson(self.expected(x)).astype(np.float64)
+        return self.sampler(x)(random)
+
+    def sampler(self, x: Floats) -> Callable[[np.random.Generator], Floats]:
+        expected = self.expected(x)
+        return lambda random: random.poisson(expected).astype(np.float64)
 
     def as_model_data(self, data: Floats) -> Mapping[str, Any]:
         return self.by_channel(data)
