@@ -51,7 +51,7 @@ def chosen(method: Method, test: Asymptotics, toys: int | None) -> tuple[str, st
         return method, ""
     if toys is not None:
         return "toys", "a number of toys was given"
-    if test.fitter.likelihood.excess_score_covariance(test.fitter.start) is not None:
+    if test.fitter.likelihood.is_weighted:
         return "asymptotic", "toys cannot be drawn for weighted events"
     try:
         background = test.generator(0.0)

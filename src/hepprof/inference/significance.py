@@ -107,6 +107,7 @@ def _from_toys(test: Asymptotics, settings: ToySettings, asymptotic: Significanc
     expected_p_value = distribution.tails(distribution.quantile(0.5))[0]
     if p_value[0] == 0:
         raise FitError("no background toy has an excess as large as that of the data; use more toys")
+    resolved = ensemble.pooled or expected_p_value[0] > 0  # pooled toys give 0 only where there is no background
     observed, expected = (-ndtri(p.clip(max=0.5)) + 0.0 for p in (p_value, expected_p_value))
     return replace(
         asymptotic,
@@ -115,9 +116,9 @@ def _from_toys(test: Asymptotics, settings: ToySettings, asymptotic: Significanc
         observed_error=mc_error(observed),
         p_value=float(p_value[0]),
         p_value_error=mc_error(p_value),
-        expected=float(expected[0]) if expected_p_value[0] else math.nan,
+        expected=float(expected[0]) if resolved else math.nan,
         expected_error=mc_error(expected),
-        expected_p_value=float(expected_p_value[0]) or math.nan,
+        expected_p_value=float(expected_p_value[0]) if resolved else math.nan,
         distributions=histogram_of(distribution, "q0", q, asymptotic.expected**2),
         warnings=(*asymptotic.warnings, *ensemble.notices()),
     )

@@ -135,6 +135,11 @@ class Likelihood:
                 total[np.ix_(evaluator.parameters, evaluator.parameters)] += excess
         return total
 
+    @property
+    def is_weighted(self) -> bool:
+        """Whether any events have weights, so that this is no true likelihood."""
+        return any(getattr(data, "typical_weight", None) is not None for data in self.data.parts)
+
     def expected(self, x: Floats) -> Dataset:
         """The Asimov dataset of `x`, auxiliary measurements included."""
         return Dataset(tuple(part.expected(x) for part in self.evaluators), self.constraints.expected(x))
@@ -170,7 +175,7 @@ class Likelihood:
     @property
     def is_density(self) -> bool:
         """Whether the likelihood is the very density that `sampler` draws from."""
-        return all(part.is_density for part in self.evaluators)
+        return not self.is_weighted and all(part.is_density for part in self.evaluators)
 
     def index(self, name: str) -> int:
         check_choice("parameter", name, self.position)

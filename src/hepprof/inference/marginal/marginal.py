@@ -26,6 +26,7 @@ from hepprof.progress import track
 from hepprof.tables import Table, percent, with_error
 
 MarginalMethod = Literal["auto", "importance", "laplace", "nuts"]
+_GRID_ERROR = 3e-4  # of the interval's length, from interpolating the curve
 _MAX_SAMPLED = 2000  # parameters; sampling handles their covariance as a dense matrix
 
 
@@ -166,11 +167,13 @@ def marginal(
         Workers(workers, executor), weights,
     )  # fmt: skip
     fitter, (index,) = freed(model, [parameter], fix, "newton+migrad")
-    if fitter.likelihood.excess_score_covariance(fitter.start) is not None:
+    if fitter.likelihood.is_weighted:
         raise ModelError("weighted events have no likelihood in the Bayesian sense, so there is no posterior")
     name = fitter.likelihood.names[index]
     curve, used, shares = how.curve(with_priors(model, priors), name, fix)
     summary, density = curve.summary(cl)._asdict(), curve.densities[:, 0]
+    floor = _GRID_ERROR * (summary["upper"][0] - summary["lower"][0])
+    errors = {key: math.hypot(ends.std(), floor * (5 if "shortest" in key else 1)) for key, ends in summary.items()}
     approximate = "the Laplace approximation is not checked; use the default method for a result to quote"
     return MarginalResult(
         parameter=name,
@@ -179,10 +182,10 @@ def marginal(
         values=curve.values,
         density=density / np.trapezoid(density, curve.values),
         mode=curve.mode(),
-        errors={key: math.nan if "laplace" in used else float(ends.std()) for key, ends in summary.items()},
+        errors=dict.fromkeys(errors, math.nan) if "laplace" in used else errors,
         effective_samples=curve.effective_samples,
         seed=seed,
         weights=shares,
         warnings=(Notice("laplace", approximate),) * ("laplace" in used),
-        **{key: float(ends[0]) for key, ends in summary.items()},  # type: ignore[arg-type]
+        **{key: float(ends[0]) for key, ends in summary.items()},
     )
