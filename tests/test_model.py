@@ -122,3 +122,13 @@ TWICE = [hp.NormSys("x", 1.1), hp.NormSys("x", 1.2)]
 def test_mistakes_are_named(build, message):
     with pytest.raises(hp.ModelError, match=message):
         build()
+
+
+@pytest.mark.parametrize("normalisation", [1, 1000])
+def test_a_large_signal_does_not_hide_the_mc_error_of_the_background(normalisation):
+    samples = [
+        hp.Sample("s", [5 * normalisation], variances=[1e-4 * normalisation**2], scale=hp.Parameter("mu", 1.0)),
+        hp.Sample("b", [100], variances=[400]),
+    ]
+    fit = hp.fit(hp.Model([hp.TemplateChannel("sr", [100], samples)], poi="mu"))
+    assert fit.errors["mu"] * normalisation == pytest.approx(np.sqrt(100 + 400) / 5, rel=0.05)

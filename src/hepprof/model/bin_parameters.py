@@ -19,6 +19,8 @@ PerBin = Sequence[Parameter | None]
 McStat = bool | Literal["scaled"] | PerBin
 MC_STAT_GROUP = "mc_stat"
 _NON_NEGATIVE = (0.0, None)
+_DILUTION = 1.5  # the factor by which a signal may shrink the relative MC error of a bin
+_NEGLIGIBLE_VARIANCE = 0.05  # beside the Poisson variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +95,8 @@ def _add_pool(laid_out: BinParameters, name: str, pool: dict[Sample, Floats], mc
     if not isinstance(mc_stat, bool | str):
         laid_out.pooled.extend(mc_stat)
         return
-    weights = {sample: _weight(sample) for sample in pool}
-    total = np.sum([weights[sample] * sample.nominal for sample in pool], axis=0)
-    error = np.sqrt(np.sum([weights[sample] ** 2 * variances for sample, variances in pool.items()], axis=0))
+    total, variance = _pooled(pool)
+    error = np.sqrt(variance)
     factors: list[Parameter | None] = [None] * total.size
     laid_out.pooled.extend(factors)
     for i in np.flatnonzero(error):
@@ -109,6 +110,30 @@ def _add_pool(laid_out: BinParameters, name: str, pool: dict[Sample, Floats], mc
     shared = BinFactors(name, factors)
     for sample in pool:
         laid_out.factors[sample.name].append(shared)
+
+
+def diluting_samples(samples: Sequence[Sample], laid_out: BinParameters, poi: str) -> list[str]:
+    """The signals whose share in the pooled factors hides much of the others' MC error.
+
+    Such a factor's relative width is set with the signal at 1. If the signal is large there, say because it is
+    normalised to 1 pb, that width is far too small at the signal strengths that a limit is about.
+    """
+    pool = [sample for sample in samples if sample.name in laid_out.pooled_variances]
+    signals = [sample for sample in pool if any(p.name == poi for p in parameters_in([sample.scale]))]
+    if not 0 < len(signals) < len(pool):
+        return []
+    total, variance = _pooled({sample: laid_out.pooled_variances[sample.name] for sample in pool})
+    rest, rest_variance = _pooled({s: laid_out.pooled_variances[s.name] for s in pool if s not in signals})
+    is_factor = np.array([shift is None for shift in laid_out.pooled])
+    hidden = rest_variance * total**2 > _DILUTION**2 * variance * rest**2
+    matters = rest_variance > _NEGLIGIBLE_VARIANCE * rest
+    return [sample.name for sample in signals] if (is_factor & hidden & matters).any() else []
+
+
+def _pooled(pool: dict[Sample, Floats]) -> tuple[Floats, Floats]:
+    weights = {sample: _weight(sample) for sample in pool}
+    total = np.sum([weights[sample] * sample.nominal for sample in pool], axis=0)
+    return total, np.sum([weights[sample] ** 2 * variances for sample, variances in pool.items()], axis=0)
 
 
 def _weight(sample: Sample) -> float:

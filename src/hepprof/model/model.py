@@ -41,8 +41,9 @@ class Model:
         refuse_repeats((part.name for part in parts), "a channel or term", "the model")
         given = tuple_of(parameters, Parameter, "the parameters of a model")
         refuse_repeats((parameter.name for parameter in given), "parameter", "the list of parameters")
-        collected = _collect(parts, {parameter.name: parameter for parameter in given})
-        name = poi.name if isinstance(poi, Parameter) else poi
+        name, overrides = poi.name if isinstance(poi, Parameter) else poi, {p.name: p for p in given}
+        parts = parts if name is None else tuple(part.for_poi(name, overrides) for part in parts)
+        collected = _collect(parts, overrides)
         if name is not None:
             check_choice("parameter of interest", name, collected)
         settle(self, parts=parts, poi=name, _parameters=collected, _derived={})

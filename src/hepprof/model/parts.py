@@ -1,7 +1,7 @@
 """What a model is a sum of, and the parts that are not channels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -28,6 +28,10 @@ class Part(ABC):
     def implied_parameters(self) -> Iterable[Parameter]:
         """The parameters that this part only names, with the settings they get unless declared elsewhere."""
         return ()
+
+    def for_poi(self, poi: str, settled: Collection[str]) -> Self:
+        """The part as it goes into a model with this parameter of interest. The `settled` parameters must stay."""
+        return self
 
     def scales(self) -> Iterable[Formula]:
         """The formulas that -ln L follows directly: scales, yields or a term's own."""

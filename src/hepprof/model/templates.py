@@ -1,7 +1,7 @@
 """Channels whose expectation is a sum of scaled and morphed histograms."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Self
@@ -11,7 +11,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula
-from hepprof.model.bin_parameters import BinParameters, McStat, lay_out_bin_parameters
+from hepprof.model.bin_parameters import BinParameters, McStat, diluting_samples, lay_out_bin_parameters
 from hepprof.model.checks import checked_name, refuse_repeats, settle, tuple_of
 from hepprof.model.histograms import Axis, Histogram, HistogramLike, as_histogram, float_array, non_negative
 from hepprof.model.modifiers import Variation
@@ -81,6 +81,20 @@ class TemplateChannel(Channel):
                     yield modifier.parameter
         for per_bin in self.bin_parameters.lists():
             yield from (parameter for parameter in per_bin if parameter is not None)
+
+    def for_poi(self, poi: str, settled: Collection[str]) -> Self:
+        laid_out = self.bin_parameters
+        if type(laid_out) is not BinParameters or not (signals := diluting_samples(self.samples, laid_out, poi)):
+            return self
+        if any(
+            parameter.name in settled for per_bin in laid_out.lists() for parameter in per_bin if parameter is not None
+        ):
+            return self
+        changed, samples = copy.copy(self), tuple(map(copy.copy, self.samples))
+        for sample in samples:
+            settle(sample, mc_stat="separate" if sample.name in signals else sample.mc_stat)
+        settle(changed, samples=samples, bin_parameters=lay_out_bin_parameters(self.name, samples, True))
+        return changed
 
     def scales(self) -> Iterable[Formula]:
         return [sample.scale for sample in self.samples]
