@@ -27,6 +27,7 @@ from hepprof.model.model import Model
 from hepprof.tables import Table, number
 
 _TOYS = 1000
+_NO_DEVIANCE = 0.05
 # A Poisson deviance is chi-squared from about this expectation. Below it, a bin's mean deviance is off by up to 1.
 _ENOUGH_EVENTS = 5.0
 _TOLERATED_BIAS = 0.1  # of the standard deviation of chi-squared
@@ -175,9 +176,12 @@ def _from_toys(
     # The data count as one more toy, so that the p-value is never 0 and never too small.
     p_values = (1 + np.count_nonzero(table >= observed * (1 - TIE) - TIE, axis=0)) / (1 + len(table))
     errors = np.sqrt(p_values * (1 - p_values) / len(table))
-    tests = zip(
-        counts.items(), table.mean(axis=0)[1:].tolist(), p_values[1:].tolist(), errors[1:].tolist(), strict=True
-    )
+    means = table.mean(axis=0)
+    # A channel that a free parameter always fits has only the fits' rounding to compare.
+    idle = np.maximum(means, observed) < _NO_DEVIANCE
+    idle[0] = False
+    p_values[idle], errors[idle] = math.nan, 0.0
+    tests = zip(counts.items(), means[1:].tolist(), p_values[1:].tolist(), errors[1:].tolist(), strict=True)
     return {
         "p_value": float(p_values[0]),
         "p_value_error": float(errors[0]),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from hepprof.arrays import Floats
@@ -15,6 +16,8 @@ from hepprof.plotting.canvas import SLANTED, Canvas
 from hepprof.plotting.style import Style
 
 _MOST_NAMED_SLICES, _MOST_SLICES, _MOST_NAMED_BINS = 16, 60, 60
+_MOST_NAMED_EDGES = 8
+_NARROWEST = 0.3  # the median width of the bins, over their mean
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ class Binning:
             places, names = zip(*self.ticks, strict=True)
             crowded = max(map(len, names)) * len(names) > 9 * canvas.get_figwidth()
             axes.set_xticks(places, names, **(SLANTED if crowded else {}))
+        elif self.numeric and np.median(np.diff(self.edges)) < _NARROWEST * np.ptp(self.edges) / (len(self.edges) - 1):
+            _equal_widths(axes, self.edges)
         elif not self.numeric:
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         if not self.numeric:
@@ -81,6 +86,18 @@ class Binning:
 def steps(contents: Floats) -> Floats:
     """A value for each edge, as matplotlib's steps of the kind "post" take them."""
     return np.append(contents, contents[-1])
+
+
+def _equal_widths(axes: Axes, edges: Floats) -> None:
+    """Where a few wide bins would squeeze the rest, each bin gets the same room, and the ticks are at edges."""
+    knots = np.array([edges[0] - np.ptp(edges), *edges, edges[-1] + np.ptp(edges)])
+    places = np.arange(len(knots))
+    axes.set_xscale(
+        "function", functions=(lambda x: np.interp(x, knots, places), lambda x: np.interp(x, places, knots))
+    )
+    named = edges[np.unique(np.linspace(0, len(edges) - 1, _MOST_NAMED_EDGES).round().astype(int))]
+    axes.set_xticks(named, [f"{edge:.4g}".replace("-", "−") for edge in named])
+    axes.set_xticks(edges, minor=True)
 
 
 def _numbered(count: int) -> Floats:

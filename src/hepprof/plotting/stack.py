@@ -5,22 +5,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from scipy.special import gammaincinv, ndtr
 
 from hepprof.arrays import Floats
 from hepprof.plotting.binning import Binning, steps
 from hepprof.plotting.canvas import WIDTH, Canvas
-from hepprof.plotting.style import Style
+from hepprof.plotting.style import RED, Style
 
 HATCHED: dict[str, Any] = {"step": "post", "facecolor": "none", "edgecolor": "#444", "hatch": "/////", "linewidth": 0}
 _WIDEST_RATIO = 2.4
+_VISIBLE_ON_TOP = 0.3  # a smaller share of a bin is a thin line on a logarithmic stack
 
 
 class Layer(NamedTuple):
     label: str
     color: str
     yields: Floats
+    signal: bool = False
 
 
 def poisson_interval(counts: Floats) -> tuple[Floats, Floats]:
@@ -56,6 +59,11 @@ def draw_stack(
     outline = axes.plot(edges, steps(heights), drawstyle="steps-post", color="black", linewidth=1)[0]
     if visibly_negative:
         entries.append(("Total", outline))
+    signal = sum((layer.yields for layer in layers if layer.signal), np.zeros(size)) / widths
+    if log and signal.max() > 0 and (signal < _VISIBLE_ON_TOP * heights)[signal > 0].all():
+        line = axes.plot(edges, steps(signal), drawstyle="steps-post", color=RED, linestyle="--", linewidth=1.5)[0]
+        line.set_path_effects([withStroke(linewidth=3, foreground="white")])
+        entries.append(("Signal alone", line))
     if errors.any():
         entries.append(
             ("Uncertainty", axes.fill_between(edges, steps(heights - band), steps(heights + band), **HATCHED))
@@ -66,6 +74,7 @@ def draw_stack(
     top = np.nanmax([*tops, *(heights + band), *(high / widths)]) or 1.0
     if log:
         smallest = np.nanmin([*filled, *(data / widths)[data > 0]])
+        smallest = min(smallest, max(signal.max(), smallest / 100)) if signal.max() > 0 else smallest
         axes.set(yscale="log", ylim=(max(smallest / 8, min(top / 1e3, 0.02 / widths.max()), top / 1e10), top))
     else:
         axes.set_ylim(1.1 * bottoms.min() if visibly_negative else 0, top)

@@ -79,7 +79,7 @@ class _Stacks:
             if yields.any():
                 key = self._key(name)
                 summed = yields + merged[key].yields if key in merged else yields
-                merged[key] = Layer(self.style.label(name), self.colors[key], summed)
+                merged[key] = Layer(self.style.label(name), self.colors[key], summed, key in self.signals)
         layers = [merged[key] for key in self.order if key in merged]
         if len(layers) <= _MOST_LAYERS:
             return layers
