@@ -1,12 +1,17 @@
 """Impacts and the breakdown of the uncertainty, against closed forms."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from models import codes, counting, random_templates
 
 import hepprof as hp
+from hepprof.minimize.covariance import uncertainty
+from hepprof.minimize.fitter import Fitter
+from hepprof.minimize.metric import cholesky_metric
+from hepprof.minimize.nearby import Valley
 
 GROUPS = {"a": "detector", "b": "detector", "c": "theory"}
 WIDTHS = np.array([1.0, 0.5, 2.0])
@@ -118,6 +123,18 @@ def test_short_refits_equal_plain_conditional_fits(seed):
         expected = [fit.values["mu"] - result.best_fit for fit in fits]
         assert (*impact.post_fit, *impact.pre_fit)[: len(fits)] == pytest.approx(expected, abs=2e-3 * result.error)
         assert [fit.nll - lowest for fit in fits[:2]] == pytest.approx([0.5, 0.5], abs=1e-3)
+
+
+def test_a_short_refit_does_not_need_the_exact_curvature():
+    samples = [
+        hp.Sample("signal", [20], scale=hp.Parameter("mu", 1.0), systematics=[hp.NormSys("lumi", 1.08)]),
+        hp.Sample("background", [100]),
+    ]
+    best = Fitter.of(hp.Model([hp.TemplateChannel("sr", [130], samples)], "mu")).minimize()
+    covariance = np.asarray(uncertainty(best).covariance)  # of lumi and mu
+    valley = Valley(0, covariance[0] / covariance[0, 0], covariance[0, 0], np.sqrt(covariance.diagonal()))
+    rough = replace(best, metric=cholesky_metric(1.01 * best.curvature, best.metric.pinned))
+    assert valley.at(rough, 1.0).x[1] == pytest.approx(1.5 / 1.08, abs=3e-4)
 
 
 def test_impacts_on_a_parameter_of_one_bin():

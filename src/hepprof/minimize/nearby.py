@@ -70,9 +70,12 @@ class Valley:
             profiled[index - size] = False
         for _ in range(_MAX_STEPS):
             point = problem.likelihood.evaluate(x, GRADIENT, profiled)
-            gradient = point.gradient[:size]
+            # The held parameter's own slope stays large. Left in, it would turn the slight difference between
+            # the metric and the covariance into a false step.
+            gradient = point.gradient[:size].copy()
+            gradient[index : index + 1] = 0.0
             along = float(gradient.dot(self.tangent))
-            slope = along + (float(point.gradient[index]) if index >= size else 0.0)
+            slope = along + float(point.gradient[index])
             step = best.metric.solve(gradient) - (along * self.variance) * self.tangent
             if index < size:
                 step[index] = 0.0
