@@ -25,6 +25,7 @@ M = hp.Observable("m", 110, 150)
 PEAK, BINS, VALUES = (125.0, 1.5), 160, np.linspace(-1, 3, 41)
 FUNCTIONS = [("exponential", 1), ("power_law", 1), ("laurent", 1), ("bernstein", 3), ("bernstein", 4)]
 TOLERANCE = 0.05  # on 2 Δ(-ln L), and a further 1% for RooFit's bin centres
+WARM_UP = 3  # scans, by the end of which every function runs as machine code
 SPEEDUP, MOST_FOR_TWENTY = 10, 30
 
 
@@ -44,11 +45,11 @@ def category(events, binned, seed, signal, tag=""):
 
 def timed_scan(model, repeats):
     times = []
-    for _ in range(2 + repeats):
+    for _ in range(WARM_UP + repeats):
         start = time.process_time()
         curve = hp.scan(model, "mu", VALUES).twice_delta_nll
         times.append(time.process_time() - start)
-    return min(times[2:]), curve
+    return min(times[WARM_UP:]), curve
 
 
 def roofit_job(model):

@@ -182,3 +182,8 @@ def test_the_marginal_sums_over_the_functions():
     peaks = [one.density.max() for one in own]
     assert share == pytest.approx(3 / peaks[0] / (3 / peaks[0] + 1 / peaks[1]), abs=2e-3)
     assert result.weights["family"]["flat"] == pytest.approx(share, abs=2e-3)
+
+
+def test_an_envelope_is_sampled_as_its_chosen_function():
+    events = hp.Envelope("family", functions()).sample(2000, 1, {"family": "power", "p": -8.0})["m"]
+    assert stats.kstest(events, stats.truncpareto(7, 1.8, scale=100).cdf).pvalue > 0.01

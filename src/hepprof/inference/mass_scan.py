@@ -221,9 +221,10 @@ def _compile_the_rest(fitter: Fitter) -> None:
     for option in range(max((len(choice.options) for choice in choices), default=1)):
         for choice in choices:
             x[likelihood.position[choice.name]] = option % len(choice.options)
-        with suppress(ModelError):  # start values at which there is no Asimov set
+        with suppress(ModelError):  # start values at which no data can be made
             for data, order in product((likelihood.data, likelihood.expected(x)), (VALUE, GRADIENT, FISHER, HESSIAN)):
                 likelihood.with_data(data).evaluate(x, order)
+            likelihood.sampler(x)
 
 
 def _placed(name: str, grid: Floats, warnings: Sequence[Sequence[Notice]]) -> list[Notice]:

@@ -161,7 +161,7 @@ def select_orders(
         spectrum=recipe.spectrum,
         energy=energy,
         power=power,
-        projection=best,
+        projection=replace(best, post_fit=True),
         curves={name: np.interp(best.points, one.points, one.curve) for name, one in shown.items()},
         warnings=tuple(notices),
     )
@@ -192,7 +192,7 @@ def _rising(channel: Shaped, recipe: Recipe, kind: str, orders: range, p_envelop
 
 
 def _fitted(channel: Shaped, recipe: Recipe, start: Candidate) -> Candidate:
-    fitter = Fitter.of(_model(channel, recipe, start))
+    fitter = Fitter.of(_model(channel, recipe, start)).for_many_fits()
     best = restarted(fitter.minimize())
     values = {name.removeprefix(f"{_STEM}_"): value for name, value in fitter.named(best.x).items()}
     return replace(start, nll=best.nll, events=values.pop("events"), values=values)

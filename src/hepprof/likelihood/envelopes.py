@@ -18,6 +18,9 @@ from hepprof.model.model import Model
 from hepprof.model.parameters import Choice, Parameter
 from hepprof.model.parametric import BinnedChannel
 from hepprof.model.parts import Part
+from hepprof.model.restarts import Restarted
+
+_MOST_REMEMBERED = 256
 
 
 class Envelopes:
@@ -32,6 +35,8 @@ class Envelopes:
         self.choices: list[Choice] = [model.choices[name] for name in sorted(used)]
         self.positions: Indices = np.array([position[choice.name] for choice in self.choices], dtype=np.intp)
         self._rows = np.arange(len(used))
+        self._held: dict[bytes, Mask] = {}
+        self.has_restarts = any(isinstance(parameter, Restarted) for parameter in model.parameters.values())
         self._uses = np.zeros((len(used), max(map(len, used.values()), default=0), len(position)), dtype=bool)
         for row, choice in enumerate(self.choices):
             for column, names in enumerate(used[choice.name]):
@@ -55,9 +60,13 @@ class Envelopes:
 
     def held(self, x: Floats) -> Mask:
         """What a fit of the functions chosen in `x` leaves alone: the choices, and the others' parameters."""
-        held: Mask = self.optional & ~self._uses[self._rows, x[self.positions].astype(np.intp)].any(axis=0)
-        held[self.positions] = True
-        return held
+        chosen = x[self.positions]
+        if (held := self._held.get(key := chosen.tobytes())) is None:
+            held = self.optional & ~self._uses[self._rows, chosen.astype(np.intp)].any(axis=0)
+            held[self.positions] = True
+            if len(self._held) < _MOST_REMEMBERED:
+                self._held[key] = held
+        return held.copy()
 
     def always_uses(self, index: int, x: Floats, held: Mask) -> bool:
         """Whether a parameter is part of the fit whatever is chosen, with the `held` choices as in `x`."""

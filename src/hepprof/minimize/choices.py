@@ -18,8 +18,8 @@ from hepprof.errors import ZeroLikelihoodError
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, Evaluation
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.combinations import Quadratics, promising_combinations
-from hepprof.minimize.local import Alternative, Minimum
-from hepprof.minimize.metric import EigenMetric, cholesky_metric
+from hepprof.minimize.local import Alternative, Minimum, local_minimum
+from hepprof.minimize.metric import EigenMetric, Metric, cholesky_metric
 from hepprof.minimize.newton import descend
 from hepprof.minimize.problem import Problem
 from hepprof.minimize.restarts import further_starts
@@ -29,17 +29,23 @@ if TYPE_CHECKING:
 
 Refit = Callable[[Floats], Minimum]
 _GAIN = 1e-6
+_PRECISION = 1e-3
 _CLOSE = 0.02  # a function that is estimated to be within this of the best one is fitted in full
 _BEYOND_RESTARTS = 10.0  # a function this far above the best one is not searched for its other minima
 _MAX_ROUNDS = 50
 
 
 class Sketch(NamedTuple):
-    """A point near a minimum, and an `estimate` of that. It `is_regular` if every free parameter has an effect."""
+    """A point near a minimum, with its gradient `whitened` by the metric, and an `estimate` of the minimum."""
 
     point: Evaluation
+    metric: Metric
+    whitened: Floats
     estimate: float
-    is_regular: bool
+
+    def is_regular(self, held: Mask) -> bool:
+        """Whether every free parameter has an effect of its own."""
+        return not isinstance(self.metric, EigenMetric) and bool(self.point.curvature.diagonal()[~held].all())
 
 
 class Search(NamedTuple):
@@ -73,29 +79,40 @@ class Search(NamedTuple):
         problem = Problem.of(self.likelihood, self.held, self.lower, self.upper, x)
         own = self.envelopes.optional[: len(problem.held)] & ~problem.held
         fresh = x.copy()
-        fresh[: len(own)][own] = self.likelihood.start[: len(own)][own]
+        np.copyto(fresh[: len(own)], self.likelihood.start[: len(own)], where=own)
         is_warm = (fresh != x).any()
         found = _descent(problem, x, HESSIAN if is_warm else FISHER, lowest)
-        if found is not None and found.estimate > lowest + _BEYOND_RESTARTS and found.is_regular:
-            return found
-        starts = list(further_starts(problem, x if found is None else found.point.x))
+        is_far = found is not None and found.estimate > lowest + _BEYOND_RESTARTS
+        starts = [] if is_far or not self.envelopes.has_restarts else list(further_starts(problem, x))
         # A term that an earlier fit switched off cannot find its way back, so start anew as well.
-        if not starts and is_warm and (found is None or not found.is_regular):
+        if not starts and is_warm and (found is None or not found.is_regular(problem.held)):
             starts = [fresh]
         for start in starts:
             other = _descent(problem, start, FISHER, min(lowest, math.inf if found is None else found.estimate))
             if other is not None and (found is None or other.estimate < found.estimate - _GAIN):
                 found = other
+        if starts and found is not None and found.point.value - found.estimate > _PRECISION:
+            return _descent(problem, found.point.x, HESSIAN, math.inf)  # such a function is far from quadratic
         return found
 
 
 def _descent(problem: Problem, start: Floats, order: int, lowest: float) -> Sketch | None:
     if (point := problem.evaluate(start, order)).value == math.inf:
         return None
-    point, metric, _ = descend(problem, point, 1e-3, lowest)
+    point, metric, _ = descend(problem, point, _PRECISION, lowest)
     whitened = metric.whiten(point.gradient[: point.size])
-    is_regular = not isinstance(metric, EigenMetric) and bool(point.curvature.diagonal()[~problem.held].all())
-    return Sketch(point, point.value - 0.5 * float(whitened @ whitened), is_regular)
+    fall = 0.5 * float(whitened @ whitened)
+    # What a last step promises only counts if no bound can change it.
+    if fall > _PRECISION and (
+        isinstance(metric, EigenMetric)
+        or (metric.pinned != problem.held).any()
+        or not problem.contains(point.x[: point.size] - metric.step(whitened))
+    ):
+        point, metric, arrived = descend(problem, point, _PRECISION)
+        if not arrived and (minimum := local_minimum(problem, point)).nll < point.value:
+            point, metric = problem.evaluate(minimum.x, HESSIAN), minimum.metric
+        whitened, fall = np.zeros(metric.dimension), 0.0
+    return Sketch(point, metric, whitened, point.value - fall)
 
 
 def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
@@ -148,24 +165,28 @@ def _by_category(search: Search, minimum: Minimum) -> tuple[list[Alternative], l
     for category in whole.categories:
         is_shared[category.parameters[category.shared]] = True
     shared = np.flatnonzero(is_shared & ~search.held)
+    place_of = np.full(len(x), -1)
+    place_of[shared] = np.arange(len(shared))
     options: list[list[tuple[Indices, Floats]]] = []
     terms: list[list[tuple[float, Floats, Floats]]] = []
     for category in whole.categories:
-        own = category.parameters
+        own, present = category.parameters, x[category.parameters]
         held = (search.held | is_shared)[own]
         part = Search(category.within(whole), search.start[own], held, search.lower[own], search.upper[own])
-        places, inside = np.flatnonzero(np.isin(shared, own)), np.flatnonzero(np.isin(own, shared))
-        here = _quadratic(part, part.likelihood.evaluate(x[own], HESSIAN, _NO_LOCALS), inside)
-        options.append([(own, x[own])])
+        inside = (place_of[own] >= 0).nonzero()[0]
+        spread = np.eye(len(shared))[place_of[own][inside]]
+        point = part.likelihood.evaluate(present, HESSIAN, _NO_LOCALS)
+        pinned = Problem.of(part.likelihood, held, part.lower, part.upper, present).pinned(point)
+        here = _quadratic(_around(point, point.curvature, pinned), point.curvature, inside)
+        options.append([(own, present)])
         terms.append([(0.0, np.zeros(len(shared)), np.zeros((len(shared), len(shared))))])
-        for start in part.combinations(x[own]):
-            if (start != x[own]).any() and (found := part.sketch(start, here[0] + 1)):
-                value, slope, bend = _quadratic(part, found.point, inside)
-                gradient, curvature = np.zeros(len(shared)), np.zeros((len(shared), len(shared)))
-                gradient[places], curvature[np.ix_(places, places)] = slope - here[1], bend - here[2]
+        for start in part.combinations(present):
+            if (start != present).any() and (found := part.sketch(start, here[0] + 1)):
+                value, slope, bend = _quadratic(found, found.point.curvature, inside)
                 options[-1].append((own, found.point.x))
-                terms[-1].append((value - here[0], gradient, curvature))
-    base = _profiled(minimum.point.gradient[: minimum.point.size], minimum.curvature, minimum.metric.pinned, shared)
+                terms[-1].append((value - here[0], (slope - here[1]) @ spread, spread.T @ (bend - here[2]) @ spread))
+    pinned = minimum.metric.pinned | (place_of >= 0)[: minimum.point.size]
+    base = _quadratic(_around(minimum.point, minimum.curvature, pinned), minimum.curvature, shared)
     quadratics = Quadratics(base[1], base[2], terms, search.lower[shared] - x[shared], search.upper[shared] - x[shared])
 
     def start_of(combination: tuple[int, ...], step: Floats) -> Floats:
@@ -184,18 +205,16 @@ def _by_category(search: Search, minimum: Minimum) -> tuple[list[Alternative], l
 _NO_LOCALS = np.zeros(0, dtype=bool)
 
 
-def _quadratic(part: Search, point: Evaluation, shared: Indices) -> tuple[float, Floats, Floats]:
-    pinned = Problem.of(part.likelihood, part.held, part.lower, part.upper, point.x).pinned(point)
-    fall, slope, bend = _profiled(point.gradient, point.curvature, pinned, shared)
-    return point.value - fall, slope, bend
-
-
-def _profiled(gradient: Floats, curvature: Floats, pinned: Mask, shared: Indices) -> tuple[float, Floats, Floats]:
-    """What is left to gain, and the gradient and curvature by the `shared` parameters, as the others follow."""
+def _around(point: Evaluation, curvature: Floats, pinned: Mask) -> Sketch:
     pinned = pinned | ~curvature.any(axis=0)
-    pinned[shared] = True
     metric = cholesky_metric(curvature, pinned) or EigenMetric(curvature, pinned)
-    whitened = metric.whiten(gradient)
-    coupling = np.array([metric.whiten(curvature[index]) for index in shared]).reshape(len(shared), len(whitened))
-    bend = curvature[np.ix_(shared, shared)] - coupling @ coupling.T
-    return 0.5 * float(whitened @ whitened), gradient[shared] - coupling @ whitened, bend
+    whitened = metric.whiten(point.gradient[: point.size])
+    return Sketch(point, metric, whitened, point.value - 0.5 * float(whitened @ whitened))
+
+
+def _quadratic(sketch: Sketch, curvature: Floats, shared: Indices) -> tuple[float, Floats, Floats]:
+    """The minimum, and its gradient and curvature by the held `shared` parameters, as the others follow."""
+    rows = curvature[shared]
+    coupling = np.array([sketch.metric.whiten(row) for row in rows]).reshape(len(shared), len(sketch.whitened))
+    slope = sketch.point.gradient[shared] - coupling @ sketch.whitened
+    return sketch.estimate, slope, rows[:, shared] - coupling @ coupling.T

@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal, NoReturn, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Symbol, symbols
@@ -67,6 +70,16 @@ class Envelope(Shape):
     def cdf(self, x: Points, values: Values = None) -> Floats:
         shape = self.chosen(values)
         return shape.cdf(x, _only_of(shape, values))
+
+    def sample(
+        self,
+        size: int,
+        seed: int | np.random.Generator | None = None,
+        values: Values = None,
+        given: Mapping[str, ArrayLike] | None = None,
+    ) -> dict[str, Floats]:
+        shape = self.chosen(values)
+        return shape.sample(size, seed, _only_of(shape, values), given)
 
     def __repr__(self) -> str:
         return f"Envelope({self.name!r})"

@@ -144,10 +144,11 @@ def _sum(
     # All terms fall, or all rise, as the data do. They start well apart, so that none is redundant.
     reach = math.copysign(max(_STEEPEST_TERM, 5 * abs(slope)), slope) / span
     slopes = math.copysign(max(abs(slope), 0.5), slope) / span * np.geomspace(0.6, min(1.0 + count, 4.5), count)
-    # Another minimum often has a small, steep term that describes only the very end of the range.
-    starts = np.array([slopes, [*slopes[:-1] * (1 / 0.6 if count == 2 else 1), reach]]).T
+    # Other minima have a small term that describes only one end of the range: a very steep one, or a flat one.
+    rest = slopes[0] / 0.6 * np.geomspace(1, min(count - 1, 4), count - 1)
+    starts = np.array([slopes, [*rest, reach], [*rest * 1.1, 0.0]]).T
     weights = np.array([_weights(recipe, [term(x, value) for value in start]) for start in starts.T]).T
-    weights[-1, 1] = max(weights[-1, 1], 0.01)
+    weights[-1] = weights[-1].clip(0.01)
     bounds = min(reach, 0.0), max(reach, 0.0)
     terms = [term(x, recipe.parameter(f"{letter}{k}", values, bounds)) for k, values in enumerate(starts)]
     return Sum(terms, recipe.shares(weights, range(count)[::-1])[:-1])
