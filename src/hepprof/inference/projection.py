@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -15,8 +15,10 @@ from hepprof.formula.kernel import Graph
 from hepprof.formula.nodes import Formula
 from hepprof.inference.fit import FitResult
 from hepprof.inference.result import Result
+from hepprof.inference.rivals import rival_fits
 from hepprof.likelihood.parametric.grids import crossed, typical_conditions
 from hepprof.model.checks import finite, whole_number
+from hepprof.model.envelope import with_choices
 from hepprof.model.events import Events, bins_inside
 from hepprof.model.model import Model
 from hepprof.model.observables import Observable, limit
@@ -43,7 +45,8 @@ class Projection(Result):
     `data`, `variances` and `pulls` are NaN in bins that are not `fitted`, and everywhere if the channel is blind.
     `curves` are in events per unit of the observable at the `points`: times a bin's width, they match `data`.
     A pull is the signed root of the Poisson deviance, or the residual over its error if events are `weighted`.
-    `signals` are the components that the parameter of interest scales.
+    `signals` are the components that the parameter of interest scales. After a fit with envelopes, `functions` has
+    the total curve with each function in turn, refitted with the other components held.
     """
 
     channel: str
@@ -63,6 +66,7 @@ class Projection(Result):
     curves: dict[str, Floats]
     curve: Floats
     signals: tuple[str, ...]
+    functions: dict[str, Floats] = field(default_factory=dict)
 
     def table(self) -> Table:
         rows = [
@@ -77,7 +81,7 @@ class Projection(Result):
 
 def project(
     model: Model,
-    values: Mapping[str, float] | FitResult | None = None,
+    values: Mapping[str, float | str] | FitResult | None = None,
     channel: str | None = None,
     observable: str | Observable | None = None,
     *,
@@ -94,8 +98,9 @@ def project(
     if not isinstance(model, Model):
         raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
     shaped = {name: part for name, part in model.channels.items() if isinstance(part, Shaped)}
-    part = shaped[_chosen("channel of shapes", channel, list(shaped))]
-    expectation, named = part.expectation, _named_values(model, values)
+    whole, named = shaped[_chosen("channel of shapes", channel, list(shaped))], _named_values(model, values)
+    part = with_choices(whole, named)
+    expectation = part.expectation
     axes = {o.name: o for o in (part.axes if isinstance(part, BinnedChannel) else expectation.observables)}
     x = axes[_chosen("observable to project on", getattr(observable, "name", observable), list(axes))]
     cuts = _cuts(part, {name: axis for name, axis in axes.items() if name != x.name}, ranges or {})
@@ -109,12 +114,18 @@ def project(
 
     others = {name: ends for name, ends in expectation.region.items() if name != x.name}
     others |= {name: [(limit(low), limit(high)) for low, high in intervals] for name, intervals in cuts.items()}
-    scale = ONE if expectation.extended else part.data.total * expectation.per_fitted_event
+    scale = _scale(part)
     in_bins = [c.events * scale * marginal(c.shape, {**others, **cell_region([x.name])}) for c in part.components]
     counts = _averaged(part, in_bins, named, cell_columns([x], [edges], [np.ones(len(fitted), dtype=bool)]))
     points = _curve_points(part, x, edges, named)
-    densities = [c.events * scale * marginal(c.shape, others, kept=[x.name]) for c in part.components]
-    curves = _averaged(part, densities, named, {x.name: points})
+
+    def curves_at(at: Mapping[str, float]) -> Floats:
+        chosen = with_choices(whole, at)
+        densities = [c.events * _scale(chosen) * marginal(c.shape, others, kept=[x.name]) for c in chosen.components]
+        return _averaged(chosen, densities, at, {x.name: points})
+
+    curves = curves_at(named)
+    rivals = rival_fits(model, whole, values) if isinstance(values, FitResult) and shown.any() else {}
     names, weight = [component.name for component in part.components], part.data.typical_weight
     return Projection(
         channel=part.name,
@@ -134,8 +145,13 @@ def project(
         curves=dict(zip(names, curves, strict=True)),
         curve=curves.sum(axis=0),
         signals=tuple(c.name for c in part.components if any(p.name == model.poi for p in parameters_in([c.events]))),
+        functions={name: curves_at(named | at).sum(axis=0) for name, at in rivals.items()},
         warnings=values.warnings if isinstance(values, FitResult) else (),
     )
+
+
+def _scale(part: Shaped) -> Formula:
+    return ONE if part.expectation.extended else part.data.total * part.expectation.per_fitted_event
 
 
 def _chosen(kind: str, name: Any, known: Sequence[str]) -> str:
@@ -145,7 +161,7 @@ def _chosen(kind: str, name: Any, known: Sequence[str]) -> str:
     return str(known[0] if name is None else name)
 
 
-def _named_values(model: Model, values: Mapping[str, float] | FitResult | None) -> dict[str, float]:
+def _named_values(model: Model, values: Mapping[str, float | str] | FitResult | None) -> dict[str, float]:
     named = {name: parameter.value for name, parameter in model.parameters.items()}
     if isinstance(values, FitResult):
         if named and named.keys().isdisjoint(values.values):
@@ -155,7 +171,10 @@ def _named_values(model: Model, values: Mapping[str, float] | FitResult | None) 
         raise ModelError(f"parameter values must be a fit or a dict by name, not {type(values).__name__}")
     for name in values or ():
         check_choice("parameter", name, named)
-    return named | {name: finite(value, f"the value of {name!r}") for name, value in (values or {}).items()}
+    return named | {
+        name: model.choices[name].position(value) if name in model.choices else finite(value, f"the value of {name!r}")
+        for name, value in (values or {}).items()
+    }
 
 
 def _cuts(part: Shaped, others: Mapping[str, Observable], ranges: Mapping[str, Intervals]) -> dict[str, Intervals]:

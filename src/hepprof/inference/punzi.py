@@ -16,6 +16,7 @@ from hepprof.inference.result import Notice, Result
 from hepprof.likelihood.parametric.shared_density import SharedDensityTest
 from hepprof.minimize.fitter import Fix
 from hepprof.model.checks import whole_number
+from hepprof.model.envelope import resolved
 from hepprof.model.model import Model
 from hepprof.model.observables import Observable
 from hepprof.model.parametric import Component, UnbinnedChannel
@@ -71,10 +72,13 @@ def punzi_check(model: Model, *, bins: int | ArrayLike | None = None, fix: Fix |
     """Fit the conditional likelihood and the complete one, whichever of the two the model is.
 
     Where the model has `conditional=`, each component gets free steps: `bins` of equal population, or with
-    these edges. Where it has the densities, they are taken out.
+    these edges. Where it has the densities, they are taken out. Envelopes keep the functions of the model's own fit.
     """
     if not isinstance(model, Model):
         raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
+    if model.choices:  # both likelihoods then have the same functions, so that the shifts are the densities' alone
+        model = resolved(model, fit(model, fix=fix).values)
+        fix = {name: value for name, value in (fix or {}).items() if name in model.parameters}
     channels = [c for c in model.channels.values() if isinstance(c, UnbinnedChannel) and c.name not in model.masked]
     edges = {(c.name, x.name): _edges(c, x, bins) for c in channels for x in _arguments(c)}
     if not (channels := [channel for channel in channels if _arguments(channel)]):

@@ -1,24 +1,32 @@
 """Shapes over their data with a pull panel, and the resolution densities and shifts of a Punzi check."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
+from hepprof.arrays import Floats
 from hepprof.inference.projection import Projection
 from hepprof.inference.punzi import PunziResult, ResolutionDensities
 from hepprof.plotting.binning import steps
 from hepprof.plotting.canvas import Canvas
+from hepprof.plotting.looks import line_looks
 from hepprof.plotting.stack import poisson_interval
-from hepprof.plotting.style import PALETTE, RED, Style
+from hepprof.plotting.style import BLUE, PALETTE, RED, Style
 from hepprof.plotting.views import MAIN, Views, pages, views
 
 
 @views.register
 def _(result: Projection, style: Style) -> Views:
-    return {MAIN: partial(_projection, result, style)}
+    figures: Views = {MAIN: partial(_projection, result, style)}
+    if 0 < len(result.signals) < len(result.curves):
+        figures["subtracted"] = partial(_subtracted, result, style)
+    if result.functions:
+        figures["functions"] = partial(draw_functions, result, result.functions, style)
+    return figures
 
 
 @views.register
@@ -39,37 +47,88 @@ def _axis_title(source: Projection | ResolutionDensities, style: Style) -> str:
 
 
 def _projection(result: Projection, style: Style) -> Canvas:
-    canvas = Canvas.of(style, [4.2, 1.25])
+    canvas, unit, entries = _frames(result, style)
     (axes, pull_axes), widths = canvas.axes, np.diff(result.edges)
-    centres, unit = result.edges[:-1] + widths / 2, float(np.median(widths))
-    entries: list[tuple[str, Any]] = []
-    if not np.isnan(result.data).all():
-        low, high = (
-            result.data + np.outer([-1, 1], np.sqrt(result.variances))
-            if result.weighted
-            else poisson_interval(result.data)
-        )
-        bars = np.maximum([result.data - low, high - result.data], 0) * unit / widths
-        points = axes.errorbar(centres, result.data * unit / widths, bars, fmt="o", color="black", markersize=3.5, lw=1)
-        entries.append(("Data", points))
     entries.append(("Total", axes.plot(result.points, result.curve * unit, color="#444")[0]))
     colors = _colors(result.curves, result.signals, style)
     for name, curve in result.curves.items():
         entries.append((style.label(name), axes.plot(result.points, curve * unit, "--", color=colors[name])[0]))
-    if style.logarithmic(False):
+    reach = 1.15 * max(3, *abs(result.pulls[np.isfinite(result.pulls)]), 0)
+    pulls = np.nan_to_num(result.pulls, posinf=reach, neginf=-reach)
+    pull_axes.bar(result.edges[:-1], pulls, widths, align="edge", color="#999")
+    pull_axes.axhline(0, color="black", linewidth=0.8)
+    pull_axes.set_ylim(-reach, reach)
+    return _finished(canvas, result, entries, "Pull")
+
+
+def _subtracted(result: Projection, style: Style) -> Canvas:
+    """Signal plus background, above the data less the background."""
+    canvas, unit, entries = _frames(result, style, lower=1.9)
+    axes, lower_axes = canvas.axes
+    signal, in_bins = (sum(parts[name] for name in result.signals) for parts in (result.curves, result.components))
+    color = _colors((), result.signals, style)[result.signals[0]]
+    for label, above, below, look in (
+        ("Signal + background", result.curve, signal, {"color": color, "zorder": 3}),
+        ("Background", result.curve - signal, 0 * signal, {"color": BLUE, "linestyle": "--"}),
+    ):
+        entries.append((label, axes.plot(result.points, above * unit, **look)[0]))
+        lower_axes.plot(result.points, below * unit, **look)
+    _draw_data(lower_axes, result, unit, result.total - in_bins)
+    return _finished(canvas, result, entries, "Data − bkg.")
+
+
+def draw_functions(result: Projection, curves: Mapping[str, Floats], style: Style) -> Canvas:
+    """Rival functions over the data, above their differences from the projection's own."""
+    canvas, unit, entries = _frames(result, style, lower=1.9)
+    axes, lower_axes = canvas.axes
+    for name, look in line_looks(curves, style).items():
+        entries.append((style.label(name), axes.plot(result.points, curves[name] * unit, **look)[0]))
+        lower_axes.plot(result.points, (curves[name] - result.curve) * unit, **look)
+    _draw_data(lower_axes, result, unit, result.total)
+    return _finished(canvas, result, entries, "Less best fit")
+
+
+def _frames(result: Projection, style: Style, lower: float = 1.25) -> tuple[Canvas, float, list[tuple[str, Any]]]:
+    """With the data drawn. Also the bin width that contents refer to, and the legend so far."""
+    canvas, unit = Canvas.of(style, [4.2, lower]), float(np.median(np.diff(result.edges)))
+    entries = [] if np.isnan(result.data).all() else [("Data", _draw_data(canvas.axes[0], result, unit))]
+    canvas.name_axes(_axis_title(result, style), f"Events / {unit:.3g} {style.label(result.unit or '')}".strip())
+    return canvas, unit, entries
+
+
+def _draw_data(axes: Axes, result: Projection, unit: float, less: Floats | float = 0.0) -> Any:
+    data, widths = result.data, np.diff(result.edges)
+    low, high = data + np.outer([-1, 1], np.sqrt(result.variances)) if result.weighted else poisson_interval(data)
+    bars = np.maximum([data - low, high - data], 0) * unit / widths
+    size = 3.5 if len(data) <= 100 else 2.2
+    centres, heights = result.edges[:-1] + widths / 2, (data - less) * unit / widths
+    return axes.errorbar(centres, heights, bars, fmt="o", color="black", markersize=size, lw=size / 3.5, zorder=1.5)
+
+
+def _finished(canvas: Canvas, result: Projection, entries: list[tuple[str, Any]], lower_label: str) -> Canvas:
+    (axes, lower_axes), style = canvas.axes, canvas.style
+    filled = result.total[result.total > 0]
+    if style.logarithmic(len(filled) > 0 and _falls_steeply(filled)):
         top = axes.get_ylim()[1]
         axes.set(yscale="log", ylim=(min(0.3, top / 1e3), top))
     elif axes.dataLim.y0 >= 0:
         axes.set_ylim(bottom=0)
-    reach = 1.15 * max(3, *abs(result.pulls[np.isfinite(result.pulls)]), 0)
-    pull_axes.bar(centres, np.nan_to_num(result.pulls, posinf=reach, neginf=-reach), widths, color="#999")
-    pull_axes.axhline(0, color="black", linewidth=0.8)
-    pull_axes.set(xlim=result.edges[[0, -1]], ylim=(-reach, reach))
-    pull_axes.set_ylabel("Pull", loc="center", size="small")
-    canvas.name_axes(_axis_title(result, style), f"Events / {unit:.3g} {style.label(result.unit or '')}".strip())
+    windows = result.edges[np.flatnonzero(np.diff(~result.fitted, prepend=False, append=False))].reshape(-1, 2)
+    for frame, window in product(canvas.axes, windows):
+        frame.set_ylim(ends := frame.get_ylim())
+        shade = frame.fill_between(window, *ends, color="#e9e9e9", linewidth=0, zorder=0)
+    if len(windows):
+        entries.append(("Not fitted", shade))
+    lower_axes.set_xlim(result.edges[0], result.edges[-1])
+    lower_axes.set_ylabel(lower_label, loc="center", size="small")
     canvas.legend_inside(entries, f"{style.label(result.channel)}\n{'Post' if result.post_fit else 'Pre'}-fit")
     canvas.align_ylabels()
     return canvas
+
+
+def _falls_steeply(contents: Floats) -> bool:
+    """As a dijet spectrum does, whose tail only a logarithmic axis shows."""
+    return bool(contents.argmax() == 0 and contents[0] > 300 * contents[-1])
 
 
 def _densities(found: ResolutionDensities, style: Style) -> Canvas:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from hepprof.inference.interval import IntervalResult
 from hepprof.inference.scan import ScanResult
 from hepprof.plotting.canvas import HEIGHT, Canvas
 from hepprof.plotting.curves import RISE_LABEL, draw_curve, frame_curves, one_sigma_ends
+from hepprof.plotting.looks import line_looks
 from hepprof.plotting.style import BLUE, RED, Style
 from hepprof.plotting.text import measurement
 from hepprof.plotting.views import MAIN, Views, views
@@ -43,7 +45,26 @@ def _(result: ScanResult, style: Style) -> Views:
         canvas.legend_inside(entries, title)
         return canvas
 
-    return {MAIN: draw}
+    return {MAIN: draw} | {f"envelope_{name}": partial(_envelope, result, name, style) for name in result.functions}
+
+
+def _envelope(result: ScanResult, envelope: str, style: Style) -> Canvas:
+    """Each function's curve, its penalty included, and the lowest of them."""
+    canvas, values, rises = Canvas.of(style), result.values, result.twice_delta_nll
+    axes, curves = canvas.axes[0], result.functions[envelope]
+    top = frame_curves(axes, values, rises)
+    entries = [("Envelope", draw_curve(axes, values, rises, top, color="black", linewidth=5, alpha=0.3))]
+    for name, look in line_looks(curves, style).items():
+        label = style.label(name) + " (above)" * (not (curves[name] < top).any())
+        entries.append((label, draw_curve(axes, values, curves[name], top, **look)))
+    places, order = np.array([value for value, _, _ in result.switches(envelope)]), np.argsort(values)
+    heights = np.interp(places, values[order], rises[order])
+    if (shown := heights <= top).any():
+        look = {"color": "black", "markerfacecolor": "white", "markersize": 7, "zorder": 5, "clip_on": False}
+        entries.insert(1, ("Switch", axes.plot(places[shown], heights[shown], "o", **look)[0]))
+    canvas.name_axes(style.label(result.parameter), f"{RISE_LABEL} + penalty")
+    canvas.legend_inside(entries, style.label(envelope))
+    return canvas
 
 
 @views.register
