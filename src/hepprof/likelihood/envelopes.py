@@ -115,7 +115,9 @@ class EnvelopeEvaluator(Evaluator):
             self.variant(total.x).add(total, data)
             return
         own = total.again(total.order)
+        own.softness = total.softness
         self.variant(total.x).add(own, data)
+        total.walled |= own.walled
         free = sum(int(counts[int(total.x[index])]) for index, counts in self._corrected)
         value, slope, bend = _p_value_correction(2 * own.value, len(data.values), free + 1, self._channel.name)
         total.value += (value - free) / 2  # the likelihood adds the penalty of 1

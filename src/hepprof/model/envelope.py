@@ -108,10 +108,7 @@ def resolved(model: Model, values: Mapping[str, float | str] | None = None) -> M
     if not model.choices:
         return model
     chosen = {name: (values or {}).get(name, choice.value) for name, choice in model.choices.items()}
-    parts = [with_choices(part, chosen) for part in model.parts]
-    kept = {p.name for part in parts for p in (*part.declared_parameters(), *part.implied_parameters())}
-    parameters = [parameter for name, parameter in model.parameters.items() if name in kept]
-    return Model(parts, model.poi if model.poi in kept else None, parameters=parameters).mask(*model.masked)
+    return model.with_parts([with_choices(part, chosen) for part in model.parts])
 
 
 def names_outside_envelopes(part: Part) -> set[str]:
