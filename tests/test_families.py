@@ -61,6 +61,14 @@ def test_a_family_holds_its_textbook_form(kind, order, density):
     assert result.nll == pytest.approx(0, abs=1e-3)
 
 
+@pytest.mark.parametrize("energy", [155, 13000])
+def test_a_dijet_function_of_high_order_holds_the_plain_one_to_rounding(energy):
+    exact = means(lambda m: (1 - m / energy) ** 2 * m**-5, 1e7)
+    for order in (2, 11):
+        shape = hp.family("dijet", M, order, data=exact, edges=EDGES, energy=energy)
+        assert hp.fit(alone(shape, exact)).nll == pytest.approx(0, abs=1e-4)
+
+
 def test_a_dijet_spectrum_over_seven_decades():
     x, edges = hp.Observable("mjj", 1000, 7000), np.geomspace(1000, 7000, 61)
     exact = means(lambda m: (1 - m / 13000) ** 8 * (m / 13000) ** -5.2, 1e7, edges)

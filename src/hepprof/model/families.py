@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
+from scipy.special import ive
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
-from hepprof.formula.functions import log, log1p
+from hepprof.formula.functions import log
 from hepprof.formula.nodes import Formula, Operand
 from hepprof.model.checks import checked_name, finite, whole_number
 from hepprof.model.observables import Observable
@@ -27,6 +28,7 @@ from hepprof.model.spectra import Spectrum, spectrum_channel
 MAX_ORDER = MAX_DEGREE - 1
 # Slopes are in e-folds over the range. Without a bound, a term of a sum would collapse onto the first event.
 _STEEPEST_TERM, _STEEPEST_ALONE = 40.0, 1000.0
+_POWERS, _LONGEST_TAIL = 2000, 100  # terms of two series, enough up to 98% of the collision energy
 
 
 def family(
@@ -111,11 +113,6 @@ class Recipe:
         return [shares.get(term, rest) for term in range(len(weights))]
 
 
-def _series(function: Callable[[Any], Any], degree: int) -> Floats:
-    """The coefficients of the Chebyshev series that interpolates a function on [-1, 1]."""
-    return np.asarray(chebyshev.chebinterpolate(function, degree))
-
-
 def _bernstein_basis(y: Floats, degree: int) -> Floats:
     return np.array([math.comb(degree, k) * y**k * (1 - y) ** (degree - k) for k in range(degree + 1)])
 
@@ -129,7 +126,8 @@ def _bernstein(recipe: Recipe, order: int) -> Shape:
 
 def _chebyshev(recipe: Recipe, order: int) -> Shape:
     weights = recipe.spectrum.weights(_bernstein_basis(recipe.position(), order))  # a start that is positive
-    series = _series(lambda y: weights @ _bernstein_basis((y + 1) / 2, order), order)
+    nodes = chebyshev.chebpts1(order + 1)
+    series = chebyshev.chebfit(nodes, weights @ _bernstein_basis((nodes + 1) / 2, order), order)
     return Chebyshev(recipe.x, [recipe.parameter(f"a{k}", series[k] / series[0]) for k in range(1, order + 1)])
 
 
@@ -186,19 +184,20 @@ def _dijet(recipe: Recipe, order: int) -> Shape:
     if order == 1:
         return _BUILDERS["power_law"](recipe, 1)
     middle, half = math.sqrt(x.lower * x.upper), math.log(x.upper / x.lower) / 2
-    series = _series(lambda y: np.log1p(-middle * np.exp(half * y) / energy), degree + 20)
-    size = max(abs(series[degree + 1]), 1e-7 * abs(series[0]))  # or else rounding errors would be blown up
+    # The Chebyshev series of ln(1 - z) past that degree, term by term: a subtraction would leave only rounding.
+    powers, ranks = np.arange(1.0, _POWERS)[:, None], np.arange(degree + 1, degree + _LONGEST_TAIL)
+    tail = ((x.upper / energy) ** powers / powers * ive(ranks, powers * half)).sum(axis=0)
+    tail = tail[tail > 1e-13 * tail[0]] / tail[0]
 
-    def basis(y: Any, threshold: Any) -> list[Any]:
+    def basis(y: Any) -> list[Any]:
         polynomials = [1.0, y]
-        while len(polynomials) <= degree:
+        while len(polynomials) <= degree + len(tail):
             polynomials.append(2 * y * polynomials[-1] - polynomials[-2])
-        smooth = sum(c * t for c, t in zip(series.tolist(), polynomials, strict=False))
-        return [*polynomials[1:], (threshold - smooth) * float(1 / size)]
+        rest = sum(c * polynomial for c, polynomial in zip(tail.tolist(), polynomials[degree + 1 :], strict=True))
+        return [*polynomials[1 : degree + 1], rest]
 
-    centres = recipe.spectrum.centres
-    starts = recipe.spectrum.exponents(np.array(basis(np.log(centres / middle) / half, np.log1p(-centres / energy))))
-    terms = basis(log(x * (1 / middle)) * (1 / half), log1p(x * (-1 / energy)))
+    starts = recipe.spectrum.exponents(np.array(basis(np.log(recipe.spectrum.centres / middle) / half)))
+    terms = basis(log(x * (1 / middle)) * (1 / half))
     return Dijet(x, total(recipe.parameter(f"a{k + 1}", starts[k]) * term for k, term in enumerate(terms)))
 
 
