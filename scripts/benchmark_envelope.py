@@ -25,7 +25,7 @@ M = hp.Observable("m", 110, 150)
 PEAK, BINS, VALUES = (125.0, 1.5), 160, np.linspace(-1, 3, 41)
 FUNCTIONS = [("exponential", 1), ("power_law", 1), ("laurent", 1), ("bernstein", 3), ("bernstein", 4)]
 TOLERANCE = 0.05  # on 2 Δ(-ln L), and a further 1% for RooFit's bin centres
-WARM_UP = 3  # scans, by the end of which every function runs as machine code
+WARM_UP = 6  # scans, by the end of which every function runs as machine code
 SPEEDUP, MOST_FOR_TWENTY = 10, 30
 
 
