@@ -9,7 +9,7 @@ from models import codes, counting, random_templates
 from test_envelope import EDGES, single
 
 import hepprof as hp
-from hepprof.inference.blinding import blind
+from hepprof import blind
 from hepprof.io.saved import as_json
 
 PHRASE = "correct horse"
@@ -206,3 +206,31 @@ def test_a_hidden_parameter_cannot_be_reached_by_its_own_name():
     for call in (lambda: hp.fit(hidden, fix={"mu": 0}), lambda: hp.scan(hidden, "mu"), lambda: hp.combine([hidden])):
         with pytest.raises(hp.ModelError, match=r"mu_blind|combine the models first"):
             call()
+
+
+def test_what_would_show_a_hidden_value_is_withheld(tmp_path):
+    hidden = blind(single(1), offsets={"mu": 5}, passphrase=PHRASE)
+    for call in (hp.limit, hp.significance, hp.hypotest, hp.cls_scan, hp.project):
+        with pytest.raises(hp.ModelError, match="away"):
+            call(hidden)
+    assert set(hp.report(hidden, tmp_path, parts="p*fit").status.values()) == {"does not apply"}
+    with pytest.raises(hp.FitError, match="withheld") as caught:
+        hp.fit(blind(counting([10], [100], [120]), offsets={"mu": 2}, passphrase=PHRASE), fix={"mu_blind": -1e3})
+    assert "120" not in str(caught.value)
+
+
+def test_blind_channels_have_expected_data_but_no_observed():
+    hidden = blind(mixed(50), "sr*")
+    assert np.isnan(hp.project(hidden, channel="sr_events", blind=False).data).all()
+    expected, plain = (hp.asimov(model, {"mu": 0}).unmask() for model in (hidden, mixed(50)))
+    limits = [hp.limit(model, method="asymptotic").expected for model in (expected, plain)]
+    assert limits[0] == pytest.approx(limits[1])
+
+
+def test_a_blind_channel_that_needs_its_events_predicts_nothing():
+    model = mixed(50)
+    relative = hp.UnbinnedChannel("relative", [1, 2], model.channels["events"].components, extended=False)
+    hidden = blind(hp.Model([*model.parts, relative]), "relative")
+    for call in (hp.asimov, lambda model: hp.project(model, channel="relative")):
+        with pytest.raises(hp.ModelError, match="predicts no events"):
+            call(hidden)

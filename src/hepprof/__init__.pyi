@@ -29,8 +29,10 @@ from .formula.functions import where as where
 from .formula.nodes import Formula as Formula
 from .formula.parser import parse as parse
 from .inference.asimov import asimov as asimov
+from .inference.attention import ReportResult as ReportResult
 from .inference.bias_study import BiasStudy as BiasStudy
 from .inference.bias_study import bias_study as bias_study
+from .inference.blinding import blind as blind
 from .inference.breakdown import BreakdownResult as BreakdownResult
 from .inference.breakdown import breakdown as breakdown
 from .inference.compatibility import CompatibilityResult as CompatibilityResult
@@ -92,7 +94,6 @@ from .io.saved import load as load
 from .io.saved import save as save
 from .model import constraints as constraints
 from .model import shapes as shapes
-from .model.blinding import blind as blind
 from .model.envelope import Envelope as Envelope
 from .model.families import family as family
 from .model.model import Model as Model

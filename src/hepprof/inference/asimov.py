@@ -5,6 +5,7 @@ from typing import Any
 
 from hepprof.inference.fit import FitResult
 from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
+from hepprof.model.blinding import check_predictable
 from hepprof.model.model import Model
 
 
@@ -13,7 +14,9 @@ def asimov(model: Model, values: Mapping[str, float] | FitResult | None = None) 
 
     Parameters that are not named take their start values. A fit of the copy returns the values.
     """
-    likelihood = likelihood_of(model.unmask())
+    for channel in model.channels.values():
+        check_predictable(channel)
+    likelihood = likelihood_of(model.for_prediction())
     x = likelihood.vector(values.values if isinstance(values, FitResult) else values)
     return holding(model, likelihood, likelihood.expected(x))
 

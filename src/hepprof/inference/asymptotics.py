@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from hepprof.errors import FitError, check_choice
+from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import NORMAL, freed
 from hepprof.inference.diagnostics import review
 from hepprof.inference.hypotheses import Hypotheses
@@ -71,6 +71,11 @@ class Asymptotics(Hypotheses):
     def __init__(self, model: Model, statistic: Statistic, blind: bool, fix: Fix | None, minimizer: Minimizer) -> None:
         check_choice("statistic", statistic, STATISTICS)
         fitter, (index,) = freed(model, [None], fix, minimizer)
+        if model.poi in model.blind_parameters:
+            raise ModelError(
+                f"{model.poi!r} has a secret offset, and a limit or significance would give its true value away; "
+                "for expected ones, pass blind=True with the model as it was before hp.blind"
+            )
         self.statistic, self.stated_upper = statistic, float(fitter.upper[index])
         fitter = fitter.freeing(index, (-math.inf if statistic in ("q", "t") else 0.0, math.inf))
         super().__init__(fitter, index, statistic in ("q", "qtilde"), blind)

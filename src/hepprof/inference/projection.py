@@ -17,9 +17,11 @@ from hepprof.inference.fit import FitResult
 from hepprof.inference.result import Result
 from hepprof.inference.rivals import rival_fits
 from hepprof.likelihood.parametric.grids import crossed, typical_conditions
+from hepprof.model.blinding import check_predictable
 from hepprof.model.checks import finite, whole_number
 from hepprof.model.envelope import with_choices
 from hepprof.model.events import Events, bins_inside
+from hepprof.model.hidden import depends_on_shifted, is_withheld
 from hepprof.model.model import Model
 from hepprof.model.observables import Observable, limit
 from hepprof.model.parameters import parameters_in
@@ -99,6 +101,9 @@ def project(
         raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
     shaped = {name: part for name, part in model.channels.items() if isinstance(part, Shaped)}
     whole, named = shaped[_chosen("channel of shapes", channel, list(shaped))], _named_values(model, values)
+    check_predictable(whole)
+    if depends_on_shifted(whole):
+        raise ModelError(f"channel {whole.name!r} is withheld, since it would give a hidden parameter away")
     part = with_choices(whole, named)
     expectation = part.expectation
     axes = {o.name: o for o in (part.axes if isinstance(part, BinnedChannel) else expectation.observables)}
@@ -109,7 +114,7 @@ def project(
     data, variances = (
         _histogram(part, x, edges, cuts) if isinstance(part, BinnedChannel) else _filled(part, x, edges, cuts)
     )
-    shown = fitted & (not (part.name in model.masked if blind is None else blind))
+    shown = fitted & (not (is_withheld(part) or (part.name in model.masked if blind is None else blind)))
     data, variances = np.where(shown, data, np.nan), np.where(shown, variances, np.nan)
 
     others = {name: ends for name, ends in expectation.region.items() if name != x.name}

@@ -14,6 +14,7 @@ from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation, Evaluator
 from hepprof.likelihood.formulas import turning_parameters
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
 from hepprof.model.checks import finite
+from hepprof.model.hidden import ShiftedParameter
 from hepprof.model.model import Model
 from hepprof.model.parameters import Choice
 from hepprof.model.parts import MultivariateGaussian, Part, Term
@@ -198,6 +199,8 @@ class Likelihood:
         return self.envelopes.labels(x) if self.envelopes else {}
 
     def why_impossible(self, x: Floats) -> str:
+        if any(isinstance(parameter, ShiftedParameter) for parameter in self.parameters.values()):
+            return "the likelihood is zero; the details are withheld, since they would give a hidden parameter away"
         for evaluator, data in zip(self.evaluators, self.data.parts, strict=True):
             if cause := evaluator.why_impossible(x, data):
                 return cause

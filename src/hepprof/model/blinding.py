@@ -101,6 +101,13 @@ def without_window(channel: Channel, window: Window) -> Channel:
     return narrow.with_data(replace(narrow.data, left_out=counts.left_out))
 
 
+def check_predictable(channel: Channel) -> None:
+    """Refuse a blind channel whose expectation rests on its own events."""
+    shaped = isinstance(channel, BinnedChannel | UnbinnedChannel) and channel.expectation
+    if shaped and is_withheld(channel) and (shaped.conditional or not shaped.extended):
+        raise ModelError(f"the blind channel {channel.name!r} is conditional or not extended, so it predicts no events")
+
+
 def hidden_bins(channel: TemplateChannel) -> Mask:
     """The bins whose data the channel does not hold."""
     layout = channel.bin_parameters
