@@ -15,7 +15,6 @@ from hepprof.inference.goodness_of_fit import goodness_of_fit
 from hepprof.inference.projection import Projection, project
 from hepprof.inference.result import Notice, Result
 from hepprof.minimize.fitter import Fitter
-from hepprof.minimize.restarts import restarted
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import probability, refuse_repeats, tuple_of, whole_number
 from hepprof.model.envelope import Envelope, Penalty
@@ -193,6 +192,6 @@ def _rising(channel: Shaped, recipe: Recipe, kind: str, orders: range, p_envelop
 
 def _fitted(channel: Shaped, recipe: Recipe, start: Candidate) -> Candidate:
     fitter = Fitter.of(_model(channel, recipe, start)).for_many_fits()
-    best = restarted(fitter.minimize())
+    best = fitter.minimize()
     values = {name.removeprefix(f"{_STEM}_"): value for name, value in fitter.named(best.x).items()}
     return replace(start, nll=best.nll, events=values.pop("events"), values=values)

@@ -10,7 +10,6 @@ from hepprof.inference.fit import FitResult
 from hepprof.inference.prediction import Prediction, predict
 from hepprof.inference.projection import Projection, project
 from hepprof.inference.result import Result, distinct
-from hepprof.model.envelope import resolved
 from hepprof.model.model import Model
 from hepprof.model.parametric import BinnedChannel, ParametricChannel
 from hepprof.model.templates import TemplateChannel
@@ -42,21 +41,13 @@ class Overview(Result):
         return self._table(title, ["channel", "sample", "yield"], rows, [note])
 
 
-def projected(model: Model, values: Values, **options: Any) -> Projection:
-    """`project`, with each envelope at the function that the values name."""
-    plain = resolved(model, values.values if isinstance(values, FitResult) else values)
-    if isinstance(values, Mapping):
-        values = {name: v for name, v in values.items() if name in plain.parameters or name not in model.parameters}
-    return project(plain, values, **options)
-
-
 def overview(model: Model, values: Values = None, *, blind: bool | None = None) -> Overview:
     """`predict` for the template channels, and `project` for each observable of the others."""
     has_templates = any(isinstance(channel, TemplateChannel) for channel in model.channels.values())
     prediction = predict(model, values, blind=blind) if has_templates else None
     projections = {
         name: {
-            x.name: projected(model, values, channel=name, observable=x.name, blind=blind)
+            x.name: project(model, values, channel=name, observable=x.name, blind=blind)
             for x in (channel.axes if isinstance(channel, BinnedChannel) else channel.expectation.observables)
         }
         for name, channel in model.channels.items()

@@ -47,6 +47,8 @@ class Constraints:
         ]
 
     def add(self, total: Evaluation) -> None:
+        if not self._any:
+            return
         size, centres = total.size, total.centres
         offset = total.x[:size] - centres[:size]
         slope, curvature = offset * self.precision, self.precision

@@ -18,7 +18,6 @@ from hepprof.model.model import Model
 from hepprof.model.parameters import Choice, Parameter
 from hepprof.model.parametric import BinnedChannel
 from hepprof.model.parts import Part
-from hepprof.model.restarts import Restarted
 
 _MOST_REMEMBERED = 256
 
@@ -36,7 +35,6 @@ class Envelopes:
         self.positions: Indices = np.array([position[choice.name] for choice in self.choices], dtype=np.intp)
         self._rows = np.arange(len(used))
         self._held: dict[bytes, Mask] = {}
-        self.has_restarts = any(isinstance(parameter, Restarted) for parameter in model.parameters.values())
         self._uses = np.zeros((len(used), max(map(len, used.values()), default=0), len(position)), dtype=bool)
         for row, choice in enumerate(self.choices):
             for column, names in enumerate(used[choice.name]):

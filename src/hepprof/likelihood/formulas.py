@@ -53,6 +53,21 @@ class ParameterFunctions:
 
     def jacobian(self, x: Floats) -> Floats:
         """One row for each formula."""
+        return self._jacobian_at(x) if self._constant_jacobian is None else self._constant_jacobian
+
+    @property
+    def is_linear(self) -> bool:
+        return self._constant_jacobian is not None
+
+    @cached_property
+    def _constant_jacobian(self) -> Floats | None:
+        if symbols(self._first[2]):
+            return None
+        matrix = self._jacobian_at(np.zeros(self.parameters.max(initial=0) + 1))
+        matrix.flags.writeable = False
+        return matrix
+
+    def _jacobian_at(self, x: Floats) -> Floats:
         program, (rows, columns), _ = self._first
         matrix = np.zeros((len(self), len(self.parameters)))
         matrix[rows, columns] = program(x[self.parameters])
@@ -64,7 +79,7 @@ class ParameterFunctions:
         size = len(self.parameters)
         entries = np.array(program(x[self.parameters])) * weights[formula]
         upper = np.bincount(rows * size + columns, entries, size * size).reshape(size, size)
-        return np.asarray(upper + upper.T - np.diag(upper.diagonal()), dtype=np.float64)
+        return np.asarray(upper + upper.T, dtype=np.float64)
 
     @cached_property
     def _first(self) -> tuple[Program, Indices, list[Formula]]:
@@ -78,9 +93,10 @@ class ParameterFunctions:
 
     @cached_property
     def _second(self) -> tuple[Program, Indices]:
+        """The upper triangle, with half the diagonal."""
         _, places, first = self._first
         partials = {
-            (formula, row, self._column[name]): second
+            (formula, row, self._column[name]): second / 2 if self._column[name] == row else second
             for (formula, row), partial in zip(places.T, first, strict=True)
             for name, second in gradient(partial).items()
             if self._column[name] >= row

@@ -18,6 +18,7 @@ from hepprof.model.hidden import ShiftedParameter
 from hepprof.model.model import Model
 from hepprof.model.parameters import Choice
 from hepprof.model.parts import MultivariateGaussian, Part, Term
+from hepprof.model.restarts import Restarted
 from hepprof.model.templates import TemplateChannel
 
 if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported where a model needs them
@@ -74,6 +75,7 @@ class Likelihood:
         turning = turning_parameters((formula for part in parts for formula in part.scales()), self.position)
         self.turning = [index for index in turning if not parameters[index].constraint]
         self.turning.sort(key=lambda index: self.names[index] != model.poi)
+        self.has_restarts = any(isinstance(parameter, Restarted) for parameter in parameters)
         self.unused: Mask = ~used  # only masked channels depend on these
         self.fixed: Mask = np.array([p.fixed for p in parameters], dtype=bool) | (self.lower == self.upper)
 
@@ -86,12 +88,14 @@ class Likelihood:
             for evaluator, data in zip(self.evaluators, self.data.parts, strict=True):
                 evaluator.add(total, data)
             self.constraints.add(total)
-        if self.envelopes is not None:
-            total.value += self.envelopes.penalty(x)
-        if not math.isfinite(total.value):
-            total.value = math.inf
-        elif order >= FISHER and not math.isfinite(total.curvature.trace() + total.gradient[: self.outer].sum()):
-            _drop_undefined_derivatives(total)
+            if self.envelopes is not None:
+                total.value += self.envelopes.penalty(x)
+            if not math.isfinite(total.value):
+                total.value = math.inf
+            elif order >= FISHER and not math.isfinite(
+                total.own_curvature().diagonal().dot(total.gradient[: self.outer])
+            ):
+                _drop_undefined_derivatives(total)
         return total
 
     def log_density(self, x: Floats) -> float:

@@ -83,7 +83,7 @@ class Search(NamedTuple):
         is_warm = (fresh != x).any()
         found = _descent(problem, x, HESSIAN if is_warm else FISHER, lowest)
         is_far = found is not None and found.estimate > lowest + _BEYOND_RESTARTS
-        starts = [] if is_far or not self.envelopes.has_restarts else list(further_starts(problem, x))
+        starts = [] if is_far or not self.likelihood.has_restarts else list(further_starts(problem, x))
         # A term that an earlier fit switched off cannot find its way back, so start anew as well.
         if not starts and is_warm and (found is None or not found.is_regular(problem.held)):
             starts = [fresh]

@@ -63,13 +63,13 @@ class Covariance:
         return matrix / errors / errors[:, None]
 
     def variances(self) -> Floats:
-        local = np.einsum("ij,ij->i", self._local_slopes @ self.outer, self._local_slopes)
+        local = np.einsum("ij,ij->i", self.slopes @ self.outer, self.slopes)
         return np.concatenate([self.outer.diagonal(), local + self.freedom - self.coupling**2])
 
     def column(self, index: int) -> Floats:
         """The covariance of one parameter with every parameter."""
         outer, own = self.with_outer(index), index - len(self.outer)
-        local = self._local_slopes @ outer
+        local = self.slopes @ outer
         if own >= 0:
             local -= (self.bins == self.bins[own]) * self.coupling * self.coupling[own]
             local[own] += self.freedom[own]
@@ -78,7 +78,7 @@ class Covariance:
     def with_outer(self, index: int) -> Floats:
         """The covariance of any one parameter with the outer ones."""
         size = len(self.outer)
-        row: Floats = self.outer[index] if index < size else self._local_slopes[index - size] @ self.outer
+        row: Floats = self.outer[index] if index < size else self.slopes[index - size] @ self.outer
         return row
 
     def propagated(self, slopes: "csr_array") -> Floats:
@@ -87,15 +87,11 @@ class Covariance:
 
         size, count = len(self.outer), len(self.bins)
         local = slopes[:, size:]
-        through = slopes[:, :size].toarray() + local @ self._local_slopes
+        through = slopes[:, :size].toarray() + local @ self.slopes
         by_bin = csr_array((self.coupling, (np.arange(count), self.bins)), shape=(count, self.bins.max(initial=0) + 1))
         scatter = local.power(2) @ self.freedom - (local @ by_bin).power(2).sum(axis=1)
         variances: Floats = np.einsum("ij,ij->i", through @ self.outer.reshape(size, size), through) + scatter
         return variances
-
-    @property
-    def _local_slopes(self) -> Floats:
-        return self.slopes.reshape(len(self.bins), len(self.outer))  # JSON forgets the shape of an empty one
 
     @cached_property
     def _position(self) -> dict[str, int]:
@@ -111,8 +107,8 @@ class Covariance:
         rows, local = is_local.nonzero()[0], indices[is_local] - size
         through = np.zeros((len(indices), size))
         through[~is_local, indices[~is_local]] = 1.0
-        through[rows] = self._local_slopes[local]
-        matrix: Floats = through @ self.outer.reshape(size, size) @ through.T
+        through[rows] = self.slopes[local]
+        matrix: Floats = through @ self.outer @ through.T
         first, second = (self.bins[local, None] == self.bins[local]).nonzero()
         own = np.where(local[first] == local[second], self.freedom[local[first]], 0.0)
         matrix[rows[first], rows[second]] += own - self.coupling[local[first]] * self.coupling[local[second]]

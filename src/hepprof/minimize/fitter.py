@@ -18,6 +18,7 @@ from hepprof.minimize.choices import Search, best_functions
 from hepprof.minimize.local import Minimum, local_minimum, migrad_minimum
 from hepprof.minimize.newton import descend
 from hepprof.minimize.problem import Problem
+from hepprof.minimize.restarts import restarted
 from hepprof.model.model import Model
 
 Minimizer = Literal["newton+migrad", "migrad"]
@@ -115,6 +116,7 @@ class Fitter:
             minimum = migrad_minimum(problem, start.x) if by_migrad else local_minimum(problem, start)
             # A success above the place where another start failed is no success.
             if minimum.valid and (failed is None or minimum.nll < failed.nll + 1e-3):
+                minimum = restarted(minimum) if self.likelihood.has_restarts else minimum
                 return lowest_minimum(minimum)
             failed = minimum if failed is None or minimum.nll < failed.nll else failed
         assert failed is not None

@@ -35,7 +35,7 @@ class Problem:
     def evaluate(self, x: Floats, order: int) -> Evaluation:
         point = self.likelihood.evaluate(x, order, self.profiled, self.softness)
         if order >= FISHER and point.size and point.value < math.inf:
-            diagonal = abs(point.curvature.diagonal())
+            diagonal = abs(point.curvature.diagonal()) + self.held
             if diagonal[diagonal.argmin()] < _FAINT:
                 self._drop_rounding(point, diagonal)
         return point
@@ -44,7 +44,7 @@ class Problem:
         """A parameter that cancels, like the only yield of a fit that is not extended, leaves derivatives of
         mere rounding. They look like those of a very weak one, until a step of that one's error shows nothing."""
         x = point.x[: point.size]
-        for index in ((diagonal > 0) & (diagonal * np.maximum(x * x, 1) < _FAINT) & ~self.held).nonzero()[0]:
+        for index in ((diagonal > 0) & (diagonal * np.maximum(x * x, 1) < _FAINT)).nonzero()[0]:
             step = np.where(np.arange(point.size) == index, diagonal[index] ** -0.5, 0.0)
             trials = [self.moved(point.x, sign * step) for sign in (1, -1)]
             changes = [abs(self.evaluate(y, VALUE).value - point.value) for y in trials if y[index] != x[index]]

@@ -144,6 +144,8 @@ class Profile:
         point, other = self._points.get(value), self._points.get(neighbour)
         if point is None or other is None:
             return False
+        if self.fitter.likelihood.choices(point.x) != self.fitter.likelihood.choices(other.x):
+            return False  # a kink that the search over functions has already settled
         step = value - neighbour
         # In one valley the rise is the mean slope times the step, with a correction from the curvatures.
         smooth = step * (point.slope + other.slope) / 2 - step**2 * (point.curvature - other.curvature) / 12

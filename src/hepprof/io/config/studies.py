@@ -44,14 +44,12 @@ class Project(Hiding, Bins, Fitting, Step):
     ranges: Annotated[dict[str, Intervals] | None, OBSERVABLES] = option("Narrower ranges of other observables.")
 
     def compute(self, model: "Model") -> "Result":
-        from hepprof.inference.overview import projected
-
         options = self.keywords(model, "bins") | self.binning()
         fitting = {key: options.pop(key) for key in Fitting.model_fields if key in options}
         values = (
             hepprof.fit(model, **fitting) if self.values is None else options.pop("values") | fitting.get("fix", {})
         )
-        return projected(model, values, **options)
+        return hepprof.project(model, values, **options)
 
 
 class PunziCheck(Bins, Fixing, Step):

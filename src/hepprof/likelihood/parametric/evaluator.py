@@ -109,6 +109,6 @@ class ParametricEvaluator(Evaluator):
         jacobian = self._chain.jacobian(x)
         if curvature is not None:
             curvature = jacobian.T @ curvature @ jacobian
-            if order == HESSIAN:
+            if order == HESSIAN and not self._chain.is_linear:
                 curvature += self._chain.weighted_hessian(x, gradient)
         return gradient @ jacobian, curvature

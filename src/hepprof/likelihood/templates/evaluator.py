@@ -96,7 +96,7 @@ class TemplateEvaluator(Evaluator):
             total.gradient[formulas.parameters] += gradient[outer:] @ through
             if curvature is not None:
                 curvature = self._by_parameters(self._by_parameters(curvature, through).T, through)
-            if total.order == HESSIAN:
+            if total.order == HESSIAN and not formulas.is_linear:
                 total.add_curvature(formulas.weighted_hessian(total.x, gradient[outer:]), formulas.parameters)
         if curvature is not None:
             total.add_curvature(curvature)
