@@ -1,115 +1,158 @@
-"""Running one function over many tasks: here, in local processes, or on the user's executor."""
+"""Running one function over many tasks, and jobs that save those tasks as they end."""
 
-import hashlib
-import multiprocessing
-import os
-import pickle
-import time
+import inspect
+import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
+from hepprof.batch.errors import WorkerError
+from hepprof.batch.keys import key_of, outline_of
+from hepprof.batch.store import Round, Shard, Store
+from hepprof.batch.workers import LOST, as_finished, inside_task
+from hepprof.batch.workers import Workers as Workers
 from hepprof.errors import ModelError
-from hepprof.minimize.threads import single_threaded
-from hepprof.model.checks import whole_number
-from hepprof.progress import track, tracking
+from hepprof.files import PathLike
+from hepprof.progress import track
 
+P = ParamSpec("P")
 S = TypeVar("S")
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Starting a worker takes about a second, so by default only longer work leaves this process.
-_WORTH_A_POOL = 4.0
-_WORTH_A_RUNNING_POOL = 0.3
-_BUNDLES_PER_WORKER = 16
-_IN_WORKER = "HEPPROF_IN_WORKER"
+DEATH = "every worker that ran it died; was it out of memory?"
+_ANYWHERE = Workers()
 
 
 @dataclass(frozen=True)
-class Workers:
-    """Where tasks run. By default in this process, moving to all local cores if the work proves long.
+class _Job:
+    name: str = ""
+    key: Callable[[], str] = str
+    store: Store | None = None
+    workers: Workers = _ANYWHERE
+    rounds: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
-    `count` fixes the number of local processes. `executor` is any `concurrent.futures.Executor`.
+
+_job: ContextVar[_Job | None] = ContextVar("hepprof_job", default=None)
+
+
+class Batch:
+    """Runs hepprof's functions so that each task is saved in `folder` as it ends, and is never run again.
+
+    With `shard="3/20"` only that share of the tasks is run. With `merge` nothing is run: results come from `folder`
+    and from the folders that `merge` lists, if it is not just True. Both raise `Unfinished` where other shards have
+    work left. `workers` or `executor` serve functions that are given neither.
     """
 
-    count: int | None = None
-    executor: Executor | None = None
+    def __init__(
+        self,
+        folder: PathLike | None,
+        *,
+        shard: str | None = None,
+        merge: bool | Sequence[PathLike] = False,
+        workers: int | None = None,
+        executor: Executor | None = None,
+    ) -> None:
+        if shard is not None and merge is not False:
+            raise ModelError("a run is a shard or a merge, not both")
+        if folder is None and (shard is not None or merge is not False):
+            raise ModelError("shards and merges need a folder for the finished tasks")
+        listed = () if isinstance(merge, bool) else [merge] if isinstance(merge, str | Path) else merge
+        sources = None if merge is False else tuple(map(Path, listed))
+        part = None if shard is None else Shard.of(shard)
+        self._store = None if folder is None else Store(Path(folder), part, sources)
+        self._workers = Workers(workers, executor)
 
-    def __post_init__(self) -> None:
-        if self.count is not None:
-            whole_number(self.count, "workers", least=1)
-        if self.executor is not None and self.count is not None:
-            raise ModelError("give workers= or executor=, not both")
-        if self.executor is not None and not isinstance(self.executor, Executor):
-            raise ModelError(f"executor must be a concurrent.futures.Executor, not {type(self.executor).__name__}")
+    def run(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """`function(*args, **kwargs)`, such as `batch.run(hp.limit, model, toys=10_000)`."""
+        given = inspect.signature(function).bind(*args, **kwargs).arguments
+        inputs = {name: value for name, value in given.items() if name not in ("workers", "executor")}
+        with self.job(getattr(function, "__name__", "job"), lambda: (function, inputs)):
+            return function(*args, **kwargs)
+
+    @contextmanager
+    def job(self, name: str, inputs: Callable[[], object]) -> Iterator[None]:
+        """All tasks inside the block are one job. `inputs()` must hold everything that they depend on."""
+        token = _job.set(_Job(name, cache(lambda: key_of(inputs())), self._store, self._workers))
+        try:
+            yield
+        finally:
+            _job.reset(token)
+
+
+@dataclass(frozen=True)
+class OwnKeys:
+    """For tasks that say what each depends on, so that it is reused whatever else changes.
+
+    They are saved under `place`, in the job's store or else in `folder`. `seen` takes from a result the key of what
+    the worker really read, which differs if a file has changed meanwhile; such a result is not saved.
+    """
+
+    place: str
+    key: Callable[[Any], str]
+    folder: PathLike | None = None
+    seen: Callable[[Any], str] | None = None
+
+    @property
+    def store(self) -> Store | None:
+        return _current_job().store or (None if self.folder is None else Store(Path(self.folder)))
+
+
+def _current_job() -> _Job:
+    return (None if inside_task.get() else _job.get()) or _Job()
 
 
 def run_tasks(
-    work: Callable[[S, T], R], shared: S, tasks: Sequence[T], workers: Workers, description: str = "working"
+    work: Callable[[S, T], R],
+    shared: S,
+    tasks: Sequence[T],
+    workers: Workers,
+    description: str = "working",
+    *,
+    keys: OwnKeys | None = None,
+    if_lost: Callable[[T], R] | None = None,
 ) -> list[R]:
     """`[work(shared, task) for task in tasks]`.
 
-    `work` is a module-level function of its arguments alone. A worker unpickles `shared` only once.
+    `work` is a module-level function of its arguments alone, and returns numbers, text, arrays, or containers and
+    records of those. A worker unpickles `shared` only once. `if_lost` stands in for a task that kills its workers.
     """
-    finished = dict(track(_as_finished(work, shared, tasks, workers), description, len(tasks)))
-    return [finished[index] for index in range(len(tasks))]
+    job = _current_job()
+    saved = _round(job, tasks, description, keys) if tasks else None
+    to_do = {index: tasks[index] for index in (saved.to_do() if saved else range(len(tasks)))}
+    results = saved.results if saved else {}
+    finished = as_finished(work, shared, to_do, job.workers if workers == _ANYWHERE else workers)
+    for index, result in track(finished, description, len(to_do)) if to_do else ():
+        if result is not LOST:
+            results[index] = result
+            if saved and not (keys and keys.seen and keys.seen(result) != saved.key(index)):
+                saved.save(index, result)
+        elif if_lost is None or (job.store and job.store.shard):  # a shard has no result in which to report it
+            raise WorkerError(f"{description}: task {index + 1} of {len(tasks)} failed: {DEATH}")
+        else:
+            results[index] = if_lost(tasks[index])
+    if saved:
+        saved.close(len(to_do))
+    return [results[index] for index in range(len(tasks))]
 
 
-def _as_finished(work: Callable[[S, T], R], shared: S, tasks: Sequence[T], workers: Workers) -> Iterator[tuple[int, R]]:
-    import loky
+def _round(job: _Job, tasks: Sequence[Any], description: str, keys: OwnKeys | None) -> Round | None:
+    if keys is not None:
+        if (store := keys.store) is None:
+            return None
+        return Round(store, keys.place, lambda index: keys.key(tasks[index]), len(tasks), description)
+    if job.store is None:
+        return None
+    number = next(job.rounds)
 
-    count = workers.count or (1 if _IN_WORKER in os.environ else loky.cpu_count())
-    done, started = 0, 0.0
-    while done < len(tasks) and workers.executor is None and (workers.count is None or count == 1):
-        # The first task is not timed: it may have loaded or compiled kernels.
-        ahead = (time.perf_counter() - started) / (done - 1) * (len(tasks) - done) if done > 1 else 0.0
-        if count > 1 and ahead > (_WORTH_A_RUNNING_POOL if multiprocessing.active_children() else _WORTH_A_POOL):
-            break
-        yield done, _run(work, shared, [tasks[done]])[0]
-        done += 1
-        started = started or time.perf_counter()
-    if done == len(tasks):
-        return
-    executor = workers.executor or loky.get_reusable_executor(count, timeout=60, env={_IN_WORKER: "1"})
-    size = 1 if workers.executor else max(1, (len(tasks) - done) // (_BUNDLES_PER_WORKER * count))
-    parcel = _Parcel(shared)
-    futures = {
-        executor.submit(_run_elsewhere, work, parcel, tasks[first : first + size]): first
-        for first in range(done, len(tasks), size)
-    }
-    try:
-        for future in as_completed(futures):
-            yield from enumerate(future.result(), start=futures[future])
-    finally:
-        for future in futures:
-            future.cancel()
+    def key(index: int) -> str:
+        return key_of(job.key(), number, description, index, len(tasks), outline_of(tasks[index]))
 
-
-class _Parcel:
-    """An object pickled once for many tasks. A process keeps the last one that it opened."""
-
-    _opened: tuple[bytes, Any] = (b"", None)
-
-    def __init__(self, content: Any) -> None:
-        import cloudpickle  # a model may hold a function from a script or notebook
-
-        self._bytes = cloudpickle.dumps(content)
-        self._digest = hashlib.blake2b(self._bytes).digest()
-
-    def open(self) -> Any:
-        digest, content = _Parcel._opened
-        if digest != self._digest:
-            content = pickle.loads(self._bytes)
-            _Parcel._opened = (self._digest, content)
-        return content
-
-
-def _run_elsewhere(work: Callable[[Any, T], R], parcel: _Parcel, tasks: Sequence[T]) -> list[R]:
-    return _run(work, parcel.open(), tasks)
-
-
-@single_threaded
-def _run(work: Callable[[S, T], R], shared: S, tasks: Sequence[T]) -> list[R]:
-    with tracking(None):
-        return [work(shared, task) for task in tasks]
+    place = f"{re.sub(r'[^A-Za-z0-9_-]', '_', job.name)}/{number}"
+    return Round(job.store, place, key, len(tasks), f"{job.name}, round {number} ({description})")

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
+from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import ModelError, ZeroLikelihoodError
 from hepprof.inference.arguments import ONE_SIGMA, Target, freed, values_within_bounds
 from hepprof.inference.diagnostics import review
@@ -23,10 +25,11 @@ from hepprof.minimize.roots import crossing
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import probability, whole_number
 from hepprof.model.model import Model
-from hepprof.progress import track
 from hepprof.tables import Table, number, percent
 
 T = TypeVar("T")
+R = TypeVar("R")
+_WEDGE = 60  # the most points of a grid in one task
 _AUTOMATIC_REACH = 3.6  # in one parameter: the 99.7% contour of two is at 3.44
 
 
@@ -97,6 +100,26 @@ class _Surface:
             raise _LowerMinimum(self.fitter.minimize(near=[minimum.x]))
         return max(2 * rise, 0.0), 2 * minimum.point.gradient[self.indices]
 
+    def over(self, measure: Callable[["_Surface", T], R], tasks: Sequence[T], workers: Workers, what: str) -> list[R]:
+        """`measure(surface, task)` for each task, on a fresh surface so that no task depends on another."""
+        shared = (self.fitter, self.indices, self.best, measure)
+        outcomes = run_tasks(_measured, shared, tasks, workers, what)
+        if lower := [found for _, found in outcomes if found is not None]:
+            raise _LowerMinimum(self.fitter.minimize(near=[min(lower, key=lambda found: found[0])[1]]))
+        return [result for result, _ in outcomes]
+
+
+def _measured(shared: tuple[Any, ...], task: Any) -> tuple[Any, tuple[float, Floats] | None]:
+    *surface, measure = shared
+    try:
+        return measure(_Surface(*surface), task), None
+    except _LowerMinimum as lower:
+        return None, (lower.args[0].nll, lower.args[0].x)
+
+
+def _rises(surface: _Surface, places: Floats) -> Floats:
+    return np.array([surface.twice_delta(place)[0] for place in places])
+
 
 class _LowerMinimum(Exception):
     """A conditional fit led to a better global one, so the work starts again from there."""
@@ -123,10 +146,13 @@ def scan2d(
     *,
     points: int = 25,
     fix: Fix | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> Scan2DResult:
     """The profile of two parameters on a grid. An axis without values gets `points` that cover the 99.7% region."""
     fitter, indices = freed(model, [x, y], fix, minimizer)
+    fitter, pool = fitter.for_many_fits(), Workers(workers, executor)
 
     def axis(surface: _Surface, index: int, values: ArrayLike | None) -> Floats:
         if values is not None:
@@ -138,10 +164,12 @@ def scan2d(
         axes = [axis(surface, index, values) for index, values in zip(indices, (x_values, y_values), strict=True)]
         places = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
         flat = places.reshape(-1, 2)
-        outwards = (((flat - surface.best.x[indices]) / surface.widths) ** 2).sum(axis=1).argsort()
-        rises = np.empty(len(flat))
-        for i in track(outwards, "scanning the plane", len(flat)):
-            rises[i] = surface.twice_delta(flat[i])[0]
+        # Wedges, each worked outwards from the best fit. Rounding keeps them the same on every processor.
+        across, up = ((flat - surface.best.x[indices]) / surface.widths).round(3).T + 0.0
+        wedges = np.array_split(np.arctan2(up, across).argsort(kind="stable"), math.ceil(len(flat) / _WEDGE))
+        wedges = [wedge[np.hypot(across, up)[wedge].argsort(kind="stable")] for wedge in wedges]
+        found = surface.over(_rises, [flat[wedge] for wedge in wedges], pool, "scanning the plane")
+        rises = np.concatenate(found)[np.concatenate(wedges).argsort()]
         return places, rises.reshape(places.shape[:2])
 
     (places, rises), best = _settled(fitter, indices, compute)
@@ -177,13 +205,16 @@ def contour(
     cl: float | Sequence[float] = (ONE_SIGMA, 0.95),
     points: int = 60,
     fix: Fix | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> ContourResult:
     """The confidence regions of two parameters around the best fit, each as `points` points on its edge."""
     fitter, indices = freed(model, [x, y], fix, minimizer)
     levels = tuple(probability(level, "cl") for level in np.atleast_1d(cl).tolist())
     count = whole_number(points, "points", least=8)
-    curves, best = _settled(fitter, indices, lambda surface: [_trace(surface, level, count) for level in levels])
+    fitter, pool, tasks = fitter.for_many_fits(), Workers(workers, executor), [(level, count) for level in levels]
+    curves, best = _settled(fitter, indices, lambda surface: surface.over(_trace, tasks, pool, "tracing contours"))
     first, second = (fitter.likelihood.names[index] for index in indices)
     edge = np.concatenate(curves)
     bounded = ((edge <= fitter.lower[indices]) | (edge >= fitter.upper[indices])).any()
@@ -196,9 +227,10 @@ def contour(
     )
 
 
-def _trace(surface: _Surface, cl: float, count: int) -> Floats:
+def _trace(surface: _Surface, task: tuple[float, int]) -> Floats:
     """Starts from each parameter's extremes, then keeps splitting the longest side at right angles, as MINUIT
     does. Unlike rays from the best fit, that follows a bent region."""
+    cl, count = task
     fitter, indices, level = surface.fitter, surface.indices, math.sqrt(-2 * math.log1p(-cl))
     profiles = [Profile(fitter, index, surface.best) for index in indices]
     ends = np.array([profile.interval(level) for profile in profiles])
@@ -211,7 +243,7 @@ def _trace(surface: _Surface, cl: float, count: int) -> Floats:
     corners = ((0, 0), (1, 0), (0, 1), (1, 1))  # left, bottom, right, top: anticlockwise
     edge = [profiles[axis].at(float(ends[axis, side])).x[indices] for axis, side in corners]
     scale = np.ptp(ends, axis=1)
-    for _ in track(range(count - len(edge)), f"tracing the {percent(cl)} contour", count - len(edge)):
+    for _ in range(count - len(edge)):
         sides = (np.roll(edge, -1, axis=0) - edge) / scale
         longest = int(np.hypot(*sides.T).argmax())
         middle = edge[longest] + sides[longest] * scale / 2

@@ -1,6 +1,7 @@
 """The profile likelihood along one parameter."""
 
 import math
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -9,22 +10,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
+from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import check_choice
 from hepprof.inference.arguments import Target, freed, values_within_bounds
 from hepprof.inference.diagnostics import review
 from hepprof.inference.result import Result
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.minimize.covariance import uncertainty
-from hepprof.minimize.fitter import Fix, Minimizer
-from hepprof.minimize.profile import Profile
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
+from hepprof.minimize.local import Minimum
+from hepprof.minimize.profile import NOISE, Profile, ProfilePoint
 from hepprof.minimize.regions import confidence_set
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
-from hepprof.progress import track
 from hepprof.tables import Table, number
 
 _AUTOMATIC_REACH = 3.2  # standard deviations
+_STRETCH = 12  # the most points in one task
+_HERE = Workers(1)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -75,15 +79,17 @@ def scan(
     *,
     points: int = 41,
     fix: Fix | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> ScanResult:
     """The profile of a parameter at `values`, or at `points` values that reach past 3 standard deviations."""
     fitter, (index,) = freed(model, [parameter], fix, minimizer)
     grid = None if values is None else values_within_bounds(fitter, index, values)
-    profile = Profile(fitter, index)
+    profile = Profile(fitter := fitter.for_many_fits(), index)
     if grid is None:
         grid = np.linspace(*automatic_range(profile, _AUTOMATIC_REACH), whole_number(points, "points", least=2))
-    twice_delta = profile_on(profile, grid)
+    twice_delta = profile_on(profile, grid, Workers(workers, executor))
     best, summit, steps = profile.best, profile.at(profile.estimate), grid - profile.estimate
     frozen, moved = np.zeros(len(best.problem.profiled), dtype=bool), np.tile(best.x, (len(grid), 1))
     moved[:, index] = grid
@@ -123,18 +129,36 @@ def _envelope_fields(profile: Profile, grid: Floats, twice_delta: Floats) -> dic
     return {"choices": choices, "functions": functions}
 
 
-def profile_on(profile: Profile, grid: Floats) -> Floats:
-    """Fits outwards from the best fit, then lets any lower valley spread to its neighbours."""
-    values = sorted(set(grid.tolist()), key=lambda value: abs(value - profile.estimate))
+def profile_on(profile: Profile, grid: Floats, workers: Workers = _HERE) -> Floats:
+    """Fits outwards from the best fit, then lets any lower valley spread to its neighbours.
+
+    The stretches depend on the grid alone, so each fit has the same start wherever it runs.
+    """
+    values, estimate = sorted(set(grid.tolist())), profile.estimate
+    sides = [value for value in values if value < estimate][::-1], [value for value in values if value > estimate]
+    stretches = [p.tolist() for side in sides if side for p in np.array_split(side, math.ceil(len(side) / _STRETCH))]
+    shared = (profile.fitter, profile.index, profile.best)
     name = profile.fitter.likelihood.names[profile.index]
-    for value in track(values, f"scanning {name}", len(values)):
-        profile.twice_delta(value)
-    neighbours = list(pairwise(sorted(values)))
+    for points in run_tasks(_fit_stretch, shared, stretches, workers, f"scanning {name}"):
+        _include(profile, points)
+    neighbours = list(pairwise(values))
     for low, high in neighbours:
         profile.revisit(high, low)
     for low, high in reversed(neighbours):
         profile.revisit(low, high)
     return profile.settled(lambda: np.array([profile.twice_delta(value)[0] for value in grid.tolist()]))
+
+
+def _include(profile: Profile, points: list[ProfilePoint]) -> None:
+    for point in points:
+        profile._points[point.value] = point
+        if point.nll < profile.best.nll - NOISE:
+            profile._adopt(profile.fitter.minimize(near=[point.x]))
+
+
+def _fit_stretch(shared: tuple[Fitter, int, Minimum], values: list[float]) -> list[ProfilePoint]:
+    profile = Profile(*shared)
+    return [profile.at(value) for value in values if profile.twice_delta(value)[0] < math.inf]
 
 
 def automatic_range(profile: Profile, reach: float) -> tuple[float, float]:

@@ -1,0 +1,20 @@
+"""Why a job stops without a result."""
+
+from collections.abc import Sequence
+
+from hepprof.errors import HepprofError
+
+
+class WorkerError(HepprofError):
+    """Workers cannot be started or reached, or keep dying."""
+
+
+class Unfinished(Exception):
+    """Other shards must run before the job can go on. `shards` lists them, if a merge knows.
+
+    It is nobody's mistake, so it is no `HepprofError`.
+    """
+
+    def __init__(self, message: str, shards: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.shards = tuple(shards)
