@@ -10,7 +10,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import FormulaError, InputError, unknown_name
-from hepprof.formula.nodes import Constant, Formula, Symbol, symbols
+from hepprof.formula.nodes import Call, Constant, Formula, Symbol, symbols, walk
 from hepprof.formula.parser import parse
 from hepprof.formula.program import Program
 from hepprof.io.event_tables import Table, csv_table, memory_table, root_table
@@ -18,6 +18,8 @@ from hepprof.io.root_files import RootFiles
 from hepprof.model.checks import tuple_of
 
 _ELEMENT = re.compile(r"(.+)\[([0-9]{1,9})\]")
+_CONDITIONS = {"and": 2, "or": 2, "not": 1, "where": 1}  # how many of the operands are taken as true or false
+_VERDICTS = ("and", "or", "not", "less", "less_equal", "equal", "not_equal")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
 
@@ -60,12 +62,12 @@ def _tables(source: Any, tree: str | None, files: RootFiles) -> Iterator[Table]:
 
 def _selected(table: Table, named: Mapping[str, str], selection: str | None) -> Iterator[list[Floats]]:
     texts = [*named.values(), selection or "1"]
-    formulas = [_formula(table, text) for text in texts]
+    formulas = [column_formula(table, text) for text in texts]
     inputs = list(dict.fromkeys(symbol.name for symbol in symbols(formulas)))
     program = Program(formulas, inputs)
-    sources = [_source(name, table.names) for name in inputs]
+    sources = [column_source(name, table.names) for name in inputs]
     for columns, numbers in table.chunks(list(dict.fromkeys(name for name, _ in sources)) or table.names[:1]):
-        values = [_flat(columns[name], index, f"{table.place}: column {name!r}") for name, index in sources]
+        values = [flat_column(columns[name], index, f"{table.place}: column {name!r}") for name, index in sources]
         *results, verdict = (np.broadcast_to(result, len(numbers)) for result in program(values))
         passed = verdict != 0
         for text, result in zip(texts, [*results, verdict], strict=True):
@@ -77,27 +79,40 @@ def _selected(table: Table, named: Mapping[str, str], selection: str | None) -> 
         yield [result[passed] for result in results]
 
 
-def _formula(table: Table, text: str) -> Formula:
+def column_formula(table: Table, text: str) -> Formula:
     def lookup(name: str) -> Formula:
-        if _source(name, table.names)[0] in table.names:
+        if column_source(name, table.names)[0] in table.names:
             return Symbol(name)
         if name == "pi":
             return Constant(np.pi)
         raise FormulaError(unknown_name("column", name, table.names))
 
     try:
-        return Symbol(text) if text in table.names else parse(text, lookup)
+        return Symbol(text) if text in table.names else _missing_is_false(parse(text, lookup))
     except FormulaError as error:
         raise InputError(f"{table.place}: {error}") from None
 
 
-def _source(name: str, known: Sequence[str]) -> tuple[str, int | None]:
+def _missing_is_false(formula: Formula) -> Formula:
+    """NaN is not 0, so `tagged[1] && x` would otherwise keep the events that have no second element."""
+    rebuilt: dict[int, Formula] = {}
+    for node in walk([formula]):
+        if isinstance(node, Call):
+            operands = [rebuilt[id(operand)] for operand in node.operands]
+            for place in range(_CONDITIONS.get(node.operation, 0)):
+                if getattr(operands[place], "operation", None) not in _VERDICTS:
+                    operands[place] = abs(operands[place]) > 0
+        rebuilt[id(node)] = Call(node.operation, tuple(operands)) if isinstance(node, Call) else node
+    return rebuilt[id(formula)]
+
+
+def column_source(name: str, known: Sequence[str]) -> tuple[str, int | None]:
     """The column that a name refers to, and the element of it."""
     element = None if name in known else _ELEMENT.fullmatch(name)
     return (element[1], int(element[2])) if element else (name, None)
 
 
-def _flat(column: Any, index: int | None, what: str) -> Floats:
+def flat_column(column: Any, index: int | None, what: str) -> Floats:
     if index is not None:
         import awkward  # type: ignore[import-untyped,unused-ignore]
 
