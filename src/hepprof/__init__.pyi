@@ -1,3 +1,8 @@
+from .batch.cluster import cluster as cluster
+from .batch.cluster import scheduler as scheduler
+from .batch.errors import Unfinished as Unfinished
+from .batch.errors import WorkerError as WorkerError
+from .batch.tasks import Batch as Batch
 from .errors import FitError as FitError
 from .errors import FormulaError as FormulaError
 from .errors import HepprofError as HepprofError
@@ -41,6 +46,7 @@ from .inference.contour import ContourResult as ContourResult
 from .inference.contour import Scan2DResult as Scan2DResult
 from .inference.contour import contour as contour
 from .inference.contour import scan2d as scan2d
+from .inference.filled import Filled as Filled
 from .inference.fit import FitResult as FitResult
 from .inference.fit import fit as fit
 from .inference.fit import minuit as minuit
@@ -58,7 +64,6 @@ from .inference.interval import interval as interval
 from .inference.limit import LimitResult as LimitResult
 from .inference.limit import limit as limit
 from .inference.limit_series import LimitSeries as LimitSeries
-from .inference.limit_series import limits as limits
 from .inference.marginal.comparison import ProfileVsMarginal as ProfileVsMarginal
 from .inference.marginal.comparison import profile_vs_marginal as profile_vs_marginal
 from .inference.marginal.marginal import MarginalResult as MarginalResult
@@ -86,7 +91,9 @@ from .inference.toy_study import toy as toy
 from .inference.toy_study import toy_study as toy_study
 from .inference.validation import ValidationResult as ValidationResult
 from .inference.validation import validate as validate
+from .io import ntuples as ntuples
 from .io.events import read_events as read_events
+from .io.model_sets import limits as limits
 from .io.pyhf_patches import PatchSet as PatchSet
 from .io.pyhf_writer import write_pyhf as write_pyhf
 from .io.read import read as read

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from hepprof.cli.commands import convert, run, step_command
+from hepprof.batch.errors import Unfinished
+from hepprof.cli.commands import convert, merge, run, step_command
 from hepprof.cli.demo import demo
 from hepprof.cli.output import progress_on_terminal
 from hepprof.errors import HepprofError
@@ -14,12 +15,13 @@ from hepprof.io.config.steps import STEPS
 from hepprof.tables import printable
 from hepprof.version import __version__
 
-COMMANDS = (run, demo, convert)
+COMMANDS = (run, merge, demo, convert)
 _UsageError: Any = typer.BadParameter.__base__  # click's, which newer versions of typer carry inside them
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exit with 0 on success, 1 for a mistake in the input or a failed fit, and 2 for one in the command."""
+    """Exit with 0 on success, 1 for a mistake in the input or a failed fit, 2 for one in the command, and 3 if a
+    merge needs more shards to run."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # tables hold σ, and not every terminal does
     try:
@@ -29,6 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command = getattr(getattr(error, "ctx", None), "command_path", "hepprof")
         print(f"hepprof: error: {printable(error.format_message())}\nSee '{command} --help'.", file=sys.stderr)
         sys.exit(2)
+    except Unfinished as error:
+        print(f"hepprof: unfinished: {printable(str(error))}", file=sys.stderr)
+        sys.exit(3)
     except HepprofError as error:
         print(f"hepprof: error: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)

@@ -72,7 +72,9 @@ def _parameters(section: type[Section]) -> Iterator[Parameter]:
         hint, meaning = _bare(field.annotation), (field.description or "").replace("`", "'")
         annotation: Any
         if name in getattr(section, "arguments", ()):
-            annotation = Annotated[str | None, typer.Argument(help=meaning)]
+            annotation = Annotated[
+                (list[str] if get_origin(hint) is list else str) | None, typer.Argument(help=meaning)
+            ]
         elif hint is bool:
             annotation = Annotated[bool | None, typer.Option(f"{_flag(name)}/--no-{_flag(name)[2:]}", help=meaning)]
         elif _is_mapping(hint) or get_origin(hint) is list:

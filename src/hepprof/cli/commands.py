@@ -1,6 +1,6 @@
 """The commands that read a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,6 +8,7 @@ import typer
 
 import hepprof
 from hepprof.cli.arguments import section_from, with_options
+from hepprof.cli.batch import BatchOptions
 from hepprof.cli.output import note, print_json, write_files
 from hepprof.errors import InputError
 from hepprof.io import config
@@ -31,55 +32,93 @@ Folder = Annotated[
 ]
 
 
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config with steps.", readable=False)]
+Only = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Only the steps of this name or pattern. Repeatable.")
+]
+
+
 def step_command(name: str, kind: type[Step]) -> Callable[..., None]:
     """The command that does one step of a config to any model."""
 
-    @with_options(kind, ReadOptions)
+    @with_options(kind, ReadOptions, BatchOptions)
     def command(
-        model: ModelFile, json: Json = False, output: Folder = None, combine: MoreFiles = None, **given: Any
+        model: ModelFile,
+        json: Json = False,
+        output: Folder = None,
+        combine: MoreFiles = None,
+        merge: Annotated[bool, typer.Option("--merge", help="Run no tasks; use those that shards have saved.")] = False,
+        **given: Any,
     ) -> None:
+        if given.get("files") or given.get("patchset"):
+            if combine:
+                raise typer.BadParameter("it cannot be used with several files or a patchset", param_hint="--combine")
+            given["files"] = [str(model), *(given["files"] or ())]
         step, options = section_from(kind, given), section_from(ReadOptions, given)
-        files, stem = [model, *(combine or ())], step.name or name
+        files, stem, batch = [model, *(combine or ())], step.name or name, section_from(BatchOptions, given)
         if output is not None:
-            _refuse_overwriting(output / f"{stem}.json", files, options)
+            series = filter(None, [*(given.get("files") or ()), given.get("patchset")])
+            _refuse_overwriting(output / f"{stem}.json", [*files, *series], options)
         from hepprof.io.config.events import events_kept_in
 
-        with events_kept_in({}):
-            result = step.run(_models(files, options, step))
-        if json:
-            print_json(result)
-        else:
-            print(result)
-        if output is not None:
-            write_files(result, output, stem, step.plot.style() if step.has_plots else None)
+        with events_kept_in({}), batch.runner(output, merge) as runner:
+            if (result := runner.run(stem, step, _models(files, options, step))) is None:
+                return
+            if json:
+                print_json(result)
+            else:
+                print(result)
+            if output is not None:
+                write_files(result, output, stem, step.plot.style() if step.has_plots else None)
 
     return command
 
 
-def run(
-    config_file: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config with steps.", readable=False)],
+@with_options(BatchOptions)
+def run(config_file: ConfigFile, json: Json = False, output: Folder = None, only: Only = None, **given: Any) -> None:
+    """Do every step that a config lists. Finished tasks are saved, so running it again resumes."""
+    _run_steps(config_file, json, output, only, section_from(BatchOptions, given), False)
+
+
+def merge(
+    config_file: ConfigFile,
+    folders: Annotated[list[Path] | None, typer.Argument(help="Further folders in which shards saved tasks.")] = None,
     json: Json = False,
     output: Folder = None,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only the steps of this name or pattern. Repeatable.")
-    ] = None,
+    only: Only = None,
+    state: Annotated[str | None, typer.Option(metavar="DIR", help="As given to the shards.")] = None,
 ) -> None:
-    """Do every step that a config lists."""
+    """Put together the results of 'run --shard I/N', or say which shards must still run."""
+    _run_steps(config_file, json, output, only, BatchOptions(state=state), folders or True)
+
+
+def _run_steps(
+    config_file: Path,
+    json: bool,
+    output: Path | None,
+    only: list[str] | None,
+    batch: BatchOptions,
+    merge: bool | Sequence[Path],
+) -> None:
     analysis = config.Analysis(config_file)
     tasks, folder, results = analysis.tasks(), output or analysis.output, {}
     chosen = matching(only or ["*"], [task.stem for task in tasks], "step")
     tasks = [task for task in tasks if task.stem in chosen]
-    for task in tasks:
-        task.check(analysis.models)
-    for task in tasks:
-        with task.at.blamed(f"step {task.stem}: "):
-            results[task.stem] = result = task.step.run(analysis.models)
-            if not json:
-                print(f"== {task.stem} ==\n{result}\n", flush=True)
-            if folder is not None:
-                write_files(result, folder, task.stem, task.style if task.step.has_plots else None)
-    if json:
-        print_json(results)
+    with batch.runner(folder, merge) as runner:
+        with runner.job("checks"):  # these build the models, and so fill any histograms
+            for task in tasks:
+                task.check(analysis.models)
+        for task in [] if runner.waiting else tasks:
+            with task.at.blamed(f"step {task.stem}: "):
+                if (result := runner.run(task.stem, task.step, analysis.models)) is None:
+                    continue
+                results[task.stem] = result
+                if not json:
+                    print(f"== {task.stem} ==\n{result}\n", flush=True)
+                if folder is not None:
+                    write_files(result, folder, task.stem, task.style if task.step.has_plots else None)
+        if json and len(results) == len(tasks):
+            print_json(results)
 
 
 @with_options(ModelOptions, ReadOptions)
@@ -95,20 +134,24 @@ def convert(
     if not target.name.lower().endswith((".json", ".json.gz")):
         raise InputError(f"{target}: the name of the workspace to write must end in .json; --combine adds a model")
     _refuse_overwriting(target, files, options)
-    hepprof.write_pyhf(changes.adjusted(_models(files, options, changes).at(None)), target)
+    hepprof.write_pyhf(changes.adjusted(_models(files, options, changes).at(None, None)), target)
     note(f"wrote {target}")
 
 
 def _models(files: Sequence[Path], options: ReadOptions, changes: ModelOptions) -> Models:
-    def at(mass: float | None) -> "Model":
-        keywords: dict[str, Any] = options.given() | changes.given("poi") | ({} if mass is None else {"mass": mass})
+    reading = options.given() | changes.given("poi")
+    configs = [config.Analysis(file) for file in files if file.suffix.lower() in (".yaml", ".yml")]
+    alone = configs[0] if configs and len(files) == 1 and options.given().keys() <= {"mass"} else None
+
+    def at(mass: float | None, point: Mapping[str, float] | None) -> "Model":
+        keywords: dict[str, Any] = reading | ({} if mass is None else {"mass": mass})
+        if alone is not None:
+            return alone.model(keywords.get("mass"), point)
+        if point:
+            raise InputError("--point chooses from the grid of a config, which must be the only input")
         return hepprof.read(files, **keywords)
 
-    def masses() -> list[float]:
-        configs = (config.Analysis(file) for file in files if file.suffix.lower() in (".yaml", ".yml"))
-        return next((analysis.plan.masses for analysis in configs), [])
-
-    return Models(at, masses)
+    return Models(at, lambda: configs[0].plan.masses if configs else [], alone, Path(), reading)
 
 
 def _refuse_overwriting(target: Path, files: Sequence[Path], options: ReadOptions) -> None:

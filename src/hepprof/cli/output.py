@@ -25,14 +25,18 @@ def print_json(results: "Result | Mapping[str, Result]") -> None:
 
 
 def write_files(result: "Result", folder: Path, stem: str, style: Mapping[str, Any] | None) -> None:
-    """The result as JSON and, unless `style` is None, its plots."""
-    saved, plots = folder / f"{stem}.json", []
-    hepprof.save(result, saved)
+    """The result as JSON and in any format of its own and, unless `style` is None, its plots."""
+    saved, plots = [folder / f"{stem}.json"], []
+    hepprof.save(result, saved[0])
+    for suffix in ("csv", "root"):
+        if write := getattr(result, f"write_{suffix}", None):
+            saved.append(folder / f"{stem}.{suffix}")
+            write(saved[-1])
     if style is not None:
         from hepprof.plotting.dispatch import write_plots
 
         plots = write_plots(result, folder, stem, **style)
-    note(f"wrote {saved}" + (f" and {len(plots)} plot files" if plots else ""))
+    note(f"wrote {', '.join(map(str, saved))}" + (f" and {len(plots)} plot files" if plots else ""))
 
 
 class ProgressBars:

@@ -21,4 +21,5 @@ class Example:
 EXAMPLES = {
     "resonance": Example("a search in histograms, with control regions", "demo.yaml", "resonance"),
     "punzi": Example("the bias from per-event resolutions, and its cure", "punzi.yaml"),
+    "ntuples": Example("from ntuples to an exclusion plot for a grid of signals", "ntuples.yaml", "ntuples"),
 }

@@ -1,8 +1,9 @@
 """An opened config: its model at each mass, and its steps."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -11,14 +12,26 @@ from hepprof.files import PathLike
 from hepprof.io.config.building import build_model
 from hepprof.io.config.document import Node, read_document
 from hepprof.io.config.events import EventCache, events_kept_in
-from hepprof.io.config.options import Models, Step
+from hepprof.io.config.grid import SignalGrid, substituted
+from hepprof.io.config.ntuples import NtuplesSection, joined
+from hepprof.io.config.options import STATE, Models, Step
 from hepprof.io.config.schema import Section, first_mistake, mass_label
 from hepprof.io.config.sections import Config, Plan
 from hepprof.io.config.sources import Histograms, located
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
 
+if TYPE_CHECKING:
+    from hepprof.inference.filled import Filled
+
 S = TypeVar("S", bound=Section)
+
+
+class Signal(NamedTuple):
+    """One hypothesis: a mass, and the position of a point in the grid."""
+
+    mass: float | None
+    point: int | None
 
 
 def read_model(path: PathLike, mass: float | None = None) -> Model:
@@ -59,23 +72,58 @@ class Analysis:
             root["masses"].fail("a mass is listed twice")
         folder = Path(path).parent
         self.output = None if self.plan.output is None else located(folder, self.plan.output)
-        self.models = Models(self.model, lambda: self.plan.masses)
+        self.grid = SignalGrid(self.plan.grid, root["grid"])
+        if self.plan.grid and self.plan.masses:
+            root["grid"].fail("give 'masses' or a 'grid', not both; a grid can have the key 'mass'")
+        self.models = Models(self.model, lambda: self.plan.masses, self, folder)
         self._histograms = Histograms(folder)
         self._events: EventCache = {}
-        self._built: dict[float | None, Model] = {}
+        self._built: dict[Signal, Model] = {}
+        self._filled: dict[Signal, tuple[NtuplesSection, Filled]] = {}
 
-    def model(self, mass: float | None = None) -> Model:
-        mass = self._chosen(self.plan.mass if mass is None else finite(mass, "the mass"))
-        if mass not in self._built:
-            root = _at_mass(replace(self._root, value=self._entries), mass)
+    def model(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> Model:
+        signal = self._signal(mass, point)
+        if signal not in self._built:
+            root = self._tree(signal)
+            if "ntuples" in self._entries:
+                self.fill(signal)
+                root, histograms = joined(root, *self._filled[signal])
+                self._histograms.add(histograms)
             config = _validated(Config, root)
-            drawn = None if config.toy is None else self._drawn_elsewhere(mass)
+            drawn = None if config.toy is None else self._drawn_elsewhere(signal)
             try:
                 with events_kept_in(self._events):
-                    self._built[mass] = build_model(config, root, mass, self._histograms, drawn)
+                    self._built[signal] = build_model(config, root, signal.mass, self._histograms, drawn)
             finally:
                 self._histograms.close()
-        return self._built[mass]
+        return self._built[signal]
+
+    def filled(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> "Filled":
+        """The histograms from the ntuples for one signal."""
+        if "ntuples" not in self._entries:
+            self._root.fail("there are no 'ntuples' to fill")
+        self.fill(signal := self._signal(mass, point))
+        return self._filled[signal][1]
+
+    def fill(self, *unlisted: Signal) -> None:
+        """Fill for all signals at once, so that each file is read once."""
+        listed = [Signal(mass, None) for mass in self.plan.masses]
+        listed += [Signal(self.plan.mass, index) for index in range(len(self.plan.grid))]
+        signals = [signal for signal in dict.fromkeys([*listed, *unlisted]) if signal not in self._filled]
+        if "ntuples" not in self._entries or not signals:
+            return
+        from hepprof.batch.tasks import Workers
+        from hepprof.io.ntuples.filling import fill_all
+
+        sections, bookings = [], []
+        for signal in signals:
+            at = self._tree(signal)["ntuples"]
+            at = at if signal.mass is None else substituted(at, {"mass": mass_label(signal.mass)})
+            sections.append(_validated(NtuplesSection, at))
+            bookings.append(sections[-1].booking(at))
+        with self._root["ntuples"].blamed():
+            filled = fill_all(bookings, self.models.folder, self.output and self.output / STATE, Workers())
+        self._filled.update(zip(signals, zip(sections, filled, strict=True), strict=True))
 
     def tasks(self) -> list[Task]:
         """The steps in order, each with a name of its own."""
@@ -97,11 +145,20 @@ class Analysis:
             self._root["steps"].fail("there is nothing to run; add for example 'steps: [fit, limit]'")
         return list(tasks.values())
 
-    def _drawn_elsewhere(self, mass: float | None) -> Model | None:
-        """All masses must see the same data, so a toy is drawn at the default one."""
+    def _signal(self, mass: float | None, point: Mapping[str, float] | None) -> Signal:
+        mass = self._chosen(self.plan.mass if mass is None else finite(mass, "the mass"))
+        return Signal(mass, self.grid.index(point or self.plan.point))
+
+    def _tree(self, signal: Signal) -> Node:
+        root = _at_mass(replace(self._root, value=self._entries), signal.mass)
+        return root if signal.point is None else substituted(root, self.plan.grid[signal.point])
+
+    def _drawn_elsewhere(self, signal: Signal) -> Model | None:
+        """All signals must see the same data, so a toy is drawn at the default one."""
         if self.plan.mass is None and len(self.plan.masses) > 1:
             self._root["toy"].fail("one toy serves all masses; say with 'mass' at which one it is drawn")
-        return None if self.plan.mass in (None, mass) else self.model()
+        is_default = self.plan.mass in (None, signal.mass) and signal.point == self.grid.index(self.plan.point)
+        return None if is_default else self.model()
 
     def _chosen(self, mass: float | None) -> float | None:
         masses = self.plan.masses

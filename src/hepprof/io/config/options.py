@@ -1,7 +1,8 @@
 """Options that several steps share. Each is a key of the step in a config, and an option of its command."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
@@ -12,8 +13,11 @@ from hepprof.io.config.schema import Bound, Many, NumberOrText, Section, option
 
 if TYPE_CHECKING:
     from hepprof.inference.result import Result
+    from hepprof.io.config.analysis import Analysis
     from hepprof.io.config.document import Node
     from hepprof.model.model import Model
+
+STATE = "tasks"  # the folder for finished tasks, inside that for results
 
 
 class ReadOptions(Section):
@@ -67,10 +71,16 @@ class ModelOptions(Section):
 
 @dataclass(frozen=True)
 class Models:
-    """Where steps get their model: `at(mass)`, with None for the default one; and the masses that it lists."""
+    """Where steps get their model: `at(mass, point)`, with None for the defaults; and the masses that it lists.
 
-    at: Callable[[float | None], "Model"]
+    `analysis` is the config, if it is the only input. Further files are in `folder`, and `reading` has their options.
+    """
+
+    at: Callable[[float | None, Mapping[str, float] | None], "Model"]
     masses: Callable[[], Sequence[float]]
+    analysis: "Analysis | None" = None
+    folder: Path = Path()
+    reading: dict[str, Any] = field(default_factory=dict)
 
 
 class Step(ModelOptions):
@@ -85,21 +95,25 @@ class Step(ModelOptions):
         "What its files are called, if not after the step."
     )
     mass: float | None = option("The signal mass, if not the default one.")
+    point: dict[str, float] | None = option("The point of the config's grid, if not the default one.")
     plot: PlotOptions = option("Options of its plots.", PlotOptions())
 
     def run(self, models: Models) -> "Result":
-        return self.compute(self.adjusted(models.at(self.mass)))
+        return self.compute(self.adjusted(models.at(self.mass, self.point)))
+
+    def inputs(self, models: Models) -> object:
+        """All that its result depends on."""
+        options = {key: value for key, value in self.given().items() if key not in ("name", "plot", "workers")}
+        return type(self), options, models.at(self.mass, self.point)
 
     def check(self, models: Models, at: "Node") -> None:
         """Refuse, at its own line, any option that names what the model does not have."""
-        for mass in self.chosen_masses(models):
-            model = models.at(mass)
-            for key in self.given():
-                with at[key].blamed(f"{key}: "):
-                    self._resolved(key, model)
+        self.check_against(models.at(self.mass, self.point), at)
 
-    def chosen_masses(self, models: Models) -> Sequence[float | None]:
-        return [self.mass]
+    def check_against(self, model: "Model", at: "Node") -> None:
+        for key in self.given():
+            with at[key].blamed(f"{key}: "):
+                self._resolved(key, model)
 
     def compute(self, model: "Model") -> "Result":
         result: Result = getattr(hepprof, self.function)(model, **self.keywords(model))

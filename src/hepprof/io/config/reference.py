@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from pydantic.fields import FieldInfo
 
+from hepprof.io.config import ntuples
 from hepprof.io.config.context import ChannelSection
 from hepprof.io.config.events import EventsSection
 from hepprof.io.config.options import PlotOptions, Step
@@ -21,6 +22,11 @@ from hepprof.io.config.templates import MorphingSection, SampleSection
 _PARTS: list[tuple[str, type[Section], Mapping[str, type[Section]]]] = [
     ("Top level", Config, {}),
     ("`histograms`", Patterns, {}),
+    ("`ntuples`", ntuples.NtuplesSection, {}),
+    ("`regions` of the ntuples", ntuples.RegionSection, {}),
+    ("`samples` of the ntuples", ntuples.EventSampleSection, {}),
+    ("`systematics` of the ntuples", ntuples.EventSystematicSection, {}),
+    ("`up` and `down` in the ntuples", ntuples.SideSection, {}),
     ("`channels`", ChannelSection, CHANNELS),
     ("`observables`", ObservableSection, {}),
     ("`components` of a channel", ComponentSection, {}),

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from hepprof.io.config.context import ChannelSection
+from hepprof.io.config.ntuples import NtuplesSection
 from hepprof.io.config.options import PlotOptions, ReadOptions
 from hepprof.io.config.parameters import ParameterSection
 from hepprof.io.config.parametric import BinnedSection, ObservableSection, UnbinnedSection
@@ -65,6 +66,8 @@ class Plan(Section):
 
     masses: Many[float] = option("The signal masses.", [])
     mass: float | None = option("The default mass. Without one, each step runs at every mass.")
+    grid: list[dict[str, str]] = option("Signal points, such as `{m1: 400, m2: 50}`; each fills in `{m1}`, `{m2}`.", [])
+    point: dict[str, float] | None = option("The default point of the grid.")
     steps: Many[NamedStep] = option("What `hepprof run` does, in order.", [])
     output: str | None = option("The folder for results and plots, relative to the config.")
     plot: PlotOptions = option("Options of all plots.", PlotOptions())
@@ -75,6 +78,7 @@ class ModelSections(Section):
 
     poi: str | None = option("The parameter of interest.")
     histograms: Patterns = option("How the histograms in ROOT files are named.", Patterns())
+    ntuples: NtuplesSection | None = option("Histograms to fill from trees of events.")
     channels: Annotated[Named[Annotated[ChannelSection, one_of(CHANNELS, "template")]], _OR_BARE] = option(
         "The regions, by name, or just a list of names.", {}
     )

@@ -119,6 +119,10 @@ class Histograms:
                 self._read[file, name] = self.files.histogram(_existing(located(self.folder, file)), name)
             return self._read[file, name]
 
+    def add(self, histograms: Mapping[tuple[str, str], Histogram]) -> None:
+        """Histograms by file and name that need no reading."""
+        self._read.update(histograms)
+
     def close(self) -> None:
         self.files.close()
         self.files = RootFiles()

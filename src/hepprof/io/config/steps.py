@@ -3,21 +3,20 @@
 To add one, name the public function and list its options; the docstring is its help.
 """
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import PlainValidator, TypeAdapter
 
 import hepprof
-from hepprof.errors import ModelError, unknown_name
+from hepprof.errors import unknown_name
 from hepprof.io.config.options import (
     Bands,
     Excluding,
     Fitting,
     Grid,
     Level,
-    Models,
     OneParameter,
+    Parallel,
     Step,
     Testing,
     Toys,
@@ -25,6 +24,7 @@ from hepprof.io.config.options import (
 )
 from hepprof.io.config.references import Values
 from hepprof.io.config.schema import Many, mistake, option
+from hepprof.io.config.series import Fill, Limits
 from hepprof.io.config.studies import STUDIES, Hiding
 
 if TYPE_CHECKING:
@@ -68,13 +68,13 @@ def _shown(model: "Model", **options: Any) -> "Result":
     return overview(model, **options)
 
 
-class Scan(Fitting, Grid, OneParameter, Step):
+class Scan(Parallel, Fitting, Grid, OneParameter, Step):
     """Scan the profile likelihood of one parameter."""
 
     function, arguments = "scan", ("parameter",)
 
 
-class Scan2D(Fitting, TwoParameters, Step):
+class Scan2D(Parallel, Fitting, TwoParameters, Step):
     """Scan the profile likelihood of two parameters."""
 
     function, arguments = "scan2d", ("x", "y")
@@ -90,7 +90,7 @@ class Interval(Toys, Fitting, Level, OneParameter, Step):
     method: str | None = option("`profile` or `feldman-cousins`.")
 
 
-class Contour(Fitting, TwoParameters, Step):
+class Contour(Parallel, Fitting, TwoParameters, Step):
     """Trace the confidence regions of two parameters."""
 
     function, arguments = "contour", ("x", "y")
@@ -117,23 +117,6 @@ class Limit(Excluding, Bands, Level, Step):
     function = "limit"
 
 
-class Limits(Limit):
-    """Set upper limits at several signal masses."""
-
-    spans_masses = True
-    masses: Many[float] | None = option("The masses, if not all those of the config.")
-
-    def chosen_masses(self, models: Models) -> Sequence[float]:
-        masses = self.masses or (models.masses() if self.mass is None else [self.mass])
-        if not masses:
-            raise ModelError("limits needs 'masses'; for a single model use limit")
-        return masses
-
-    def run(self, models: Models) -> "Result":
-        by_mass = {mass: self.adjusted(models.at(mass)) for mass in self.chosen_masses(models)}
-        return hepprof.limits(by_mass, **self.keywords(next(iter(by_mass.values())), "masses"))
-
-
 class Significance(Testing, Step):
     """Compute the significance of an excess."""
 
@@ -142,6 +125,7 @@ class Significance(Testing, Step):
 
 
 STEPS: dict[str, type[Step]] = {
+    "fill": Fill,
     "inspect": Inspect,
     "fit": Fit,
     "prefit": Prefit,

@@ -1,18 +1,14 @@
 """Limits, CLs and significances."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from hepprof.arrays import Floats
-from hepprof.errors import ModelError
+from hepprof.inference.exclusion import theory_curve
 from hepprof.inference.hypotest import ClsScanResult, HypotestResult
 from hepprof.inference.limit import LimitResult
-from hepprof.inference.limit_series import LimitSeries
 from hepprof.inference.significance import SignificanceResult
-from hepprof.model.histograms import float_array
 from hepprof.plotting.bands import draw_bands
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.style import BLUE, GREY, RED, Style
@@ -20,7 +16,6 @@ from hepprof.plotting.toy_statistics import statistic_views
 from hepprof.plotting.views import MAIN, Views, views
 from hepprof.tables import number, percent
 
-_MOST_MARKERS = 40
 _SMALLEST_CLS = 1e-300
 
 
@@ -32,7 +27,7 @@ def _(result: ClsScanResult, style: Style) -> Views:
         entries = draw_bands(
             axes, result.values[order], result.observed[order], result.expected[:, order], result.quantiles
         )
-        entries[f"{percent(result.cl)} CL"] = axes.axhline(size, color=RED, linewidth=1.5)
+        entries[f"CL$_\\mathrm{{s}}$ = {size:.3g}"] = axes.axhline(size, color=RED, linewidth=1.5)
         axes.margins(x=0)
         if style.logarithmic(False):
             axes.set(yscale="log", ylim=(size / 100, 1))
@@ -47,45 +42,15 @@ def _(result: ClsScanResult, style: Style) -> Views:
 
 
 @views.register
-def _(result: LimitSeries, style: Style) -> Views:
-    def draw() -> Canvas:
-        canvas, places, observed, expected = Canvas.of(style), result.values, result.observed, result.expected
-        axes = canvas.axes[0]
-        if single := len(places) == 1:  # a band needs a width
-            places, observed, expected = places + np.array([-0.5, 0.5]), observed.repeat(2), expected.repeat(2, axis=1)
-            axes.set_xticks(result.values)
-        entries = draw_bands(axes, places, observed, expected, result.quantiles)
-        if "Observed" in entries and not single and len(places) <= _MOST_MARKERS:
-            entries["Observed"].set_marker("o")
-        shown = [observed, *expected]
-        if style.theory is not None:
-            masses, theory = _theory_curve(style.theory, places)
-            entries[style.labels.get("theory", "Theory")] = axes.plot(masses, theory, color=RED, zorder=3)[0]
-            shown.append(theory[(masses >= places[0]) & (masses <= places[-1])])
-        values = np.concatenate(shown)
-        values = values[np.isfinite(values) & (values > 0)]
-        if len(values) and style.logarithmic(values.max() > 12 * values.min()):
-            axes.set(yscale="log", ylim=(values.min() / 1.5, values.max()))
-        else:
-            axes.set_ylim(0, values.max(initial=0) or 1)
-        axes.set_xlim(places[0], places[-1])
-        canvas.name_axes(style.label(result.variable), _limit_label(result.cl, result.parameter, style))
-        canvas.legend_inside(entries)
-        return canvas
-
-    return {MAIN: draw}
-
-
-@views.register
 def _(result: LimitResult, style: Style) -> Views:
     def draw() -> Canvas:
         canvas, entries = _strip(result, result.observed, style)
         axes = canvas.axes[0]
         if style.theory is not None:
-            theory = _theory_curve(style.theory, np.zeros(1))[1][0]
+            theory = theory_curve(style.theory, np.zeros((1, 1)))[0, 1]
             entries[style.labels.get("theory", "Theory")] = axes.axvline(theory, color=RED)
         axes.set(xscale="log") if style.logarithmic(False) else axes.set_xlim(left=0)
-        canvas.name_axes(_limit_label(result.cl, result.parameter, style))
+        canvas.name_axes(limit_label(result.cl, result.parameter, style))
         canvas.legend_below(entries)
         return canvas
 
@@ -97,7 +62,7 @@ def _(result: HypotestResult, style: Style) -> Views:
     def draw() -> Canvas:
         canvas, entries = _strip(result, result.cls, style)
         axes = canvas.axes[0]
-        entries["95% CL"] = axes.axvline(0.05, color=RED, linewidth=1.5)
+        entries["CL$_\\mathrm{s}$ = 0.05"] = axes.axvline(0.05, color=RED, linewidth=1.5)
         lowest = max(np.nanmin([result.cls, *result.expected, 0.05]), _SMALLEST_CLS)
         axes.set(xscale="log", xlim=(lowest / 3, 1)) if style.logarithmic(True) else axes.set_xlim(0, 1)
         canvas.name_axes(f"CLs for {style.label(result.parameter)} = {result.value:g}")
@@ -140,15 +105,5 @@ def _strip(result: LimitResult | HypotestResult, observed: float, style: Style) 
     return canvas, {label + numbers.get(label, ""): handle for label, handle in entries.items()}
 
 
-def _limit_label(cl: float, parameter: str, style: Style) -> str:
+def limit_label(cl: float, parameter: str, style: Style) -> str:
     return f"{percent(cl)} CL upper limit on {style.label(parameter)}"
-
-
-def _theory_curve(theory: Any, places: Floats) -> tuple[Floats, Floats]:
-    if isinstance(theory, Mapping):
-        masses, values = (float_array(list(part), "the theory curve") for part in (theory, theory.values()))
-        return np.sort(masses), values[np.argsort(masses)]
-    values = float_array(theory, "the theory curve")
-    if values.shape not in ((1,), places.shape):
-        raise ModelError(f"theory needs one value, or one for each of {len(places)} limits, or a dict by mass")
-    return places, np.broadcast_to(values, places.shape)

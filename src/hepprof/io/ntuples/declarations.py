@@ -1,0 +1,171 @@
+"""What to fill: regions, samples and systematics. Every text is a formula over branches, unless it is a name."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal, get_args
+
+import numpy as np
+
+from hepprof.errors import ModelError, check_choice
+from hepprof.files import PathLike
+from hepprof.model.checks import checked_name, finite, positive, settle, tuple_of, whole_number
+from hepprof.model.histograms import float_array
+
+DATA = "data"
+MAX_BINS = 100_000
+Flow = Literal["drop", "fold"]
+Files = PathLike | Sequence[PathLike]
+
+
+@dataclass(frozen=True)
+class Region:
+    """The `observable` of the events that pass the `selection`, in `bins=(number, low, high)` or between `edges`.
+
+    `rebin` joins that many bins, or lists the edges to keep. `flow="fold"` adds what lies outside to the end bins.
+    """
+
+    name: str
+    observable: str
+    _: KW_ONLY
+    selection: str = "1"
+    bins: tuple[int, float, float] | None = None
+    edges: Sequence[float] = ()
+    rebin: int | Sequence[float] = 1
+    flow: Flow = "drop"
+    label: str = ""
+
+    def __post_init__(self) -> None:
+        owner = f"region {checked_name(self.name, 'region')!r}"
+        check_choice("flow", self.flow, get_args(Flow))
+        if (self.bins is None) == (not np.size(self.edges)) or (self.bins is not None and np.shape(self.bins) != (3,)):
+            raise ModelError(f"{owner} needs either bins (their number, the low end, the high end) or edges")
+        edges = self.edges
+        if self.bins is not None:
+            if whole_number(self.bins[0], f"the number of bins of {owner}", least=1) > MAX_BINS:
+                raise ModelError(f"{owner} is over the limit of {MAX_BINS:,} bins")
+            low, high = (finite(end, f"an end of {owner}") for end in self.bins[1:])
+            # Rounded, so that a value of 0.3 is on the edge at 0.3 and not under one at 0.30000000000000004.
+            digits = 12 - int(np.log10(max(abs(low), abs(high), 1e-300)))
+            edges = [round(edge, digits) for edge in np.linspace(low, high, self.bins[0] + 1).tolist()[1:-1]]
+            edges = [low, *edges, high]
+        array = float_array(edges, f"the edges of {owner}")
+        if array.ndim != 1 or len(array) < 2 or (np.diff(array) <= 0).any():
+            raise ModelError(f"the edges of {owner} must be two or more rising numbers")
+        settle(self, edges=tuple(array.tolist()), bins=None)
+        self.kept_edges()
+
+    def kept_edges(self) -> list[int]:
+        """The positions of the edges that are left after rebinning."""
+        edges, what = np.array(self.edges), f"rebin of region {self.name!r}"
+        if not np.ndim(self.rebin):
+            if (len(edges) - 1) % (step := whole_number(self.rebin, what, least=1)):
+                raise ModelError(f"{what} is {step}, which does not divide its {len(edges) - 1} bins")
+            return list(range(0, len(edges), step))
+        wanted = float_array(self.rebin, what).ravel()
+        kept = np.searchsorted((edges[1:] + edges[:-1]) / 2, wanted)
+        for edge in wanted[abs(edges[kept] - wanted) > 1e-6 * np.diff(edges).min()]:
+            raise ModelError(f"{what} lists {edge:g}, which is not one of its edges")
+        if len(kept) < 2 or (np.diff(kept) <= 0).any():
+            raise ModelError(f"{what} must be two or more rising edges")
+        return [int(position) for position in kept]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The events in `files`, which may hold `*`, `?` and `**`. A sample called "data" has no systematics.
+
+    Each event counts `weight` times `normalisation`, over the total of `sum_of_weights` if that is given. The total
+    is of all entries before any selection, in `sum_tree` or else the sample's own tree.
+    """
+
+    name: str
+    files: Files
+    _: KW_ONLY
+    tree: str | None = None
+    selection: str = "1"
+    weight: str = "1"
+    normalisation: float = 1.0
+    sum_of_weights: str | None = None
+    sum_tree: str | None = None
+    regions: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        owner = f"sample {checked_name(self.name, 'sample')!r}"
+        settle(self, files=_patterns(self.files, owner), regions=_names(self.regions, f"the regions of {owner}"))
+        settle(self, normalisation=positive(self.normalisation, f"the normalisation of {owner}"))
+        if self.sum_tree is not None and self.sum_of_weights is None:
+            raise ModelError(f"{owner} has a sum_tree, but no sum_of_weights to read from it")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variation:
+    """One side of a systematic: what is given replaces the sample's own, except that `factor` multiplies the weight.
+
+    `branches` maps a branch to the one that is read in its place, in every selection, observable and weight.
+    """
+
+    weight: str | None = None
+    factor: str = "1"
+    branches: Mapping[str, str] = field(default_factory=dict)
+    tree: str | None = None
+    files: Files | None = None
+    normalisation: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.files is not None:
+            settle(self, files=_patterns(self.files, "a variation"))
+        if self.normalisation is not None:
+            settle(self, normalisation=positive(self.normalisation, "the normalisation of a variation"))
+        if not isinstance(self.branches, Mapping):
+            raise ModelError(f"branches must be a dict such as {{'met': 'met_up'}}, not {self.branches!r}")
+        if (
+            self.factor == "1"
+            and not self.branches
+            and {self.weight, self.tree, self.files, self.normalisation} == {None}
+        ):
+            raise ModelError("a variation needs another weight, factor, branches, tree, files or normalisation")
+
+
+@dataclass(frozen=True)
+class Systematic:
+    """Acts on all `samples` but the data, in all `regions`, unless they are listed. A missing side mirrors the other.
+
+    `smooth` is a number of passes of a 1-2-1 filter over the ratio to the nominal. `symmetrise` puts both sides at
+    half their difference from the nominal. Systematics of one name share a parameter.
+    """
+
+    name: str
+    up: Variation | None = None
+    down: Variation | None = None
+    _: KW_ONLY
+    samples: Sequence[str] | None = None
+    regions: Sequence[str] | None = None
+    symmetrise: bool = False
+    smooth: int = 0
+
+    def __post_init__(self) -> None:
+        owner = f"systematic {checked_name(self.name, 'systematic')!r}"
+        if not tuple_of(list(self.sides().values()), Variation, f"up and down of {owner}"):
+            raise ModelError(f"{owner} needs up, down or both")
+        if whole_number(int(self.smooth) if self.smooth in (True, False) else self.smooth, f"smooth of {owner}") > 100:
+            raise ModelError(f"smooth of {owner} is over the limit of 100 passes")
+        settle(self, **{key: _names(getattr(self, key), f"the {key} of {owner}") for key in ("samples", "regions")})
+
+    def sides(self) -> dict[str, Variation]:
+        return {side: varied for side, varied in (("up", self.up), ("down", self.down)) if varied is not None}
+
+    def acts_on(self, region: str, sample: str) -> bool:
+        in_region = self.regions is None or region in self.regions
+        return in_region and (sample != DATA if self.samples is None else sample in self.samples)
+
+
+def _patterns(files: Files, owner: str) -> tuple[str, ...]:
+    listed = files if isinstance(files, list | tuple) else [files]
+    if not listed or not all(isinstance(file, str | os.PathLike) and "\0" not in str(file) for file in listed):
+        raise ModelError(f"the files of {owner} must be one or more names or patterns, not {files!r:.60}")
+    return tuple(map(str, listed))
+
+
+def _names(names: Sequence[str] | None, what: str) -> tuple[str, ...] | None:
+    return None if names is None else tuple_of([names] if isinstance(names, str) else names, str, what)
