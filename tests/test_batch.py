@@ -128,7 +128,7 @@ def test_keys_follow_content_alone():
     assert key_of(used, {"a", "b"}, scaled(2)) == key_of(peak(), {"b", "a"}, scaled(2))
     different = [peak(), peak(1 + 1e-15), peak().with_parameter("c", fixed=True), scaled(2), scaled(3), lambda x: x]
     assert len(set(map(key_of, different))) == len(different)
-    script = "from test_batch import *; print(key_of(peak(), random_templates(0).mask('sr', 'cr')))"
+    script = "from test_batch import *; hp.ntuples.fill; print(key_of(peak(), random_templates(0).mask('sr', 'cr')))"
     path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     elsewhere = subprocess.check_output(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": path}, text=True

@@ -84,6 +84,12 @@ def test_a_grid_with_its_theory(hepprof):
     assert "c.yaml:3: no point is chosen" in hepprof("limit c.yaml")[2]
 
 
+def test_filling_does_not_show_masked_data(hepprof):
+    assert "data" in hepprof("fill c.yaml --mass 1 --json")[1]
+    Path("c.yaml").write_text(CONFIG + "channels: {sr: {masked: true}}")
+    assert list(json.loads(hepprof("fill c.yaml --mass 1 --json")[1])["regions"]["sr"]["samples"]) == ["top", "signal"]
+
+
 def test_limits_for_a_list_of_files_in_shards(hepprof):
     for signal in (1, 2):
         hp.write_pyhf(counting([signal], [100], [100]), f"s{signal}.json")

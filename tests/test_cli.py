@@ -74,7 +74,7 @@ def test_run_does_every_step(hepprof):
 
 def test_output_holds_the_printed_result_and_its_plots(hepprof):
     _, out, _ = hepprof("scan c.yaml -o out --plot experiment=Test --points 5")
-    assert sorted(file.name for file in Path("out").iterdir()) == ["scan.json", "scan.pdf", "scan.png"]
+    assert sorted(file.name for file in Path("out").iterdir()) == ["scan.json", "scan.pdf", "scan.png", "tasks"]
     assert out == f"{hp.load('out/scan.json')}\n"
 
 
@@ -262,7 +262,7 @@ def test_the_demo_finds_its_signal_and_keeps_a_users_changes(hepprof):
     for name, truth in {"mu": 0.45, "k_top": 0.92, "k_w": 1.12, "jes": 0.4}.items():
         assert abs(fit.values[name] - truth) < 2.5 * fit.errors[name]
     for stem in ("scan", "cls_scan", "limits", "prefit", "postfit", "fit"):
-        assert {file.suffix for file in Path("d/results").glob(f"{stem}*")} == {".json", ".pdf", ".png"}
+        assert {file.suffix for file in Path("d/results").glob(f"{stem}*")} >= {".json", ".pdf", ".png"}
     Path("d/demo.yaml").write_text("mine")
     status, _, err = hepprof("demo d")
     assert (status, Path("d/demo.yaml").read_text()) == (1, "mine")

@@ -9,10 +9,10 @@ class WorkerError(HepprofError):
     """Workers cannot be started or reached, or keep dying."""
 
 
-class Unfinished(Exception):
+class Unfinished(BaseException):
     """Other shards must run before the job can go on. `shards` lists them, if a merge knows.
 
-    It is nobody's mistake, so it is no `HepprofError`.
+    Like an interruption it is no `Exception`, or code that reports a failed step and goes on would swallow it.
     """
 
     def __init__(self, message: str, shards: Sequence[int] = ()) -> None:

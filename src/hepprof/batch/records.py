@@ -48,6 +48,8 @@ def _plain(value: Any) -> Any:
         return [kind, value.dtype.str, value.shape, base64.b64encode(value.tobytes()).decode()]
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, bytes):
+        return ["bytes", base64.b64encode(value).decode()]
     if type(value) in (list, tuple):
         return [type(value).__name__, *map(_plain, value)]
     if type(value) is dict:
@@ -68,6 +70,8 @@ def _rebuilt(plain: Any) -> Any:
         case ["array" | "scalar" as kind, str(dtype), shape, text] if np.dtype(dtype).kind in _NUMERIC:
             array = np.frombuffer(base64.b64decode(text), dtype).reshape(shape).copy()
             return array if kind == "array" else array[()]
+        case ["bytes", text]:
+            return base64.b64decode(text)
         case ["list" | "tuple" | "dict" as kind, *items]:
             return {"list": list, "tuple": tuple, "dict": dict}[kind](map(_rebuilt, items))
         case ["record", module, name, *fields] if _is_record(record := vars(sys.modules[module])[name]):

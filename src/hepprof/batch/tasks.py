@@ -71,9 +71,11 @@ class Batch:
 
     def run(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         """`function(*args, **kwargs)`, such as `batch.run(hp.limit, model, toys=10_000)`."""
+        if not getattr(function, "__module__", "").startswith("hepprof."):
+            raise ModelError("a batch runs hepprof's own functions, such as hp.limit; another's inputs cannot be known")
         given = inspect.signature(function).bind(*args, **kwargs).arguments
         inputs = {name: value for name, value in given.items() if name not in ("workers", "executor")}
-        with self.job(getattr(function, "__name__", "job"), lambda: (function, inputs)):
+        with self.job(function.__name__, lambda: (function, inputs)):
             return function(*args, **kwargs)
 
     @contextmanager

@@ -1,6 +1,7 @@
 """The commands that read a model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -143,13 +144,18 @@ def _models(files: Sequence[Path], options: ReadOptions, changes: ModelOptions) 
     configs = [config.Analysis(file) for file in files if file.suffix.lower() in (".yaml", ".yml")]
     alone = configs[0] if configs and len(files) == 1 and options.given().keys() <= {"mass"} else None
 
+    @cache
+    def read(mass: float | None) -> "Model":
+        keywords: dict[str, Any] = reading | {"mass": mass}
+        return hepprof.read(files, **keywords)
+
     def at(mass: float | None, point: Mapping[str, float] | None) -> "Model":
-        keywords: dict[str, Any] = reading | ({} if mass is None else {"mass": mass})
+        mass = options.mass if mass is None else mass
         if alone is not None:
-            return alone.model(keywords.get("mass"), point)
+            return alone.model(mass, point)
         if point:
             raise InputError("--point chooses from the grid of a config, which must be the only input")
-        return hepprof.read(files, **keywords)
+        return read(mass)
 
     return Models(at, lambda: configs[0].plan.masses if configs else [], alone, Path(), reading)
 

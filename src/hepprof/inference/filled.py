@@ -1,8 +1,8 @@
 """Histograms that were filled from ntuples, with a record of what was done to them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -82,6 +82,17 @@ class Filled(Result):
         return Sample(
             name, self.histogram(region, name), systematics=[*self.modifiers(region, name), *systematics], **options
         )
+
+    def without(self, sample: str, regions: Collection[str]) -> Self:
+        """A copy that says nothing of one sample in these regions, as of the data where they are blind."""
+        kept = {
+            name: region._replace(
+                samples={s: t for s, t in region.samples.items() if s != sample or name not in regions}
+            )
+            for name, region in self.regions.items()
+        }
+        changes = tuple(change for change in self.changes if change.sample in kept[change.region].samples)
+        return replace(self, regions=kept, changes=changes)
 
     def write_root(self, path: PathLike) -> None:
         """As `REGION/SAMPLE` and `REGION/SAMPLE_SYSTEMATICUp`, the names that a config reads by default."""

@@ -99,11 +99,14 @@ class Analysis:
         return self._built[signal]
 
     def filled(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> "Filled":
-        """The histograms from the ntuples for one signal."""
+        """The histograms from the ntuples for one signal, without the data that its model would not show."""
         if "ntuples" not in self._entries:
             self._root.fail("there are no 'ntuples' to fill")
         self.fill(signal := self._signal(mass, point))
-        return self._filled[signal][1]
+        section, filled = self._filled[signal]
+        config = _validated(Config, joined(self._tree(signal), section, filled)[0])
+        hidden = [name for name, channel in config.channels.items() if channel.masked or config.is_simulated]
+        return filled.without("data", hidden)
 
     def fill(self, *unlisted: Signal) -> None:
         """Fill for all signals at once, so that each file is read once."""

@@ -30,7 +30,7 @@ class Fill(Step):
     def run(self, models: Models) -> "Result":
         if models.analysis is None:
             raise ModelError("fill needs one config with 'ntuples'")
-        return models.analysis.filled(self.mass, self.point)
+        return models.analysis.filled(self.mass, self.point).without("data", self.mask or ())
 
 
 class Limits(Excluding, Bands, Level, Step):
