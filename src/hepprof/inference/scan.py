@@ -27,7 +27,8 @@ from hepprof.model.model import Model
 from hepprof.tables import Table, number
 
 _AUTOMATIC_REACH = 3.2  # standard deviations
-_STRETCH = 12  # the most points in one task
+_STRETCH = 10  # the most points in one task
+_SHORT_SCAN = 25  # points; each stretch starts cold, so up to here a whole side is one task
 _HERE = Workers(1)
 
 
@@ -136,7 +137,8 @@ def profile_on(profile: Profile, grid: Floats, workers: Workers = _HERE) -> Floa
     """
     values, estimate = sorted(set(grid.tolist())), profile.estimate
     sides = [value for value in values if value < estimate][::-1], [value for value in values if value > estimate]
-    stretches = [p.tolist() for side in sides if side for p in np.array_split(side, math.ceil(len(side) / _STRETCH))]
+    size = _STRETCH if len(values) > _SHORT_SCAN else _SHORT_SCAN
+    stretches = [p.tolist() for side in sides if side for p in np.array_split(side, math.ceil(len(side) / size))]
     shared = (profile.fitter, profile.index, profile.best)
     name = profile.fitter.likelihood.names[profile.index]
     for points in run_tasks(_fit_stretch, shared, stretches, workers, f"scanning {name}"):
