@@ -72,15 +72,15 @@ def cluster(kind: str, jobs: int, *, host: str = _LOOPBACK, wait: float = 3600, 
     whole_number(jobs, "jobs", least=1)
     for name in options.keys() & set(_OURS):
         raise ModelError(f"hepprof sets {name} itself, to keep the cluster private; give host= for other machines")
+    if kind == "local" and options:
+        raise ModelError(f"a local cluster takes no options, such as {min(options)!r}")
     distributed = _extra("distributed")
     _extra("cryptography")
     with ExitStack() as stack:
         with _blamed(f"cannot start the {kind} cluster"):
             private = {"security": True, "protocol": "tls://", "silence_logs": logging.ERROR}
             if kind == "local":
-                running = stack.enter_context(
-                    distributed.LocalCluster(**_local_settings(jobs, host) | private | options)
-                )
+                running = stack.enter_context(distributed.LocalCluster(**_local_settings(jobs, host) | private))
             else:
                 start = getattr(_extra("dask_jobqueue"), _QUEUES[kind])
                 running = stack.enter_context(start(**_queue_settings(kind, host, options) | private))

@@ -51,7 +51,7 @@ class Limits(Excluding, Bands, Level, Step):
         options |= self.keywords(_first(sources.values()), "masses", "variables", "files", "patchset", "theory")
         if self.theory is not None and "theory" not in options:
             try:
-                options["theory"] = [float(text) for text in self.theory]
+                options["theory"] = [float(part) for text in self.theory for part in text.split(",")]
             except ValueError:
                 raise ModelError(f"theory must be numbers or a key of the grid, not {self.theory}") from None
         return hepprof.limits(options.pop("models", sources), **options, adjust=self.adjusted)
@@ -59,8 +59,11 @@ class Limits(Excluding, Bands, Level, Step):
     def _sources(self, models: Models) -> tuple[dict[str, Any], Sources]:
         """Arguments for `hp.limits`, and what gives each model."""
         analysis = models.analysis
-        if self.files and self.masses:
-            raise ModelError("limits takes 'files' or 'masses', not both")
+        is_grid = analysis is not None and analysis.grid.points and not self.files
+        if self.masses and (self.files or is_grid):
+            raise ModelError("'masses' cannot be used with 'files' or a grid")
+        if self.point or (self.variables and not is_grid):
+            raise ModelError("limits spans a whole grid: it takes no 'point', and 'variables' only with a grid")
         if self.files or self.patchset:
             return self._from_files(models)
         if analysis is not None:

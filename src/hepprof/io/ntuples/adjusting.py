@@ -74,7 +74,7 @@ def _smoothed(varied: Floats, nominal: Floats, passes: int) -> Floats:
     smooth = varied.copy()
     if filled.any():
         smooth[filled] = nominal[filled] * (
-            ratio + (varied[filled].sum() - nominal[filled] @ ratio) / nominal[filled].sum()
+            ratio + (varied[filled].sum() - (nominal[filled] * ratio).sum()) / nominal[filled].sum()
         )
     return smooth
 
