@@ -100,3 +100,14 @@ def test_a_failed_inner_fit_is_an_error_that_names_it():
 def test_no_sensitivity_is_an_error_not_a_number():
     with pytest.raises(hp.FitError, match="no expected limit"):
         hp.limit(counting([0], [10], [10]))
+
+
+def test_a_band_that_never_closes_does_not_lose_the_limit():
+    efficiency = hp.Parameter("efficiency", 1.0, bounds=(0, None), constraint=hp.constraints.Gaussian(1, 0.33))
+    signal = hp.Sample("s", [10], scale=hp.Parameter("mu", 1.0) * efficiency)
+    limit = hp.limit(hp.Model([hp.TemplateChannel("c", [100], [signal, hp.Sample("b", [100])])], poi="mu"))
+    # Switching the signal off costs 3 standard deviations, and the top of the band needs 3.66.
+    assert limit.expected[-1] == math.inf
+    assert limit.observed == pytest.approx(limit.expected[2])
+    assert codes(limit) == {"open_interval"}
+    assert hp.plot(limit).axes

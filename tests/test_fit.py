@@ -2,6 +2,7 @@
 
 import math
 
+import boost_histogram as bh
 import numpy as np
 import pytest
 from hard_models import hard_model, minuit_minima
@@ -261,3 +262,37 @@ BENT_SHIFTS = {"a": np.array([-0.5, 4.0, -1.0]), "b": np.array([-0.4, 5.0, -2.0]
 def first_bin(model, values):
     likelihood = likelihood_of(model)
     return sum(likelihood.templates.sample_yields(likelihood.vector(values))["sr"].values())[0]
+
+
+def test_a_component_that_a_poor_start_switches_off_comes_back():
+    x = hp.Observable("x", 0, 40)
+    events = hp.shapes.Sum([hp.shapes.BreitWigner(x, 20, 3), hp.shapes.Exponential(x, 0.08)], [0.9]).sample(3000, 1)
+    share, slope = hp.Parameter("share", 1.0, bounds=(0, 1)), hp.Parameter("slope", -0.9, bounds=(-1, 1))
+    components = [
+        hp.Component("peak", hp.shapes.BreitWigner(x, 20, 3), share),
+        hp.Component("rest", hp.shapes.Exponential(x, slope), 1 - share),
+    ]
+    fit = hp.fit(hp.Model([hp.UnbinnedChannel("c", events, components, extended=False)]))
+    assert fit.values["share"] == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_negative_expectation_that_no_parameter_can_cure_is_impossible():
+    x = hp.Observable("x", 0, 10)
+    component = hp.Component("b", hp.shapes.Chebyshev(x, [-0.6, -0.6]), hp.Parameter("n", 100.0))
+    with pytest.raises(hp.ZeroLikelihoodError, match="negative at x = 10"):
+        hp.fit(hp.Model([hp.UnbinnedChannel("c", np.linspace(0, 5, 500), [component])]))
+    assert hp.scan(counting([1, 1], [1, 9], [0, 9]), "mu", [-1.1]).twice_delta_nll == [math.inf]
+
+
+@pytest.mark.parametrize("weight", [0.05, 1e-3, 1e-8])
+def test_a_common_weight_changes_no_interval(weight):
+    x = hp.Observable("x", 0, 1)
+    component = hp.Component("b", hp.shapes.Uniform(x), hp.Parameter("n", 100.0))
+    channel = hp.UnbinnedChannel("c", np.linspace(0.1, 0.9, 1000), [component], weights=np.full(1000, weight))
+    found, plain = hp.interval(hp.Model([channel]), "n"), hp.interval(counting([1], [0], [1000]))
+    assert (found.lower / weight, found.upper / weight) == pytest.approx((plain.lower, plain.upper), rel=1e-5)
+
+
+def test_weighted_template_data_are_pointed_out():
+    data = bh.Histogram(bh.axis.Regular(1, 0, 1), storage=bh.storage.Weight()).fill([0.5] * 30, weight=0.5)
+    assert codes(hp.fit(counting([5], [10], data))) == {"weighted_data"}

@@ -118,3 +118,13 @@ def test_both_solutions_of_a_quadratic_scale_are_in_the_interval_and_the_posteri
     assert np.ravel(hp.interval(model).intervals) == pytest.approx([2 - high, 2 - low, 2 + low, 2 + high], abs=1e-4)
     posterior = hp.marginal(model, cl=0.5)
     assert (posterior.lower, posterior.upper) == pytest.approx((-3, 7), abs=0.03)
+
+
+def test_an_interval_whose_best_fit_is_at_infinity():
+    psi, eta = hp.Parameter("psi", 0.0), hp.Parameter("eta", 1.0)
+    channels = [
+        hp.TemplateChannel(name, [count], [hp.Sample("rate", [1], scale=hp.exp(eta + sign * psi / 2))])
+        for name, count, sign in (("a", 8, 1), ("b", 0, -1))
+    ]
+    interval = hp.interval(hp.Model(channels, poi="psi"))
+    assert (interval.lower, interval.upper) == pytest.approx((-math.log(math.expm1(1 / 16)), math.inf), abs=1e-3)

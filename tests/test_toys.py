@@ -148,3 +148,8 @@ def test_failed_toys_are_counted_and_shown():
     assert codes(study) == {"failed_toys"}
     with pytest.raises(hp.FitError, match="too many toys failed"):
         hp.hypotest(model, toys=30)
+
+
+def test_feldman_cousins_stops_where_the_expectation_would_be_negative():
+    shifted = hp.interval(counting([1], [3], [3]), cl=0.9, method="feldman-cousins", toys=5000)
+    assert (shifted.lower + 3, shifted.upper + 3) == pytest.approx((1.103, 7.425), abs=0.1)

@@ -1,7 +1,7 @@
 """Hypothesis tests by the asymptotic formulae of Cowan, Cranmer, Gross and Vitells (arXiv:1007.1727)."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
@@ -23,6 +23,7 @@ STATISTICS = get_args(Statistic)
 BAND_QUANTILES = tuple(NORMAL.cdf(sigmas) for sigmas in range(-2, 3))
 # Below this Asimov value the two hypotheses are the same to the precision of the fits.
 _INDISTINGUISHABLE = 1e-9
+_MOST_CONFIRMATIONS = 5
 
 
 class LogTails(NamedTuple):
@@ -82,6 +83,12 @@ class Asymptotics(Hypotheses):
         self._crossings: dict[float, float | None] = {}
 
     @cached_property
+    def data(self) -> Profile:
+        profile = Profile(self.fitter, self.index)
+        profile.confirm(0.0)  # the significance and the Asimov set rest on it
+        return profile
+
+    @cached_property
     def background(self) -> Profile:
         return self.asimov(0.0)
 
@@ -95,7 +102,13 @@ class Asymptotics(Hypotheses):
         level = NORMAL.inv_cdf(quantile) - NORMAL.inv_cdf((1 - cl) * quantile)
         if level not in self._crossings:
             self._crossings[level] = self.background.settled(lambda: self.background.crossing(level, 1.0))
-        return self._found(self._crossings[level], "expected")
+        found = self._crossings[level]
+        # Where nuisance parameters can switch the signal off, the upper band may never close.
+        return (
+            math.inf
+            if found is None and quantile > 0.5 and self.expected_limit(cl, 0.5)
+            else self._found(found, "expected")
+        )
 
     def observed_limit(self, cl: float) -> float:
         def sigmas(observed: float, asimov: float) -> float:
@@ -118,13 +131,20 @@ class Asymptotics(Hypotheses):
                     found = crossing(probe, value, value + expected_median / 2, math.inf)
             return found
 
-        return self._found(self.data.settled(search), "observed")
+        limit = self._found(self.data.settled(search), "observed")
+        for _ in range(_MOST_CONFIRMATIONS):
+            if self.data.confirm(limit):
+                break
+            limit = self._found(self.data.settled(search), "observed")
+        return limit
 
-    def notices(self, values: Iterable[float]) -> Iterator[Notice]:
+    def notices(self, values: Sequence[float]) -> Iterator[Notice]:
         """About the fit to the data, and about results that lie beyond the parameter's own range."""
         if not self.blind:
             yield from review(self.fitter, self.data.best, ignore=[self.index])
-        if max(values, default=0.0) > self.stated_upper:
+        if math.inf in values:
+            yield Notice("open_interval", "nuisance parameters can hide any signal, so part of the band has no end")
+        if max((value for value in values if value < math.inf), default=0.0) > self.stated_upper:
             message = f"this goes beyond the upper bound of {self.parameter!r}, {self.stated_upper:g}, which was lifted"
             yield Notice("beyond_bound", message)
 

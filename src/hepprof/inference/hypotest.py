@@ -158,7 +158,8 @@ def cls_scan(
     test, cl = Asymptotics(model, statistic, blind, fix, minimizer), probability(cl, "cl")
     used, reason = chosen(method, test, toys)
     if values is None:
-        highest = max(test.expected_limit(cl, BAND_QUANTILES[-1]), 0.0 if blind else test.observed_limit(cl))
+        band = (test.expected_limit(cl, quantile) for quantile in reversed(BAND_QUANTILES))
+        highest = max(next(filter(math.isfinite, band)), 0.0 if blind else test.observed_limit(cl))
         count = whole_number((13 if used == "toys" else 41) if points is None else points, "points", least=2)
         values = np.linspace(0, 1.15 * highest, count)
     grid = values_within_bounds(test.fitter, test.index, values).tolist()

@@ -11,7 +11,8 @@ from itertools import chain
 
 import numpy as np
 
-from hepprof.likelihood.evaluation import GRADIENT, HESSIAN
+from hepprof.arrays import Floats
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
 from hepprof.minimize.local import Minimum, local_minimum
 from hepprof.minimize.newton import descend
 
@@ -19,25 +20,46 @@ from hepprof.minimize.newton import descend
 # Minima that need only be nearly as low get the second value.
 _MARGINS = (0.05, 0.3)
 _MAX_TRIALS, _MAX_TURNING = 12, 4
+_FEW, _SCATTERED, _TENSION = 12, 8, 0.7  # systematics; starts; the size of the pulls that calls for them
 _MAX_ROUNDS = 20
 _GAIN = 1e-5
 
 
-def lowest_minimum(minimum: Minimum) -> Minimum:
-    """Move to lower minima for as long as one of the promising starts leads to one."""
+def lowest_minimum(minimum: Minimum, thorough: bool = False) -> Minimum:
+    """Move to lower minima for as long as a promising start leads to one; if `thorough`, or a scattered start."""
     for _ in range(_MAX_ROUNDS):
-        lower = next(other_minima(minimum, -_GAIN), None)
+        lower = next(other_minima(minimum, -_GAIN, thorough), None)
         if lower is None:
             break
         minimum = lower[1]
     return minimum
 
 
-def other_minima(minimum: Minimum, within: float) -> Iterator[tuple[int, Minimum]]:
+def other_minima(minimum: Minimum, within: float, thorough: bool = False) -> Iterator[tuple[int, Minimum]]:
     """Minima less than `within` above this one, each with the parameter that changed sides to get there."""
-    for index, value in chain(_promising_starts(minimum, _MARGINS[within > 0]), _beyond_ridges(minimum)):
-        if other := _other_minimum(minimum, index, value, within):
-            yield index, other
+    moves = chain(_promising_starts(minimum, _MARGINS[within > 0]), _beyond_ridges(minimum), _revivals(minimum))
+    moved = (np.where(np.arange(len(minimum.x)) == index, value, minimum.x) for index, value in moves)
+    for x in chain(moved, _scattered_starts(minimum, thorough)):
+        if found := _other_minimum(minimum, x, within):
+            yield found
+
+
+def _scattered_starts(minimum: Minimum, thorough: bool) -> Iterator[Floats]:
+    """With few systematics each is large, and minima can differ in several at once; but fits are cheap."""
+    problem, templates = minimum.problem, minimum.problem.likelihood.templates
+    if templates is None or len(templates.interpolated) < 2:
+        return
+    few = len(templates.interpolated) <= _FEW
+    if not (thorough or (few and not problem.likelihood.is_for_many_fits)):
+        return
+    free = templates.interpolated[~problem.held[templates.interpolated]]
+    pulls = minimum.x[free] - problem.likelihood.data.centres[free]
+    if (size := float(np.linalg.norm(pulls))) > _TENSION:
+        directions = np.random.default_rng(0).standard_normal((_SCATTERED // 2 if few else 1, len(free)))
+        for direction in (*directions, *-directions):
+            step = np.zeros(len(problem.held))
+            step[free] = max(size, 1.5) * direction / np.linalg.norm(direction) - pulls
+            yield problem.moved(minimum.x, step)
 
 
 def _promising_starts(minimum: Minimum, margin: float) -> list[tuple[int, float]]:
@@ -83,16 +105,33 @@ def _beyond_ridges(minimum: Minimum) -> Iterator[tuple[int, float]]:
                 distance *= 1.8
 
 
-def _other_minimum(minimum: Minimum, index: int, value: float, within: float) -> Minimum | None:
+def _revivals(minimum: Minimum) -> Iterator[tuple[int, float]]:
+    """A component whose yield ended at 0 leaves its shape wherever it was. With another, it may be wanted."""
+    problem = minimum.problem
+    if minimum.metric.dimension == np.count_nonzero(~problem.held):
+        return
+    pressed, information = problem.pinned(minimum.point), abs(minimum.curvature.diagonal())
+    for index in np.flatnonzero((information < 1e-9) & ~pressed).tolist() if (pressed & ~problem.held).any() else ():
+        here, lower, upper = minimum.x[index], problem.lower[index], problem.upper[index]
+        values = (
+            np.linspace(lower, upper, 11)[1:-1] if upper - lower < np.inf else here * np.array([0.3, 0.1, 0, -1, 3])
+        )
+        for value in values[(values >= lower) & (values <= upper) & (values != here)]:
+            x = minimum.x.copy()
+            x[index] = value
+            if (point := problem.evaluate(x, GRADIENT)).value < np.inf and (pressed & ~problem.pinned(point)).any():
+                yield index, float(value)
+
+
+def _other_minimum(minimum: Minimum, x: Floats, within: float) -> tuple[int, Minimum] | None:
     """The minimum that this start leads to, if it is another one and less than `within` higher."""
-    problem, x = minimum.problem, minimum.x.copy()
-    x[index] = value
-    start = problem.evaluate(x, HESSIAN)
-    if not np.isfinite(start.value):
+    problem, moved = minimum.problem, np.flatnonzero(x != minimum.x)
+    start = problem.evaluate(x, HESSIAN if len(moved) == 1 else FISHER)
+    if not (np.isfinite(start.value) and len(moved)):
         return None
     near = descend(problem, start, 1e-2, rival=minimum.nll + within).point
-    came_back = abs(near.x[index] - minimum.x[index]) < 0.2 * abs(value - minimum.x[index])
-    if came_back or near.value > minimum.nll + within + 0.05:
+    apart = abs(near.x - minimum.x)[moved]
+    if apart.max() < 0.2 * abs(x - minimum.x).max() or near.value > minimum.nll + within + 0.05:
         return None
     other = local_minimum(problem, near)
-    return other if other.valid and other.nll < minimum.nll + within else None
+    return (int(moved[apart.argmax()]), other) if other.valid and other.nll < minimum.nll + within else None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Literal, Self, get_args
+from typing import Literal, NoReturn, Self, get_args
 
 import numpy as np
 
@@ -114,6 +114,10 @@ class Fitter:
                 start = self._possible_start(problem, x, fix, near[-1] if len(near) else self.likelihood.start)
             by_migrad = self.minimizer == "migrad"
             minimum = migrad_minimum(problem, start.x) if by_migrad else local_minimum(problem, start)
+            if problem.is_through_wall(minimum.point):
+                if attempt < len(near) or failed:
+                    continue
+                self._refuse(fix, minimum.x)
             # A success above the place where another start failed is no success.
             if minimum.valid and (failed is None or minimum.nll < failed.nll + 1e-3):
                 minimum = restarted(minimum) if self.likelihood.has_restarts else minimum
@@ -126,6 +130,8 @@ class Fitter:
     def _possible_start(self, problem: Problem, x: Floats, fix: Mapping[int, float], origin: Floats) -> Evaluation:
         """A start at which the data are possible: reached in small steps from `origin`, or else by chance."""
         held = np.concatenate([problem.held, ~problem.profiled])
+        if held.all():
+            self._refuse(fix, x)
         reached, stride = origin.copy(), 0.5
         if (envelopes := self.likelihood.envelopes) is not None:
             reached[envelopes.positions] = x[envelopes.positions]
@@ -142,6 +148,9 @@ class Fitter:
             step = spread * np.maximum(abs(x[:size]), 1) * random.standard_normal(size) * ~problem.held
             if (start := problem.evaluate(problem.moved(x, step), FISHER)).value < math.inf:
                 return start
+        self._refuse(fix, x)
+
+    def _refuse(self, fix: Mapping[int, float], x: Floats) -> NoReturn:
         cause = self.likelihood.why_impossible(x)
         raise ZeroLikelihoodError(f"{self._name(fix, x)} is impossible: {cause}", self.named(x), math.inf)
 

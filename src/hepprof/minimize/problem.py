@@ -62,6 +62,13 @@ class Problem:
         x, slope = point.x[: point.size], point.gradient[: point.size]
         return self.held | ((x <= self.lower) & (slope > 0)) | ((x >= self.upper) & (slope < 0))
 
+    def is_through_wall(self, point: Evaluation) -> bool:
+        """Whether an expectation is negative by more than a fit that merely rests against the wall would leave it."""
+        if not point.walled:
+            return False
+        without_walls = self.likelihood.evaluate(point.x, VALUE, np.zeros_like(self.profiled), softness=1e15)
+        return point.value - without_walls.value > 1
+
     def contains(self, x: Floats) -> bool:
         outer = x[: len(self.lower)]
         return not ((outer < self.lower) | (outer > self.upper)).any()

@@ -10,7 +10,8 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import FitError, ZeroLikelihoodError
-from hepprof.minimize.basins import other_minima
+from hepprof.likelihood.evaluation import HESSIAN
+from hepprof.minimize.basins import lowest_minimum, other_minima
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local import Alternative, Minimum
 from hepprof.minimize.roots import crossing
@@ -63,6 +64,19 @@ class Profile:
         minimum = self.fitter.minimize({self.index: value}, self._guesses(value))
         self._keep(minimum)
         return minimum
+
+    def confirm(self, value: float) -> bool:
+        """Try scattered starts at a value that a result hinges on. False if they found a lower valley."""
+        try:
+            minimum = self.refitted(value)
+        except ZeroLikelihoodError:
+            return True
+        lowest = lowest_minimum(minimum, thorough=True)
+        if lowest.nll > minimum.nll - 1e-3:
+            return True
+        self._points = {self.estimate: self._summit}  # the others may lie in the same, higher valley
+        self._keep(lowest)
+        return False
 
     def twice_delta(self, value: float) -> tuple[float, float]:
         """2 (-ln L - its minimum) and its slope; infinite where the data are impossible."""
@@ -170,9 +184,11 @@ class Profile:
         self._points[self._summit.value] = self._summit
         excess = self.fitter.likelihood.excess_score_covariance(best.x)
         self.calibration = 1.0
-        if excess is not None and self._summit.curvature > 0:
+        if excess is not None:
+            # With small weights the excess nearly cancels the curvature, so both must be of the very same point.
             tangent = self._summit.tangent[: len(excess)]
-            self.calibration = self._summit.curvature / (self._summit.curvature + float(tangent @ excess @ tangent))
+            curvature = float(tangent @ best.problem.evaluate(best.x, HESSIAN).curvature @ tangent)
+            self.calibration = curvature / (curvature + float(tangent @ excess @ tangent)) if curvature > 0 else 1.0
 
     def _point(self, minimum: Minimum) -> ProfilePoint:
         index, size = self.index, minimum.point.size

@@ -22,8 +22,9 @@ def crossing(
     for _ in range(_MAX_STEPS):
         excess, slope = probe(edge if distance == room else inside + side * distance)
         if excess < 0:
+            levelled = high == math.inf and distance > 200 * first and abs(abs(excess) - last_miss) < 1e-3
             low = distance
-            if low == room or low > 1e14 * first:
+            if low == room or (levelled and room == math.inf) or low > 1e14 * first:
                 return None
         else:
             high = distance

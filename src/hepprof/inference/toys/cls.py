@@ -65,6 +65,10 @@ def toy_limits(
     """Limits by (observed, then each quantile; replica). A pilot finds where to spend the toys."""
     guesses = [test.expected_limit(cl, quantile) for quantile in quantiles]
     guesses += [] if test.blind else [test.observed_limit(cl)]
+    if math.inf in guesses:
+        raise FitError(
+            "nuisance parameters can hide any signal, so part of the band has no end; choose other quantiles"
+        )
     main, pilot = Ensemble(test, settings), Ensemble(test, settings, " (pilot)")
     count = main.default_count(DEFAULT_TOYS, max(guesses))
     step = _DISCRETE_STEP if main.pooled and main.is_discrete(max(guesses)) else _STEP

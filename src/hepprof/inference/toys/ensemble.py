@@ -26,7 +26,7 @@ from hepprof.model.checks import whole_number
 
 # Statistics this close are the same outcome of discrete data, seen through the tolerance of the fits.
 TIE = 1e-5
-_REPLICAS = 100
+REPLICAS = 100
 _PROBE = 200
 _DISCRETE_FACTOR = 10
 
@@ -202,7 +202,7 @@ class Ensemble:
     def _resampled(self, batch: _Batch) -> Floats:
         if batch.replicas is None:
             random = np.random.default_rng([self.settings.seed, self._batches.index(batch)])
-            replicas = random.poisson(batch.copies, (_REPLICAS, len(batch.copies)))
+            replicas = random.poisson(batch.copies, (REPLICAS, len(batch.copies)))
             batch.replicas = np.vstack([batch.copies, replicas])
         return batch.replicas
 

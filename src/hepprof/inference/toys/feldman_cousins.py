@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from hepprof.arrays import Floats
 from hepprof.errors import FitError
 from hepprof.inference.hypotheses import Hypotheses
-from hepprof.inference.toys.ensemble import Ensemble, ToySettings
+from hepprof.inference.toys.ensemble import REPLICAS, Ensemble, ToySettings
 
 DEFAULT_TOYS = 2000
 _MAX_ROUNDS = 30
@@ -34,9 +34,12 @@ def feldman_cousins(
             return np.array(np.broadcast_arrays(*(side.end(1 - cl) for side in sides))), ensemble
         for side in sides:
             for value in side.generators() if ensemble.pooled else side.pending:
-                ensemble.draw(value, count // 3 if ensemble.pooled else count)
-        distributions = ensemble.distributions(values, other=None)
-        p_values = {v: d.tails(test.observed(v)[0])[0] for v, d in zip(values, distributions, strict=True)}
+                if test.observed(value)[0] < math.inf:
+                    ensemble.draw(value, count // 3 if ensemble.pooled else count)
+        possible = [value for value in values if test.observed(value)[0] < math.inf]
+        distributions = ensemble.distributions(possible, other=None)
+        p_values = dict.fromkeys(values, np.zeros(1 + REPLICAS))
+        p_values |= {v: d.tails(test.observed(v)[0])[0] for v, d in zip(possible, distributions, strict=True)}
         for side in sides:
             side.learn(p_values, 1 - cl, precision, 12 if len(distances) > 3 else 1)
     raise FitError(f"the Feldman-Cousins interval of {test.parameter!r} does not close")

@@ -18,8 +18,14 @@ from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
 
 # A fit that would gain from a negative expectation meets a wall there, soft by this many events.
 WALL = 1e-4
+_LEAST_WEIGHT = 0.1
 # Outside a fit, an expectation that is further below 0 than a fit could push it is impossible.
 TOLERATED_PENALTY = 1.0
+
+
+def _magnification(data: Any) -> float:
+    """With weights such as cross-sections, all of -ln L could be below the precision of a fit."""
+    return float(max(_LEAST_WEIGHT / data.typical_weight, 1.0))
 
 
 class ParametricEvaluator(Evaluator):
@@ -62,6 +68,8 @@ class ParametricEvaluator(Evaluator):
         wall = max(WALL, 1e-6 * total.softness)  # as soft as that of templates, once that is the softer one
         sums, penalty = self._pass(self._arguments(total.x), data, total.order, wall)
         total.walled |= bool(penalty > 0)
+        if data.typical_weight is not None:
+            sums = sums * _magnification(data)
         total.value += math.inf if penalty > TOLERATED_PENALTY and total.profiled is None else float(sums[0])
         if total.order >= GRADIENT:
             gradient, curvature = self._by_parameters(total.x, sums, total.order)
@@ -72,11 +80,11 @@ class ParametricEvaluator(Evaluator):
     def excess_score_covariance(self, x: Floats, data: Any) -> Floats | None:
         if data.typical_weight is None:
             return None
-        arguments = self._arguments(x)
+        arguments, factor = self._arguments(x), _magnification(data)
         with np.errstate(all="ignore"):
             scatter = self._by_parameters(x, self._scatter(arguments, data), FISHER)[1]
             curvature = self._by_parameters(x, self._pass(arguments, data, HESSIAN)[0], HESSIAN)[1]
-        return np.asarray(np.nan_to_num(scatter - curvature, posinf=0.0, neginf=0.0))
+        return np.asarray(np.nan_to_num(factor * (factor * scatter - curvature), posinf=0.0, neginf=0.0))
 
     def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
         name, found = self._channel.name, []

@@ -120,16 +120,24 @@ class TemplateEvaluator(Evaluator):
 
     def why_impossible(self, x: Floats, data: Floats) -> str | None:
         expected = self._predict(x).expected
-        for index in np.flatnonzero(~np.isfinite(expected) | ((expected <= 0) & (data > 0))).tolist():
+        for index in np.flatnonzero(
+            ~np.isfinite(expected) | ((expected <= 0) & (data > 0)) | (expected < -1e3 * WALL)
+        ).tolist():
             return f"{self._place(index)} has {data[index]:g} event(s) but expects {expected[index] + 0.0:g}"
         return None
 
     def remarks(self, x: Floats, data: Floats) -> list[tuple[str, str]]:
-        if data.all():
-            return []
-        walled = np.flatnonzero(self._predict(x).expected < -1e-3 * WALL).tolist()
+        walled = [] if data.all() else np.flatnonzero(self._predict(x).expected < -1e-3 * WALL).tolist()
         message = "the fit stopped where the expectation of {} reaches zero; errors do not hold there"
-        return [("zero_expectation", message.format(self._place(index))) for index in walled]
+        return [*self._weighted_data, *(("zero_expectation", message.format(self._place(index))) for index in walled)]
+
+    @cached_property
+    def _weighted_data(self) -> list[tuple[str, str]]:
+        return [
+            ("weighted_data", f"the data of channel {c.name!r} are weighted, but are fitted as plain Poisson counts")
+            for c in self._channels
+            if c.data.variances is not None and not np.allclose(c.data.variances, c.data.values, rtol=1e-3)
+        ]
 
     def trial_changes(self, point: Evaluation, data: Floats) -> tuple[Floats, Floats]:
         """The steps from each of the `interpolated` parameters to the trial values, and what the

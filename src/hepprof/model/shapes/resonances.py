@@ -35,7 +35,9 @@ class BreitWigner(Univariate):
         return Density(1 / (1 + self._z(self.x) ** 2))
 
     def area(self, lower: Formula, upper: Formula) -> Formula:
-        return 0.5 * self._gamma * (atan(self._z(upper)) - atan(self._z(lower)))
+        low, high = self._z(lower), self._z(upper)
+        # Within one tail both angles are nearly right angles, and only their complements keep any digits.
+        return 0.5 * self._gamma * where(low * high > 1, atan(1 / low) - atan(1 / high), atan(high) - atan(low))
 
     def landmarks(self) -> Landmarks:
         return Landmarks(peaks=((self._mu, 0.5 * self._gamma),))
