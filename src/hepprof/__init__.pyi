@@ -72,6 +72,8 @@ from .inference.mass_scan import MassScan as MassScan
 from .inference.mass_scan import mass_scan as mass_scan
 from .inference.order_selection import OrderSelection as OrderSelection
 from .inference.order_selection import select_orders as select_orders
+from .inference.overview import Overview as Overview
+from .inference.overview import overview as overview
 from .inference.prediction import Prediction as Prediction
 from .inference.prediction import predict as predict
 from .inference.projection import Projection as Projection

@@ -18,7 +18,7 @@ from hepprof.minimize.threads import single_threaded
 from hepprof.model.blinding import Window, without_data, without_window
 from hepprof.model.checks import positive
 from hepprof.model.hidden import ShiftedParameter
-from hepprof.model.model import Model
+from hepprof.model.model import Model, checked_model
 from hepprof.model.modifiers import Variation
 from hepprof.model.parts import Part
 from hepprof.model.templates import TemplateChannel
@@ -43,8 +43,7 @@ def blind(
     Each parameter in `offsets` gives way to `NAME_blind`, itself plus an offset that follows from `passphrase`.
     The offset has either sign, and is 1 to 10 times the given scale, which must be at least the parameter's error.
     """
-    if not isinstance(model, Model):
-        raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
+    checked_model(model)
     for option, given, form in (("windows", windows, "{'gg': (120, 130)}"), ("offsets", offsets, "{'mu': 1.0}")):
         if not isinstance(given, Mapping | None):
             raise ModelError(f"{option} must be a dict by name, such as {form}")

@@ -71,7 +71,7 @@ def compatibility(
     """
     fitter, (index,) = freed(model, [parameter], fix, minimizer)
     name, pool = fitter.likelihood.names[index], Workers(workers, executor)
-    if fitter.likelihood.excess_score_covariance(fitter.start) is not None:
+    if fitter.likelihood.is_weighted:
         raise ModelError("with weighted events a likelihood ratio in several parameters has no known distribution")
     joint = Profile(fitter, index)
     combined = _estimate(joint)

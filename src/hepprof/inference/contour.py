@@ -127,7 +127,7 @@ class _LowerMinimum(Exception):
 
 def _settled(fitter: Fitter, indices: list[int], compute: Callable[[_Surface], T]) -> tuple[T, Minimum]:
     best = fitter.minimize()
-    if fitter.likelihood.excess_score_covariance(best.x) is not None:
+    if fitter.likelihood.is_weighted:
         raise ModelError("with weighted events a likelihood ratio in two parameters has no known distribution")
     while True:
         try:

@@ -89,7 +89,7 @@ def goodness_of_fit(
     check_choice("method", method, get_args(Method))
     settings = ToySettings(toys, seed, "fitted", Workers(workers, executor))
     fitter = Fitter.of(model, fix, minimizer)
-    if fitter.likelihood.excess_score_covariance(fitter.start) is not None:
+    if fitter.likelihood.is_weighted:
         raise ModelError("with weighted events the saturated statistic has no known distribution")
     model = with_equal_bins(model, fitter)
     kept = {name: value for name, value in (fix or {}).items() if name in model.parameters}

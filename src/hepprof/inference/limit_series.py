@@ -1,6 +1,5 @@
 """Limits for many signal hypotheses: one table, with what it excludes."""
 
-import copy
 import csv
 import inspect
 import math
@@ -19,7 +18,7 @@ from hepprof.inference.arguments import band_labels
 from hepprof.inference.exclusion import Theory, contours, crossings, theory_at, theory_curve
 from hepprof.inference.limit import LimitResult, limit
 from hepprof.inference.result import Notice, Result
-from hepprof.likelihood.likelihood import Likelihood, likelihood_of
+from hepprof.likelihood.likelihood import for_many_fits
 from hepprof.model.checks import refuse_repeats, settle
 from hepprof.model.model import Model
 from hepprof.tables import Table, number, percent
@@ -194,11 +193,4 @@ def _limit_at(
     load, options, is_saved = shared
     model = _attempt(load, point.source)
     key = key_of(model, options) if is_saved else ""
-    return key, model if isinstance(model, str) else _attempt(lambda m: limit(_compiled(m), **options), model)
-
-
-def _compiled(model: Model) -> Model:
-    """A copy whose formulas all run as machine code, so that its limit does not depend on what ran before it."""
-    model, likelihood = copy.copy(model), likelihood_of(copy.copy(model)).for_many_fits()
-    model._derived[Likelihood] = likelihood
-    return model
+    return key, model if isinstance(model, str) else _attempt(lambda m: limit(for_many_fits(m), **options), model)

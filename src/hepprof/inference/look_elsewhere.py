@@ -129,7 +129,7 @@ class _Scanner:
 
     def obstacle(self) -> str:
         first, *others = self.fitters
-        if first.likelihood.excess_score_covariance(first.start) is not None:
+        if first.likelihood.is_weighted:
             return "toys cannot be drawn for weighted events"
         mine = first.likelihood.data.parts
         for theirs in (other.likelihood.data.parts for other in others):

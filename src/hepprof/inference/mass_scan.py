@@ -1,12 +1,12 @@
 """Limits and p-values for a series of signal hypotheses, and the global significance of the largest excess."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +25,7 @@ from hepprof.inference.significance import SignificanceResult, significance
 from hepprof.inference.toys.ensemble import ToySettings
 from hepprof.inference.toys.source import Nuisances
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
-from hepprof.likelihood.likelihood import Likelihood
+from hepprof.likelihood.likelihood import for_many_fits
 from hepprof.minimize.fitter import Fitter, Fix
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import finite, tuple_of
@@ -34,7 +34,6 @@ from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.tables import Table, number, percent, with_error
 
-T = TypeVar("T")
 Models = Model | Sequence[Model] | Mapping[float, Model]
 
 
@@ -155,25 +154,13 @@ def mass_scan(
     )
 
 
-class _Compiled(Model):
-    """A model whose fits all run as machine code, so that a result does not depend on what its process did before."""
-
-    def derived(self, build: Callable[[Model], T]) -> T:
-        found: Any = super().derived(build)
-        return found.for_many_fits() if isinstance(found, Likelihood) else found  # type: ignore[return-value]
-
-    @classmethod
-    def of(cls, model: Model) -> Model:
-        return cls(model.parts, model.poi, parameters=list(model.parameters.values())).mask(*model.masked)
-
-
 def _hypotheses(model: Models, name: str, values: ArrayLike | None, fix: Fix | None) -> tuple[Floats, list[Hypothesis]]:
     """In rising order of the variable."""
     if isinstance(model, Model):
         if values is None:
             raise ModelError(f"a mass scan of one model needs the values of {name!r}")
         fitter, (index, _) = freed(model, [name, None], fix, "newton+migrad")
-        grid, compiled = values_within_bounds(fitter, index, values), _Compiled.of(model)
+        grid, compiled = values_within_bounds(fitter, index, values), for_many_fits(model)
         hypotheses: list[Hypothesis] = [(compiled, {**(fix or {}), name: value}) for value in grid.tolist()]
     else:
         if isinstance(model, Mapping):
@@ -186,7 +173,7 @@ def _hypotheses(model: Models, name: str, values: ArrayLike | None, fix: Fix | N
             raise ModelError(f"there are {len(models)} models, but {grid.size} values of {name!r}")
         if len({one.poi for one in models}) > 1:
             raise ModelError("the models of a mass scan must have the same parameter of interest")
-        hypotheses = [(_Compiled.of(one), fix or {}) for one in models]
+        hypotheses = [(for_many_fits(one), fix or {}) for one in models]
     if not len(grid) or len(set(grid.tolist())) < len(grid):
         raise ModelError(f"a mass scan needs at least one value of {name!r}, and none of them twice")
     return np.sort(grid), [hypotheses[index] for index in np.argsort(grid)]

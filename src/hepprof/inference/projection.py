@@ -22,7 +22,7 @@ from hepprof.model.checks import finite, whole_number
 from hepprof.model.envelope import with_choices
 from hepprof.model.events import Events, bins_inside
 from hepprof.model.hidden import depends_on_shifted, is_withheld
-from hepprof.model.model import Model
+from hepprof.model.model import Model, checked_model
 from hepprof.model.observables import Observable, limit
 from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric import BinnedChannel, UnbinnedChannel, checked_intervals
@@ -97,8 +97,7 @@ def project(
     the ends of sidebands become edges too. `ranges` narrows other observables, as for a signal window.
     A masked channel is `blind` by default.
     """
-    if not isinstance(model, Model):
-        raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
+    checked_model(model)
     shaped = {name: part for name, part in model.channels.items() if isinstance(part, Shaped)}
     whole, named = shaped[_chosen("channel of shapes", channel, list(shaped))], _named_values(model, values)
     check_predictable(whole)

@@ -17,7 +17,7 @@ from hepprof.likelihood.parametric.shared_density import SharedDensityTest
 from hepprof.minimize.fitter import Fix
 from hepprof.model.checks import whole_number
 from hepprof.model.envelope import resolved
-from hepprof.model.model import Model
+from hepprof.model.model import Model, checked_model
 from hepprof.model.observables import Observable
 from hepprof.model.parametric import Component, UnbinnedChannel
 from hepprof.model.shapes import Product, Shape, Steps, Sum
@@ -74,8 +74,7 @@ def punzi_check(model: Model, *, bins: int | ArrayLike | None = None, fix: Fix |
     Where the model has `conditional=`, each component gets free steps: `bins` of equal population, or with
     these edges. Where it has the densities, they are taken out. Envelopes keep the functions of the model's own fit.
     """
-    if not isinstance(model, Model):
-        raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
+    checked_model(model)
     if model.choices:  # both likelihoods then have the same functions, so that the shifts are the densities' alone
         model = resolved(model, fit(model, fix=fix).values)
         fix = {name: value for name, value in (fix or {}).items() if name in model.parameters}

@@ -19,7 +19,7 @@ from hepprof.likelihood.evaluation import VALUE
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local import Minimum
-from hepprof.minimize.profile import NOISE, Profile, ProfilePoint
+from hepprof.minimize.profile import Profile, ProfilePoint
 from hepprof.minimize.regions import confidence_set
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import whole_number
@@ -142,20 +142,14 @@ def profile_on(profile: Profile, grid: Floats, workers: Workers = _HERE) -> Floa
     shared = (profile.fitter, profile.index, profile.best)
     name = profile.fitter.likelihood.names[profile.index]
     for points in run_tasks(_fit_stretch, shared, stretches, workers, f"scanning {name}"):
-        _include(profile, points)
+        for point in points:
+            profile.include(point)
     neighbours = list(pairwise(values))
     for low, high in neighbours:
         profile.revisit(high, low)
     for low, high in reversed(neighbours):
         profile.revisit(low, high)
     return profile.settled(lambda: np.array([profile.twice_delta(value)[0] for value in grid.tolist()]))
-
-
-def _include(profile: Profile, points: list[ProfilePoint]) -> None:
-    for point in points:
-        profile._points[point.value] = point
-        if point.nll < profile.best.nll - NOISE:
-            profile._adopt(profile.fitter.minimize(near=[point.x]))
 
 
 def _fit_stretch(shared: tuple[Fitter, int, Minimum], values: list[float]) -> list[ProfilePoint]:

@@ -7,14 +7,13 @@ from functools import singledispatch
 
 import numpy as np
 
-from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula
 from hepprof.formula.program import Program
 from hepprof.inference.result import Notice, Result
 from hepprof.model.blinding import hidden_bins
 from hepprof.model.envelope import envelopes_in, names_outside_envelopes
 from hepprof.model.hidden import depends_on_shifted
-from hepprof.model.model import Model
+from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Choice, Parameter, parameters_in
 from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
 from hepprof.model.parts import Channel, MultivariateGaussian
@@ -99,8 +98,7 @@ class ModelSummary(Result):
 
 def inspect(model: Model) -> ModelSummary:
     """The channels, samples, yields and parameters of a model, and the overflow that it leaves out."""
-    if not isinstance(model, Model):
-        raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
+    checked_model(model)
     channels = {name: _visible(channel, model) for name, channel in model.channels.items()}
     functions = _functions_using(model)
     joint = {

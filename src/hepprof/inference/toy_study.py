@@ -94,8 +94,6 @@ def toy_source(
 ) -> ToySource:
     """At the fit to the data with the values in `truth` and `fix` held, or if `blind` at the start values."""
     fitter = Fitter.of(model, {**(fix or {}), **(truth or {})})
-    if fitter.likelihood.excess_score_covariance(fitter.start) is not None:
-        raise ModelError("toys cannot be drawn for weighted events")
     name = ", ".join(f"{key} = {value}" for key, value in sorted((truth or {}).items())) or "the best fit"
     return ToySource(fitter.start if blind else fitter.minimize().x, seed, name, nuisances)
 

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hepprof.likelihood.formulas import turning_parameters
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
 from hepprof.model.checks import finite
 from hepprof.model.hidden import ShiftedParameter
-from hepprof.model.model import Model
+from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Choice
 from hepprof.model.parts import MultivariateGaussian, Part, Term
 from hepprof.model.restarts import Restarted
@@ -26,12 +26,15 @@ if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported
     from hepprof.likelihood.envelopes import Envelopes
     from hepprof.likelihood.templates.evaluator import TemplateEvaluator
 
+T = TypeVar("T")
+
 
 class Dataset(NamedTuple):
     """One outcome of the whole experiment: each evaluator's data, and the auxiliary measurements."""
 
     parts: tuple[Any, ...]
     centres: Floats
+    is_random: bool = False
 
 
 class Likelihood:
@@ -152,7 +155,7 @@ class Likelihood:
     def sampler(self, x: Floats) -> Callable[[np.random.Generator], Dataset]:
         """Draws random datasets at `x`, auxiliary measurements included."""
         parts, constraints = [part.sampler(x) for part in self.evaluators], self.constraints
-        return lambda random: Dataset(tuple([draw(random) for draw in parts]), constraints.sample(x, random))
+        return lambda random: Dataset(tuple([draw(random) for draw in parts]), constraints.sample(x, random), True)
 
     def prior_sampler(self, x: Floats, held: Mask) -> Callable[[np.random.Generator], Dataset]:
         """Draws the constrained parameters from their constraints, within their bounds, and then the events."""
@@ -173,7 +176,7 @@ class Likelihood:
                 data if isinstance(part, MultivariateGaussianEvaluator | TermEvaluator) else part.sample(truth, random)
                 for part, data in pairs
             )
-            return Dataset(tuple(parts), self.data.centres)
+            return Dataset(tuple(parts), self.data.centres, True)
 
         return draw
 
@@ -219,9 +222,18 @@ class Likelihood:
 
 def likelihood_of(model: Model) -> Likelihood:
     """The model's likelihood for its observed data, laid out once."""
-    if not isinstance(model, Model):
-        raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
-    return model.derived(Likelihood)
+    return checked_model(model).derived(Likelihood)
+
+
+def for_many_fits(model: Model) -> Model:
+    """A copy whose formulas all run as machine code, so that no result depends on what its process did before."""
+    return _ModelForManyFits(model.parts, model.poi, parameters=list(model.parameters.values())).mask(*model.masked)
+
+
+class _ModelForManyFits(Model):
+    def derived(self, build: Callable[[Model], T]) -> T:
+        found: Any = super().derived(build)
+        return cast(T, found.for_many_fits() if isinstance(found, Likelihood) else found)
 
 
 def _local_parameters(model: Model, channels: list[TemplateChannel], others: list[Part]) -> dict[str, int]:

@@ -50,7 +50,7 @@ def _scattered_starts(minimum: Minimum, thorough: bool) -> Iterator[Floats]:
     if templates is None or len(templates.interpolated) < 2:
         return
     few = len(templates.interpolated) <= _FEW
-    if not (thorough or (few and not problem.likelihood.is_for_many_fits)):
+    if not (thorough or (few and not problem.likelihood.data.is_random)):
         return
     free = templates.interpolated[~problem.held[templates.interpolated]]
     pulls = minimum.x[free] - problem.likelihood.data.centres[free]

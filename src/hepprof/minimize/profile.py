@@ -173,11 +173,14 @@ class Profile:
             self._keep(again)
         return improved
 
-    def _keep(self, minimum: Minimum) -> None:
-        point = self._point(minimum)
+    def include(self, point: ProfilePoint) -> None:
+        """Take in a conditional minimum, which may have been found elsewhere."""
         self._points[point.value] = point
         if point.nll < self.best.nll - NOISE:
-            self._adopt(self.fitter.minimize(near=[minimum.x]))
+            self._adopt(self.fitter.minimize(near=[point.x]))
+
+    def _keep(self, minimum: Minimum) -> None:
+        self.include(self._point(minimum))
 
     def _adopt(self, best: Minimum) -> None:
         self.best, self._summit = best, self._point(best)

@@ -170,6 +170,12 @@ class Model:
         return f"<Model: {len(self.channels)} channels, {len(self._parameters)} parameters, poi={self.poi!r}>"
 
 
+def checked_model(model: object) -> Model:
+    if not isinstance(model, Model):
+        raise ModelError(f"expected a Model, not {type(model).__name__}; wrap channels in hp.Model([...])")
+    return model
+
+
 def combine(models: Sequence[Model], poi: str | None = None, *, parameters: Sequence[Parameter] = ()) -> Model:
     """One model of all the parts. Parameters of one name become one, and their constraint counts once.
 

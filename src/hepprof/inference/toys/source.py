@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
-from hepprof.errors import FitError
+from hepprof.errors import FitError, ModelError
 from hepprof.inference.result import Notice
 from hepprof.likelihood.likelihood import Dataset, Likelihood
 from hepprof.minimize.fitter import Fitter
@@ -33,6 +33,8 @@ class ToySource:
     nuisances: Nuisances = "fitted"
 
     def datasets(self, likelihood: Likelihood, indices: Iterable[int], held: Mask) -> Iterator[Dataset]:
+        if likelihood.is_weighted:
+            raise ModelError("toys cannot be drawn for weighted events; the asymptotic methods allow for weights")
         key = hashlib.blake2b(f"{self.seed} {self.hypothesis}".encode(), digest_size=16).digest()
         stream = np.random.Philox(key=np.frombuffer(key, dtype="<u8"))
         random, fresh = np.random.Generator(stream), stream.state
