@@ -84,37 +84,48 @@ def prepare(workspace, scratch):
     return task, len(model.parameters)
 
 
-def run(tool, task, python, patience):
-    """The best time and the answer; None for the answer if it took longer than `patience`, or failed."""
-    path = Path(task["xml"]) / "task.json"
-    path.write_text(json.dumps(task))
-    lines = queue.Queue()
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    with subprocess.Popen([python, WORKER, tool, path], env=os.environ | ONE_THREAD, **pipes) as process:
-        threading.Thread(target=_pump, args=(process, lines), daemon=True).start()
-        runs = []
+class Worker:
+    """A tool's process, which keeps its model between jobs."""
+
+    def __init__(self, tool, task, python):
+        path = Path(task["xml"]) / "task.json"
+        path.write_text(json.dumps(task))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+        self.process = subprocess.Popen([python, WORKER, tool, path], env=os.environ | ONE_THREAD, **pipes)
+        self.lines = queue.Queue()
+        threading.Thread(target=self._pump, daemon=True).start()
+
+    def _pump(self):
+        for line in self.process.stdout:
+            self.lines.put(line.strip())
+        self.lines.put("")
+
+    def run(self, job, patience):
+        """The best time and the answer; None for the answer if it took longer than `patience`, or failed."""
+        runs, waited = [], math.inf
         try:
-            if lines.get(timeout=SET_UP_SECONDS):
-                while line := lines.get(timeout=patience + 1):
+            print(job, file=self.process.stdin, flush=True)
+            if self.lines.get(timeout=SET_UP_SECONDS):
+                waited = patience
+                while (line := self.lines.get(timeout=patience + 0.5)) not in ("", "done"):
                     runs.append(json.loads(line))
-        except queue.Empty:
-            process.kill()
-            runs = runs or [{"seconds": patience, "answer": None}]
-    best = min(runs, key=lambda run: run["seconds"], default={"seconds": math.inf, "answer": None})
-    count = (
-        best["answer"]["count"]
-        if isinstance(best["answer"], dict)
-        else 2 * task["toys"]
-        if task["job"] == "toys"
-        else 1
-    )
-    return best["seconds"] / count, best["answer"]
+                waited = math.inf
+        except (queue.Empty, BrokenPipeError):
+            self.stop()
+        best = min(runs, key=lambda run: run["seconds"], default={"seconds": waited, "answer": None})
+        return best["seconds"], best["answer"]
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
 
 
-def _pump(process, lines):
-    for line in process.stdout:
-        lines.put(line)
-    lines.put("")
+def run(workers, tool, task, python, patience):
+    """The seconds for the job, or for each toy, and the answer."""
+    if tool not in workers or workers[tool].process.poll() is not None:
+        workers[tool] = Worker(tool, task, python)
+    seconds, answer = workers[tool].run(task["job"], patience)
+    return seconds / (1 if task["job"] != "toys" else answer["count"] if answer else 2 * task["toys"]), answer
 
 
 def agrees(task, ours, theirs):
@@ -127,16 +138,16 @@ def agrees(task, ours, theirs):
     return task["job"] != "limit" or np.allclose(theirs, ours, rtol=0.02)
 
 
-def compare(task, options):
+def compare(workers, task, options):
     """Our time over that of the fastest peer that agrees, and over the fastest that answers at all."""
-    seconds, ours = run("hepprof", task, sys.executable, 600)
+    seconds, ours = run(workers, "hepprof", task, sys.executable, 600)
     if ours is None:
         sys.exit("hepprof failed")
     right, fastest, cells = math.inf, math.inf, []
     for peer in PEERS[task["job"]]:
         python = options.root_python if peer.startswith("RooFit") else sys.executable
         if python is not None:
-            taken, theirs = run(peer, task, python, min(options.patience, right))
+            taken, theirs = run(workers, peer, task, python, min(options.patience, max(right, 3)))
             verdict = (
                 "failed"
                 if taken == math.inf
@@ -173,7 +184,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--jobs", nargs="+", choices=list(PEERS), default=["fit", "scan", "limit"])
-    parser.add_argument("--only", default="", help="only models whose name has this")
+    parser.add_argument("--only", nargs="+", default=[""], help="only models whose name has one of these")
     parser.add_argument("--root-python", help="a Python that can import ROOT")
     parser.add_argument("--patience", type=float, default=30, help="seconds after which a peer is stopped")
     parser.add_argument("--masses", nargs="+", type=float, default=[125, 200, 800], help="to try for datacards")
@@ -184,13 +195,16 @@ def main():
     ratios = {job: [] for job in options.jobs}
     with tempfile.TemporaryDirectory() as scratch:
         for number, (name, workspace) in enumerate(workspaces(options.folder)):
-            if options.only in name:
+            if any(part in name for part in options.only):
                 task, size = prepare(workspace, Path(scratch) / str(number))
                 print(f"{name}: {size} parameters", flush=True)
+                workers = {}
                 for job in options.jobs:
                     if job != "limit" or task["has_limit"]:
-                        ratio = compare(task | {"job": job}, options)
+                        ratio = compare(workers, task | {"job": job}, options)
                         ratios[job] += [ratio] * (size >= LARGE)
+                for worker in workers.values():
+                    worker.stop()
     for job, found in ratios.items():
         for label, column in zip(("that agrees", "of any"), zip(*found, strict=True), strict=False):
             if known := [ratio for ratio in column if ratio < math.inf]:

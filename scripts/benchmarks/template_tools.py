@@ -1,8 +1,8 @@
-"""One tool doing one job on one workspace. `benchmark.py` runs this in a process of its own.
+"""One tool on one workspace. `benchmark.py` runs this in a process of its own.
 
 usage: template_tools.py TOOL TASK.json
 
-Prints "ready" once set-up is over, then one line of JSON with the seconds and the answer.
+For each job named on standard input it prints "ready" once warm, a line of JSON for each run, and "done".
 """
 
 import json
@@ -80,15 +80,13 @@ class PyhfJax:
         self.model = model = workspace.model()
         self.data = data = pyhf.tensorlib.astensor(workspace.data(model))
         self.hessian = jax.jit(jax.hessian(lambda x: -model.logpdf(x, data)[0]))
-        if task["job"] != "fit":  # its first call compiles the conditional fit
-            pyhf.infer.mle.fixed_poi_fit(task["values"][1], data, model)
+        pyhf.infer.mle.fit(data, model)  # the first calls compile
+        pyhf.infer.mle.fixed_poi_fit(task["values"][1], data, model)
 
     def fit(self):
         import numpy as np
 
         best, config = self.pyhf.infer.mle.fit(self.data, self.model), self.model.config
-        if self.task["job"] != "fit":
-            return None
         free = np.flatnonzero(np.logical_not(config.suggested_fixed()))
         variances = np.linalg.inv(np.asarray(self.hessian(best))[np.ix_(free, free)]).diagonal()
         return [float(best[config.poi_index]), math.sqrt(abs(variances[list(free).index(config.poi_index)]))]
@@ -216,16 +214,19 @@ def main():
     report = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # the tools' own chatter
     tool = TOOLS[sys.argv[1]](task)
-    tool.fit()
-    print("ready", file=report)
-    spent = 0.0
-    for _ in range(10):
-        start = time.perf_counter()
-        answer = getattr(tool, task["job"])()
-        seconds = time.perf_counter() - start
-        print(json.dumps({"seconds": seconds, "answer": answer}), file=report)
-        if (spent := spent + seconds) > 1.5:
-            break
+    for job in map(str.strip, sys.stdin):
+        if job == "fit" or not isinstance(tool, PyhfJax):
+            tool.fit()
+        print("ready", file=report)
+        spent = 0.0
+        for _ in range(10):
+            start = time.perf_counter()
+            answer = getattr(tool, job)()
+            seconds = time.perf_counter() - start
+            print(json.dumps({"seconds": seconds, "answer": answer}), file=report)
+            if (spent := spent + seconds) > 1.0:
+                break
+        print("done", file=report)
     os._exit(0)  # ROOT can crash while tidying up
 
 
