@@ -11,7 +11,7 @@ import numpy as np
 
 import hepprof as hp
 
-# As in a toy study: draw, fit with covariance, and fit again at the true signal. One likelihood serves all toys.
+# As in a toy study: draw, fit with covariance, and fit again at the true signal.
 ROOFIT = """
 import time, ROOT
 ROOT.RooMsgService.instance().setGlobalKillBelow(ROOT.RooFit.FATAL)
@@ -37,10 +37,20 @@ def toy():
     w["s"].setConstant(True)
     minimizer.minimize("Minuit2", "migrad")
     return estimate, data
-kept = toy()
-start = time.perf_counter()
-done = [toy() for _ in range(500)]
-print((time.perf_counter() - start) / 500, *(estimate for estimate, _ in done), flush=True)
+def usual_toy():
+    parameters.assign(truth)
+    data = model.generate(m, Extended=True)
+    model.fitTo(data, PrintLevel=-1)
+    estimate = w["s"].getVal()
+    w["s"].setVal(200)
+    w["s"].setConstant(True)
+    model.fitTo(data, PrintLevel=-1, Hesse=False)
+    return estimate, data
+for way in (usual_toy, toy):
+    kept = way()
+    start = time.perf_counter()
+    done = [way() for _ in range(400)]
+    print((time.perf_counter() - start) / 400, *(estimate for estimate, _ in done), flush=True)
 import os; os._exit(0)
 """
 
@@ -64,8 +74,10 @@ def beside_roofit(python):
     print(f"1,000 unbinned events: {seconds / 2:.2f} ms a toy, spread {np.nanstd(study.estimates['s']):.1f}")
     if python:
         output = subprocess.run([python, "-c", ROOFIT], capture_output=True, text=True, check=True).stdout
-        theirs, *estimates = map(float, output.splitlines()[-1].split())
-        print(f"  RooFit {1e3 * theirs:.2f} ms, spread {np.std(estimates):.1f}: {2000 * theirs / seconds:.1f}x")
+        for way, line in zip(("generate and fitTo", "one reused likelihood"), output.splitlines()[-2:], strict=True):
+            theirs, *estimates = map(float, line.split())
+            ratio = 2000 * theirs / seconds
+            print(f"  RooFit, {way}: {1e3 * theirs:.2f} ms, spread {np.std(estimates):.1f}: {ratio:.1f}x")
 
 
 def beside_nextstat(errors):

@@ -16,6 +16,12 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _WHOLE, _WHOLE, _POINTER
 _COMPILING = threading.Lock()
 
 
+def _address(column: Floats) -> int:
+    if column.flags.writeable and column.size:  # three times as quick as the general way
+        return ctypes.addressof(ctypes.c_char.from_buffer(column))  # type: ignore[arg-type]
+    return column.ctypes.data
+
+
 class NativeLoop:
     """See `loop_assembly`."""
 
@@ -41,6 +47,6 @@ class NativeLoop:
         if len(packed) != 8 * self._scalars or sizes != [rows] * self._columns:
             raise ValueError("the inputs do not match the loop")  # machine code checks nothing itself
         out = np.empty(self._outputs if self._sums else (self._outputs, rows))
-        addresses = self._addresses(*[column.ctypes.data for column in columns])
+        addresses = self._addresses(*map(_address, columns))
         self._function(packed, addresses, rows, first, ctypes.byref(ctypes.c_char.from_buffer(out.data)))
         return out

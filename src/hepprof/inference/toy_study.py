@@ -17,9 +17,10 @@ from hepprof.inference.asimov import holding
 from hepprof.inference.fit import errors_of
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.toys.ensemble import ToySettings
-from hepprof.inference.toys.source import Nuisances, ToySource, chunks, fit_toy
+from hepprof.inference.toys.source import CHUNK, Nuisances, ToySource, chunks, fit_toy
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix
+from hepprof.minimize.metric import CholeskyMetric
 from hepprof.minimize.profile import Profile
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import tuple_of, whole_number
@@ -31,7 +32,7 @@ from hepprof.tables import Table, number, percent, with_error
 class ToyStudy(Result):
     """For each parameter, arrays with one entry per toy, NaN where its fit is among the `failures`.
 
-    `errors` come from the curvature, and are NaN at a bound. `ratios` is the signed root of the likelihood
+    `errors` come from the curvature, to about 1%, and are NaN at a bound. `ratios` is the signed root of the likelihood
     ratio at the truth: the profile interval of z standard deviations covers it where that is within ±z.
     """
 
@@ -152,7 +153,7 @@ def toy_study(
 
 def run_studies(studies: Sequence[Study], toys: int, workers: Workers) -> list[ToyStudy]:
     """All in one batch, so that the workers are started once and kept busy."""
-    tasks = list(product(chunks(toys), range(len(studies))))
+    tasks = list(product(chunks(toys, min(max(toys // 20, CHUNK), 200)), range(len(studies))))
     results = run_tasks(_fit_toys, studies, tasks, workers, "fitting toys")
     return [_summary(study, results[first :: len(studies)], toys) for first, study in enumerate(studies)]
 
@@ -196,14 +197,15 @@ def _fit_toys(studies: Sequence[Study], task: tuple[range, int]) -> tuple[Floats
 
 
 def _fit_one(fitter: Fitter, study: Study) -> Floats:
-    best, indices, truth = fit_toy(fitter), study.indices, study.source.x
-    rises: list[float] = []
-    while len(rises) < len(indices):
-        index = indices[len(rises)]
-        profile = Profile(fitter, index, best)
-        rises.append(profile.twice_delta(float(truth[index]))[0])
+    best, columns = fit_toy(fitter), list[tuple[float, float, float]]()
+    while len(columns) < len(study.indices):
+        index = study.indices[len(columns)]
+        profile, truth = Profile(fitter, index, best), float(study.source.x[index])
+        ratio = math.copysign(math.sqrt(profile.twice_delta(truth)[0]), profile.estimate - truth)
         if profile.best is not best:
-            best, rises = profile.best, []
-    errors = errors_of(uncertainty(best))[indices]
-    ratios = np.copysign(np.sqrt(rises), (best.x - truth)[indices])
-    return np.hstack([[best.x[indices], errors, ratios], np.tile(best.x[study.choices], (3, 1))])
+            best, columns = profile.best, []
+        elif isinstance(best.metric, CholeskyMetric) and index < best.point.size and not best.metric.pinned[index]:
+            columns.append((profile.estimate, profile.at(profile.estimate).curvature ** -0.5, ratio))
+        else:
+            columns.append((profile.estimate, errors_of(uncertainty(best))[index], ratio))
+    return np.array(columns + [(best.x[index],) * 3 for index in study.choices]).T

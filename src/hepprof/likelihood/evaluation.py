@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ class Evaluation:
     def add_curvature(self, matrix: Floats, indices: Indices | None = None) -> None:
         """Add a symmetric matrix over the given parameters. One over all of them is taken over, not copied."""
         if indices is not None:
-            self.own_curvature()[indices[:, None], indices] += matrix
+            self.own_curvature().reshape(-1)[_flat_places(indices.tobytes(), self.size)] += matrix.reshape(-1)
         elif self.curvature is _NOT_YET:
             self.curvature = matrix
         else:
@@ -57,6 +57,13 @@ class Evaluation:
 
 
 _NOT_YET: Floats = np.empty((0, 0))
+
+
+@lru_cache(maxsize=1024)
+def _flat_places(indices: bytes, size: int) -> Indices:
+    """Indexing a matrix by rows and columns is several times slower than by these."""
+    positions = np.frombuffer(indices, dtype=np.intp)
+    return (positions[:, None] * size + positions).reshape(-1)
 
 
 class LocalResponse(NamedTuple):

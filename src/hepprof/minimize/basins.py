@@ -27,6 +27,10 @@ _GAIN = 1e-5
 
 def lowest_minimum(minimum: Minimum, thorough: bool = False) -> Minimum:
     """Move to lower minima for as long as a promising start leads to one; if `thorough`, or a scattered start."""
+    problem = minimum.problem
+    is_plain = problem.likelihood.templates is None and not problem.likelihood.turning
+    if is_plain and minimum.metric.dimension == len(problem.held) - np.count_nonzero(problem.held):
+        return minimum
     for _ in range(_MAX_ROUNDS):
         lower = next(other_minima(minimum, -_GAIN, thorough), None)
         if lower is None:

@@ -115,6 +115,6 @@ def _newton_then_migrad(problem: Problem, point: Evaluation) -> Minimum:
 def _released(problem: Problem, end: Evaluation, curvature: Floats, metric: Metric) -> bool:
     """Whether a parameter that was pressed against its bound now has something to gain by leaving it."""
     loose = metric.pinned & ~problem.pinned(end)
-    if not loose.any():
+    if not np.count_nonzero(loose):
         return False
     return bool((end.gradient[: end.size][loose] ** 2 > 1e-12 * abs(curvature.diagonal()[loose])).any())

@@ -102,4 +102,8 @@ def cholesky_metric(curvature: Floats, pinned: Mask, ridge: float = 0.0) -> Chol
         diagonal *= 1 + ridge
     least = 10 * FLAT * diagonal
     root, failed = dpotrf(matrix.T, 1, 1, 1)  # lower, cleaned, in place
-    return None if failed or not (diagonal * diagonal > least).all() else CholeskyMetric(root, pinned, free)
+    return (
+        None
+        if failed or np.count_nonzero(diagonal * diagonal > least) < len(free)
+        else CholeskyMetric(root, pinned, free)
+    )

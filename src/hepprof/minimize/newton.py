@@ -96,7 +96,7 @@ def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, sto
 def _pinned(problem: Problem, point: Evaluation) -> Mask:
     """Those at a bound, and those with no effect at all."""
     pinned = problem.pinned(point)
-    if not point.curvature.diagonal().all():
+    if np.count_nonzero(point.curvature.diagonal()) < point.size:
         pinned |= (point.gradient[: point.size] == 0) & ~point.curvature.any(axis=0)
     return pinned
 

@@ -59,8 +59,12 @@ class Problem:
 
     def pinned(self, point: Evaluation) -> Mask:
         """The parameters that are held, or that the slope presses against a bound."""
-        x, slope = point.x[: point.size], point.gradient[: point.size]
-        return self.held | ((x <= self.lower) & (slope > 0)) | ((x >= self.upper) & (slope < 0))
+        x = point.x[: point.size]
+        low, high = x <= self.lower, x >= self.upper
+        if not (np.count_nonzero(low) or np.count_nonzero(high)):
+            return self.held.copy()
+        slope = point.gradient[: point.size]
+        return self.held | (low & (slope > 0)) | (high & (slope < 0))
 
     def is_through_wall(self, point: Evaluation) -> bool:
         """Whether an expectation is negative by more than a fit that merely rests against the wall would leave it."""
@@ -71,4 +75,4 @@ class Problem:
 
     def contains(self, x: Floats) -> bool:
         outer = x[: len(self.lower)]
-        return not ((outer < self.lower) | (outer > self.upper)).any()
+        return not (np.count_nonzero(outer < self.lower) or np.count_nonzero(outer > self.upper))
