@@ -15,7 +15,9 @@ def floored(observed, lower):
 
 @pytest.mark.parametrize("observed", [95, 100, 110])
 def test_a_fit_can_end_in_the_corner_at_a_floor(observed):
-    assert hp.fit(floored(observed, 3)).values["x"] == pytest.approx(-1, abs=0.003)
+    fit = hp.fit(floored(observed, 3))
+    assert fit.values["x"] == pytest.approx(-1, abs=0.003)
+    assert [warning.code for warning in fit.warnings] == ["kink"]
 
 
 def test_the_corner_is_exact_outside_fits():

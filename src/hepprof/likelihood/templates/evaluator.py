@@ -129,7 +129,22 @@ class TemplateEvaluator(Evaluator):
     def remarks(self, x: Floats, data: Floats) -> list[tuple[str, str]]:
         walled = [] if data.all() else np.flatnonzero(self._predict(x).expected < -1e-3 * WALL).tolist()
         message = "the fit stopped where the expectation of {} reaches zero; errors do not hold there"
-        return [*self._weighted_data, *(("zero_expectation", message.format(self._place(index))) for index in walled)]
+        return [
+            *self._weighted_data,
+            *self._corners(x, data),
+            *(("zero_expectation", message.format(self._place(index))) for index in walled),
+        ]
+
+    def _corners(self, x: Floats, data: Floats) -> list[tuple[str, str]]:
+        if not self._layout.rounding.any():
+            return []
+        fitting = Evaluation(x, x, self._outer, VALUE, self._none_profiled)
+        rounded = self._pass(fitting, data, np.zeros(self._inputs)).cell_shape
+        cells = np.flatnonzero(abs(rounded - self._predict(x).cell_shape) > 1e-4 * self._layout.rounding + 1e-12)
+        rows = np.searchsorted(self._layout.rows["cell"], cells[self._layout.rounding[cells] > 0], side="right") - 1
+        message = "sample {0.sample!r} of channel {0.channel!r} ends on its floor in some bin, a corner of -ln L, "
+        message += "so the errors of its variations are too small; use a profile interval"
+        return [("kink", message.format(self._origins[row])) for row in np.unique(rows).tolist()]
 
     @cached_property
     def _weighted_data(self) -> list[tuple[str, str]]:
