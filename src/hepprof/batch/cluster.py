@@ -127,7 +127,7 @@ def _extra(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise WorkerError(f"clusters need {module}: pip install 'hepprof[cluster]'") from None
+        raise WorkerError(f"clusters need {module}, which the extra 'cluster' installs") from None
 
 
 @contextmanager
