@@ -1,4 +1,5 @@
 import gzip
+import random
 
 import awkward as ak
 import numpy as np
@@ -67,6 +68,8 @@ def test_damaged_and_repeated_files_are_refused(root_file, tmp_path):
         "m\tq\n1.5\t1\n2.5\t-1",
         "# made by hand\n# m q\n 1.5   1\n2.5 -1\n",
         "m, q,\n1.5, true,\n2.5, -1\n",
+        "sep=;\nm;q\n1.5;1\n2.5;-1\n",
+        "Run 5 candidates,,\nMade by Ana\n,,\nm,q,note\n1.5,1,a\n2.5,-1,b\n",
         ",m,q\n0,1.5,1\n1,2.5,-1\n",
     ],
 )
@@ -80,6 +83,10 @@ def test_tables_as_people_save_them(text, tmp_path):
     ("text", "message"),
     [
         ("", "empty"),
+        ("m,q\n", "no events follow the header"),
+        ("Title\nm,q\n", "no events follow the header on line 2"),
+        ("m,q\nMeV,e\n1,2\n", "line 2: column 'm' holds 'MeV'"),
+        ("m,q\n1,2\nm,q,w\n1,2,3\n", "line 3: 3 values"),
         ("1,2\n3,4\n", "must name the columns"),
         ("m,q\n1,2\n\n3\n", "line 4: 1 values"),
         ("m\n1,5\n", "line 2: 2 values"),
@@ -94,6 +101,29 @@ def test_faults_in_a_table_name_their_line(text, message, tmp_path):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(hp.InputError, match=message):
         hp.read_events(tmp_path / "a.csv", ["m"])
+
+
+def test_an_empty_column_does_not_select_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("hepprof.io.event_tables._LINES_AT_ONCE", 1)
+    (path := tmp_path / "a.csv").write_text("m,q,w\n1,,\n2, ,3\n4,,\n")
+    assert listed(path, ["m"], selection="w > 0") == {"m": [2]}
+    with pytest.raises(hp.InputError, match="column 'q' is empty in every row"):
+        hp.read_events(path, ["m"], selection="q > 0")
+
+
+def test_any_damage_gives_finite_events_or_an_input_error(tmp_path):
+    rng, refused = random.Random(1), 0
+    for _ in range(600):
+        text = list('# note\nm,q,note\n1.5,1,"a,b"\n2.5,-1,c\n3.5,1,\n')
+        for _ in range(rng.randint(1, 3)):
+            start = rng.randrange(len(text))
+            text[start : start + rng.randrange(5)] = rng.choice([*',;\t "#\n\r\0\f-e', "", "\n\xa0\n", "1e999"])
+        (tmp_path / "a.csv").write_text("".join(text), encoding="utf-8")
+        try:
+            assert np.isfinite(hp.read_events(tmp_path / "a.csv", ["m"], selection="q > 0")["m"]).all()
+        except hp.InputError:
+            refused += 1
+    assert 100 < refused < 550
 
 
 class Frame:

@@ -1,4 +1,6 @@
 import json
+import random
+import re
 
 import numpy as np
 import pytest
@@ -122,3 +124,49 @@ def test_entities_are_not_expanded(tmp_path, entity):
     text = f"<!DOCTYPE Combination [<!ENTITY e {entity}>]><Combination><Input>&e;</Input></Combination>"
     with pytest.raises(hp.InputError, match="entities, are not read"):
         hp.read(save(tmp_path / "top.xml", text))
+
+
+def test_a_file_cannot_include_itself(tmp_path):
+    with pytest.raises(hp.InputError, match="expected a HistFactory <Channel> file"):
+        hp.read(save(tmp_path / "top.xml", TOP.format(functions="", settings="").replace("config/sr", "top")))
+
+
+def test_any_damage_gives_a_model_or_an_input_error(read, tmp_path):
+    read(
+        functions='<Function Name="f" Expression="2*mu" Dependents="mu[1,0,5]"/>',
+        settings='<ParamSetting Const="True" Val="1">alpha_a</ParamSetting>',
+        config='<StatErrorConfig RelErrorThreshold="0.01" ConstraintType="Poisson"/>',
+        top='<OverallSys Name="a" High="1.1" Low="0.9"/><StatError Activate="True"/>'
+        '<ShapeSys Name="s" HistoName="errors"/><HistoSys Name="h" HistoNameHigh="data" HistoNameLow="signal"/>',
+        factor="f",
+    )
+    rng, refused = random.Random(1), 0
+    words = [
+        "",
+        "0",
+        "-1",
+        "1e308",
+        "1e-320",
+        "nan",
+        "mu",
+        "a",
+        "sr",
+        "..",
+        "/",
+        "x" * 300,
+        "&#10;",
+        "<",
+        "a[1,2",
+        "True",
+    ]
+    for _ in range(300):
+        path = tmp_path / "config" / rng.choice(["top.xml", "sr.xml"])
+        text = path.read_text()
+        start, end = rng.choice(list(re.finditer(r'(?<==")[^"]*|(?<=>)[^<\s]+|<\w[^<]*/>', text))).span()
+        path.write_text(text[:start] + rng.choice(words) + text[end:])
+        try:
+            hp.read(tmp_path / "config/top.xml")
+        except hp.InputError:
+            refused += 1
+        path.write_text(text)
+    assert 50 < refused < 280

@@ -2,8 +2,9 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ from hepprof.tables import listing
 
 _ROWS_AT_ONCE = 500_000
 _LINES_AT_ONCE = 50_000
+_MAX_TITLE_LINES = 20
+_SEPARATORS = ",;\t"
+_EXCEL_HINT = re.compile(r'"?sep=.?"?[,;\s]*', re.IGNORECASE)  # the header shows the separator anyway
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 _WORDS = {"": "nan", "true": "1", "false": "0"}
 
@@ -78,43 +82,56 @@ def root_table(files: RootFiles, path: PathLike, key: str | None) -> Table:
 def csv_table(path: PathLike) -> Table:
     """A header, then rows, separated by commas, semicolons, tabs or spaces. `# ` starts a comment line."""
     lines = _lines(path)
-    first = next(lines, None)
-    if first is None:
+    if not (head := list(islice(lines, _MAX_TITLE_LINES + 2))):
         raise InputError(f"{path}: the file is empty")
-    second = next(lines, None)
-    separator = max(",;\t", key=first[1].count)
+    first, *rest = head[_title_lines([text for _, text in head]) :]
+    separator = max(_SEPARATORS, key=first[1].count)
     if separator not in first[1]:
-        separator = " " if second and len(second[1].split()) > 1 else ","
+        separator = " " if rest and len(rest[0][1].split()) > 1 else ","
     names = [name.strip() for name in _fields(path, first, separator)]
     if all(_is_number(name) for name in names):
         raise InputError(f"{path}, line {first[0]}: the first row must name the columns, but it holds numbers")
+    if not rest:
+        raise InputError(f"{path}: no events follow the header on line {first[0]}; is the file cut short?")
+    lines = chain(rest, lines)
 
     def chunks(wanted: Sequence[str]) -> Iterator[Chunk]:
         for name in wanted:
             if names.count(name) > 1:
                 raise InputError(f"{path}, line {first[0]}: column {name!r} appears {names.count(name)} times")
-        places, batch = [names.index(name) for name in wanted], [second] if second else []
-        while batch := [*batch, *islice(lines, _LINES_AT_ONCE)]:
+        places, blank = [names.index(name) for name in wanted], list(wanted)
+        while batch := list(islice(lines, _LINES_AT_ONCE)):
             rows, numbers = [_fields(path, line, separator) for line in batch], [number for number, _ in batch]
             for row, number in zip(rows, numbers, strict=True):
                 if len(row) != len(names) and (len(row) < len(names) - (not names[-1]) or any(row[len(names) :])):
                     raise InputError(f"{path}, line {number}: {len(row)} values, but the header has {len(names)}")
-            cells = ([row[place] for row in rows] for place in places)
-            yield Chunk({n: _numbers(path, n, c, numbers) for n, c in zip(wanted, cells, strict=True)}, numbers)
-            batch = []
+            cells = {name: [row[place] for row in rows] for name, place in zip(wanted, places, strict=True)}
+            blank = [name for name in blank if not any(map(str.strip, cells[name]))]
+            yield Chunk({name: _numbers(path, name, cells[name], numbers) for name in wanted}, numbers)
+        if blank:
+            raise InputError(f"{path}: column {blank[0]!r} is empty in every row")
 
     return Table(str(path), "line", names, chunks)
+
+
+def _title_lines(texts: list[str]) -> int:
+    """How many lines precede the header, which is the fullest row above the first that holds a number."""
+    rows = ([cell for part in re.split(f"[{_SEPARATORS}]", text) if (cell := part.strip('" '))] for text in texts)
+    widths = [len(row) for row in takewhile(lambda row: not any(map(_is_number, row)), rows)]
+    return widths.index(max(widths)) if widths else 0
 
 
 def _lines(path: PathLike) -> Iterator[tuple[int, str]]:
     """The numbered lines that hold something. A comment straight above the numbers is a header, as NumPy writes it."""
     comment, started = None, False
     for number, line in enumerate(io.StringIO(read_text(path)), 1):
+        if not started and _EXCEL_HINT.fullmatch(line):
+            continue
         # Among the data, "#N/A" is a spreadsheet's cell and no comment.
         if line.lstrip().startswith(("# ", "#\n") if started else "#"):
             comment = number, line.lstrip("# \t").rstrip("\n")
         elif line.strip(',;" \t\n'):
-            if comment and not started and _is_number(line.replace(",", " ").replace(";", " ").split()[0]):
+            if comment and not started and any(map(_is_number, re.sub("[,;]", " ", line).split()[:1])):
                 yield comment
             started = True
             yield number, line.rstrip("\n")

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -28,11 +29,24 @@ class _Located(ModelError):
 
 def load_json(path: PathLike) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path), object_pairs_hook=without_repeats)
+    except ModelError as error:
+        raise InputError(f"{path}: {error}") from None
+    except MemoryError:
+        raise InputError(f"{path}: too large for the memory that is free") from None
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}: the JSON is nested too deeply, or holds a number that is too long") from None
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object. The parser alone would keep the last value of a repeated key, and say nothing."""
+    if len(unique := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        named = f" named {name[:40]!r}" if isinstance(name := unique.get("name"), str) else ""
+        raise ModelError(f"an object{named} has the same key twice: {key[:40]!r}")
+    return unique
 
 
 @contextmanager
@@ -43,6 +57,8 @@ def document(source: PathLike) -> Iterator[None]:
     except ModelError as error:
         place = f", at {error.pointer}" if isinstance(error, _Located) else ""
         raise InputError(f"{source}{place}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{source}: the JSON is nested too deeply") from None
 
 
 @contextmanager

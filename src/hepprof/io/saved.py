@@ -21,6 +21,7 @@ from hepprof import inference
 from hepprof.errors import HepprofError, InputError, unknown_name
 from hepprof.files import PathLike, replacing
 from hepprof.inference.result import Result
+from hepprof.io.pyhf_json import without_repeats
 from hepprof.io.text import read_text
 from hepprof.version import __version__
 
@@ -44,12 +45,14 @@ def load(path: PathLike) -> Any:
     """The result that `save` wrote. The file only supplies data: nothing that it names is imported or run."""
     text = read_text(path)
     try:
-        result = _result(json.loads(text, object_pairs_hook=_without_repeats))
+        result = _result(json.loads(text, object_pairs_hook=without_repeats))
         result.table()  # fails if the fields do not fit together
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: not valid JSON ({error.msg}); is the file cut short?") from None
     except HepprofError as error:
         raise InputError(f"{path}: {error}") from None
+    except MemoryError:
+        raise InputError(f"{path}: too large for the memory that is free") from None
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{path}: the saved result is damaged ({error})") from error
     return result
@@ -96,12 +99,6 @@ def _plain(value: Any, place: str, arrays: dict[str, Any]) -> Any:
 def _below(place: str, key: str) -> str:
     """A JSON pointer one level down."""
     return f"{place}/{key.replace('~', '~0').replace('/', '~1')}"
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(unique := dict(pairs)) < len(pairs):
-        raise ValueError("an object has the same key twice")
-    return unique
 
 
 def _result(document: Any) -> Result:

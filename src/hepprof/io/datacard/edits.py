@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
@@ -21,7 +22,9 @@ from hepprof.io.datacard.card import (
 from hepprof.io.lines import Line
 
 # Together these keep a pattern's backtracking short.
-MAX_REPEATS, MAX_GROUPS = 4, 4
+MAX_PATTERN_LENGTH, MAX_GROUPS, MAX_TRIALS = 5000, 4, 10_000_000
+_UNBOUNDED = re.compile(r"\)[*+{]|\(\?[^:=!<]")  # a repeated group, or flags and comments that could hide one
+_LITERAL = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]")
 _USAGE = {
     "add": ("PROCESS CHANNEL NAME TYPE VALUE", ("overwrite", "addq")),
     "drop": ("PROCESS CHANNEL NAME", ()),
@@ -181,19 +184,32 @@ class _Editor:
         names = set(candidates)
         if pattern in names:  # whatever characters it holds
             return {pattern}
-        found = names if pattern == "*" else set(filter(self._compiled(pattern).fullmatch, names))
+        found = names if pattern == "*" else set(filter(self._compiled(pattern, names).fullmatch, names))
         if not found and "ifexists" not in self.options:
             self.line.fail(f"{unknown_name(kind, pattern, sorted(names))} (end the line with ifexists to allow that)")
         return found
 
-    def _compiled(self, pattern: str) -> re.Pattern[str]:
-        repeats = max(len(re.findall(r"[*+?{]", branch)) for branch in pattern.split("|"))
-        if repeats > MAX_REPEATS or pattern.count("(") > MAX_GROUPS or re.search(r"\)[*+{]", pattern):
+    def _compiled(self, pattern: str, names: set[str]) -> re.Pattern[str]:
+        if len(pattern) > MAX_PATTERN_LENGTH or pattern.count("(") > MAX_GROUPS or _UNBOUNDED.search(pattern):
             self.line.fail(
-                f"a pattern may hold {MAX_GROUPS} groups, none of them repeated, "
-                f"and {MAX_REPEATS} repeats in each alternative: {pattern[:40]!r}"
+                f"a pattern may hold {MAX_PATTERN_LENGTH} characters and {MAX_GROUPS} groups, none of them repeated, "
+                f"and no flags: {pattern[:40]!r}"
             )
         try:
-            return re.compile(pattern)
-        except re.error as error:
-            self.line.fail(f"{pattern[:40]!r} is not a regular expression: {error.msg}")
+            with warnings.catch_warnings(action="ignore"):  # about what later Pythons may make of "[["
+                compiled = re.compile(pattern)
+        except (re.error, OverflowError) as error:
+            self.line.fail(f"{pattern[:40]!r} is not a regular expression: {error}")
+        if _trials(pattern, max(map(len, names), default=0)) > MAX_TRIALS:
+            self.line.fail(f"{pattern[:40]!r} has too many repeats or alternatives to match quickly; simplify it")
+        return compiled
+
+
+def _trials(pattern: str, length: int) -> int:
+    """A bound on the ways in which a valid pattern, with no repeated group, can be tried on a name of that length."""
+    text, paths = "(" + re.sub(r"[^*+?{|()]|(?<=\()\?", "", _LITERAL.sub("x", pattern)) + ")", 1
+    while group := re.search(r"\(([^()]*)\)", text):
+        branches = group[1].split("|")
+        text, paths = text[: group.start()] + max(branches, key=len) + text[group.end() :], paths * len(branches)
+    # What is left is one character for each repeat on the worst path, and the repeats share out the name.
+    return paths * math.comb(length + len(text), length)
