@@ -8,6 +8,7 @@ import pytest
 from formats import counting_workspace, save
 
 import hepprof as hp
+from hepprof.io.datacard.parser import parse_card
 
 READERS = {
     "a.json": hp.read,
@@ -87,3 +88,9 @@ def test_slow_patterns_are_refused(tmp_path, pattern):
 def test_usual_patterns_are_taken(tmp_path, pattern):
     model = hp.read(save(tmp_path / "a.txt", f"{CARD}nuisance edit rename {pattern} * x y"))
     assert sorted(model.parameters) == ["r", "x", "y"]
+
+
+@pytest.mark.parametrize("edit", ["rename * * [xy] y", "split * * [xy] x y 1.1 1.2"])
+def test_edits_do_not_multiply_the_lines_of_a_card(tmp_path, edit):
+    card = parse_card(save(tmp_path / "a.txt", CARD + f"nuisance edit {edit}\n" * 12))
+    assert len(card.effects) <= 6

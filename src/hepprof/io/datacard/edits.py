@@ -52,6 +52,9 @@ def apply_edit(card: Card, line: Line, words: list[str]) -> None:
         action(*words[:count])
     except OverflowError:
         line.fail("the edit makes an entry too large")
+    # An emptied line only keeps its name known, so one will do. Otherwise each rename could double their number.
+    empty: dict[tuple[str, str, float], Effect] = {}
+    card.effects = [e for e in card.effects if e.entries or empty.setdefault((e.name, e.kind, e.events), e) is e]
 
 
 class _Editor:
