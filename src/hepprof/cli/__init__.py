@@ -1,5 +1,30 @@
 """The command line: arguments in, library calls, exit status out."""
 
-from hepprof.cli.app import main
+import atexit
+import gc
+import os
+import threading
+from collections.abc import Sequence
 
 __all__ = ["main"]
+
+_START_UP_SECONDS = 3
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit. Without `arguments` it is the console's, and the process is ours to tune."""
+    if arguments is None:
+        _start_quickly()
+    from hepprof.cli.app import execute
+
+    execute(arguments)
+
+
+def _start_quickly() -> None:
+    """Imports make many objects and little garbage, and fits use one BLAS thread however many were started."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    restore = threading.Timer(_START_UP_SECONDS, gc.set_threshold, gc.get_threshold())
+    gc.set_threshold(1_000_000)
+    restore.daemon = True
+    restore.start()
+    atexit.register(gc.freeze)

@@ -19,7 +19,7 @@ COMMANDS = (run, merge, demo, convert)
 _UsageError: Any = typer.BadParameter.__base__  # click's, which newer versions of typer carry inside them
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def execute(arguments: Sequence[str] | None) -> None:
     """Exit with 0 on success, 1 for a mistake in the input or a failed fit, 2 for one in the command, and 3 if a
     merge needs more shards to run."""
     if hasattr(sys.stdout, "reconfigure"):
