@@ -67,6 +67,10 @@ def _holds_numbers(hint: Any) -> bool:
     return get_origin(hint) in (list, tuple) and _bare(get_args(hint)[0]) in (float, int)
 
 
+def _holds_pairs(hint: Any) -> bool:
+    return get_origin(hint) is list and get_origin(_bare(get_args(hint)[0])) is tuple
+
+
 def _parameters(section: type[Section]) -> Iterator[Parameter]:
     for name, field in section.model_fields.items():
         hint, meaning = _bare(field.annotation), (field.description or "").replace("`", "'")
@@ -93,6 +97,8 @@ def _item(hint: Any) -> Any:
 
 def _metavar(hint: Any) -> str:
     if not _is_mapping(hint):
+        if _holds_pairs(hint):
+            return "LOW,HIGH"
         return "A,B,..." if _holds_numbers(hint) else _METAVARS.get(hint, "TEXT")
     if get_origin(_item(hint)) not in (list, tuple):
         return "NAME=VALUE"
@@ -101,7 +107,7 @@ def _metavar(hint: Any) -> str:
 
 def _value(name: str, item: Any, text: str) -> Any:
     """Lists are split at commas, and mappings are written as in YAML."""
-    if get_origin(item) in (list, tuple):
+    if get_origin(item) in (list, tuple) and not text.startswith("{"):
         return text.split(",")
     if item is str or not text.startswith("{"):
         return text
@@ -116,6 +122,8 @@ def _value(name: str, item: Any, text: str) -> Any:
 def _entry(name: str, hint: Any, given: Any) -> Any:
     if _holds_numbers(hint):
         return [number for text in given for number in text.split(",")]
+    if _holds_pairs(hint):
+        return [text.split(",") for text in given]
     if not _is_mapping(hint):
         return given
     if given == ["start"]:

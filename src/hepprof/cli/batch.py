@@ -10,6 +10,7 @@ from hepprof.cli.output import note
 from hepprof.errors import FitError, ModelError
 from hepprof.io.config.options import STATE, Models, Parallel, Step
 from hepprof.io.config.schema import option
+from hepprof.io.config.searches import Report
 from hepprof.io.config.series import Limits
 from hepprof.tables import listing
 
@@ -46,7 +47,7 @@ class BatchOptions(Parallel):
                 options = {key: _typed(key, text) for key, text in (self.cluster_option or {}).items()}
                 executor = stack.enter_context(hepprof.cluster(self.cluster, self.jobs, **options))
             batch = hepprof.Batch(folder, shard=self.shard, merge=merge, workers=self.workers, executor=executor)
-            runner = Runner(batch, self.shard is not None)
+            runner = Runner(batch, hepprof.Batch(None, workers=self.workers, executor=executor), self.shard is not None)
             yield runner
         runner.finish()
 
@@ -56,10 +57,11 @@ def _typed(key: str, text: str) -> Any:
 
 
 class Runner:
-    def __init__(self, batch: "Batch", is_shard: bool) -> None:
-        self._batch, self._is_shard = batch, is_shard
+    def __init__(self, batch: "Batch", unsaved: "Batch", is_shard: bool) -> None:
+        self._batch, self._unsaved, self._is_shard = batch, unsaved, is_shard
         self.waiting: list[str] = []
         self._failed: list[str] = []
+        self._failed_checks: list[str] = []
 
     @contextmanager
     def job(self, name: str, inputs: Any = tuple) -> Iterator[None]:
@@ -78,6 +80,15 @@ class Runner:
             return None if self._is_shard else result
         return None
 
+    def report(self, step: Report, models: Models, directory: Path, style: dict[str, Any]) -> "Result | None":
+        """A report is written whole, so shards leave it to the merge."""
+        if self._is_shard:
+            return None
+        with self._unsaved.job("report", tuple):
+            result = step.write(models, directory, style)
+        self._failed_checks += result.failed
+        return result
+
     def finish(self) -> None:
         if self._is_shard:
             for message in self.waiting or ["every task is done; merge the results"]:
@@ -86,3 +97,5 @@ class Runner:
             raise hepprof.Unfinished(". ".join(self.waiting))
         elif self._failed:
             raise FitError(f"no limit for {listing(self._failed)}; the other results are kept")
+        elif self._failed_checks:
+            raise FitError(f"the report is written, but these parts of it failed: {listing(self._failed_checks)}")

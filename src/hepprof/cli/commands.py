@@ -10,11 +10,15 @@ import typer
 import hepprof
 from hepprof.cli.arguments import section_from, with_options
 from hepprof.cli.batch import BatchOptions
+from hepprof.cli.blinding import BlindOptions
 from hepprof.cli.output import note, print_json, write_files
 from hepprof.errors import InputError
 from hepprof.io import config
+from hepprof.io.config.blinding import BlindSection, numbers_withheld
+from hepprof.io.config.inputs import Inputs, current_inputs
 from hepprof.io.config.options import ModelOptions, Models, ReadOptions, Step
 from hepprof.io.config.schema import matching
+from hepprof.io.config.searches import Report
 
 if TYPE_CHECKING:
     from hepprof.model.model import Model
@@ -42,7 +46,7 @@ Only = Annotated[
 def step_command(name: str, kind: type[Step]) -> Callable[..., None]:
     """The command that does one step of a config to any model."""
 
-    @with_options(kind, ReadOptions, BatchOptions)
+    @with_options(kind, ReadOptions, BlindOptions, BatchOptions)
     def command(
         model: ModelFile,
         json: Json = False,
@@ -60,27 +64,36 @@ def step_command(name: str, kind: type[Step]) -> Callable[..., None]:
         if output is not None:
             series = filter(None, [*(given.get("files") or ()), given.get("patchset")])
             _refuse_overwriting(output / f"{stem}.json", [*files, *series], options)
-        from hepprof.io.config.events import events_kept_in
-
-        with events_kept_in({}), batch.runner(output, merge) as runner:
-            if (result := runner.run(stem, step, _models(files, options, step))) is None:
+        elif isinstance(step, Report):
+            raise typer.BadParameter("a report needs a folder", param_hint="--output")
+        hidden = section_from(BlindOptions, given).hidden()
+        with Inputs().shared(), batch.runner(output, merge) as runner:
+            models = _models(files, options, step, hidden)
+            if isinstance(step, Report) and output is not None:
+                result = runner.report(step, models, output, step.plot.style())
+            else:
+                result = runner.run(stem, step, models)
+            if result is None:
                 return
             if json:
                 print_json(result)
             else:
                 print(result)
-            if output is not None:
+            if output is not None and not isinstance(step, Report):
                 write_files(result, output, stem, step.plot.style() if step.has_plots else None)
 
     return command
 
 
-@with_options(BatchOptions)
+@with_options(BlindOptions, BatchOptions)
 def run(config_file: ConfigFile, json: Json = False, output: Folder = None, only: Only = None, **given: Any) -> None:
     """Do every step that a config lists. Finished tasks are saved, so running it again resumes."""
-    _run_steps(config_file, json, output, only, section_from(BatchOptions, given), False)
+    _run_steps(
+        config_file, json, output, only, section_from(BatchOptions, given), False, section_from(BlindOptions, given)
+    )
 
 
+@with_options(BlindOptions)
 def merge(
     config_file: ConfigFile,
     folders: Annotated[list[Path] | None, typer.Argument(help="Further folders in which shards saved tasks.")] = None,
@@ -88,9 +101,12 @@ def merge(
     output: Folder = None,
     only: Only = None,
     state: Annotated[str | None, typer.Option(metavar="DIR", help="As given to the shards.")] = None,
+    **given: Any,
 ) -> None:
     """Put together the results of 'run --shard I/N', or say which shards must still run."""
-    _run_steps(config_file, json, output, only, BatchOptions(state=state), folders or True)
+    _run_steps(
+        config_file, json, output, only, BatchOptions(state=state), folders or True, section_from(BlindOptions, given)
+    )
 
 
 def _run_steps(
@@ -100,18 +116,26 @@ def _run_steps(
     only: list[str] | None,
     batch: BatchOptions,
     merge: bool | Sequence[Path],
+    blind: BlindOptions,
 ) -> None:
-    analysis = config.Analysis(config_file)
+    analysis = config.Analysis(config_file, blind.hidden())
     tasks, folder, results = analysis.tasks(), output or analysis.output, {}
     chosen = matching(only or ["*"], [task.stem for task in tasks], "step")
     tasks = [task for task in tasks if task.stem in chosen]
+    for task in tasks:
+        if isinstance(task.step, Report) and folder is None:
+            task.at.fail("a report needs a folder; give 'output' or -o")
     with batch.runner(folder, merge) as runner:
         with runner.job("checks"):  # these build the models, and so fill any histograms
             for task in tasks:
                 task.check(analysis.models)
         for task in [] if runner.waiting else tasks:
             with task.at.blamed(f"step {task.stem}: "):
-                if (result := runner.run(task.stem, task.step, analysis.models)) is None:
+                if isinstance(task.step, Report) and folder is not None:
+                    result = runner.report(task.step, analysis.models, folder / task.stem, task.style)
+                else:
+                    result = runner.run(task.stem, task.step, analysis.models)
+                if result is None:
                     continue
                 results[task.stem] = result
                 if not json:
@@ -135,29 +159,39 @@ def convert(
     if not target.name.lower().endswith((".json", ".json.gz")):
         raise InputError(f"{target}: the name of the workspace to write must end in .json; --combine adds a model")
     _refuse_overwriting(target, files, options)
-    hepprof.write_pyhf(changes.adjusted(_models(files, options, changes).at(None, None)), target)
+    with (inputs := Inputs()).shared():
+        found = _models(files, options, changes, []).at(None, None)
+    if inputs.hidden:
+        raise InputError("the model is blind, and a pyhf workspace cannot hide data or values")
+    hepprof.write_pyhf(changes.adjusted(found), target)
     note(f"wrote {target}")
 
 
-def _models(files: Sequence[Path], options: ReadOptions, changes: ModelOptions) -> Models:
-    reading = options.given() | changes.given("poi")
-    configs = [config.Analysis(file) for file in files if file.suffix.lower() in (".yaml", ".yml")]
-    alone = configs[0] if configs and len(files) == 1 and options.given().keys() <= {"mass"} else None
+def _models(files: Sequence[Path], options: ReadOptions, changes: ModelOptions, hidden: list[BlindSection]) -> Models:
+    reading, inputs = options.given() | changes.given("poi"), current_inputs()
+    inputs.files.update(dict.fromkeys(map(Path, (*files, *(options.patch or ())))))
+    inputs.hidden.extend(hidden)
+    configs = [config.Analysis(file, hidden) for file in files if file.suffix.lower() in (".yaml", ".yml")]
+    is_alone = configs and len(files) == 1 and options.given().keys() <= {"mass"}
+    alone = configs[0] if is_alone else None
 
     @cache
     def read(mass: float | None) -> "Model":
         keywords: dict[str, Any] = reading | {"mass": mass}
-        return hepprof.read(files, **keywords)
+        with numbers_withheld(hidden):
+            return hepprof.read(files, **keywords)
 
     def at(mass: float | None, point: Mapping[str, float] | None) -> "Model":
         mass = options.mass if mass is None else mass
         if alone is not None:
-            return alone.model(mass, point)
+            return alone.models.at(mass, point)
         if point:
             raise InputError("--point chooses from the grid of a config, which must be the only input")
         return read(mass)
 
-    return Models(at, lambda: configs[0].plan.masses if configs else [], alone, Path(), reading)
+    # Other configs than a lone one come from `read`, which has blinded them.
+    to_hide = alone.models.hidden if alone and not changes.model_fields_set & {"files"} else hidden
+    return Models(at, lambda: configs[0].plan.masses if configs else [], alone, Path(), reading, to_hide, inputs)
 
 
 def _refuse_overwriting(target: Path, files: Sequence[Path], options: ReadOptions) -> None:

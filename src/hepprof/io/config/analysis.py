@@ -1,6 +1,6 @@
 """An opened config: its model at each mass, and its steps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -9,10 +9,11 @@ from pydantic import ValidationError
 
 from hepprof.errors import unknown_name
 from hepprof.files import PathLike
+from hepprof.io.config.blinding import BlindSection, blinded, numbers_withheld, without_hidden_data
 from hepprof.io.config.building import build_model
 from hepprof.io.config.document import Node, read_document
-from hepprof.io.config.events import EventCache, events_kept_in
 from hepprof.io.config.grid import SignalGrid, substituted
+from hepprof.io.config.inputs import current_inputs, unsaved
 from hepprof.io.config.ntuples import NtuplesSection, joined
 from hepprof.io.config.options import STATE, Models, Step
 from hepprof.io.config.schema import Section, first_mistake, mass_label
@@ -23,6 +24,7 @@ from hepprof.model.model import Model
 
 if TYPE_CHECKING:
     from hepprof.inference.filled import Filled
+    from hepprof.io.ntuples.filling import Booking
 
 S = TypeVar("S", bound=Section)
 
@@ -56,7 +58,8 @@ class Task:
 
 
 class Analysis:
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, hidden: Sequence[BlindSection] = ()) -> None:
+        """`hidden` adds to the config's own `blind`."""
         self._root = root = read_document(path)
         if not isinstance(root.value, dict):
             root.fail("a config is lines of 'key: value', such as 'channels:' and 'samples:'")
@@ -75,28 +78,42 @@ class Analysis:
         self.grid = SignalGrid(self.plan.grid, root["grid"])
         if self.plan.grid and self.plan.masses:
             root["grid"].fail("give 'masses' or a 'grid', not both; a grid can have the key 'mass'")
-        self.models = Models(self.model, lambda: self.plan.masses, self, folder)
+        if (blind := self.plan.blind) is not None:
+            file = blind.passphrase_file and str(located(folder, blind.passphrase_file).absolute())
+            hidden = [blind.model_copy(update={"passphrase_file": file}), *hidden]
+        self._inputs = current_inputs()
+        self._inputs.files[Path(path)] = None
+        self._inputs.hidden.extend(section for section in hidden if section not in self._inputs.hidden)
+        self.models = Models(self._unblinded, lambda: self.plan.masses, self, folder, {}, tuple(hidden), self._inputs)
         self._histograms = Histograms(folder)
-        self._events: EventCache = {}
         self._built: dict[Signal, Model] = {}
         self._filled: dict[Signal, tuple[NtuplesSection, Filled]] = {}
 
     def model(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> Model:
+        """Without what the config hides."""
+        model = self._unblinded(mass, point)
+        with self._root["blind"].blamed():
+            return blinded(model, self.models.hidden)
+
+    def _unblinded(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> Model:
         signal = self._signal(mass, point)
         if signal not in self._built:
-            root = self._tree(signal)
-            if "ntuples" in self._entries:
-                self.fill(signal)
-                root, histograms = joined(root, *self._filled[signal])
-                self._histograms.add(histograms)
-            config = _validated(Config, root)
-            drawn = None if config.toy is None else self._drawn_elsewhere(signal)
-            try:
-                with events_kept_in(self._events):
-                    self._built[signal] = build_model(config, root, signal.mass, self._histograms, drawn)
-            finally:
-                self._histograms.close()
+            with self._inputs.shared(), numbers_withheld(self._inputs.hidden):
+                self._built[signal] = self._build(signal)
         return self._built[signal]
+
+    def _build(self, signal: Signal) -> Model:
+        root = self._tree(signal)
+        if "ntuples" in self._entries:
+            self.fill(signal)
+            root, histograms = joined(root, *self._filled[signal])
+            self._histograms.add(histograms)
+        config = _validated(Config, root)
+        drawn = None if config.toy is None else self._drawn_elsewhere(signal)
+        try:
+            return build_model(config, root, signal.mass, self._histograms, drawn)
+        finally:
+            self._histograms.close()
 
     def filled(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> "Filled":
         """The histograms from the ntuples for one signal, without the data that its model would not show."""
@@ -106,6 +123,13 @@ class Analysis:
         section, filled = self._filled[signal]
         config = _validated(Config, joined(self._tree(signal), section, filled)[0])
         hidden = [name for name, channel in config.channels.items() if channel.masked or config.is_simulated]
+        if blind := self.models.hidden:
+            model = self._unblinded(mass, point)
+            with self._root["blind"].blamed():
+                without_hidden_data(model, blind)  # a misspelt name must not leave the data in
+            hidden += [name for name in filled.regions if any(one.offsets or one.hides_data_of(name) for one in blind)]
+            # The overflow of a visible region may count the events of a hidden one.
+            filled = replace(filled, changes=tuple(change for change in filled.changes if change.sample != "data"))
         return filled.without("data", hidden)
 
     def fill(self, *unlisted: Signal) -> None:
@@ -115,18 +139,38 @@ class Analysis:
         signals = [signal for signal in dict.fromkeys([*listed, *unlisted]) if signal not in self._filled]
         if "ntuples" not in self._entries or not signals:
             return
-        from hepprof.batch.tasks import Workers
-        from hepprof.io.ntuples.filling import fill_all
-
         sections, bookings = [], []
         for signal in signals:
             at = self._tree(signal)["ntuples"]
             at = at if signal.mass is None else substituted(at, {"mass": mass_label(signal.mass)})
             sections.append(_validated(NtuplesSection, at))
             bookings.append(sections[-1].booking(at))
-        with self._root["ntuples"].blamed():
-            filled = fill_all(bookings, self.models.folder, self.output and self.output / STATE, Workers())
+        with numbers_withheld(self._inputs.hidden), self._root["ntuples"].blamed():
+            filled = self._fill(bookings)
         self._filled.update(zip(signals, zip(sections, filled, strict=True), strict=True))
+
+    def _fill(self, bookings: list["Booking"]) -> list["Filled"]:
+        """While anything is hidden, the data are filled apart and are never saved."""
+        from hepprof.batch.tasks import Workers
+        from hepprof.io.ntuples.declarations import DATA
+        from hepprof.io.ntuples.filling import fill_all
+        from hepprof.io.ntuples.inputs import input_files
+
+        folder, cache, first = self.models.folder, self.output and self.output / STATE, bookings[0].samples
+        if not self._inputs.hidden or all(sample.name != DATA for sample in first):
+            filled = fill_all(bookings, folder, cache, Workers())
+        else:
+            data = [replace(b, samples=[s for s in b.samples if s.name == DATA], systematics=()) for b in bookings]
+            with unsaved():
+                filled = fill_all(data, folder, None, Workers())
+            if len(first) > 1:
+                rest = [replace(b, samples=[s for s in b.samples if s.name != DATA]) for b in bookings]
+                filled = list(map(_together, fill_all(rest, folder, cache, Workers()), filled))
+        sources: list[Any] = [sample for booking in bookings for sample in booking.samples]
+        sources += [side for b in bookings for systematic in b.systematics for side in systematic.sides().values()]
+        for patterns in dict.fromkeys(source.files for source in sources if source.files):
+            self._inputs.files.update({Path(file[0]): None for file in input_files(patterns, folder, "the ntuples")})
+        return filled
 
     def tasks(self) -> list[Task]:
         """The steps in order, each with a name of its own."""
@@ -161,7 +205,7 @@ class Analysis:
         if self.plan.mass is None and len(self.plan.masses) > 1:
             self._root["toy"].fail("one toy serves all masses; say with 'mass' at which one it is drawn")
         is_default = self.plan.mass in (None, signal.mass) and signal.point == self.grid.index(self.plan.point)
-        return None if is_default else self.model()
+        return None if is_default else self._unblinded()
 
     def _chosen(self, mass: float | None) -> float | None:
         masses = self.plan.masses
@@ -171,6 +215,11 @@ class Analysis:
             return masses[0]
         wanted = "no mass is chosen" if mass is None else f"the mass {mass_label(mass)} is not listed"
         self._root["masses"].fail(f"{wanted}; give --mass or mass= one of {', '.join(map(mass_label, masses))}")
+
+
+def _together(first: "Filled", second: "Filled") -> "Filled":
+    regions = {name: r._replace(samples=r.samples | second.regions[name].samples) for name, r in first.regions.items()}
+    return replace(first, regions=regions, changes=first.changes + second.changes)
 
 
 def _validated(kind: type[S], root: Node) -> S:

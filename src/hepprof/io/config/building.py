@@ -9,6 +9,7 @@ import hepprof
 from hepprof.errors import InputError
 from hepprof.io.config.context import Context
 from hepprof.io.config.document import Node
+from hepprof.io.config.inputs import noted
 from hepprof.io.config.parameters import Names
 from hepprof.io.config.references import parameter_values
 from hepprof.io.config.schema import mass_label, matching
@@ -39,7 +40,7 @@ def build_model(config: Config, root: Node, mass: float | None, histograms: Hist
         names.imported = models[0].parameters
     if parts := list(_parts(context)):
         with root["channels"].blamed():
-            models.append(names.applied_to(Model(parts)))
+            models.append(names.applied_to(Model(parts, _poi_among(parts, config, models))))
     if not models:
         root.fail("a config needs 'channels', 'terms' or an 'import'")
     with root["import"].blamed():
@@ -52,6 +53,12 @@ def build_model(config: Config, root: Node, mass: float | None, histograms: Hist
         model = model.mask(*(name for name, channel in config.channels.items() if channel.masked))
     with root["toy"].blamed():
         return _simulated(model, config, root) if drawn is None else _with_data_of(drawn, model)
+
+
+def _poi_among(parts: list[Part], config: Config, imported: list[Model]) -> str | None:
+    """Parts are laid out for the parameter of interest, so the model must be built with it."""
+    poi = config.poi or next((model.poi for model in imported), None)
+    return poi if any(parameter.name == poi for part in parts for parameter in part.declared_parameters()) else None
 
 
 def _with_data_of(drawn: Model, model: Model) -> Model:
@@ -106,7 +113,7 @@ def _imports(context: Context) -> Iterator[Model]:
     chain = (*_importing.get(), Path(context.root.file).resolve())
     for index, section in enumerate(context.config.imports):
         with context.root["import"][index].blamed():
-            path = located(context.histograms.folder, filled(section.file, context.placeholders))
+            path = noted(located(context.histograms.folder, filled(section.file, context.placeholders)))
             if path.resolve() in chain:
                 raise InputError(f"{path} imports itself, directly or through other files")
             if len(chain) > MAX_IMPORT_DEPTH:
@@ -130,7 +137,7 @@ def _read_options(section: ImportSection, folder: Path, placeholders: Placeholde
             raise InputError(f"the mass must be a number or '{{mass}}', not {section.mass!r}") from None
     if "basedir" in options:
         options["basedir"] = located(folder, options["basedir"])
-    return options | {"patch": [located(folder, filled(name, placeholders)) for name in section.patch or ()]}
+    return options | {"patch": [noted(located(folder, filled(name, placeholders))) for name in section.patch or ()]}
 
 
 def _refuse_unused(context: Context, model: Model) -> None:

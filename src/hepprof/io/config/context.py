@@ -1,7 +1,7 @@
 """What a section needs from the rest of the config in order to build its part of the model."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from hepprof.io.config.document import Node
@@ -15,6 +15,15 @@ if TYPE_CHECKING:
     from hepprof.io.config.sections import Config
 
 
+@dataclass
+class OwnData:
+    """A channel's data for its own shapes. If one asks for them, the channel is first drafted with stand-ins."""
+
+    is_draft: bool = True
+    is_wanted: bool = False
+    visible: Channel | None = None
+
+
 @dataclass(frozen=True)
 class Context:
     """The config at one mass. `root` has its lines."""
@@ -24,6 +33,7 @@ class Context:
     names: Names
     histograms: Histograms
     placeholders: Placeholders
+    own_data: OwnData = field(default_factory=OwnData)
 
 
 class ChannelSection(Section):

@@ -1,8 +1,6 @@
 """Events that a config reads, as columns or filled into bins."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -12,6 +10,7 @@ import hepprof
 from hepprof.arrays import Floats
 from hepprof.errors import InputError, check_choice
 from hepprof.io.config.document import Node
+from hepprof.io.config.inputs import current_inputs, noted
 from hepprof.io.config.schema import LISTS, Many, Section, option
 from hepprof.io.config.sources import OneSource, Source, filled, located
 from hepprof.model.histograms import Axis, Histogram
@@ -22,19 +21,7 @@ if TYPE_CHECKING:
     from hepprof.io.config.context import Context
 
 MAX_BINS = 1_000_000
-EventCache = dict[tuple[Any, ...], dict[str, Floats]]
-_cache: ContextVar[EventCache] = ContextVar("hepprof_events")
 _WEIGHT = ""  # no observable has this name
-
-
-@contextmanager
-def events_kept_in(cache: EventCache) -> Iterator[None]:
-    """Configs that are opened inside the block, also by an import, share what they read. The outermost cache serves."""
-    token = _cache.set(_cache.get(cache))
-    try:
-        yield
-    finally:
-        _cache.reset(token)
 
 
 class EventsSection(Section):
@@ -63,7 +50,10 @@ class EventsSection(Section):
                 columns = hepprof.read_events(self.values, wanted, **options)
             else:
                 paths = [located(context.histograms.folder, filled(name, context.placeholders)) for name in self.file]
-                cache, key = _cache.get({}), (tuple(paths), tuple(wanted.items()), tuple(options.items()))
+                cache, key = (
+                    current_inputs().made,
+                    (tuple(map(noted, paths)), tuple(wanted.items()), tuple(options.items())),
+                )
                 if key not in cache:
                     cache[key] = hepprof.read_events(paths, wanted, **options)
                 columns = cache[key]

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
 import hepprof
+from hepprof.errors import ModelError
+from hepprof.io.config.blinding import BlindSection, blinded, for_expectations, without_hidden_data
+from hepprof.io.config.inputs import Inputs
 from hepprof.io.config.references import CHANNELS, PARAMETERS, ParameterName, Refers, Values, parameter_values
 from hepprof.io.config.schema import Bound, Many, NumberOrText, Section, option
 
@@ -74,6 +77,7 @@ class Models:
     """Where steps get their model: `at(mass, point)`, with None for the defaults; and the masses that it lists.
 
     `analysis` is the config, if it is the only input. Further files are in `folder`, and `reading` has their options.
+    The models are not blind yet: a step changes them first, and then takes out what is `hidden`.
     """
 
     at: Callable[[float | None, Mapping[str, float] | None], "Model"]
@@ -81,6 +85,8 @@ class Models:
     analysis: "Analysis | None" = None
     folder: Path = Path()
     reading: dict[str, Any] = field(default_factory=dict)
+    hidden: Sequence[BlindSection] = ()
+    inputs: Inputs = field(default_factory=Inputs)
 
 
 class Step(ModelOptions):
@@ -90,6 +96,7 @@ class Step(ModelOptions):
     arguments: ClassVar[tuple[str, ...]] = ()  # fields that are positional on the command line
     has_plots: ClassVar[bool] = True
     spans_masses: ClassVar[bool] = False
+    can_ignore_data: ClassVar[bool] = False  # with `blind`, its function looks at no data
 
     name: Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=80)] | None = option(
         "What its files are called, if not after the step."
@@ -99,21 +106,51 @@ class Step(ModelOptions):
     plot: PlotOptions = option("Options of its plots.", PlotOptions())
 
     def run(self, models: Models) -> "Result":
-        return self.compute(self.adjusted(models.at(self.mass, self.point)))
+        model = self.prepared(models.at(self.mass, self.point), models.hidden)
+        self.check_blinding(models)
+        return self.under(models.hidden).compute(model)
+
+    def check_blinding(self, models: Models) -> None:
+        """A model that arrives blind lacks the hidden regions, so its sensitivity is not that of the analysis."""
+        arrives_blind = any(section not in models.hidden for section in models.inputs.hidden)
+        if arrives_blind and self.can_ignore_data and self.given("blind").get("blind", True):
+            raise ModelError(
+                "an imported or combined config is blind, so its hidden regions would be left out; move its 'blind' to "
+                "the outer config or the command line, or say 'blind: false' (--no-blind) to use what is visible"
+            )
+
+    def under(self, hidden: Sequence[BlindSection]) -> Self:
+        """While anything is hidden, a step that can do without the data does so by default."""
+        is_default = hidden and self.can_ignore_data and not self.given("blind")
+        return self.model_copy(update={"blind": True}) if is_default else self
+
+    def prepared(self, model: "Model", hidden: Sequence[BlindSection]) -> "Model":
+        """The model with this step's changes, and then without what is hidden."""
+        model = self.adjusted(model)
+        if self.can_ignore_data and self.under(hidden).given("blind").get("blind"):
+            return for_expectations(model, hidden)
+        # A fit of Asimov data has a known answer, from which an offset could be read.
+        return blinded(model, hidden) if self.asimov is None else without_hidden_data(model, hidden)
 
     def inputs(self, models: Models) -> object:
         """All that its result depends on."""
-        options = {key: value for key, value in self.given().items() if key not in ("name", "plot", "workers")}
-        return type(self), options, models.at(self.mass, self.point)
+        given = self.under(models.hidden).given()
+        options = {key: value for key, value in given.items() if key not in ("name", "plot", "workers")}
+        return type(self), options, self.prepared(models.at(self.mass, self.point), models.hidden)
 
     def check(self, models: Models, at: "Node") -> None:
         """Refuse, at its own line, any option that names what the model does not have."""
-        self.check_against(models.at(self.mass, self.point), at)
+        self.check_against(models.at(self.mass, self.point), at, models.hidden)
 
-    def check_against(self, model: "Model", at: "Node") -> None:
-        for key in self.given():
-            with at[key].blamed(f"{key}: "):
-                self._resolved(key, model)
+    def check_against(self, model: "Model", at: "Node", hidden: Sequence[BlindSection]) -> None:
+        def check(keys: list[str], against: "Model") -> None:
+            for key in keys:
+                with at[key].blamed(f"{key}: "):
+                    self._resolved(key, against)
+
+        check([key for key in self.given() if key in Step.model_fields], model)
+        own = [key for key in self.given() if key not in Step.model_fields]
+        check(own, self.prepared(model, hidden) if hidden else model)
 
     def compute(self, model: "Model") -> "Result":
         result: Result = getattr(hepprof, self.function)(model, **self.keywords(model))

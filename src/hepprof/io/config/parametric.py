@@ -1,5 +1,6 @@
 """Unbinned and binned channels of shapes, and their observables."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -7,13 +8,16 @@ import numpy as np
 from pydantic import PlainValidator, TypeAdapter
 
 from hepprof.errors import ModelError, check_choice
-from hepprof.io.config.context import ChannelSection, Context
+from hepprof.io.config.blinding import visible_part
+from hepprof.io.config.context import ChannelSection, Context, OwnData
 from hepprof.io.config.document import Node
 from hepprof.io.config.events import Binning, Contents, Events, EventsSection
+from hepprof.io.config.inputs import current_inputs
 from hepprof.io.config.schema import Bound, Intervals, Many, Section, option
 from hepprof.io.config.shapes import AnyShape, Scope
 from hepprof.model.observables import Observable
 from hepprof.model.parametric import BinnedChannel, Component, UnbinnedChannel
+from hepprof.model.parts import Channel
 
 
 class ObservableSection(Section):
@@ -46,6 +50,17 @@ class ShapedSection(ChannelSection):
         "The intervals to fit, such as `[[110, 120], [130, 150]]`; by observable if there are several."
     )
 
+    def build(self, name: str, at: Node, context: Context) -> Channel:
+        context = replace(context, placeholders={**context.placeholders, "channel": name}, own_data=OwnData())
+        channel = self._channel(name, at, context)
+        if not context.own_data.is_wanted:
+            return channel
+        visible = visible_part(channel, current_inputs().hidden) if self.given("data") else None
+        return self._channel(name, at, replace(context, own_data=OwnData(is_draft=False, visible=visible)))
+
+    @abstractmethod
+    def _channel(self, name: str, at: Node, context: Context) -> Channel: ...
+
     def _components(self, context: Context, at: Node) -> list[Component]:
         components = []
         for name, section in self.components.items():
@@ -56,10 +71,6 @@ class ShapedSection(ChannelSection):
         if not components:
             at["components"].fail("there are no components")
         return components
-
-
-def _in_channel(context: Context, name: str) -> Context:
-    return replace(context, placeholders={**context.placeholders, "channel": name})
 
 
 def _observables(components: list[Component]) -> dict[str, Observable]:
@@ -77,8 +88,7 @@ class UnbinnedSection(ShapedSection):
     data: Events | None = option("The observed events.")
     conditional: Many[str] = option("Per-event arguments whose density all components share. The fit tests that.", [])
 
-    def build(self, name: str, at: Node, context: Context) -> UnbinnedChannel:
-        context = _in_channel(context, name)
+    def _channel(self, name: str, at: Node, context: Context) -> UnbinnedChannel:
         components = self._components(context, at)
         names = list(_observables(components))
         if self.data is None:
@@ -107,8 +117,7 @@ class BinnedSection(Binning, ShapedSection):
     data: Contents | None = option("The observed histogram, or events to fill one.")
     observables: Many[str] | None = option("The observable of each axis, if the shapes have several.")
 
-    def build(self, name: str, at: Node, context: Context) -> BinnedChannel:
-        context = _in_channel(context, name)
+    def _channel(self, name: str, at: Node, context: Context) -> BinnedChannel:
         components = self._components(context, at)
         known = _observables(components)
         if self.observables is None and len(known) > 1:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pydantic.fields import FieldInfo
 
 from hepprof.io.config import ntuples
+from hepprof.io.config.blinding import BlindSection
 from hepprof.io.config.context import ChannelSection
 from hepprof.io.config.events import EventsSection
 from hepprof.io.config.options import PlotOptions, Step
@@ -40,6 +41,7 @@ _PARTS: list[tuple[str, type[Section], Mapping[str, type[Section]]]] = [
     ("`correlated`", CorrelatedSection, {}),
     ("`import`", ImportSection, {}),
     ("`toy`", ToySection, {}),
+    ("`blind`", BlindSection, {}),
     ("`plot`", PlotOptions, {}),
     ("`steps`", Step, STEPS),
 ]

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from hepprof.io.config.blinding import BlindSection
 from hepprof.io.config.context import ChannelSection
 from hepprof.io.config.ntuples import NtuplesSection
 from hepprof.io.config.options import PlotOptions, ReadOptions
@@ -68,6 +69,7 @@ class Plan(Section):
     mass: float | None = option("The default mass. Without one, each step runs at every mass.")
     grid: list[dict[str, str]] = option("Signal points, such as `{m1: 400, m2: 50}`; each fills in `{m1}`, `{m2}`.", [])
     point: dict[str, float] | None = option("The default point of the grid.")
+    blind: BlindSection | None = option("Data and values to hide.")
     steps: Many[NamedStep] = option("What `hepprof run` does, in order.", [])
     output: str | None = option("The folder for results and plots, relative to the config.")
     plot: PlotOptions = option("Options of all plots.", PlotOptions())

@@ -1,13 +1,14 @@
 """The steps that span many files or many models."""
 
 import glob
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hepprof
 from hepprof.errors import HepprofError, InputError, ModelError
+from hepprof.io.config.blinding import BlindSection, numbers_withheld
 from hepprof.io.config.options import Bands, Excluding, Level, Models, Step
 from hepprof.io.config.schema import Many, option
 
@@ -27,6 +28,9 @@ class Fill(Step):
     def check(self, models: Models, at: "Node") -> None:
         self.run(models)
 
+    def inputs(self, models: Models) -> object:
+        return ()  # each file's histograms have a key of their own
+
     def run(self, models: Models) -> "Result":
         if models.analysis is None:
             raise ModelError("fill needs one config with 'ntuples'")
@@ -36,7 +40,7 @@ class Fill(Step):
 class Limits(Excluding, Bands, Level, Step):
     """Set upper limits for many models: at the config's masses or grid, in a list of files, or in a patchset."""
 
-    spans_masses, arguments = True, ("files",)
+    spans_masses, can_ignore_data, arguments = True, True, ("files",)
     masses: Many[float] | None = option("The masses, if not all those of the config.")
     variables: Many[str] | None = option("The keys of the grid that place a point, if not all.")
     files: Many[str] | None = option("Files or patterns, each of which holds a model.")
@@ -44,17 +48,22 @@ class Limits(Excluding, Bands, Level, Step):
     theory: Many[str] | None = option("The predicted value: one, one for each model, or the key of the grid with it.")
 
     def check(self, models: Models, at: "Node") -> None:
-        self.check_against(_first(self._sources(models)[1].values()), at)
+        self.check_against(_first(self._sources(models)[1].values()), at, models.hidden)
 
     def run(self, models: Models) -> "Result":
         options, sources = self._sources(models)
-        options |= self.keywords(_first(sources.values()), "masses", "variables", "files", "patchset", "theory")
+        options |= self.under(models.hidden).keywords(
+            _first(sources.values()), "masses", "variables", "files", "patchset", "theory"
+        )
+        self.check_blinding(models)
         if self.theory is not None and "theory" not in options:
             try:
                 options["theory"] = [float(part) for text in self.theory for part in text.split(",")]
             except ValueError:
                 raise ModelError(f"theory must be numbers or a key of the grid, not {self.theory}") from None
-        return hepprof.limits(options.pop("models", sources), **options, adjust=self.adjusted)
+        return hepprof.limits(
+            options.pop("models", sources), **options, adjust=partial(self.prepared, hidden=models.hidden)
+        )
 
     def _sources(self, models: Models) -> tuple[dict[str, Any], Sources]:
         """Arguments for `hp.limits`, and what gives each model."""
@@ -94,12 +103,17 @@ class Limits(Excluding, Bands, Level, Step):
                 raise InputError(f"no file matches {models.folder / pattern}")
             paths |= {name: located(models.folder, name).absolute() for name in sorted(names)}
         if self.patchset is None:
-            return {}, {name: partial(hepprof.read, path, **models.reading) for name, path in paths.items()}
+            return {}, {name: partial(_read, path, models.reading, models.hidden) for name, path in paths.items()}
         if len(paths) != 1 or models.reading.keys() - {"measurement", "poi"}:
             raise ModelError("a patchset goes with exactly one workspace under 'files', and with no other patch")
         patchset = located(models.folder, self.patchset)
         patches = hepprof.PatchSet(paths.popitem()[1], patchset, measurement=models.reading.get("measurement"))
         return {"models": patches}, {name: partial(patches.model, name) for name in patches.points}
+
+
+def _read(path: Path, options: dict[str, Any], hidden: Sequence[BlindSection]) -> "Model":
+    with numbers_withheld(hidden):
+        return hepprof.read(path, **options)
 
 
 def _built(models: Models, mass: float | None, point: dict[str, float] | None) -> Callable[[], "Model"]:

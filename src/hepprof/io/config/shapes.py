@@ -13,17 +13,23 @@ from typing import Annotated, Any, ClassVar, NamedTuple, get_type_hints
 
 from pydantic import PlainValidator, create_model
 
+import hepprof
 from hepprof.errors import check_choice
 from hepprof.formula.nodes import Formula
 from hepprof.io.config.context import Context
 from hepprof.io.config.document import Node
 from hepprof.io.config.events import Binning, Contents, Events
+from hepprof.io.config.inputs import current_inputs, unsaved
 from hepprof.io.config.schema import Many, NumberOrText, Section, one_of, option
+from hepprof.io.config.searches import FamilyOptions, SelectionOptions
 from hepprof.io.config.sources import filled
 from hepprof.model import shapes
 from hepprof.model.envelope import Envelope, Penalty
+from hepprof.model.families import check_observable, family
 from hepprof.model.observables import Observable
+from hepprof.model.parts import Channel
 from hepprof.model.shapes import Shape
+from hepprof.model.spectra import spectrum_channel
 
 MAX_NAMED_DEPTH = 20
 MAX_SHAPES = 2_000  # in one component, with every named shape written out
@@ -181,7 +187,57 @@ class KernelDensitySection(OfObservable):
         return shapes.KernelDensity(x, columns[x.name], weights, self.bandwidth)
 
 
-_WRITTEN_OUT: dict[str, type[ShapeSection]] = {"histogram": HistogramSection, "kernel_density": KernelDensitySection}
+class _FromOwnData(OfObservable):
+    """A shape that looks at its channel's data, as far as they are not blind."""
+
+    def build(self, scope: Scope, at: Node) -> Shape:
+        x, own = scope.observable(self.observable, at["observable"]), scope.context.own_data
+        check_observable(x)
+        own.is_wanted = True
+        return shapes.Uniform(x) if own.is_draft else self.from_data(x, own.visible, scope, at)
+
+    @abstractmethod
+    def from_data(self, x: Observable, data: Channel | None, scope: Scope, at: Node) -> Shape: ...
+
+
+class FamilySection(FamilyOptions, _FromOwnData):
+    """A function of `hp.family` with `order` free parameters, which start near the channel's data."""
+
+    kind: str = option("a family", ...)
+    order: int = option("the number of free parameters", ...)
+    name: str | None = option("text")
+
+    def from_data(self, x: Observable, data: Channel | None, scope: Scope, at: Node) -> Shape:
+        name = scope.text(self.name or f"{{channel}}_{self.kind}{self.order}", at["name"])
+        return family(self.kind, x, self.order, name=name, data=data, **self.given(*FamilyOptions.model_fields))
+
+
+class SelectedEnvelopeSection(SelectionOptions, _FromOwnData):
+    """The envelope of the functions that `hp.select_orders` finds for the channel's data."""
+
+    name: str = option("text", ...)
+    penalty: NumberOrText = option("a number or `p-value`")
+
+    def from_data(self, x: Observable, data: Channel | None, scope: Scope, at: Node) -> Shape:
+        from hepprof.batch.keys import key_of
+
+        if data is None:
+            at.fail("the order selection needs the channel's 'data'; if they are blind, hide only a window of them")
+        options, made = self.given(*SelectionOptions.model_fields), current_inputs().made
+        spectrum = spectrum_channel(x, data)  # the same for every signal
+        if (key := key_of(spectrum, data.data.typical_weight, options)) not in made:  # type: ignore[attr-defined]
+            with unsaved():
+                made[key] = hepprof.select_orders(x, data, **options)
+        envelope: Shape = made[key].envelope(scope.text(self.name, at["name"]), **self.given("penalty"))
+        return envelope
+
+
+_WRITTEN_OUT: dict[str, type[ShapeSection]] = {
+    "histogram": HistogramSection,
+    "kernel_density": KernelDensitySection,
+    "family": FamilySection,
+    "selected_envelope": SelectedEnvelopeSection,
+}
 # A config runs no code, so it has no `Function`.
 _CLASSES = [*(getattr(shapes, name) for name in shapes.__all__ if name not in ("Shape", "Function")), Envelope]
 _BY_NAME = {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower(): kind for kind in _CLASSES}

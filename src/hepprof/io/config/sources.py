@@ -12,6 +12,7 @@ from pydantic import PlainValidator, TypeAdapter
 
 from hepprof.errors import InputError, unknown_name
 from hepprof.io.config.document import Node
+from hepprof.io.config.inputs import noted
 from hepprof.io.config.schema import Section, matches, matching, mistake, option
 from hepprof.io.root_files import RootFiles
 from hepprof.model.histograms import Histogram, as_histogram
@@ -116,7 +117,7 @@ class Histograms:
                     "or give the contents here as a list such as [5, 3]"
                 )
             if (file, name) not in self._read:
-                self._read[file, name] = self.files.histogram(_existing(located(self.folder, file)), name)
+                self._read[file, name] = self.files.histogram(noted(_existing(located(self.folder, file))), name)
             return self._read[file, name]
 
     def add(self, histograms: Mapping[tuple[str, str], Histogram]) -> None:

@@ -24,6 +24,7 @@ from hepprof.io.config.options import (
 )
 from hepprof.io.config.references import Values
 from hepprof.io.config.schema import Many, mistake, option
+from hepprof.io.config.searches import SEARCHES
 from hepprof.io.config.series import Fill, Limits
 from hepprof.io.config.studies import STUDIES, Hiding
 
@@ -101,26 +102,26 @@ class Contour(Parallel, Fitting, TwoParameters, Step):
 class Hypotest(Excluding, Bands, Step):
     """Compute CLs for one value of the parameter of interest."""
 
-    function, arguments = "hypotest", ("value",)
+    function, arguments, can_ignore_data = "hypotest", ("value",), True
     value: float | None = option("The value to test, if not 1.")
 
 
 class ClsScan(Excluding, Grid, Level, Step):
     """Compute CLs against the parameter of interest."""
 
-    function = "cls_scan"
+    function, can_ignore_data = "cls_scan", True
 
 
 class Limit(Excluding, Bands, Level, Step):
     """Set a CLs upper limit, with its expected band."""
 
-    function = "limit"
+    function, can_ignore_data = "limit", True
 
 
 class Significance(Testing, Step):
     """Compute the significance of an excess."""
 
-    function = "significance"
+    function, can_ignore_data = "significance", True
     signal: float | None = option("The value of the parameter of interest for the expected significance, if not 1.")
 
 
@@ -140,6 +141,7 @@ STEPS: dict[str, type[Step]] = {
     "limits": Limits,
     "significance": Significance,
     **STUDIES,
+    **SEARCHES,
 }
 
 

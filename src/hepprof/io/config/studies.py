@@ -62,7 +62,7 @@ class PunziCheck(Bins, Fixing, Step):
 class ToyStudy(Toys, Fixing, Step):
     """Fit pseudo-experiments, for pulls, bias and coverage."""
 
-    function = "toy_study"
+    function, can_ignore_data = "toy_study", True
     truth: Values = option("The true values; other parameters come from a fit to the data.")
     parameters: Annotated[Many[str] | None, PARAMETERS] = option("The parameters to follow, if not that of interest.")
     blind: bool | None = option("Use start values in place of that fit.")

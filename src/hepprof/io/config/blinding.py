@@ -1,0 +1,137 @@
+"""What a config or a command hides."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import WrapValidator, model_validator
+
+import hepprof
+from hepprof.errors import HepprofError, InputError, ModelError
+from hepprof.io.config.schema import Bound, Many, Section, mistake, option
+
+if TYPE_CHECKING:
+    from hepprof.model.model import Model
+    from hepprof.model.parts import Channel
+
+PASSPHRASE = "HEPPROF_PASSPHRASE"
+_LONGEST_PASSPHRASE = 10_000
+_NUMBER = re.compile(r"(?<![\w.:/])[-+]?\d[\d,]*(\.\d*)?(e[-+]?\d+)?(?![\w/])")  # not in a name, path or line number
+
+
+def _or_by_observable(value: Any, interval: Any) -> Any:
+    return {name: interval(ends) for name, ends in value.items()} if isinstance(value, dict) else interval(value)
+
+
+Windows = dict[str, Annotated[tuple[Bound, Bound], WrapValidator(_or_by_observable)]]
+
+
+class BlindSection(Section):
+    """What `hp.blind` hides, after every other change to the model."""
+
+    channels: Many[str] | None = option("Channels whose data are hidden: names or patterns.")
+    windows: Windows | None = option("`[low, high]` to hide, by channel; by observable within it if there are several.")
+    offsets: dict[str, float] | None = option("The scale of a secret offset, by parameter.")
+    passphrase_file: str | None = option(f"The file with the offsets' passphrase, if it is not in `{PASSPHRASE}`.")
+
+    @model_validator(mode="after")
+    def _hides_something(self) -> Self:
+        if not (self.channels or self.windows or self.offsets):
+            raise mistake("there is nothing to hide; give channels, windows or offsets")
+        if self.passphrase_file is not None and not self.offsets:
+            raise mistake("a passphrase hides nothing without offsets")
+        return self
+
+    def hides_all_of(self, channel: str) -> bool:
+        return any(_names(pattern, channel) for pattern in self.channels or ())
+
+    def windows_of(self, channel: str) -> list[Any]:
+        return [window for pattern, window in (self.windows or {}).items() if _names(pattern, channel)]
+
+    def hides_data_of(self, channel: str) -> bool:
+        return self.hides_all_of(channel) or bool(self.windows_of(channel))
+
+    def passphrase(self) -> str:
+        from hepprof.io.text import read_text
+
+        file = self.passphrase_file
+        text = os.environ.get(PASSPHRASE, "") if file is None else read_text(file, _LONGEST_PASSPHRASE)
+        if not text.strip():
+            raise InputError(f"offsets need a passphrase, in the environment variable {PASSPHRASE} or in a file")
+        return text
+
+
+def _names(pattern: str, channel: str) -> bool:
+    from hepprof.inference.selection import selected
+
+    with suppress(ModelError):
+        return bool(selected(pattern, [channel], "channel"))
+    return False
+
+
+def without_hidden_data(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
+    for section in hidden:
+        if section.channels or section.windows:
+            model = hepprof.blind(_without_overflow(model), section.channels or (), windows=section.windows)
+    return model
+
+
+def _without_overflow(model: "Model") -> "Model":
+    """What lies outside one channel's range may be the events that another hides."""
+    data: dict[str, Any] = {name: getattr(channel, "data", None) for name, channel in model.channels.items()}
+    counted = ((name, key) for name in data for key in ("outside", "left_out") if getattr(data[name], key, 0))
+    return model.with_data({name: replace(data[name], **{key: 0}) for name, key in counted})
+
+
+def blinded(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
+    """The data go first, since an offset starts from a fit."""
+    model = without_hidden_data(model, hidden)
+    for section in hidden:
+        if section.offsets:
+            model = hepprof.blind(model, offsets=section.offsets, passphrase=section.passphrase())
+    return model
+
+
+def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
+    """The whole model for methods that look at no data. Channels that hide some hold their expectation instead."""
+    from hepprof.inference.selection import selected
+    from hepprof.model.blinding import check_predictable, without_data
+
+    for section in hidden:  # a misspelt name must not pass
+        selected([*(section.channels or ()), *(section.windows or ())], model.channels, "channel")
+    names = [name for name in model.channels if any(section.hides_data_of(name) for section in hidden)]
+    if not names:
+        return model
+    for name in names:
+        if name in model.blind_channels:
+            raise ModelError(f"channel {name!r} is blind already; keep only the outermost 'blind'")
+        check_predictable(without_data(model.channels[name]))
+    expected = hepprof.asimov(model).channels
+    parts = [expected[part.name] if part.name in names else part for part in model.parts]
+    return _without_overflow(model.with_parts(parts))
+
+
+def visible_part(channel: "Channel", hidden: Sequence[BlindSection]) -> "Channel | None":
+    from hepprof.model.blinding import without_window
+
+    if any(section.hides_all_of(channel.name) for section in hidden):
+        return None
+    for window in (window for section in hidden for window in section.windows_of(channel.name)):
+        channel = without_window(channel, window)
+    return channel
+
+
+@contextmanager
+def numbers_withheld(hidden: Sequence[BlindSection]) -> Iterator[None]:
+    """For reading a model that will be blinded: a complaint about its data may quote them."""
+    try:
+        yield
+    except HepprofError as error:
+        message, count = _NUMBER.subn("#", str(error))
+        if not (hidden and count):
+            raise
+        error.args = (f"{message} (numbers are withheld while blind)",)
+        raise error from None
