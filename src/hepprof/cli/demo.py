@@ -44,7 +44,7 @@ def demo(
 
 def _shipped(config: str) -> Path:
     """A wheel carries it beside this module, and a checkout in configs/."""
-    in_wheel = Path(__file__).with_name(config)
+    in_wheel = Path(__file__).with_name("configs") / config
     return in_wheel if in_wheel.exists() else Path(__file__).parents[3] / "configs" / config
 
 

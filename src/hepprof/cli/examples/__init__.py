@@ -22,4 +22,5 @@ EXAMPLES = {
     "resonance": Example("a search in histograms, with control regions", "demo.yaml", "resonance"),
     "punzi": Example("the bias from per-event resolutions, and its cure", "punzi.yaml"),
     "ntuples": Example("from ntuples to an exclusion plot for a grid of signals", "ntuples.yaml", "ntuples"),
+    "diphoton": Example("a bump hunt with an envelope of background functions", "diphoton.yaml", "diphoton"),
 }
