@@ -26,7 +26,12 @@ def execute(arguments: Sequence[str] | None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # tables hold σ, and not every terminal does
     try:
         with progress_on_terminal():
-            sys.exit(_app()(arguments, prog_name="hepprof", standalone_mode=False) or 0)
+            sys.exit(
+                _app(sys.argv[1:] if arguments is None else arguments)(
+                    arguments, prog_name="hepprof", standalone_mode=False
+                )
+                or 0
+            )
     except _UsageError as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "hepprof")
         print(f"hepprof: error: {printable(error.format_message())}\nSee '{command} --help'.", file=sys.stderr)
@@ -39,7 +44,8 @@ def execute(arguments: Sequence[str] | None) -> None:
         sys.exit(1)
 
 
-def _app() -> typer.Typer:
+def _app(arguments: Sequence[str]) -> typer.Typer:
+    """With only the step that the arguments name, if any: setting up all their options takes long."""
     app = typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -47,9 +53,10 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback(invoke_without_command=True)(_program)
-    for command in COMMANDS:
+    named = {name: kind for name, kind in STEPS.items() if name.replace("_", "-") in arguments[:1]}
+    for command in () if named else COMMANDS:
         app.command()(command)
-    for name, kind in STEPS.items():
+    for name, kind in (named or STEPS).items():
         app.command(name.replace("_", "-"), help=kind.__doc__)(step_command(name, kind))
     return app
 
