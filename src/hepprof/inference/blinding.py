@@ -15,7 +15,7 @@ from hepprof.inference.submodels import exchanged, parameter_names
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.threads import single_threaded
-from hepprof.model.blinding import Window, without_data, without_window
+from hepprof.model.blinding import Window, without_data, without_overflow, without_window
 from hepprof.model.checks import positive
 from hepprof.model.hidden import ShiftedParameter
 from hepprof.model.model import Model, checked_model
@@ -51,6 +51,7 @@ def blind(
         raise ModelError("hiding a parameter needs a passphrase")
     if passphrase is not None and not offsets:
         raise ModelError("a passphrase hides nothing without offsets, such as offsets={'mu': 1.0}")
+    model = without_overflow(model) if channels or windows else model
     changed = {name: without_data(model.channels[name]) for name in selected(channels, model.channels, "channel")}
     if not (changed or windows or offsets):
         raise ModelError("there is nothing to hide; give channels, windows= or offsets=")

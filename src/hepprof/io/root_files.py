@@ -7,6 +7,7 @@ from typing import Any
 
 from hepprof.errors import HepprofError, InputError, unknown_name
 from hepprof.files import PathLike
+from hepprof.io.inputs import noted
 from hepprof.model.histograms import Histogram, as_histogram
 
 
@@ -25,6 +26,7 @@ class RootFiles(ExitStack):
         if location not in self._open:
             if not location.is_file():
                 raise InputError(f"{path}: no such file")
+            noted(location)
             with reading(path):
                 self._open[location] = self.enter_context(uproot.open(location, handler=uproot.MemmapSource))
         return self._open[location]

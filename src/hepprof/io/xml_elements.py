@@ -3,10 +3,12 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 from xml.parsers import expat
 
 from hepprof.errors import unknown_name
 from hepprof.files import PathLike
+from hepprof.io.inputs import noted
 from hepprof.io.lines import Line
 from hepprof.io.text import read_text
 
@@ -64,7 +66,8 @@ class Element:
 
 def read_elements(path: PathLike, root: str) -> Element:
     """The top element of a file, which must have the tag `root`."""
-    text = _PLAIN_DOCTYPE.sub(lambda match: "\n" * match.group().count("\n"), read_text(path, MAX_CHARACTERS))
+    text = read_text(noted(Path(path)), MAX_CHARACTERS)
+    text = _PLAIN_DOCTYPE.sub(lambda match: "\n" * match.group().count("\n"), text)
     parser = expat.ParserCreate()
     stack = [Element(Line(path, 1), "", {})]
 

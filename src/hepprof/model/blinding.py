@@ -55,6 +55,13 @@ def without_data(channel: Channel) -> Channel:
     raise ModelError(f"channel {channel.name!r} is a {type(channel).__name__}, which cannot be blinded")
 
 
+def without_overflow(model: Model) -> Model:
+    """What lies outside one channel's range may be the events that another hides."""
+    data: dict[str, Any] = {name: getattr(channel, "data", None) for name, channel in model.channels.items()}
+    counted = ((name, key) for name in data for key in ("outside", "left_out") if getattr(data[name], key, 0))
+    return model.with_data({name: replace(data[name], **{key: 0}) for name, key in counted})
+
+
 def without_window(channel: Channel, window: Window) -> Channel:
     """The channel on its sidebands. Nothing in it counts the events that were in the window."""
     if is_withheld(channel):

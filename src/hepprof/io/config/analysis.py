@@ -13,12 +13,12 @@ from hepprof.io.config.blinding import BlindSection, blinded, numbers_withheld, 
 from hepprof.io.config.building import build_model
 from hepprof.io.config.document import Node, read_document
 from hepprof.io.config.grid import SignalGrid, substituted
-from hepprof.io.config.inputs import current_inputs, unsaved
 from hepprof.io.config.ntuples import NtuplesSection, joined
 from hepprof.io.config.options import STATE, Models, Step
 from hepprof.io.config.schema import Section, first_mistake, mass_label
 from hepprof.io.config.sections import Config, Plan
 from hepprof.io.config.sources import Histograms, located
+from hepprof.io.inputs import current_inputs, unsaved
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import WrapValidator, model_validator
@@ -75,15 +74,8 @@ def _names(pattern: str, channel: str) -> bool:
 def without_hidden_data(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
     for section in hidden:
         if section.channels or section.windows:
-            model = hepprof.blind(_without_overflow(model), section.channels or (), windows=section.windows)
+            model = hepprof.blind(model, section.channels or (), windows=section.windows)
     return model
-
-
-def _without_overflow(model: "Model") -> "Model":
-    """What lies outside one channel's range may be the events that another hides."""
-    data: dict[str, Any] = {name: getattr(channel, "data", None) for name, channel in model.channels.items()}
-    counted = ((name, key) for name in data for key in ("outside", "left_out") if getattr(data[name], key, 0))
-    return model.with_data({name: replace(data[name], **{key: 0}) for name, key in counted})
 
 
 def blinded(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
@@ -98,7 +90,7 @@ def blinded(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
 def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
     """The whole model for methods that look at no data. Channels that hide some hold their expectation instead."""
     from hepprof.inference.selection import selected
-    from hepprof.model.blinding import check_predictable, without_data
+    from hepprof.model.blinding import check_predictable, without_data, without_overflow
 
     for section in hidden:  # a misspelt name must not pass
         selected([*(section.channels or ()), *(section.windows or ())], model.channels, "channel")
@@ -111,7 +103,7 @@ def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
         check_predictable(without_data(model.channels[name]))
     expected = hepprof.asimov(model).channels
     parts = [expected[part.name] if part.name in names else part for part in model.parts]
-    return _without_overflow(model.with_parts(parts))
+    return without_overflow(model.with_parts(parts))
 
 
 def visible_part(channel: "Channel", hidden: Sequence[BlindSection]) -> "Channel | None":

@@ -9,13 +9,13 @@ import hepprof
 from hepprof.errors import InputError
 from hepprof.io.config.context import Context
 from hepprof.io.config.document import Node
-from hepprof.io.config.inputs import noted
 from hepprof.io.config.parameters import Names
 from hepprof.io.config.references import parameter_values
 from hepprof.io.config.schema import mass_label, matching
 from hepprof.io.config.sections import Config, ImportSection
 from hepprof.io.config.sources import Histograms, Placeholders, filled, located
 from hepprof.io.config.templates import check_selections
+from hepprof.io.inputs import noted
 from hepprof.model.model import Model, combine
 from hepprof.model.parts import MultivariateGaussian, Part, Term
 

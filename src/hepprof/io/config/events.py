@@ -10,9 +10,9 @@ import hepprof
 from hepprof.arrays import Floats
 from hepprof.errors import InputError, check_choice
 from hepprof.io.config.document import Node
-from hepprof.io.config.inputs import current_inputs, noted
 from hepprof.io.config.schema import LISTS, Many, Section, option
 from hepprof.io.config.sources import OneSource, Source, filled, located
+from hepprof.io.inputs import current_inputs, noted
 from hepprof.model.histograms import Axis, Histogram
 from hepprof.model.observables import Observable
 from hepprof.model.shapes.tabulated import checked_edges

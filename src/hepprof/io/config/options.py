@@ -10,9 +10,9 @@ from pydantic import Field
 import hepprof
 from hepprof.errors import ModelError
 from hepprof.io.config.blinding import BlindSection, blinded, for_expectations, without_hidden_data
-from hepprof.io.config.inputs import Inputs
 from hepprof.io.config.references import CHANNELS, PARAMETERS, ParameterName, Refers, Values, parameter_values
 from hepprof.io.config.schema import Bound, Many, NumberOrText, Section, option
+from hepprof.io.inputs import Inputs
 
 if TYPE_CHECKING:
     from hepprof.inference.result import Result

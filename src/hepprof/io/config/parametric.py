@@ -12,9 +12,9 @@ from hepprof.io.config.blinding import visible_part
 from hepprof.io.config.context import ChannelSection, Context, OwnData
 from hepprof.io.config.document import Node
 from hepprof.io.config.events import Binning, Contents, Events, EventsSection
-from hepprof.io.config.inputs import current_inputs
 from hepprof.io.config.schema import Bound, Intervals, Many, Section, option
 from hepprof.io.config.shapes import AnyShape, Scope
+from hepprof.io.inputs import current_inputs
 from hepprof.model.observables import Observable
 from hepprof.model.parametric import BinnedChannel, Component, UnbinnedChannel
 from hepprof.model.parts import Channel

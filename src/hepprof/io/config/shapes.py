@@ -19,10 +19,10 @@ from hepprof.formula.nodes import Formula
 from hepprof.io.config.context import Context
 from hepprof.io.config.document import Node
 from hepprof.io.config.events import Binning, Contents, Events
-from hepprof.io.config.inputs import current_inputs, unsaved
 from hepprof.io.config.schema import Many, NumberOrText, Section, one_of, option
 from hepprof.io.config.searches import FamilyOptions, SelectionOptions
 from hepprof.io.config.sources import filled
+from hepprof.io.inputs import current_inputs, unsaved
 from hepprof.model import shapes
 from hepprof.model.envelope import Envelope, Penalty
 from hepprof.model.families import check_observable, family

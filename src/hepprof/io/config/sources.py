@@ -12,8 +12,8 @@ from pydantic import PlainValidator, TypeAdapter
 
 from hepprof.errors import InputError, unknown_name
 from hepprof.io.config.document import Node
-from hepprof.io.config.inputs import noted
 from hepprof.io.config.schema import Section, matches, matching, mistake, option
+from hepprof.io.inputs import noted
 from hepprof.io.root_files import RootFiles
 from hepprof.model.histograms import Histogram, as_histogram
 
