@@ -69,6 +69,20 @@ def test_nothing_depends_on_hidden_data(tmp_path, capfd):
     assert "7919" in str(hp.inspect(mixed(7919)))
 
 
+def test_what_a_visible_channel_leaves_out_does_not_count_hidden_events():
+    low, high = hp.Observable("m", 0, 5), hp.Observable("m", 5, 10)
+
+    def hidden(secret):
+        masses, events = np.concatenate([[1.0, 2.0, 3.0], np.full(secret, 7.0)]), hp.Parameter("n", 3.0)
+        channels = [
+            hp.UnbinnedChannel(name, masses, [hp.Component("b", hp.shapes.Uniform(x), events)])
+            for name, x in (("side", low), ("sr", high))
+        ]
+        return blind(hp.Model(channels), "sr")
+
+    assert pickle.dumps(hidden(17)) == pickle.dumps(hidden(4))
+
+
 def test_blind_channels_stay_out_of_every_fit():
     model = mixed(50)
     hidden = blind(model, ["sr", "sr_events"])
