@@ -1,4 +1,4 @@
-"""Seeded template models that are hard to fit, and the best minimum that plain Minuit finds for them."""
+"""Seeded models that are hard to fit, and the best minimum that plain Minuit finds for them."""
 
 import numpy as np
 
@@ -33,6 +33,42 @@ def hard_model(seed):
     total = sum(sample.nominal for sample in samples)
     data = random.poisson(total * np.exp(random.normal(0, min(0.3, 3 / np.sqrt(level)), bins)))
     return hp.Model([hp.TemplateChannel("c", data, samples)], poi="mu")
+
+
+def hard_spectrum(seed):
+    """A peak on a background, binned or not, with few or many events and poor starts; and its true values."""
+    random, x, truth = np.random.default_rng(seed), hp.Observable("x", 1, 11), {}
+
+    def free(name, value, spread, bounds):
+        truth[name] = value
+        return hp.Parameter(name, float(np.clip(value + spread * random.normal(), *bounds)), bounds=bounds)
+
+    def events(name, value):
+        truth[name] = value
+        return hp.Parameter(name, max(value, 1) * 10 ** random.uniform(-1, 1), bounds=(0, None))
+
+    width = 10 ** random.uniform(-0.8, 0)
+    mean, sigma = free("mean", random.uniform(4, 8), width, (3, 9)), free("sigma", width, 0.4 * width, (0.1, 2))
+    peak = [
+        lambda: hp.shapes.Gaussian(x, mean, sigma),
+        lambda: hp.shapes.CrystalBall(x, mean, sigma, free("alpha", 1.2, 0.5, (0.3, 5)), 3),
+        lambda: hp.shapes.Voigtian(x, mean, free("gamma", 0.3, 0.2, (0.01, 3)), sigma),
+        lambda: hp.shapes.JohnsonSU(x, mean, sigma, free("gamma", 0.3, 0.3, (-2, 2)), 1.5),
+        lambda: hp.shapes.BreitWigner(x, mean, sigma),
+    ][random.integers(5)]()
+    background = [
+        lambda: hp.shapes.Exponential(x, free("c", random.uniform(-0.6, 0.1), 0.3, (-3, 3))),
+        lambda: hp.shapes.PowerLaw(x, free("p", random.uniform(-2.5, 0), 1, (-8, 3))),
+        lambda: hp.shapes.Bernstein(x, [1, *(free(f"b{k}", random.uniform(0, 1), 0.5, (0, 20)) for k in range(3))]),
+        lambda: hp.shapes.Chebyshev(x, [free(f"a{k}", random.uniform(-0.3, 0.3), 0.05, (-1, 1)) for k in range(2)]),
+    ][random.integers(4)]()
+    binned = random.random() < 0.5
+    level = 10 ** random.uniform(1, 8 if binned else 3.7)
+    signal = events("s", np.sqrt(level) * random.uniform(2, 15))
+    components = [hp.Component("s", peak, signal * 1.1 ** hp.Nuisance("efficiency"))]
+    components.append(hp.Component("b", background, events("b", level)))
+    empty = hp.BinnedChannel("c", np.ones(50), components) if binned else hp.UnbinnedChannel("c", [5.0], components)
+    return hp.toy(hp.Model([empty], poi="s"), truth, seed=seed, blind=True), truth
 
 
 def minuit_minima(model, seed, starts=4):

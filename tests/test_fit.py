@@ -5,7 +5,7 @@ import math
 import boost_histogram as bh
 import numpy as np
 import pytest
-from hard_models import hard_model, minuit_minima
+from hard_models import hard_model, hard_spectrum, minuit_minima
 from iminuit import Minuit
 from models import codes, counting, linear_gaussian, random_templates
 from scipy import optimize, stats
@@ -237,6 +237,14 @@ def test_a_parameter_that_cancels_is_flat(seed, capfd):
 def test_hard_models_reach_the_lowest_minimum_that_minuit_finds(seed):
     model = hard_model(seed)
     assert hp.fit(model).nll <= min(nll for nll, _ in minuit_minima(model, seed, starts=2)) + 1e-3
+
+
+@pytest.mark.parametrize("seed", [*range(10), 41, 59, 149, 290])
+def test_spectra_reach_from_poor_starts_what_minuit_finds_from_the_truth(seed):
+    model, truth = hard_spectrum(seed)
+    minuit = hp.minuit(model)
+    minuit.values[list(truth)] = list(truth.values())
+    assert hp.fit(model).nll <= minuit.migrad().fval + 1e-3
 
 
 def test_fits_along_a_bent_wall_converge():

@@ -18,7 +18,7 @@ from hepprof.minimize.choices import Search, best_functions
 from hepprof.minimize.local import Minimum, local_minimum, migrad_minimum
 from hepprof.minimize.newton import descend
 from hepprof.minimize.problem import Problem
-from hepprof.minimize.restarts import restarted
+from hepprof.minimize.restarts import further_starts, restarted, starts_off_bounds
 from hepprof.model.model import Model
 
 Minimizer = Literal["newton+migrad", "migrad"]
@@ -120,7 +120,10 @@ class Fitter:
                 self._refuse(fix, minimum.x)
             # A success above the place where another start failed is no success.
             if minimum.valid and (failed is None or minimum.nll < failed.nll + 1e-3):
-                minimum = restarted(minimum) if self.likelihood.has_restarts else minimum
+                if self.likelihood.has_restarts:
+                    minimum = restarted(minimum, further_starts(problem, minimum.x))
+                if attempt == len(near) and self.likelihood.parts and not self.likelihood.data.is_random:
+                    minimum = restarted(minimum, starts_off_bounds(minimum, start.x))
                 return lowest_minimum(minimum)
             failed = minimum if failed is None or minimum.nll < failed.nll else failed
         assert failed is not None

@@ -1,7 +1,10 @@
-"""Fitting again from the further starts that some parameters bring along."""
+"""Fitting again from further starts: those that some parameters bring along, and those that a bound suggests."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.likelihood.evaluation import FISHER
@@ -28,10 +31,26 @@ def further_starts(problem: Problem, x: Floats) -> Iterator[Floats]:
             yield start
 
 
-def restarted(minimum: Minimum) -> Minimum:
-    """The minimum, or a lower one that a further start leads to."""
+def starts_off_bounds(minimum: Minimum, start: Floats) -> Iterator[Floats]:
+    """Poor starting yields can throw a shape's parameters against their bounds, where a false minimum holds them.
+
+    So those wait at their start values while the others are fitted: from the start, and from the minimum.
+    """
     problem = minimum.problem
-    for start in further_starts(problem, minimum.x):
+    pressed = minimum.metric.pinned & ~problem.held
+    if not pressed.any():
+        return
+    waiting, returned = replace(problem, held=problem.held | pressed), minimum.x.copy()
+    returned[: len(pressed)] = np.where(pressed, start[: len(pressed)], returned[: len(pressed)])
+    for x in (start, returned):
+        if (point := waiting.evaluate(x, FISHER)).value < math.inf:
+            yield descend(waiting, point, 0.1).point.x
+
+
+def restarted(minimum: Minimum, starts: Iterable[Floats]) -> Minimum:
+    """The minimum, or a lower one that one of the starts leads to."""
+    problem = minimum.problem
+    for start in starts:
         if (point := problem.evaluate(start, FISHER)).value < math.inf:
             point = descend(problem, point, 1e-3, minimum.nll).point
             if point.value < minimum.nll + 1e-3:
