@@ -107,8 +107,10 @@ def beside_nextstat(errors):
 
 def on_two_workers():
     model = unbinned_model()
-    one, two = (timed(hp.toy_study, model, blind=True, toys=40_000, workers=count)[1] for count in (1, 2))
-    print(f"40,000 toys: {one:.1f} s on one worker, {two:.1f} s on two, their start included: {one / two:.2f}x")
+    hp.toy_study(model, blind=True, toys=50, workers=1)
+    one, cold, warm = (timed(hp.toy_study, model, blind=True, toys=40_000, workers=count)[1] for count in (1, 2, 2))
+    print(f"40,000 toys: {one:.1f} s on one worker, {warm:.1f} s on two: {one / warm:.2f}x")
+    print(f"  with the workers' start, {cold:.1f} s: {one / cold:.2f}x")
 
 
 def beside_nuts(path):
