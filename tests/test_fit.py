@@ -239,7 +239,7 @@ def test_hard_models_reach_the_lowest_minimum_that_minuit_finds(seed):
     assert hp.fit(model).nll <= min(nll for nll, _ in minuit_minima(model, seed, starts=2)) + 1e-3
 
 
-@pytest.mark.parametrize("seed", [*range(10), 41, 59, 149, 290])
+@pytest.mark.parametrize("seed", [*range(10), 41, 59, 145, 149, 290, 1458, 1872])
 def test_spectra_reach_from_poor_starts_what_minuit_finds_from_the_truth(seed):
     model, truth = hard_spectrum(seed)
     minuit = hp.minuit(model)

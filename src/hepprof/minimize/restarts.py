@@ -32,17 +32,22 @@ def further_starts(problem: Problem, x: Floats) -> Iterator[Floats]:
 
 
 def starts_off_bounds(minimum: Minimum, start: Floats) -> Iterator[Floats]:
-    """Poor starting yields can throw a shape's parameters against their bounds, where a false minimum holds them.
+    """From a poor start, a peak may vanish or patch up the background, in a false minimum with parameters on bounds.
 
-    So those wait at their start values while the others are fitted: from the start, and from the minimum.
+    So those wait at their start values while the others are fitted, from the start and from the minimum.
+    Last, their whole components wait.
     """
-    problem = minimum.problem
+    problem, likelihood = minimum.problem, minimum.problem.likelihood
     pressed = minimum.metric.pinned & ~problem.held
     if not pressed.any():
         return
-    waiting, returned = replace(problem, held=problem.held | pressed), minimum.x.copy()
+    returned, related = minimum.x.copy(), pressed.copy()
+    for component in (component for part in likelihood.parts for component in getattr(part, "components", ())):
+        own = [likelihood.position[parameter.name] for parameter in component.parameters]
+        related[own] |= pressed[own].any()
     returned[: len(pressed)] = np.where(pressed, start[: len(pressed)], returned[: len(pressed)])
-    for x in (start, returned):
+    for x, held in ((start, pressed), (returned, pressed), (start, related)):
+        waiting = replace(problem, held=problem.held | held)
         if (point := waiting.evaluate(x, FISHER)).value < math.inf:
             yield descend(waiting, point, 0.1).point.x
 
