@@ -247,6 +247,14 @@ def test_spectra_reach_from_poor_starts_what_minuit_finds_from_the_truth(seed):
     assert hp.fit(model).nll <= minuit.migrad().fval + 1e-3
 
 
+@pytest.mark.parametrize(("seed", "name"), [(3030, "staterror_c[3]"), (3036, "staterror_c[1]")])
+def test_the_interval_of_a_bins_own_parameter_is_that_of_minos(seed, name):
+    model = hard_model(seed)
+    minuit, found = hp.minuit(model).migrad().minos(name), hp.interval(model, name)
+    errors, best = minuit.merrors[name], minuit.values[name]
+    assert [found.lower - best, found.upper - best] == pytest.approx([errors.lower, errors.upper], rel=0.03)
+
+
 def test_fits_along_a_bent_wall_converge():
     nominal = np.array([0.3, 20.0, 15.0])
     varied = [hp.HistoSys(name, nominal + shift, nominal - 0.6 * shift) for name, shift in BENT_SHIFTS.items()]
