@@ -4,8 +4,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
+
+import pytest
 
 import hepprof
+from hepprof.likelihood import jit
 
 FIT = """
 import hepprof as hp
@@ -33,3 +37,12 @@ def test_without_a_writable_cache_folder_the_kernel_is_still_compiled_only_once(
 def test_importing_loads_nothing_heavy():
     loaded = run("import sys, hepprof; hepprof.Model, hepprof.fit; print(*sys.modules)").stdout.split()
     assert not {"numba", "llvmlite", "matplotlib", "uproot", "scipy.stats", "dask"} & set(loaded)
+
+
+def test_ctrl_c_stays_a_keyboard_interrupt_though_numba_wraps_it():
+    outer, inner = SystemError(), SystemError()
+    outer.__cause__, inner.__cause__ = inner, KeyboardInterrupt()
+    with mock.patch("numba.njit", return_value=lambda _: mock.Mock(side_effect=outer)):
+        interrupted = jit.kernel(abs)
+    with pytest.raises(KeyboardInterrupt):
+        interrupted(1)

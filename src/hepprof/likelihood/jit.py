@@ -38,7 +38,13 @@ def kernel(function: F) -> F:
         if not compiled.overloads and not any(cache_directory().glob("*/*.nbc")):
             notice = f"compiling the template kernel; this takes some seconds, once (cache: {cache_directory()})"
             print(f"hepprof: {notice}", file=sys.stderr)
-        return compiled(*arguments)
+        try:
+            return compiled(*arguments)
+        except SystemError as error:  # how numba passes on a Ctrl-C that lands in its own Python code
+            cause: BaseException = error
+            while cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise cause from None
 
     return cast(F, call)
 
