@@ -162,3 +162,19 @@ def test_importance_sampling_agrees_with_nuts():
     for end in ("lower", "upper"):
         error = math.hypot(quick.errors[end], long.errors[end])
         assert abs(getattr(quick, end) - getattr(long, end)) < 4 * error < 0.2 * (quick.upper - quick.lower)
+
+
+@pytest.mark.parametrize("seed", [8, 9])
+def test_a_limit_with_the_peaks_position_free_between_bounds(seed):
+    """Without signal the position is flat, and the bounds alone confine it."""
+    x, edges, counts = hp.Observable("x", 0, 10), np.linspace(0, 10, 41), np.random.default_rng(seed).poisson(20, 40)
+    peak = hp.shapes.Gaussian(x, hp.Parameter("mean", 5.0, bounds=(2, 8)), 0.4)
+    signal = hp.Component("s", peak, hp.Parameter("s", 10.0, bounds=(0, None)))
+    model = hp.Model([hp.BinnedChannel("c", counts, [signal, hp.Component("b", hp.shapes.Uniform(x), 800)])], "s")
+
+    signals, shares = np.linspace(0, 100, 501), stats.norm.cdf(edges[:, None], np.linspace(2, 8, 121), 0.4)
+    expected = 20 + signals[:, None, None] * np.diff(shares, axis=0)
+    density = np.trapezoid(stats.poisson.pmf(counts[:, None], expected).prod(axis=1), axis=1)
+    below = np.append(0, np.cumsum(density[1:] + density[:-1]))
+    found = hp.marginal(model, method="importance", workers=1)
+    assert found.upper_limit == pytest.approx(np.interp(0.95, below / below[-1], signals), rel=0.02)

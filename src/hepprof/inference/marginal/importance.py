@@ -147,6 +147,8 @@ def log_weights(posterior: Posterior, proposal: Proposal, seed: int, blocks: ran
     size, stiff = len(proposal.mean), proposal.stiff
     # Heavy tails where no constraint bounds the density; in many dimensions they would cost too much.
     freedom = max(5.0, 3.0 * stiff)
+    if np.isfinite(posterior.upper - posterior.lower).any():  # further modes may lie anywhere between two bounds
+        freedom = float(max(stiff, 1))
     normalisation = gammaln((freedom + stiff) / 2) - gammaln(freedom / 2) - stiff / 2 * math.log(freedom / 2)
     rows = []
     for block in blocks:

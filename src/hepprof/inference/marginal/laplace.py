@@ -21,7 +21,10 @@ _FURTHEST = 1e13  # widths
 
 
 class ReachedBound(Exception):
-    """A parameter that seemed far from its bound ends on it in some fit. Its name is the argument."""
+    """A parameter that seemed far from its bound ends on it, or is flat up to it, in some fit.
+
+    Its name is the argument.
+    """
 
 
 class LaplaceCurve:
@@ -110,7 +113,11 @@ def _interpolated(positions: Floats, logs: Floats, at: Floats) -> Floats:
 
 def conditional_covariance(posterior: Posterior, minimum: Minimum) -> Covariance:
     names, spread = posterior.fitter.likelihood.names, uncertainty(minimum)
+    unmapped = posterior.free[np.isnan(posterior.upper - posterior.lower)]
+    boxed = unmapped[np.isfinite(posterior.fitter.upper - posterior.fitter.lower)[unmapped]]
     for group in spread.flat:
+        for index in np.intersect1d(group, boxed):  # such as the position of a peak without events
+            raise ReachedBound(names[index])
         raise improper([names[index] for index in group])
     for index in np.flatnonzero(spread.at_bound):
         raise ReachedBound(names[index])
