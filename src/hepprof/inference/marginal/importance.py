@@ -146,9 +146,7 @@ def log_weights(posterior: Posterior, proposal: Proposal, seed: int, blocks: ran
     random numbers, so that most of the noise cancels in the shape of the curve."""
     size, stiff = len(proposal.mean), proposal.stiff
     # Heavy tails where no constraint bounds the density; in many dimensions they would cost too much.
-    freedom = max(5.0, 3.0 * stiff)
-    if np.isfinite(posterior.upper - posterior.lower).any():  # further modes may lie anywhere between two bounds
-        freedom = float(max(stiff, 1))
+    freedom = float(max(stiff, 1)) if _may_hide_modes(posterior) else max(5.0, 3.0 * stiff)
     normalisation = gammaln((freedom + stiff) / 2) - gammaln(freedom / 2) - stiff / 2 * math.log(freedom / 2)
     rows = []
     for block in blocks:
@@ -164,6 +162,14 @@ def log_weights(posterior: Posterior, proposal: Proposal, seed: int, blocks: ran
         rows.append(-heights - log_proposal)
     weights: Floats = np.array(rows) + float(np.linalg.slogdet(proposal.root)[1])
     return weights
+
+
+def _may_hide_modes(posterior: Posterior) -> bool:
+    """A shape's parameter that ranges from bound to bound, like a faint peak's position, can have a mode anywhere."""
+    likelihood = posterior.fitter.likelihood
+    boxed = {likelihood.names[index] for index in posterior.free[np.isfinite(posterior.upper - posterior.lower)]}
+    shapes = (component.shape for part in likelihood.parts for component in getattr(part, "components", ()))
+    return any(symbol.name in boxed for shape in shapes for symbol in shape.symbols)
 
 
 def _shift_onto_sheet(posterior: Posterior, proposal: Proposal, z: Floats) -> Floats:
