@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported
     from hepprof.likelihood.categories import Category
     from hepprof.likelihood.envelopes import Envelopes
     from hepprof.likelihood.templates.evaluator import TemplateEvaluator
+    from hepprof.model.parametric import Component
 
 T = TypeVar("T")
 
@@ -118,6 +119,11 @@ class Likelihood:
         changed = copy.copy(self)
         changed.evaluators, changed.is_for_many_fits = self._shared["many"], True
         return changed
+
+    @property
+    def components(self) -> "list[Component]":
+        """Those of all channels of shapes."""
+        return [component for part in self.parts for component in getattr(part, "components", ())]
 
     @property
     def categories(self) -> "list[Category]":

@@ -42,11 +42,14 @@ def starts_off_bounds(minimum: Minimum, start: Floats) -> Iterator[Floats]:
     if not pressed.any():
         return
     returned, related = minimum.x.copy(), pressed.copy()
-    for component in (component for part in likelihood.parts for component in getattr(part, "components", ())):
+    for component in likelihood.components:
         own = [likelihood.position[parameter.name] for parameter in component.parameters]
         related[own] |= pressed[own].any()
     returned[: len(pressed)] = np.where(pressed, start[: len(pressed)], returned[: len(pressed)])
-    for x, held in ((start, pressed), (returned, pressed), (start, related)):
+    stages = [(start, pressed), (returned, pressed)]
+    if (related != pressed).any():
+        stages.append((start, related))
+    for x, held in stages:
         waiting = replace(problem, held=problem.held | held)
         if (point := waiting.evaluate(x, FISHER)).value < math.inf:
             yield descend(waiting, point, 0.1).point.x

@@ -168,8 +168,7 @@ def _may_hide_modes(posterior: Posterior) -> bool:
     """A shape's parameter that ranges from bound to bound, like a faint peak's position, can have a mode anywhere."""
     likelihood = posterior.fitter.likelihood
     boxed = {likelihood.names[index] for index in posterior.free[np.isfinite(posterior.upper - posterior.lower)]}
-    shapes = (component.shape for part in likelihood.parts for component in getattr(part, "components", ()))
-    return any(symbol.name in boxed for shape in shapes for symbol in shape.symbols)
+    return any(symbol.name in boxed for component in likelihood.components for symbol in component.shape.symbols)
 
 
 def _shift_onto_sheet(posterior: Posterior, proposal: Proposal, z: Floats) -> Floats:

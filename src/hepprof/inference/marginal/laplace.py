@@ -113,9 +113,9 @@ def _interpolated(positions: Floats, logs: Floats, at: Floats) -> Floats:
 
 def conditional_covariance(posterior: Posterior, minimum: Minimum) -> Covariance:
     names, spread = posterior.fitter.likelihood.names, uncertainty(minimum)
-    unmapped = posterior.free[np.isnan(posterior.upper - posterior.lower)]
-    boxed = unmapped[np.isfinite(posterior.fitter.upper - posterior.fitter.lower)[unmapped]]
     for group in spread.flat:
+        unmapped = posterior.free[np.isnan(posterior.upper - posterior.lower)]
+        boxed = unmapped[np.isfinite(posterior.fitter.upper - posterior.fitter.lower)[unmapped]]
         for index in np.intersect1d(group, boxed):  # such as the position of a peak without events
             raise ReachedBound(names[index])
         raise improper([names[index] for index in group])
