@@ -1,22 +1,31 @@
 """Histograms in ROOT files."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from hepprof.errors import HepprofError, InputError, unknown_name
 from hepprof.files import PathLike
 from hepprof.io.inputs import noted
-from hepprof.model.histograms import Histogram, as_histogram
+from hepprof.io.root_histograms import BareTH1
+from hepprof.model.histograms import Axis, Histogram, as_histogram
 
 
 class RootFiles(ExitStack):
-    """Opens each file once, and closes them all at the end of a `with` block."""
+    """Opens each file once, and closes them all at the end of a `with` block.
 
-    def __init__(self) -> None:
+    `streamed` files are neither mapped nor cached, so that memory does not grow with them.
+    """
+
+    def __init__(self, *, streamed: bool = False) -> None:
         super().__init__()
+        self._streamed = streamed
         self._open: dict[Path, Any] = {}
+        self._axes: dict[object, tuple[Axis, ...] | None] = {}
 
     def file(self, path: PathLike) -> Any:
         """The file's top directory, as uproot gives it."""
@@ -27,8 +36,11 @@ class RootFiles(ExitStack):
             if not location.is_file():
                 raise InputError(f"{path}: no such file")
             noted(location)
+            options: dict[str, Any] = {"handler": uproot.MemmapSource}
+            if self._streamed:
+                options = {"handler": uproot.MultithreadedFileSource, "use_threads": False, "array_cache": None}
             with reading(path):
-                self._open[location] = self.enter_context(uproot.open(location, handler=uproot.MemmapSource))
+                self._open[location] = self.enter_context(uproot.open(location, **options))
         return self._open[location]
 
     def get(self, path: PathLike, key: str) -> Any:
@@ -41,10 +53,19 @@ class RootFiles(ExitStack):
                 raise InputError(f"{path}: {unknown_name('object', key, directory.keys(cycle=False))}") from None
 
     def histogram(self, path: PathLike, key: str) -> Histogram:
+        """uproot reads the first with each binning. If its bare contents agree, the later ones need only theirs."""
+        directory, bare, what = self.file(path), None, f"{path}: histogram {key!r}"
+        with reading(path), suppress(KeyError, AttributeError):  # `get` says what is wrong with the name
+            bare = BareTH1.of(directory.key(key))
+        if bare is not None and bare.binning in self._axes:
+            return replace(as_histogram(bare, what), axes=self._axes[bare.binning])
         found = self.get(path, key)
         if not (hasattr(found, "axes") and hasattr(found, "variances")):
             raise InputError(f"{path}: {key!r} is a {getattr(found, 'classname', 'directory')}, not a histogram")
-        return as_histogram(found, f"{path}: histogram {key!r}")
+        whole = as_histogram(found, what)
+        if bare is not None and np.array_equal([bare.values(), abs(bare.variances())], [whole.values, whole.variances]):
+            self._axes[bare.binning] = whole.axes
+        return whole
 
 
 @contextmanager

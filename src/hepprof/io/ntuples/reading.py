@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial, reduce
 from operator import mul
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import boost_histogram
@@ -13,13 +12,12 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import InputError, unknown_name
-from hepprof.files import PathLike
 from hepprof.formula.nodes import Formula, symbols
 from hepprof.formula.program import Program
 from hepprof.io.event_tables import Chunk, Table, root_table
 from hepprof.io.events import column_formula, column_source, flat_column
 from hepprof.io.ntuples.inputs import InputFile
-from hepprof.io.root_files import RootFiles, reading
+from hepprof.io.root_files import RootFiles
 
 Renames = tuple[tuple[str, str], ...]
 _BLOCK = 32768  # rows whose weights are worked on together, so that they stay in the processor's cache
@@ -54,7 +52,7 @@ def fill_file(_: None, task: FileTask) -> Sums:
     for request in task.requests:
         if request not in sums:
             trees[request.tree].append(request)
-    with _Streamed() as files, quick_inflation():
+    with RootFiles(streamed=True) as files, quick_inflation():
         for tree, requests in trees.items():
             sums |= _fill_tree(root_table(files, task.file.path, tree), requests)
     if InputFile.at(task.file.path)[:2] != task.file[:2]:
@@ -76,19 +74,6 @@ def quick_inflation() -> Iterator[None]:
         yield
     finally:
         inflater.library = "zlib"
-
-
-class _Streamed(RootFiles):
-    """Neither maps files nor keeps arrays, so that memory does not grow with a file."""
-
-    def file(self, path: PathLike) -> Any:
-        import uproot
-
-        if (location := Path(path)) not in self._open:
-            options = {"handler": uproot.MultithreadedFileSource, "use_threads": False, "array_cache": None}
-            with reading(path):
-                self._open[location] = self.enter_context(uproot.open(location, **options))
-        return self._open[location]
 
 
 class _Formulas:
