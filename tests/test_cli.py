@@ -256,6 +256,22 @@ def test_progress_goes_to_stderr_and_keeps_names_as_text(capsys, monkeypatch):
     assert "scanning [red]" in err
 
 
+def test_a_step_does_not_overwrite_a_file_that_its_config_reads(hepprof):
+    hepprof("convert c.yaml fit.json")
+    workspace = Path("fit.json").read_text()
+    Path("outer.yaml").write_text("{import: fit.json, output: ., steps: fit}")
+    for command in ("run outer.yaml", "fit outer.yaml -o ."):
+        status, _, err = hepprof(command)
+        assert (status, Path("fit.json").read_text()) == (1, workspace)
+        assert "fit.json is an input" in err
+
+
+def test_fix_start_is_no_silent_free_fit(hepprof):
+    status, out, err = hepprof("fit c.yaml --fix start")
+    assert (status, out) == (2, "")
+    assert "--fix" in err
+
+
 def test_the_demo_finds_its_signal_and_keeps_a_users_changes(hepprof):
     assert hepprof("demo d")[0] == 0
     fit = hp.load("d/results/fit.json")

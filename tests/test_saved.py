@@ -130,8 +130,8 @@ def test_format_1_keeps_its_meaning():
         ('"poi": "mu",', "", "damaged.*poi"),
         ('"poi": "mu"', '"poi": "mu", "poi": "x"', "same key twice"),
         ('"errors": {"mu"', '"errors": {"nu"', "damaged"),
-        ('"converged": true}', '"conv', r"json:1: not valid JSON"),
-        ('"poi": "mu"', '"poi": ' + "[" * 100_000, "damaged"),
+        ('"converged": true}', '"conv', r"json, line 1, .* not valid JSON.* cut short"),
+        ('"poi": "mu"', '"poi": ' + "[" * 100_000, "nested too deeply"),
     ],
     ids=lambda text: text[:20],
 )

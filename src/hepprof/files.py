@@ -1,5 +1,6 @@
-"""Writing a file so that a reader sees the old content or the new, never a part."""
+"""Writing a file so that a reader sees the old content or the new, never a part; and telling if one has changed."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -27,3 +28,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path}: cannot write: {error.strerror or error}") from error
+
+
+def file_hash(path: PathLike) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: cannot read: {error.strerror or error}") from error

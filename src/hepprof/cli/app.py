@@ -25,13 +25,9 @@ def execute(arguments: Sequence[str] | None) -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # tables hold σ, and not every terminal does
     try:
+        app = _app(sys.argv[1:] if arguments is None else arguments)
         with progress_on_terminal():
-            sys.exit(
-                _app(sys.argv[1:] if arguments is None else arguments)(
-                    arguments, prog_name="hepprof", standalone_mode=False
-                )
-                or 0
-            )
+            sys.exit(app(arguments, prog_name="hepprof", standalone_mode=False) or 0)
     except _UsageError as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "hepprof")
         print(f"hepprof: error: {printable(error.format_message())}\nSee '{command} --help'.", file=sys.stderr)

@@ -11,7 +11,7 @@ import hepprof
 from hepprof.cli.arguments import section_from, with_options
 from hepprof.cli.batch import BatchOptions
 from hepprof.cli.blinding import BlindOptions
-from hepprof.cli.output import note, print_json, write_files
+from hepprof.cli.output import note, print_json, refuse_overwriting, write_files
 from hepprof.errors import InputError
 from hepprof.io import config
 from hepprof.io.config.blinding import BlindSection, numbers_withheld
@@ -63,7 +63,7 @@ def step_command(name: str, kind: type[Step]) -> Callable[..., None]:
         files, stem, batch = [model, *(combine or ())], step.name or name, section_from(BatchOptions, given)
         if output is not None:
             series = filter(None, [*(given.get("files") or ()), given.get("patchset")])
-            _refuse_overwriting(output / f"{stem}.json", [*files, *series], options)
+            refuse_overwriting(output / f"{stem}.json", [*files, *series, *(options.patch or ())])
         elif isinstance(step, Report):
             raise typer.BadParameter("a report needs a folder", param_hint="--output")
         hidden = section_from(BlindOptions, given).hidden()
@@ -80,7 +80,7 @@ def step_command(name: str, kind: type[Step]) -> Callable[..., None]:
             else:
                 print(result)
             if output is not None and not isinstance(step, Report):
-                write_files(result, output, stem, step.plot.style() if step.has_plots else None)
+                write_files(result, output, stem, step.plot.style() if step.has_plots else None, models.inputs.files)
 
     return command
 
@@ -141,7 +141,8 @@ def _run_steps(
                 if not json:
                     print(f"== {task.stem} ==\n{result}\n", flush=True)
                 if folder is not None:
-                    write_files(result, folder, task.stem, task.style if task.step.has_plots else None)
+                    style = task.style if task.step.has_plots else None
+                    write_files(result, folder, task.stem, style, analysis.models.inputs.files)
         if json and len(results) == len(tasks):
             print_json(results)
 
@@ -158,7 +159,7 @@ def convert(
     files = [model, *(combine or ())]
     if not target.name.lower().endswith((".json", ".json.gz")):
         raise InputError(f"{target}: the name of the workspace to write must end in .json; --combine adds a model")
-    _refuse_overwriting(target, files, options)
+    refuse_overwriting(target, [*files, *(options.patch or ())])
     with (inputs := Inputs()).shared():
         found = _models(files, options, changes, []).at(None, None)
     if inputs.hidden:
@@ -192,8 +193,3 @@ def _models(files: Sequence[Path], options: ReadOptions, changes: ModelOptions, 
     # Other configs than a lone one come from `read`, which has blinded them.
     to_hide = alone.models.hidden if alone and not changes.model_fields_set & {"files"} else hidden
     return Models(at, lambda: configs[0].plan.masses if configs else [], alone, Path(), reading, to_hide, inputs)
-
-
-def _refuse_overwriting(target: Path, files: Sequence[Path], options: ReadOptions) -> None:
-    if target.resolve() in [Path(file).resolve() for file in (*files, *(options.patch or ()))]:
-        raise InputError(f"{target} is an input, and would be overwritten; write somewhere else")

@@ -1,6 +1,5 @@
 """`hepprof demo`: example inputs, their config, and its steps run on them."""
 
-import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from hepprof.cli.commands import run
 from hepprof.cli.examples import EXAMPLES
 from hepprof.cli.output import note
 from hepprof.errors import InputError, unknown_name
-from hepprof.files import replacing
+from hepprof.files import file_hash, replacing
 
 _INPUTS, _RESULTS = "inputs", "results"
 _RECORD = ".hepprof-demo.json"  # the hashes of what the last demo wrote, which alone may be replaced
@@ -61,11 +60,4 @@ def _digests(folder: Path) -> dict[str, str]:
         *folder.glob(f"{_INPUTS}/*"),
         *folder.glob(f"{_RESULTS}/*"),
     ]
-    digests = {}
-    for file in filter(Path.is_file, files):
-        try:
-            with file.open("rb") as opened:
-                digests[file.relative_to(folder).as_posix()] = hashlib.file_digest(opened, "sha256").hexdigest()
-        except OSError as error:
-            raise InputError(f"{file}: cannot read: {error.strerror}") from None
-    return digests
+    return {file.relative_to(folder).as_posix(): file_hash(file) for file in files if file.is_file()}

@@ -1,12 +1,15 @@
 """Results on the terminal and in files. Only results go to stdout."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hepprof
+from hepprof.errors import InputError
+from hepprof.files import PathLike
 from hepprof.progress import tracking
 from hepprof.tables import printable
 
@@ -24,14 +27,22 @@ def print_json(results: "Result | Mapping[str, Result]") -> None:
     print(as_json(results))
 
 
-def write_files(result: "Result", folder: Path, stem: str, style: Mapping[str, Any] | None) -> None:
+def refuse_overwriting(target: Path, inputs: Iterable[PathLike]) -> None:
+    if target.resolve() in (Path(file).resolve() for file in inputs):
+        raise InputError(f"{target} is an input, and would be overwritten; write somewhere else")
+
+
+def write_files(
+    result: "Result", folder: Path, stem: str, style: Mapping[str, Any] | None, inputs: Collection[Path]
+) -> None:
     """The result as JSON and in any format of its own and, unless `style` is None, its plots."""
-    saved, plots = [folder / f"{stem}.json"], []
-    hepprof.save(result, saved[0])
-    for suffix in ("csv", "root"):
-        if write := getattr(result, f"write_{suffix}", None):
-            saved.append(folder / f"{stem}.{suffix}")
-            write(saved[-1])
+    writers = {"json": partial(hepprof.save, result)}
+    writers |= {suffix: write for suffix in ("csv", "root") if (write := getattr(result, f"write_{suffix}", None))}
+    saved, plots = {folder / f"{stem}.{suffix}": write for suffix, write in writers.items()}, []
+    for path in saved:
+        refuse_overwriting(path, inputs)
+    for path, write in saved.items():
+        write(path)
     if style is not None:
         from hepprof.plotting.dispatch import write_plots
 

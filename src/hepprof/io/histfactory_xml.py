@@ -199,10 +199,8 @@ def _dependent(element: Element, name: str, numbers: str | None) -> Parameter:
 
 
 def _stat_factors(name: str, channel: Element, pool: list[tuple[Floats, Floats]]) -> BinFactors:
-    total, error = (
-        np.sum([y for y, _ in pool], axis=0).ravel(),
-        np.hypot.reduce([e for _, e in pool], initial=0).ravel(),
-    )
+    yields, errors = zip(*pool, strict=True)
+    total, error = np.sum(yields, axis=0).ravel(), np.hypot.reduce(errors, initial=0).ravel()
     threshold, poisson = 0.0, False
     for config in channel.all("StatErrorConfig"):
         threshold = config.number("RelErrorThreshold") if "RelErrorThreshold" in config.attributes else 0.0

@@ -29,18 +29,20 @@ class _Located(ModelError):
 
 def load_json(path: PathLike) -> Any:
     try:
-        return json.loads(read_text(path), object_pairs_hook=without_repeats)
+        return json.loads(read_text(path), object_pairs_hook=_without_repeats)
     except ModelError as error:
         raise InputError(f"{path}: {error}") from None
     except MemoryError:
         raise InputError(f"{path}: too large for the memory that is free") from None
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from None
+        place = f"{path}, line {error.lineno}, column {error.colno}"
+        hint = "" if error.doc.rstrip().endswith(("}", "]")) else "; is the file cut short?"
+        raise InputError(f"{place}: not valid JSON: {error.msg}{hint}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}: the JSON is nested too deeply, or holds a number that is too long") from None
 
 
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A JSON object. The parser alone would keep the last value of a repeated key, and say nothing."""
     if len(unique := dict(pairs)) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)

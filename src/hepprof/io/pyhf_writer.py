@@ -1,19 +1,19 @@
 """A model as a pyhf workspace with the same likelihood, or the reason why there is none."""
 
-import gzip
 import json
 import math
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.files import PathLike, replacing
+from hepprof.files import PathLike
 from hepprof.formula.nodes import Call, Constant, Formula, Symbol
 from hepprof.io.pyhf_reader import SCHEMA_VERSION
+from hepprof.io.text import write_text
 from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.model import Model
 from hepprof.model.modifiers import BinFactors, HistoSys, Morphing, NormSys
@@ -36,9 +36,7 @@ def write_pyhf(model: Model, path: PathLike) -> None:
     """
     if not isinstance(model, Model):
         raise ModelError(f"write_pyhf takes a model and a path, not a {type(model).__name__}")
-    content = (json.dumps(_Writer(model).workspace(), indent=1, allow_nan=False) + "\n").encode()
-    with replacing(path) as partial:
-        partial.write_bytes(gzip.compress(content, mtime=0) if Path(path).suffix.lower() == ".gz" else content)
+    write_text(path, json.dumps(_Writer(model).workspace(), indent=1, allow_nan=False) + "\n")
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -91,8 +89,8 @@ class _Writer:
                 modifiers.append(self._variation(item.name, "normsys", _norm_data(item, owner)))
             elif isinstance(item, HistoSys):
                 modifiers.append(self._variation(item.name, "histosys", _histo_data(item, sample, constant, owner)))
-        listed = [(modifier["name"], modifier["type"]) for modifier in modifiers]
-        for name, _ in (key for key in listed if len(set(listed)) < len(listed) and listed.count(key) > 1):
+        counts = Counter((modifier["name"], modifier["type"]) for modifier in modifiers)
+        for name, _ in (key for key, count in counts.items() if count > 1):
             _refuse(f"{name!r} scales {owner} twice")
         return {"name": sample.name, "data": (constant * sample.nominal).tolist(), "modifiers": modifiers}
 

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hepprof.errors import HepprofError, InputError, unknown_name
 from hepprof.files import PathLike
 from hepprof.io.inputs import noted
@@ -63,7 +61,7 @@ class RootFiles(ExitStack):
         if not (hasattr(found, "axes") and hasattr(found, "variances")):
             raise InputError(f"{path}: {key!r} is a {getattr(found, 'classname', 'directory')}, not a histogram")
         whole = as_histogram(found, what)
-        if bare is not None and np.array_equal([bare.values(), abs(bare.variances())], [whole.values, whole.variances]):
+        if bare is not None and bare.agrees_with(whole):
             self._axes[bare.binning] = whole.axes
         return whole
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.model.histograms import Histogram
 
 _TYPES = {"TH1D": ">f8", "TH1F": ">f4"}
 _HAS_LENGTH = 0x40000000
@@ -44,13 +45,17 @@ class BareTH1:
         if end != len(raw) or len(cells) != int.from_bytes(raw[axis - 4 : axis]):
             return None
         binning = key.fClassName, raw[_HEADER + 4 : 2 * _HEADER], raw[axis - 4 : _after(raw, axis)]
-        return cls(binning, cells, np.where(squares > 0, squares, 0.0) if len(squares) == len(cells) else cells)
+        return cls(binning, cells, np.where(squares > 0, squares, 0.0) if len(squares) == len(cells) else abs(cells))
 
     def values(self, flow: bool = False) -> Floats:
         return self.cells if flow else self.cells[1:-1]
 
     def variances(self) -> Floats:
         return self.squares[1:-1]
+
+    def agrees_with(self, whole: Histogram) -> bool:
+        same_variances = whole.variances is not None and np.array_equal(self.variances(), whole.variances)
+        return same_variances and np.array_equal(self.values(), whole.values)
 
 
 def _after(raw: bytes, position: int, objects: int = 1) -> int:

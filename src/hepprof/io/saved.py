@@ -4,7 +4,6 @@ Writing follows the values and reading follows the type hints, so a new result n
 """
 
 import dataclasses
-import gzip
 import importlib
 import json
 import math
@@ -19,10 +18,10 @@ import numpy as np
 
 from hepprof import inference
 from hepprof.errors import HepprofError, InputError, unknown_name
-from hepprof.files import PathLike, replacing
+from hepprof.files import PathLike
 from hepprof.inference.result import Result
-from hepprof.io.pyhf_json import without_repeats
-from hepprof.io.text import read_text
+from hepprof.io.pyhf_json import load_json
+from hepprof.io.text import write_text
 from hepprof.version import __version__
 
 FORMAT_VERSION = 1
@@ -33,22 +32,15 @@ _SCALAR_OF_KIND = {"f": float, "i": int, "u": int, "b": bool, "U": str}
 
 def save(result: Result, path: PathLike) -> None:
     """Write a result as JSON. The file is replaced whole or not at all."""
-    text = as_json(result) + "\n"
-    with replacing(path) as partial:
-        if partial.suffix.lower() == ".gz":
-            partial.write_bytes(gzip.compress(text.encode()))
-        else:
-            partial.write_text(text, encoding="utf-8")
+    write_text(path, as_json(result) + "\n")
 
 
 def load(path: PathLike) -> Any:
     """The result that `save` wrote. The file only supplies data: nothing that it names is imported or run."""
-    text = read_text(path)
+    document = load_json(path)
     try:
-        result = _result(json.loads(text, object_pairs_hook=without_repeats))
+        result = _result(document)
         result.table()  # fails if the fields do not fit together
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not valid JSON ({error.msg}); is the file cut short?") from None
     except HepprofError as error:
         raise InputError(f"{path}: {error}") from None
     except MemoryError:

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 
 from hepprof.errors import InputError
-from hepprof.files import PathLike
+from hepprof.files import PathLike, replacing
 
 MAX_BYTES = 1_000_000_000
 # Real inputs shrink far less than a file of one repeated character, which reaches 1000-fold.
@@ -38,3 +38,10 @@ def read_text(path: PathLike, limit: int = MAX_BYTES) -> str:
         raise InputError(f"{path}: too large for the memory that is free") from None
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{path}: cannot read: {getattr(error, 'strerror', None) or error}") from None
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """As UTF-8, gzipped if the name ends in `.gz`. The file is replaced whole or not at all."""
+    content = text.encode()
+    with replacing(path) as partial:
+        partial.write_bytes(gzip.compress(content, mtime=0) if Path(path).suffix.lower() == ".gz" else content)

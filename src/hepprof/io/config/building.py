@@ -14,7 +14,7 @@ from hepprof.io.config.references import parameter_values
 from hepprof.io.config.schema import mass_label, matching
 from hepprof.io.config.sections import Config, ImportSection
 from hepprof.io.config.sources import Histograms, Placeholders, filled, located
-from hepprof.io.config.templates import check_selections
+from hepprof.io.config.templates import layout_of
 from hepprof.io.inputs import noted
 from hepprof.model.model import Model, combine
 from hepprof.model.parts import MultivariateGaussian, Part, Term
@@ -31,8 +31,8 @@ def build_model(config: Config, root: Node, mass: float | None, histograms: Hist
             if name in config.parameters or name in config.formulas:
                 at.fail(f"{name!r} names both an observable and a parameter or formula")
             names.observables[name] = section.build(name)
-    context = Context(config, root, names, histograms, {} if mass is None else {"mass": mass_label(mass)})
-    check_selections(context)
+    placeholders = {} if mass is None else {"mass": mass_label(mass)}
+    context = Context(config, root, names, histograms, placeholders, layout_of(config, root))
     models = list(_imports(context))
     if models:
         with root["import"].blamed():

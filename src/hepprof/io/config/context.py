@@ -13,6 +13,7 @@ from hepprof.model.parts import Channel
 
 if TYPE_CHECKING:
     from hepprof.io.config.sections import Config
+    from hepprof.io.config.templates import Layout
 
 
 @dataclass
@@ -26,13 +27,14 @@ class OwnData:
 
 @dataclass(frozen=True)
 class Context:
-    """The config at one mass. `root` has its lines."""
+    """The config at one mass. `root` has its lines, and `layout` says what each template channel holds."""
 
     config: "Config"
     root: Node
     names: Names
     histograms: Histograms
     placeholders: Placeholders
+    layout: "Layout"
     own_data: OwnData = field(default_factory=OwnData)
 
 
@@ -59,7 +61,7 @@ class Site:
     placeholders: Placeholders
 
     def pick(self, values: PerChannel[Any], at: Node) -> tuple[Any, Node]:
-        return values.pick(self.channel, list(self.context.config.channels), at)
+        return values.pick(self.channel, self.context.config.channels, at)
 
     def read(self, source: Source, at: Node) -> Histogram:
         return self.context.histograms.get(source, self.file, self.placeholders, at)

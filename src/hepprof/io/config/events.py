@@ -50,10 +50,8 @@ class EventsSection(Section):
                 columns = hepprof.read_events(self.values, wanted, **options)
             else:
                 paths = [located(context.histograms.folder, filled(name, context.placeholders)) for name in self.file]
-                cache, key = (
-                    current_inputs().made,
-                    (tuple(map(noted, paths)), tuple(wanted.items()), tuple(options.items())),
-                )
+                key = tuple(map(noted, paths)), tuple(wanted.items()), tuple(options.items())
+                cache = current_inputs().made
                 if key not in cache:
                     cache[key] = hepprof.read_events(paths, wanted, **options)
                 columns = cache[key]

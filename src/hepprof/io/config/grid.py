@@ -1,14 +1,12 @@
 """A config's `grid` of signal points, each of which fills in the placeholders that it names."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hepprof.errors import check_choice
 from hepprof.io.config.document import Node
-
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+from hepprof.io.config.sources import PLACEHOLDER
 
 
 @dataclass(frozen=True)
@@ -59,4 +57,4 @@ def substituted(node: Node, texts: Mapping[str, str]) -> Node:
         return replace(node, value=[substituted(child, texts) for child in node.value])
     if isinstance(node.value, dict):
         return replace(node, value={key: substituted(child, texts) for key, child in node.value.items()})
-    return replace(node, value=node.value and _PLACEHOLDER.sub(lambda match: texts.get(match[1], match[0]), node.value))
+    return replace(node, value=node.value and PLACEHOLDER.sub(lambda match: texts.get(match[1], match[0]), node.value))

@@ -10,7 +10,7 @@ from pydantic import Field
 import hepprof
 from hepprof.errors import ModelError
 from hepprof.io.config.blinding import BlindSection, blinded, for_expectations, without_hidden_data
-from hepprof.io.config.references import CHANNELS, PARAMETERS, ParameterName, Refers, Values, parameter_values
+from hepprof.io.config.references import CHANNELS, PARAMETERS, Held, ParameterName, Refers, Values, parameter_values
 from hepprof.io.config.schema import Bound, Many, NumberOrText, Section, option
 from hepprof.io.inputs import Inputs
 
@@ -165,7 +165,7 @@ class Step(ModelOptions):
 
 
 class Fixing(Section):
-    fix: Values = option("Parameters to hold at these values, and envelopes at these functions.")
+    fix: Held = option("Parameters to hold at these values, and envelopes at these functions.")
 
 
 class Fitting(Fixing):

@@ -13,14 +13,13 @@ from pydantic import PlainValidator, TypeAdapter
 from hepprof.errors import InputError, unknown_name
 from hepprof.io.config.document import Node
 from hepprof.io.config.schema import Section, matches, matching, mistake, option
-from hepprof.io.inputs import noted
 from hepprof.io.root_files import RootFiles
 from hepprof.model.histograms import Histogram, as_histogram
 
 T = TypeVar("T")
 Placeholders = Mapping[str, str]
 Source = str | list[Any]
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _FILE_AND_NAME = re.compile(r"(.*?\.root):(.+)")
 _FINITE = TypeAdapter(list[float], config={"allow_inf_nan": False})
 
@@ -38,14 +37,13 @@ class PerChannel(Generic[T]):
 
     values: dict[str, T]
 
-    def pick(self, channel: str, channels: list[str], at: Node) -> tuple[T, Node]:
+    def pick(self, channel: str, channels: Mapping[str, object], at: Node) -> tuple[T, Node]:
         """The value for a channel, and its line. A channel's own entry wins, then the first pattern that matches."""
-        for key in self.values:
-            if key != "*" and key not in channels:
-                with at[key].blamed():
-                    matching([key], channels, "channel")
-        for key in [channel, *self.values]:
-            if key in self.values and matches(channel, key):
+        for pattern in sorted(self.values.keys() - channels.keys() - {"*"}):
+            with at[pattern].blamed():
+                matching([pattern], channels, "channel")
+        for key in [channel] if channel in self.values else self.values:
+            if matches(channel, key):
                 return self.values[key], at[key]
         at.fail(f"nothing is given for channel {channel!r}; add it here, or leave it out with 'channels'")
 
@@ -90,7 +88,7 @@ def filled(pattern: str, placeholders: Placeholders) -> str:
             raise InputError(f"in {pattern!r}: {unknown_name('placeholder', name, placeholders)}")
         return placeholders[name]
 
-    return _PLACEHOLDER.sub(replacement, pattern)
+    return PLACEHOLDER.sub(replacement, pattern)
 
 
 def located(folder: Path, name: str) -> Path:
@@ -117,7 +115,7 @@ class Histograms:
                     "or give the contents here as a list such as [5, 3]"
                 )
             if (file, name) not in self._read:
-                self._read[file, name] = self.files.histogram(noted(_existing(located(self.folder, file))), name)
+                self._read[file, name] = self.files.histogram(_existing(located(self.folder, file)), name)
             return self._read[file, name]
 
     def add(self, histograms: Mapping[tuple[str, str], Histogram]) -> None:

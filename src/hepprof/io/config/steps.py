@@ -64,9 +64,7 @@ class Postfit(Hiding, Fitting, Step):
 def _shown(model: "Model", **options: Any) -> "Result":
     if all(isinstance(channel, hepprof.TemplateChannel) for channel in model.channels.values()):
         return hepprof.predict(model, **options)
-    from hepprof.inference.overview import overview
-
-    return overview(model, **options)
+    return hepprof.overview(model, **options)
 
 
 class Scan(Parallel, Fitting, Grid, OneParameter, Step):

@@ -1,21 +1,24 @@
 """Template channels, put together from the config's `samples` and `systematics`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
 from hepprof.errors import ModelError
 from hepprof.io.config.context import ChannelSection, Context, Site
 from hepprof.io.config.document import Node
-from hepprof.io.config.schema import Many, Section, flag_or, matches, matching, option
+from hepprof.io.config.schema import Many, Section, flag_or, matching, option
 from hepprof.io.config.sources import OneSource, Sources, Texts, address, file_pattern, filled
 from hepprof.io.config.systematics import Systematic, Variation
 from hepprof.model.histograms import Histogram
 from hepprof.model.modifiers import Modifier, Morphing
 from hepprof.model.samples import Sample
 from hepprof.model.templates import TemplateChannel
+
+if TYPE_CHECKING:
+    from hepprof.io.config.sections import Config
 
 
 class MorphingSection(Section):
@@ -54,6 +57,9 @@ class _Use(NamedTuple):
             return filled(self.entry.name or self.entry.default_name, known)
 
 
+Layout = dict[str, dict[str, list[_Use]]]  # by channel, its samples; by sample, the systematics on it there
+
+
 class TemplateSection(ChannelSection):
     """Observed counts, predicted by the `samples`."""
 
@@ -67,8 +73,8 @@ class TemplateSection(ChannelSection):
 
     def prepare(self, name: str, context: Context) -> None:
         nuisances = context.names.nuisances
-        for sample in _samples_in(name, context):
-            for use in _uses_on(name, sample, context):
+        for sample, uses in context.layout[name].items():
+            for use in uses:
                 if isinstance(use.entry, Variation):
                     parameter = use.name(name, sample, context)
                     groups = {nuisances.get(parameter), use.entry.group} - {None}
@@ -81,7 +87,7 @@ class TemplateSection(ChannelSection):
             stored = name if self.alias is None else filled(self.alias, context.placeholders)
         patterns = context.config.histograms
         site = Site(context, name, "data", patterns.file, {**context.placeholders, "channel": stored, "sample": "data"})
-        samples = [_sample(replace(site, sample=sample)) for sample in _samples_in(name, context)]
+        samples = [_sample(replace(site, sample=sample)) for sample in context.layout[name]]
         if not samples:
             at.fail(f"channel {name!r} has no samples")
         if not context.config.is_simulated:
@@ -92,51 +98,33 @@ class TemplateSection(ChannelSection):
         return TemplateChannel(name, data, samples, **self.given("mc_stat", "edges", "label"))
 
 
-def check_selections(context: Context) -> None:
-    """Refuse a pattern that matches nothing, and a sample or systematic that ends up nowhere."""
-    config = context.config
-    channels = [name for name, channel in config.channels.items() if isinstance(channel, TemplateSection)]
-    homes = {}
+def layout_of(config: "Config", root: Node) -> Layout:
+    """Refuses a pattern that matches nothing, and a sample or systematic that ends up nowhere."""
+    layout: Layout = {name: {} for name, channel in config.channels.items() if isinstance(channel, TemplateSection)}
     for name, sample in config.samples.items():
-        at = context.root["samples"][name]
-        homes[name] = _checked(sample, "channels", channels, at)
-        if not homes[name]:
-            at.fail(f"sample {name!r} is in no channel")
-    for key, entry, at in _uses(context):
-        chosen = _checked(entry, "channels", channels, at)
-        if not any(chosen & homes[sample] for sample in _checked(entry, "samples", config.samples, at)):
-            at.fail(f"systematic {key!r} acts on nothing: none of its samples is in any of its channels")
+        at = root["samples"][name]
+        for channel in _chosen(sample, "channels", layout, at) or at.fail(f"sample {name!r} is in no channel"):
+            layout[channel][name] = []
+    for key, entries in config.systematics.items():
+        for index, entry in enumerate(entries or root["systematics"][key].fail(f"systematic {key!r} is empty")):
+            at = root["systematics"][key][index]
+            channels, samples = _chosen(entry, "channels", layout, at), _chosen(entry, "samples", config.samples, at)
+            places = [layout[channel][name] for channel in channels for name in samples & layout[channel].keys()]
+            if not places:
+                at.fail(f"systematic {key!r} acts on nothing: none of its samples is in any of its channels")
+            for uses in places:
+                uses.append(_Use(key, entry, at))
+    return layout
 
 
-def _checked(section: Section, key: str, names: Iterable[str], at: Node) -> set[str]:
-    for field in (key, f"except_{key}"):
+def _chosen(section: Section, key: str, names: Collection[str], at: Node) -> set[str]:
+    """Those of the names that match the section's `key` and not its `except_key`."""
+    wanted, unwanted = set[str](), set[str]()
+    for field, found in ((key, wanted), (f"except_{key}", unwanted)):
         for index, pattern in enumerate(getattr(section, field)):
             with at[field][index].blamed():
-                matching([pattern], names, key.removesuffix("s"))
-    return {name for name in names if _selects(section, key, name)}
-
-
-def _selects(section: Section, key: str, name: str) -> bool:
-    wanted, unwanted = (any(matches(name, item) for item in getattr(section, k)) for k in (key, f"except_{key}"))
-    return wanted and not unwanted
-
-
-def _samples_in(channel: str, context: Context) -> list[str]:
-    return [name for name, sample in context.config.samples.items() if _selects(sample, "channels", channel)]
-
-
-def _uses(context: Context) -> Iterator[_Use]:
-    for key, entries in context.config.systematics.items():
-        at = context.root["systematics"][key]
-        if not entries:
-            at.fail(f"systematic {key!r} is empty")
-        yield from (_Use(key, entry, at[index]) for index, entry in enumerate(entries))
-
-
-def _uses_on(channel: str, sample: str, context: Context) -> Iterator[_Use]:
-    for use in _uses(context):
-        if _selects(use.entry, "samples", sample) and _selects(use.entry, "channels", channel):
-            yield use
+                found.update(matching([pattern], names, key.removesuffix("s")))
+    return wanted - unwanted
 
 
 def _sample(site: Site) -> Sample:
@@ -156,7 +144,7 @@ def _sample(site: Site) -> Sample:
     if section.variances is not None:
         options["variances"] = site.read(*site.pick(section.variances, at["variances"]))
     systematics: dict[tuple[type, str], Modifier] = {}
-    for use in _uses_on(site.channel, site.sample, context):
+    for use in context.layout[site.channel][site.sample]:
         with use.at.blamed(f"sample {site.sample!r} in channel {site.channel!r}: "):
             name = use.name(site.channel, site.sample, context)
             modifier = use.entry.build(name, _aliased(site, "systematic", use.key, use.entry.alias, use.at), use.at)

@@ -1,6 +1,7 @@
 """Limits for many models: a band against one variable, contours in two, and otherwise a row for each model."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,12 +17,11 @@ from hepprof.plotting.bands import draw_bands
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.kinds.limits import limit_label
 from hepprof.plotting.style import BAND_COLORS, GREY, RED, Style
-from hepprof.plotting.views import MAIN, Views, views
+from hepprof.plotting.views import MAIN, Views, pages, views
 from hepprof.tables import number, percent
 
 _MOST_MARKERS = 40
 _MOST_NUMBERS = 150
-_ROWS_PER_PAGE = 40
 _SIGNAL_STRENGTH = re.compile(r"(mu|μ|r)(_.*|[A-Z0-9].*)?")
 
 
@@ -34,8 +34,7 @@ def _(result: LimitSeries, style: Style) -> Views:
         return {MAIN: partial(_plane, result, style, False)} | (
             {"values": partial(_plane, result, style, True)} if len(places) <= _MOST_NUMBERS else {}
         )
-    starts = range(0, len(places), _ROWS_PER_PAGE)
-    return {str(page + 1) if page else MAIN: partial(_rows, result, style, first) for page, first in enumerate(starts)}
+    return pages(MAIN, range(len(places)), partial(_rows, result, style))
 
 
 def _has_theory(result: LimitSeries, style: Style) -> bool:
@@ -77,9 +76,8 @@ def _crossings(canvas: Canvas, result: LimitSeries, curve: Floats) -> dict[str, 
         if values:
             heights = theory_at(curve, np.array(values)[:, None])
             where = f" at {', '.join(map(number, values))}" if len(values) <= 2 else ""
-            entries[f"{label} crossing{where}"] = canvas.axes[0].plot(
-                values, heights, "D", color=RED, mfc=face, zorder=5
-            )[0]
+            (marks,) = canvas.axes[0].plot(values, heights, "D", color=RED, mfc=face, zorder=5)
+            entries[f"{label} crossing{where}"] = marks
     return entries
 
 
@@ -152,8 +150,8 @@ def _mark_points(canvas: Canvas, result: LimitSeries, theory: Floats, with_numbe
     }
 
 
-def _rows(result: LimitSeries, style: Style, first: int) -> Canvas:
-    page = slice(first, first + _ROWS_PER_PAGE)
+def _rows(result: LimitSeries, style: Style, rows: Sequence[int]) -> Canvas:
+    page = slice(rows[0], rows[-1] + 1)
     canvas = Canvas.of_rows(style, [style.label(name) for name in result.names[page]], row=0.4)
     entries: dict[str, Any] = {}
     axes, limits = canvas.axes[0], np.vstack([result.observed, result.expected])[:, page]
@@ -162,9 +160,8 @@ def _rows(result: LimitSeries, style: Style, first: int) -> Canvas:
         entries |= draw_bands(axes, row + np.array([-0.38, 0.38]), pair[0], pair[1:], result.quantiles, upright=False)
     if _has_theory(result, style):
         theory = theory_at(result.prediction(style.theory), result.places())[page]
-        entries[style.labels.get("theory", "Theory")] = axes.plot(theory, range(len(theory)), "D", color=RED, zorder=5)[
-            0
-        ]
+        (marks,) = axes.plot(theory, range(len(theory)), "D", color=RED, zorder=5)
+        entries[style.labels.get("theory", "Theory")] = marks
         limits = np.vstack([limits, theory])
     _scale(axes.xaxis, limits.ravel(), style)
     _label_ticks(axes.xaxis)

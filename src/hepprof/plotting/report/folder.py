@@ -9,19 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from hepprof.errors import InputError
-from hepprof.files import PathLike, replacing
+from hepprof.files import PathLike, file_hash, replacing
 from hepprof.io.text import read_text
 
 INDEX, SUMMARY, MANIFEST = "index.html", "report.json", ".hepprof-report.json"
 _OURS = re.compile(r"(plots|tables|results)/[\w-]+\.(pdf|csv|tex|json)|index\.html|report\.json", re.ASCII)
-
-
-def file_hash(path: PathLike) -> str:
-    try:
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"{path}: cannot read: {error.strerror or error}") from error
 
 
 class Folder:

@@ -13,7 +13,7 @@ import jinja2
 
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import ModelError
-from hepprof.files import PathLike
+from hepprof.files import PathLike, file_hash
 from hepprof.inference.attention import Concern, ReportResult, concerns
 from hepprof.inference.breakdown import BreakdownResult
 from hepprof.inference.checklist import PARTS, Checklist, Outcome, cause_of
@@ -28,7 +28,7 @@ from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.checks import checked_name, tuple_of, whole_number
 from hepprof.model.model import Model
 from hepprof.plotting.dispatch import drawn, file_names, rendered, views_of
-from hepprof.plotting.report.folder import INDEX, SUMMARY, Folder, file_hash
+from hepprof.plotting.report.folder import INDEX, SUMMARY, Folder
 from hepprof.plotting.report.provenance import fingerprints, versions
 from hepprof.plotting.style import Style
 from hepprof.plotting.text import measurement
