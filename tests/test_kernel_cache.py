@@ -29,7 +29,7 @@ def test_without_a_writable_cache_folder_the_kernel_is_still_compiled_only_once(
     nowhere = {"HEPPROF_CACHE_DIR": str(tmp_path / "file" / "cache"), "TMPDIR": str(tmp_path)}
     first, second = run(FIT, **nowhere), run(FIT, **nowhere)
     assert first.stdout == second.stdout == "4.0\n"
-    assert first.stderr.count("compiling the template kernel") == 1
+    assert first.stderr.count("compiling a kernel") == 1
     assert not second.stderr
     assert not list(Path(hepprof.__file__).parent.rglob("*.nbc"))
 

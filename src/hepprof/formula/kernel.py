@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats
+from hepprof.arrays import Floats, Indices
 from hepprof.formula.external import External, Partial, Route
 from hepprof.formula.nodes import Call, Formula, Symbol, call, symbols, walk
 from hepprof.formula.program import Program
@@ -21,7 +21,7 @@ _WORK_THAT_REPAYS = 200_000
 _WORK_OF_A_CALL = 1000
 _PASSES_OF_A_FIT = 6
 _NUMPY_BLOCK = 4096
-_NATIVE_BLOCK = 65536
+NATIVE_BLOCK = 65536
 
 
 class Outputs(NamedTuple):
@@ -121,13 +121,22 @@ class Kernel:
         found = self._run(scalars, columns, functions, route)
         return found if self._outputs.once is None else found[self._places]
 
+    @property
+    def is_one_loop(self) -> bool:
+        """Whether it needs nothing from Python."""
+        return not self._stages
+
+    def machine_code(self) -> tuple[int, Indices]:
+        """The address of that loop, and the place of each output among those that it writes."""
+        return self._native.address, self._places
+
     def _run(self, scalars: Floats, columns: Sequence[Floats], functions: Sequence[Any], route: Route) -> Floats:
         rows = len(columns[0]) if columns else 1
         self._structure.work += rows + _WORK_OF_A_CALL
         planned = self._structure.work + _PASSES_OF_A_FIT * rows
         native = route == "compiled" or (route == "auto" and planned > _WORK_THAT_REPAYS)
         sums = self._outputs.once is not None
-        loop, size = (self._native, _NATIVE_BLOCK) if native and (rows or sums) else (self._interpret, _NUMPY_BLOCK)
+        loop, size = (self._native, NATIVE_BLOCK) if native and (rows or sums) else (self._interpret, _NUMPY_BLOCK)
         if rows <= size and not self._stages:
             return loop(scalars, columns, rows, True)
         shared: dict[int, Sequence[Any]] = {}

@@ -16,7 +16,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _WHOLE, _WHOLE, _POINTER
 _COMPILING = threading.Lock()
 
 
-def _address(column: Floats) -> int:
+def address_of(column: Floats) -> int:
     if column.flags.writeable and column.size:  # three times as quick as the general way
         return ctypes.addressof(ctypes.c_char.from_buffer(column))  # type: ignore[arg-type]
     return column.ctypes.data
@@ -39,7 +39,8 @@ class NativeLoop:
             )
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine)
             self._engine.finalize_object()
-            self._function = _SIGNATURE(self._engine.get_function_address("loop"))
+            self.address: int = self._engine.get_function_address("loop")
+        self._function = _SIGNATURE(self.address)
 
     def __call__(self, scalars: Floats, columns: Sequence[Floats], rows: int, first: bool) -> Floats:
         columns = [np.ascontiguousarray(column, np.float64) for column in columns]
@@ -47,6 +48,6 @@ class NativeLoop:
         if len(packed) != 8 * self._scalars or sizes != [rows] * self._columns:
             raise ValueError("the inputs do not match the loop")  # machine code checks nothing itself
         out = np.empty(self._outputs if self._sums else (self._outputs, rows))
-        addresses = self._addresses(*map(_address, columns))
+        addresses = self._addresses(*map(address_of, columns))
         self._function(packed, addresses, rows, first, ctypes.byref(ctypes.c_char.from_buffer(out.data)))
         return out

@@ -15,13 +15,14 @@ from hepprof.errors import check_choice
 from hepprof.inference.arguments import Target, freed, values_within_bounds
 from hepprof.inference.diagnostics import review
 from hepprof.inference.result import Result
-from hepprof.likelihood.evaluation import VALUE
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local import Minimum
+from hepprof.minimize.plain import values_at
 from hepprof.minimize.profile import Profile, ProfilePoint
 from hepprof.minimize.regions import confidence_set
 from hepprof.minimize.threads import single_threaded
+from hepprof.minimize.traces import traced_points
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
 from hepprof.tables import Table, number
@@ -92,12 +93,12 @@ def scan(
         grid = np.linspace(*automatic_range(profile, _AUTOMATIC_REACH), whole_number(points, "points", least=2))
     twice_delta = profile_on(profile, grid, Workers(workers, executor))
     best, summit, steps = profile.best, profile.at(profile.estimate), grid - profile.estimate
-    frozen, moved = np.zeros(len(best.problem.profiled), dtype=bool), np.tile(best.x, (len(grid), 1))
+    moved = best.x[None].repeat(len(grid), axis=0)
     moved[:, index] = grid
     curvature = summit.curvature
     if index >= best.point.size:
         curvature = 1 / (uncertainty(best).covariance.variances()[index] or math.nan)
-    others_fixed = np.array([fitter.likelihood.evaluate(x, VALUE, frozen).value for x in moved])
+    others_fixed = values_at(fitter.likelihood, moved)
     return ScanResult(
         parameter=fitter.likelihood.names[index],
         values=grid,
@@ -114,19 +115,20 @@ def _envelope_fields(profile: Profile, grid: Floats, twice_delta: Floats) -> dic
     envelopes = profile.fitter.likelihood.envelopes
     if envelopes is None:
         return {}
-    points = {i: profile.at(float(grid[i])) for i in np.flatnonzero(np.isfinite(twice_delta)).tolist()}
+    possible = np.isfinite(twice_delta)
+    points = [profile.at(value) for value in grid[possible].tolist()]
+    curves, chosen = (
+        np.full((*envelopes.free_counts.shape, len(grid)), math.inf),
+        np.full((len(envelopes.choices), len(grid)), -1),
+    )
+    if points:
+        rises = 2 * (np.array([point.functions for point in points]) - profile.best.nll).clip(0)
+        curves[..., possible] = rises.transpose(1, 2, 0)
+        chosen[:, possible] = np.array([point.x for point in points])[:, envelopes.positions].T
     choices, functions = {}, {}
-    for choice, position in zip(envelopes.choices, envelopes.positions, strict=True):
-        curves = np.full((len(choice.options), len(grid)), math.inf)
-        for i, point in points.items():
-            for nll, x in point.alternatives:
-                row = int(x[position])
-                curves[row, i] = min(curves[row, i], 2 * (max(nll, point.nll) - profile.best.nll))
-            curves[int(point.x[position]), i] = twice_delta[i]
-        choices[choice.name] = tuple(
-            choice.options[int(points[i].x[position])] if i in points else "" for i in range(len(grid))
-        )
-        functions[choice.name] = dict(zip(choice.options, curves, strict=True))
+    for choice, options, own in zip(envelopes.choices, chosen.tolist(), curves, strict=True):
+        choices[choice.name] = tuple(map((*choice.options, "").__getitem__, options))
+        functions[choice.name] = dict(zip(choice.options, own, strict=False))
     return {"choices": choices, "functions": functions}
 
 
@@ -137,8 +139,13 @@ def profile_on(profile: Profile, grid: Floats, workers: Workers = _HERE) -> Floa
     """
     values, estimate = sorted(set(grid.tolist())), profile.estimate
     sides = [value for value in values if value < estimate][::-1], [value for value in values if value > estimate]
+    traced = traced_points(profile, sides)
+    for point in traced:
+        profile.include(point)
+    done = {point.value for point in traced}
+    left = [[value for value in side if value not in done] for side in sides]
     size = _STRETCH if len(values) > _SHORT_SCAN else _SHORT_SCAN
-    stretches = [p.tolist() for side in sides if side for p in np.array_split(side, math.ceil(len(side) / size))]
+    stretches = [p.tolist() for side in left if side for p in np.array_split(side, math.ceil(len(side) / size))]
     shared = (profile.fitter, profile.index, profile.best)
     name = profile.fitter.likelihood.names[profile.index]
     for points in run_tasks(_fit_stretch, shared, stretches, workers, f"scanning {name}"):

@@ -29,6 +29,11 @@ class Category:
         data = whole.data
         return own.with_data(Dataset(tuple(data.parts[part] for part in self.parts), data.centres[self.parameters]))
 
+    def share_of(self, parameters: Indices) -> tuple[Indices, Indices]:
+        """Its own positions of those that it has, in their order, and their places among the given ones."""
+        among, inside = (parameters[:, None] == self.parameters).nonzero()
+        return inside.copy(), among
+
 
 def categories_of(whole: Likelihood) -> list[Category]:
     groups: list[tuple[set[str], list[Part]]] = []

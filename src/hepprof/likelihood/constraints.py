@@ -40,6 +40,7 @@ class Constraints:
             (poisson, _Poisson(np.array([c.scale for c in counts]))),
         ]
         self._others = [(indices, kind) for indices, kind in kinds if len(indices)]
+        self.are_gaussian = not self._others
         self._outer_others = [
             (indices[indices < outer], type(kind)(kind.widths[indices < outer]))
             for indices, kind in self._others

@@ -56,6 +56,11 @@ class Envelopes:
             return math.inf
         return sum(penalties[int(option)] for penalties, option in zip(self._penalties, chosen, strict=True))
 
+    def penalties(self) -> dict[tuple[int, int], float]:
+        """By the position of the choice, and the option."""
+        rows = zip(self.positions.tolist(), self._penalties, strict=True)
+        return {(position, option): penalty for position, row in rows for option, penalty in enumerate(row)}
+
     def held(self, x: Floats) -> Mask:
         """What a fit of the functions chosen in `x` leaves alone: the choices, and the others' parameters."""
         chosen = x[self.positions]
@@ -86,6 +91,7 @@ class EnvelopeEvaluator(Evaluator):
         self.parameters = np.array(sorted(self._position.values()), dtype=np.intp)
         self._names = sorted({envelope.name for envelope in envelopes_in(channel)})
         self._choices = np.array([position[name] for name in self._names], dtype=np.intp)
+        self._options = len(envelopes_in(channel)[0].children)
         self._variants: dict[bytes, Evaluator] = {}
         self._corrected = [
             (position[choice.name], counts)
@@ -97,7 +103,14 @@ class EnvelopeEvaluator(Evaluator):
             raise ModelError(f"channel {channel.name!r}: the p-value correction needs bins; use penalty=1")
 
     def variant(self, x: Floats) -> Evaluator:
-        chosen = x[self._choices]
+        return self._variant(x[self._choices])
+
+    def plain_variants(self) -> tuple[int, list[Evaluator]]:
+        """The position of the choice, and each option's evaluator; none unless that is all there is to it."""
+        count = self._options if len(self._choices) == 1 and not self._corrected else 0
+        return int(self._choices[0]), [self._variant(option) for option in np.arange(float(count))[:, None]]
+
+    def _variant(self, chosen: Floats) -> Evaluator:
         if (key := chosen.tobytes()) not in self._variants:
             channel = with_choices(self._channel, dict(zip(self._names, chosen.tolist(), strict=True)))
             evaluator = parametric_evaluator(channel, self._position)
@@ -143,6 +156,9 @@ class EnvelopeEvaluator(Evaluator):
 
     def why_impossible(self, x: Floats, data: Any) -> str | None:
         return self.variant(x).why_impossible(x, data)
+
+    def touches_wall(self, x: Floats, data: Any) -> bool:
+        return self.variant(x).touches_wall(x, data)
 
     def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
         return self.variant(x).remarks(x, data)

@@ -114,6 +114,10 @@ class Evaluator(ABC):
         """`sample` at one point, for many draws."""
         return partial(self.sample, x)
 
+    def touches_wall(self, x: Floats, data: Any) -> bool:
+        """For a channel of shapes: whether its expectation is negative anywhere."""
+        return False
+
     def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
         """(code, message) for whatever a reader of a fit that ended at `x` should know."""
         return []

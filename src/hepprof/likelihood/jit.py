@@ -33,10 +33,12 @@ def kernel(function: F) -> F:
     finally:
         numba.config.CACHE_DIR = users_setting
 
+    module = function.__module__.rpartition(".")[2]
+
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        if not compiled.overloads and not any(cache_directory().glob("*/*.nbc")):
-            notice = f"compiling the template kernel; this takes some seconds, once (cache: {cache_directory()})"
+        if not compiled.overloads and not any(cache_directory().glob(f"*/{module}.*.nbc")):
+            notice = f"compiling a kernel; this takes some seconds, once (cache: {cache_directory()})"
             print(f"hepprof: {notice}", file=sys.stderr)
         try:
             return compiled(*arguments)
@@ -55,7 +57,8 @@ def cache_directory() -> Path:
     # numba would miss a change in a helper that lives in another file than its kernel.
     digest = hashlib.sha256()
     here = Path(__file__).parent
-    for source in sorted([here / "jit.py", here / "evaluation.py", *here.glob("templates/*.py")]):
+    sources = [here / "jit.py", here / "evaluation.py", *here.glob("templates/*.py"), *here.glob("linked/*.py")]
+    for source in sorted(sources):
         digest.update(source.read_bytes())
     processor = llvmlite.binding.get_host_cpu_name() + llvmlite.binding.get_host_cpu_features().flatten()
     digest.update(f"{processor} {numba.__version__} {sys.version}".encode())

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import operator
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
@@ -24,6 +25,7 @@ from hepprof.model.templates import TemplateChannel
 if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported where a model needs them
     from hepprof.likelihood.categories import Category
     from hepprof.likelihood.envelopes import Envelopes
+    from hepprof.likelihood.linked.tables import Linked
     from hepprof.likelihood.templates.evaluator import TemplateEvaluator
     from hepprof.model.parametric import Component
 
@@ -79,7 +81,8 @@ class Likelihood:
         turning = turning_parameters((formula for part in parts for formula in part.scales()), self.position)
         self.turning = [index for index in turning if not parameters[index].constraint]
         self.turning.sort(key=lambda index: self.names[index] != model.poi)
-        self.has_restarts = any(isinstance(parameter, Restarted) for parameter in parameters)
+        self.restarted = np.array([isinstance(parameter, Restarted) for parameter in parameters], dtype=bool)
+        self.has_restarts = bool(self.restarted.any())
         self.unused: Mask = ~used  # only masked channels depend on these
         self.fixed: Mask = np.array([p.fixed for p in parameters], dtype=bool) | (self.lower == self.upper)
 
@@ -134,6 +137,21 @@ class Likelihood:
             self._shared["categories"] = categories_of(self)
         categories: list[Category] = self._shared["categories"]
         return categories
+
+    @property
+    def linked(self) -> "Linked | None":
+        """The form that compiled fits take. Only many fits of envelopes repay loading those."""
+        if not self.is_for_many_fits or self.envelopes is None or self.templates is not None:
+            return None
+        linked: Linked | None = self._shared.get("linked")
+        if linked is None or not all(map(operator.is_, linked.data, self.data.parts)):
+            from hepprof.likelihood.linked.tables import link
+
+            linked = self._shared["linked"] = link(self)
+        return linked
+
+    def touches_wall(self, x: Floats) -> bool:
+        return any(part.touches_wall(x, data) for part, data in zip(self.evaluators, self.data.parts, strict=True))
 
     def __copy__(self) -> Self:
         changed = object.__new__(type(self))  # every toy makes one, and the general way is slow

@@ -6,113 +6,23 @@ on those quadratics, and only the promising ones are fitted in full, so the cost
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices, Mask
+from hepprof.arrays import Floats, Indices
 from hepprof.errors import ZeroLikelihoodError
-from hepprof.likelihood.evaluation import FISHER, HESSIAN, Evaluation
-from hepprof.likelihood.likelihood import Likelihood
+from hepprof.likelihood.evaluation import HESSIAN
 from hepprof.minimize.combinations import Quadratics, promising_combinations
-from hepprof.minimize.local import Alternative, Minimum, local_minimum
-from hepprof.minimize.metric import EigenMetric, Metric, cholesky_metric
-from hepprof.minimize.newton import descend
+from hepprof.minimize.local import Alternative, Minimum
 from hepprof.minimize.problem import Problem
-from hepprof.minimize.restarts import further_starts
-
-if TYPE_CHECKING:
-    from hepprof.likelihood.envelopes import Envelopes
+from hepprof.minimize.sketches import GAIN, Search, Sketch, quadratic_at
 
 Refit = Callable[[Floats], Minimum]
-_GAIN = 1e-6
-_PRECISION = 1e-3
 _CLOSE = 0.02  # a function that is estimated to be within this of the best one is fitted in full
-_BEYOND_RESTARTS = 10.0  # a function this far above the best one is not searched for its other minima
 _MAX_ROUNDS = 50
-
-
-class Sketch(NamedTuple):
-    """A point near a minimum, with its gradient `whitened` by the metric, and an `estimate` of the minimum."""
-
-    point: Evaluation
-    metric: Metric
-    whitened: Floats
-    estimate: float
-
-    def is_regular(self, held: Mask) -> bool:
-        """Whether every free parameter has an effect of its own."""
-        return not isinstance(self.metric, EigenMetric) and bool(self.point.curvature.diagonal()[~held].all())
-
-
-class Search(NamedTuple):
-    """The fit that is being made: its `start`, what it holds, and its bounds, over all parameters."""
-
-    likelihood: Likelihood
-    start: Floats
-    held: Mask
-    lower: Floats
-    upper: Floats
-
-    @property
-    def envelopes(self) -> "Envelopes":
-        assert self.likelihood.envelopes is not None
-        return self.likelihood.envelopes
-
-    def combinations(self, x: Floats) -> Iterator[Floats]:
-        """`x` with each combination of the choices that are free."""
-        envelopes = self.envelopes
-        free = [
-            (i, len(c.options)) for i, c in zip(envelopes.positions, envelopes.choices, strict=True) if not self.held[i]
-        ]
-        for options in product(*(range(count) for _, count in free)):
-            changed = x.copy()
-            changed[[index for index, _ in free]] = options
-            yield changed
-
-    def sketch(self, x: Floats, lowest: float) -> Sketch | None:
-        """Newton steps for the functions chosen in `x`, as far as their height above `lowest` deserves, and
-        an estimate of the minimum. None if they cannot describe the data."""
-        problem = Problem.of(self.likelihood, self.held, self.lower, self.upper, x)
-        own = self.envelopes.optional[: len(problem.held)] & ~problem.held
-        fresh = x.copy()
-        np.copyto(fresh[: len(own)], self.likelihood.start[: len(own)], where=own)
-        is_warm = (fresh != x).any()
-        found = _descent(problem, x, HESSIAN if is_warm else FISHER, lowest)
-        is_far = found is not None and found.estimate > lowest + _BEYOND_RESTARTS
-        starts = [] if is_far or not self.likelihood.has_restarts else list(further_starts(problem, x))
-        # A term that an earlier fit switched off cannot find its way back, so start anew as well.
-        if not starts and is_warm and (found is None or not found.is_regular(problem.held)):
-            starts = [fresh]
-        for start in starts:
-            other = _descent(problem, start, FISHER, min(lowest, math.inf if found is None else found.estimate))
-            if other is not None and (found is None or other.estimate < found.estimate - _GAIN):
-                found = other
-        if starts and found is not None and found.point.value - found.estimate > _PRECISION:
-            return _descent(problem, found.point.x, HESSIAN, math.inf)  # such a function is far from quadratic
-        return found
-
-
-def _descent(problem: Problem, start: Floats, order: int, lowest: float) -> Sketch | None:
-    if (point := problem.evaluate(start, order)).value == math.inf:
-        return None
-    point, metric, _ = descend(problem, point, _PRECISION, lowest)
-    whitened = metric.whiten(point.gradient[: point.size])
-    fall = 0.5 * float(whitened @ whitened)
-    # What a last step promises only counts if no bound can change it.
-    if fall > _PRECISION and (
-        isinstance(metric, EigenMetric)
-        or (metric.pinned != problem.held).any()
-        or not problem.contains(point.x[: point.size] - metric.step(whitened))
-    ):
-        point, metric, arrived = descend(problem, point, _PRECISION)
-        if not arrived and (minimum := local_minimum(problem, point)).nll < point.value:
-            point, metric = problem.evaluate(minimum.x, HESSIAN), minimum.metric
-        whitened, fall = np.zeros(metric.dimension), 0.0
-    return Sketch(point, metric, whitened, point.value - fall)
+_NO_LOCALS, _NOTHING = np.zeros(0, dtype=bool), np.zeros(0, dtype=np.intp)
 
 
 def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
@@ -129,7 +39,7 @@ def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
                     other = refit(x)
                 except ZeroLikelihoodError:
                     continue
-                best = other if other.nll < best.nll - _GAIN else best
+                best = other if other.nll < best.nll - GAIN else best
         if best is minimum or not several:
             break
         minimum = best
@@ -137,8 +47,7 @@ def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
     idle = search.envelopes.optional & ~search.held
     idle &= search.envelopes.held(best.x)
     for alternative in alternatives:
-        used = idle & ~search.envelopes.held(alternative.x)
-        best.x[used] = alternative.x[used]
+        np.copyto(best.x, alternative.x, where=idle & ~search.envelopes.held(alternative.x))
     return replace(best, alternatives=tuple(alternatives))
 
 
@@ -146,75 +55,59 @@ def _key(search: Search, x: Floats) -> bytes:
     return x[search.envelopes.positions].tobytes()
 
 
+def _others(search: Search, x: Floats) -> Floats:
+    """The other combinations, as the starts of sketches at one point."""
+    key = _key(search, x)
+    return np.array([other for other in search.combinations(x) if _key(search, other) != key]).reshape(-1, 1, len(x))
+
+
 def _one_by_one(search: Search, minimum: Minimum) -> tuple[list[Alternative], list[tuple[Floats, float]]]:
-    alternatives, candidates = [Alternative(minimum.nll, minimum.x)], []
-    for x in search.combinations(minimum.x):
-        if (x != minimum.x).any():
-            found = search.sketch(x, min(alternative.nll for alternative in alternatives))
-            if found is None:  # a full fit looks harder for a start
-                candidates.append((x, -math.inf))
-            else:
-                alternatives.append(Alternative(found.estimate, found.point.x))
-    candidates += [(other.x, other.nll - _CLOSE) for other in sorted(alternatives, key=lambda other: other.nll)]
-    return alternatives, candidates
+    found = search.sketches(_others(search, minimum.x), _NOTHING, minimum.nll, margin=0)
+    others = list(map(Alternative, found.values.tolist(), found.x))
+    alternatives = [Alternative(minimum.nll, minimum.x), *(other for other in others if other.nll < math.inf)]
+    candidates = [(x, -math.inf) for nll, x in others if nll == math.inf]  # a full fit looks harder for a start
+    return alternatives, candidates + [(x, nll - _CLOSE) for nll, x in sorted(alternatives, key=lambda one: one.nll)]
+
+
+def shared_parameters(search: Search) -> Indices:
+    """The free ones that a category has in common with something outside it."""
+    is_shared = np.zeros(len(search.held), dtype=bool)
+    for category in search.likelihood.categories:
+        is_shared[category.parameters[category.shared]] = True
+    return np.flatnonzero(is_shared & ~search.held)
 
 
 def _by_category(search: Search, minimum: Minimum) -> tuple[list[Alternative], list[tuple[Floats, float]]]:
-    whole, x = search.likelihood, minimum.x
-    is_shared = np.zeros(len(x), dtype=bool)
-    for category in whole.categories:
-        is_shared[category.parameters[category.shared]] = True
-    shared = np.flatnonzero(is_shared & ~search.held)
-    place_of = np.full(len(x), -1)
-    place_of[shared] = np.arange(len(shared))
-    options: list[list[tuple[Indices, Floats]]] = []
-    terms: list[list[tuple[float, Floats, Floats]]] = []
-    for category in whole.categories:
-        own, present = category.parameters, x[category.parameters]
-        held = (search.held | is_shared)[own]
-        part = Search(category.within(whole), search.start[own], held, search.lower[own], search.upper[own])
-        inside = (place_of[own] >= 0).nonzero()[0]
-        spread = np.eye(len(shared))[place_of[own][inside]]
+    categories, x, shared = search.likelihood.categories, minimum.x, shared_parameters(search)
+    parts = [search.within(category) for category in categories]
+    starts = [_others(part, x[category.parameters]) for category, part in zip(categories, parts, strict=True)]
+    shape = len(categories), 1 + max(map(len, starts))
+    values, slopes = np.full(shape, math.inf), np.zeros((*shape, len(shared)))
+    bends, options = np.zeros((*shape, len(shared), len(shared))), np.tile(x, (*shape, 1))
+    values[:, 0] = 0.0  # option 0 is the present one
+    for row, (category, part, others) in enumerate(zip(categories, parts, starts, strict=True)):
+        present, (inside, among) = x[category.parameters], category.share_of(shared)
+        spread = np.eye(len(shared))[among]
         point = part.likelihood.evaluate(present, HESSIAN, _NO_LOCALS)
-        pinned = Problem.of(part.likelihood, held, part.lower, part.upper, present).pinned(point)
-        here = _quadratic(_around(point, point.curvature, pinned), point.curvature, inside)
-        options.append([(own, present)])
-        terms.append([(0.0, np.zeros(len(shared)), np.zeros((len(shared), len(shared))))])
-        for start in part.combinations(present):
-            if (start != present).any() and (found := part.sketch(start, here[0] + 1)):
-                value, slope, bend = _quadratic(found, found.point.curvature, inside)
-                options[-1].append((own, found.point.x))
-                terms[-1].append((value - here[0], (slope - here[1]) @ spread, spread.T @ (bend - here[2]) @ spread))
-    pinned = minimum.metric.pinned | (place_of >= 0)[: minimum.point.size]
-    base = _quadratic(_around(minimum.point, minimum.curvature, pinned), minimum.curvature, shared)
-    quadratics = Quadratics(base[1], base[2], terms, search.lower[shared] - x[shared], search.upper[shared] - x[shared])
-
-    def start_of(combination: tuple[int, ...], step: Floats) -> Floats:
-        moved = x.copy()
-        for listed, option in zip(options, combination, strict=True):
-            if option:
-                moved[listed[option][0]] = listed[option][1]
-        moved[shared] += step
-        return moved
-
-    neighbours, promising = promising_combinations(quadratics)
-    alternatives = [Alternative(minimum.nll + rise, start_of(chosen, step)) for chosen, rise, step in neighbours]
-    return alternatives, [(start_of(chosen, step), minimum.nll + bound) for chosen, bound, step in promising]
-
-
-_NO_LOCALS = np.zeros(0, dtype=bool)
-
-
-def _around(point: Evaluation, curvature: Floats, pinned: Mask) -> Sketch:
-    pinned = pinned | ~curvature.any(axis=0)
-    metric = cholesky_metric(curvature, pinned) or EigenMetric(curvature, pinned)
-    whitened = metric.whiten(point.gradient[: point.size])
-    return Sketch(point, metric, whitened, point.value - 0.5 * float(whitened @ whitened))
-
-
-def _quadratic(sketch: Sketch, curvature: Floats, shared: Indices) -> tuple[float, Floats, Floats]:
-    """The minimum, and its gradient and curvature by the held `shared` parameters, as the others follow."""
-    rows = curvature[shared]
-    coupling = np.array([sketch.metric.whiten(row) for row in rows]).reshape(len(shared), len(sketch.whitened))
-    slope = sketch.point.gradient[shared] - coupling @ sketch.whitened
-    return sketch.estimate, slope, rows[:, shared] - coupling @ coupling.T
+        pinned = Problem.of(part.likelihood, *part.box, present).pinned(point)
+        value, slope, bend = Sketch.around(point, point.curvature, pinned).quadratic(point.curvature, inside)
+        found, own = part.sketches(others, inside, value, margin=1), (row, slice(1, 1 + len(others)))
+        values[own], slopes[own] = found.values - value, (found.slopes - slope) @ spread
+        bends[own], options[own][:, category.parameters] = spread.T @ (found.bends - bend) @ spread, found.x
+    _, slope, bend = quadratic_at(minimum, shared)
+    box = search.lower[shared] - x[shared], search.upper[shared] - x[shared]
+    quadratics = Quadratics(slope, bend, values, slopes, bends, *box)
+    rises, steps, _ = quadratics.single_changes(quadratics.present)
+    neighbours = options.copy()
+    neighbours[..., shared] += steps
+    changes = np.isfinite(values)
+    changes[1:, 0] = False
+    alternatives = list(map(Alternative, (minimum.nll + rises[changes]).tolist(), neighbours[changes]))
+    candidates = []
+    for combination, bound, step in promising_combinations(quadratics):
+        start = x.copy()
+        for category, listed, option in zip(categories, options, combination, strict=True):
+            start[category.parameters] = listed[option, category.parameters]
+        start[shared] += step
+        candidates.append((start, minimum.nll + bound))
+    return alternatives, candidates

@@ -14,11 +14,12 @@ from hepprof.errors import FitError, ZeroLikelihoodError, check_choice
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
 from hepprof.minimize.basins import lowest_minimum
-from hepprof.minimize.choices import Search, best_functions
+from hepprof.minimize.choices import best_functions
 from hepprof.minimize.local import Minimum, local_minimum, migrad_minimum
 from hepprof.minimize.newton import descend
 from hepprof.minimize.problem import Problem
 from hepprof.minimize.restarts import further_starts, restarted, starts_off_bounds
+from hepprof.minimize.sketches import Search
 from hepprof.model.model import Model
 
 Minimizer = Literal["newton+migrad", "migrad"]

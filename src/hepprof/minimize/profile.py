@@ -13,16 +13,20 @@ from hepprof.errors import FitError, ZeroLikelihoodError
 from hepprof.likelihood.evaluation import HESSIAN
 from hepprof.minimize.basins import lowest_minimum, other_minima
 from hepprof.minimize.fitter import Fitter
-from hepprof.minimize.local import Alternative, Minimum
+from hepprof.minimize.local import Minimum
 from hepprof.minimize.roots import crossing
 
 T = TypeVar("T")
 # A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
 NOISE = 1e-5
+_NO_FUNCTIONS = np.zeros((0, 0))
 
 
 class ProfilePoint(NamedTuple):
-    """A conditional minimum. `tangent` is how all parameters move with the profiled one."""
+    """A conditional minimum. `tangent` is how all parameters move with the profiled one.
+
+    `functions` has an estimate of the minimum for each (choice, option) of the envelopes, if any.
+    """
 
     value: float
     nll: float
@@ -30,7 +34,7 @@ class ProfilePoint(NamedTuple):
     curvature: float
     tangent: Floats
     x: Floats
-    alternatives: tuple[Alternative, ...]
+    functions: Floats
 
 
 class Profile:
@@ -158,13 +162,13 @@ class Profile:
         point, other = self._points.get(value), self._points.get(neighbour)
         if point is None or other is None:
             return False
-        if self.fitter.likelihood.choices(point.x) != self.fitter.likelihood.choices(other.x):
-            return False  # a kink that the search over functions has already settled
         step = value - neighbour
         # In one valley the rise is the mean slope times the step, with a correction from the curvatures.
         smooth = step * (point.slope + other.slope) / 2 - step**2 * (point.curvature - other.curvature) / 12
         if abs(point.nll - other.nll - smooth) < 1e-3 + 2e-3 * abs(point.nll - other.nll):
             return False
+        if self.fitter.likelihood.choices(point.x) != self.fitter.likelihood.choices(other.x):
+            return False  # a kink that the search over functions has already settled
         try:
             again = self.fitter.minimize({self.index: value}, [other.x + step * other.tangent, other.x])
         except FitError:  # the point already has a converged fit
@@ -180,10 +184,10 @@ class Profile:
             self._adopt(self.fitter.minimize(near=[point.x]))
 
     def _keep(self, minimum: Minimum) -> None:
-        self.include(self._point(minimum))
+        self.include(self.point_of(minimum))
 
     def _adopt(self, best: Minimum) -> None:
-        self.best, self._summit = best, self._point(best)
+        self.best, self._summit = best, self.point_of(best)
         self._points[self._summit.value] = self._summit
         excess = self.fitter.likelihood.excess_score_covariance(best.x)
         self.calibration = 1.0
@@ -193,7 +197,7 @@ class Profile:
             curvature = float(tangent @ best.problem.evaluate(best.x, HESSIAN).curvature @ tangent)
             self.calibration = curvature / (curvature + float(tangent @ excess @ tangent)) if curvature > 0 else 1.0
 
-    def _point(self, minimum: Minimum) -> ProfilePoint:
+    def point_of(self, minimum: Minimum) -> ProfilePoint:
         index, size = self.index, minimum.point.size
         tangent, curvature = np.zeros(len(minimum.x)), math.nan
         if index < size:
@@ -209,7 +213,7 @@ class Profile:
         # Along the tangent, what is left of the other parameters' gradient cancels.
         slope = float(minimum.point.gradient.dot(tangent))
         return ProfilePoint(
-            float(minimum.x[index]), minimum.nll, slope, curvature, tangent, minimum.x, minimum.alternatives
+            float(minimum.x[index]), minimum.nll, slope, curvature, tangent, minimum.x, _functions(minimum)
         )
 
     def _guesses(self, value: float) -> list[Floats]:
@@ -249,3 +253,13 @@ class Profile:
         speed = slope + math.copysign(math.sqrt(max(slope**2 + 2 * curvature * rise, 0.0)), rise)
         distance = 2 * rise / speed if speed * rise > 0 else math.inf
         return distance if distance < 1e30 else max(abs(point.value), 1.0) if rise else 0.0
+
+
+def _functions(minimum: Minimum) -> Floats:
+    if (envelopes := minimum.problem.likelihood.envelopes) is None:
+        return _NO_FUNCTIONS
+    lowest, rows = np.full(envelopes.free_counts.shape, math.inf), np.arange(len(envelopes.positions))
+    heights, points = zip((minimum.nll, minimum.x), *minimum.alternatives, strict=True)
+    chosen = np.array(points)[:, envelopes.positions].astype(np.intp)
+    np.minimum.at(lowest, (rows, chosen), np.maximum(heights, minimum.nll)[:, None])
+    return lowest

@@ -14,6 +14,7 @@ from hepprof.formula.nodes import Formula, Symbol, call
 from hepprof.likelihood.evaluation import FISHER, VALUE
 from hepprof.likelihood.parametric.evaluator import TOLERATED_PENALTY, WALL, ParametricEvaluator
 from hepprof.likelihood.parametric.sums import Loss, RowSums
+from hepprof.likelihood.parametric.wiring import Piece
 from hepprof.model.events import Counts
 from hepprof.model.parametric import BinnedChannel, Expectation
 from hepprof.model.shapes.density import ZERO
@@ -67,6 +68,9 @@ class BinnedEvaluator(ParametricEvaluator):
     def _pass(self, arguments: Floats, data: Counts, order: int, wall: float = WALL) -> tuple[Floats, float]:
         sums = self._sums(_poisson, order, arguments, self._named(data) | {_WALL.name: wall}, self._route)
         return sums, sums[-1]
+
+    def piece(self, data: Counts) -> Piece | None:
+        return self._piece(data, _poisson, self._named(data), 0.0, clear=False)
 
     def _penalty(self, arguments: Floats, data: Counts) -> float:
         return 0.0 if data.values.all() else self._pass(arguments, data, VALUE)[1]

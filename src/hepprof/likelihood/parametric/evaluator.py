@@ -13,7 +13,8 @@ from hepprof.formula.external import Route
 from hepprof.formula.nodes import Symbol
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
-from hepprof.likelihood.parametric.sums import RowSums
+from hepprof.likelihood.parametric.sums import LossOf, RowSums
+from hepprof.likelihood.parametric.wiring import Piece
 from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
 
 # A fit that would gain from a negative expectation meets a wall there, soft by this many events.
@@ -76,6 +77,20 @@ class ParametricEvaluator(Evaluator):
             total.gradient[self.parameters] += gradient
             if curvature is not None:
                 total.add_curvature(curvature, self.parameters)
+
+    @abstractmethod
+    def piece(self, data: Any) -> Piece | None:
+        """What `add` does away from walls, for compiled callers; None if that cannot be had."""
+
+    def _piece(self, data: Any, loss: LossOf, named: Mapping[str, Any], offset: float, clear: bool) -> Piece | None:
+        if data.typical_weight is not None or (wired := self._sums.wired(loss, named)) is None:
+            return None
+        parameters = np.array([self._position[name] for name in wired[0].names], dtype=np.intp)
+        return Piece(*wired, parameters, offset, clear)
+
+    def touches_wall(self, x: Floats, data: Any) -> bool:
+        with np.errstate(all="ignore"):
+            return self._penalty(self._arguments(x), data) > 0
 
     def excess_score_covariance(self, x: Floats, data: Any) -> Floats | None:
         if data.typical_weight is None:

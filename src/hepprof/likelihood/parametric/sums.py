@@ -8,11 +8,12 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import Route
-from hepprof.formula.kernel import Graph, Outputs
+from hepprof.formula.kernel import NATIVE_BLOCK, Graph, Outputs
 from hepprof.formula.nodes import Constant, Formula, Symbol, symbols
 from hepprof.formula.program import Program
 from hepprof.formula.structure import simplified
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
+from hepprof.likelihood.parametric.wiring import Wiring, wiring_of
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ZERO
 
@@ -79,6 +80,17 @@ class RowSums:
         kernel = self._graph.structure.kernel(varying, _outer_factors, loss, self._variables, order)
         for start in range(0, len(columns[0]), _BLOCK):
             yield kernel(scalars, [column[start : start + _BLOCK] for column in columns], self._graph.functions, route)
+
+    def wired(self, loss: LossOf, named: Mapping[str, Any]) -> tuple[Wiring, Floats, list[Floats]] | None:
+        """The Hessian's pass for compiled callers, with its scalars and columns; None if it is more than one call."""
+        varying, scalars, columns = self._inputs(self._numbers[self._places], named)
+        if len(self.arguments) > _MOST_IN_CODE or len(columns[0]) > NATIVE_BLOCK:
+            return None
+        kernel = self._graph.structure.kernel(varying, _derived, loss, self._variables, HESSIAN)
+        slots = tuple([index - sum(varying[:index]) for index in self._variables])
+        if (wiring := wiring_of(kernel, tuple(self.arguments), slots, len(scalars))) is None:
+            return None
+        return wiring, scalars, [np.ascontiguousarray(column, np.float64) for column in columns]
 
     def _inputs(self, arguments: Floats, named: Mapping[str, Any]) -> tuple[tuple[bool, ...], Floats, list[Floats]]:
         inputs, columns, places = self._numbers.copy(), [], []

@@ -19,6 +19,7 @@ from hepprof.likelihood.parametric.evaluator import TOLERATED_PENALTY, WALL, Par
 from hepprof.likelihood.parametric.grids import Grids, crossed, fixed_centres
 from hepprof.likelihood.parametric.shared_density import SharedDensityTest
 from hepprof.likelihood.parametric.sums import Loss, RowSums
+from hepprof.likelihood.parametric.wiring import Piece
 from hepprof.model.events import Events
 from hepprof.model.observables import observables_in
 from hepprof.model.parametric import Expectation, UnbinnedChannel
@@ -118,6 +119,9 @@ class UnbinnedEvaluator(ParametricEvaluator):
             penalty = self._sums(_wall, order, arguments, named, self._route) if order != VALUE else penalty
             sums[: len(penalty)] += penalty * (WALL / wall)
         return sums, penalty[0]
+
+    def piece(self, data: Events) -> Piece | None:
+        return self._piece(data, _events, self._named(data, data.weights), -data.total * self._extended, clear=True)
 
     def _penalty(self, arguments: Floats, data: Events) -> float:
         checks = self._checks(arguments, data, self._route)
