@@ -29,11 +29,14 @@ WARM_UP = 6  # scans, by the end of which every function runs as machine code
 SPEEDUP, MOST_FOR_TWENTY = 10, 30
 
 
-def category(events, binned, seed, signal, tag=""):
+def category(events, binned, seed, signal, tag="", systematics=False):
     """A channel with the five functions, and its events."""
     peak, random = hp.shapes.Gaussian(M, *PEAK), np.random.default_rng(seed)
     masses = hp.shapes.Sum([peak, hp.shapes.PowerLaw(M, -4.6)], [signal / events]).sample(events, random)["m"]
     functions = {f"{k}{n}": hp.family(k, M, n, name=f"{k}{n}{tag}", data=masses) for k, n in FUNCTIONS}
+    if systematics:
+        peak = hp.shapes.Gaussian(M, PEAK[0] * (1 + 0.003 * hp.Nuisance("scale")), PEAK[1])
+        signal = signal * 1.1 ** hp.Nuisance("efficiency")
     components = [
         hp.Component("signal", peak, signal * hp.Parameter("mu", 1.0)),
         hp.Component("background", hp.Envelope(f"family{tag}", functions), hp.Parameter(f"B{tag}", events)),
@@ -94,32 +97,34 @@ def beside_roofit(events, binned, options):
         gap = abs(curve - theirs["curve"])
         agrees = bool((gap < TOLERANCE + 0.01 * binned * curve).all())
         ratio = f"{theirs['seconds'] / seconds:.1f}x" if agrees else "answers differ"
-        cells = [f"{1e3 * theirs['seconds']:,.0f}", ratio, f"{gap.max():.3f}"]
-    print(f"| {f'{BINS} bins' if binned else 'unbinned'} | {events:,} | {1e3 * seconds:,.0f} | {' | '.join(cells)} |")
+        cells = [f"{1e3 * theirs['seconds']:,.1f}", ratio, f"{gap.max():.3f}"]
+    print(f"| {f'{BINS} bins' if binned else 'unbinned'} | {events:,} | {1e3 * seconds:,.1f} | {' | '.join(cells)} |")
     return agrees
 
 
-def many_categories(binned, options):
+def many_categories(binned, systematics, options):
     """Prints a row, and says whether the further categories compiled nothing."""
     seconds, compiled = [], []
     for count in (1, 20):
-        channels = [category(5000, binned, options.seed + i, 57 / count**0.5, f"_{i}")[0] for i in range(count)]
+        signal = 57 / count**0.5
+        channels = [category(5000, binned, options.seed + i, signal, f"_{i}", systematics)[0] for i in range(count)]
         model = hp.Model(channels, poi="mu")
         with mock.patch.object(native, "loop_assembly", wraps=native.loop_assembly) as compiler:
             seconds.append(timed_scan(model, options.repeats)[0])
         compiled.append([native.loop_assembly(*call.args) for call in compiler.call_args_list])
     loops = [text for texts in compiled for text in texts]
     repeated = len(loops) - len(set(loops))
-    times = " | ".join(f"{1e3 * one:,.0f}" for one in seconds)
-    print(f"| {'binned' if binned else 'unbinned'} | {times} | {seconds[1] / seconds[0]:.1f}x | {repeated} |")
+    times = " | ".join(f"{1e3 * one:,.1f}" for one in seconds)
+    data = ("binned" if binned else "unbinned") + systematics * ", two shared systematics"
+    print(f"| {data} | {times} | {seconds[1] / seconds[0]:.1f}x | {repeated} |")
     return not repeated
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--root-python", metavar="PATH", help="a Python that can import ROOT")
-    parser.add_argument("--events", type=int, nargs="+", default=[5000, 100_000], help="for the unbinned scans")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--events", type=int, nargs="+", default=[1000, 5000, 100_000], help="for the unbinned scans")
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     os.environ["HEPPROF_THREADS"] = "1"
@@ -128,7 +133,7 @@ def main():
     good = [beside_roofit(5000, True, options), *(beside_roofit(size, False, options) for size in options.events)]
     print(f"\nThe same scan over categories that share the signal; the target is at most {MOST_FOR_TWENTY}x.\n")
     print("| Data | One [ms] | Twenty [ms] | Ratio | Formulas compiled twice |\n" + "|---" * 5 + "|")
-    good += [many_categories(binned, options) for binned in (True, False)]
+    good += [many_categories(binned, shared, options) for shared in (False, True) for binned in (True, False)]
     sys.exit(0 if all(good) else 1)
 
 

@@ -6,7 +6,6 @@ parameter, other combinations are ruled out on quadratics, as in a single fit.
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
@@ -14,11 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.errors import FitError
+from hepprof.likelihood.evaluation import HESSIAN
+from hepprof.minimize.basins import lowest_minimum
 from hepprof.minimize.choices import shared_parameters
 from hepprof.minimize.combinations import Quadratics, promising_combinations
+from hepprof.minimize.local import local_minimum
 from hepprof.minimize.migrad import EDM_GOAL
 from hepprof.minimize.plain import Minima, plain_minima
+from hepprof.minimize.problem import Problem
 from hepprof.minimize.profile import Profile, ProfilePoint
 from hepprof.minimize.sketches import GAIN, Search, quadratic_at
 
@@ -127,13 +129,16 @@ class _Tracer:
         return options
 
     def _fits(self, starts: Floats) -> Minima:
-        """Of the whole likelihood, with each row's functions. The value is NaN where even the general route fails."""
+        """Of the whole likelihood, with each row's functions. The value is NaN for what did not converge."""
         search, watched = self.search, self.watched
         fits = plain_minima(search.likelihood, search.box, starts, watched, EDM_GOAL)
         for row in np.isnan(fits.values).nonzero()[0].tolist():
-            fix = {index: starts[row, index] for index in [int(watched[0]), *search.envelopes.positions.tolist()]}
-            with suppress(FitError):
-                minimum = self.profile.fitter.minimize(fix, [starts[row]])
+            problem = Problem.of(search.likelihood, *search.box, starts[row])
+            start = problem.evaluate(problem.moved(starts[row], np.zeros(starts.shape[1])), HESSIAN)
+            if start.value == math.inf:
+                continue
+            if (minimum := local_minimum(problem, start)).valid and not problem.is_through_wall(minimum.point):
+                minimum = lowest_minimum(minimum)
                 _, fits.slopes[row], fits.bends[row] = quadratic_at(minimum, watched)
                 point = self.profile.point_of(minimum)
                 fits.x[row], fits.values[row], fits.tangents[row] = point.x, point.nll, point.tangent

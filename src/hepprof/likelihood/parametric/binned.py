@@ -8,7 +8,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.formula.functions import log, log1p, maximum, where
+from hepprof.formula.functions import log, maximum, where
 from hepprof.formula.kernel import Graph
 from hepprof.formula.nodes import Formula, Symbol, call
 from hepprof.likelihood.evaluation import FISHER, VALUE
@@ -16,9 +16,10 @@ from hepprof.likelihood.parametric.evaluator import TOLERATED_PENALTY, WALL, Par
 from hepprof.likelihood.parametric.sums import Loss, RowSums
 from hepprof.likelihood.parametric.wiring import Piece
 from hepprof.model.events import Counts
+from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric import BinnedChannel, Expectation
 from hepprof.model.shapes.density import ZERO
-from hepprof.model.shapes.marginals import cell_columns, cell_region, marginal
+from hepprof.model.shapes.marginals import cell_columns, cell_region, term_marginal
 from hepprof.model.shapes.queries import why_undefined
 
 _COUNT, _VARIANCE, _TOTAL = Symbol("\0count"), Symbol("\0variance"), Symbol("\0total")
@@ -26,9 +27,9 @@ _WALL = Symbol("\0wall")
 
 
 def _poisson(mean: Formula, count: Formula, variance: Formula, wall: Formula) -> Loss:
-    filled, excess = call("not_equal", count, 0), (mean - count) / count
-    near = (abs(excess) < 0.5) & (count > 0)
-    deviance = where(near, count * (excess - log1p(excess)), mean - count - count * log(mean / abs(count)))
+    filled, ratio = call("not_equal", count, 0), mean / abs(count)
+    # Both terms take the same rounded ratio, so that their small difference keeps its digits for huge counts.
+    deviance = abs(count) * (ratio - 1) - count * log(ratio) + (abs(count) - count)
     deficit = where(~filled & (mean < 0), mean, 0)
     penalty = deficit * deficit / (2 * wall)
     return Loss(
@@ -47,23 +48,32 @@ def _scatter(mean: Formula, count: Formula, variance: Formula, wall: Formula) ->
 
 
 @lru_cache(maxsize=1024)
-def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, Graph]:
-    mean = marginal(expectation.mixture, {**expectation.region, **cell_region(axes)})
+def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, Graph, dict[str, Graph]]:
+    """The sums, the expected counts, and by name the columns of those shapes that have no parameters."""
+    mean, fixed = ZERO, {}
+    for term in expectation.mixture.terms():
+        share = term_marginal(term, {**expectation.region, **cell_region(axes)})
+        if not parameters_in([share]):
+            column = Symbol(f"\0share {len(fixed)}")
+            fixed[column.name], share = Graph([share]), column
+        mean = mean + term.weight * share
     if not expectation.extended:
         mean = mean * (_TOTAL * expectation.per_fitted_event)
-    return RowSums([mean, _COUNT, _VARIANCE, _WALL]), Graph([mean])
+    return RowSums([mean, _COUNT, _VARIANCE, _WALL]), Graph([mean]), fixed
 
 
 class BinnedEvaluator(ParametricEvaluator):
     """Its data are `Counts`."""
 
     def __init__(self, channel: BinnedChannel, position: Mapping[str, int]) -> None:
-        sums, self._mean = _layout(channel.expectation, tuple(axis.name for axis in channel.axes))
+        sums, self._mean, fixed = _layout(channel.expectation, tuple(axis.name for axis in channel.axes))
         super().__init__(channel, sums, position)
         self._bins = cell_columns(channel.axes, channel.edges, channel.fitted)
+        self._columns = self._bins | {name: share.values(self._bins)[0] for name, share in fixed.items()}
 
     def _named(self, data: Counts) -> dict[str, Any]:
-        return {**self._bins, _COUNT.name: data.values, _VARIANCE.name: 0.0, _TOTAL.name: data.total, _WALL.name: WALL}
+        numbers = {_VARIANCE.name: 0.0, _TOTAL.name: data.total, _WALL.name: WALL}
+        return {**self._columns, _COUNT.name: data.values, **numbers}
 
     def _pass(self, arguments: Floats, data: Counts, order: int, wall: float = WALL) -> tuple[Floats, float]:
         sums = self._sums(_poisson, order, arguments, self._named(data) | {_WALL.name: wall}, self._route)
