@@ -39,7 +39,8 @@ class ScanResult(Result):
 
     `twice_delta_nll` is profiled. `fixed_nuisances` holds every other parameter at its best fit. `parabola`
     follows the slope and curvature at the best fit. `choices` has each envelope's function at each value, and
-    `functions` the curve of each of its functions on the same scale, to about 1%.
+    `functions` the curve of each of its functions on the same scale, to about 1%; that of a losing function
+    which would turn negative may be lower.
     """
 
     parameter: str

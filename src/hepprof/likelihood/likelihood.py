@@ -30,6 +30,7 @@ if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported
     from hepprof.model.parametric import Component
 
 T = TypeVar("T")
+_MANY_CHOICES = 5
 
 
 class Dataset(NamedTuple):
@@ -139,9 +140,14 @@ class Likelihood:
         return categories
 
     @property
+    def repays_linking(self) -> bool:
+        """Whether there are enough small fits ahead to be worth loading the compiled ones."""
+        return self.envelopes is not None and (self.is_for_many_fits or len(self.envelopes.choices) >= _MANY_CHOICES)
+
+    @property
     def linked(self) -> "Linked | None":
-        """The form that compiled fits take. Only many fits of envelopes repay loading those."""
-        if not self.is_for_many_fits or self.envelopes is None or self.templates is not None:
+        """The form that compiled fits take, if it has one."""
+        if not self.repays_linking or self.templates is not None:
             return None
         linked: Linked | None = self._shared.get("linked")
         if linked is None or not all(map(operator.is_, linked.data, self.data.parts)):

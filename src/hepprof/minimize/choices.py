@@ -32,8 +32,9 @@ def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
     for _ in range(_MAX_ROUNDS):
         alternatives, candidates = (_by_category if several else _one_by_one)(search, minimum)
         best = minimum
-        for x, bound in candidates:
-            if bound < best.nll and (key := _key(search, x)) not in tried:
+        for nll, x in sorted(candidates, key=lambda candidate: candidate.nll):
+            # Where a sketch found the data impossible, a full fit looks harder for a start.
+            if (nll < best.nll + _CLOSE or nll == math.inf) and (key := _key(search, x)) not in tried:
                 tried.add(key)
                 try:
                     other = refit(x)
@@ -56,17 +57,20 @@ def _key(search: Search, x: Floats) -> bytes:
 
 
 def _others(search: Search, x: Floats) -> Floats:
-    """The other combinations, as the starts of sketches at one point."""
+    """`x` with each other combination."""
     key = _key(search, x)
-    return np.array([other for other in search.combinations(x) if _key(search, other) != key]).reshape(-1, 1, len(x))
+    return np.array([other for other in search.combinations(x) if _key(search, other) != key]).reshape(-1, len(x))
 
 
-def _one_by_one(search: Search, minimum: Minimum) -> tuple[list[Alternative], list[tuple[Floats, float]]]:
-    found = search.sketches(_others(search, minimum.x), _NOTHING, minimum.nll, margin=0)
-    others = list(map(Alternative, found.values.tolist(), found.x))
-    alternatives = [Alternative(minimum.nll, minimum.x), *(other for other in others if other.nll < math.inf)]
-    candidates = [(x, -math.inf) for nll, x in others if nll == math.inf]  # a full fit looks harder for a start
-    return alternatives, candidates + [(x, nll - _CLOSE) for nll, x in sorted(alternatives, key=lambda one: one.nll)]
+def _sketched(search: Search, starts: Floats, rival: float) -> list[Alternative]:
+    found = search.sketches(starts[:, None], _NOTHING, rival, margin=0)
+    return list(map(Alternative, found.values.tolist(), found.x))
+
+
+def _one_by_one(search: Search, minimum: Minimum) -> tuple[list[Alternative], list[Alternative]]:
+    """The alternatives to report, and the candidates for a lower minimum."""
+    others = _sketched(search, _others(search, minimum.x), minimum.nll)
+    return [Alternative(minimum.nll, minimum.x), *(other for other in others if other.nll < math.inf)], others
 
 
 def shared_parameters(search: Search) -> Indices:
@@ -77,7 +81,7 @@ def shared_parameters(search: Search) -> Indices:
     return np.flatnonzero(is_shared & ~search.held)
 
 
-def _by_category(search: Search, minimum: Minimum) -> tuple[list[Alternative], list[tuple[Floats, float]]]:
+def _by_category(search: Search, minimum: Minimum) -> tuple[list[Alternative], list[Alternative]]:
     categories, x, shared = search.likelihood.categories, minimum.x, shared_parameters(search)
     parts = [search.within(category) for category in categories]
     starts = [_others(part, x[category.parameters]) for category, part in zip(categories, parts, strict=True)]
@@ -91,7 +95,7 @@ def _by_category(search: Search, minimum: Minimum) -> tuple[list[Alternative], l
         point = part.likelihood.evaluate(present, HESSIAN, _NO_LOCALS)
         pinned = Problem.of(part.likelihood, *part.box, present).pinned(point)
         value, slope, bend = Sketch.around(point, point.curvature, pinned).quadratic(point.curvature, inside)
-        found, own = part.sketches(others, inside, value, margin=1), (row, slice(1, 1 + len(others)))
+        found, own = part.sketches(others[:, None], inside, value, margin=1), (row, slice(1, 1 + len(others)))
         values[own], slopes[own] = found.values - value, (found.slopes - slope) @ spread
         bends[own], options[own][:, category.parameters] = spread.T @ (found.bends - bend) @ spread, found.x
     _, slope, bend = quadratic_at(minimum, shared)
@@ -103,11 +107,10 @@ def _by_category(search: Search, minimum: Minimum) -> tuple[list[Alternative], l
     changes = np.isfinite(values)
     changes[1:, 0] = False
     alternatives = list(map(Alternative, (minimum.nll + rises[changes]).tolist(), neighbours[changes]))
-    candidates = []
-    for combination, bound, step in promising_combinations(quadratics):
-        start = x.copy()
+    promising = promising_combinations(quadratics)
+    candidates = np.tile(x, (len(promising), 1))
+    for start, (combination, step) in zip(candidates, promising, strict=True):
         for category, listed, option in zip(categories, options, combination, strict=True):
             start[category.parameters] = listed[option, category.parameters]
         start[shared] += step
-        candidates.append((start, minimum.nll + bound))
-    return alternatives, candidates
+    return alternatives, _sketched(search, candidates, minimum.nll)

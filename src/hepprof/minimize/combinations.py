@@ -6,8 +6,6 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 
-# A combination, its height above the present one (or a cautious estimate of that), and the step to its minimum.
-Scored = tuple[tuple[int, ...], float, Floats]
 _DISTANCES = (-3.0, -1.5, -0.5, 0.5, 1.5, 3.0)  # standard deviations along a direction, as starts
 _DIRECTIONS = 3
 _DISTRUST = 0.3  # the share of what a step gains that the quadratics may have got wrong
@@ -56,28 +54,27 @@ class Quadratics:
         return value - gains, steps, gains
 
 
-def promising_combinations(quadratics: Quadratics) -> list[Scored]:
-    """Those that may be lower than the present one, the likeliest first."""
+def promising_combinations(quadratics: Quadratics) -> list[tuple[tuple[int, ...], Floats]]:
+    """Those that may be lower than the present one, the likeliest first, each with the step to its minimum."""
     scale = 1 / np.sqrt(abs(quadratics.curvature.diagonal()) + 1e-300)
     values, axes = np.linalg.eigh(quadratics.curvature * scale * scale[:, None])
     root = scale[:, None] * axes / np.sqrt(abs(values).clip(1e-9))  # its columns are steps of a standard deviation
     if (values > 1e-9).all() and _is_lowest(quadratics, root):
         return []
     seen: set[tuple[int, ...]] = set()
-    found: dict[tuple[int, ...], tuple[float, float, Floats]] = {}
+    found: dict[tuple[int, ...], tuple[float, Floats]] = {}
     for chosen in _starts(quadratics, root):
         while tuple(chosen.tolist()) not in seen:
             seen.add(tuple(chosen.tolist()))
             minima, steps, gains = quadratics.single_changes(chosen)
-            bounds = minima - _DISTRUST * gains - _SLACK
-            for row, option in np.argwhere(bounds < 0).tolist():
+            for row, option in np.argwhere(minima < _DISTRUST * gains + _SLACK).tolist():
                 changed = (*chosen[:row].tolist(), option, *chosen[row + 1 :].tolist())
-                found[changed] = minima[row, option], bounds[row, option], steps[row, option]
+                found[changed] = minima[row, option], steps[row, option]
             row, option = divmod(int(minima.argmin()), minima.shape[1])
             chosen = quadratics.best_at(steps[row, option])
     found.pop(tuple(quadratics.present.tolist()), None)
     ranked = sorted(found.items(), key=lambda entry: entry[1][0])
-    return [(combination, bound, step) for combination, (_, bound, step) in ranked[:_MOST_PROMISING]]
+    return [(combination, step) for combination, (_, step) in ranked[:_MOST_PROMISING]]
 
 
 def _is_lowest(quadratics: Quadratics, root: Floats) -> bool:

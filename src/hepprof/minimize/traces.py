@@ -25,6 +25,7 @@ from hepprof.minimize.profile import Profile, ProfilePoint
 from hepprof.minimize.sketches import GAIN, Search, quadratic_at
 
 _MAX_ROUNDS = 6
+_SHOWN = 5.0  # a plot shows functions about this far above the lowest -ln L
 _TRUSTED = 0.5  # standard deviations that the shared parameters may move before the functions are fitted again
 
 
@@ -116,7 +117,7 @@ class _Tracer:
             minima[:, :, part.envelopes.positions[0]] = np.arange(shape[2])[:, None]
             first = int(search.start[position]) if search.held[position] else 0
             tried = slice(first, first + (1 if search.held[position] else len(envelopes.choices[row].options)))
-            found = part.sketches(minima[tried], inside, math.inf, 1, follows)
+            found = part.sketches(minima[tried], inside, math.inf, _SHOWN, follows)
             count = len(minima[tried]), len(x)
             minima[tried], values[:, row, tried] = found.x.reshape(*count, -1), found.values.reshape(count).T
             if size > 1:
@@ -158,8 +159,8 @@ class _Tracer:
         box = search.lower[shared] - x[shared], search.upper[shared] - x[shared]
         quadratics = Quadratics(fits.slopes[row, 1:], curvature, *changes, *box)
         if promising := promising_combinations(quadratics):
-            starts = options.starts(np.full(len(promising), point), order[rows, [chosen for chosen, _, _ in promising]])
-            starts[:, shared] = x[shared] + [step for _, _, step in promising]
+            starts = options.starts(np.full(len(promising), point), order[rows, [chosen for chosen, _ in promising]])
+            starts[:, shared] = x[shared] + [step for _, step in promising]
             if np.fmin.reduce((others := self._fits(starts)).values) < fits.values[row] - GAIN:
                 return np.array(others.x[np.nanargmin(others.values)])
         rises[rows[:, None], order] = quadratics.single_changes(quadratics.present)[0].clip(0)

@@ -50,7 +50,8 @@ def _scatter(mean: Formula, count: Formula, variance: Formula, wall: Formula) ->
 @lru_cache(maxsize=1024)
 def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, Graph, dict[str, Graph]]:
     """The sums, the expected counts, and by name the columns of those shapes that have no parameters."""
-    mean, fixed = ZERO, {}
+    mean = ZERO
+    fixed: dict[str, Graph] = {}
     for term in expectation.mixture.terms():
         share = term_marginal(term, {**expectation.region, **cell_region(axes)})
         if not parameters_in([share]):
