@@ -266,10 +266,11 @@ def test_a_step_does_not_overwrite_a_file_that_its_config_reads(hepprof):
         assert "fit.json is an input" in err
 
 
-def test_fix_start_is_no_silent_free_fit(hepprof):
-    status, out, err = hepprof("fit c.yaml --fix start")
+@pytest.mark.parametrize(("command", "option"), [("fit", "--fix"), ("toy-study", "--truth")])
+def test_start_is_refused_where_parameters_left_out_are_fitted(hepprof, command, option):
+    status, out, err = hepprof(f"{command} c.yaml {option} start")
     assert (status, out) == (2, "")
-    assert "--fix" in err
+    assert option in err
 
 
 def test_the_demo_finds_its_signal_and_keeps_a_users_changes(hepprof):

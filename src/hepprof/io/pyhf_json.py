@@ -36,7 +36,8 @@ def load_json(path: PathLike) -> Any:
         raise InputError(f"{path}: too large for the memory that is free") from None
     except json.JSONDecodeError as error:
         place = f"{path}, line {error.lineno}, column {error.colno}"
-        hint = "" if error.doc.rstrip().endswith(("}", "]")) else "; is the file cut short?"
+        is_open = error.doc.lstrip().startswith(("{", "[")) and not error.doc.rstrip().endswith(("}", "]"))
+        hint = "; is the file cut short?" if is_open else ""
         raise InputError(f"{place}: not valid JSON: {error.msg}{hint}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}: the JSON is nested too deeply, or holds a number that is too long") from None

@@ -10,7 +10,15 @@ from pydantic import Field
 import hepprof
 from hepprof.errors import ModelError
 from hepprof.io.config.blinding import BlindSection, blinded, for_expectations, without_hidden_data
-from hepprof.io.config.references import CHANNELS, PARAMETERS, Held, ParameterName, Refers, Values, parameter_values
+from hepprof.io.config.references import (
+    CHANNELS,
+    PARAMETERS,
+    ParameterName,
+    Refers,
+    Values,
+    ValuesOrStart,
+    parameter_values,
+)
 from hepprof.io.config.schema import Bound, Many, NumberOrText, Section, option
 from hepprof.io.inputs import Inputs
 
@@ -60,7 +68,7 @@ class ModelOptions(Section):
     poi: ParameterName = option("Another parameter of interest.")
     mask: Annotated[Many[str] | None, CHANNELS] = option("Channels to leave out of the fits.")
     bounds: Annotated[dict[str, tuple[Bound, Bound]] | None, PARAMETERS] = option("Other bounds for parameters.")
-    asimov: Values = option("Replace the data by their expectation at these values, or at `start`.")
+    asimov: ValuesOrStart = option("Replace the data by their expectation at these values, or at `start`.")
 
     def adjusted(self, model: "Model") -> "Model":
         if self.poi is not None:
@@ -165,7 +173,7 @@ class Step(ModelOptions):
 
 
 class Fixing(Section):
-    fix: Held = option("Parameters to hold at these values, and envelopes at these functions.")
+    fix: Values = option("Parameters to hold at these values, and envelopes at these functions.")
 
 
 class Fitting(Fixing):

@@ -93,8 +93,8 @@ def _weights(weights: Mapping[str, Mapping[str, float]], model: "Model") -> Any:
 
 ParameterName = Annotated[str | None, PARAMETERS]
 ParameterPatterns = Annotated[Many[str] | None, Refers(_selected)]
-Held = Annotated[dict[str, str] | None, Refers(parameter_values)]
-Values = Annotated[  # where `start` leaves every parameter at its start value
+Values = Annotated[dict[str, str] | None, Refers(parameter_values)]
+ValuesOrStart = Annotated[
     Annotated[dict[str, str], BeforeValidator(lambda value: {} if value in ("true", "start") else value)] | None,
     Refers(parameter_values),
 ]

@@ -10,7 +10,7 @@ from hepprof.io.config.ntuples import NtuplesSection
 from hepprof.io.config.options import PlotOptions, ReadOptions
 from hepprof.io.config.parameters import ParameterSection
 from hepprof.io.config.parametric import BinnedSection, ObservableSection, UnbinnedSection
-from hepprof.io.config.references import Values
+from hepprof.io.config.references import ValuesOrStart
 from hepprof.io.config.schema import Many, Named, Section, mistake, one_of, option
 from hepprof.io.config.shapes import AnyShape
 from hepprof.io.config.sources import Patterns
@@ -44,7 +44,7 @@ class CorrelatedSection(Section):
 class ToySection(Section):
     """One pseudo-experiment as the data: that of `hp.toy` with `blind=True`."""
 
-    truth: Values = option("The true values, if not the start values.")
+    truth: ValuesOrStart = option("The true values, if not the start values.")
     seed: int | None = option("The seed; 0 if left out.")
     index: int | None = option("Which toy of that seed; 0 if left out.")
 
@@ -93,7 +93,7 @@ class ModelSections(Section):
     terms: Named[str] = option("Formulas that are added to -ln L, by name.", {})
     correlated: Named[CorrelatedSection] = option("Correlated measurements of parameters, by name.", {})
     imports: Many[_Import] = option("Models from other files. Parameters of one name are the same.", [], alias="import")
-    asimov: Values = option("In place of the data, the expectation at these values, or at `start`.")
+    asimov: ValuesOrStart = option("In place of the data, the expectation at these values, or at `start`.")
     toy: ToySection | None = option("In place of the data, a pseudo-experiment.")
 
     @property

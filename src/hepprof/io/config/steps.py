@@ -22,7 +22,7 @@ from hepprof.io.config.options import (
     Toys,
     TwoParameters,
 )
-from hepprof.io.config.references import Values
+from hepprof.io.config.references import ValuesOrStart
 from hepprof.io.config.schema import Many, mistake, option
 from hepprof.io.config.searches import SEARCHES
 from hepprof.io.config.series import Fill, Limits
@@ -48,7 +48,7 @@ class Fit(Fitting, Step):
 class Prefit(Hiding, Step):
     """Yields, stacked plots and projections before the fit."""
 
-    values: Values = option("Parameter values, if not the start values.")
+    values: ValuesOrStart = option("Parameter values, if not the start values.")
 
     def compute(self, model: "Model") -> "Result":
         return _shown(model, **self.keywords(model))

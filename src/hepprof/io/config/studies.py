@@ -11,6 +11,7 @@ from hepprof.io.config.references import (
     ParameterPatterns,
     Priors,
     Values,
+    ValuesOrStart,
     Weights,
     groups_of,
 )
@@ -40,7 +41,7 @@ class Project(Hiding, Bins, Fitting, Step):
     arguments = ("channel", "observable")
     channel: Annotated[str | None, CHANNELS] = option("The channel, if there are several.")
     observable: Annotated[str | None, OBSERVABLES] = option("The observable, if there are several.")
-    values: Values = option("Parameter values, or `start`, in place of a fit.")
+    values: ValuesOrStart = option("Parameter values, or `start`, in place of a fit.")
     ranges: Annotated[dict[str, Intervals] | None, OBSERVABLES] = option("Narrower ranges of other observables.")
 
     def compute(self, model: "Model") -> "Result":
