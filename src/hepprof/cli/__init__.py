@@ -23,8 +23,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _start_quickly() -> None:
     """Imports make many objects and little garbage, and fits use one BLAS thread however many were started."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    restore = threading.Timer(_START_UP_SECONDS, gc.set_threshold, gc.get_threshold())
+    restore = threading.Timer(_START_UP_SECONDS, _collect_as_usual, gc.get_threshold())
     gc.set_threshold(1_000_000)
     restore.daemon = True
     restore.start()
     atexit.register(gc.freeze)
+
+
+def _collect_as_usual(*thresholds: int) -> None:
+    """What is loaded by now stays, so later collections need not look at it."""
+    gc.freeze()
+    gc.set_threshold(*thresholds)

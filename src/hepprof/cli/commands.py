@@ -80,7 +80,8 @@ def step_command(name: str, kind: type[Step]) -> Callable[..., None]:
             else:
                 print(result)
             if output is not None and not isinstance(step, Report):
-                write_files(result, output, stem, step.plot.style() if step.has_plots else None, models.inputs.files)
+                plots = step.plot.style() | batch.given("workers") if step.has_plots else None
+                write_files(result, output, stem, plots, models.inputs.files)
 
     return command
 
@@ -141,8 +142,8 @@ def _run_steps(
                 if not json:
                     print(f"== {task.stem} ==\n{result}\n", flush=True)
                 if folder is not None:
-                    style = task.style if task.step.has_plots else None
-                    write_files(result, folder, task.stem, style, analysis.models.inputs.files)
+                    plots = task.style | batch.given("workers") if task.step.has_plots else None
+                    write_files(result, folder, task.stem, plots, analysis.models.inputs.files)
         if json and len(results) == len(tasks):
             print_json(results)
 

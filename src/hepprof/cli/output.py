@@ -33,21 +33,21 @@ def refuse_overwriting(target: Path, inputs: Iterable[PathLike]) -> None:
 
 
 def write_files(
-    result: "Result", folder: Path, stem: str, style: Mapping[str, Any] | None, inputs: Collection[Path]
+    result: "Result", folder: Path, stem: str, plots: Mapping[str, Any] | None, inputs: Collection[Path]
 ) -> None:
-    """The result as JSON and in any format of its own and, unless `style` is None, its plots."""
+    """The result as JSON and in any format of its own and, unless their options are None, its `plots`."""
     writers = {"json": partial(hepprof.save, result)}
     writers |= {suffix: write for suffix in ("csv", "root") if (write := getattr(result, f"write_{suffix}", None))}
-    saved, plots = {folder / f"{stem}.{suffix}": write for suffix, write in writers.items()}, []
+    saved, drawn = {folder / f"{stem}.{suffix}": write for suffix, write in writers.items()}, []
     for path in saved:
         refuse_overwriting(path, inputs)
     for path, write in saved.items():
         write(path)
-    if style is not None:
+    if plots is not None:
         from hepprof.plotting.dispatch import write_plots
 
-        plots = write_plots(result, folder, stem, **style)
-    note(f"wrote {', '.join(map(str, saved))}" + (f" and {len(plots)} plot files" if plots else ""))
+        drawn = write_plots(result, folder, stem, **plots)
+    note(f"wrote {', '.join(map(str, saved))}" + (f" and {len(drawn)} plot files" if drawn else ""))
 
 
 class ProgressBars:

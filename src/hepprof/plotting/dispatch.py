@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import InputError, ModelError, check_choice
 from hepprof.files import PathLike, replacing
 from hepprof.inference.result import Result
@@ -15,7 +16,6 @@ from hepprof.plotting import kinds
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.style import Style, house_style
 from hepprof.plotting.views import Views, views
-from hepprof.progress import track
 
 # Without dates, so that the same result gives the same file.
 _METADATA: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "png": {}, "svg": {"Date": None}}
@@ -36,24 +36,37 @@ def plot(result: Result, path: PathLike | None = None, *, view: str | None = Non
         check_choice("view", view, available)
     figure = drawn(available[next(iter(available)) if view is None else view])
     if path is not None:
-        _save(figure, Path(path))
+        _write(Path(path), rendered(figure, _format_of(Path(path))))
     return figure
 
 
 def write_plots(
-    result: Result, directory: PathLike, stem: str, *, formats: Sequence[str] = ("pdf", "png"), **style: Any
+    result: Result,
+    directory: PathLike,
+    stem: str,
+    *,
+    formats: Sequence[str] = ("pdf", "png"),
+    workers: int | None = None,
+    **style: Any,
 ) -> list[Path]:
     """Write every figure of the result as `stem_VIEW.pdf` and `.png` in the directory, and return the paths."""
     for suffix in formats:
         check_choice("plot format", suffix, _METADATA)
-    available, paths = views_of(result, Style.of(style)), []
+    look, paths = Style.of(style), []
+    available = list(views_of(result, look))
     names = file_names(f"{stem}_{view}" if view else stem for view in available)
-    for name, draw in track(zip(names, available.values(), strict=True), f"drawing {stem}", len(names)):
-        figure = drawn(draw)
-        for suffix in formats:
+    figures = run_tasks(_in_formats, (result, look, formats), available, Workers(workers), f"drawing {stem}")
+    for name, contents in zip(names, figures, strict=True):
+        for suffix, content in zip(formats, contents, strict=True):
             paths.append(Path(directory, f"{name}.{suffix}"))
-            _save(figure, paths[-1])
+            _write(paths[-1], content)
     return paths
+
+
+def _in_formats(shared: tuple[Result, Style, Sequence[str]], view: str) -> list[bytes]:
+    result, style, formats = shared
+    figure = drawn(views_of(result, style)[view])
+    return [rendered(figure, suffix) for suffix in formats]
 
 
 def views_of(result: object, style: Style, *, optional: bool = False) -> Views:
@@ -83,9 +96,9 @@ def _format_of(path: Path) -> str:
     return suffix
 
 
-def _save(figure: Canvas, path: Path) -> None:
+def _write(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
-        partial.write_bytes(rendered(figure, _format_of(path)))
+        partial.write_bytes(content)
 
 
 def file_names(wanted: Iterable[str]) -> list[str]:

@@ -36,11 +36,8 @@ def _(result: BreakdownResult, style: Style) -> Views:
 
 def _ranking(names: Sequence[str], result: ImpactsResult, style: Style) -> Canvas:
     """Bars for the impacts against the upper axis, and points for the pulls against the lower."""
-    impacts, rows, target = (
-        [result.impacts[name] for name in names],
-        np.arange(len(names)),
-        style.label(result.parameter),
-    )
+    impacts, rows = [result.impacts[name] for name in names], np.arange(len(names))
+    target = style.label(result.parameter)
     canvas = Canvas.of_rows(style, list(map(style.label, names)), row=0.3)
     axes, entries = canvas.axes[0], dict[str, Any]()
     pulls = np.array([impact.pull for impact in impacts])
@@ -60,16 +57,13 @@ def _ranking(names: Sequence[str], result: ImpactsResult, style: Style) -> Canva
         value, lower, upper = np.clip(pulls[~free], -2 * reach, 2 * reach).T
         bars = np.nan_to_num([value - lower, upper - value]).clip(0)
         entries["Pull"] = axes.errorbar(value, rows[~free], xerr=bars, fmt="o", color="black", linewidth=1.3)
-    canvas.beside_rows(
-        [
-            f"envelope: {style.label(impact.chosen)}"
-            if impact.functions
-            else measurement(*pull)
-            if is_free or abs(pull[0]) > reach
-            else ""
-            for impact, pull, is_free in zip(impacts, pulls, free, strict=True)
-        ]
-    )
+    texts = [""] * len(impacts)
+    for row, impact in enumerate(impacts):
+        if impact.functions:
+            texts[row] = f"envelope: {style.label(impact.chosen)}"
+        elif free[row] or abs(pulls[row, 0]) > reach:
+            texts[row] = measurement(*pulls[row])
+    canvas.beside_rows(texts)
     axes.set_xlim(-reach, reach)
     axes.tick_params(which="both", top=False)
     above = axes.secondary_xaxis(

@@ -2,11 +2,11 @@
 
 import base64
 import math
+import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from os import PathLike as OsPath
 from typing import Any, NamedTuple
 
 import jinja2
@@ -90,15 +90,17 @@ def report(
     `groups` is for the breakdown, `top` for the impacts, and `toys` and `seed` for the goodness of fit.
     """
     # Mistakes in the arguments are errors; afterwards they would pass for parts that do not apply.
-    Fitter.of(model, fix, minimizer), Workers(workers, executor), checked_name(heading, "report")
+    Fitter.of(model, fix, minimizer)
+    Workers(workers, executor)
+    checked_name(heading, "report")
     look, unwanted = Style.of(style), selected(skip, PARTS, "part")
     wanted = [part for part in selected(parts, PARTS, "part") if part not in unwanted]
     grouped({} if groups is None else groups, model.parameters, "parameter")
     for value, name, least in ((seed, "seed", 0), (top, "top", 1), (toys, "toys", 1)):
         whole_number(least if value is None else value, name, least)
     added = _added(results)
-    paths = [inputs] if isinstance(inputs, str | OsPath) else inputs
-    hashes = {str(path): file_hash(path) for path in tuple_of(paths, str | OsPath, "inputs")}  # type: ignore[arg-type]
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    hashes = {str(path): file_hash(path) for path in tuple_of(paths, str | os.PathLike, "inputs")}  # type: ignore[arg-type]
     folder = Folder(directory)
 
     settings: dict[str, Any] = {
