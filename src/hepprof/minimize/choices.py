@@ -16,13 +16,14 @@ from hepprof.errors import ZeroLikelihoodError
 from hepprof.likelihood.evaluation import HESSIAN
 from hepprof.minimize.combinations import Quadratics, promising_combinations
 from hepprof.minimize.local import Alternative, Minimum
+from hepprof.minimize.plain import NONE_WATCHED
 from hepprof.minimize.problem import Problem
 from hepprof.minimize.sketches import GAIN, Search, Sketch, quadratic_at
 
 Refit = Callable[[Floats], Minimum]
 _CLOSE = 0.02  # a function that is estimated to be within this of the best one is fitted in full
 _MAX_ROUNDS = 50
-_NO_LOCALS, _NOTHING = np.zeros(0, dtype=bool), np.zeros(0, dtype=np.intp)
+_NO_LOCALS = np.zeros(0, dtype=bool)
 
 
 def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
@@ -63,7 +64,7 @@ def _others(search: Search, x: Floats) -> Floats:
 
 
 def _sketched(search: Search, starts: Floats, rival: float) -> list[Alternative]:
-    found = search.sketches(starts[:, None], _NOTHING, rival, margin=0)
+    found = search.sketches(starts[:, None], NONE_WATCHED, rival, margin=0)
     return list(map(Alternative, found.values.tolist(), found.x))
 
 

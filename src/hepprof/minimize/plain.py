@@ -13,6 +13,8 @@ from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import Likelihood
 
+NONE_WATCHED: Indices = np.zeros(0, dtype=np.intp)
+
 
 class Minima(NamedTuple):
     """One fit in each row; the value of one that has not been made is NaN.
@@ -58,7 +60,7 @@ def plain_minima(
 def values_at(likelihood: Likelihood, points: Floats) -> Floats:
     """What fits that hold every parameter would give."""
     box = np.ones(points.shape[1], dtype=bool), likelihood.lower, likelihood.upper
-    values = plain_minima(likelihood, box, points, np.zeros(0, dtype=np.intp), math.inf).values
+    values = plain_minima(likelihood, box, points, NONE_WATCHED, math.inf).values
     no_locals = ~box[0][likelihood.outer :]
     for row in np.isnan(values).nonzero()[0].tolist():
         values[row] = likelihood.evaluate(points[row], VALUE, no_locals).value
