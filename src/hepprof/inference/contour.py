@@ -30,6 +30,7 @@ from hepprof.tables import Table, number, percent
 T = TypeVar("T")
 R = TypeVar("R")
 _WEDGE = 60  # the most points of a grid in one task
+_ON_EDGE = 0.02  # standard deviations; one Newton step from there leaves about the square of that
 _AUTOMATIC_REACH = 3.6  # in one parameter: the 99.7% contour of two is at 3.44
 
 
@@ -255,14 +256,15 @@ def _trace(surface: _Surface, task: tuple[float, int]) -> Floats:
 def _edge_point(surface: _Surface, middle: Floats, outwards: Floats, level: float) -> Floats:
     """Where the line through the middle of a side meets the contour, or else a bound."""
     lower, upper = surface.fitter.lower[surface.indices], surface.fitter.upper[surface.indices]
-    sign = 1.0 if surface.twice_delta(middle)[0] < level**2 else -1.0
+    at_middle = surface.twice_delta(middle)
+    sign = 1.0 if at_middle[0] < level**2 else -1.0
     direction = sign * outwards
 
     def place(distance: float) -> Floats:
         return np.clip(middle + distance * direction, lower, upper)
 
     def probe(distance: float) -> tuple[float, float]:
-        rise, gradient = surface.twice_delta(place(distance))
+        rise, gradient = surface.twice_delta(place(distance)) if distance else at_middle
         root = math.sqrt(rise)
         return sign * (root - level), sign * float(gradient @ direction) / (2 * root) if root else math.nan
 
@@ -270,7 +272,11 @@ def _edge_point(surface: _Surface, middle: Floats, outwards: Floats, level: floa
     room = float(((np.where(direction > 0, upper, lower) - middle)[moving] / direction[moving]).min())
     if room <= 0:
         return middle
-    found = crossing(probe, 0.0, 0.03, room if sign > 0 else min(room, 2.0))
+    excess, slope = probe(0.0)
+    newton = -excess / slope if slope > 0 else math.inf
+    if -excess < _ON_EDGE and newton < min(room, 0.1):
+        return place(newton)
+    found = crossing(probe, 0.0, newton if 0 < newton < 0.5 else 0.03, room if sign > 0 else min(room, 2.0))
     if found is None and sign < 0:  # the line missed a thin region, so head for the best fit instead
         direction = surface.best.x[surface.indices] - middle
         found, room = crossing(probe, 0.0, 0.1, 1.0), 1.0
