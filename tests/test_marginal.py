@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from hard_models import hard_model
 from models import codes, counting, linear_gaussian, on_off, random_templates
 from scipy import integrate, stats
 
@@ -132,6 +133,12 @@ def test_an_improper_posterior_is_an_error_that_names_the_parameter(formula, cul
         hp.marginal(hp.Model([term], poi="x"))
 
 
+@pytest.mark.parametrize("seed", [3024, 3033])
+def test_a_signal_that_can_cancel_any_background_has_no_posterior(seed):
+    with pytest.raises(hp.ModelError, match=r"improper: nothing confines 'k\d', 'mu'"):
+        hp.marginal(hard_model(seed))
+
+
 def test_a_bounded_parameter_without_effect_is_harmless():
     x, idle = hp.Parameter("x", 0.0), hp.Parameter("idle", 0.5, bounds=(0, 1))
     result = hp.marginal(hp.Model([hp.Term("t", x**2 / 2 + 1e-300 * idle)], poi="x"))
@@ -164,10 +171,11 @@ def test_importance_sampling_agrees_with_nuts():
         assert abs(getattr(quick, end) - getattr(long, end)) < 4 * error < 0.2 * (quick.upper - quick.lower)
 
 
-@pytest.mark.parametrize("seed", [8, 9])
-def test_a_limit_with_the_peaks_position_free_between_bounds(seed):
-    """Without signal the position is flat, and the bounds alone confine it."""
-    x, edges, counts = hp.Observable("x", 0, 10), np.linspace(0, 10, 41), np.random.default_rng(seed).poisson(20, 40)
+@pytest.mark.parametrize(("seed", "events"), [(1, 0), (8, 0), (2, 10), (7, 25), (5, 40)])
+def test_a_faint_peak_whose_position_is_free_between_bounds(seed, events):
+    """Without signal the position is flat, and with a little it has a mode at each fluctuation."""
+    x, edges = hp.Observable("x", 0, 10), np.linspace(0, 10, 41)
+    counts = np.random.default_rng(seed).poisson(20 + events * np.diff(stats.norm.cdf(edges, 5, 0.4)))
     peak = hp.shapes.Gaussian(x, hp.Parameter("mean", 5.0, bounds=(2, 8)), 0.4)
     signal = hp.Component("s", peak, hp.Parameter("s", 10.0, bounds=(0, None)))
     model = hp.Model([hp.BinnedChannel("c", counts, [signal, hp.Component("b", hp.shapes.Uniform(x), 800)])], "s")
@@ -175,6 +183,6 @@ def test_a_limit_with_the_peaks_position_free_between_bounds(seed):
     signals, shares = np.linspace(0, 100, 501), stats.norm.cdf(edges[:, None], np.linspace(2, 8, 121), 0.4)
     expected = 20 + signals[:, None, None] * np.diff(shares, axis=0)
     density = np.trapezoid(stats.poisson.pmf(counts[:, None], expected).prod(axis=1), axis=1)
-    below = np.append(0, np.cumsum(density[1:] + density[:-1]))
     found = hp.marginal(model, method="importance", workers=1)
-    assert found.upper_limit == pytest.approx(np.interp(0.95, below / below[-1], signals), rel=0.02)
+    assert [found.lower, found.upper_limit] == pytest.approx(quantiles(signals, density, [0.025, 0.95]), abs=0.25)
+    assert found.effective_samples > 100

@@ -12,7 +12,7 @@ from scipy.interpolate import CubicSpline, PchipInterpolator
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import FitError
-from hepprof.inference.marginal.importance import BLOCK, Proposal, log_weights, proposals, tuned
+from hepprof.inference.marginal.importance import Proposal, log_weights, proposals, tuned
 from hepprof.inference.marginal.laplace import LaplaceCurve
 from hepprof.inference.marginal.posterior import Posterior
 
@@ -93,24 +93,23 @@ def _curve(laplace: LaplaceCurve, logs: Floats, effective_samples: float = math.
 
 def sampled_curve(laplace: LaplaceCurve, cl: float, precision: float, seed: int, workers: Workers) -> Curve:
     """Samples the volume at a few values, doubling the samples until the interval is precise enough."""
-    nodes, sampler = _nodes(laplace, laplace_curve(laplace), _NODES, cl), _Sampler(laplace, seed, workers)
-    blocks = _FIRST_BLOCKS
+    count, blocks = 2 * _NODES - 1 if _has_kinks(laplace) else _NODES, _FIRST_BLOCKS
+    nodes, sampler = _nodes(laplace, laplace_curve(laplace), count, cl), _Sampler(laplace, seed, workers)
     while True:
-        curve, bend = _corrected(laplace, nodes, sampler.log_weights(nodes, blocks), seed)
-        error, effective = curve.relative_error(cl), curve.effective_samples
+        weights = sampler.log_weights(nodes, blocks)
+        curve, bend = _corrected(laplace, nodes, weights, seed)
+        error, effective, samples = curve.relative_error(cl), curve.effective_samples, weights[0].size
         reliable = effective >= _LEAST_EFFECTIVE
-        if effective < _GOOD_SHARE * blocks * BLOCK and sampler.stages < _MOST_STAGES:
+        if effective < _GOOD_SHARE * samples and sampler.stages < _MOST_STAGES:
             sampler.tune_further()
-        elif len(
-            more := _nodes(
-                laplace, curve, 2 * len(nodes) - 1 if reliable and bend(cl) > precision / 2 else 2, cl, nodes
-            )
-        ) > len(nodes):
+            continue
+        count = 2 * len(nodes) - 1 if reliable and bend(cl) > precision / 2 else 2  # the ends may have moved
+        if len(more := _nodes(laplace, curve, count, cl, nodes)) > len(nodes):
             nodes = more
         elif reliable and (error <= precision or blocks >= _MOST_BLOCKS):
             break
         elif blocks >= _MOST_BLOCKS or (blocks >= 80 and 3 * effective * _MOST_BLOCKS < _LEAST_EFFECTIVE * blocks):
-            raise NotConverged(f"only {effective:.0f} of {blocks * BLOCK} importance samples count")
+            raise NotConverged(f"only {effective:.0f} of {samples} importance samples count")
         else:
             blocks *= 2
     fitter, index = laplace.posterior.fitter, laplace.posterior.index
@@ -169,10 +168,17 @@ def _sample(shared: tuple[Posterior, dict[int, tuple[int, list[Proposal]]], int]
     return summed
 
 
+def _has_kinks(laplace: LaplaceCurve) -> bool:
+    """As a signal fades, its fitted shape jumps from one fluctuation to another, and the volume there means nothing."""
+    return bool(len(laplace.posterior.roaming) and np.isfinite(laplace.nll).all())
+
+
 def _nodes(laplace: LaplaceCurve, curve: Curve, count: int, cl: float, kept: Sequence[int] = ()) -> list[int]:
     """Grid points spread over the bulk of the curve, added to those `kept` where those leave a gap."""
     bulk = replace(curve, densities=curve.densities[:, :1]).summary(1 - min(1 - cl, 0.05) / 10)
     first, last = laplace.scaled(np.array([bulk.lower[0], bulk.upper[0]]))
+    if _has_kinks(laplace):
+        first = laplace.scaled(laplace.values[0])
     wanted = np.linspace(first, last, count)
     positions = np.where(np.isfinite(laplace.nll), laplace.scaled(laplace.values), math.inf)
     gap = (wanted[-1] - wanted[0]) / (2.5 * max(count - 1, _NODES - 1))
@@ -192,13 +198,15 @@ def _corrected(
     blocks = weights.shape[1]
     resampled = np.random.default_rng([seed, 2]).multinomial(blocks, np.full(blocks, 1 / blocks), REPLICAS)
     means = scaled.mean(axis=2) @ np.vstack([np.ones(blocks), resampled]).T / blocks
-    volumes = np.log(means.clip(1e-300)) + (peaks + laplace.nll[nodes])[:, None]
+    # What is interpolated is the volume, the ratio to the profile, wherever that is the smoother.
+    profile = np.zeros(len(laplace.nll)) if _has_kinks(laplace) else laplace.nll
+    volumes = np.log(means.clip(1e-300)) + (peaks + profile[nodes])[:, None]
     positions = laplace.scaled(laplace.values)
     within = np.arange(len(positions)).clip(nodes[0], nodes[-1])
     with np.errstate(invalid="ignore"):
         # Beyond the last node the volume changes as the Laplace approximation's does.
         base = np.nan_to_num(
-            laplace.log_integral - (laplace.log_integral + laplace.nll)[within], nan=-math.inf, neginf=-math.inf
+            laplace.log_integral - (laplace.log_integral + profile)[within], nan=-math.inf, neginf=-math.inf
         )
     smooth = CubicSpline(positions[nodes], volumes)(positions[within])
     other = PchipInterpolator(positions[nodes], volumes[:, 0])(positions[within])

@@ -19,12 +19,14 @@ from hepprof.likelihood.evaluation import GRADIENT, VALUE
 from hepprof.minimize.basins import other_minima
 from hepprof.minimize.local import Minimum
 
-BLOCK = 50  # samples; the unit of random streams and of the error estimate
+_PAIRS = 25  # of opposite samples in a block, the unit of random streams and of the error estimate
 _STIFF = 0.3  # a direction is stiff if its constraints give less than this share of its curvature
 _ROUNDS, _TUNING_PAIRS, _PACE = 4, 30, 0.6
 _SEPARATE = 4.0  # standard deviations between two modes that one Gaussian cannot cover
 _NEGLIGIBLE_MODE = 6.0  # in -ln L
 _SHEET_STEPS = 6
+_GOOD_FIT = 0.5  # the scatter of ln (density / Gaussian) below which tuning has nothing to gain
+_STRAIGHT = 0.1  # the mean squared distance of samples from the sheet below which they are not moved onto it
 _CLOSE = 4.0  # the squared distance from the sheet at which one more step is trusted without a look
 
 
@@ -40,7 +42,7 @@ class Side(NamedTuple):
 class Proposal:
     """Coordinates `mean + root @ z` around the mode `x`, for the part of the space within all its `sides`.
 
-    The first `stiff` components of z are the stiff ones.
+    The first `stiff` components of z are the stiff ones. Samples are moved onto the sheet if it is `bent`.
     """
 
     x: Floats
@@ -48,6 +50,7 @@ class Proposal:
     root: Floats
     stiff: int
     sides: tuple[Side, ...]
+    bent: bool = True
 
 
 def proposals(posterior: Posterior, minimum: Minimum) -> list[Proposal]:
@@ -92,6 +95,7 @@ def tuned(posterior: Posterior, proposal: Proposal, seed: int, stage: int) -> Pr
     """
     size, stiff = len(proposal.mean), proposal.stiff
     random = np.random.default_rng([seed, 0, stage])
+    proposal = replace(proposal, bent=True)
     for _ in range(_ROUNDS if stiff < size else 0):
         z: Floats = random.standard_normal((_TUNING_PAIRS * 2**stage, size))
         z = np.stack([z, -z], axis=1).reshape(-1, size)
@@ -101,6 +105,8 @@ def tuned(posterior: Posterior, proposal: Proposal, seed: int, stage: int) -> Pr
         kept = np.isfinite(misfit)
         if kept.sum() < 16:
             break
+        if kept.all() and misfit.std() < _GOOD_FIT:
+            return replace(proposal, bent=bool((shift**2).sum(axis=1).mean() > _STRAIGHT))
         kept &= misfit < np.median(misfit[kept]) + 15  # those that missed the sheet would drown the rest
         excess: Floats = (slopes - z)[kept]
         z, shift = z[kept], shift[kept, :stiff]
@@ -144,43 +150,59 @@ def _bend(proposal: Proposal, inverse: Floats, z: Floats, excess: Floats) -> Flo
 def log_weights(posterior: Posterior, proposal: Proposal, seed: int, blocks: range) -> Floats:
     """ln (density / proposal), one row per block. Every value of the parameter of interest gets the same
     random numbers, so that most of the noise cancels in the shape of the curve."""
-    size, stiff = len(proposal.mean), proposal.stiff
-    # Heavy tails where no constraint bounds the density; in many dimensions they would cost too much.
-    freedom = float(max(stiff, 1)) if _may_hide_modes(posterior) else max(5.0, 3.0 * stiff)
-    normalisation = gammaln((freedom + stiff) / 2) - gammaln(freedom / 2) - stiff / 2 * math.log(freedom / 2)
     rows = []
     for block in blocks:
-        random = np.random.default_rng([seed, 1, block])
-        z = random.standard_normal((BLOCK // 2, size))
-        z[:, stiff:] = z[:, stiff:][:, ::-1].copy()  # from the end, so that another `stiff` changes few
-        strata = (np.arange(BLOCK // 2) + random.random(BLOCK // 2)) / (BLOCK // 2)
-        z[:, :stiff] *= np.sqrt(freedom / chdtri(freedom, strata))[:, None]
-        z = np.vstack([z, -z])
-        tails = (freedom + stiff) / 2 * np.log1p((z[:, :stiff] ** 2).sum(axis=1) / freedom)
-        log_proposal = normalisation - tails - (z[:, stiff:] ** 2).sum(axis=1) / 2
+        z, log_proposal = _drawn(posterior, proposal, np.random.default_rng([seed, 1, block]))
         heights = _evaluated(posterior, proposal, z + _shift_onto_sheet(posterior, proposal, z), VALUE)[0]
         rows.append(-heights - log_proposal)
     weights: Floats = np.array(rows) + float(np.linalg.slogdet(proposal.root)[1])
     return weights
 
 
-def _may_hide_modes(posterior: Posterior) -> bool:
-    """A shape's parameter that ranges from bound to bound, like a faint peak's position, can have a mode anywhere."""
-    likelihood = posterior.fitter.likelihood
-    boxed = {likelihood.names[index] for index in posterior.free[np.isfinite(posterior.upper - posterior.lower)]}
-    return any(symbol.name in boxed for component in likelihood.components for symbol in component.shape.symbols)
+def _drawn(posterior: Posterior, proposal: Proposal, random: np.random.Generator) -> tuple[Floats, Floats]:
+    """One block of z, and ln of its density, in units of the peak of a unit Gaussian."""
+    size, stiff, roaming = len(proposal.mean), proposal.stiff, posterior.roaming
+    # Heavy tails where no constraint bounds the density; in many dimensions they would cost too much.
+    freedom = float(max(stiff, 1)) if len(roaming) else max(5.0, 3.0 * stiff)
+    z: Floats = random.standard_normal((_PAIRS, size))
+    z[:, stiff:] = z[:, stiff:][:, ::-1].copy()  # from the end, so that another `stiff` changes few
+    z[:, :stiff] *= np.sqrt(freedom / chdtri(freedom, (np.arange(_PAIRS) + random.random(_PAIRS)) / _PAIRS))[:, None]
+    z = np.vstack([z, -z])
+
+    def around_mode(z: Floats) -> Floats:
+        peak = gammaln((freedom + stiff) / 2) - gammaln(freedom / 2) - stiff / 2 * math.log(freedom / 2)
+        tails = (freedom + stiff) / 2 * np.log1p((z[:, :stiff] ** 2).sum(axis=1) / freedom)
+        return np.asarray(peak - tails - (z[:, stiff:] ** 2).sum(axis=1) / 2)
+
+    if not len(roaming):
+        return z, around_mode(z)
+
+    # As many samples again have their roaming angles spread evenly, and the other coordinates from the Gaussian.
+    def angles(z: Floats) -> Floats:
+        return proposal.mean[roaming] + z @ proposal.root[roaming].T
+
+    moves = np.linalg.solve(proposal.root, np.eye(size)[:, roaming])  # each changes one angle alone, by 1
+    strata = random.permuted(np.tile(np.arange(len(z)), (len(roaming), 1)), axis=1).T
+    wanted, spread = math.pi * (strata + random.random(strata.shape)) / len(z), random.standard_normal(z.shape)
+    z = np.vstack([z, spread + (wanted - angles(spread)) @ moves.T])
+    axes, lengths = np.linalg.qr(moves)
+    others = ((z - z @ axes @ axes.T) ** 2).sum(axis=1) / 2
+    even = np.log(math.sqrt(2 / math.pi) / abs(lengths.diagonal())).sum() - others
+    inside = (abs(angles(z) - math.pi / 2) <= math.pi / 2).all(axis=1)
+    return z, np.logaddexp(around_mode(z), np.where(inside, even, -math.inf)) - math.log(2)
 
 
 def _shift_onto_sheet(posterior: Posterior, proposal: Proposal, z: Floats) -> Floats:
     """For each row, a step in the stiff coordinates to the density's peak at the row's soft ones."""
     stiff, place = proposal.stiff, z.copy()
-    if not 0 < stiff < z.shape[1]:
+    if not (proposal.bent and 0 < stiff < z.shape[1]):
         return np.zeros(z.shape)
     place[:, :stiff] = 0.0
     heights, slopes = _evaluated(posterior, proposal, place, GRADIENT, stiff)
     slopes, pace = np.nan_to_num(slopes), np.ones((len(z), 1))
     for _ in range(_SHEET_STEPS):
-        far = np.flatnonzero((slopes**2).sum(axis=1) > _CLOSE + stiff)
+        if not len(far := np.flatnonzero((slopes**2).sum(axis=1) > _CLOSE + stiff)):
+            break
         trial, step = place[far], -pace[far] * slopes[far]
         trial[:, :stiff] += step
         new_heights, new_slopes = _evaluated(posterior, proposal, trial, GRADIENT, stiff)

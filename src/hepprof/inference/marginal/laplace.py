@@ -7,14 +7,13 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from hepprof.arrays import Floats
-from hepprof.errors import ModelError, ZeroLikelihoodError
-from hepprof.inference.marginal.posterior import Posterior
+from hepprof.errors import ZeroLikelihoodError
+from hepprof.inference.marginal.posterior import Posterior, improper
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.minimize.basins import other_minima
 from hepprof.minimize.covariance import Covariance, uncertainty
 from hepprof.minimize.local import Minimum
 from hepprof.minimize.profile import Profile
-from hepprof.tables import listing
 
 _MAX_POINTS = 150
 _FURTHEST = 1e13  # widths
@@ -114,7 +113,7 @@ def _interpolated(positions: Floats, logs: Floats, at: Floats) -> Floats:
 def conditional_covariance(posterior: Posterior, minimum: Minimum) -> Covariance:
     names, spread = posterior.fitter.likelihood.names, uncertainty(minimum)
     for group in spread.flat:
-        unmapped = posterior.free[np.isnan(posterior.upper - posterior.lower)]
+        unmapped = posterior.free[~posterior.angles]
         boxed = unmapped[np.isfinite(posterior.fitter.upper - posterior.fitter.lower)[unmapped]]
         for index in np.intersect1d(group, boxed):  # such as the position of a peak without events
             raise ReachedBound(names[index])
@@ -146,7 +145,3 @@ def _check_tails(posterior: Posterior, minimum: Minimum) -> None:
                 x[index] += math.copysign(1e8 * errors[index], edge)
                 if likelihood.evaluate(x, VALUE).value - minimum.nll < math.log(1e8):
                     raise improper([likelihood.names[index]])
-
-
-def improper(names: list[str]) -> ModelError:
-    return ModelError(f"the posterior is improper: nothing confines {listing(names)}; give it bounds or a prior")

@@ -7,11 +7,12 @@ bounds are near. The Jacobians are ordinary terms of a model, so the ordinary fi
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
-from hepprof.errors import ModelError, check_choice
+from hepprof.arrays import Floats, Indices, Mask
+from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.formula.functions import log
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.inference.arguments import freed
@@ -21,9 +22,11 @@ from hepprof.minimize.fitter import Fitter, Fix
 from hepprof.model.constraints import Constraint, LogNormal, Poisson
 from hepprof.model.model import Model
 from hepprof.model.parts import Term
+from hepprof.tables import listing
 
 Priors = Mapping[str, Constraint | Formula]
 _NEAR_FREE, _NEAR_CONSTRAINED = 6.0, 2.5  # standard deviations from a bound
+_RUNAWAY = 1e6  # times a parameter's best fit or its error
 
 
 def with_priors(model: Model, priors: Priors | None) -> Model:
@@ -54,6 +57,20 @@ def _plus(model: Model, name: str, formula: Formula) -> Model:
         return model
     extended = Model([*model.parts, Term(f"({name})", formula)], model.poi, parameters=list(model.parameters.values()))
     return extended.mask(*model.masked)
+
+
+def _check_peak(guide: Fitter, scales: Mapping[str, float]) -> None:
+    """Along a valley that levels off, the Jacobians push the fit out without end."""
+    try:
+        guide.minimize()
+    except FitError as failure:
+        if lost := [name for name, value in failure.values.items() if abs(value) > _RUNAWAY * scales[name]]:
+            raise improper(lost) from None
+        raise
+
+
+def improper(names: list[str]) -> ModelError:
+    return ModelError(f"the posterior is improper: nothing confines {listing(names)}; give it bounds or a prior")
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +117,9 @@ class Posterior:
             changes[p.name] = {"value": min(max(best.x[i], low + inset), high - inset)}
         if changes:
             guide = _plus(model.with_parameters(changes), "coordinates", jacobians)
+            scales = fitter.named(np.maximum(abs(best.x), np.where(errors < math.inf, errors, 0.0)).clip(1.0))
             fitter, (index,) = freed(guide, [parameter], fix, "newton+migrad")
+            _check_peak(fitter, scales)
         free = np.array([i for i in np.flatnonzero(~fitter.held) if i != index], dtype=np.intp)
         pairs = [origins.get(fitter.likelihood.names[i], (math.nan, math.nan)) for i in free]
         return cls(fitter.for_many_fits(), index, free, *np.array(pairs).reshape(-1, 2).T)
@@ -108,19 +127,32 @@ class Posterior:
     def coordinates(self, values: Floats) -> Floats:
         """Of the free parameters' values."""
         above, below = values - self.lower, self.upper - values
+        one_sided = np.where(np.isnan(above), -np.cbrt(below), np.cbrt(above))
         angle = 2 * np.arctan2(np.sqrt(above), np.sqrt(below))
-        return self._by_kind(values, np.cbrt(above), -np.cbrt(below), angle)
+        return np.where(self.angles, angle, np.where(np.isnan(one_sided), values, one_sided))
 
     def values(self, y: Floats) -> Floats:
         """The inverse of `coordinates`, along the last axis; NaN outside their range."""
-        between = self.lower + (self.upper - self.lower) * np.sin(y / 2) ** 2
-        between = np.where((y > 0) & (y < math.pi), between, math.nan)
-        return self._by_kind(y, self.lower + y**3, self.upper + y**3, between)
+        origin, angle = np.fmin(self.lower, self.upper), y[..., self.angles]
+        values = np.where(np.isnan(origin), y, origin + y * y * y)
+        between = origin[self.angles] + (self.upper - self.lower)[self.angles] * np.sin(angle / 2) ** 2
+        values[..., self.angles] = np.where((angle > 0) & (angle < math.pi), between, math.nan)
+        return values
 
     def stretch(self, y: Floats) -> Floats:
         """The derivative of `values`."""
-        return self._by_kind(np.ones_like(y), 3 * y**2, 3 * y**2, (self.upper - self.lower) * np.sin(y) / 2)
+        slopes = np.where(np.isnan(self.lower) & np.isnan(self.upper), 1.0, 3 * y * y)
+        slopes[..., self.angles] = (self.upper - self.lower)[self.angles] * np.sin(y[..., self.angles]) / 2
+        return slopes
 
-    def _by_kind(self, plain: Floats, from_lower: Floats, from_upper: Floats, between: Floats) -> Floats:
-        no_lower, no_upper = np.isnan(self.lower), np.isnan(self.upper)
-        return np.where(no_upper, np.where(no_lower, plain, from_lower), np.where(no_lower, from_upper, between))
+    @cached_property
+    def angles(self) -> Mask:
+        """The coordinates that run from 0 to π between two bounds."""
+        return np.isfinite(self.upper - self.lower)
+
+    @cached_property
+    def roaming(self) -> Indices:
+        """The angles of shapes' parameters. Like a faint peak's position, these can have a mode anywhere."""
+        likelihood = self.fitter.likelihood
+        in_shapes = {symbol.name for component in likelihood.components for symbol in component.shape.symbols}
+        return np.flatnonzero(self.angles & np.array([likelihood.names[i] in in_shapes for i in self.free], dtype=bool))
