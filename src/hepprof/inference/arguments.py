@@ -21,7 +21,9 @@ NORMAL = NormalDist()
 Target = str | Parameter | None
 
 
-def freed(model: Model, targets: list[Target], fix: Fix | None, minimizer: Minimizer) -> tuple[Fitter, list[int]]:
+def freed(
+    model: Model, targets: list[Target], fix: Fix | None, minimizer: Minimizer = "newton+migrad"
+) -> tuple[Fitter, list[int]]:
     """A fitter in which the targets are free, and their positions. None is the parameter of interest."""
     fitter, indices = Fitter.of(model, fix, minimizer), []
     for target in targets:

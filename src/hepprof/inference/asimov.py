@@ -6,7 +6,7 @@ from typing import Any
 from hepprof.inference.fit import FitResult
 from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
 from hepprof.model.blinding import check_predictable
-from hepprof.model.model import Model
+from hepprof.model.model import Model, checked_model
 
 
 def asimov(model: Model, values: Mapping[str, float] | FitResult | None = None) -> Model:
@@ -14,7 +14,7 @@ def asimov(model: Model, values: Mapping[str, float] | FitResult | None = None) 
 
     Parameters that are not named take their start values. A fit of the copy returns the values.
     """
-    for channel in model.channels.values():
+    for channel in checked_model(model).channels.values():
         check_predictable(channel)
     likelihood = likelihood_of(model.for_prediction())
     x = likelihood.vector(values.values if isinstance(values, FitResult) else values)

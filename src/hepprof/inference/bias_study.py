@@ -17,7 +17,7 @@ from hepprof.inference.toys.ensemble import ToySettings
 from hepprof.inference.toys.source import Nuisances
 from hepprof.minimize.fitter import Fitter, Fix
 from hepprof.minimize.threads import single_threaded
-from hepprof.model.checks import tuple_of, whole_number
+from hepprof.model.checks import dict_of, tuple_of, whole_number
 from hepprof.model.model import Model
 from hepprof.model.parameters import Choice
 from hepprof.tables import Table, listing, percent
@@ -63,9 +63,8 @@ class BiasStudy(Result):
     def table(self) -> Table:
         (pulls, pull_errors), (covered, errors), failed = self.mean_pulls(), self.coverage(), self.failed()
         blocks = [("mean pull", pulls, "+.2f"), (f"{percent(ONE_SIGMA)} covers", covered, ".3f")]
-        blocks += [("95% covers", self.coverage(0.95)[0], ".3f")] + [("failed fits", failed, ".0f")] * bool(
-            failed.any()
-        )
+        blocks += [("95% covers", self.coverage(0.95)[0], ".3f")]
+        blocks += [("failed fits", failed, ".0f")] if failed.any() else []
         rows = [
             [label * (not index), name, *("-" if math.isnan(cell) else format(cell, form) for cell in row)]
             for label, matrix, form in blocks
@@ -91,10 +90,10 @@ def bias_study(
     envelope: str | None = None,
     generate: Sequence[str] | None = None,
     fit: Sequence[str] | None = None,
-    toys: int = 1000,
-    seed: int = 0,
     blind: bool = False,
     fix: Fix | None = None,
+    toys: int = 1000,
+    seed: int = 0,
     nuisances: Nuisances = "fitted",
     workers: int | None = None,
     executor: Executor | None = None,
@@ -105,16 +104,15 @@ def bias_study(
     With several envelopes, name one: the others are profiled.
     """
     settings = ToySettings(whole_number(toys, "toys"), seed, nuisances, Workers(workers, executor))
-    fitter, (index,) = freed(model, [parameter], fix, "newton+migrad")
-    Fitter.of(model, truth)  # refuses what is no dict of known names
+    fitter, (index,) = freed(model, [parameter], fix)
     name, choice = fitter.likelihood.names[index], _choice(model, fitter, envelope)
-    if choice.name in (truth or ()):
+    if choice.name in dict_of(truth, "truth"):
         raise ModelError(f"{choice.name!r} cannot be in the truth; generate= lists the functions to draw from")
     generated, fitted = _functions(choice, generate, "generate"), _functions(choice, fit, "fit")
     if not generated:
         raise ModelError("generate= needs at least one function")
     truth = {name: float(fitter.start[index]), **(truth or {})}
-    fitters = [freed(model, [name], {**(fix or {}), choice.name: f}, fitter.minimizer)[0] for f in fitted] + [fitter]
+    fitters = [freed(model, [name], {**(fix or {}), choice.name: f})[0] for f in fitted] + [fitter]
     sources = [toy_source(model, {**truth, choice.name: f}, blind, fix, seed, nuisances) for f in generated]
     studies = [Study(one.for_many_fits(), source, [index]) for source in sources for one in fitters]
     results = iter(run_studies(studies, toys, settings.workers))

@@ -11,7 +11,7 @@ from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import freed
 from hepprof.inference.fit import errors_of
 from hepprof.inference.selection import Names, selected
-from hepprof.inference.submodels import exchanged, parameter_names
+from hepprof.inference.submodels import exchanged
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.threads import single_threaded
@@ -76,7 +76,7 @@ def _shifted(model: Model, scales: Mapping[str, float], passphrase: str) -> Mode
         offset = _offset(passphrase, name, float(scales[name]))
         # Shifted bounds or a shifted start would show the offset. The best fit is what the user may see anyway.
         twins.append(ShiftedParameter(name + SUFFIX, value + offset, group=model.parameters[name].group))
-        parts = [exchanged(p, name, twins[-1] - offset) if name in parameter_names(p) else p for p in parts]
+        parts = [exchanged(p, name, twins[-1] - offset) if name in p.parameter_names() else p for p in parts]
     kept = [parameter for name, parameter in model.parameters.items() if name not in scales]
     poi = f"{model.poi}{SUFFIX}" if model.poi in scales else model.poi
     return Model(parts, poi, parameters=[*kept, *twins]).mask(*model.masked)
@@ -107,7 +107,7 @@ def _modifier_names(part: Part) -> set[str]:
 
 def _best_fit(model: Model, names: list[str]) -> dict[str, tuple[float, float]]:
     """Values and errors without the bounds. A failure must not pass on its message or its values."""
-    fitter, indices = freed(model, list(names), None, "newton+migrad")
+    fitter, indices = freed(model, list(names), None)
     unbounded = fitter
     for index in indices:
         unbounded = unbounded.freeing(index, (-math.inf, math.inf))

@@ -11,6 +11,7 @@ from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.diagnostics import review
+from hepprof.inference.fit import errors_of
 from hepprof.inference.prior import local_width, prior_covariance
 from hepprof.inference.refits import one_sigma_ends
 from hepprof.inference.result import Notice, Result
@@ -71,9 +72,9 @@ def breakdown(
     *,
     groups: Mapping[str, Names] | None = None,
     fix: Fix | None = None,
-    minimizer: Minimizer = "newton+migrad",
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> BreakdownResult:
     """The statistical and systematic uncertainty, and that of each group: the parameters' own, unless given.
 
@@ -101,11 +102,12 @@ def breakdown(
     narrow = np.linspace(*automatic_range(statistical, _SCAN_REACH), _SCAN_POINTS)
     narrow = np.union1d(narrow, [statistical.estimate])
     spread = uncertainty(best)
-    undefined = spread.at_bound[index] or any(index in group for group in spread.flat)
-    variance = math.nan if undefined else float(spread.covariance.variances()[index])
-    column = spread.inverse_curvature.column(index) + 0 * variance
+    error = float(errors_of(spread)[index])
+    # At a bound or along a flat direction there is no variance to share out, and every shifted part is NaN.
+    variance, zero = (error**2, 0.0) if error < math.inf else (math.nan, math.nan)
+    column = spread.inverse_curvature.column(index) + zero
     shifts = _shifted_variances(model, constrained, fitter.named(best.x), fitter.named(column))
-    systematic = sum(shifts.values(), 0 * variance)
+    systematic = sum(shifts.values(), zero)
 
     def share(left: Floats, variance: float) -> Share:
         with np.errstate(invalid="ignore"):  # both intervals may be open
@@ -113,7 +115,7 @@ def breakdown(
         return Share(down, up, math.sqrt(variance))
 
     shares = {
-        group: share(left, sum((shifts.get(name, 0.0) for name in names), 0 * variance))
+        group: share(left, sum((shifts.get(name, 0.0) for name in names), zero))
         for (group, names), left in zip(members.items(), remaining, strict=True)
     }
     for group, names in members.items():

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from hepprof.errors import HepprofError, ModelError
 from hepprof.inference.breakdown import breakdown
 from hepprof.inference.compatibility import compatibility
-from hepprof.inference.fit import FitResult, fit
+from hepprof.inference.fit import fit
 from hepprof.inference.goodness_of_fit import goodness_of_fit
 from hepprof.inference.impacts import impacts
 from hepprof.inference.prediction import predict
@@ -20,9 +20,8 @@ from hepprof.inference.selection import Names
 from hepprof.inference.summary import inspect
 from hepprof.inference.validation import validate
 from hepprof.minimize.fitter import Fix, Minimizer
-from hepprof.model.envelope import resolved
 from hepprof.model.model import Model
-from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
+from hepprof.model.parametric import Shaped
 from hepprof.model.templates import TemplateChannel
 
 # Named as the steps of a config, in the order of the report.
@@ -110,14 +109,5 @@ class Checklist:
         if any(isinstance(channel, TemplateChannel) for channel in channels):
             yield "", partial(predict, self.model, values)
         for channel in channels:
-            if isinstance(channel, BinnedChannel | UnbinnedChannel):
-                for x in channel.axes if isinstance(channel, BinnedChannel) else channel.expectation.observables:
-                    yield f"{channel.name}, {x.name}", partial(self._projection, values, channel.name, x.name)
-
-    def _projection(self, values: Fix | FitResult | None, channel: str, observable: str) -> Result:
-        model = resolved(self.model, values.values if isinstance(values, FitResult) else values)
-        if isinstance(values, Mapping):
-            return project(
-                model, {n: float(v) for n, v in values.items() if n in model.parameters}, channel, observable
-            )
-        return project(model, values, channel, observable)
+            for x in channel.axes if isinstance(channel, Shaped) else ():
+                yield f"{channel.name}, {x.name}", partial(project, self.model, values, channel.name, x.name)

@@ -14,7 +14,7 @@ from hepprof.inference.diagnostics import review
 from hepprof.inference.refits import one_sigma_ends, over_profiles
 from hepprof.inference.result import Notice, Result, distinct
 from hepprof.inference.selection import Names, grouped
-from hepprof.inference.submodels import exchanged, fitted_parts, parameter_names, rebuilt
+from hepprof.inference.submodels import exchanged, fitted_parts, fix_within, rebuilt
 from hepprof.minimize.covariance import measured_directions
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.profile import Profile
@@ -61,9 +61,9 @@ def compatibility(
     *,
     groups: Mapping[str, Names] | None = None,
     fix: Fix | None = None,
-    minimizer: Minimizer = "newton+migrad",
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> CompatibilityResult:
     """One fit in which each channel, or each of `groups` of channels, has its own copy of the parameter.
 
@@ -77,18 +77,17 @@ def compatibility(
     combined = _estimate(joint)
     start = replace(model.parameters[name], value=combined.value, fixed=False)
     split, copies = _split(model, start, {} if groups is None else groups)
-    values = fitter.named(joint.best.x)
-    separate = Fitter.of(
-        split, {key: value for key, value in (fix or {}).items() if key in split.parameters}, minimizer
-    )
-    origin = separate.likelihood.vector({key: value for key, value in values.items() if key in split.parameters})
+    separate = Fitter.of(split, fix_within(split, fix), minimizer)
+    origin = separate.likelihood.vector(fix_within(split, fitter.named(joint.best.x)))
     separate = replace(separate, start=origin).for_many_fits()
-    tasks = [(separate.likelihood.index(copy), None) for copy in copies.values()]
-    best, estimates = over_profiles(separate, lambda _: tasks, _estimate, pool, "fitting channels")
+    indices = [separate.likelihood.index(copy) for copy in copies.values()]
+    best, estimates = over_profiles(
+        separate, lambda _: [(i, None) for i in indices], _estimate, pool, "fitting channels"
+    )
     # Constraints of parameters that only masked channels have are in the joint model alone, and add a constant.
-    statistic = max(2 * (separate.minimize(dict.fromkeys(dict(tasks), combined.value)).nll - best.nll), 0.0)
+    statistic = max(2 * (separate.minimize(dict.fromkeys(indices, combined.value)).nll - best.nll), 0.0)
     tied = best.problem.held.copy()
-    tied[list(dict(tasks))] = True
+    tied[indices] = True
     dof = measured_directions(best, best.problem.held) - measured_directions(best, tied) - 1
     notices = [*review(fitter, joint.best), *review(separate, best)]
     if any(estimate.value in start.limits for estimate in estimates):
@@ -118,14 +117,14 @@ def _split(model: Model, parameter: Parameter, groups: Mapping[str, Names]) -> t
     group_of = {channel: group for group, channels in members.items() for channel in channels}
     copies: dict[str, str] = {}
     for place, part in enumerate(parts):
-        if name not in parameter_names(part):
+        if name not in part.parameter_names():
             continue
         if part.name in members and part.name not in group_of:
             raise ModelError(f"the group {part.name!r} has the name of a channel that is not in it")
         group = group_of.get(part.name, part.name)
         copies[group] = f"{name} in {group}"
         parts[place] = exchanged(part, name, replace(parameter, name=copies[group]))
-        if name in parameter_names(parts[place]) or copies[group] in model.parameters:
+        if name in parts[place].parameter_names() or copies[group] in model.parameters:
             raise ModelError(f"{part.name!r} cannot have its own {name!r}: a systematic or parameter has that name")
     if len(copies) < 2:
         raise ModelError(f"fewer than two channels or groups depend on {name!r}, so there is nothing to compare")

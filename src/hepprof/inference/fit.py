@@ -19,7 +19,7 @@ from hepprof.minimize.local import Minimum
 from hepprof.minimize.profile import Profile
 from hepprof.minimize.regions import confidence_set
 from hepprof.minimize.threads import single_threaded
-from hepprof.model.model import Model
+from hepprof.model.model import Model, checked_model
 from hepprof.tables import Table, number, rounded_like
 
 _MAX_ONE_SIDED = 5
@@ -95,10 +95,11 @@ def errors_of(spread: Uncertainty) -> Floats:
     return errors
 
 
-def nll(model: Model, values: Fix | None = None) -> float:
+def nll(model: Model, values: Fix | FitResult | None = None) -> float:
     """-ln L, up to a constant set by the data. Parameters that are not named stay at their start values."""
     likelihood = likelihood_of(model)
-    return float(likelihood.evaluate(likelihood.vector(values), VALUE).value)
+    x = likelihood.vector(values.values if isinstance(values, FitResult) else values)
+    return float(likelihood.evaluate(x, VALUE).value)
 
 
 @single_threaded
@@ -155,7 +156,7 @@ def minuit(model: Model) -> Any:
 
     from hepprof.model.envelope import resolved
 
-    if not all(choice.fixed for choice in model.choices.values()):
+    if not all(choice.fixed for choice in checked_model(model).choices.values()):
         raise ModelError(
             "Minuit cannot vary an envelope's choice; fix it with with_parameter(name, value=, fixed=True)"
         )

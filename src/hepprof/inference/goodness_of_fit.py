@@ -16,9 +16,9 @@ from hepprof.inference.equal_bins import with_equal_bins
 from hepprof.inference.method import Method, MethodResult
 from hepprof.inference.refits import with_functions_of
 from hepprof.inference.result import Notice
-from hepprof.inference.saturated import Baseline, Counts, counts_of, fitter_of_parts, fixed_totals, misfit, spare_bins
-from hepprof.inference.submodels import fitted_parts
-from hepprof.inference.toys.ensemble import TIE, ToySettings
+from hepprof.inference.saturated import Baseline, Bins, counts_of, fitter_of_parts, fixed_totals, misfit, spare_bins
+from hepprof.inference.submodels import fitted_parts, fix_within
+from hepprof.inference.toys.ensemble import ToySettings, toy_p_value
 from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local import Minimum
@@ -75,12 +75,12 @@ def goodness_of_fit(
     model: Model,
     *,
     method: Method = "auto",
+    fix: Fix | None = None,
     toys: int | None = None,
     seed: int = 0,
-    fix: Fix | None = None,
-    minimizer: Minimizer = "newton+migrad",
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> GoodnessOfFit:
     """The saturated test of the best fit. "auto" draws toys if the counts are too low for chi-squared.
 
@@ -92,8 +92,7 @@ def goodness_of_fit(
     if fitter.likelihood.is_weighted:
         raise ModelError("with weighted events the saturated statistic has no known distribution")
     model = with_equal_bins(model, fitter)
-    kept = {name: value for name, value in (fix or {}).items() if name in model.parameters}
-    fitter = Fitter.of(model, kept, minimizer).for_many_fits()
+    fitter = Fitter.of(model, fix_within(model, fix), minimizer).for_many_fits()
     best = fitter.minimize()
     if not (counts := counts_of(fitter.likelihood, best.x)):
         raise ModelError("the fit has no channel whose data could be tested")
@@ -128,7 +127,7 @@ def goodness_of_fit(
     )
 
 
-def _too_sparse(counts: dict[str, Counts]) -> str:
+def _too_sparse(counts: dict[str, Bins]) -> str:
     """Why chi-squared does not hold, or nothing."""
     expected = np.concatenate([channel.used for channel in counts.values()])
     few = np.count_nonzero(expected < _ENOUGH_EVENTS)
@@ -164,7 +163,7 @@ def _from_toys(
     best: Minimum,
     baseline: Baseline,
     statistic: float,
-    counts: dict[str, Counts],
+    counts: dict[str, Bins],
     settings: ToySettings,
     notices: list[Notice],
 ) -> dict[str, Any]:
@@ -173,9 +172,7 @@ def _from_toys(
     table = np.array([row for rows, _ in done for row in rows]).reshape(-1, 1 + len(counts))
     notices += failure_notices(total - len(table), total, next((error for _, error in done if error), ""))
     observed = np.array([statistic, *(channel.deviance for channel in counts.values())])
-    # The data count as one more toy, so that the p-value is never 0 and never too small.
-    p_values = (1 + np.count_nonzero(table >= observed * (1 - TIE) - TIE, axis=0)) / (1 + len(table))
-    errors = np.sqrt(p_values * (1 - p_values) / len(table))
+    p_values, errors = toy_p_value(table, observed)
     means = table.mean(axis=0)
     # A channel that a free parameter always fits has only the fits' rounding to compare.
     idle = np.maximum(means, observed) < _NO_DEVIANCE

@@ -15,8 +15,8 @@ from hepprof.batch.tasks import Workers
 from hepprof.errors import ModelError, check_choice
 from hepprof.inference.arguments import band_labels, checked_quantiles, values_within_bounds
 from hepprof.inference.asymptotics import BAND_QUANTILES, Asymptotics, Statistic, expected_log_tails, log_tails
-from hepprof.inference.method import Method, MethodResult, chosen, toy_fields
-from hepprof.inference.toys.cls import DEFAULT_TOYS, cls_curves, mc_error, populated
+from hepprof.inference.method import Method, MethodResult, chosen
+from hepprof.inference.toys.cls import DEFAULT_TOYS, cls_curves, mc_error, populate
 from hepprof.inference.toys.ensemble import Ensemble, ToySettings
 from hepprof.inference.toys.histogram import StatisticHistogram, histogram_of
 from hepprof.inference.toys.source import Nuisances
@@ -114,13 +114,13 @@ def hypotest(
     if used == "asymptotic":
         return replace(result, warnings=tuple(test.notices([value])))
     ensemble = Ensemble(test, settings)
-    populated(test, ensemble, [value], ensemble.default_count(DEFAULT_TOYS, value))
+    populate(test, ensemble, [value], ensemble.default_count(DEFAULT_TOYS, value))
     (cls,), *expected = cls_curves(test, ensemble, [value], quantiles)
     (distribution,) = ensemble.distributions([value], other=0.0)
     p_value, clb = np.array(distribution.tails(result.q)) * (math.nan if blind else 1.0)
     return replace(
         result,
-        **toy_fields(ensemble),
+        **ensemble.fields(),
         cls=float(cls[0]),
         cls_error=mc_error(cls),
         p_value=float(p_value[0]),
@@ -143,6 +143,7 @@ def cls_scan(
     points: int | None = None,
     method: Method = "auto",
     statistic: Statistic = "qtilde",
+    quantiles: Sequence[float] = BAND_QUANTILES,
     blind: bool = False,
     fix: Fix | None = None,
     toys: int | None = None,
@@ -156,23 +157,23 @@ def cls_scan(
     check_choice("statistic for limits", statistic, ["qtilde", "q"])
     settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
     test, cl = Asymptotics(model, statistic, blind, fix, minimizer), probability(cl, "cl")
-    used, reason = chosen(method, test, toys)
+    quantiles, (used, reason) = checked_quantiles(quantiles), chosen(method, test, toys)
     if values is None:
-        band = (test.expected_limit(cl, quantile) for quantile in reversed(BAND_QUANTILES))
+        band = (test.expected_limit(cl, quantile) for quantile in sorted({0.5, *quantiles}, reverse=True))
         highest = max(next(filter(math.isfinite, band)), 0.0 if blind else test.observed_limit(cl))
         count = whole_number((13 if used == "toys" else 41) if points is None else points, "points", least=2)
         values = np.linspace(0, 1.15 * highest, count)
     grid = values_within_bounds(test.fitter, test.index, values).tolist()
     fields: dict[str, Any] = {"warnings": ()}
     if used == "asymptotic":
-        results = [_asymptotic(test, value, BAND_QUANTILES) for value in track(grid, "testing", len(grid))]
+        results = [_asymptotic(test, value, quantiles) for value in track(grid, "testing", len(grid))]
         table = np.array([[result.cls, *result.expected] for result in results]).T
     else:
         ensemble = Ensemble(test, settings)
-        populated(test, ensemble, grid, ensemble.default_count(DEFAULT_TOYS, max(grid)))
-        curves = cls_curves(test, ensemble, grid, BAND_QUANTILES)
+        populate(test, ensemble, grid, ensemble.default_count(DEFAULT_TOYS, max(grid)))
+        curves = cls_curves(test, ensemble, grid, quantiles)
         table, errors = curves[:, :, 0], tuple(map(mc_error, curves[0]))
-        fields = {**toy_fields(ensemble), "observed_errors": errors, "warnings": ensemble.notices()}
+        fields = {**ensemble.fields(), "observed_errors": errors, "warnings": ensemble.notices()}
     fields["warnings"] = (*test.notices(grid), *fields["warnings"])
     return ClsScanResult(
         parameter=test.parameter,
@@ -183,7 +184,7 @@ def cls_scan(
         values=np.array(grid),
         observed=table[0],
         expected=table[1:],
-        quantiles=BAND_QUANTILES,
+        quantiles=quantiles,
         **fields,
     )
 

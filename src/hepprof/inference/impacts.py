@@ -13,6 +13,7 @@ from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import ZeroLikelihoodError, check_choice
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.diagnostics import review
+from hepprof.inference.fit import errors_of
 from hepprof.inference.prior import one_sigma_from
 from hepprof.inference.refits import over_profiles, with_functions_of
 from hepprof.inference.result import Notice, Result
@@ -117,9 +118,9 @@ def impacts(
     of: Names | None = None,
     top: int | None = None,
     fix: Fix | None = None,
-    minimizer: Minimizer = "newton+migrad",
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> ImpactsResult:
     """The ranking of the other free parameters, or of those named in `of`, by their effect on `parameter`.
 
@@ -156,12 +157,11 @@ def impacts(
     spread, notices = uncertainty(best), []
     if open_ended := [names[index] for index, impact in found.items() if np.isnan(impact.post_fit).any()]:
         notices.append(Notice("no_impact", f"there is no post-fit error to move {listing(open_ended)} by"))
-    error = math.nan if spread.at_bound[target] else math.sqrt(spread.covariance.variances()[target])
     return ImpactsResult(
         parameter=names[target],
         method=method,
         best_fit=float(best.x[target]),
-        error=math.inf if any(target in group for group in spread.flat) else error,
+        error=float(errors_of(spread)[target]),
         impacts={names[index]: impact for index, impact in found.items()},
         warnings=(*review(fitter, best, spread), *notices),
     )
@@ -210,11 +210,9 @@ def _from_covariance(
     model: Model, fitter: Fitter, best: Minimum, spread: Uncertainty, target: int, indices: list[int]
 ) -> dict[int, Impact]:
     measurements = model.derived(Model.measurements)
-    errors, own = np.sqrt(spread.covariance.variances().clip(0)), spread.inverse_curvature.variances()
-    errors[spread.at_bound] = math.nan
+    errors, own = errors_of(spread), spread.inverse_curvature.variances()
+    errors[errors == math.inf] = math.nan
     slopes = np.divide(spread.inverse_curvature.column(target), own, out=np.full(len(own), math.nan), where=own > 0)
-    for group in spread.flat:
-        errors[group] = math.nan
     found = {}
     for index in indices:
         name, value = fitter.likelihood.names[index], float(best.x[index])

@@ -10,7 +10,7 @@ from hepprof.errors import check_choice
 from hepprof.inference.arguments import ONE_SIGMA, Target, freed, two_sided_level
 from hepprof.inference.diagnostics import review
 from hepprof.inference.hypotheses import Hypotheses
-from hepprof.inference.method import MethodResult, toy_fields
+from hepprof.inference.method import MethodResult
 from hepprof.inference.result import Notice
 from hepprof.inference.toys.cls import mc_error
 from hepprof.inference.toys.ensemble import ToySettings
@@ -83,7 +83,7 @@ def interval(
     if method == "feldman-cousins":
         (lower, upper), ensemble = feldman_cousins(test, settings, cl, (pieces[0][0], pieces[-1][1]))
         pieces = [(float(lower[0]), float(upper[0]))]
-        fields = {**toy_fields(ensemble), "lower_error": mc_error(lower), "upper_error": mc_error(upper)}
+        fields = {**ensemble.fields(), "lower_error": mc_error(lower), "upper_error": mc_error(upper)}
         notices += ensemble.notices()
     for side, end, edges in (("lower", pieces[0][0], fitter.lower), ("upper", pieces[-1][1], fitter.upper)):
         if end == edges[index]:

@@ -11,7 +11,7 @@ from hepprof.batch.tasks import Workers
 from hepprof.errors import check_choice
 from hepprof.inference.arguments import band_labels, checked_quantiles
 from hepprof.inference.asymptotics import BAND_QUANTILES, Asymptotics, Statistic
-from hepprof.inference.method import Method, MethodResult, chosen, toy_fields
+from hepprof.inference.method import Method, MethodResult, chosen
 from hepprof.inference.result import Notice
 from hepprof.inference.toys.cls import mc_error, toy_limits
 from hepprof.inference.toys.ensemble import ToySettings
@@ -83,7 +83,7 @@ def limit(
         found, ensemble = toy_limits(test, settings, cl, quantiles)
         observed, *expected = found[:, 0].tolist()
         errors, lost = tuple(map(mc_error, found)), ensemble.notices()
-        fields = {**toy_fields(ensemble), "observed_error": errors[0], "expected_errors": errors[1:]}
+        fields = {**ensemble.fields(), "observed_error": errors[0], "expected_errors": errors[1:]}
     return LimitResult(
         parameter=test.parameter,
         cl=cl,

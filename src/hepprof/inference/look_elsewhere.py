@@ -14,7 +14,7 @@ from hepprof.errors import FitError
 from hepprof.inference.asymptotics import Asymptotics
 from hepprof.inference.result import Notice
 from hepprof.inference.toy_study import mean_and_error
-from hepprof.inference.toys.ensemble import TIE, ToySettings
+from hepprof.inference.toys.ensemble import ToySettings, toy_p_value
 from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import Dataset
@@ -86,12 +86,9 @@ def global_significance(
         count, error = mean_and_error(upcrossings_of(table))
     maxima, highest = table.max(axis=1), float(local.max())
     if method == "toys":
-        observed = scanner.q0(scanner.fitters).max()
-        above = np.count_nonzero(maxima >= observed * (1 - TIE) - TIE)
-        p_value = (1 + int(above)) / (1 + len(table))  # the data count as one more toy, so it is never too small
-        p_error = math.sqrt(p_value * (1 - p_value) / len(table))
+        p_value, p_error = map(float, toy_p_value(maxima, scanner.q0(scanner.fitters).max()))
         message = "no toy has as large an excess, so the global p-value is only a bound; use upcrossings or more toys"
-        notices += [Notice("few_toys", message)] * (not above)
+        notices += [Notice("few_toys", message)] * (p_value < 1.5 / (1 + len(table)))
     else:
         fall = math.exp((LEVEL - highest**2) / 2)
         p_value = min(float(ndtr(-highest)) + count * fall, 1.0)

@@ -99,11 +99,11 @@ def mass_scan(
     quantiles: Sequence[float] = BAND_QUANTILES,
     signal: float = 1.0,
     method: Method = "auto",
-    toys: int | None = None,
     global_method: GlobalMethod | None = "upcrossings",
     global_toys: int | None = None,
     blind: bool = False,
     fix: Fix | None = None,
+    toys: int | None = None,
     seed: int = 0,
     nuisances: Nuisances = "fitted",
     workers: int | None = None,
@@ -159,7 +159,7 @@ def _hypotheses(model: Models, name: str, values: ArrayLike | None, fix: Fix | N
     if isinstance(model, Model):
         if values is None:
             raise ModelError(f"a mass scan of one model needs the values of {name!r}")
-        fitter, (index, _) = freed(model, [name, None], fix, "newton+migrad")
+        fitter, (index, _) = freed(model, [name, None], fix)
         grid, compiled = values_within_bounds(fitter, index, values), for_many_fits(model)
         hypotheses: list[Hypothesis] = [(compiled, {**(fix or {}), name: value}) for value in grid.tolist()]
     else:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -37,11 +37,6 @@ class MethodResult(Result):
         notes = [f"{name} at the best fit: {choice}" for name, choice in self.choices.items()]
         notes += [f"{self.method}: {self.reason}"] * bool(self.reason)
         return notes + [f"{self.toys} toys, {self.failed_toys} failed, seed {self.seed}"] * bool(self.toys)
-
-
-def toy_fields(ensemble: Any) -> dict[str, Any]:
-    """The fields of a `MethodResult` that an `Ensemble` fills."""
-    return {"toys": ensemble.size, "failed_toys": ensemble.failed, "seed": ensemble.settings.seed}
 
 
 def chosen(method: Method, test: Asymptotics, toys: int | None) -> tuple[str, str]:

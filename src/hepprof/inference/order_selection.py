@@ -22,8 +22,8 @@ from hepprof.model.families import MAX_ORDER, Recipe, check_observable, orders_o
 from hepprof.model.model import Model
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import Parameter
-from hepprof.model.parametric import Component, Ranges
-from hepprof.model.spectra import Shaped, Spectrum, spectrum_channel
+from hepprof.model.parametric import Component, Ranges, Shaped
+from hepprof.model.spectra import Spectrum, spectrum_channel
 from hepprof.tables import Table, number
 
 FAMILIES = ("bernstein", "exponential", "power_law", "laurent")

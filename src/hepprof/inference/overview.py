@@ -10,8 +10,8 @@ from hepprof.inference.fit import FitResult
 from hepprof.inference.prediction import Prediction, predict
 from hepprof.inference.projection import Projection, project
 from hepprof.inference.result import Result, distinct
-from hepprof.model.model import Model
-from hepprof.model.parametric import BinnedChannel, ParametricChannel
+from hepprof.model.model import Model, checked_model
+from hepprof.model.parametric import Shaped
 from hepprof.model.templates import TemplateChannel
 from hepprof.tables import Table, number
 
@@ -43,15 +43,12 @@ class Overview(Result):
 
 def overview(model: Model, values: Values = None, *, blind: bool | None = None) -> Overview:
     """`predict` for the template channels, and `project` for each observable of the others."""
-    has_templates = any(isinstance(channel, TemplateChannel) for channel in model.channels.values())
+    has_templates = any(isinstance(channel, TemplateChannel) for channel in checked_model(model).channels.values())
     prediction = predict(model, values, blind=blind) if has_templates else None
     projections = {
-        name: {
-            x.name: project(model, values, channel=name, observable=x.name, blind=blind)
-            for x in (channel.axes if isinstance(channel, BinnedChannel) else channel.expectation.observables)
-        }
+        name: {x.name: project(model, values, channel=name, observable=x.name, blind=blind) for x in channel.axes}
         for name, channel in model.channels.items()
-        if isinstance(channel, ParametricChannel)
+        if isinstance(channel, Shaped)
     }
     post_fit = isinstance(values, FitResult)
     notices = [*getattr(values, "warnings", ()), *getattr(prediction, "warnings", ())]

@@ -18,26 +18,25 @@ from hepprof.inference.result import Result
 from hepprof.inference.rivals import rival_fits
 from hepprof.likelihood.parametric.grids import crossed, typical_conditions
 from hepprof.model.blinding import check_predictable
-from hepprof.model.checks import finite, whole_number
+from hepprof.model.checks import dict_of, finite, whole_number
 from hepprof.model.envelope import with_choices
 from hepprof.model.events import Events, bins_inside
 from hepprof.model.hidden import depends_on_shifted, is_withheld
+from hepprof.model.histograms import checked_edges
 from hepprof.model.model import Model, checked_model
 from hepprof.model.observables import Observable, limit
 from hepprof.model.parameters import parameters_in
-from hepprof.model.parametric import BinnedChannel, UnbinnedChannel, checked_intervals
+from hepprof.model.parametric import BinnedChannel, Shaped, UnbinnedChannel, checked_intervals
 from hepprof.model.shapes.curves import Curve, Intervals, landmarks_of
 from hepprof.model.shapes.density import ONE
 from hepprof.model.shapes.marginals import cell_columns, cell_region, marginal
 from hepprof.model.shapes.queries import why_undefined
 from hepprof.model.shapes.sampling import within
-from hepprof.model.shapes.tabulated import checked_edges
 from hepprof.tables import Table, number
 
 MAX_BINS = 10_000
 _CURVE_POINTS = 400
 _CONDITIONS = 200
-Shaped = UnbinnedChannel | BinnedChannel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -105,9 +104,9 @@ def project(
         raise ModelError(f"channel {whole.name!r} is withheld, since it would give a hidden parameter away")
     part = with_choices(whole, named)
     expectation = part.expectation
-    axes = {o.name: o for o in (part.axes if isinstance(part, BinnedChannel) else expectation.observables)}
+    axes = {o.name: o for o in part.axes}
     x = axes[_chosen("observable to project on", getattr(observable, "name", observable), list(axes))]
-    cuts = _cuts(part, {name: axis for name, axis in axes.items() if name != x.name}, ranges or {})
+    cuts = _cuts(part, {name: axis for name, axis in axes.items() if name != x.name}, dict_of(ranges, "ranges"))
     edges = _edges(part, x, bins)
     fitted = within((edges[1:] + edges[:-1]) / 2, expectation.intervals(x))
     data, variances = (
@@ -155,6 +154,7 @@ def project(
 
 
 def _scale(part: Shaped) -> Formula:
+    """What turns the yields into events; they are only relative in a channel that is not extended."""
     return ONE if part.expectation.extended else part.data.total * part.expectation.per_fitted_event
 
 
@@ -171,9 +171,7 @@ def _named_values(model: Model, values: Mapping[str, float | str] | FitResult | 
         if named and named.keys().isdisjoint(values.values):
             raise ModelError("the fit has no parameter in common with the model; it belongs to another one")
         return named | values.values
-    if not isinstance(values, Mapping | None):
-        raise ModelError(f"parameter values must be a fit or a dict by name, not {type(values).__name__}")
-    for name in values or ():
+    for name in dict_of(values, "parameter values, unless they are a fit,"):
         check_choice("parameter", name, named)
     return named | {
         name: model.choices[name].position(value) if name in model.choices else finite(value, f"the value of {name!r}")

@@ -9,20 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
-from hepprof.errors import ModelError
+from hepprof.errors import ModelError, check_choice
 from hepprof.formula.kernel import Graph
 from hepprof.inference.fit import FitResult, fit
 from hepprof.inference.result import Notice, Result
+from hepprof.inference.submodels import fix_within
 from hepprof.likelihood.parametric.shared_density import SharedDensityTest
 from hepprof.minimize.fitter import Fix
-from hepprof.model.checks import whole_number
+from hepprof.model.checks import dict_of, whole_number
 from hepprof.model.envelope import resolved
+from hepprof.model.histograms import checked_edges
 from hepprof.model.model import Model, checked_model
 from hepprof.model.observables import Observable
 from hepprof.model.parametric import Component, UnbinnedChannel
 from hepprof.model.shapes import Product, Shape, Steps, Sum
 from hepprof.model.shapes.marginals import cell_columns, cell_region, marginal
-from hepprof.model.shapes.tabulated import checked_edges
 from hepprof.tables import Table, number, rounded_like
 
 _EVENTS_PER_STEP = 40
@@ -75,18 +76,20 @@ def punzi_check(model: Model, *, bins: int | ArrayLike | None = None, fix: Fix |
     these edges. Where it has the densities, they are taken out. Envelopes keep the functions of the model's own fit.
     """
     checked_model(model)
-    if model.choices:  # both likelihoods then have the same functions, so that the shifts are the densities' alone
+    for name in dict_of(fix, "fix"):
+        check_choice("parameter", name, model.parameters)
+    if checked_model(
+        model
+    ).choices:  # both likelihoods then have the same functions, so that the shifts are the densities' alone
         model = resolved(model, fit(model, fix=fix).values)
-        fix = {name: value for name, value in (fix or {}).items() if name in model.parameters}
+        fix = fix_within(model, fix)
     channels = [c for c in model.channels.values() if isinstance(c, UnbinnedChannel) and c.name not in model.masked]
     edges = {(c.name, x.name): _edges(c, x, bins) for c in channels for x in _arguments(c)}
     if not (channels := [channel for channel in channels if _arguments(channel)]):
         raise ModelError("no unbinned channel of the model has a per-event argument, so there is no Punzi effect")
     without = {channel.name: _without_densities(channel) for channel in channels}
     having = {channel.name: _with_densities(channel, edges) for channel in channels}
-    for name in fix or ():
-        model.with_parameter(name)  # refuses an unknown name
-    conditional, complete = (_fitted(model, variant, fix or {}) for variant in (without, having))
+    conditional, complete = (_fitted(model, variant, fix) for variant in (without, having))
     shifts = {
         name: (value - complete.values[name]) / error if 0 < (error := complete.errors[name]) < math.inf else math.nan
         for name, value in conditional.values.items()
@@ -178,12 +181,9 @@ def _stripped(shape: Shape, names: Collection[str]) -> Shape:
     return changed
 
 
-def _fitted(model: Model, channels: Mapping[str, UnbinnedChannel], fix: Fix) -> FitResult:
-    parts = [channels.get(part.name, part) for part in model.parts]
-    names = {p.name for part in parts for p in (*part.declared_parameters(), *part.implied_parameters())}
-    parameters = [parameter for name, parameter in model.parameters.items() if name in names]
-    variant = Model(parts, model.poi if model.poi in names else None, parameters=parameters).mask(*model.masked)
-    return fit(variant, fix={name: value for name, value in fix.items() if name in names})
+def _fitted(model: Model, channels: Mapping[str, UnbinnedChannel], fix: Fix | None) -> FitResult:
+    variant = model.with_parts([channels.get(part.name, part) for part in model.parts])
+    return fit(variant, fix=fix_within(variant, fix))
 
 
 def _densities(channel: UnbinnedChannel, x: Observable, edges: Floats, result: FitResult) -> ResolutionDensities:
@@ -197,5 +197,5 @@ def _densities(channel: UnbinnedChannel, x: Observable, edges: Floats, result: F
         step = 1e-4 * result.errors[name]
         slopes[index] = (graph.values(named | {name: named[name] + step}) / np.diff(edges) - densities) / step
     errors = np.sqrt(np.einsum("icb,ij,jcb->cb", slopes, result.covariance.of(free), slopes).clip(0))
-    by_name = (dict(zip(classes, rows, strict=True)) for rows in (densities, errors))
-    return ResolutionDensities(channel.name, x.name, x.label or x.name, x.unit, edges, *by_name)
+    by_class = (dict(zip(classes, rows, strict=True)) for rows in (densities, errors))
+    return ResolutionDensities(channel.name, x.name, x.label or x.name, x.unit, edges, *by_class)

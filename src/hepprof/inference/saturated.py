@@ -14,7 +14,7 @@ from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluato
 from hepprof.minimize.covariance import measured_directions
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local import Minimum
-from hepprof.model import events
+from hepprof.model.events import Counts
 from hepprof.model.model import Model
 from hepprof.model.parametric import ParametricChannel
 from hepprof.model.parts import Channel, Part
@@ -22,7 +22,7 @@ from hepprof.model.parts import Channel, Part
 _NO_EVENTS = (TermEvaluator, MultivariateGaussianEvaluator)
 
 
-class Counts(NamedTuple):
+class Bins(NamedTuple):
     observed: Floats
     expected: Floats
 
@@ -36,22 +36,22 @@ class Counts(NamedTuple):
         return self.expected[self.expected > 0]
 
 
-def counts_of(likelihood: Likelihood, x: Floats) -> dict[str, Counts]:
+def counts_of(likelihood: Likelihood, x: Floats) -> dict[str, Bins]:
     """The bins of every channel in the fit; none may be unbinned."""
     counts = {}
     for evaluator, data in zip(likelihood.evaluators, likelihood.data.parts, strict=True):
         if not isinstance(evaluator, _NO_EVENTS):
             expected = evaluator.as_model_data(evaluator.expected(x))
             for name, observed in evaluator.as_model_data(data).items():
-                counts[name] = Counts(_contents(observed), _contents(expected[name]))
+                counts[name] = Bins(_contents(observed), _contents(expected[name]))
     return counts
 
 
-def _contents(data: Floats | events.Counts) -> Floats:
-    return data.values if isinstance(data, events.Counts) else data
+def _contents(data: Floats | Counts) -> Floats:
+    return data.values if isinstance(data, Counts) else data
 
 
-def misfit(fitter: Fitter, minimum: Minimum, counts: dict[str, Counts]) -> float:
+def misfit(fitter: Fitter, minimum: Minimum, counts: dict[str, Bins]) -> float:
     """The channels' deviances, and twice what the terms and the constraints of free parameters add to -ln L."""
     likelihood, x = fitter.likelihood, minimum.x
     centres = np.where(fitter.held, x, likelihood.data.centres)
@@ -65,7 +65,7 @@ def misfit(fitter: Fitter, minimum: Minimum, counts: dict[str, Counts]) -> float
     return 2 * total.value + sum(bins.deviance for bins in counts.values())
 
 
-def spare_bins(fitter: Fitter, minimum: Minimum, counts: dict[str, Counts]) -> int:
+def spare_bins(fitter: Fitter, minimum: Minimum, counts: dict[str, Bins]) -> int:
     """Bins and constraints, less the directions that the fit has used: not the flat ones, nor those at a bound."""
     problem, likelihood = minimum.problem, fitter.likelihood
     constraints = np.count_nonzero(likelihood.constraints.constrained[: likelihood.outer] & ~problem.held)

@@ -5,22 +5,21 @@ from collections.abc import Iterator
 
 from hepprof.inference.findings import Finding
 from hepprof.inference.prior import one_sigma_from
-from hepprof.inference.submodels import parameter_names, rebuilt
+from hepprof.inference.submodels import rebuilt
 from hepprof.inference.summary import at_values
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.model.hidden import depends_on_shifted
 from hepprof.model.model import Model
 from hepprof.model.parameters import parameters_in
-from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
+from hepprof.model.parametric import Shaped
 from hepprof.tables import percent
 
-Shaped = BinnedChannel | UnbinnedChannel
 _NOTICEABLE = 1e-3
 
 
 def shape_findings(model: Model, channel: Shaped, large: float) -> Iterator[Finding]:
-    used = parameter_names(channel)
+    used = channel.parameter_names()
     sides = {}
     for name, (_, width) in model.measurements().items():
         if name in used and not (parameter := model.parameters[name]).fixed:

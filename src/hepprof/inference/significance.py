@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from hepprof.batch.tasks import Workers
 from hepprof.errors import FitError
 from hepprof.inference.asymptotics import Asymptotics
-from hepprof.inference.method import Method, MethodResult, chosen, toy_fields
+from hepprof.inference.method import Method, MethodResult, chosen
 from hepprof.inference.toys.cls import discovery, mc_error
 from hepprof.inference.toys.ensemble import ToySettings
 from hepprof.inference.toys.histogram import StatisticHistogram, histogram_of
@@ -111,7 +111,7 @@ def _from_toys(test: Asymptotics, settings: ToySettings, asymptotic: Significanc
     observed, expected = (-ndtri(p.clip(max=0.5)) + 0.0 for p in (p_value, expected_p_value))
     return replace(
         asymptotic,
-        **toy_fields(ensemble),
+        **ensemble.fields(),
         observed=float(observed[0]),
         observed_error=mc_error(observed),
         p_value=float(p_value[0]),

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from hepprof.formula.nodes import Formula
+from hepprof.minimize.fitter import Fix
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.model.parametric import Component
 from hepprof.model.parts import Part
 
 
-def parameter_names(part: Part) -> set[str]:
-    return {parameter.name for parameter in (*part.declared_parameters(), *part.implied_parameters())}
+def fix_within(model: Model, fix: Fix | None) -> dict[str, float | str]:
+    """Those of another model's parameter values that apply to this one."""
+    return {name: value for name, value in (fix or {}).items() if name in model.parameters}
 
 
 def fitted_parts(model: Model) -> list[Part]:

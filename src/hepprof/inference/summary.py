@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
-from functools import singledispatch
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from hepprof.model.envelope import envelopes_in, names_outside_envelopes
 from hepprof.model.hidden import depends_on_shifted
 from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Choice, Parameter, parameters_in
-from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
+from hepprof.model.parametric import BinnedChannel, Shaped
 from hepprof.model.parts import Channel, MultivariateGaussian
 from hepprof.model.templates import TemplateChannel
 from hepprof.tables import Table, number
@@ -129,8 +128,10 @@ def inspect(model: Model) -> ModelSummary:
 
 
 def _visible(channel: Channel, model: Model) -> ChannelSummary:
-    summary, revealing = summarise(channel, model), depends_on_shifted(channel)
-    if revealing:
+    if not isinstance(channel, TemplateChannel | Shaped):
+        return ChannelSummary(type(channel).__name__, None, math.nan, {}, {})
+    summary = _templates(channel, model) if isinstance(channel, TemplateChannel) else _shapes(channel, model)
+    if revealing := depends_on_shifted(channel):
         summary = replace(summary, samples={name: replace(s, events=math.nan) for name, s in summary.samples.items()})
     if revealing or channel.name in model.masked:
         outside = {name: events for name, events in summary.outside.items() if name != "the data"}
@@ -149,13 +150,6 @@ def _functions_using(model: Model) -> dict[str, dict[str, None]]:
     return found
 
 
-@singledispatch
-def summarise(channel: Channel, model: Model) -> ChannelSummary:
-    """A kind of channel that registers nothing better is listed by its name alone."""
-    return ChannelSummary(type(channel).__name__, None, math.nan, {}, {})
-
-
-@summarise.register
 def _templates(channel: TemplateChannel, model: Model) -> ChannelSummary:
     factors = at_values([sample.scale for sample in channel.samples], model)
     samples = {
@@ -170,9 +164,7 @@ def _templates(channel: TemplateChannel, model: Model) -> ChannelSummary:
     return ChannelSummary(type(channel).__name__, bins, float(channel.counts.sum()), samples, outside)
 
 
-@summarise.register(BinnedChannel)
-@summarise.register(UnbinnedChannel)
-def _shapes(channel: BinnedChannel | UnbinnedChannel, model: Model) -> ChannelSummary:
+def _shapes(channel: Shaped, model: Model) -> ChannelSummary:
     yields = at_values([component.events for component in channel.components], model)
     samples = {item.name: SampleSummary(events) for item, events in zip(channel.components, yields, strict=True)}
     bins = channel.data.values.size if isinstance(channel, BinnedChannel) else None

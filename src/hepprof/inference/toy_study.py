@@ -23,7 +23,7 @@ from hepprof.minimize.fitter import Fitter, Fix
 from hepprof.minimize.metric import CholeskyMetric
 from hepprof.minimize.profile import Profile
 from hepprof.minimize.threads import single_threaded
-from hepprof.model.checks import tuple_of, whole_number
+from hepprof.model.checks import dict_of, tuple_of, whole_number
 from hepprof.model.model import Model
 from hepprof.tables import Table, number, percent, with_error
 
@@ -94,8 +94,9 @@ def toy_source(
     model: Model, truth: Fix | None, blind: bool, fix: Fix | None, seed: int, nuisances: Nuisances
 ) -> ToySource:
     """At the fit to the data with the values in `truth` and `fix` held, or if `blind` at the start values."""
-    fitter = Fitter.of(model, {**(fix or {}), **(truth or {})})
-    name = ", ".join(f"{key} = {value}" for key, value in sorted((truth or {}).items())) or "the best fit"
+    truth = dict_of(truth, "truth")
+    fitter = Fitter.of(model, {**dict_of(fix, "fix"), **truth})
+    name = ", ".join(f"{key} = {value}" for key, value in sorted(truth.items())) or "the best fit"
     return ToySource(fitter.start if blind else fitter.minimize().x, seed, name, nuisances)
 
 
@@ -105,13 +106,14 @@ def toy(
     truth: Fix | None = None,
     *,
     index: int = 0,
-    seed: int = 0,
     blind: bool = False,
+    fix: Fix | None = None,
+    seed: int = 0,
     nuisances: Nuisances = "fitted",
 ) -> Model:
     """A copy of the model with pseudo-data: the very toy of that `index` in `toy_study` with the same arguments."""
-    ToySettings(None, seed, nuisances, Workers())
-    source, fitter = toy_source(model, truth, blind, None, seed, nuisances), Fitter.of(model).for_many_fits()
+    ToySettings(None, seed, nuisances, Workers())  # checks them
+    source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix).for_many_fits()
     (dataset,) = source.datasets(fitter.likelihood, [whole_number(index, "index")], fitter.held)
     return holding(model, fitter.likelihood, dataset)
 
@@ -122,10 +124,10 @@ def toy_study(
     truth: Fix | None = None,
     *,
     parameters: Sequence[str] | None = None,
-    toys: int = 1000,
-    seed: int = 0,
     blind: bool = False,
     fix: Fix | None = None,
+    toys: int = 1000,
+    seed: int = 0,
     nuisances: Nuisances = "fitted",
     workers: int | None = None,
     executor: Executor | None = None,
@@ -135,7 +137,7 @@ def toy_study(
     It follows the named `parameters`: by default that of interest, or else every one without a constraint.
     `fix` holds parameters in the toys' fits, and also in their generation unless `truth` says otherwise.
     """
-    settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
+    settings = ToySettings(whole_number(toys, "toys"), seed, nuisances, Workers(workers, executor))
     source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix).for_many_fits()
     likelihood, constrained = fitter.likelihood, model.measurements()
     if parameters is None:
@@ -188,11 +190,11 @@ def _fit_toys(studies: Sequence[Study], task: tuple[range, int]) -> tuple[Floats
     """By (toy; estimate, error, ratio; each parameter, then each choice)."""
     chunk, study = task[0], studies[task[1]]
     table, failures = np.full((len(chunk), 3, len(study.indices) + len(study.choices)), math.nan), {}
-    for number_, row, fitter in zip(chunk, table, study.source.fitters(study.fitter, chunk), strict=True):
+    for index, row, fitter in zip(chunk, table, study.source.fitters(study.fitter, chunk), strict=True):
         try:
             row[:] = _fit_one(fitter, study)
         except FitError as failure:
-            failures[number_] = str(failure)
+            failures[index] = str(failure)
     return table, failures
 
 

@@ -11,7 +11,7 @@ from hepprof.arrays import Floats, Mask
 from hepprof.inference.findings import CODES, Finding
 from hepprof.inference.prediction import signal_samples
 from hepprof.inference.result import Notice, Result
-from hepprof.inference.shape_checks import Shaped, shape_findings
+from hepprof.inference.shape_checks import shape_findings
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import Likelihood, likelihood_of
 from hepprof.model.blinding import predicting_all
@@ -20,6 +20,7 @@ from hepprof.model.hidden import depends_on_shifted
 from hepprof.model.histograms import Axis, bin_name
 from hepprof.model.model import Model
 from hepprof.model.modifiers import HistoSys, NormSys
+from hepprof.model.parametric import Shaped
 from hepprof.model.samples import Sample
 from hepprof.model.templates import TemplateChannel
 from hepprof.tables import Table, percent

@@ -28,12 +28,14 @@ class BinParameters:
     """A channel's per-bin modifiers in their general forms, by sample name.
 
     `pooled[i]` shifts bin i by the root of the sum of `pooled_variances`, each at its sample's current scale.
+    With `as_factors`, HistFactory's form, a factor takes its place in each bin that has a positive yield.
     """
 
     factors: dict[str, list[BinFactors]]
     shifts: dict[str, list[BinShifts]]
     pooled: list[Parameter | None] = field(default_factory=list)
     pooled_variances: dict[str, Floats] = field(default_factory=dict)
+    as_factors: bool = False
 
     def lists(self) -> list[PerBin]:
         """Each list of one parameter per bin, once, however many samples share it."""
@@ -43,7 +45,7 @@ class BinParameters:
 
 def lay_out_bin_parameters(channel: str, samples: Sequence[Sample], mc_stat: McStat) -> BinParameters:
     size = samples[0].nominal.size
-    laid_out = BinParameters({sample.name: [] for sample in samples}, {sample.name: [] for sample in samples})
+    laid_out = BinParameters({s.name: [] for s in samples}, {s.name: [] for s in samples}, as_factors=mc_stat is True)
     pool: dict[Sample, Floats] = {}
     for sample in samples:
         modifiers = list(sample.systematics)
@@ -100,7 +102,7 @@ def _add_pool(laid_out: BinParameters, name: str, pool: dict[Sample, Floats], mc
     factors: list[Parameter | None] = [None] * total.size
     laid_out.pooled.extend(factors)
     for i in np.flatnonzero(error):
-        if mc_stat is True and total[i] > 0:
+        if laid_out.as_factors and total[i] > 0:
             constraint = Gaussian(1.0, error[i] / total[i])
             factors[i] = Parameter(
                 f"{name}[{i}]", 1.0, bounds=_NON_NEGATIVE, constraint=constraint, group=MC_STAT_GROUP
@@ -120,7 +122,7 @@ def diluting_samples(samples: Sequence[Sample], laid_out: BinParameters, poi: st
     """
     pool = [sample for sample in samples if sample.name in laid_out.pooled_variances]
     signals = [sample for sample in pool if any(p.name == poi for p in parameters_in([sample.scale]))]
-    if not 0 < len(signals) < len(pool):
+    if not (laid_out.as_factors and 0 < len(signals) < len(pool)):
         return []
     total, variance = _pooled({sample: laid_out.pooled_variances[sample.name] for sample in pool})
     rest, rest_variance = _pooled({s: laid_out.pooled_variances[s.name] for s in pool if s not in signals})

@@ -1,16 +1,15 @@
 """Copies of channels that no longer hold their data, or the part of them in a window."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Mask
 from hepprof.errors import ModelError, check_choice
 from hepprof.model.bin_parameters import BinParameters, PerBin
-from hepprof.model.checks import settle
+from hepprof.model.checks import copy_with
 from hepprof.model.events import Counts, Events, bins_inside
 from hepprof.model.hidden import Withheld, is_withheld
 from hepprof.model.histograms import Histogram
@@ -18,12 +17,11 @@ from hepprof.model.model import Model
 from hepprof.model.modifiers import BinFactors
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import checked_bounds
-from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
+from hepprof.model.parametric import BinnedChannel, Shaped, UnbinnedChannel
 from hepprof.model.parts import Channel
 from hepprof.model.shapes.sampling import within
 from hepprof.model.templates import TemplateChannel
 
-C = TypeVar("C", bound=Channel)
 Interval = tuple[float | None, float | None]
 Window = Interval | Mapping[str, Interval]
 
@@ -47,11 +45,11 @@ class _Sidebands(BinParameters):
 
 def without_data(channel: Channel) -> Channel:
     if isinstance(channel, TemplateChannel):
-        return _changed(channel, data=_NoHistogram(np.zeros(channel.data.values.shape)))
+        return copy_with(channel, data=_NoHistogram(np.zeros(channel.data.values.shape)))
     if isinstance(channel, BinnedChannel):
-        return _changed(channel, data=_NoCounts(np.zeros(len(channel.data.values))))
+        return copy_with(channel, data=_NoCounts(np.zeros(len(channel.data.values))))
     if isinstance(channel, UnbinnedChannel):
-        return _changed(channel, data=_NoEvents({name: np.empty(0) for name in channel.data.columns}))
+        return copy_with(channel, data=_NoEvents({name: np.empty(0) for name in channel.data.columns}))
     raise ModelError(f"channel {channel.name!r} is a {type(channel).__name__}, which cannot be blinded")
 
 
@@ -68,10 +66,10 @@ def without_window(channel: Channel, window: Window) -> Channel:
         raise ModelError(f"all of channel {channel.name!r} is blind, so it needs no window")
     if isinstance(channel, TemplateChannel):
         return _template_sidebands(channel, window)
-    if not isinstance(channel, BinnedChannel | UnbinnedChannel):
+    if not isinstance(channel, Shaped):
         raise ModelError(f"channel {channel.name!r} is a {type(channel).__name__}, which cannot be blinded")
     expectation = channel.expectation
-    axes = {o.name: o for o in (channel.axes if isinstance(channel, BinnedChannel) else expectation.observables)}
+    axes = {o.name: o for o in channel.axes}
     if not isinstance(window, Mapping) and len(axes) == 1:
         window = dict.fromkeys(axes, window)
     if not isinstance(window, Mapping) or not window:
@@ -110,7 +108,7 @@ def without_window(channel: Channel, window: Window) -> Channel:
 
 def check_predictable(channel: Channel) -> None:
     """Refuse a blind channel whose expectation rests on its own events."""
-    shaped = isinstance(channel, BinnedChannel | UnbinnedChannel) and channel.expectation
+    shaped = isinstance(channel, Shaped) and channel.expectation
     if shaped and is_withheld(channel) and (shaped.conditional or not shaped.extended):
         raise ModelError(f"the blind channel {channel.name!r} is conditional or not extended, so it predicts no events")
 
@@ -125,7 +123,7 @@ def hidden_bins(channel: TemplateChannel) -> Mask:
 def predicting_all(model: Model) -> Model:
     """The model with every bin of every template channel in it. Not to be fitted: blind bins hold zeros."""
     opened = {
-        name: _changed(channel, bin_parameters=channel.bin_parameters.whole)
+        name: copy_with(channel, bin_parameters=channel.bin_parameters.whole)
         for name, channel in model.channels.items()
         if isinstance(channel, TemplateChannel) and isinstance(channel.bin_parameters, _Sidebands)
     }
@@ -159,7 +157,7 @@ def _template_sidebands(channel: TemplateChannel, window: Window) -> TemplateCha
         whole=whole,
     )
     data = replace(channel.data, values=np.where(hidden, 0.0, channel.counts), variances=None)
-    return _changed(channel, data=data, bin_parameters=sidebands)
+    return copy_with(channel, data=data, bin_parameters=sidebands)
 
 
 def _ends(window: Any, channel: Channel) -> tuple[float, float]:
@@ -174,9 +172,3 @@ def _check_share(channel: Channel, hides_some: bool, leaves_some: bool) -> None:
         raise ModelError(f"the window of channel {channel.name!r} lies outside its range, so it would hide nothing")
     if not leaves_some:
         raise ModelError(f"the window of channel {channel.name!r} covers all of it; name it in channels= instead")
-
-
-def _changed(channel: C, **attributes: Any) -> C:
-    changed = copy.copy(channel)
-    settle(changed, **attributes)
-    return changed

@@ -1,9 +1,10 @@
 """Checks of plain arguments, with errors that say whose argument it was."""
 
+import copy
 import math
 import numbers
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from hepprof.errors import ModelError
@@ -14,6 +15,13 @@ T = TypeVar("T")
 def settle(frozen: object, **attributes: Any) -> None:
     """Store checked values on a frozen dataclass while it is being built."""
     vars(frozen).update(attributes)
+
+
+def copy_with(frozen: T, **attributes: Any) -> T:
+    """A copy with other attributes, which are not checked again."""
+    changed = copy.copy(frozen)
+    settle(changed, **attributes)
+    return changed
 
 
 def checked_name(name: object, kind: str) -> str:
@@ -55,6 +63,13 @@ def tuple_of(items: Iterable[T], kind: type, what: str) -> tuple[T, ...]:
         if not isinstance(item, kind):
             raise ModelError(f"{what} cannot hold a {type(item).__name__}")
     return collected
+
+
+def dict_of(given: Mapping[str, T] | None, what: str) -> Mapping[str, T]:
+    """An optional dict, as a dict."""
+    if not isinstance(given, Mapping | None):
+        raise ModelError(f"{what} must be a dict by name, not {type(given).__name__}")
+    return given or {}
 
 
 def refuse_repeats(names: Iterable[str], kind: str, owner: str) -> None:

@@ -120,5 +120,5 @@ def names_outside_envelopes(part: Part) -> set[str]:
             yield from outside(child)
 
     if not isinstance(part, ParametricChannel):
-        return {p.name for p in (*part.declared_parameters(), *part.implied_parameters())}
+        return part.parameter_names()
     return {s.name for c in part.components for s in (*symbols([c.events]), *outside(c.shape))}

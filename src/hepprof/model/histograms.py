@@ -1,5 +1,6 @@
 """Arrays and histograms of any library, checked and copied into one form."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 
-HistogramLike = Any  # numbers in any shape, or a boost-histogram, hist or uproot histogram
+HistogramLike = Any  # numbers in any shape, what numpy.histogram returns, or a histogram that follows UHI
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,13 @@ def float_array(values: Any, what: str) -> Floats:
     return array
 
 
+def checked_edges(edges: Any, what: str) -> Floats:
+    array = float_array(edges, f"the edges of {what}")
+    if array.ndim != 1 or len(array) < 2 or (np.diff(array) <= 0).any():
+        raise ModelError(f"the edges of {what} must be a rising list of at least two numbers")
+    return array
+
+
 def non_negative(values: Floats, what: str) -> Floats:
     if (values < 0).any():
         index = int(np.flatnonzero(values < 0)[0])
@@ -69,11 +77,26 @@ def bin_name(index: int, shape: tuple[int, ...]) -> str:
     return f"bin {index}" if len(shape) == 1 else f"bin {tuple(map(int, np.unravel_index(index, shape)))}"
 
 
+def has_axes(source: HistogramLike) -> bool:
+    """Whether it brings its own bin edges."""
+    return _is_counts_and_edges(source) or (hasattr(source, "axes") and hasattr(source, "variances"))
+
+
+def _is_counts_and_edges(source: HistogramLike) -> bool:
+    is_pair = isinstance(source, tuple) and len(source) == 2
+    return is_pair and all(isinstance(s, Sized) and np.iterable(s) for s in source) and len(source[0]) < len(source[1])
+
+
 def as_histogram(source: HistogramLike, what: str) -> Histogram:
-    """The contents of an array, or of anything that follows the UHI protocol."""
+    """The contents of an array, of the pair from `numpy.histogram`, or of anything that follows the UHI protocol."""
     if isinstance(source, Histogram):
         return source
-    if not (hasattr(source, "axes") and hasattr(source, "variances")):
+    if _is_counts_and_edges(source):
+        values, edges = float_array(source[0], what), checked_edges(source[1], what)
+        if values.shape != (len(edges) - 1,):
+            raise ModelError(f"{what} has {len(edges)} edges for counts of shape {values.shape}")
+        return Histogram(values, axes=(Axis(edges),))
+    if not has_axes(source):
         return Histogram(float_array(source, what))
     if source.kind != "COUNT":
         raise ModelError(f"{what} is a profile of means, not a histogram of counts")

@@ -1,15 +1,15 @@
 """A model: parts that share parameters by name."""
 
-import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from hepprof.errors import ModelError, check_choice
-from hepprof.model.checks import refuse_repeats, settle, tuple_of
+from hepprof.model.checks import copy_with, refuse_repeats, settle, tuple_of
 from hepprof.model.hidden import ShiftedParameter, is_withheld
 from hepprof.model.parameters import Choice, Parameter, checked_bounds
 from hepprof.model.parts import Channel, MultivariateGaussian, Part
@@ -109,16 +109,21 @@ class Model:
             for setting in changes:
                 check_choice("parameter setting", setting, _SETTINGS)
             changed[name] = _changed_parameter(changed[name], changes)
-        return self._changed(_parameters=changed)
+        return copy_with(self, _parameters=changed)
 
     def with_poi(self, name: str) -> Self:
         """A copy with another parameter of interest."""
         check_choice("parameter of interest", name, self._parameters)
-        return self._changed(poi=name)
+        if self.poi is not None or all(part.for_poi(name, ()) is part for part in self.parts):
+            return copy_with(self, poi=name)
+        # The same model as if it had been declared with it. Parameters that were changed since stay as they are.
+        per_part = ((*part.declared_parameters(), *part.implied_parameters()) for part in self.parts)
+        changed = {p.name: self._parameters[p.name] for p in chain(*per_part) if p != self._parameters[p.name]}
+        return type(self)(self.parts, name, parameters=list(changed.values())).mask(*self.masked)
 
     def with_parts(self, parts: Sequence[Part]) -> "Model":
         """A model of these parts, in which parameters and masks stay as they are here, where they still apply."""
-        names = {p.name for part in parts for p in (*part.declared_parameters(), *part.implied_parameters())}
+        names = {name for part in parts for name in part.parameter_names()}
         kept = [parameter for name, parameter in self._parameters.items() if name in names]
         model = Model(parts, self.poi if self.poi in names else None, parameters=kept)
         return model.mask(*self.masked.intersection(model.channels))
@@ -127,7 +132,7 @@ class Model:
         """A copy with other data in the named channels."""
         for name in data:
             check_choice("channel", name, [part.name for part in self.parts])
-        return self._changed(parts=tuple(p.with_data(data[p.name]) if p.name in data else p for p in self.parts))
+        return copy_with(self, parts=tuple(p.with_data(data[p.name]) if p.name in data else p for p in self.parts))
 
     def mask(self, *channels: str) -> Self:
         """A copy whose fits leave these channels out. They can still be predicted."""
@@ -136,7 +141,7 @@ class Model:
         masked = self.masked.union(channels)
         if all(part.name in masked for part in self.parts):
             raise ModelError("every channel is masked, so nothing is left to fit")
-        return self._changed(masked=masked)
+        return copy_with(self, masked=masked)
 
     def unmask(self) -> Self:
         """A copy that uses all its channels."""
@@ -149,7 +154,7 @@ class Model:
 
     def for_prediction(self) -> Self:
         """A copy with all its channels, to compute expectations. It is not to be fitted: blind ones are empty."""
-        return self._changed(masked=frozenset()) if self.masked else self
+        return copy_with(self, masked=frozenset()) if self.masked else self
 
     def derived(self, build: Callable[["Model"], T]) -> T:
         """`build(self)`, computed once for this model: how later layers keep their layout of it."""
@@ -158,12 +163,8 @@ class Model:
         result: T = self._derived[build]
         return result
 
-    def _changed(self, **attributes: Any) -> Self:
-        changed = copy.copy(self)
-        settle(changed, **attributes)
-        return changed
-
     def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles leave out what was derived."""
         return {**vars(self), "_derived": {}}
 
     def __repr__(self) -> str:
@@ -236,7 +237,7 @@ def _collect(parts: Iterable[Part], overrides: Mapping[str, Parameter]) -> dict[
         for parameter in part.declared_parameters():
             earlier = found.setdefault(parameter.name, parameter)
             if earlier is not parameter and earlier != parameter and parameter.name not in overrides:
-                settings = (*_SETTINGS, "options", "penalty")
+                settings = (*_SETTINGS, "options", "penalty", "restarts", "function")
                 setting = next(s for s in settings if getattr(earlier, s, None) != getattr(parameter, s, None))
                 raise ModelError(
                     f"parameter {parameter.name!r} is declared twice with different settings: {setting}="

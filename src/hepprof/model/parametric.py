@@ -1,6 +1,5 @@
 """Channels whose expectation is a sum of shapes: unbinned, or integrated over bins."""
 
-import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,9 +13,9 @@ from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError, check_choice
 from hepprof.formula.functions import where
 from hepprof.formula.nodes import Formula, Operand, as_formula
-from hepprof.model.checks import checked_name, finite, refuse_repeats, settle, tuple_of
+from hepprof.model.checks import checked_name, copy_with, finite, refuse_repeats, settle, tuple_of
 from hepprof.model.events import Counts, Events, bins_inside, selected_counts, selected_events
-from hepprof.model.histograms import Axis, HistogramLike, as_histogram
+from hepprof.model.histograms import Axis, HistogramLike, as_histogram, checked_edges
 from hepprof.model.observables import Observable, distinct_observables, limit
 from hepprof.model.parameters import Parameter, checked_bounds, only_parameters, parameters_in
 from hepprof.model.parts import Channel
@@ -24,7 +23,6 @@ from hepprof.model.shapes.base import Shape
 from hepprof.model.shapes.combined import Mixture, names_of
 from hepprof.model.shapes.curves import Intervals
 from hepprof.model.shapes.marginals import Region, marginal
-from hepprof.model.shapes.tabulated import checked_edges
 from hepprof.tables import listing
 
 Ranges = Mapping[str, Intervals] | Intervals | None
@@ -110,7 +108,7 @@ class ParametricChannel(Channel):
             component if shape is component.shape else Component(component.name, shape, component.events)
             for component, shape in zip(self.components, shapes, strict=True)
         )
-        return self._changed(expectation=replace(self.expectation, components=components))
+        return copy_with(self, expectation=replace(self.expectation, components=components))
 
     def declared_parameters(self) -> Iterable[Parameter]:
         return [parameter for component in self.components for parameter in component.parameters]
@@ -159,11 +157,6 @@ class ParametricChannel(Channel):
         checked = tuple((name, checked_intervals(named[name], by_name[name], self._owner)) for name in named)
         settle(self, expectation=replace(self.expectation, ranges=checked))
 
-    def _changed(self, **attributes: Any) -> Self:
-        changed = copy.copy(self)
-        settle(changed, **attributes)
-        return changed
-
     def __repr__(self) -> str:
         components = listing([component.name for component in self.components])
         return f"<{type(self).__name__} {self.name!r} in {listing(names_of(self.observables))}: {components}>"
@@ -202,9 +195,14 @@ class UnbinnedChannel(ParametricChannel):
                 )
         settle(self, data=self._events(data, weights))
 
+    @property
+    def axes(self) -> tuple[Observable, ...]:
+        """The observables that the data can be shown along, as in a `BinnedChannel`."""
+        return self.expectation.observables
+
     def with_data(self, data: Any, weights: Any = None) -> Self:
         """A copy with other events. They do not inherit this channel's weights."""
-        return self._changed(data=self._events(data, weights))
+        return copy_with(self, data=self._events(data, weights))
 
     def _events(self, data: Any, weights: Any) -> Events:
         ranges = {observable.name: self.expectation.intervals(observable) for observable in self.observables}
@@ -241,8 +239,6 @@ class BinnedChannel(ParametricChannel):
     ) -> None:
         self._declare(name, components, extended, ())
         self._restrict(ranges)
-        if edges is None and isinstance(data, tuple) and len(data) > 1 and np.size(data[1]) == np.size(data[0]) + 1:
-            data, edges = data  # from numpy.histogram
         histogram = as_histogram(data, f"the data of {self._owner}")
         settle(self, axes=self._axes(observables, histogram.values.ndim))
         settle(self, edges=self._edges(edges, histogram.axes, histogram.values.shape))
@@ -259,10 +255,10 @@ class BinnedChannel(ParametricChannel):
     def with_data(self, data: HistogramLike | Counts) -> Self:
         """A copy with other contents in the same bins."""
         if not isinstance(data, Counts):
-            return self._changed(data=self._counts(data))
+            return copy_with(self, data=self._counts(data))
         if len(data.values) != len(self.data.values):
             raise ModelError(f"{self._owner} fits {len(self.data.values)} bins, not {len(data.values)}")
-        return self._changed(data=data)
+        return copy_with(self, data=data)
 
     def _counts(self, data: HistogramLike) -> Counts:
         histogram = as_histogram(data, f"the data of {self._owner}")
@@ -297,6 +293,9 @@ class BinnedChannel(ParametricChannel):
         if edges is None or len(edges) != len(sizes):
             raise ModelError(f"{self._owner} needs edges= for each of its {len(sizes)} axes")
         return tuple(checked_edges(bins, self._owner) for bins in edges)
+
+
+Shaped = UnbinnedChannel | BinnedChannel
 
 
 def _check_densities(

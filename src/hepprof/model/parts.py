@@ -29,6 +29,10 @@ class Part(ABC):
         """The parameters that this part only names, with the settings they get unless declared elsewhere."""
         return ()
 
+    def parameter_names(self) -> set[str]:
+        """Of the declared and the implied ones."""
+        return {parameter.name for parameter in (*self.declared_parameters(), *self.implied_parameters())}
+
     def for_poi(self, poi: str, settled: Collection[str]) -> Self:
         """The part as it goes into a model with this parameter of interest. The `settled` parameters must stay."""
         return self

@@ -8,11 +8,11 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.model.events import column_names, numeric_column
+from hepprof.model.histograms import has_axes
 from hepprof.model.observables import Observable
-from hepprof.model.parametric import BinnedChannel, Component, Ranges, UnbinnedChannel
+from hepprof.model.parametric import BinnedChannel, Component, Ranges, Shaped, UnbinnedChannel
 from hepprof.model.shapes.continua import Uniform
 
-Shaped = UnbinnedChannel | BinnedChannel
 _BINS = 100
 _STEPS = 100
 
@@ -24,8 +24,7 @@ def spectrum_channel(
     components = [component or Component("background", Uniform(x), 1.0)]
     if isinstance(data, Shaped):
         return _of_channel(x, data, components, ranges)
-    is_pair = isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) == 1
-    if edges is not None or is_pair or (hasattr(data, "axes") and hasattr(data, "variances")):
+    if edges is not None or has_axes(data):
         return BinnedChannel("data", data, components, edges=edges, ranges=ranges)
     if column_names(data) is None and len(column := numeric_column(data, "the data")) and not (column % 1).any():
         raise ModelError(

@@ -1,6 +1,5 @@
 """Channels whose expectation is a sum of scaled and morphed histograms."""
 
-import copy
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -12,7 +11,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula
 from hepprof.model.bin_parameters import BinParameters, McStat, diluting_samples, lay_out_bin_parameters
-from hepprof.model.checks import checked_name, refuse_repeats, settle, tuple_of
+from hepprof.model.checks import checked_name, copy_with, refuse_repeats, settle, tuple_of
 from hepprof.model.histograms import Axis, Histogram, HistogramLike, as_histogram, float_array, non_negative
 from hepprof.model.modifiers import Variation
 from hepprof.model.parameters import Nuisance, Parameter, parameters_in
@@ -84,17 +83,14 @@ class TemplateChannel(Channel):
 
     def for_poi(self, poi: str, settled: Collection[str]) -> Self:
         laid_out = self.bin_parameters
-        if type(laid_out) is not BinParameters or not (signals := diluting_samples(self.samples, laid_out, poi)):
+        if not (signals := diluting_samples(self.samples, laid_out, poi)):
             return self
         if any(
             parameter.name in settled for per_bin in laid_out.lists() for parameter in per_bin if parameter is not None
         ):
             return self
-        changed, samples = copy.copy(self), tuple(map(copy.copy, self.samples))
-        for sample in samples:
-            settle(sample, mc_stat="separate" if sample.name in signals else sample.mc_stat)
-        settle(changed, samples=samples, bin_parameters=lay_out_bin_parameters(self.name, samples, True))
-        return changed
+        samples = tuple(copy_with(s, mc_stat="separate") if s.name in signals else s for s in self.samples)
+        return copy_with(self, samples=samples, bin_parameters=lay_out_bin_parameters(self.name, samples, True))
 
     def scales(self) -> Iterable[Formula]:
         return [sample.scale for sample in self.samples]
@@ -110,12 +106,11 @@ class TemplateChannel(Channel):
 
     def with_data(self, data: HistogramLike) -> Self:
         owner = f"channel {self.name!r}"
-        changed, counts = copy.copy(self), _counts(data, owner)
+        counts = _counts(data, owner)
         if counts.axes is None and counts.values.shape == self.counts.shape:
             counts = Histogram(counts.values.reshape(self.data.values.shape))
         _common_axes([("the data", replace(self.data, axes=self.axes)), ("the new data", counts)], owner)
-        settle(changed, data=counts)
-        return changed
+        return copy_with(self, data=counts)
 
     def _histograms(self) -> Iterator[tuple[str, Histogram]]:
         yield "the data", self.data

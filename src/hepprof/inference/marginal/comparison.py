@@ -82,8 +82,8 @@ def profile_vs_marginal(
     weights: Weights | None = None,
     method: MarginalMethod = "auto",
     precision: float = 0.02,
-    toys: int = 0,
     fix: Fix | None = None,
+    toys: int = 0,
     seed: int = 0,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -92,7 +92,7 @@ def profile_vs_marginal(
 
     With `toys`, also how often each interval covers the truth. Each toy costs a marginal of its own.
     """
-    fitter, (index,) = freed(model, [parameter], fix, "newton+migrad")
+    fitter, (index,) = freed(model, [parameter], fix)
     name, pool = fitter.likelihood.names[index], Workers(workers, executor)
     posterior = marginal(
         model, name, cl=cl, priors=priors, weights=weights, method=method, precision=precision, fix=fix, seed=seed,

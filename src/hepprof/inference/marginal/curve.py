@@ -61,8 +61,8 @@ class Curve:
             lows, highs, (limit, median) = (
                 np.interp(p, column[rising], self.values[rising]) for p in (starts, starts + cl, [cl, 0.5])
             )
-            shortest = (highs - lows).argmin()
-            rows.append([lows[200], highs[200], lows[shortest], highs[shortest], limit, median])
+            central, shortest = len(starts) // 2, (highs - lows).argmin()
+            rows.append([lows[central], highs[central], lows[shortest], highs[shortest], limit, median])
         return Summary(*np.array(rows).T)
 
     def mode(self) -> float:
@@ -75,6 +75,12 @@ class Curve:
         """The larger error of the central interval's ends, in units of the posterior's width."""
         ends, core = self.summary(cl), replace(self, densities=self.densities[:, :1]).summary(0.6827)
         return float(max(ends.lower.std(), ends.upper.std()) / (core.upper[0] - core.lower[0]) * 2)
+
+
+def resampling(count: int, seed: int) -> Floats:
+    """How often each of so many blocks of samples counts: once in the estimate, then in each bootstrap replica."""
+    replicas = np.random.default_rng([seed, 2]).multinomial(count, np.full(count, 1 / count), REPLICAS)
+    return np.vstack([np.ones(count), replicas]).T
 
 
 def laplace_curve(laplace: LaplaceCurve) -> Curve:
@@ -195,9 +201,7 @@ def _corrected(
         raise NotConverged("no importance sample has a positive density")
     scaled = np.exp(weights - peaks[:, None, None])
     effective = float((scaled.sum(axis=(1, 2)) ** 2 / (scaled**2).sum(axis=(1, 2))).min())
-    blocks = weights.shape[1]
-    resampled = np.random.default_rng([seed, 2]).multinomial(blocks, np.full(blocks, 1 / blocks), REPLICAS)
-    means = scaled.mean(axis=2) @ np.vstack([np.ones(blocks), resampled]).T / blocks
+    means = scaled.mean(axis=2) @ resampling(weights.shape[1], seed) / weights.shape[1]
     # What is interpolated is the volume, the ratio to the profile, wherever that is the smoother.
     profile = np.zeros(len(laplace.nll)) if _has_kinks(laplace) else laplace.nll
     volumes = np.log(means.clip(1e-300)) + (peaks + profile[nodes])[:, None]

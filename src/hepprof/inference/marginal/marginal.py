@@ -18,6 +18,7 @@ from hepprof.inference.marginal.mixture import Weights, mixed, weighted_combinat
 from hepprof.inference.marginal.nuts import nuts_curve
 from hepprof.inference.marginal.posterior import Posterior, Priors, with_priors
 from hepprof.inference.result import Notice, Result
+from hepprof.inference.submodels import fix_within
 from hepprof.minimize.fitter import Fix
 from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import positive, probability, whole_number
@@ -83,9 +84,9 @@ class Integration:
 
     def curve(self, model: Model, parameter: str, fix: Fix | None) -> tuple[Curve, str, dict[str, dict[str, float]]]:
         """For a model that includes its priors; the method that gave it; and the functions' probabilities."""
-        if not model.choices:
+        if not (model.choices or self.weights):
             return *self._without_envelopes(model, parameter, fix), {}
-        fitter, _ = freed(model, [parameter], fix, "newton+migrad")
+        fitter, _ = freed(model, [parameter], fix)
         combinations, heights = weighted_combinations(model, fitter, self.weights, self.seed)
         found = []
         for combination in track(combinations, "integrating each function", len(combinations)):
@@ -116,7 +117,7 @@ class Integration:
                 if self.method == "importance" or find_spec("nutpie") is None:
                     advice = "this posterior needs method='nuts', and the package nutpie for it"
                     raise FitError(f"the marginal of {parameter!r} did not converge: {failure}; {advice}") from None
-        fitter, (index,) = freed(model, [parameter], fix, "newton+migrad")
+        fitter, (index,) = freed(model, [parameter], fix)
         return nuts_curve(fitter.for_many_fits(), index, self.cl, self.precision, self.seed), "nuts"
 
     def laplace(self, model: Model, parameter: str, fix: Fix | None) -> LaplaceCurve:
@@ -135,7 +136,7 @@ def one_combination(model: Model, fix: Fix) -> tuple[Model, Fix]:
     from hepprof.model.envelope import resolved
 
     alone = resolved(model, fix)
-    return alone, {name: value for name, value in fix.items() if name in alone.parameters}
+    return alone, fix_within(alone, fix)
 
 
 @single_threaded
@@ -166,7 +167,7 @@ def marginal(
         method, probability(cl, "cl"), positive(precision, "precision"), whole_number(seed, "seed"),
         Workers(workers, executor), weights,
     )  # fmt: skip
-    fitter, (index,) = freed(model, [parameter], fix, "newton+migrad")
+    fitter, (index,) = freed(model, [parameter], fix)
     if fitter.likelihood.is_weighted:
         raise ModelError("weighted events have no likelihood in the Bayesian sense, so there is no posterior")
     name = fitter.likelihood.names[index]

@@ -16,7 +16,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError, ZeroLikelihoodError, check_choice
 from hepprof.inference.marginal.curve import REPLICAS, Curve
 from hepprof.minimize.fitter import Fitter
-from hepprof.model.checks import finite
+from hepprof.model.checks import dict_of, finite
 from hepprof.model.model import Model
 
 Weights = Mapping[str, Mapping[str, float]]
@@ -41,7 +41,7 @@ def weighted_combinations(
         chances = []
         for name, position in zip(free, positions, strict=True):
             rises = np.full(len(priors[name]), 20.0)
-            for nll, x in best.alternatives:
+            for nll, x in [(best.nll, best.x), *best.alternatives]:
                 rises[int(x[position])] = min(rises[int(x[position])], nll - best.nll)
             chance = priors[name] * np.exp(-rises)
             chances.append(chance / chance.sum())
@@ -65,9 +65,9 @@ def weighted_combinations(
 
 def _priors(model: Model, weights: Weights | None) -> dict[str, Floats]:
     priors = {name: np.ones(len(choice.options)) for name, choice in model.choices.items()}
-    for name, given in (weights or {}).items():
+    for name, given in dict_of(weights, "weights").items():
         check_choice("envelope", name, priors)
-        for function, weight in given.items():
+        for function, weight in dict_of(given, f"the weights of envelope {name!r}").items():
             priors[name][model.choices[name].position(function)] = finite(weight, f"the weight of {function!r}")
         if priors[name].min() < 0 or not priors[name].any():
             raise ModelError(f"the weights of envelope {name!r} cannot be negative, or all 0")

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from hepprof.arrays import Floats
 from hepprof.errors import FitError
-from hepprof.inference.marginal.curve import REPLICAS, Curve, NotConverged
+from hepprof.inference.marginal.curve import Curve, NotConverged, resampling
 from hepprof.likelihood.evaluation import GRADIENT
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter
@@ -109,9 +109,6 @@ def _histogram(samples: Floats, lower: float, upper: float, seed: int) -> Curve:
     edges[-1] = upper if upper - edges[-1] < edges[-1] - edges[-11] else edges[-1]
     batches = samples.reshape(_CHAINS * _BATCHES, -1)
     counts = np.array([np.histogram(batch, edges)[0] for batch in batches]).T
-    resampled = np.random.default_rng([seed, 2]).multinomial(
-        len(batches), np.full(len(batches), 1 / len(batches)), REPLICAS
-    )
-    densities = counts @ np.vstack([np.ones(len(batches)), resampled]).T / np.diff(edges)[:, None]
+    densities = counts @ resampling(len(batches), seed) / np.diff(edges)[:, None]
     effective = samples.size * samples.var() / (batches.shape[1] * batches.mean(axis=1).var(ddof=1))
     return Curve(np.repeat(edges, 2)[1:-1], np.repeat(densities, 2, axis=0), float(effective))

@@ -19,6 +19,7 @@ from hepprof.inference.arguments import freed
 from hepprof.inference.fit import errors_of
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix
+from hepprof.model.checks import dict_of
 from hepprof.model.constraints import Constraint, LogNormal, Poisson
 from hepprof.model.model import Model
 from hepprof.model.parts import Term
@@ -32,7 +33,7 @@ _RUNAWAY = 1e6  # times a parameter's best fit or its error
 def with_priors(model: Model, priors: Priors | None) -> Model:
     """The model whose -ln L is the -ln posterior. A prior is a constraint, or a density as a formula."""
     penalty = as_formula(0)
-    for name, prior in (priors or {}).items():
+    for name, prior in dict_of(priors, "priors").items():
         check_choice("parameter", name, model.parameters)
         if name in model.measurements():
             raise ModelError(f"{name!r} has a constraint, which is its prior; change that with with_parameter")
@@ -49,6 +50,7 @@ def with_priors(model: Model, priors: Priors | None) -> Model:
 
 
 def _clear_of(constraint: Poisson, upper: float) -> bool:
+    """Whether an upper bound is too far out to matter."""
     return constraint.count + 1 + _NEAR_CONSTRAINED * math.sqrt(constraint.count + 1) < constraint.scale * upper
 
 
@@ -88,7 +90,7 @@ class Posterior:
 
     @classmethod
     def of(cls, model: Model, parameter: str, fix: Fix | None, also_bounded: frozenset[str]) -> "Posterior":
-        fitter, (index,) = freed(model, [parameter], fix, "newton+migrad")
+        fitter, (index,) = freed(model, [parameter], fix)
         names, best = fitter.likelihood.names, fitter.minimize()
         errors = np.nan_to_num(errors_of(uncertainty(best)), posinf=math.inf)
         origins: dict[str, tuple[float, float]] = {}
@@ -98,6 +100,7 @@ class Posterior:
             if i == index:
                 continue
             if isinstance(p.constraint, Poisson) and p.name not in also_bounded and _clear_of(p.constraint, high):
+                # The cube root's Jacobian is a power of the parameter, and so the same as a larger count.
                 changes[p.name] = {"constraint": replace(p.constraint, count=p.constraint.count + 2 / 3)}
                 origins[p.name] = (0.0, math.nan)
                 continue
@@ -118,7 +121,7 @@ class Posterior:
         if changes:
             guide = _plus(model.with_parameters(changes), "coordinates", jacobians)
             scales = fitter.named(np.maximum(abs(best.x), np.where(errors < math.inf, errors, 0.0)).clip(1.0))
-            fitter, (index,) = freed(guide, [parameter], fix, "newton+migrad")
+            fitter, (index,) = freed(guide, [parameter], fix)
             _check_peak(fitter, scales)
         free = np.array([i for i in np.flatnonzero(~fitter.held) if i != index], dtype=np.intp)
         pairs = [origins.get(fitter.likelihood.names[i], (math.nan, math.nan)) for i in free]

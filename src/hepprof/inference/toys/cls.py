@@ -45,18 +45,17 @@ def _cls(distribution: Distribution, q: Floats | float) -> Floats:
     return ratio.clip(max=1.0)
 
 
-def populated(test: Asymptotics, ensemble: Ensemble, values: Sequence[float], count: int) -> Ensemble:
-    """With `count` toys of the background, and as many of the tested values together if they can be pooled."""
+def populate(test: Asymptotics, ensemble: Ensemble, values: Sequence[float], count: int) -> None:
+    """Draws `count` toys of the background, and as many of the tested values together if they can be pooled."""
     ensemble.draw(0.0, count)
     for value in values:
-        ensemble.draw(value, max(count // len(values), 10) if ensemble.pooled else count)
+        ensemble.draw(value, ensemble.share(count, len(values)))
     top = max(values)
     if ensemble.pooled and not test.blind and top > 0:
         clb = math.exp(log_tails(test.statistic, test.observed(top)[0], test.background.twice_delta(top)[0]).other)
         with suppress(FitError):  # the model need not make sense for a negative signal
             if clb < _DEFICIT and (x := test.fitter.freeing(test.index, (-math.inf, 0.0)).minimize().x)[test.index] < 0:
                 ensemble.draw(float(x[test.index]), count // 3, x)
-    return ensemble
 
 
 def toy_limits(
@@ -102,8 +101,8 @@ def _crossings(
     quantiles: Sequence[float],
 ) -> Floats:
     grid = _grid(guesses, step)
-    populated(test, ensemble, grid, count)
-    share, seen = max(count // len(grid), 10) if ensemble.pooled else count, slice(int(test.blind), None)
+    populate(test, ensemble, grid, count)
+    share, seen = ensemble.share(count, len(grid)), slice(int(test.blind), None)
     for _ in range(_MAX_EXTENSIONS):
         curves = cls_curves(test, ensemble, grid, quantiles)
         # The last value that each curve allows. A limit lies above all of them.

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from scipy.special import logsumexp
@@ -25,7 +25,7 @@ from hepprof.minimize.profile import Profile
 from hepprof.model.checks import whole_number
 
 # Statistics this close are the same outcome of discrete data, seen through the tolerance of the fits.
-TIE = 1e-5
+_TIE = 1e-5
 REPLICAS = 100
 _PROBE = 200
 _DISCRETE_FACTOR = 10
@@ -47,6 +47,16 @@ class ToySettings:
         check_choice("value of nuisances", self.nuisances, get_args(Nuisances))
 
 
+def toy_p_value(toys: Floats, observed: Floats | float) -> tuple[Floats, Floats]:
+    """And its MC error, along the first axis. The data count as one more toy, so that it is never too small."""
+    p_value = (1 + np.count_nonzero(toys >= _tied_with(observed), axis=0)) / (1 + len(toys))
+    return p_value, np.sqrt(p_value * (1 - p_value) / len(toys))
+
+
+def _tied_with(q: Floats | float) -> Floats | float:
+    return q * (1 - _TIE) - _TIE
+
+
 class Distribution(NamedTuple):
     """Toys in falling order of the statistic `q`, and the chance of one at least as large as each.
 
@@ -59,7 +69,7 @@ class Distribution(NamedTuple):
 
     def tails(self, q: Floats | float) -> tuple[Floats, Floats]:
         """For each row, the chance of at least `q` under the tested and under the other hypothesis."""
-        count = np.searchsorted(-self.q, -(q * (1 - TIE) - TIE), side="right")
+        count = np.searchsorted(-self.q, -_tied_with(q), side="right")
         rows, reached = np.arange(len(self.tested)), count > 0
         return self.tested[rows, count - 1] * reached, self.other[rows, count - 1] * reached
 
@@ -133,6 +143,14 @@ class Ensemble:
     def failed(self) -> int:
         lost = (np.isnan(np.sum([0 * batch.copies, *batch.statistics.values()], axis=0)) for batch in self._batches)
         return int(sum(batch.copies[mask].sum() for batch, mask in zip(self._batches, lost, strict=True)))
+
+    def fields(self) -> dict[str, Any]:
+        """Those of a `MethodResult` that tell of the toys."""
+        return {"toys": self.size, "failed_toys": self.failed, "seed": self.settings.seed}
+
+    def share(self, count: int, values: int) -> int:
+        """The toys for each of so many tested values: pooled ones need `count` only together."""
+        return max(count // values, 10) if self.pooled else count
 
     def notices(self) -> tuple[Notice, ...]:
         return failure_notices(self.failed, self.size, self._errors[0] if self._errors else "")

@@ -14,7 +14,7 @@ from hepprof.formula.functions import maximum, minimum
 from hepprof.formula.integral import Landmarks
 from hepprof.formula.nodes import Formula
 from hepprof.model.checks import checked_name, positive
-from hepprof.model.histograms import HistogramLike, as_histogram, float_array, non_negative
+from hepprof.model.histograms import HistogramLike, as_histogram, checked_edges, float_array, non_negative
 from hepprof.model.observables import Observable, limit
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.base import Univariate
@@ -22,13 +22,6 @@ from hepprof.model.shapes.density import ONE, Density, all_of, total
 
 MAX_STEPS = 50
 _KERNEL_CELLS = (64, 16384)
-
-
-def checked_edges(edges: ArrayLike, what: str) -> Floats:
-    array = float_array(edges, f"the edges of {what}")
-    if array.ndim != 1 or len(array) < 2 or (np.diff(array) <= 0).any():
-        raise ModelError(f"the edges of {what} must be a rising list of at least two numbers")
-    return array
 
 
 class _Tabulated(Univariate):
@@ -56,12 +49,10 @@ class Histogram(_Tabulated):
         from scipy.interpolate import PPoly
 
         super().__init__(observable)
-        if edges is None and isinstance(histogram, tuple) and len(histogram) == 2 and np.ndim(histogram[1]):
-            histogram, edges = histogram  # from numpy.histogram
         contents = as_histogram(histogram, repr(self))
         if edges is None and contents.axes is None:
             raise ModelError(f"{self!r} got plain counts, so it needs edges=")
-        bins = checked_edges(contents.axes[0].edges if edges is None and contents.axes else edges, repr(self))  # type: ignore[arg-type]
+        bins = checked_edges(contents.axes[0].edges if edges is None and contents.axes else edges, repr(self))
         if contents.values.shape != (len(bins) - 1,):
             raise ModelError(f"{self!r} has {len(bins)} edges for counts of shape {contents.values.shape}")
         heights = non_negative(contents.values, f"the counts of {self!r}") / np.diff(bins)
