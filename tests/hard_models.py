@@ -57,7 +57,7 @@ def hard_spectrum(seed):
         lambda: hp.shapes.BreitWigner(x, mean, sigma),
     ][random.integers(5)]()
     background = [
-        lambda: hp.shapes.Exponential(x, free("c", random.uniform(-0.6, 0.1), 0.3, (-3, 3))),
+        lambda: hp.shapes.Exponential(x, free("slope", random.uniform(-0.6, 0.1), 0.3, (-3, 3))),
         lambda: hp.shapes.PowerLaw(x, free("p", random.uniform(-2.5, 0), 1, (-8, 3))),
         lambda: hp.shapes.Bernstein(x, [1, *(free(f"b{k}", random.uniform(0, 1), 0.5, (0, 20)) for k in range(3))]),
         lambda: hp.shapes.Chebyshev(x, [free(f"a{k}", random.uniform(-0.3, 0.3), 0.05, (-1, 1)) for k in range(2)]),
@@ -66,9 +66,72 @@ def hard_spectrum(seed):
     level = 10 ** random.uniform(1, 8 if binned else 3.7)
     signal = events("s", np.sqrt(level) * random.uniform(2, 15))
     components = [hp.Component("s", peak, signal * 1.1 ** hp.Nuisance("efficiency"))]
-    components.append(hp.Component("b", background, events("b", level)))
+    components.append(hp.Component("b", background, events("rest", level)))
     empty = hp.BinnedChannel("c", np.ones(50), components) if binned else hp.UnbinnedChannel("c", [5.0], components)
     return hp.toy(hp.Model([empty], poi="s"), truth, seed=seed, blind=True), truth
+
+
+def hard_resolutions(seed):
+    """Per-event resolutions, with or without each component's density of them, from poor starts; and the truth."""
+    random, truth = np.random.default_rng(seed), {}
+    x, sigma = hp.Observable("x", -4, 12), hp.Observable("sigma", 0.2, 1.4)
+
+    def free(name, value, bounds):
+        truth[name] = value
+        return hp.Parameter(name, float(np.clip(value * 10 ** random.uniform(-0.5, 0.5), *bounds)), bounds=bounds)
+
+    width = free("k", random.uniform(0.8, 1.3), (0.2, 5)) * sigma
+    if random.random() < 0.5:
+        signal = hp.shapes.DecayGaussian(x, free("tau", random.uniform(0.5, 3), (0.05, 20)), 0, width)
+    else:
+        signal = hp.shapes.Gaussian(x, free("mean", random.uniform(0.5, 1.5), (0, 4)), width)
+    prompt = hp.shapes.Gaussian(x, 0.05 * hp.Nuisance("bias"), width)
+    level = 10 ** random.uniform(1.3, 3.7)
+    yields = [free(name, level * random.uniform(0.1, 1), (0, np.inf)) for name in ("s", "b")]
+    kind, slopes = random.integers(3), random.uniform(-3, 3, 2)
+
+    def channel(densities, data, **options):
+        shapes = [
+            shape * density if density else shape for shape, density in zip((signal, prompt), densities, strict=True)
+        ]
+        return hp.UnbinnedChannel("c", data, list(map(hp.Component, "sb", shapes, yields)), **options)
+
+    known = [hp.shapes.Exponential(sigma, slope) for slope in slopes]
+    source = hp.Model([channel(known, {"x": [0.0], "sigma": [1.0]})], poi="s")
+    data = hp.toy(source, truth, seed=seed, blind=True).parts[0].data.columns
+    if kind == 0:
+        return hp.Model([channel([None, None], data, conditional=[sigma])], poi="s"), truth
+    steps = [hp.shapes.Steps(sigma, np.linspace(0.2, 1.4, 5), name=f"{name}_sigma") for name in "sb"]
+    fitted = [hp.shapes.Exponential(sigma, hp.Parameter(f"c{index}", 0.0, bounds=(-20, 20))) for index in range(2)]
+    return hp.Model([channel(steps if kind == 1 else fitted, data)], poi="s"), truth
+
+
+def hard_mixture(seed):
+    """Templates, a spectrum, correlated and skewed constraints and a term, which share parameters; and the truth."""
+    random, templates = np.random.default_rng([seed, 1]), hard_model(seed)
+    (spectrum, truth), mu = hard_spectrum(seed), templates.parameters["mu"]
+    (channel,), (peak, rest) = spectrum.parts, spectrum.parts[0].components
+    constraints = [
+        hp.constraints.LogNormal(1, 1.3),
+        hp.constraints.AsymmetricGaussian(1, 0.1, 0.3),
+        hp.constraints.Poisson(9, 9),
+    ]
+    rate = hp.Parameter("rate", 1.0, bounds=(0.01, None), constraint=constraints[random.integers(3)])
+    pair = [hp.Parameter(name, 0.0) for name in ("u", "v")]
+    events = truth.pop("s") * (0.5 + 0.5 * mu) * rate * 1.2 ** hp.Nuisance("a") * hp.exp(0.1 * pair[0])
+    components = [
+        hp.Component("s", peak.shape, events),
+        hp.Component("b", rest.shape, rest.events * (1 + 0.1 * pair[1])),
+    ]
+    data = channel.data.columns if isinstance(channel, hp.UnbinnedChannel) else channel.data.values
+    correlation = random.uniform(-0.999, 0.999)
+    parts = [
+        *templates.parts,
+        type(channel)("spectrum", data, components),
+        hp.MultivariateGaussian("pair", pair, [[1, correlation], [correlation, 1]]),
+        hp.Term("external", (mu * rate - 1) ** 2 * 10 ** random.uniform(-2, 1)),
+    ]
+    return hp.Model(parts, poi="mu"), truth
 
 
 def minuit_minima(model, seed, starts=4):

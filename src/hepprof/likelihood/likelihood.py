@@ -84,6 +84,8 @@ class Likelihood:
         self.turning.sort(key=lambda index: self.names[index] != model.poi)
         self.restarted = np.array([isinstance(parameter, Restarted) for parameter in parameters], dtype=bool)
         self.has_restarts = bool(self.restarted.any())
+        shaping = {symbol.name for component in self.components for symbol in component.shape.symbols}
+        self.shaping = np.array([p.name in shaping and not p.constraint for p in parameters[: self.outer]], dtype=bool)
         self.unused: Mask = ~used  # only masked channels depend on these
         self.fixed: Mask = np.array([p.fixed for p in parameters], dtype=bool) | (self.lower == self.upper)
 

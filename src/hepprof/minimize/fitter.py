@@ -18,7 +18,7 @@ from hepprof.minimize.choices import best_functions
 from hepprof.minimize.local import Minimum, local_minimum, migrad_minimum
 from hepprof.minimize.newton import descend
 from hepprof.minimize.problem import Problem
-from hepprof.minimize.restarts import further_starts, restarted, starts_off_bounds
+from hepprof.minimize.restarts import further_starts, restarted, unstuck
 from hepprof.minimize.sketches import Search
 from hepprof.model.model import Model
 
@@ -123,8 +123,8 @@ class Fitter:
             if minimum.valid and (failed is None or minimum.nll < failed.nll + 1e-3):
                 if self.likelihood.has_restarts:
                     minimum = restarted(minimum, further_starts(problem, minimum.x))
-                if attempt == len(near) and self.likelihood.parts and not self.likelihood.data.is_random:
-                    minimum = restarted(minimum, starts_off_bounds(minimum, start.x))
+                if attempt == len(near) and self.likelihood.components and not self.likelihood.data.is_random:
+                    minimum = unstuck(minimum, start.x)
                 return lowest_minimum(minimum)
             failed = minimum if failed is None or minimum.nll < failed.nll else failed
         assert failed is not None

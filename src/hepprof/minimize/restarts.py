@@ -1,4 +1,4 @@
-"""Fitting again from further starts: those that some parameters bring along, and those that a bound suggests."""
+"""Fitting again from further starts: those that some parameters bring along, and those that a stuck one suggests."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hepprof.arrays import Floats
+from hepprof.arrays import Floats, Mask
 from hepprof.likelihood.evaluation import FISHER
 from hepprof.minimize.local import Minimum, local_minimum
 from hepprof.minimize.newton import descend
@@ -31,23 +31,40 @@ def further_starts(problem: Problem, x: Floats) -> Iterator[Floats]:
             yield start
 
 
-def starts_off_bounds(minimum: Minimum, start: Floats) -> Iterator[Floats]:
-    """From a poor start, a peak may vanish or patch up the background, in a false minimum with parameters on bounds.
+def unstuck(minimum: Minimum, start: Floats) -> Minimum:
+    """From a poor start, a peak may vanish or patch up the background, in a false minimum with parameters on bounds
+    or on plateaus. This is the minimum, or a lower one that is found if those are held back."""
+    for find in (_on_bounds, _on_plateaus):
+        if (stuck := find(minimum)).any():
+            minimum = restarted(minimum, _staged_starts(minimum, start, stuck | _on_bounds(minimum)))
+    return minimum
 
-    So those wait at their start values while the others are fitted, from the start and from the minimum.
+
+def _on_bounds(minimum: Minimum) -> Mask:
+    return minimum.metric.pinned & ~minimum.problem.held
+
+
+def _on_plateaus(minimum: Minimum) -> Mask:
+    """The shapes' parameters whose errors span much of their range; without one, more than their size."""
+    problem, size = minimum.problem, minimum.point.size
+    span = problem.upper - problem.lower
+    limit = np.where(span < math.inf, span / 4, np.maximum(abs(minimum.x[:size]), 1.0))
+    return problem.likelihood.shaping & (minimum.metric.inverse().diagonal() > limit * limit)
+
+
+def _staged_starts(minimum: Minimum, start: Floats, stuck: Mask) -> Iterator[Floats]:
+    """The stuck parameters wait at their start values while the others are fitted, from the start and from the minimum.
+
     Last, their whole components wait.
     """
     problem, likelihood = minimum.problem, minimum.problem.likelihood
-    pressed = minimum.metric.pinned & ~problem.held
-    if not pressed.any():
-        return
-    returned, related = minimum.x.copy(), pressed.copy()
+    returned, related = minimum.x.copy(), stuck.copy()
     for component in likelihood.components:
         own = [likelihood.position[parameter.name] for parameter in component.parameters]
-        related[own] |= pressed[own].any()
-    returned[: len(pressed)] = np.where(pressed, start[: len(pressed)], returned[: len(pressed)])
-    stages = [(start, pressed), (returned, pressed)]
-    if (related != pressed).any():
+        related[own] |= stuck[own].any()
+    returned[: len(stuck)] = np.where(stuck, start[: len(stuck)], returned[: len(stuck)])
+    stages = [(start, stuck), (returned, stuck)]
+    if (related != stuck).any():
         stages.append((start, related))
     for x, held in stages:
         waiting = replace(problem, held=problem.held | held)
