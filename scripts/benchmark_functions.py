@@ -196,7 +196,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--functions", nargs="+", choices=FUNCTIONS, default=list(FUNCTIONS), metavar="NAME")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--most", type=float, default=5.0, help="the seconds after which a call is given up")
+    parser.add_argument("--most", type=float, default=8.0, help="the seconds after which a call is given up")
     options = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", HEPPROF_THREADS="1")
     print(f"| Function | Model | {' | '.join(SIZES)} |\n|---|---|{'---|' * len(SIZES)}")
