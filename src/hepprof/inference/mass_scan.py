@@ -197,11 +197,11 @@ def _point(job: _Job, index: int) -> tuple[SignificanceResult, LimitResult | Non
         failure.args = (f"at {job.variable} = {job.values[index]:g}: {failure}", *failure.args[1:])
         raise
     if index == 0:
-        _compile_the_rest(Fitter.of(model, fix))
+        _compile_the_rest(Fitter.of(model, fix), local.parameter)
     return local, bound
 
 
-def _compile_the_rest(fitter: Fitter) -> None:
+def _compile_the_rest(fitter: Fitter, poi: str) -> None:
     """The kernels that the first point happened not to need, such as those of functions that lost there."""
     likelihood, x = fitter.likelihood, fitter.start.copy()
     choices = likelihood.envelopes.choices if likelihood.envelopes else []
@@ -211,6 +211,8 @@ def _compile_the_rest(fitter: Fitter) -> None:
         with suppress(ModelError):  # start values at which no data can be made
             for data, order in product((likelihood.data, likelihood.expected(x)), (VALUE, GRADIENT, FISHER, HESSIAN)):
                 likelihood.with_data(data).evaluate(x, order)
+            # A fit may step just past a bound, where the density has to be searched for negative values.
+            likelihood.evaluate(np.where(np.arange(len(x)) == likelihood.position[poi], -1e-9, x), VALUE)
             likelihood.sampler(x)
 
 
