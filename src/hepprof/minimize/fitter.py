@@ -124,7 +124,7 @@ class Fitter:
                 if self.likelihood.has_restarts:
                     minimum = restarted(minimum, further_starts(problem, minimum.x))
                 if attempt == len(near) and self.likelihood.components and not self.likelihood.data.is_random:
-                    minimum = unstuck(minimum, start.x)
+                    minimum = unstuck(minimum, start)
                 return lowest_minimum(minimum)
             failed = minimum if failed is None or minimum.nll < failed.nll else failed
         assert failed is not None

@@ -1,4 +1,4 @@
-"""Fitting again from further starts: those that some parameters bring along, and those that a stuck one suggests."""
+"""Fitting again from further starts: those that some parameters bring along, and those that a poor start calls for."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -7,13 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
-from hepprof.likelihood.evaluation import FISHER
+from hepprof.formula.nodes import Symbol
+from hepprof.likelihood.evaluation import FISHER, Evaluation
+from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local import Minimum, local_minimum
 from hepprof.minimize.newton import descend
 from hepprof.minimize.problem import Problem
+from hepprof.model.parameters import Parameter
 from hepprof.model.restarts import Restarted
 
 _GAIN = 1e-5
+_POOR_START = 0.3  # in -ln L for each event: about what yields that are wrong by a factor of 2 cost
+_FEW_COMPONENTS = 4
 
 
 def further_starts(problem: Problem, x: Floats) -> Iterator[Floats]:
@@ -31,12 +36,20 @@ def further_starts(problem: Problem, x: Floats) -> Iterator[Floats]:
             yield start
 
 
-def unstuck(minimum: Minimum, start: Floats) -> Minimum:
-    """From a poor start, a peak may vanish or patch up the background, in a false minimum with parameters on bounds
-    or on plateaus. This is the minimum, or a lower one that is found if those are held back."""
+def unstuck(minimum: Minimum, start: Evaluation) -> Minimum:
+    """From a poor start, a peak may vanish or patch up the background, in a false minimum.
+
+    Its signs are parameters on bounds or plateaus, or a long way down. Then this fits again in two stages.
+    """
     for find in (_on_bounds, _on_plateaus):
         if (stuck := find(minimum)).any():
-            minimum = restarted(minimum, _staged_starts(minimum, start, stuck | _on_bounds(minimum)))
+            minimum = restarted(minimum, _with_stuck_waiting(minimum, start.x, stuck | _on_bounds(minimum)))
+    likelihood = minimum.problem.likelihood
+    events = sum(getattr(data, "total", 0.0) for data in likelihood.data.parts)
+    if start.value - minimum.nll > _POOR_START * events:
+        shapes = [likelihood.shaping & _mask(likelihood, part.shape.symbols) for part in likelihood.components]
+        waiting = shapes if len(shapes) <= _FEW_COMPONENTS else [likelihood.shaping]
+        minimum = restarted(minimum, _staged(minimum.problem, [(start.x, held) for held in waiting]))
     return minimum
 
 
@@ -49,26 +62,32 @@ def _on_plateaus(minimum: Minimum) -> Mask:
     problem, size = minimum.problem, minimum.point.size
     span = problem.upper - problem.lower
     limit = np.where(span < math.inf, span / 4, np.maximum(abs(minimum.x[:size]), 1.0))
-    return problem.likelihood.shaping & (minimum.metric.inverse().diagonal() > limit * limit)
+    return np.asarray(problem.likelihood.shaping & (minimum.metric.inverse().diagonal() > limit * limit))
 
 
-def _staged_starts(minimum: Minimum, start: Floats, stuck: Mask) -> Iterator[Floats]:
-    """The stuck parameters wait at their start values while the others are fitted, from the start and from the minimum.
-
-    Last, their whole components wait.
-    """
-    problem, likelihood = minimum.problem, minimum.problem.likelihood
+def _with_stuck_waiting(minimum: Minimum, start: Floats, stuck: Mask) -> Iterator[Floats]:
+    """They wait at their start values, with the others from the start and from the minimum; then their components."""
+    likelihood, size = minimum.problem.likelihood, len(stuck)
     returned, related = minimum.x.copy(), stuck.copy()
+    returned[:size] = np.where(stuck, start[:size], returned[:size])
     for component in likelihood.components:
-        own = [likelihood.position[parameter.name] for parameter in component.parameters]
-        related[own] |= stuck[own].any()
-    returned[: len(stuck)] = np.where(stuck, start[: len(stuck)], returned[: len(stuck)])
+        own = _mask(likelihood, component.parameters)
+        related |= own & stuck[own].any()
     stages = [(start, stuck), (returned, stuck)]
-    if (related != stuck).any():
-        stages.append((start, related))
+    return _staged(minimum.problem, stages if (related == stuck).all() else [*stages, (start, related)])
+
+
+def _mask(likelihood: Likelihood, symbols: Iterable[Symbol]) -> Mask:
+    mask = np.zeros(likelihood.outer, dtype=bool)
+    mask[[likelihood.position[symbol.name] for symbol in symbols if isinstance(symbol, Parameter)]] = True
+    return mask
+
+
+def _staged(problem: Problem, stages: Iterable[tuple[Floats, Mask]]) -> Iterator[Floats]:
+    """Each start after a rough fit with those parameters held too."""
     for x, held in stages:
         waiting = replace(problem, held=problem.held | held)
-        if (point := waiting.evaluate(x, FISHER)).value < math.inf:
+        if (held & ~problem.held).any() and (point := waiting.evaluate(x, FISHER)).value < math.inf:
             yield descend(waiting, point, 0.1).point.x
 
 
