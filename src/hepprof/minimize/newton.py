@@ -30,6 +30,7 @@ class Descent(NamedTuple):
     arrived: bool
 
 
+@np.errstate(over="ignore")  # a far start can promise an infinite fall
 def descend(problem: Problem, point: Evaluation, goal: float, rival: float = math.inf) -> Descent:
     """Step from an evaluation with curvature until -ln L is expected to fall by less than `goal`.
 

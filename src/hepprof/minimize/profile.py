@@ -103,9 +103,11 @@ class Profile:
         None if it does not before the parameter's bound.
         """
         edge = float((self.fitter.upper if side > 0 else self.fitter.lower)[self.index])
-        if edge == self.estimate:
+        if edge == self.estimate or level >= self._never_reached.get(side, math.inf):
             return None
-        return self._crossing(level, self.estimate, self._first_guess(level, side), edge)
+        if (found := self._crossing(level, self.estimate, self._first_guess(level, side), edge)) is None:
+            self._never_reached[side] = level
+        return found
 
     def _crossing(self, level: float, inside: float, guess: float, edge: float) -> float | None:
         side = math.copysign(1.0, edge - inside)
@@ -189,6 +191,7 @@ class Profile:
     def _adopt(self, best: Minimum) -> None:
         self.best, self._summit = best, self.point_of(best)
         self._points[self._summit.value] = self._summit
+        self._never_reached: dict[float, float] = {}  # a level, by side
         excess = self.fitter.likelihood.excess_score_covariance(best.x)
         self.calibration = 1.0
         if excess is not None:

@@ -19,6 +19,7 @@ from hepprof.model.restarts import Restarted
 _GAIN = 1e-5
 _POOR_START = 0.3  # in -ln L for each event: about what yields that are wrong by a factor of 2 cost
 _FEW_COMPONENTS = 4
+_HUGE_PULL = 5.0
 
 
 def further_starts(problem: Problem, x: Floats) -> Iterator[Floats]:
@@ -39,9 +40,9 @@ def further_starts(problem: Problem, x: Floats) -> Iterator[Floats]:
 def unstuck(minimum: Minimum, start: Evaluation) -> Minimum:
     """From a poor start, a peak may vanish or patch up the background, in a false minimum.
 
-    Its signs are parameters on bounds or plateaus, or a long way down. Then this fits again in two stages.
+    Its signs are parameters on bounds or plateaus, huge pulls, or a long way down. Then this fits again in two stages.
     """
-    for find in (_on_bounds, _on_plateaus):
+    for find in (_on_bounds, _on_plateaus, _pulled_far):
         if (stuck := find(minimum)).any():
             minimum = restarted(minimum, _with_stuck_waiting(minimum, start.x, stuck | _on_bounds(minimum)))
     likelihood = minimum.problem.likelihood
@@ -63,6 +64,12 @@ def _on_plateaus(minimum: Minimum) -> Mask:
     span = problem.upper - problem.lower
     limit = np.where(span < math.inf, span / 4, np.maximum(abs(minimum.x[:size]), 1.0))
     return np.asarray(problem.likelihood.shaping & (minimum.metric.inverse().diagonal() > limit * limit))
+
+
+def _pulled_far(minimum: Minimum) -> Mask:
+    likelihood, size = minimum.problem.likelihood, minimum.point.size
+    squares = likelihood.constraints.precision * (minimum.x - likelihood.data.centres)[:size] ** 2
+    return np.asarray((squares > _HUGE_PULL**2) & ~minimum.problem.held)
 
 
 def _with_stuck_waiting(minimum: Minimum, start: Floats, stuck: Mask) -> Iterator[Floats]:

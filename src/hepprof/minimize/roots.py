@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable
 
-_MAX_STEPS = 120
+from hepprof.errors import FitError
+
+_MAX_STEPS, _MAX_FAILURES = 120, 5
 _GROWTH = 4.0
 
 
@@ -18,16 +20,25 @@ def crossing(
     side = math.copysign(1.0, edge - inside)
     room = abs(edge - inside)
     low, high, distance = 0.0, math.inf, min(side * (guess - inside), room)
-    first, last_miss = distance, math.inf
+    first, last_miss, is_flat, failures = distance, math.inf, False, 0
     for _ in range(_MAX_STEPS):
-        excess, slope = probe(edge if distance == room else inside + side * distance)
+        try:
+            excess, slope = probe(edge if distance == room else inside + side * distance)
+        except FitError:  # far out along a flat valley, rounding defeats the fits
+            if is_flat and room == math.inf:
+                return None
+            if (failures := failures + 1) > _MAX_FAILURES or high < math.inf:
+                raise
+            distance = math.sqrt(low * distance) or distance / 1000
+            first = min(first, distance)
+            continue
         if excess < 0:
-            levelled = high == math.inf and distance > 200 * first and abs(abs(excess) - last_miss) < 1e-3
-            low = distance
+            change = abs(abs(excess) - last_miss) if high == math.inf and distance > 200 * first else math.inf
+            low, levelled, is_flat = distance, change < 1e-3, change < 0.03 * abs(excess)
             if low == room or (levelled and room == math.inf) or low > 1e14 * first:
                 return None
         else:
-            high = distance
+            high, is_flat = distance, False
         newton = distance - excess / (side * slope) if side * slope > 0 and math.isfinite(excess) else math.nan
         if abs(excess) < tolerance and low <= newton <= min(high, room) and abs(newton - distance) < 0.03 * distance:
             return inside + side * newton
