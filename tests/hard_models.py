@@ -1,8 +1,13 @@
 """Seeded models that are hard to fit, and the best minimum that plain Minuit finds for them."""
 
+import itertools
+
 import numpy as np
 
 import hepprof as hp
+
+ORDERS = {"exponential": (1, 3), "power_law": (1, 3), "laurent": (1, 2), "bernstein": (2, 3, 4), "chebyshev": (2, 3)}
+FAMILIES = [("dijet", 2), *((kind, order) for kind, orders in ORDERS.items() for order in orders)]
 
 
 def hard_model(seed):
@@ -134,15 +139,47 @@ def hard_mixture(seed):
     return hp.Model(parts, poi="mu"), truth
 
 
-def minuit_minima(model, seed, starts=4):
-    """(-ln L, values) from the model's start and from random ones."""
-    random, found = np.random.default_rng(seed), []
-    for attempt in range(starts):
-        minuit = hp.minuit(model)
-        for name, parameter in model.parameters.items():
-            if attempt and "[" not in name:
-                value = random.normal() if parameter.constraint else random.uniform(0.3, 1.2)
-                minuit.values[name] = value
-        if np.isfinite(minuit.migrad().fval):
-            found.append((minuit.fval, minuit.values.to_dict()))
-    return found
+def hard_envelopes(seed):
+    """One or two categories of few or many events, each with some ready functions; and no truth."""
+    random, m, channels = np.random.default_rng(seed), hp.Observable("m", 110, 150), []
+    mu = hp.Parameter("mu", 1.0, bounds=[(0, None), (None, None)][random.integers(2)])
+    peak = hp.shapes.Gaussian(m, 125 * (1 + 0.01 * hp.Nuisance("scale")), 2.5)
+    for tag in range(random.integers(1, 3)):
+        size = int(10 ** random.uniform(1.3, 3.7))
+        truth = hp.shapes.Sum(
+            [peak, hp.shapes.PowerLaw(m, random.uniform(-12, -1))], [random.uniform(0, 2) / size**0.5]
+        )
+        masses = truth.sample(size, random)["m"]
+        functions = {
+            f"{kind}{order}": hp.family(kind, m, order, name=f"{kind}{order}_{tag}", data=masses, energy=13000)
+            for kind, order in (FAMILIES[index] for index in random.choice(len(FAMILIES), 3, replace=False))
+        }
+        rest = hp.Component("b", hp.Envelope(f"family{tag}", functions), hp.Parameter(f"events{tag}", size))
+        components = [hp.Component("s", peak, size**0.5 * mu), rest]
+        if random.random() < 0.5:
+            channels.append(hp.UnbinnedChannel(f"c{tag}", masses, components))
+        else:
+            channels.append(hp.BinnedChannel(f"c{tag}", np.histogram(masses, 40, (110, 150))[0], components))
+    return hp.Model(channels, poi="mu"), {}
+
+
+def random_starts(model, seed, count):
+    """For the parameters of whole samples."""
+    random, parameters = np.random.default_rng(seed), [p for name, p in model.parameters.items() if "[" not in name]
+    return [
+        {p.name: random.normal() if p.constraint else random.uniform(0.3, 1.2) for p in parameters}
+        for _ in range(count)
+    ]
+
+
+def minuit_minimum(model, start):
+    """The lowest -ln L that plain Minuit finds from these values and the model's own, over all of its functions."""
+    lowest = np.inf
+    for names in itertools.product(*(choice.options for choice in model.choices.values())):
+        chosen = dict(zip(model.choices, names, strict=True))
+        minuit = hp.minuit(model.with_parameters({key: {"value": name, "fixed": True} for key, name in chosen.items()}))
+        for name in start.keys() & set(minuit.parameters):
+            minuit.values[name] = start[name]
+        penalty = sum(int(name[-1]) for name in names) / 2  # a name ends with the order
+        lowest = np.fmin(lowest, minuit.migrad().fval + penalty)
+    return lowest

@@ -5,7 +5,15 @@ import math
 import boost_histogram as bh
 import numpy as np
 import pytest
-from hard_models import hard_model, hard_spectrum, minuit_minima
+from hard_models import (
+    hard_envelopes,
+    hard_mixture,
+    hard_model,
+    hard_resolutions,
+    hard_spectrum,
+    minuit_minimum,
+    random_starts,
+)
 from iminuit import Minuit
 from models import codes, counting, linear_gaussian, random_templates
 from scipy import optimize, stats
@@ -236,15 +244,29 @@ def test_a_parameter_that_cancels_is_flat(seed, capfd):
 @pytest.mark.parametrize("seed", [*range(30), 76, 126, 371, 574])
 def test_hard_models_reach_the_lowest_minimum_that_minuit_finds(seed):
     model = hard_model(seed)
-    assert hp.fit(model).nll <= min(nll for nll, _ in minuit_minima(model, seed, starts=2)) + 1e-3
+    lowest = min(minuit_minimum(model, start) for start in [{}, *random_starts(model, seed, 1)])
+    assert hp.fit(model).nll <= lowest + 1e-3
 
 
-@pytest.mark.parametrize("seed", [*range(10), 41, 59, 145, 149, 290, 1458, 1872])
-def test_spectra_reach_from_poor_starts_what_minuit_finds_from_the_truth(seed):
-    model, truth = hard_spectrum(seed)
-    minuit = hp.minuit(model)
-    minuit.values[list(truth)] = list(truth.values())
-    assert hp.fit(model).nll <= minuit.migrad().fval + 1e-3
+@pytest.mark.parametrize(
+    ("build", "seed"),
+    [
+        *((hard_spectrum, seed) for seed in [*range(10), 41, 59, 145, 149, 290, 867, 1144, 1458, 1572, 1872]),
+        *((hard_resolutions, seed) for seed in [*range(5), 273]),
+        *((hard_mixture, seed) for seed in [*range(5), 35, 254]),
+        *((hard_envelopes, seed) for seed in range(4)),
+    ],
+)
+def test_shapes_reach_from_poor_starts_what_minuit_finds_from_the_truth(build, seed):
+    model, truth = build(seed)
+    assert hp.fit(model).nll <= minuit_minimum(model, truth) + 1e-3
+
+
+@pytest.mark.parametrize("seed", [3047, 3164])
+def test_a_profile_that_levels_off_has_an_open_end(seed):
+    model = hard_model(seed)
+    found = hp.interval(model, "mu" if seed == 3047 else "k1", cl=0.9987 if seed == 3047 else 0.6827)
+    assert math.inf in (-found.lower, found.upper)
 
 
 @pytest.mark.parametrize(("seed", "name"), [(3030, "staterror_c[3]"), (3036, "staterror_c[1]")])

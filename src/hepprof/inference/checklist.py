@@ -24,7 +24,7 @@ from hepprof.model.model import Model
 from hepprof.model.parametric import Shaped
 from hepprof.model.templates import TemplateChannel
 
-# Named as the steps of a config, in the order of the report.
+# In the order of the report.
 PARTS = {
     "fit": "Fit and pulls",
     "impacts": "Impacts",

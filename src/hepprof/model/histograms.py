@@ -21,6 +21,8 @@ class Axis:
     categories: tuple[str, ...] = ()
 
     def matches(self, other: "Axis") -> bool:
+        if self is other:  # the histograms of a file share theirs
+            return True
         if self.categories != other.categories or len(self.edges) != len(other.edges):
             return False
         # Edges that went through a 32-bit float still match.

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
+import scipy  # which loads its parts on first use: plots import this module, and need none
 from scipy.linalg import eigh
 
 from hepprof.arrays import Floats
@@ -100,7 +100,7 @@ def profile_vs_marginal(
     )  # fmt: skip
     profiles = _profiles(fitter, index, fitter.minimize())
     sets = {key: confidence_set(profile, two_sided_level(cl)) for key, profile in profiles.items()}
-    cumulative = cumulative_trapezoid(posterior.density, posterior.values, initial=0)
+    cumulative = scipy.integrate.cumulative_trapezoid(posterior.density, posterior.values, initial=0)
     ends = [*np.interp([1e-3, 1 - 1e-3], cumulative, posterior.values), *profiles["profile"].interval(3.0)]
     edges = [edge for edge in (fitter.lower[index], fitter.upper[index]) if edge in posterior.values[[0, -1]]]
     ends = [end for end in ends if math.isfinite(end)]

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
-from scipy.interpolate import CubicSpline, PchipInterpolator
+import scipy  # which loads its parts on first use: plots import this module, and need none
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
@@ -52,7 +51,7 @@ class Curve:
     effective_samples: float = math.nan
 
     def summary(self, cl: float) -> Summary:
-        cumulative = cumulative_trapezoid(self.densities, self.values, axis=0, initial=0)
+        cumulative = scipy.integrate.cumulative_trapezoid(self.densities, self.values, axis=0, initial=0)
         cumulative /= cumulative[-1]
         starts = np.linspace(0, 1 - cl, 401)
         rows = []
@@ -212,8 +211,8 @@ def _corrected(
         base = np.nan_to_num(
             laplace.log_integral - (laplace.log_integral + profile)[within], nan=-math.inf, neginf=-math.inf
         )
-    smooth = CubicSpline(positions[nodes], volumes)(positions[within])
-    other = PchipInterpolator(positions[nodes], volumes[:, 0])(positions[within])
+    smooth = scipy.interpolate.CubicSpline(positions[nodes], volumes)(positions[within])
+    other = scipy.interpolate.PchipInterpolator(positions[nodes], volumes[:, 0])(positions[within])
     difference = (other - smooth[:, 0])[:, None] * np.r_[0, (-1.0) ** np.arange(REPLICAS)]
     alone = _curve(laplace, (base + smooth[:, 0])[:, None] + difference[:, :3])
     return _curve(laplace, base[:, None] + smooth + difference, effective), alone.relative_error

@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 
 from hepprof.arrays import Floats
 from hepprof.errors import ZeroLikelihoodError
@@ -102,7 +102,11 @@ def _interpolated(positions: Floats, logs: Floats, at: Floats) -> Floats:
     logs = logs - logs.max(axis=0)
     finite = np.isfinite(logs.reshape(len(logs), -1)[:, 0])
     inner, inside = positions[finite], at.clip(positions[finite][0], positions[finite][-1])
-    smooth = CubicSpline(inner, logs[finite])(inside) if len(inner) > 1 else logs[finite][np.zeros(len(at), dtype=int)]
+    smooth = (
+        scipy.interpolate.CubicSpline(inner, logs[finite])(inside)
+        if len(inner) > 1
+        else logs[finite][np.zeros(len(at), dtype=int)]
+    )
     # A spline can overshoot next to a zero; and between the last positive point and a zero, go straight.
     step = np.searchsorted(positions, at).clip(1, len(positions) - 1)
     density = np.exp(np.minimum(smooth, np.maximum(logs[step - 1], logs[step]) + 1.0))
