@@ -252,9 +252,9 @@ def test_hard_models_reach_the_lowest_minimum_that_minuit_finds(seed):
     ("build", "seed"),
     [
         *((hard_spectrum, seed) for seed in [*range(10), 41, 59, 145, 149, 290, 867, 1144, 1458, 1572, 1872]),
-        *((hard_resolutions, seed) for seed in [*range(5), 273]),
+        *((hard_resolutions, seed) for seed in [*range(5), 273, 539]),
         *((hard_mixture, seed) for seed in [*range(5), 35, 254]),
-        *((hard_envelopes, seed) for seed in range(4)),
+        *((hard_envelopes, seed) for seed in [*range(4), 10459, 11264]),
     ],
 )
 def test_shapes_reach_from_poor_starts_what_minuit_finds_from_the_truth(build, seed):

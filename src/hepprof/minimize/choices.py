@@ -26,6 +26,30 @@ _MAX_ROUNDS = 50
 _NO_LOCALS = np.zeros(0, dtype=bool)
 
 
+def first_functions(search: Search) -> Floats:
+    """The start, with the function that suits each category best there.
+
+    A function that does not suit the data would bend the signal to make up for it, and mislead the search.
+    """
+    x, categories = search.start.copy(), search.likelihood.categories
+    parts = [(search.within(c), c.parameters) for c in categories] if len(categories) > 1 else [(search, slice(None))]
+    for part, own in parts:
+        found = _sketched(part, np.array(list(part.combinations(part.start))), math.inf)
+        start, (nll, best) = part.start.copy(), min(found, key=lambda one: one.nll)
+        if nll < math.inf:
+            start[part.envelopes.positions] = best[part.envelopes.positions]
+            _carry_along(part, start, found)
+            x[own] = start
+    return x
+
+
+def _carry_along(search: Search, x: Floats, alternatives: list[Alternative]) -> None:
+    """Puts the other functions' parameters into `x`, as starts for the next fit."""
+    idle = search.envelopes.optional & ~search.held & search.envelopes.held(x)
+    for alternative in alternatives:
+        np.copyto(x, alternative.x, where=idle & ~search.envelopes.held(alternative.x))
+
+
 def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
     """The lowest minimum over the free choices, with the others as its `alternatives`."""
     several = len(search.likelihood.categories) > 1
@@ -45,11 +69,7 @@ def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
         if best is minimum or not several:
             break
         minimum = best
-    # The other functions' parameters ride along, as starts for the next fit.
-    idle = search.envelopes.optional & ~search.held
-    idle &= search.envelopes.held(best.x)
-    for alternative in alternatives:
-        np.copyto(best.x, alternative.x, where=idle & ~search.envelopes.held(alternative.x))
+    _carry_along(search, best.x, alternatives)
     return replace(best, alternatives=tuple(alternatives))
 
 

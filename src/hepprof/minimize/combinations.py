@@ -8,6 +8,7 @@ from hepprof.arrays import Floats, Indices
 
 _DISTANCES = (-3.0, -1.5, -0.5, 0.5, 1.5, 3.0)  # standard deviations along a direction, as starts
 _DIRECTIONS = 3
+_REACH = 10.0  # standard deviations; a sum that is nearly singular would step out of all sense
 _DISTRUST = 0.3  # the share of what a step gains that the quadratics may have got wrong
 _SLACK = 1e-4  # and what their values may have
 _MOST_PROMISING = 6
@@ -50,6 +51,8 @@ class Quadratics:
             system = np.where(blocked[..., None], np.eye(size), matrix)
             steps = np.linalg.solve(system, np.where(blocked, steps.clip(self.lower, self.upper), -gradient)[..., None])
             steps = steps[..., 0].clip(self.lower, self.upper)
+        lengths = np.sqrt(abs((steps @ self.curvature * steps).sum(axis=-1, keepdims=True)))
+        steps = steps / np.maximum(lengths / _REACH, 1)
         gains = abs((steps * (gradient + (curvature @ steps[..., None])[..., 0] / 2)).sum(axis=-1))
         return value - gains, steps, gains
 

@@ -14,7 +14,7 @@ from hepprof.errors import FitError, ZeroLikelihoodError, check_choice
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
 from hepprof.minimize.basins import lowest_minimum
-from hepprof.minimize.choices import best_functions
+from hepprof.minimize.choices import best_functions, first_functions
 from hepprof.minimize.local import Minimum, local_minimum, migrad_minimum
 from hepprof.minimize.newton import descend
 from hepprof.minimize.problem import Problem
@@ -90,8 +90,9 @@ class Fitter:
             chosen[envelopes.positions] = x[envelopes.positions]
             return self._continuous(search._replace(start=chosen), fix, [x])
 
+        is_cold = not (len(near) or self.likelihood.data.is_random)
         try:
-            first = self._continuous(search, fix, near)
+            first = self._continuous(search._replace(start=first_functions(search)) if is_cold else search, fix, near)
         except ZeroLikelihoodError as impossible:
             for x in islice(search.combinations(start), _MOST_RESCUES):
                 with suppress(ZeroLikelihoodError):

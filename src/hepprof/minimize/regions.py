@@ -30,7 +30,8 @@ def _union(profile: Profile, level: float) -> list[tuple[float, float]]:
     def add(x: Floats) -> None:
         if (key := x[positions].tobytes()) not in taken:
             taken.add(key)
-            alone = replace(fitter, held=held, start=x.copy())
+            alone = replace(fitter, held=held, start=profile.best.x.copy())
+            alone.start[positions] = x[positions]
             own = Profile(alone, index, alone.minimize(near=[x]))
             if own.best.nll < ceiling:
                 pieces[:] = _merged([*pieces, own.interval(math.sqrt(2 * (ceiling - own.best.nll)))])

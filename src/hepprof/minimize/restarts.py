@@ -44,7 +44,7 @@ def unstuck(minimum: Minimum, start: Evaluation) -> Minimum:
     """
     for find in (_on_bounds, _on_plateaus, _pulled_far):
         if (stuck := find(minimum)).any():
-            minimum = restarted(minimum, _with_stuck_waiting(minimum, start.x, stuck | _on_bounds(minimum)))
+            minimum = restarted(minimum, _with_stuck_waiting(minimum, start.x, stuck))
     likelihood = minimum.problem.likelihood
     events = sum(getattr(data, "total", 0.0) for data in likelihood.data.parts)
     if start.value - minimum.nll > _POOR_START * events:
@@ -59,11 +59,15 @@ def _on_bounds(minimum: Minimum) -> Mask:
 
 
 def _on_plateaus(minimum: Minimum) -> Mask:
-    """The shapes' parameters whose errors span much of their range; without one, more than their size."""
+    """The shapes' parameters whose errors span much of their range; without one, more than their size.
+
+    If there are any, those on bounds too.
+    """
     problem, size = minimum.problem, minimum.point.size
     span = problem.upper - problem.lower
     limit = np.where(span < math.inf, span / 4, np.maximum(abs(minimum.x[:size]), 1.0))
-    return np.asarray(problem.likelihood.shaping & (minimum.metric.inverse().diagonal() > limit * limit))
+    loose: Mask = problem.likelihood.shaping & (minimum.metric.inverse().diagonal() > limit * limit)
+    return loose | _on_bounds(minimum) if loose.any() else loose
 
 
 def _pulled_far(minimum: Minimum) -> Mask:
