@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from models import codes, counting, linear_gaussian, on_off, random_templates
-from scipy import stats
+from scipy import optimize, special, stats
 
 import hepprof as hp
 
@@ -128,3 +128,27 @@ def test_an_interval_whose_best_fit_is_at_infinity():
     ]
     interval = hp.interval(hp.Model(channels, poi="psi"))
     assert (interval.lower, interval.upper) == pytest.approx((-math.log(math.expm1(1 / 16)), math.inf), abs=1e-3)
+
+
+def test_a_level_profile_rises_where_a_free_background_is_used_up():
+    mu, k = hp.Parameter("mu", 1.0, bounds=(0, None)), hp.Parameter("k", 1.0, bounds=(0, None))
+    samples = [hp.Sample("signal", [10.0], scale=mu), hp.Sample("background", [1e6], scale=k)]
+    model = hp.Model([hp.TemplateChannel("c", [1e6], samples)], poi="mu")
+    assert hp.interval(model).upper == pytest.approx((1e6 + 1e3) / 10, abs=0.2)
+    assert hp.limit(model, method="asymptotic").expected[2] == pytest.approx((1e6 + 1960) / 10, abs=0.5)
+
+
+def test_a_huge_curvature_at_zero_signal_does_not_hide_the_limit():
+    """Far out in the background's tail any event would be signal, so the information at no signal has no bound."""
+    t = hp.Observable("t", -5, 30)
+    slow, prompt = hp.shapes.DecayGaussian(t, 2.0, 0, 1.0), hp.shapes.Gaussian(t, 0, 1.0)
+    components = [hp.Component("s", slow, hp.Parameter("s", 10.0)), hp.Component("b", prompt, hp.Parameter("b", 1e3))]
+    model = hp.Model([hp.UnbinnedChannel("c", prompt.sample(1000, seed=1), components)], poi="s")
+    median = hp.limit(model, method="asymptotic", blind=True).expected[2]
+    grid = np.linspace(-5, 30, 7001)
+
+    def twice_delta(b):
+        expected, seen = median * slow.pdf(grid) + b * prompt.pdf(grid), 1000 * prompt.pdf(grid)
+        return 2 * np.trapezoid(special.kl_div(seen, expected), grid)
+
+    assert optimize.minimize_scalar(twice_delta, (990, 1000)).fun == pytest.approx(1.96**2, rel=2e-3)

@@ -390,3 +390,12 @@ def everything(shape):
 def test_mistakes_are_named(make, message):
     with pytest.raises(hp.HepprofError, match=message):
         make()
+
+
+def test_a_component_without_events_does_not_make_the_others_underflow():
+    x, events = hp.Observable("x", -100, 100), np.array([0.5, -1.0, 60.0])
+    wide = hp.Component("wide", hp.shapes.Gaussian(x, 0, 10), hp.Parameter("s", 0.0))
+    narrow = hp.Component("narrow", hp.shapes.Gaussian(x, 0, 1), hp.Parameter("b", 3.0))
+    model = hp.Model([hp.UnbinnedChannel("c", events, [wide, narrow])])
+    expected = (stats.norm.logpdf(events, scale=10) - stats.norm.logpdf(events)).sum()
+    assert hp.nll(model) - hp.nll(model, {"s": 3, "b": 0}) == pytest.approx(expected)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported
 
 T = TypeVar("T")
 _MANY_CHOICES = 5
+_HUGE = 1e50  # a derivative beyond this counts as infinite, since products of it would overflow
 
 
 class Dataset(NamedTuple):
@@ -102,8 +103,9 @@ class Likelihood:
                 total.value += self.envelopes.penalty(x)
             if not math.isfinite(total.value):
                 total.value = math.inf
-            elif order >= FISHER and not math.isfinite(
-                total.own_curvature().diagonal().dot(total.gradient[: self.outer])
+            elif (
+                order >= FISHER
+                and not abs(total.own_curvature().diagonal().dot(total.gradient[: self.outer])) < _HUGE**3
             ):
                 _drop_undefined_derivatives(total)
         return total
@@ -294,5 +296,7 @@ def _evaluator(part: Part, position: Mapping[str, int], envelopes: "Envelopes | 
 
 def _drop_undefined_derivatives(total: Evaluation) -> None:
     """At a point like sqrt(0) the slope is infinite. A steep one with its sign keeps the others usable."""
-    np.nan_to_num(total.gradient, copy=False, nan=0.0, posinf=1e15, neginf=-1e15)
-    np.nan_to_num(total.curvature, copy=False, nan=0.0, posinf=0.0, neginf=0.0)
+    total.gradient = np.where(
+        abs(total.gradient) < _HUGE, total.gradient, 1e15 * np.nan_to_num(np.sign(total.gradient))
+    )
+    total.curvature[~(abs(total.curvature) < _HUGE)] = 0.0

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -19,6 +20,7 @@ from hepprof.minimize.roots import crossing
 T = TypeVar("T")
 # A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
 NOISE = 1e-5
+_FURTHEST_BOUND = 1e4  # times the way gone; a bound further off is only reached by a tangent's rounding
 _NO_FUNCTIONS = np.zeros((0, 0))
 
 
@@ -123,7 +125,17 @@ class Profile:
                 return root - level, (level - root) / (direction * self._distance(self._points[value], rise, direction))
             return root - level, math.nan
 
-        return crossing(probe, inside, guess, edge, tolerance=1e-2)
+        # Next to a bound or a pole, the curvature can make the guess far too short.
+        scale = max(abs(inside), abs(float(self.fitter.likelihood.start[self.index]))) or 1.0
+        found = crossing(probe, inside, guess, edge, tolerance=1e-2, scale=scale)
+        if found is None and math.isinf(edge):  # a level valley may still end, where another parameter meets its bound
+            last = max(self._points.values(), key=lambda point: side * point.value)
+            rooms = self._rooms(last, side)
+            if room := rooms[rooms < _FURTHEST_BOUND * abs(last.value - inside)].max(initial=0.0):
+                with suppress(FitError):
+                    if probe(beyond := last.value + 2 * side * room)[0] > 0:
+                        return crossing(probe, last.value, beyond, edge, tolerance=1e-2)
+        return found
 
     def interval(self, level: float) -> tuple[float, float]:
         """The two crossings of a level. An end that has none is the parameter's bound."""
@@ -240,12 +252,20 @@ class Profile:
         point = min(known, key=lambda point: abs(math.sqrt(2 * max(point.nll - self.best.nll, 0.0)) - level))
         direction = side if target > point.nll else -side
         # Along a nearly flat valley the parabola holds only until another parameter meets its bound.
-        moving = np.flatnonzero(point.tangent)
-        speeds = direction * point.tangent[moving]
-        rooms = (np.where(speeds > 0, self.fitter.upper[moving], self.fitter.lower[moving]) - point.x[moving]) / speeds
-        distance = min(self._distance(point, target - point.nll, direction), 2 * rooms[rooms > 0].min(initial=math.inf))
+        room = self._rooms(point, direction).min(initial=math.inf)
+        distance = min(self._distance(point, target - point.nll, direction), 2 * room)
         guess = point.value + direction * distance
         return guess if side * (guess - self.estimate) > 0 else (self.estimate + point.value) / 2
+
+    def _rooms(self, point: ProfilePoint, direction: float) -> Floats:
+        """How far the tangent at a point can be followed before each parameter meets its bound."""
+        moving = np.flatnonzero(point.tangent)
+        speeds = direction * point.tangent[moving]
+        with np.errstate(over="ignore"):
+            rooms = (
+                np.where(speeds > 0, self.fitter.upper[moving], self.fitter.lower[moving]) - point.x[moving]
+            ) / speeds
+        return np.asarray(rooms[rooms > 0])
 
     def _distance(self, point: ProfilePoint, rise: float, direction: float) -> float:
         """How far the parabola at a point must be followed to change by `rise`."""

@@ -6,16 +6,22 @@ from collections.abc import Callable
 from hepprof.errors import FitError
 
 _MAX_STEPS, _MAX_FAILURES = 120, 5
-_GROWTH = 4.0
+_GROWTH, _FAR = 4.0, 200.0
 
 
 def crossing(
-    probe: Callable[[float], tuple[float, float]], inside: float, guess: float, edge: float, tolerance: float = 3e-3
+    probe: Callable[[float], tuple[float, float]],
+    inside: float,
+    guess: float,
+    edge: float,
+    tolerance: float = 3e-3,
+    scale: float = 0.0,
 ) -> float | None:
     """The root between `inside`, where the function is negative, and `edge`; None if it stays negative.
 
     `probe` gives the function, in standard deviations, and its slope. An edge may be infinite. Within
     `tolerance` the last Newton step is taken without a probe, which leaves about the square of that.
+    The function counts as level only far beyond both the guess and the `scale` of its argument.
     """
     side = math.copysign(1.0, edge - inside)
     room = abs(edge - inside)
@@ -33,9 +39,10 @@ def crossing(
             first = min(first, distance)
             continue
         if excess < 0:
-            change = abs(abs(excess) - last_miss) if high == math.inf and distance > 200 * first else math.inf
-            low, levelled, is_flat = distance, change < 1e-3, change < 0.03 * abs(excess)
-            if low == room or (levelled and room == math.inf) or low > 1e14 * first:
+            low, size, change = distance, max(first, scale), abs(abs(excess) - last_miss)
+            is_rising = change / 2 < side * slope * distance < 4 * change  # however slowly
+            is_flat = high == math.inf and distance > _FAR * size and change < 0.03 * abs(excess) and not is_rising
+            if low == room or (is_flat and change < 1e-3 and room == math.inf) or low > 1e14 * size:
                 return None
         else:
             high, is_flat = distance, False

@@ -29,7 +29,7 @@ class Mixture(Shape):
         self._weights = [argument(weight) for weight in weights]
 
     def density(self) -> Density:
-        return mixture([shape.density().scaled(w) for shape, w in zip(self.children, self._weights, strict=True)])
+        return mixture([shape.density() for shape in self.children], self._weights)
 
     def terms(self) -> list[Term]:
         pairs = zip(self.children, self._weights, strict=True)

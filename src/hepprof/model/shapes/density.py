@@ -9,6 +9,7 @@ from hepprof.formula.nodes import Constant, Formula, Operand, as_formula, call, 
 
 ZERO: Formula = Constant(0)
 ONE: Formula = Constant(1)
+_OUT_OF_REACH, _CAP = 1e9, 300.0
 
 
 class Density(NamedTuple):
@@ -26,12 +27,19 @@ class Density(NamedTuple):
         return Density(self.factor * other.factor, self.exponent + other.exponent)
 
 
-def mixture(densities: Sequence[Density]) -> Density:
-    """The sum. The largest exponent is taken out; whatever it is, it cancels, so it needs no derivative."""
-    if len(densities) == 1:
-        return densities[0]
-    largest = call("frozen", reduce(maximum, (density.exponent for density in densities)))
-    return Density(total(density.factor * exp(density.exponent - largest) for density in densities), largest)
+def mixture(densities: Sequence[Density], weights: Sequence[Formula]) -> Density:
+    """The weighted sum. The largest exponent is taken out; whatever it is, it cancels, so it needs no derivative.
+
+    That of a term without weight does not count, or the others could underflow; it is capped instead.
+    """
+    terms = [density.scaled(weight) for density, weight in zip(densities, weights, strict=True)]
+    if len(terms) == 1:
+        return terms[0]
+    absent = [call("equal", weight, 0) for weight in weights]
+    counted = (term.exponent - _OUT_OF_REACH * is_absent for term, is_absent in zip(terms, absent, strict=True))
+    largest = call("frozen", reduce(maximum, counted))
+    shifts = (call("frozen", where(t.exponent - _CAP > largest, t.exponent - _CAP, largest)) for t in terms)
+    return Density(total(t.factor * exp(t.exponent - shift) for t, shift in zip(terms, shifts, strict=True)), largest)
 
 
 def total(terms: Iterable[Operand]) -> Formula:
