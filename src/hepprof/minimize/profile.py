@@ -225,6 +225,8 @@ class Profile:
         tangent[index] = 1.0
         if index < size:
             curvature = float(minimum.curvature[index].dot(tangent[:size]))
+        elif own := self.fitter.likelihood.parameters[self.fitter.likelihood.names[index]].constraint:
+            curvature = own.width**-2  # a fit has none for a bin's own parameter, and most of it is the constraint's
         # Along the tangent, what is left of the other parameters' gradient cancels.
         slope = float(minimum.point.gradient.dot(tangent))
         return ProfilePoint(
@@ -270,9 +272,6 @@ class Profile:
     def _distance(self, point: ProfilePoint, rise: float, direction: float) -> float:
         """How far the parabola at a point must be followed to change by `rise`."""
         slope, curvature = direction * point.slope, point.curvature if point.curvature > 0 else 0.0
-        likelihood = self.fitter.likelihood
-        if self.index >= likelihood.outer and (own := likelihood.parameters[likelihood.names[self.index]].constraint):
-            curvature = own.width**-2  # a fit has none for a bin's own parameter, and most of it is the constraint's
         speed = slope + math.copysign(math.sqrt(max(slope**2 + 2 * curvature * rise, 0.0)), rise)
         distance = 2 * rise / speed if speed * rise > 0 else math.inf
         return distance if distance < 1e30 else max(abs(point.value), 1.0) if rise else 0.0
