@@ -75,4 +75,4 @@ plot:
 steps:
   - fill
   - postfit
-  - limits: {variable: [m1, m2], method: asymptotic}
+  - limits: {variables: [m1, m2], method: asymptotic}

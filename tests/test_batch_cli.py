@@ -81,7 +81,7 @@ def test_a_grid_with_its_theory(hepprof):
     Path("c.yaml").write_text(CONFIG.replace("masses: [1, 2]", grid))
     assert "crosses the theory at mass = 1.5" in hepprof("limits c.yaml --theory sigma")[1]
     assert json.loads(hepprof("limit c.yaml --point mass=2 --json")[1])["observed"] == pytest.approx(10.45, rel=1e-3)
-    assert "at mass = 1.5" in hepprof("limits c.yaml --variable mass --theory 41.8,5.225")[1]
+    assert "at mass = 1.5" in hepprof("limits c.yaml --variables mass --theory 41.8,5.225")[1]
     assert "takes no 'point'" in hepprof("limits c.yaml --point mass=2")[2]
     assert "c.yaml:3: no point is chosen" in hepprof("limit c.yaml")[2]
 

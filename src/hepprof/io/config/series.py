@@ -42,7 +42,7 @@ class Limits(Excluding, Bands, Level, Step):
 
     spans_masses, can_ignore_data, arguments = True, True, ("files",)
     masses: Many[float] | None = option("The masses, if not all those of the config.")
-    variable: Many[str] | None = option("The keys of the grid that place a point, if not all.")
+    variables: Many[str] | None = option("The keys of the grid that place a point, if not all.")
     files: Many[str] | None = option("Files or patterns, each of which holds a model.")
     patchset: str | None = option("Every patch in this file, applied to the one workspace under `files`.")
     theory: Many[str] | None = option("The predicted value: one, one for each model, or the key of the grid with it.")
@@ -53,7 +53,7 @@ class Limits(Excluding, Bands, Level, Step):
     def run(self, models: Models) -> "Result":
         options, sources = self._sources(models)
         options |= self.under(models.hidden).keywords(
-            _first(sources.values()), "masses", "variable", "files", "patchset", "theory"
+            _first(sources.values()), "masses", "variables", "files", "patchset", "theory"
         )
         self.check_blinding(models)
         if self.theory is not None and "theory" not in options:
@@ -71,15 +71,15 @@ class Limits(Excluding, Bands, Level, Step):
         is_grid = analysis is not None and analysis.grid.points and not self.files
         if self.masses and (self.files or is_grid):
             raise ModelError("'masses' cannot be used with 'files' or a grid")
-        if self.point or (self.variable and not is_grid):
-            raise ModelError("limits spans a whole grid: it takes no 'point', and 'variable' only with a grid")
+        if self.point or (self.variables and not is_grid):
+            raise ModelError("limits spans a whole grid: it takes no 'point', and 'variables' only with a grid")
         if self.files or self.patchset:
             return self._from_files(models)
         if analysis is not None:
             analysis.fill()  # a fault in the ntuples is no single model's
         if analysis is not None and (grid := analysis.grid).points:
             key = self.theory[0] if self.theory and self.theory[0] in grid.points[0] else None
-            variables = self.variable or [name for name in grid.points[0] if name != key]
+            variables = self.variables or [name for name in grid.points[0] if name != key]
             points = {place: dict(zip(variables, place, strict=True)) for place in grid.places(variables)}
             if len(points) < len(grid.points):
                 raise ModelError(f"two points of the grid are at the same {', '.join(variables)}")
