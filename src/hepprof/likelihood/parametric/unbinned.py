@@ -22,6 +22,7 @@ from hepprof.likelihood.parametric.sums import Loss, RowSums
 from hepprof.likelihood.parametric.wiring import Piece
 from hepprof.model.events import Events
 from hepprof.model.observables import observables_in
+from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric import Expectation, UnbinnedChannel
 from hepprof.model.shapes.curves import at_rows
 from hepprof.model.shapes.density import ONE, ZERO
@@ -60,6 +61,7 @@ class _Layout:
             self.density, self.count = self.density.scaled(expectation.per_fitted_event), ZERO
         # A narrow negative peak could slip between fixed test points, so its centre is one too.
         centres = fixed_centres(expectation, mixture.observables[0]) if len(mixture.observables) == 1 else []
+        centres = [centre for centre in centres if parameters_in([centre])]  # the others are among the fixed ones
         self.checks = 1 + len(centres)
         never_negative = mixture.never_negative()
         never_negative = ZERO if observables_in([never_negative]) else never_negative
@@ -128,6 +130,11 @@ class UnbinnedEvaluator(ParametricEvaluator):
         if checks[-1]:
             return 0.0
         return float(self._sums(_wall, VALUE, arguments, self._test_points(checks[:-1], data), self._route)[0])
+
+    def touches_wall(self, x: Floats, data: Events) -> bool:
+        if self._layout.checks > 1:
+            return super().touches_wall(x, data)
+        return bool(self._sums(_wall, VALUE, self._arguments(x), self._test_points(_NO_ROWS, data), self._route)[0] > 0)
 
     def _checks(self, arguments: Floats, data: Events, route: Route) -> Floats:
         """The peaks' centres, and whether the density is sure not to be negative."""
