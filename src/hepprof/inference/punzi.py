@@ -78,9 +78,7 @@ def punzi_check(model: Model, *, bins: int | ArrayLike | None = None, fix: Fix |
     checked_model(model)
     for name in dict_of(fix, "fix"):
         check_choice("parameter", name, model.parameters)
-    if checked_model(
-        model
-    ).choices:  # both likelihoods then have the same functions, so that the shifts are the densities' alone
+    if model.choices:  # both likelihoods then have the same functions, so that the shifts are the densities' alone
         model = resolved(model, fit(model, fix=fix).values)
         fix = fix_within(model, fix)
     channels = [c for c in model.channels.values() if isinstance(c, UnbinnedChannel) and c.name not in model.masked]

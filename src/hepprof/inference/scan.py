@@ -118,10 +118,8 @@ def _envelope_fields(profile: Profile, grid: Floats, twice_delta: Floats) -> dic
         return {}
     possible = np.isfinite(twice_delta)
     points = [profile.at(value) for value in grid[possible].tolist()]
-    curves, chosen = (
-        np.full((*envelopes.free_counts.shape, len(grid)), math.inf),
-        np.full((len(envelopes.choices), len(grid)), -1),
-    )
+    curves = np.full((*envelopes.free_counts.shape, len(grid)), math.inf)
+    chosen = np.full((len(envelopes.choices), len(grid)), -1)
     if points:
         rises = 2 * (np.array([point.functions for point in points]) - profile.best.nll).clip(0)
         curves[..., possible] = rises.transpose(1, 2, 0)

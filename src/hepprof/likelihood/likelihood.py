@@ -85,8 +85,9 @@ class Likelihood:
         self.turning.sort(key=lambda index: self.names[index] != model.poi)
         self.restarted = np.array([isinstance(parameter, Restarted) for parameter in parameters], dtype=bool)
         self.has_restarts = bool(self.restarted.any())
-        shaping = {symbol.name for component in self.components for symbol in component.shape.symbols}
-        self.shaping = np.array([p.name in shaping and not p.constraint for p in parameters[: self.outer]], dtype=bool)
+        in_shapes = {symbol.name for component in self.components for symbol in component.shape.symbols}
+        self.in_shapes = np.array([name in in_shapes for name in self.names], dtype=bool)
+        self.shaping = (self.in_shapes & ~self.constraints.constrained)[: self.outer]
         self.unused: Mask = ~used  # only masked channels depend on these
         self.fixed: Mask = np.array([p.fixed for p in parameters], dtype=bool) | (self.lower == self.upper)
 
@@ -151,7 +152,7 @@ class Likelihood:
     @property
     def linked(self) -> "Linked | None":
         """The form that compiled fits take, if it has one."""
-        if not self.repays_linking or self.templates is not None:
+        if not self.repays_linking:
             return None
         linked: Linked | None = self._shared.get("linked")
         if linked is None or not all(map(operator.is_, linked.data, self.data.parts)):

@@ -47,6 +47,16 @@ class Minimum:
     def nll(self) -> float:
         return self.point.value
 
+    def by_function(self) -> Floats:
+        """The lowest estimate for each (choice, option) of the envelopes, if any; infinite where there is none."""
+        if (envelopes := self.problem.likelihood.envelopes) is None:
+            return np.zeros((0, 0))
+        lowest, rows = np.full(envelopes.free_counts.shape, np.inf), np.arange(len(envelopes.positions))
+        heights, points = zip((self.nll, self.x), *self.alternatives, strict=True)
+        chosen = np.array(points)[:, envelopes.positions].astype(np.intp)
+        np.minimum.at(lowest, (rows, chosen), np.array(heights)[:, None])
+        return lowest
+
 
 def local_minimum(problem: Problem, start: Evaluation) -> Minimum:
     """From an evaluation with curvature. A kink at 0 acts as a bound until the other side is downhill too."""

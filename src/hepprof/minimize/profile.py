@@ -21,7 +21,6 @@ T = TypeVar("T")
 # A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
 NOISE = 1e-5
 _FURTHEST_BOUND = 1e4  # times the way gone; a bound further off is only reached by a tangent's rounding
-_NO_FUNCTIONS = np.zeros((0, 0))
 
 
 class ProfilePoint(NamedTuple):
@@ -229,9 +228,8 @@ class Profile:
             curvature = own.width**-2  # a fit has none for a bin's own parameter, and most of it is the constraint's
         # Along the tangent, what is left of the other parameters' gradient cancels.
         slope = float(minimum.point.gradient.dot(tangent))
-        return ProfilePoint(
-            float(minimum.x[index]), minimum.nll, slope, curvature, tangent, minimum.x, _functions(minimum)
-        )
+        functions = np.maximum(minimum.by_function(), minimum.nll)
+        return ProfilePoint(float(minimum.x[index]), minimum.nll, slope, curvature, tangent, minimum.x, functions)
 
     def _guesses(self, value: float) -> list[Floats]:
         nearest, *others = heapq.nsmallest(2, self._points.values(), key=lambda point: abs(point.value - value))
@@ -263,10 +261,9 @@ class Profile:
         """How far the tangent at a point can be followed before each parameter meets its bound."""
         moving = np.flatnonzero(point.tangent)
         speeds = direction * point.tangent[moving]
+        bounds = np.where(speeds > 0, self.fitter.upper[moving], self.fitter.lower[moving])
         with np.errstate(over="ignore"):
-            rooms = (
-                np.where(speeds > 0, self.fitter.upper[moving], self.fitter.lower[moving]) - point.x[moving]
-            ) / speeds
+            rooms = (bounds - point.x[moving]) / speeds
         return np.asarray(rooms[rooms > 0])
 
     def _distance(self, point: ProfilePoint, rise: float, direction: float) -> float:
@@ -275,13 +272,3 @@ class Profile:
         speed = slope + math.copysign(math.sqrt(max(slope**2 + 2 * curvature * rise, 0.0)), rise)
         distance = 2 * rise / speed if speed * rise > 0 else math.inf
         return distance if distance < 1e30 else max(abs(point.value), 1.0) if rise else 0.0
-
-
-def _functions(minimum: Minimum) -> Floats:
-    if (envelopes := minimum.problem.likelihood.envelopes) is None:
-        return _NO_FUNCTIONS
-    lowest, rows = np.full(envelopes.free_counts.shape, math.inf), np.arange(len(envelopes.positions))
-    heights, points = zip((minimum.nll, minimum.x), *minimum.alternatives, strict=True)
-    chosen = np.array(points)[:, envelopes.positions].astype(np.intp)
-    np.minimum.at(lowest, (rows, chosen), np.maximum(heights, minimum.nll)[:, None])
-    return lowest

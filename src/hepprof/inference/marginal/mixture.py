@@ -38,12 +38,9 @@ def weighted_combinations(
     positions, sizes = [likelihood.position[name] for name in free], [len(priors[name]) for name in free]
     random = np.random.default_rng([seed, 3])
     if sampled := math.prod(sizes) > _MOST_COMBINATIONS:
-        chances = []
-        for name, position in zip(free, positions, strict=True):
-            rises = np.full(len(priors[name]), 20.0)
-            for nll, x in [(best.nll, best.x), *best.alternatives]:
-                rises[int(x[position])] = min(rises[int(x[position])], nll - best.nll)
-            chance = priors[name] * np.exp(-rises)
+        chances, rises = [], dict(zip(likelihood.choices(best.x), best.by_function() - best.nll, strict=True))
+        for name, size in zip(free, sizes, strict=True):
+            chance = priors[name] * np.exp(-np.minimum(rises[name][:size], 20.0))
             chances.append(chance / chance.sum())
         draws = Counter(zip(*(random.choice(len(p), _MOST_COMBINATIONS, p=p).tolist() for p in chances), strict=True))
         shares = {key: n / math.prod(p[i] for p, i in zip(chances, key, strict=True)) for key, n in draws.items()}

@@ -156,6 +156,4 @@ class Posterior:
     @cached_property
     def roaming(self) -> Indices:
         """The angles of shapes' parameters. Like a faint peak's position, these can have a mode anywhere."""
-        likelihood = self.fitter.likelihood
-        in_shapes = {symbol.name for component in likelihood.components for symbol in component.shape.symbols}
-        return np.flatnonzero(self.angles & np.array([likelihood.names[i] in in_shapes for i in self.free], dtype=bool))
+        return np.flatnonzero(self.angles & self.fitter.likelihood.in_shapes[self.free])

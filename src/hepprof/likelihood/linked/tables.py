@@ -45,7 +45,8 @@ class Linked:
 
 def link(likelihood: "Likelihood") -> Linked | None:
     """None unless it has only channels of shapes and Gaussian constraints, and a function to link in each channel."""
-    if not likelihood.constraints.are_gaussian or likelihood.turning:
+    only_shapes = all(isinstance(part, EnvelopeEvaluator | ParametricEvaluator) for part in likelihood.evaluators)
+    if not (only_shapes and likelihood.constraints.are_gaussian) or likelihood.turning:
         return None
     listed: list[tuple[int, int, Piece | None]] = []
     for evaluator, data in zip(likelihood.evaluators, likelihood.data.parts, strict=True):
