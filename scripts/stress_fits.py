@@ -13,7 +13,7 @@ from pathlib import Path
 import hepprof as hp
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-import hard_models
+from support import hard_models
 
 KINDS = {
     "templates": lambda seed: (hard_models.hard_model(seed), {}),

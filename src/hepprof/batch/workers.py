@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hepprof.batch.errors import WorkerError
+from hepprof.blas import single_threaded
 from hepprof.errors import ModelError
-from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import whole_number
 from hepprof.progress import tracking
 from hepprof.version import __version__

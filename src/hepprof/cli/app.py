@@ -11,9 +11,9 @@ from hepprof.cli.commands import convert, merge, run, step_command
 from hepprof.cli.demo import demo
 from hepprof.cli.output import progress_on_terminal
 from hepprof.errors import HepprofError
-from hepprof.io.config.steps import STEPS
 from hepprof.tables import printable
 from hepprof.version import __version__
+from hepprof.workflow.steps import STEPS
 
 COMMANDS = (run, merge, demo, convert)
 _UsageError: Any = typer.BadParameter.__base__  # click's, which newer versions of typer carry inside them

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import hepprof
 from hepprof.cli.output import note
 from hepprof.errors import FitError, ModelError
-from hepprof.io.config.options import STATE, Models, Parallel, Step
 from hepprof.io.config.schema import option
-from hepprof.io.config.searches import Report
-from hepprof.io.config.series import Limits
 from hepprof.tables import listing
+from hepprof.workflow.options import STATE, Models, Parallel, Step
+from hepprof.workflow.searches import Report
+from hepprof.workflow.series import Limits
 
 if TYPE_CHECKING:
     from hepprof.batch.tasks import Batch

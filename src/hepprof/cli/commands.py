@@ -15,10 +15,10 @@ from hepprof.cli.output import note, print_json, refuse_overwriting, write_files
 from hepprof.errors import InputError
 from hepprof.io import config
 from hepprof.io.config.blinding import BlindSection, numbers_withheld
-from hepprof.io.config.options import ModelOptions, Models, ReadOptions, Step
 from hepprof.io.config.schema import matching
-from hepprof.io.config.searches import Report
 from hepprof.io.inputs import Inputs, current_inputs
+from hepprof.workflow.options import ModelOptions, Models, ReadOptions, Step
+from hepprof.workflow.searches import Report
 
 if TYPE_CHECKING:
     from hepprof.model.model import Model

@@ -1,1 +1,1 @@
-"""One module per question, each returning its own frozen result."""
+"""One folder for each kind of question. Each answer is a frozen result."""

@@ -12,7 +12,7 @@ from hepprof.formula.nodes import Formula
 from hepprof.minimize.fitter import Fix
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
-from hepprof.model.parametric import Component
+from hepprof.model.parametric.channel import Component
 from hepprof.model.parts import Part
 
 

@@ -136,11 +136,11 @@ def _models(inputs: Sequence[_Input], options: _Options) -> list[Model]:
 def _model(item: _Input, options: _Options) -> Model:
     # Each reader is imported on use, so that a command loads only its own.
     if item.format == _WORKSPACE:
-        from hepprof.io.pyhf_patches import read_pyhf
+        from hepprof.io.pyhf.patches import read_pyhf
 
         return read_pyhf(item.path, options.patch or (), options.patch_name, options.measurement, item.prefix)
     if item.format == _XML:
-        from hepprof.io.histfactory_xml import read_xml
+        from hepprof.io.histfactory.reader import read_xml
 
         return read_xml(item.path, options.basedir, options.measurement, item.prefix)
     if item.prefix:

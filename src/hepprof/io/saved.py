@@ -16,15 +16,15 @@ from typing import Any, Literal, NoReturn, Union, get_args, get_origin, get_type
 
 import numpy as np
 
-from hepprof import inference
 from hepprof.errors import HepprofError, InputError, unknown_name
 from hepprof.files import PathLike
 from hepprof.inference.result import Result
-from hepprof.io.pyhf_json import load_json
+from hepprof.io.pyhf.schema import load_json
 from hepprof.io.text import write_text
 from hepprof.version import __version__
 
 FORMAT_VERSION = 1
+_PACKAGES_WITH_RESULTS = ("hepprof.inference", "hepprof.io.ntuples", "hepprof.reporting")
 _HEADER = "hepprof"
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # as text, because strict JSON has no such numbers
 _SCALAR_OF_KIND = {"f": float, "i": int, "u": int, "b": bool, "U": str}
@@ -108,13 +108,16 @@ def _result(document: Any) -> Result:
 
 
 def _result_class(name: str) -> type[Result]:
-    if name not in {kind.__name__ for kind in _descendants(Result)}:
-        for module in pkgutil.walk_packages(inference.__path__, f"{inference.__name__}."):
-            with suppress(ModuleNotFoundError):  # it needs an extra that is not installed
-                importlib.import_module(module.name)
-    known = {kind.__name__: kind for kind in _descendants(Result)}
-    if name not in known:
-        raise InputError(unknown_name("kind of result", name, known))
+    modules = (
+        module.name
+        for package in _PACKAGES_WITH_RESULTS
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}.")
+    )
+    while name not in (known := {kind.__name__: kind for kind in _descendants(Result)}):
+        if (module := next(modules, None)) is None:
+            raise InputError(unknown_name("kind of result", name, known))
+        with suppress(ModuleNotFoundError):  # it needs an extra that is not installed
+            importlib.import_module(module)
     return known[name]
 
 

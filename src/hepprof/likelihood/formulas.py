@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
+from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import gradient
 from hepprof.formula.nodes import Call, Formula, Symbol, constant_value, symbols, walk
-from hepprof.formula.program import Program
 
 
 def turning_parameters(formulas: Iterable[Formula], position: Mapping[str, int]) -> list[int]:

@@ -57,7 +57,7 @@ def cache_directory() -> Path:
     # numba would miss a change in a helper that lives in another file than its kernel.
     digest = hashlib.sha256()
     here = Path(__file__).parent
-    sources = [here / "jit.py", here / "evaluation.py", *here.glob("templates/*.py"), *here.glob("linked/*.py")]
+    sources = [here / "jit.py", here / "evaluation.py", *here.glob("templates/*.py"), *here.glob("compiled/*.py")]
     for source in sorted(sources):
         digest.update(source.read_bytes())
     processor = llvmlite.binding.get_host_cpu_name() + llvmlite.binding.get_host_cpu_features().flatten()

@@ -14,20 +14,20 @@ from hepprof.likelihood.constraints import Constraints
 from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation, Evaluator
 from hepprof.likelihood.formulas import turning_parameters
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
+from hepprof.model.blinding.hidden import ShiftedParameter
 from hepprof.model.checks import finite
-from hepprof.model.hidden import ShiftedParameter
 from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Choice
 from hepprof.model.parts import MultivariateGaussian, Part, Term
 from hepprof.model.restarts import Restarted
-from hepprof.model.templates import TemplateChannel
+from hepprof.model.templates.channel import TemplateChannel
 
 if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported where a model needs them
-    from hepprof.likelihood.categories import Category
-    from hepprof.likelihood.envelopes import Envelopes
-    from hepprof.likelihood.linked.tables import Linked
+    from hepprof.likelihood.compiled.tables import Linked
+    from hepprof.likelihood.envelopes.categories import Category
+    from hepprof.likelihood.envelopes.evaluator import Envelopes
     from hepprof.likelihood.templates.evaluator import TemplateEvaluator
-    from hepprof.model.parametric import Component
+    from hepprof.model.parametric.channel import Component
 
 T = TypeVar("T")
 _MANY_CHOICES = 5
@@ -64,7 +64,7 @@ class Likelihood:
         self.templates: TemplateEvaluator | None = None
         self.envelopes: Envelopes | None = None
         if any(isinstance(p, Choice) for part in others for p in part.declared_parameters()):
-            from hepprof.likelihood import envelopes
+            from hepprof.likelihood.envelopes import evaluator as envelopes
 
             self.envelopes = envelopes.Envelopes(model, others, self.position)
         self.parts = others  # those of the last evaluators, one each
@@ -138,7 +138,7 @@ class Likelihood:
     def categories(self) -> "list[Category]":
         """The sets of channels that share an envelope's choice."""
         if "categories" not in self._shared:
-            from hepprof.likelihood.categories import categories_of
+            from hepprof.likelihood.envelopes.categories import categories_of
 
             self._shared["categories"] = categories_of(self)
         categories: list[Category] = self._shared["categories"]
@@ -156,7 +156,7 @@ class Likelihood:
             return None
         linked: Linked | None = self._shared.get("linked")
         if linked is None or not all(map(operator.is_, linked.data, self.data.parts)):
-            from hepprof.likelihood.linked.tables import link
+            from hepprof.likelihood.compiled.tables import link
 
             linked = self._shared["linked"] = link(self)
         return linked
@@ -287,7 +287,7 @@ def _evaluator(part: Part, position: Mapping[str, int], envelopes: "Envelopes | 
     if isinstance(part, MultivariateGaussian):
         return MultivariateGaussianEvaluator(part, position)
     if envelopes is not None and any(isinstance(parameter, Choice) for parameter in part.declared_parameters()):
-        from hepprof.likelihood.envelopes import EnvelopeEvaluator
+        from hepprof.likelihood.envelopes.evaluator import EnvelopeEvaluator
 
         return EnvelopeEvaluator(part, position, envelopes)
     from hepprof.likelihood.parametric import parametric_evaluator

@@ -10,8 +10,8 @@ import numpy as np
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.errors import check_choice
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, Evaluation, LocalResponse
-from hepprof.minimize.local import KINK, Minimum
-from hepprof.minimize.metric import EigenMetric, Metric, cholesky_metric
+from hepprof.minimize.local.local import KINK, Minimum
+from hepprof.minimize.local.metric import EigenMetric, Metric, cholesky_metric
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -13,13 +13,13 @@ from hepprof.arrays import Floats, Mask
 from hepprof.errors import FitError, ZeroLikelihoodError, check_choice
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
-from hepprof.minimize.basins import lowest_minimum
-from hepprof.minimize.choices import best_functions, first_functions
-from hepprof.minimize.local import Minimum, local_minimum, migrad_minimum
-from hepprof.minimize.newton import descend
+from hepprof.minimize.local.local import Minimum, local_minimum, migrad_minimum
+from hepprof.minimize.local.newton import descend
 from hepprof.minimize.problem import Problem
-from hepprof.minimize.restarts import further_starts, restarted, unstuck
-from hepprof.minimize.sketches import Search
+from hepprof.minimize.search.basins import lowest_minimum
+from hepprof.minimize.search.choices import best_functions, first_functions
+from hepprof.minimize.search.restarts import further_starts, restarted, unstuck
+from hepprof.minimize.search.sketches import Search
 from hepprof.model.model import Model
 
 Minimizer = Literal["newton+migrad", "migrad"]

@@ -9,8 +9,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from hepprof.errors import ModelError, check_choice
+from hepprof.model.blinding.hidden import ShiftedParameter, is_withheld
 from hepprof.model.checks import copy_with, refuse_repeats, settle, tuple_of
-from hepprof.model.hidden import ShiftedParameter, is_withheld
 from hepprof.model.parameters import Choice, Parameter, checked_bounds
 from hepprof.model.parts import Channel, MultivariateGaussian, Part
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hepprof.inference.toys.histogram import StatisticHistogram
+from hepprof.inference.limits.toys.histogram import StatisticHistogram
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.style import BLUE, RED, Style
 from hepprof.plotting.views import Views

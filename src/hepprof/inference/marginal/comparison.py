@@ -12,22 +12,22 @@ from scipy.linalg import eigh
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
+from hepprof.blas import single_threaded
 from hepprof.errors import FitError
 from hepprof.inference.arguments import NORMAL, ONE_SIGMA, Target, freed, two_sided_level
-from hepprof.inference.asimov import holding
+from hepprof.inference.fits.asimov import holding
+from hepprof.inference.fits.scan import scan
 from hepprof.inference.marginal.laplace import conditional_covariance
 from hepprof.inference.marginal.marginal import Integration, MarginalMethod, MarginalResult, marginal, one_combination
 from hepprof.inference.marginal.mixture import Weights
 from hepprof.inference.marginal.posterior import Priors, with_priors
 from hepprof.inference.result import Notice, Result, distinct
-from hepprof.inference.scan import scan
-from hepprof.inference.toy_study import mean_and_error
 from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy
+from hepprof.inference.toys.toy_study import mean_and_error
 from hepprof.minimize.fitter import Fitter, Fix
-from hepprof.minimize.local import Minimum
-from hepprof.minimize.profile import Profile
-from hepprof.minimize.regions import confidence_set
-from hepprof.minimize.threads import single_threaded
+from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.profile.profile import Profile
+from hepprof.minimize.profile.regions import confidence_set
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
 from hepprof.tables import Table, number, percent, with_error

@@ -16,8 +16,8 @@ from hepprof.arrays import Floats
 from hepprof.inference.marginal.laplace import conditional_covariance
 from hepprof.inference.marginal.posterior import Posterior
 from hepprof.likelihood.evaluation import GRADIENT, VALUE
-from hepprof.minimize.basins import other_minima
-from hepprof.minimize.local import Minimum
+from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.search.basins import other_minima
 
 _PAIRS = 25  # of opposite samples in a block, the unit of random streams and of the error estimate
 _STIFF = 0.3  # a direction is stiff if its constraints give less than this share of its curvature

@@ -10,10 +10,10 @@ from hepprof.arrays import Floats
 from hepprof.errors import ZeroLikelihoodError
 from hepprof.inference.marginal.posterior import Posterior, improper
 from hepprof.likelihood.evaluation import VALUE
-from hepprof.minimize.basins import other_minima
 from hepprof.minimize.covariance import Covariance, uncertainty
-from hepprof.minimize.local import Minimum
-from hepprof.minimize.profile import Profile
+from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.profile.profile import Profile
+from hepprof.minimize.search.basins import other_minima
 
 _MAX_POINTS = 150
 _FURTHEST = 1e13  # widths

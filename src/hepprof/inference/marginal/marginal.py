@@ -10,6 +10,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers
+from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.marginal.curve import Curve, NotConverged, laplace_curve, sampled_curve
@@ -20,7 +21,6 @@ from hepprof.inference.marginal.posterior import Posterior, Priors, with_priors
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.submodels import fix_within
 from hepprof.minimize.fitter import Fix
-from hepprof.minimize.threads import single_threaded
 from hepprof.model.checks import positive, probability, whole_number
 from hepprof.model.model import Model
 from hepprof.progress import track
@@ -133,7 +133,7 @@ class Integration:
 
 def one_combination(model: Model, fix: Fix) -> tuple[Model, Fix]:
     """The model with just the functions that `fix` names, and what is left of `fix`."""
-    from hepprof.model.envelope import resolved
+    from hepprof.model.parametric.envelope import resolved
 
     alone = resolved(model, fix)
     return alone, fix_within(alone, fix)

@@ -16,7 +16,7 @@ from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.formula.functions import log
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.inference.arguments import freed
-from hepprof.inference.fit import errors_of
+from hepprof.inference.fits.fit import errors_of
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix
 from hepprof.model.checks import dict_of

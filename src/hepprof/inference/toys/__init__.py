@@ -1,1 +1,1 @@
-"""Pseudo-experiments, and the tests and intervals that are built on them."""
+"""Pseudo-experiments, and the studies of bias and coverage that are built on them."""

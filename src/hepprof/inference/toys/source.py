@@ -12,7 +12,7 @@ from hepprof.errors import FitError, ModelError
 from hepprof.inference.result import Notice
 from hepprof.likelihood.likelihood import Dataset, Likelihood
 from hepprof.minimize.fitter import Fitter
-from hepprof.minimize.local import Minimum
+from hepprof.minimize.local.local import Minimum
 
 Nuisances = Literal["fitted", "prior"]
 CHUNK = 25  # toys per task

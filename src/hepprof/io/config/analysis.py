@@ -14,16 +14,16 @@ from hepprof.io.config.building import build_model
 from hepprof.io.config.document import Node, read_document
 from hepprof.io.config.grid import SignalGrid, substituted
 from hepprof.io.config.ntuples import NtuplesSection, joined
-from hepprof.io.config.options import STATE, Models, Step
 from hepprof.io.config.schema import Section, first_mistake, mass_label
 from hepprof.io.config.sections import Config, Plan
 from hepprof.io.config.sources import Histograms, located
 from hepprof.io.inputs import current_inputs, unsaved
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
+from hepprof.workflow.options import STATE, Models, Step
 
 if TYPE_CHECKING:
-    from hepprof.inference.filled import Filled
+    from hepprof.io.ntuples.filled import Filled
     from hepprof.io.ntuples.filling import Booking
 
 S = TypeVar("S", bound=Section)

@@ -64,7 +64,7 @@ class BlindSection(Section):
 
 
 def _names(pattern: str, channel: str) -> bool:
-    from hepprof.inference.selection import selected
+    from hepprof.inference.names import selected
 
     with suppress(ModelError):
         return bool(selected(pattern, [channel], "channel"))
@@ -89,8 +89,8 @@ def blinded(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
 
 def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
     """The whole model for methods that look at no data. Channels that hide some hold their expectation instead."""
-    from hepprof.inference.selection import selected
-    from hepprof.model.blinding import check_predictable, without_data, without_overflow
+    from hepprof.inference.names import selected
+    from hepprof.model.blinding.blinding import check_predictable, without_data, without_overflow
 
     for section in hidden:  # a misspelt name must not pass
         selected([*(section.channels or ()), *(section.windows or ())], model.channels, "channel")
@@ -107,7 +107,7 @@ def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
 
 
 def visible_part(channel: "Channel", hidden: Sequence[BlindSection]) -> "Channel | None":
-    from hepprof.model.blinding import without_window
+    from hepprof.model.blinding.blinding import without_window
 
     if any(section.hides_all_of(channel.name) for section in hidden):
         return None

@@ -10,7 +10,6 @@ from hepprof.errors import InputError
 from hepprof.io.config.context import Context
 from hepprof.io.config.document import Node
 from hepprof.io.config.parameters import Names
-from hepprof.io.config.references import parameter_values
 from hepprof.io.config.schema import mass_label, matching
 from hepprof.io.config.sections import Config, ImportSection
 from hepprof.io.config.sources import Histograms, Placeholders, filled, located
@@ -18,6 +17,7 @@ from hepprof.io.config.templates import layout_of
 from hepprof.io.inputs import noted
 from hepprof.model.model import Model, combine
 from hepprof.model.parts import MultivariateGaussian, Part, Term
+from hepprof.workflow.references import parameter_values
 
 MAX_IMPORT_DEPTH = 10
 _importing: ContextVar[tuple[Path, ...]] = ContextVar("hepprof_importing", default=())
@@ -62,7 +62,7 @@ def _poi_among(parts: list[Part], config: Config, imported: list[Model]) -> str 
 
 
 def _with_data_of(drawn: Model, model: Model) -> Model:
-    from hepprof.inference.asimov import holding
+    from hepprof.inference.fits.asimov import holding
     from hepprof.likelihood.likelihood import likelihood_of
 
     if differing := drawn.parameters.keys() ^ model.parameters.keys():

@@ -8,8 +8,8 @@ from hepprof.io.config.document import Node
 from hepprof.io.config.parameters import Names
 from hepprof.io.config.schema import Section, option
 from hepprof.io.config.sources import Histograms, PerChannel, Placeholders, Source
-from hepprof.model.histograms import Histogram
 from hepprof.model.parts import Channel
+from hepprof.model.templates.histograms import Histogram
 
 if TYPE_CHECKING:
     from hepprof.io.config.sections import Config

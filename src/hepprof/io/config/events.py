@@ -13,8 +13,8 @@ from hepprof.io.config.document import Node
 from hepprof.io.config.schema import LISTS, Many, Section, option
 from hepprof.io.config.sources import OneSource, Source, filled, located
 from hepprof.io.inputs import current_inputs, noted
-from hepprof.model.histograms import Axis, Histogram, checked_edges
 from hepprof.model.observables import Observable
+from hepprof.model.templates.histograms import Axis, Histogram, checked_edges
 
 if TYPE_CHECKING:
     from hepprof.io.config.context import Context

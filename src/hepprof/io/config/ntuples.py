@@ -9,9 +9,9 @@ from hepprof.io.config.document import Node
 from hepprof.io.config.schema import Many, Named, Section, matching, option
 
 if TYPE_CHECKING:
-    from hepprof.inference.filled import Filled
+    from hepprof.io.ntuples.filled import Filled
     from hepprof.io.ntuples.filling import Booking
-    from hepprof.model.histograms import Histogram
+    from hepprof.model.templates.histograms import Histogram
 
 _FILE = "(ntuples).root"  # stands for the filled histograms wherever a config names a file
 
@@ -35,8 +35,8 @@ class _Source(Section):
     normalisation: str | None = option("A factor on all events: a number, or a formula such as `140 * 0.83`.")
 
     def keywords(self, at: Node) -> dict[str, Any]:
+        from hepprof.formula.compile.program import Program
         from hepprof.formula.parser import parse
-        from hepprof.formula.program import Program
 
         if self.normalisation is None:
             return self.given()
@@ -116,7 +116,7 @@ class NtuplesSection(Section):
 def joined(root: Node, section: NtuplesSection, filled: "Filled") -> tuple[Node, dict[tuple[str, str], "Histogram"]]:
     """The config with entries for all that was filled, and the histograms that they name."""
     from hepprof.io.ntuples.declarations import DATA
-    from hepprof.model.modifiers import NormSys
+    from hepprof.model.templates.modifiers import NormSys
 
     at, histograms = root["ntuples"], dict[tuple[str, str], Any]()
 

@@ -16,7 +16,7 @@ from hepprof.io.config.schema import Bound, Intervals, Many, Section, option
 from hepprof.io.config.shapes import AnyShape, Scope
 from hepprof.io.inputs import current_inputs
 from hepprof.model.observables import Observable
-from hepprof.model.parametric import BinnedChannel, Component, UnbinnedChannel
+from hepprof.model.parametric.channel import BinnedChannel, Component, UnbinnedChannel
 from hepprof.model.parts import Channel
 
 

@@ -7,16 +7,16 @@ from pydantic import BeforeValidator
 from hepprof.io.config.blinding import BlindSection
 from hepprof.io.config.context import ChannelSection
 from hepprof.io.config.ntuples import NtuplesSection
-from hepprof.io.config.options import PlotOptions, ReadOptions
 from hepprof.io.config.parameters import ParameterSection
 from hepprof.io.config.parametric import BinnedSection, ObservableSection, UnbinnedSection
-from hepprof.io.config.references import ValuesOrStart
 from hepprof.io.config.schema import Many, Named, Section, mistake, one_of, option
 from hepprof.io.config.shapes import AnyShape
 from hepprof.io.config.sources import Patterns
-from hepprof.io.config.steps import NamedStep
 from hepprof.io.config.systematics import AnySystematic
 from hepprof.io.config.templates import SampleSection, TemplateSection
+from hepprof.workflow.options import PlotOptions, ReadOptions
+from hepprof.workflow.references import ValuesOrStart
+from hepprof.workflow.steps import NamedStep
 
 CHANNELS: dict[str, type[ChannelSection]] = {
     "template": TemplateSection,

@@ -20,16 +20,16 @@ from hepprof.io.config.context import Context
 from hepprof.io.config.document import Node
 from hepprof.io.config.events import Binning, Contents, Events
 from hepprof.io.config.schema import Many, NumberOrText, Section, one_of, option
-from hepprof.io.config.searches import FamilyOptions, SelectionOptions
 from hepprof.io.config.sources import filled
 from hepprof.io.inputs import current_inputs, unsaved
 from hepprof.model import shapes
-from hepprof.model.envelope import Envelope, Penalty
-from hepprof.model.families import check_observable, family
 from hepprof.model.observables import Observable
+from hepprof.model.parametric.envelope import Envelope, Penalty
+from hepprof.model.parametric.families import check_observable, family
+from hepprof.model.parametric.spectra import spectrum_channel
 from hepprof.model.parts import Channel
 from hepprof.model.shapes import Shape
-from hepprof.model.spectra import spectrum_channel
+from hepprof.workflow.searches import FamilyOptions, SelectionOptions
 
 MAX_NAMED_DEPTH = 20
 MAX_SHAPES = 2_000  # in one component, with every named shape written out

@@ -13,8 +13,8 @@ from pydantic import PlainValidator, TypeAdapter
 from hepprof.errors import InputError, unknown_name
 from hepprof.io.config.document import Node
 from hepprof.io.config.schema import Section, matches, matching, mistake, option
-from hepprof.io.root_files import RootFiles
-from hepprof.model.histograms import Histogram, as_histogram
+from hepprof.io.root.files import RootFiles
+from hepprof.model.templates.histograms import Histogram, as_histogram
 
 T = TypeVar("T")
 Placeholders = Mapping[str, str]

@@ -10,8 +10,8 @@ from hepprof.io.config.context import Site
 from hepprof.io.config.document import Node
 from hepprof.io.config.schema import Many, Section, one_of, option
 from hepprof.io.config.sources import Numbers, Sources
-from hepprof.model import modifiers
 from hepprof.model.parameters import Parameter
+from hepprof.model.templates import modifiers
 
 _SIDES = ("up", "down")
 

@@ -12,10 +12,10 @@ from hepprof.io.config.document import Node
 from hepprof.io.config.schema import Many, Section, flag_or, matching, option
 from hepprof.io.config.sources import OneSource, Sources, Texts, address, file_pattern, filled
 from hepprof.io.config.systematics import Systematic, Variation
-from hepprof.model.histograms import Histogram
-from hepprof.model.modifiers import Modifier, Morphing
-from hepprof.model.samples import Sample
-from hepprof.model.templates import TemplateChannel
+from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.histograms import Histogram
+from hepprof.model.templates.modifiers import Modifier, Morphing
+from hepprof.model.templates.samples import Sample
 
 if TYPE_CHECKING:
     from hepprof.io.config.sections import Config

@@ -13,13 +13,13 @@ from hepprof.io.datacard.mc_stat import add_mc_stat
 from hepprof.io.datacard.parameters import Parameters, Strengths
 from hepprof.io.datacard.parser import parse_card
 from hepprof.io.datacard.processes import Process, ProcessBuilder
-from hepprof.io.root_files import RootFiles
+from hepprof.io.root.files import RootFiles
 from hepprof.model.checks import finite
-from hepprof.model.histograms import Histogram, float_array
 from hepprof.model.model import Model
 from hepprof.model.parts import Part, Term
-from hepprof.model.samples import Sample
-from hepprof.model.templates import TemplateChannel
+from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.histograms import Histogram, float_array
+from hepprof.model.templates.samples import Sample
 
 
 def read_datacards(

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from hepprof.errors import InputError
 from hepprof.io.datacard.card import Card, Column, ShapeRule, refuse_workspace
-from hepprof.io.root_files import RootFiles, reading
-from hepprof.model.histograms import Histogram
+from hepprof.io.root.files import RootFiles, reading
+from hepprof.model.templates.histograms import Histogram
 
 DATA = "data_obs"
 

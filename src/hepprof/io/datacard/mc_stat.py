@@ -6,14 +6,14 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.formula.program import Program
+from hepprof.formula.compile.program import Program
 from hepprof.io.datacard.card import McStatRule
 from hepprof.io.datacard.parameters import GAUSSIAN_RANGE
 from hepprof.io.datacard.processes import FLOOR, Process
-from hepprof.model.bin_parameters import MC_STAT_GROUP
 from hepprof.model.constraints import Poisson
-from hepprof.model.modifiers import BinFactors, BinShifts
 from hepprof.model.parameters import Nuisance, Parameter, parameters_in
+from hepprof.model.templates.bin_parameters import MC_STAT_GROUP
+from hepprof.model.templates.modifiers import BinFactors, BinShifts
 
 
 def add_mc_stat(channel: str, processes: Sequence[Process], rule: McStatRule) -> list[Parameter | None]:

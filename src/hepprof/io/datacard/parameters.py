@@ -10,7 +10,7 @@ from hepprof.formula.nodes import Constant, Formula, Symbol, substitute, symbols
 from hepprof.formula.parser import parse
 from hepprof.io.datacard.card import Card, Column, Effect, Expression, down_and_up
 from hepprof.io.lines import Line
-from hepprof.io.root_formulas import root_formula
+from hepprof.io.root.formulas import root_formula
 from hepprof.model.constraints import Poisson
 from hepprof.model.parameters import Nuisance, Parameter
 

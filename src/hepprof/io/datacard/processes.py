@@ -11,8 +11,8 @@ from hepprof.formula.nodes import Formula
 from hepprof.io.datacard.card import LOG_NORMALS, SHAPES, Card, Column, Effect, down_and_up
 from hepprof.io.datacard.histograms import CardHistograms
 from hepprof.io.datacard.parameters import Parameters
-from hepprof.model.histograms import Histogram, float_array
-from hepprof.model.modifiers import HistoSys, Modifier, Morphing, NormSys
+from hepprof.model.templates.histograms import Histogram, float_array
+from hepprof.model.templates.modifiers import HistoSys, Modifier, Morphing, NormSys
 
 FLOOR = 1e-9
 _NEGLIGIBLE_NORM = 1e-3  # a shape that changes the yield by less is taken not to change it

@@ -3,8 +3,8 @@
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.inference.filled import Effect
 from hepprof.io.ntuples.declarations import Region, Systematic
+from hepprof.io.ntuples.filled import Effect
 from hepprof.tables import number
 
 Notes = list[tuple[str, str]]

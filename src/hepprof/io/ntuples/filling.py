@@ -18,9 +18,9 @@ from hepprof.errors import FormulaError, InputError, ModelError, check_choice
 from hepprof.files import PathLike
 from hepprof.formula.nodes import Symbol, symbols
 from hepprof.formula.parser import parse
-from hepprof.inference.filled import Change, Filled, FilledRegion, Template
 from hepprof.io.ntuples.adjusting import binned, effect_of
 from hepprof.io.ntuples.declarations import DATA, Region, Sample, Systematic, Variation
+from hepprof.io.ntuples.filled import Change, Filled, FilledRegion, Template
 from hepprof.io.ntuples.inputs import InputFile, input_files
 from hepprof.io.ntuples.reading import FileTask, Request, Sums, fill_file
 from hepprof.model.checks import finite, refuse_repeats, tuple_of

@@ -12,12 +12,12 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import InputError, unknown_name
+from hepprof.formula.compile.program import Program
 from hepprof.formula.nodes import Formula, symbols
-from hepprof.formula.program import Program
-from hepprof.io.event_tables import Chunk, Table, root_table
-from hepprof.io.events import column_formula, column_source, flat_column
+from hepprof.io.events.reader import column_formula, column_source, flat_column
+from hepprof.io.events.tables import Chunk, Table, root_table
 from hepprof.io.ntuples.inputs import InputFile
-from hepprof.io.root_files import RootFiles
+from hepprof.io.root.files import RootFiles
 
 Renames = tuple[tuple[str, str], ...]
 _BLOCK = 32768  # rows whose weights are worked on together, so that they stay in the processor's cache

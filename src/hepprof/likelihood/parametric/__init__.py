@@ -6,7 +6,7 @@ from hepprof.errors import ModelError
 from hepprof.likelihood.evaluation import Evaluator
 from hepprof.likelihood.parametric.binned import BinnedEvaluator
 from hepprof.likelihood.parametric.unbinned import UnbinnedEvaluator
-from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
+from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
 from hepprof.model.parts import Part
 
 

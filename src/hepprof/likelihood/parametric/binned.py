@@ -8,16 +8,16 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.functions import log, maximum, where
-from hepprof.formula.kernel import Graph
 from hepprof.formula.nodes import Formula, Symbol, call
+from hepprof.likelihood.compiled.wiring import Piece
 from hepprof.likelihood.evaluation import FISHER, VALUE
 from hepprof.likelihood.parametric.evaluator import TOLERATED_PENALTY, WALL, ParametricEvaluator
 from hepprof.likelihood.parametric.sums import Loss, RowSums
-from hepprof.likelihood.parametric.wiring import Piece
-from hepprof.model.events import Counts
 from hepprof.model.parameters import parameters_in
-from hepprof.model.parametric import BinnedChannel, Expectation
+from hepprof.model.parametric.channel import BinnedChannel, Expectation
+from hepprof.model.parametric.events import Counts
 from hepprof.model.shapes.density import ZERO
 from hepprof.model.shapes.marginals import cell_columns, cell_region, term_marginal
 from hepprof.model.shapes.queries import why_undefined

@@ -11,11 +11,11 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.formula.external import Route
 from hepprof.formula.nodes import Symbol
+from hepprof.likelihood.compiled.wiring import Piece
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.parametric.sums import LossOf, RowSums
-from hepprof.likelihood.parametric.wiring import Piece
-from hepprof.model.parametric import BinnedChannel, UnbinnedChannel
+from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
 
 # A fit that would gain from a negative expectation meets a wall there, soft by this many events.
 WALL = 1e-4

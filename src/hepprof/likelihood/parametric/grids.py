@@ -10,12 +10,12 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.formula.kernel import Graph
+from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.integrate.quadrature import gauss_rule
 from hepprof.formula.nodes import Formula, as_formula
-from hepprof.formula.quadrature import gauss_rule
-from hepprof.model.events import Events
 from hepprof.model.observables import Observable, observables_in
-from hepprof.model.parametric import Component, Expectation
+from hepprof.model.parametric.channel import Component, Expectation
+from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.curves import Curve, at_rows, landmarks_of
 from hepprof.model.shapes.density import total
 from hepprof.model.shapes.sampling import Sampler, within

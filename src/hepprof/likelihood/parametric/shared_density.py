@@ -9,12 +9,12 @@ from functools import reduce
 
 import numpy as np
 
+from hepprof.formula.compile.kernel import Graph, Outputs
 from hepprof.formula.external import Route
 from hepprof.formula.functions import exp
-from hepprof.formula.kernel import Graph, Outputs
 from hepprof.formula.nodes import Formula, Symbol
-from hepprof.model.events import Events
-from hepprof.model.parametric import Expectation
+from hepprof.model.parametric.channel import Expectation
+from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.density import ONE, ZERO, Density
 from hepprof.model.shapes.marginals import marginal, term_marginal
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.formula.compile.kernel import NATIVE_BLOCK, Graph, Outputs
+from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import Route
-from hepprof.formula.kernel import NATIVE_BLOCK, Graph, Outputs
 from hepprof.formula.nodes import Constant, Formula, Symbol, symbols
-from hepprof.formula.program import Program
 from hepprof.formula.structure import simplified
+from hepprof.likelihood.compiled.wiring import Wiring, wiring_of
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
-from hepprof.likelihood.parametric.wiring import Wiring, wiring_of
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ZERO
 

@@ -10,20 +10,20 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import Route
 from hepprof.formula.functions import exp, log, where
-from hepprof.formula.kernel import Graph
 from hepprof.formula.nodes import Formula, Symbol
+from hepprof.likelihood.compiled.wiring import Piece
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE
 from hepprof.likelihood.parametric.evaluator import TOLERATED_PENALTY, WALL, ParametricEvaluator
 from hepprof.likelihood.parametric.grids import Grids, crossed, fixed_centres
 from hepprof.likelihood.parametric.shared_density import SharedDensityTest
 from hepprof.likelihood.parametric.sums import Loss, RowSums
-from hepprof.likelihood.parametric.wiring import Piece
-from hepprof.model.events import Events
 from hepprof.model.observables import observables_in
 from hepprof.model.parameters import parameters_in
-from hepprof.model.parametric import Expectation, UnbinnedChannel
+from hepprof.model.parametric.channel import Expectation, UnbinnedChannel
+from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.curves import at_rows
 from hepprof.model.shapes.density import ONE, ZERO
 from hepprof.model.shapes.marginals import marginal

@@ -23,9 +23,9 @@ from hepprof.likelihood.templates import kernels
 from hepprof.likelihood.templates.bins import WALL
 from hepprof.likelihood.templates.layout import LayoutBuilder
 from hepprof.likelihood.templates.records import EXPONENTIAL, INDEX, LINEAR, TRIAL_VALUES
-from hepprof.model.histograms import bin_name
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates import TemplateChannel
+from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.histograms import bin_name
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

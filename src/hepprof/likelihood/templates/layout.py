@@ -12,12 +12,12 @@ from hepprof.errors import ModelError
 from hepprof.formula.nodes import Call, Constant, Formula, Symbol
 from hepprof.likelihood.templates.interpolation import matching_polynomials
 from hepprof.likelihood.templates.records import CURVE, INDEX, INTERPOLATIONS, LOCAL, NORM, ROW, Layout
-from hepprof.model.bin_parameters import BinParameters, PerBin
 from hepprof.model.constraints import Gaussian, Poisson
-from hepprof.model.modifiers import HistoSys, Morphing, NormSys
 from hepprof.model.parameters import Parameter
-from hepprof.model.samples import Sample
-from hepprof.model.templates import TemplateChannel
+from hepprof.model.templates.bin_parameters import BinParameters, PerBin
+from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.modifiers import HistoSys, Morphing, NormSys
+from hepprof.model.templates.samples import Sample
 
 _NO_MORPHING = Morphing()
 _ROUNDING = 0.003  # of a cell's largest shift

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.functions import where
-from hepprof.formula.integral import Landmarks, integral
+from hepprof.formula.integrate.integral import Landmarks, integral
+from hepprof.formula.integrate.quadrature import even_breaks
 from hepprof.formula.nodes import Formula, Operand, Symbol, as_formula, constant_value, symbols
-from hepprof.formula.quadrature import even_breaks
 from hepprof.formula.structure import with_arguments
 from hepprof.model.checks import finite
 from hepprof.model.observables import Observable, distinct_observables, observables_in

@@ -5,7 +5,7 @@ from functools import reduce
 from itertools import product
 
 from hepprof.errors import ModelError
-from hepprof.formula.integral import Landmarks
+from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.formula.structure import argument
 from hepprof.model.checks import finite, tuple_of

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from hepprof.errors import ModelError
 from hepprof.formula.functions import exp, log, maximum, minimum, where
-from hepprof.formula.integral import Landmarks, integral
+from hepprof.formula.integrate.integral import Landmarks, integral
 from hepprof.formula.nodes import Formula, Operand, Symbol
 from hepprof.model.checks import finite
 from hepprof.model.observables import Observable, limit

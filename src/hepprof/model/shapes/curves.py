@@ -7,11 +7,11 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
+from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import Route
-from hepprof.formula.integral import Landmarks
-from hepprof.formula.kernel import Graph
+from hepprof.formula.integrate.integral import Landmarks
+from hepprof.formula.integrate.quadrature import Integrals, Panels, even_breaks, first_panels, gauss_rule, integrate
 from hepprof.formula.nodes import Formula, as_formula
-from hepprof.formula.quadrature import Integrals, Panels, even_breaks, first_panels, gauss_rule, integrate
 from hepprof.model.observables import Observable
 from hepprof.model.shapes.base import Term
 

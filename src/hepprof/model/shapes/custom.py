@@ -7,7 +7,7 @@ from typing import Any
 from hepprof.errors import ModelError
 from hepprof.formula import nodes
 from hepprof.formula.external import Differenced, External
-from hepprof.formula.integral import Landmarks
+from hepprof.formula.integrate.integral import Landmarks
 from hepprof.model.checks import refuse_repeats, tuple_of
 from hepprof.model.observables import Observable, observables_in
 from hepprof.model.shapes.base import Shape, Term, Univariate, depends_on

@@ -8,7 +8,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.functions import asinh, erfc, exp, log1p, sqrt, where
-from hepprof.formula.integral import Landmarks
+from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.nodes import Formula, Operand, call, constant_value
 from hepprof.model.observables import Observable
 from hepprof.model.shapes.base import Univariate

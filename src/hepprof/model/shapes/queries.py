@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.formula.kernel import Graph
+from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.nodes import Formula
 from hepprof.model.checks import finite, whole_number
 from hepprof.model.observables import FAR, Observable

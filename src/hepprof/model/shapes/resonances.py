@@ -10,7 +10,7 @@ from numpy.polynomial.hermite import hermgauss
 from hepprof.arrays import Floats
 from hepprof.formula.external import External, Spline
 from hepprof.formula.functions import asinh, atan, exp, maximum, where
-from hepprof.formula.integral import Landmarks
+from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.nodes import Formula, Operand, call
 from hepprof.model.observables import Observable
 from hepprof.model.shapes.base import Univariate

@@ -7,9 +7,9 @@ import numpy as np
 
 from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError
+from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import Route
 from hepprof.formula.functions import maximum
-from hepprof.formula.kernel import Graph
 from hepprof.model.shapes.base import Shape, Univariate
 from hepprof.model.shapes.curves import Curve, Intervals, Named, Quantiles, at_rows, landmarks_of
 from hepprof.model.shapes.density import Density, total

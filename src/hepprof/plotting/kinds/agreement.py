@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtr, chdtri
 
-from hepprof.inference.compatibility import CompatibilityResult
-from hepprof.inference.goodness_of_fit import GoodnessOfFit
+from hepprof.inference.checks.compatibility import CompatibilityResult
+from hepprof.inference.checks.goodness_of_fit import GoodnessOfFit
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.style import BAND_COLORS, BLUE, GREY, RED, Style
 from hepprof.plotting.text import measurement

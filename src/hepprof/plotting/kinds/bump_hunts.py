@@ -11,9 +11,9 @@ from scipy.special import ndtr
 
 from hepprof.arrays import Floats
 from hepprof.inference.arguments import ONE_SIGMA
-from hepprof.inference.bias_study import BiasStudy
-from hepprof.inference.mass_scan import MassScan
-from hepprof.inference.order_selection import OrderSelection
+from hepprof.inference.bump_hunt.mass_scan import MassScan
+from hepprof.inference.bump_hunt.order_selection import OrderSelection
+from hepprof.inference.toys.bias_study import BiasStudy
 from hepprof.plotting.canvas import SLANTED, Canvas
 from hepprof.plotting.kinds.projections import draw_functions
 from hepprof.plotting.style import BLUE, RED, Style

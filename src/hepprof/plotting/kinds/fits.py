@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from hepprof.inference.fit import FitResult
-from hepprof.inference.selection import is_per_bin
+from hepprof.inference.fits.fit import FitResult
+from hepprof.inference.names import is_per_bin
 from hepprof.plotting.canvas import SLANTED, Canvas
 from hepprof.plotting.style import BAND_COLORS, GREY, RED, Style
 from hepprof.plotting.text import measurement

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from hepprof.inference.breakdown import BreakdownResult, Share
-from hepprof.inference.impacts import ImpactsResult
+from hepprof.inference.systematics.breakdown import BreakdownResult, Share
+from hepprof.inference.systematics.impacts import ImpactsResult
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.curves import RISE_LABEL, draw_curve, frame_curves
 from hepprof.plotting.kinds.fits import PULL_LABEL

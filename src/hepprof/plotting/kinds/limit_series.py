@@ -11,8 +11,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from hepprof.arrays import Floats
-from hepprof.inference.exclusion import surface, theory_at
-from hepprof.inference.limit_series import LimitSeries
+from hepprof.inference.limits.exclusion import surface, theory_at
+from hepprof.inference.limits.limit_series import LimitSeries
 from hepprof.plotting.bands import draw_bands
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.kinds.limits import limit_label

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hepprof.inference.exclusion import theory_curve
-from hepprof.inference.hypotest import ClsScanResult, HypotestResult
-from hepprof.inference.limit import LimitResult
-from hepprof.inference.significance import SignificanceResult
+from hepprof.inference.limits.exclusion import theory_curve
+from hepprof.inference.limits.hypotest import ClsScanResult, HypotestResult
+from hepprof.inference.limits.limit import LimitResult
+from hepprof.inference.limits.significance import SignificanceResult
 from hepprof.plotting.bands import draw_bands
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.style import BLUE, GREY, RED, Style

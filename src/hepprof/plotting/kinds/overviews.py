@@ -1,6 +1,6 @@
 """The figures of every channel of a model."""
 
-from hepprof.inference.overview import Overview
+from hepprof.inference.yields.overview import Overview
 from hepprof.plotting.style import Style
 from hepprof.plotting.views import Views, views
 

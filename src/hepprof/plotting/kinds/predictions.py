@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from hepprof.arrays import Floats
-from hepprof.inference.prediction import Prediction
+from hepprof.inference.yields.prediction import Prediction
 from hepprof.plotting.binning import Binning
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.stack import Layer, draw_stack

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hepprof.arrays import Floats
-from hepprof.inference.projection import Projection
-from hepprof.inference.punzi import PunziResult, ResolutionDensities
+from hepprof.inference.checks.punzi import PunziResult, ResolutionDensities
+from hepprof.inference.yields.projection import Projection
 from hepprof.plotting.binning import steps
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.looks import line_looks

@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.lines import Line2D
 
 from hepprof.inference.arguments import ONE_SIGMA
-from hepprof.inference.contour import ContourResult, Scan2DResult
-from hepprof.inference.interval import IntervalResult
-from hepprof.inference.scan import ScanResult
+from hepprof.inference.fits.contour import ContourResult, Scan2DResult
+from hepprof.inference.fits.scan import ScanResult
+from hepprof.inference.limits.interval import IntervalResult
 from hepprof.plotting.canvas import HEIGHT, Canvas
 from hepprof.plotting.curves import RISE_LABEL, draw_curve, frame_curves, one_sigma_ends
 from hepprof.plotting.looks import line_looks

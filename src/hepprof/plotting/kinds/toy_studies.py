@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from hepprof.inference.toy_study import ToyStudy
+from hepprof.inference.toys.toy_study import ToyStudy
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.style import BLUE, RED, Style
 from hepprof.plotting.text import measurement

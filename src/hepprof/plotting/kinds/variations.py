@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from hepprof.inference.validation import ValidationResult, VariedSample
+from hepprof.inference.checks.validation import ValidationResult, VariedSample
 from hepprof.plotting.binning import Binning, steps
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.stack import HATCHED

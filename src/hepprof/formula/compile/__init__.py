@@ -1,0 +1,1 @@
+"""Formulas as code that runs: NumPy programs and LLVM loops."""

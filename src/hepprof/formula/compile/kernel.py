@@ -1,0 +1,222 @@
+"""Formulas over many rows, run by NumPy at once and as machine code when the work repays compiling."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices
+from hepprof.formula.compile.program import Program
+from hepprof.formula.compile.threads import in_order
+from hepprof.formula.external import External, Partial, Route
+from hepprof.formula.nodes import Call, Formula, Symbol, call, symbols, walk
+from hepprof.formula.structure import Tape, record, replay, simplified
+
+if TYPE_CHECKING:
+    from hepprof.formula.compile.native import NativeLoop
+
+# Work is counted in rows, not seconds, so that a script takes the same route each time it runs.
+_WORK_THAT_REPAYS = 200_000
+_WORK_OF_A_CALL = 1000
+_PASSES_OF_A_FIT = 6
+_NUMPY_BLOCK = 4096
+NATIVE_BLOCK = 65536
+
+
+class Outputs(NamedTuple):
+    """Formulas for each row. With `once` they are summed over the rows, and each gets that one's value added."""
+
+    per_row: Sequence[Formula]
+    once: Sequence[Formula] | None = None
+
+
+# (formulas, *options) -> outputs. The formulas' inputs are the symbols "0", "1", ...
+Recipe = Callable[..., Outputs]
+
+
+def as_they_are(formulas: Sequence[Formula]) -> Outputs:
+    return Outputs(formulas)
+
+
+class Structure:
+    """The kernels made from one tape, and the work that they have done."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.tape, self.work = tape, 0
+        self._kernels: dict[Hashable, Kernel] = {}
+
+    def kernel(self, varying: tuple[bool, ...], recipe: Recipe = as_they_are, *options: Hashable) -> "Kernel":
+        """`varying` tells, for each input, whether it is a column or a scalar."""
+        key = (varying, recipe, options)
+        if key not in self._kernels:
+            formulas = replay(self.tape, [Symbol(str(i)) for i in range(len(varying))], range(len(self.tape.steps)))
+            self._kernels[key] = Kernel(recipe(formulas, *options), varying, self)
+        return self._kernels[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _structure, (self.tape,)
+
+
+@lru_cache(maxsize=512)
+def _structure(tape: Tape) -> Structure:
+    return Structure(tape)
+
+
+class Graph:
+    """Formulas split into a shared `structure`, and their own `inputs` and external `functions`."""
+
+    def __init__(self, formulas: Sequence[Formula]) -> None:
+        tape, self.inputs, self.functions = record(formulas)
+        self.structure = _structure(tape)
+
+    def run(self, inputs: Sequence[Any], route: Route, recipe: Recipe = as_they_are, *options: Hashable) -> Floats:
+        """A kernel's outputs, for a number or a flat array in place of each input."""
+        varying = tuple([isinstance(value, np.ndarray) and value.ndim > 0 for value in inputs])
+        scalars = np.array([value for value, varies in zip(inputs, varying, strict=True) if not varies], np.float64)
+        columns = [value for value, varies in zip(inputs, varying, strict=True) if varies]
+        return self.structure.kernel(varying, recipe, *options)(scalars, columns, self.functions, route)
+
+    def values(self, named: Any, route: Route = "numpy", recipe: Recipe = as_they_are, *options: Hashable) -> Floats:
+        """`run`, for a number or a flat array under the name of each symbol."""
+        return self.run(self._program([np.float64(named[name]) for name in self.names]), route, recipe, *options)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(symbol.name for symbol in symbols(self.inputs)))
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self.inputs, self.names)
+
+
+class _Stage(NamedTuple):
+    """One call of an external function, whose results become further inputs."""
+
+    function: int
+    operands: Program
+    wanted: tuple[Partial, ...]
+    varies: bool
+
+
+class Kernel:
+    """Gives an array of (output, row), or of one sum for each output. Without columns there is one row."""
+
+    def __init__(self, outputs: Outputs, varying: Sequence[bool], structure: Structure) -> None:
+        self._structure, size = structure, len(outputs.per_row)
+        self._scalars = [str(index) for index, varies in enumerate(varying) if not varies]
+        self._columns = [str(index) for index, varies in enumerate(varying) if varies]
+        self._stages: list[_Stage] = []
+        formulas = self._staged(simplified([*outputs.per_row, *(outputs.once or ())]))
+        self._outputs, self._places = Outputs(formulas), np.arange(size)
+        if outputs.once is not None:  # a symmetric or sparse matrix repeats most of its sums
+            pairs = list(zip(formulas[:size], formulas[size:], strict=True))
+            distinct = {(id(row), id(once)): (row, once) for row, once in pairs}
+            place = {key: index for index, key in enumerate(distinct)}
+            self._outputs = Outputs(*zip(*distinct.values(), strict=True))
+            self._places = np.array([place[id(row), id(once)] for row, once in pairs])
+        self._size = len(self._outputs.per_row)
+
+    def __call__(self, scalars: Floats, columns: Sequence[Floats], functions: Sequence[Any], route: Route) -> Floats:
+        found = self._run(scalars, columns, functions, route)
+        return found if self._outputs.once is None else found[self._places]
+
+    @property
+    def is_one_loop(self) -> bool:
+        """Whether it needs nothing from Python."""
+        return not self._stages
+
+    def machine_code(self) -> tuple[int, Indices]:
+        """The address of that loop, and the place of each output among those that it writes."""
+        return self._native.address, self._places
+
+    def _run(self, scalars: Floats, columns: Sequence[Floats], functions: Sequence[Any], route: Route) -> Floats:
+        rows = len(columns[0]) if columns else 1
+        self._structure.work += rows + _WORK_OF_A_CALL
+        planned = self._structure.work + _PASSES_OF_A_FIT * rows
+        native = route == "compiled" or (route == "auto" and planned > _WORK_THAT_REPAYS)
+        sums = self._outputs.once is not None
+        loop, size = (self._native, NATIVE_BLOCK) if native and (rows or sums) else (self._interpret, _NUMPY_BLOCK)
+        if rows <= size and not self._stages:
+            return loop(scalars, columns, rows, True)
+        shared: dict[int, Sequence[Any]] = {}
+
+        def block(start: int) -> Floats:
+            inputs = self._with_externals(scalars, [c[start : start + size] for c in columns], functions, route, shared)
+            return loop(*inputs, min(size, rows - start), start == 0)
+
+        starts = range(0, max(rows, 1), size)
+        if len(starts) == 1:
+            return block(0)
+        if native and not any(stage.varies for stage in self._stages):
+            self._with_externals(scalars, [column[:1] for column in columns], functions, route, shared)
+            blocks = in_order(block, starts)
+        else:  # users' functions need not be safe for threads
+            blocks = [block(start) for start in starts]
+        # NumPy sums pairwise along the last axis only.
+        return np.stack(blocks, axis=1).sum(axis=1) if sums else np.concatenate(blocks, axis=1)
+
+    def _with_externals(
+        self,
+        scalars: Floats,
+        columns: list[Floats],
+        functions: Sequence[Any],
+        route: Route,
+        shared: dict[int, Sequence[Any]],
+    ) -> tuple[Floats, list[Floats]]:
+        """The inputs, followed by each stage's results. `shared` keeps those that are the same in every block."""
+        for index, (function, operands, wanted, varies) in enumerate(self._stages):
+            if varies or index not in shared:
+                with np.errstate(all="ignore"):
+                    shared[index] = functions[function](operands([*scalars, *columns]), wanted, route)
+            if varies:
+                columns = [*columns, *(np.broadcast_to(result, len(columns[0])) for result in shared[index])]
+            else:
+                scalars = np.concatenate([scalars, shared[index]])
+        return scalars, columns
+
+    def _staged(self, formulas: list[Formula]) -> list[Formula]:
+        """The formulas with each external replaced by a further input."""
+        nodes = walk(formulas)
+        calls: dict[Hashable, list[External]] = {}
+        for node in nodes:
+            if isinstance(node, External):
+                calls.setdefault((node.function, *map(id, node.operands)), []).append(node)
+        if not calls:
+            return formulas
+        rebuilt: dict[int, Formula] = {}
+        for node in nodes:
+            operands = [rebuilt[id(operand)] for operand in node.operands]
+            if not isinstance(node, External):
+                rebuilt[id(node)] = call(node.operation, *operands) if isinstance(node, Call) else node
+            elif id(node) not in rebuilt:
+                partials = calls[node.function, *map(id, node.operands)]
+                varies = any(symbol.name in self._columns for symbol in symbols(operands))
+                program = Program(operands, [*self._scalars, *self._columns])
+                self._stages.append(_Stage(node.function, program, tuple(p.by for p in partials), varies))
+                for partial in partials:
+                    name = str(len(self._scalars) + len(self._columns))
+                    (self._columns if varies else self._scalars).append(name)
+                    rebuilt[id(partial)] = Symbol(name)
+        return [rebuilt[id(formula)] for formula in formulas]
+
+    @cached_property
+    def _native(self) -> "NativeLoop":
+        from hepprof.formula.compile.native import NativeLoop
+
+        return NativeLoop(*self._outputs, self._scalars, self._columns)
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program([*self._outputs.per_row, *(self._outputs.once or ())], [*self._scalars, *self._columns])
+
+    def _interpret(self, scalars: Floats, columns: Sequence[Floats], rows: int, first: bool) -> Floats:
+        results = self._program([*scalars, *columns])
+        table = np.empty((self._size, rows))
+        for index in range(self._size):
+            table[index] = results[index]
+        if self._outputs.once is None:
+            return table
+        with np.errstate(all="ignore"):
+            sums: Floats = table.sum(axis=1)
+            return sums + results[self._size :] if first else sums

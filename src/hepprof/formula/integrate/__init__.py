@@ -1,0 +1,1 @@
+"""Integrals of formulas, and the quadrature rules behind them."""

@@ -1,0 +1,125 @@
+"""Integrals without a closed form, as nodes of a formula."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from hepprof.arrays import Floats, Indices
+from hepprof.formula.compile.kernel import Graph, Outputs
+from hepprof.formula.derivatives import tangents
+from hepprof.formula.external import External, Partial, Route
+from hepprof.formula.integrate.quadrature import TOLERANCE, first_panels, integrate
+from hepprof.formula.nodes import Constant, Formula, Operand, Symbol, call
+from hepprof.formula.structure import argument, simplified
+
+_ROWS_AT_ONCE = 256
+_INTERPOLATION_SIZES = (24, 48, 96)
+
+
+class Landmarks(NamedTuple):
+    """Where an integrand needs care: fixed `breaks`, and `peaks` as (centre, width); a kink has width 0."""
+
+    breaks: tuple[float, ...] = ()
+    peaks: tuple[tuple[Operand, Operand], ...] = ()
+
+    def __or__(self, other: "Landmarks") -> "Landmarks":
+        return Landmarks(self.breaks + other.breaks, self.peaks + other.peaks)
+
+
+def integral(integrand: Formula, variable: Symbol, lower: Operand, upper: Operand, landmarks: Landmarks) -> Formula:
+    """The integral over `variable`, by checked quadrature. The limits must not depend on parameters."""
+    graph = Graph([integrand])
+    is_variable = [isinstance(node, Symbol) and node.name == variable.name for node in graph.inputs]
+    others = [
+        node if isinstance(node, Symbol) else argument(node)
+        for node, skipped in zip(graph.inputs, is_variable, strict=True)
+        if not skipped
+    ]
+    guides = [lower, upper, *(centre for centre, _ in landmarks.peaks), *(width for _, width in landmarks.peaks)]
+    function = _Integral(graph, is_variable.index(True) if any(is_variable) else None, np.unique(landmarks.breaks))
+    return External(function, [*others, *(call("frozen", guide) for guide in guides)])
+
+
+def _with_partials(formulas: Sequence[Formula], wanted: tuple[Partial, ...]) -> Outputs:
+    """The formula, then its wanted derivatives by its inputs."""
+    names = {str(index) for by in wanted for index in by}
+    found: dict[tuple[str, ...], Formula] = {(): formulas[0]}
+    first = tangents(formulas, names)[0]
+    found |= {(name,): slope for name, slope in first.items()}
+    if any(len(by) == 2 for by in wanted):
+        for name, row in zip(first, tangents(simplified(list(first.values())), names), strict=True):
+            found |= {(name, other): slope for other, slope in row.items()}
+    return Outputs([found.get(tuple(map(str, by)), Constant(0)) for by in ((), *wanted)])
+
+
+class _Integral:
+    """Its operands are the integrand's inputs but for the variable, then the limits, centres and widths."""
+
+    def __init__(self, graph: Graph, variable: int | None, breaks: Floats) -> None:
+        self._graph, self._variable, self._breaks = graph, variable, breaks
+        self._places = [index for index in range(len(graph.inputs)) if index != variable]
+
+    def __call__(self, operands: Sequence[Any], wanted: tuple[Partial, ...], route: Route) -> Sequence[Any]:
+        wanted = tuple([tuple([self._places[index] for index in by]) for by in wanted])
+        columns = [index for index, operand in enumerate(operands) if isinstance(operand, np.ndarray)]
+        if not columns:
+            return list(self._rows(operands, 1, wanted, route)[1:, 0])
+        count = len(operands[columns[0]])
+        found = self._interpolated(operands, columns, wanted, route) if count > _ROWS_AT_ONCE else None
+        if found is None:
+            found = np.empty((1 + len(wanted), count))
+            for start in range(0, count, _ROWS_AT_ONCE):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                part = [operand[rows] if index in columns else operand for index, operand in enumerate(operands)]
+                found[:, rows] = self._rows(part, len(part[columns[0]]), wanted, route)
+        return list(found[1:])
+
+    def _rows(self, operands: Sequence[Any], count: int, wanted: tuple[Partial, ...], route: Route) -> Floats:
+        size = len(self._places)
+        guides = np.empty((len(operands) - size, count))
+        for index, guide in enumerate(operands[size:]):
+            guides[index] = guide
+        peaks = len(guides) // 2 - 1
+        panels = first_panels(guides[0], guides[1], self._breaks, guides[2 : 2 + peaks], guides[2 + peaks :])
+        if not len(panels.rows):
+            return np.zeros((1 + len(wanted), count))
+
+        def integrand(points: Floats, rows: Indices) -> Floats:
+            run = len(points) // len(rows)
+            inputs = [x[rows].repeat(run) if isinstance(x, np.ndarray) else x for x in operands[:size]]
+            if self._variable is not None:
+                inputs.insert(self._variable, points)
+            values = self._graph.run(inputs, route, _with_partials, wanted)
+            return values if values.shape[1] == len(points) else values.repeat(len(points), axis=1)
+
+        return integrate(integrand, panels, count).totals
+
+    def _interpolated(
+        self, operands: Sequence[Any], columns: list[int], wanted: tuple[Partial, ...], route: Route
+    ) -> Floats | None:
+        """Where events differ in one input only, such as their resolution, a few integrals fix a smooth curve."""
+        inputs = [index for index in columns if index < len(self._places)]
+        if len(inputs) != 1 or {len(self._places), len(self._places) + 1} & set(columns):
+            return None
+        values = operands[inputs[0]]
+        ends = [values.argmin(), values.argmax()]
+        forward, back = (np.log, np.exp) if values[ends[0]] > 0 else (np.positive, np.positive)
+        low, high = forward(values[ends])
+        if not np.isfinite(high - low):
+            return None
+        for size in _INTERPOLATION_SIZES:
+            nodes = chebyshev.chebpts1(size)
+            points = back(low + (high - low) * (nodes + 1) / 2)
+            # The landmarks need not be exact.
+            part = [np.interp(points, values[ends], x[ends]) if i in columns else x for i, x in enumerate(operands)]
+            part[inputs[0]] = points
+            exact = self._rows(part, size, wanted, route)
+            series = exact @ chebyshev.chebvander(nodes, size - 1) * (2 / size)
+            series[:, 0] /= 2
+            if abs(series[0, -4:]).max() <= 0.03 * TOLERANCE * abs(exact[0]).min():
+                places = (2 * forward(values) - low - high) / (high - low or 1.0)
+                result: Floats = series @ chebyshev.chebvander(places, size - 1).T
+                return result
+        return None

@@ -1,0 +1,1 @@
+"""Checks of a model and of its agreement with the data."""

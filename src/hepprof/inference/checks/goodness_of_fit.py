@@ -1,0 +1,216 @@
+"""Whether the model describes the data: all of them, and each channel."""
+
+import math
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+from scipy.special import chdtrc
+
+from hepprof.arrays import Floats
+from hepprof.batch.tasks import Workers, run_tasks
+from hepprof.blas import single_threaded
+from hepprof.errors import FitError, ModelError, check_choice
+from hepprof.inference.checks.equal_bins import with_equal_bins
+from hepprof.inference.checks.saturated import (
+    Baseline,
+    Bins,
+    counts_of,
+    fitter_of_parts,
+    fixed_totals,
+    misfit,
+    spare_bins,
+)
+from hepprof.inference.fits.diagnostics import review
+from hepprof.inference.fits.refits import with_functions_of
+from hepprof.inference.limits.method import Method, MethodResult
+from hepprof.inference.limits.toys.ensemble import ToySettings, toy_p_value
+from hepprof.inference.result import Notice
+from hepprof.inference.submodels import fitted_parts, fix_within
+from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
+from hepprof.minimize.local.local import Minimum
+from hepprof.model.model import Model
+from hepprof.tables import Table, number
+
+_TOYS = 1000
+_NO_DEVIANCE = 0.05
+# A Poisson deviance is chi-squared from about this expectation. Below it, a bin's mean deviance is off by up to 1.
+_ENOUGH_EVENTS = 5.0
+_TOLERATED_BIAS = 0.1  # of the standard deviation of chi-squared
+
+
+@dataclass(frozen=True)
+class ChannelTest:
+    """One channel's test, with the meanings of a `GoodnessOfFit`."""
+
+    bins: int
+    statistic: float
+    dof: float
+    p_value: float
+    p_value_error: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GoodnessOfFit(MethodResult):
+    """`statistic` is 2 Δ(-ln L) against the saturated model. With no degree of freedom χ² gives a NaN.
+
+    Asymptotically, a channel's statistic is what a refit gains when that channel alone is saturated. With toys
+    it is the channel's deviance at the common fit, and its `dof` is the toys' mean.
+    """
+
+    bins: int
+    statistic: float
+    dof: int
+    p_value: float
+    p_value_error: float = 0.0
+    channels: dict[str, ChannelTest]
+    toy_statistics: Floats
+
+    def table(self) -> Table:
+        def row(name: str, test: "ChannelTest | GoodnessOfFit") -> list[str]:
+            p_value = number(test.p_value, 3) + f" ± {test.p_value_error:.1g}" * bool(test.p_value_error)
+            return [name, str(test.bins), f"{test.statistic:.2f}", f"{test.dof:g}", p_value]
+
+        rows = [row("all", self), *(row(f"  {name}", test) for name, test in self.channels.items())]
+        header = ["channel", "bins", "2 Δ(-ln L)", "degrees of freedom", "p-value"]
+        return self._table(f"Goodness of fit (saturated, {self.method})", header, rows, self._method_notes())
+
+
+@single_threaded
+def goodness_of_fit(
+    model: Model,
+    *,
+    method: Method = "auto",
+    fix: Fix | None = None,
+    toys: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
+) -> GoodnessOfFit:
+    """The saturated test of the best fit. "auto" draws toys if the counts are too low for chi-squared.
+
+    Unbinned channels are put into bins that the fit expects to be equally full, and refitted.
+    """
+    check_choice("method", method, get_args(Method))
+    settings = ToySettings(toys, seed, "fitted", Workers(workers, executor))
+    fitter = Fitter.of(model, fix, minimizer)
+    if fitter.likelihood.is_weighted:
+        raise ModelError("with weighted events the saturated statistic has no known distribution")
+    model = with_equal_bins(model, fitter)
+    fitter = Fitter.of(model, fix_within(model, fix), minimizer).for_many_fits()
+    best = fitter.minimize()
+    if not (counts := counts_of(fitter.likelihood, best.x)):
+        raise ModelError("the fit has no channel whose data could be tested")
+    baseline = Baseline(model, fitter, best.x)
+    whole, spare = misfit(fitter, best, counts), spare_bins(fitter, best, counts) - fixed_totals(fitted_parts(model))
+    least, spare_without = baseline.of(fitter.likelihood)
+    statistic, dof = max(whole - least, 0.0), max(spare - spare_without, 0)
+    notices, reason, sparse = list(review(fitter, best)), "", _too_sparse(counts)
+    if method == "auto":
+        method = "toys" if sparse or toys is not None else "asymptotic"
+        reason = "a number of toys was given" if toys is not None else sparse
+    fields: dict[str, Any]
+    if method == "toys":
+        fields = _from_toys(fitter, best, baseline, statistic, counts, settings, notices)
+    else:
+        notices += [Notice("low_counts", f"{sparse}; use toys")] * bool(sparse)
+        names = [name for name in model.channels if name in counts]
+        # Another function in a refit would have other degrees of freedom.
+        shared = (model, with_functions_of(fitter, best.x), best.x)
+        others = run_tasks(_without, shared, names, settings.workers, "leaving channels out")
+        channels = {
+            name: _asymptotic(len(counts[name].used), whole - rest, spare - spare_rest)
+            for name, (rest, spare_rest) in zip(names, others, strict=True)
+        }
+        fields = {"p_value": _tail(statistic, dof), "channels": channels, "toy_statistics": np.empty(0)}
+    if not dof:
+        notices.append(Notice("no_freedom", "the model has as many free parameters as bins, so it fits any data"))
+    bins = sum(len(channel.used) for channel in counts.values())
+    fields["channels"] = {name: fields["channels"][name] for name in model.channels if name in counts}
+    return GoodnessOfFit(
+        method=method, reason=reason, bins=bins, statistic=statistic, dof=dof, warnings=tuple(notices), **fields
+    )
+
+
+def _too_sparse(counts: dict[str, Bins]) -> str:
+    """Why chi-squared does not hold, or nothing."""
+    expected = np.concatenate([channel.used for channel in counts.values()])
+    few = np.count_nonzero(expected < _ENOUGH_EVENTS)
+    # A bin's mean deviance exceeds 1 by about 1 / (6 expected); over very many bins even that adds up.
+    bias = np.sum(1 / (6 * expected.clip(1))) + np.count_nonzero(expected < 0.5)
+    if few > 0.2 * len(expected):
+        return f"{few} of {len(expected)} bins expect fewer than {_ENOUGH_EVENTS:g} events"
+    return "the counts are too low for chi-squared" * bool(bias > _TOLERATED_BIAS * math.sqrt(2 * len(expected)))
+
+
+def _tail(statistic: float, dof: int) -> float:
+    return float(chdtrc(dof, statistic)) if dof else math.nan
+
+
+def _asymptotic(bins: int, statistic: float, dof: int) -> ChannelTest:
+    statistic, dof = max(statistic, 0.0), min(max(dof, 0), bins)
+    return ChannelTest(bins, statistic, dof, _tail(statistic, dof))
+
+
+def _without(shared: tuple[Model, Fitter, Floats], channel: str) -> tuple[float, int]:
+    """The misfit and the spare bins of all but one channel."""
+    model, whole, x = shared
+    if not (parts := [part for part in fitted_parts(model) if part.name != channel]):
+        return 0.0, 0
+    fitter = fitter_of_parts(model, parts, whole, x)
+    minimum = fitter.minimize()
+    counts = counts_of(fitter.likelihood, minimum.x)
+    return misfit(fitter, minimum, counts), spare_bins(fitter, minimum, counts) - fixed_totals(parts)
+
+
+def _from_toys(
+    fitter: Fitter,
+    best: Minimum,
+    baseline: Baseline,
+    statistic: float,
+    counts: dict[str, Bins],
+    settings: ToySettings,
+    notices: list[Notice],
+) -> dict[str, Any]:
+    total, source = settings.toys or _TOYS, ToySource(best.x, settings.seed, "the best fit")
+    done = run_tasks(_toy_statistics, (fitter, source, baseline), chunks(total), settings.workers, "fitting toys")
+    table = np.array([row for rows, _ in done for row in rows]).reshape(-1, 1 + len(counts))
+    notices += failure_notices(total - len(table), total, next((error for _, error in done if error), ""))
+    observed = np.array([statistic, *(channel.deviance for channel in counts.values())])
+    p_values, errors = toy_p_value(table, observed)
+    means = table.mean(axis=0)
+    # A channel that a free parameter always fits has only the fits' rounding to compare.
+    idle = np.maximum(means, observed) < _NO_DEVIANCE
+    idle[0] = False
+    p_values[idle], errors[idle] = math.nan, 0.0
+    tests = zip(counts.items(), means[1:].tolist(), p_values[1:].tolist(), errors[1:].tolist(), strict=True)
+    return {
+        "p_value": float(p_values[0]),
+        "p_value_error": float(errors[0]),
+        "channels": {
+            name: ChannelTest(len(bins.used), bins.deviance, round(mean, 1), p_value, error)
+            for (name, bins), mean, p_value, error in tests
+        },
+        "toy_statistics": table[:, 0],
+        "toys": total,
+        "failed_toys": total - len(table),
+        "seed": settings.seed,
+    }
+
+
+def _toy_statistics(shared: tuple[Fitter, ToySource, Baseline], indices: range) -> tuple[list[list[float]], str]:
+    """For each toy that could be fitted: the statistic, then each channel's deviance. Also the last failure."""
+    fitter, source, baseline = shared
+    rows, error = [], ""
+    for toy in source.fitters(fitter, indices):
+        try:
+            minimum, (least, _) = fit_toy(toy), baseline.of(toy.likelihood)
+        except FitError as failure:
+            error = str(failure)
+            continue
+        counts = counts_of(toy.likelihood, minimum.x)
+        rows.append([misfit(toy, minimum, counts) - least, *(channel.deviance for channel in counts.values())])
+    return rows, error

@@ -1,0 +1,1 @@
+"""Fits, scans and contours, and the Asimov data that they can run on."""

@@ -1,0 +1,1 @@
+"""Hypothesis tests, and the limits and intervals that invert them."""

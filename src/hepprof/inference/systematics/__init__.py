@@ -1,0 +1,1 @@
+"""Where the uncertainty comes from: impacts and the breakdown."""

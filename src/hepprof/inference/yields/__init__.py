@@ -1,0 +1,1 @@
+"""What a model predicts: yields, projections and summaries."""

@@ -1,0 +1,212 @@
+"""The yields that template channels expect, with their uncertainties, before or after a fit."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array, hstack, vstack
+
+from hepprof.arrays import Floats
+from hepprof.blas import single_threaded
+from hepprof.errors import ModelError, check_choice
+from hepprof.inference.fits.fit import FitResult
+from hepprof.inference.prior import prior_covariance
+from hepprof.inference.result import Notice, Result
+from hepprof.likelihood.likelihood import Likelihood, likelihood_of
+from hepprof.minimize.covariance import Covariance
+from hepprof.minimize.local.local import KINK
+from hepprof.model.blinding.blinding import hidden_bins, predicting_all
+from hepprof.model.blinding.hidden import depends_on_shifted
+from hepprof.model.checks import tuple_of
+from hepprof.model.model import Model
+from hepprof.model.parameters import parameters_in
+from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.histograms import Axis
+from hepprof.tables import Table, listing, number, rounded_like
+
+_MOST_COLUMNS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelPrediction:
+    """One channel. Arrays are flat over the bins; `data` is NaN if blind; `axes` is empty for plain arrays.
+
+    `errors` belongs to `total` in each bin, `total_error` to its sum, and `sample_errors` to each sample's sum.
+    """
+
+    masked: bool
+    shape: tuple[int, ...]
+    axes: tuple[Axis, ...]
+    data: Floats
+    samples: dict[str, Floats]
+    total: Floats
+    errors: Floats
+    total_error: float
+    sample_errors: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Prediction(Result):
+    """Expected yields by channel. `signals` are the samples that the parameter of interest scales.
+
+    `by_size` lists the samples from the smallest at the start values, so that a fit does not reorder a stack.
+    """
+
+    post_fit: bool
+    channels: dict[str, ChannelPrediction]
+    signals: tuple[str, ...]
+    by_size: tuple[str, ...] = ()
+
+    def table(self) -> Table:
+        columns = {f"{name} (masked)" if c.masked else name: _yield_cells(c) for name, c in self.channels.items()}
+        title = f"{'Post' if self.post_fit else 'Pre'}-fit yields"
+        if len(columns) > _MOST_COLUMNS:
+            rows = [
+                [name, *cell] for name, (samples, sums) in columns.items() for cell in (*samples.items(), *sums.items())
+            ]
+            return self._table(title, ["channel", "sample", "yield"], rows)
+        names = dict.fromkeys(name for channel in self.channels.values() for name in channel.samples)
+        rows = [[name, *(samples.get(name, "-") for samples, _ in columns.values())] for name in names]
+        rows += [[name, *(sums[name] for _, sums in columns.values())] for name in ("total", "data")]
+        return self._table(title, ["sample", *columns], rows)
+
+
+def _yield_cells(channel: ChannelPrediction) -> tuple[dict[str, str], dict[str, str]]:
+    def cell(yields: Floats, error: float) -> str:
+        value = float(yields.sum())
+        return f"{rounded_like(value, error)} ± {rounded_like(error, error)}" if error else number(value, 6)
+
+    observed = float(channel.data.sum())
+    return (
+        {name: cell(yields, channel.sample_errors[name]) for name, yields in channel.samples.items()},
+        {
+            "total": cell(channel.total, channel.total_error),
+            "data": "blind"
+            if math.isnan(observed)
+            else f"{observed:.0f}"
+            if observed % 1 == 0
+            else number(observed, 6),
+        },
+    )
+
+
+@single_threaded
+def predict(
+    model: Model, values: Mapping[str, float] | FitResult | None = None, *, blind: bool | Sequence[str] | None = None
+) -> Prediction:
+    """The yields of every template channel, masked ones too, with errors propagated to first order.
+
+    With a `FitResult` the errors come from its covariance; otherwise from the constraints, at the start values
+    or at `values`. `blind` names the channels whose data are left out: by default the masked ones, with True
+    all, and with False none. What `hp.blind` has hidden stays hidden.
+    """
+    whole = model.derived(predicting_all) if isinstance(model, Model) else model
+    likelihood = likelihood_of(whole)
+    if likelihood.templates is None:
+        raise ModelError("the model has no template channel to predict; hp.project shows channels of shapes")
+    hidden = _blind_channels(model, blind)
+    x, covariances, warnings = _state(whole, likelihood, values)
+    channels = [channel for channel in model.channels.values() if isinstance(channel, TemplateChannel)]
+    if withheld := [channel.name for channel in channels if depends_on_shifted(channel)]:
+        message = f"the yields of {listing(withheld)} are withheld, since they would give a hidden parameter away"
+        if not (channels := [channel for channel in channels if channel.name not in withheld]):
+            raise ModelError(message)
+        warnings += (Notice("withheld", message),)
+    yields, at_start = map(likelihood.templates.sample_yields, (x, likelihood.start))
+    slopes = _slopes(likelihood, x, [len(samples) for samples in yields.values()])
+    variances = sum(c.propagated(_by_names(slopes, likelihood, c.names)) for c in covariances)
+    errors = np.sqrt(np.maximum(variances, 0))
+    sum_count = len(yields) + sum(map(len, yields.values()))
+    in_bins, of_sums = likelihood.templates.by_channel(errors[:-sum_count]), iter(errors[-sum_count:].tolist())
+    of_samples = {name: {sample: next(of_sums) for sample in samples} for name, samples in yields.items()}
+    of_channels = dict(zip(yields, of_sums, strict=True))
+    return Prediction(
+        post_fit=isinstance(values, FitResult),
+        channels={
+            channel.name: ChannelPrediction(
+                masked=channel.name in model.masked,
+                shape=channel.data.values.shape,
+                axes=channel.axes or (),
+                data=np.where(hidden_bins(channel) | (channel.name in hidden), math.nan, channel.counts),
+                samples=yields[channel.name],
+                total=np.sum(list(yields[channel.name].values()), axis=0),
+                errors=in_bins[channel.name],
+                total_error=of_channels[channel.name],
+                sample_errors=of_samples[channel.name],
+            )
+            for channel in channels
+        },
+        signals=tuple(dict.fromkeys(name for channel in channels for name in signal_samples(channel, model.poi))),
+        by_size=_by_size([at_start[channel.name] for channel in channels]),
+        warnings=warnings,
+    )
+
+
+def signal_samples(channel: TemplateChannel, poi: str | None) -> Iterator[str]:
+    """The names of the samples that the parameter of interest scales."""
+    return (sample.name for sample in channel.samples if any(p.name == poi for p in parameters_in([sample.scale])))
+
+
+def _by_size(channels: Sequence[Mapping[str, Floats]]) -> tuple[str, ...]:
+    shares: dict[str, float] = {}
+    for samples in channels:
+        total = sum(abs(yields).sum() for yields in samples.values()) or 1
+        for name, yields in samples.items():
+            shares[name] = shares.get(name, 0.0) + abs(yields).sum() / total
+    return tuple(sorted(shares, key=lambda name: shares[name]))
+
+
+def _blind_channels(model: Model, blind: bool | Sequence[str] | None) -> set[str]:
+    if blind is None:
+        return set(model.masked)
+    if isinstance(blind, bool):
+        return set(model.channels if blind else ())
+    names = (blind,) if isinstance(blind, str) else tuple_of(blind, str, "the blind channels")
+    for name in names:
+        check_choice("channel", name, model.channels)
+    return set(names)
+
+
+def _state(
+    model: Model, likelihood: Likelihood, values: Mapping[str, float] | FitResult | None
+) -> tuple[Floats, list[Covariance], tuple[Notice, ...]]:
+    """The parameter values, and the independent parts of their covariance."""
+    if not isinstance(values, FitResult):
+        return likelihood.vector(values), [prior_covariance(model, model.parameters)], ()
+    fitted = {name: value for name, value in values.values.items() if name in model.parameters}
+    if not fitted:
+        raise ModelError("the fit has no parameter in common with the model; it belongs to another one")
+    covariances, warnings = [values.covariance], values.warnings
+    if others := [name for name in model.parameters if name not in fitted]:
+        covariances.append(prior_covariance(model, set(others)))
+        warnings += (Notice("not_fitted", f"pre-fit values and errors are used for {listing(others)}, not in the fit"),)
+    return likelihood.vector(fitted), covariances, warnings
+
+
+def _slopes(likelihood: Likelihood, x: Floats, sample_counts: list[int]) -> csr_array:
+    """The derivatives of each bin, then of each sample's sum, then of each channel's sum."""
+    templates = likelihood.templates
+    assert templates is not None
+
+    def at(point: Floats) -> csr_array:
+        (outer, leverage), local = templates.expected_slopes(point), np.arange(len(templates.local_bins))
+        own = csr_array((leverage, (templates.local_bins, local)), shape=(len(outer), len(local)))
+        sums = hstack([csr_array(part) for part in templates.sample_total_slopes(point)], format="csr")
+        channel_of = np.repeat(np.arange(len(sample_counts)), sample_counts)
+        adding = csr_array((np.ones(len(channel_of)), (channel_of, np.arange(len(channel_of)))))
+        return csr_array(vstack([hstack([csr_array(outer), own], format="csr"), sums, adding @ sums], format="csr"))
+
+    at_kink = np.zeros(len(x), dtype=bool)
+    at_kink[templates.kinked] = abs(x[templates.kinked]) <= KINK
+    if not at_kink.any():
+        return at(x)
+    return csr_array((at(np.where(at_kink, KINK, x)) + at(np.where(at_kink, -KINK, x))) / 2)
+
+
+def _by_names(slopes: csr_array, likelihood: Likelihood, names: Sequence[str]) -> csr_array:
+    """The columns of these parameters; zero for one that the model does not have."""
+    pairs = [(likelihood.position[name], index) for index, name in enumerate(names) if name in likelihood.position]
+    rows, columns = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
+    selection = csr_array((np.ones(len(pairs)), (rows, columns)), shape=(len(likelihood.names), len(names)))
+    return csr_array(slopes @ selection)

@@ -1,0 +1,1 @@
+"""Columns of events, from ROOT trees and tables."""

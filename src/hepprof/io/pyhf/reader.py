@@ -1,0 +1,195 @@
+"""A pyhf workspace as a model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.errors import ModelError, check_choice
+from hepprof.files import PathLike
+from hepprof.io.pyhf.parameters import FREE_BOUNDS, VARIATION_BOUNDS, Measurement, bin_factors
+from hepprof.io.pyhf.schema import document, each, name_of, number, numbers, of_kind, record
+from hepprof.model.checks import refuse_repeats
+from hepprof.model.constraints import Gaussian
+from hepprof.model.model import Model
+from hepprof.model.parameters import Nuisance, Parameter
+from hepprof.model.templates.bin_parameters import MC_STAT_GROUP
+from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.histograms import Histogram, non_negative
+from hepprof.model.templates.modifiers import BinFactors, HistoSys, Modifier, NormSys
+from hepprof.model.templates.samples import Sample
+
+SCHEMA_VERSION = "1.0.0"
+_TYPES = ("normsys", "histosys", "normfactor", "lumi", "staterror", "shapesys", "shapefactor")
+_MODIFIER_KEYS, _NORMSYS_KEYS, _HISTOSYS_KEYS = {"name", "type", "data"}, {"hi", "lo"}, {"hi_data", "lo_data"}
+
+
+def workspace_model(workspace: Any, source: PathLike, measurement: str | None = None, prefix: str = "") -> Model:
+    """The model of a parsed workspace. `prefix` goes before the names of channels and of their bins' constraints.
+
+    The model has no parameter of interest if no modifier has its name, as in a background-only workspace.
+    """
+    with document(source):
+        if isinstance(workspace, list) or (isinstance(workspace, dict) and "patches" in workspace):
+            raise ModelError("this is a patch or patchset; read the workspace, and give this file as the patch")
+        record(workspace, "a pyhf workspace", {"channels", "observations", "measurements", "version"})
+        if workspace["version"] != SCHEMA_VERSION:
+            raise ModelError(f"only version {SCHEMA_VERSION} of the format is known, not {workspace['version']!r}")
+        return _Reader(workspace, Measurement(workspace, measurement), prefix).model()
+
+
+@dataclass
+class _RawSample:
+    """A sample whose parameters are not made yet: a `staterror` depends on the samples that follow."""
+
+    name: str
+    nominal: Floats
+    scales: list[str] = field(default_factory=list)
+    variations: list[Modifier] = field(default_factory=list)
+    per_bin: list[str] = field(default_factory=list)
+
+
+class _Reader:
+    def __init__(self, workspace: dict[str, Any], measurement: Measurement, prefix: str) -> None:
+        self.workspace, self.measurement, self.prefix = workspace, measurement, prefix
+        observations = each(workspace, "observations", _observation)
+        refuse_repeats((name for name, _ in observations), "an observation for", "the workspace")
+        self.observed = dict(observations)
+        self.kinds: dict[str, str] = {}
+        self.defaults: dict[str, list[Parameter]] = {}
+        self.stat_sums: dict[str, dict[str, Floats]] = {}  # yields and variances, by modifier and channel
+        self.first_bin: dict[tuple[str, str], int] = {}
+
+    def model(self) -> Model:
+        channels = each(self.workspace, "channels", self._channel)
+        self._add_stat_errors()
+        parameters = {name: self.measurement.configured(name, items) for name, items in self.defaults.items()}
+        # The variations were built on the defaults, which the model's own list overrides.
+        model = Model(
+            [self._built(name, samples, parameters) for name, samples in channels],
+            parameters=[items[0] for name, items in parameters.items() if self.kinds[name] == "normsys"],
+        )
+        candidates = parameters.get(self.measurement.poi, ())
+        if len(candidates) > 1:
+            raise ModelError(f"the parameter of interest {self.measurement.poi!r} has one value for each bin")
+        return model.with_poi(candidates[0].name) if candidates else model
+
+    def _channel(self, item: object) -> tuple[str, list[_RawSample]]:
+        channel = record(item, "a channel", {"name", "samples"})
+        if (name := name_of(channel)) not in self.observed:
+            raise ModelError(f"channel {name!r} has no entry in 'observations'")
+        return name, each(channel, "samples", partial(self._sample, name))
+
+    def _sample(self, channel: str, item: object) -> _RawSample:
+        entry = record(item, "a sample", {"name", "data", "modifiers"})
+        name = name_of(entry)
+        what = f"the data of sample {name!r} in channel {channel!r}"
+        sample = _RawSample(name, numbers(entry["data"], what, self.observed[channel].size))
+        listed = each(entry, "modifiers", partial(self._modifier, channel, sample))
+        if len(set(listed)) < len(listed):
+            refuse_repeats(map(" ".join, listed), "the modifier", f"sample {name!r} in channel {channel!r}")
+        return sample
+
+    def _modifier(self, channel: str, sample: _RawSample, entry: Any) -> tuple[str, str]:
+        # Workspaces hold tens of thousands of these, so the usual case is let through before any call.
+        if type(entry) is not dict or entry.keys() != _MODIFIER_KEYS:
+            record(entry, "a modifier", _MODIFIER_KEYS)
+        name, kind, data = name_of(entry), entry["type"], entry["data"]
+        if kind == "normsys":
+            if type(data) is not dict or data.keys() != _NORMSYS_KEYS:
+                record(data, "the data of a normsys", _NORMSYS_KEYS)
+            high, low = data["hi"], data["lo"]
+            if type(high) is not float or type(low) is not float:
+                high, low = number(high, "'hi'"), number(low, "'lo'")
+            sample.variations.append(NormSys.of_floats(self._nuisance(name), high, low))
+        elif kind == "histosys":
+            record(data, "the data of a histosys", _HISTOSYS_KEYS)
+            up = Histogram(numbers(data["hi_data"], "'hi_data'", sample.nominal.size))
+            down = Histogram(numbers(data["lo_data"], "'lo_data'", sample.nominal.size))
+            sample.variations.append(HistoSys.of_histograms(self._nuisance(name), up, down))
+        else:
+            check_choice("modifier type", kind, _TYPES)
+            if kind in ("staterror", "shapesys"):
+                self._bin_errors(name, kind, data, channel, sample)
+            else:
+                of_kind(data, type(None), f"the data of a {kind}")
+                self._factor(name, kind, sample)
+        return kind, name
+
+    def _is_new(self, name: str, kind: str) -> bool:
+        if (earlier := self.kinds.get(name)) not in (None, kind):
+            kinds = " and ".join(sorted((earlier, kind))).replace("normsys", "normsys or histosys")
+            raise ModelError(f"{name!r} names modifiers that cannot share a parameter: {kinds}")
+        self.kinds[name] = kind
+        return earlier is None
+
+    def _nuisance(self, name: str) -> Parameter:
+        if self.kinds.get(name) != "normsys" and self._is_new(name, "normsys"):
+            self.defaults[name] = [Nuisance(name, bounds=VARIATION_BOUNDS)]
+        return self.defaults[name][0]
+
+    def _factor(self, name: str, kind: str, sample: _RawSample) -> None:
+        size = sample.nominal.size
+        (sample.per_bin if kind == "shapefactor" else sample.scales).append(name)
+        if not self._is_new(name, kind):
+            if kind == "shapefactor" and (earlier := len(self.defaults[name])) != size:
+                raise ModelError(f"shapefactor {name!r} has {size} bins here, but {earlier} in an earlier channel")
+        elif kind == "shapefactor":
+            self.defaults[name] = [Parameter(f"{name}[{i}]", 1.0, bounds=FREE_BOUNDS) for i in range(size)]
+        elif kind == "lumi" and not self.measurement.states(name, "sigmas"):
+            raise ModelError(f"the lumi modifier needs its uncertainty: 'sigmas' for {name!r} in the measurement")
+        else:
+            constraint = Gaussian(1.0, 1.0) if kind == "lumi" else None
+            self.defaults[name] = [Parameter(name, 1.0, bounds=FREE_BOUNDS, constraint=constraint)]
+
+    def _bin_errors(self, name: str, kind: str, data: object, channel: str, sample: _RawSample) -> None:
+        errors, is_new = numbers(data, f"the data of {kind} {name!r}", sample.nominal.size), self._is_new(name, kind)
+        sample.per_bin.append(name)
+        if kind == "staterror":
+            sums = self.stat_sums.setdefault(name, {})
+            with np.errstate(over="ignore"):
+                sums[channel] = sums.get(channel, 0.0) + np.array([sample.nominal, errors**2])
+        elif is_new:
+            non_negative(errors, f"the data of shapesys {name!r}")
+            self.defaults[name] = bin_factors(self.prefix + name, sample.nominal, errors, poisson=True)
+        else:
+            raise ModelError(f"shapesys {name!r} is on two samples; each needs a name of its own")
+
+    def _add_stat_errors(self) -> None:
+        """A name used in several channels numbers its bins through all of them, in alphabetical order."""
+        for name, by_channel in self.stat_sums.items():
+            first = 0
+            for channel in sorted(by_channel):
+                self.first_bin[name, channel] = first
+                first += self.observed[channel].size
+            total, variance = np.hstack([by_channel[channel] for channel in sorted(by_channel)])
+            errors = np.sqrt(variance)
+            self.defaults[name] = bin_factors(self.prefix + name, total, errors, poisson=False, group=MC_STAT_GROUP)
+
+    def _built(
+        self, channel: str, samples: list[_RawSample], parameters: dict[str, Sequence[Parameter]]
+    ) -> TemplateChannel:
+        observed, factors = self.observed[channel], {}
+        for name in {name for sample in samples for name in sample.per_bin}:
+            first = self.first_bin.get((name, channel), 0)
+            factors[name] = BinFactors(name, parameters[name][first : first + observed.size])
+        built = [
+            Sample(
+                sample.name,
+                Histogram(sample.nominal),
+                scale=math.prod(parameters[name][0] for name in sample.scales),
+                systematics=[*sample.variations, *(factors[name] for name in sample.per_bin)],
+            )
+            for sample in samples
+        ]
+        return TemplateChannel(self.prefix + channel, Histogram(observed), built)
+
+
+def _observation(item: object) -> tuple[str, Floats]:
+    observation = record(item, "an observation", {"name", "data"})
+    what = f"the observed data of {name_of(observation)!r}"
+    return observation["name"], non_negative(numbers(observation["data"], what), what)

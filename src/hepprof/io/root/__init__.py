@@ -1,0 +1,1 @@
+"""ROOT files: their histograms, and formulas in ROOT's spelling."""

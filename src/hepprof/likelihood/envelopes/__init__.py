@@ -1,0 +1,1 @@
+"""The likelihood of channels with a discrete choice of function."""

@@ -1,0 +1,1 @@
+"""The minimum nearest a start: Newton steps, then MIGRAD."""

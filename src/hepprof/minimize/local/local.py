@@ -1,0 +1,130 @@
+"""The minimum nearest to a start: Newton steps, then MIGRAD."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.likelihood.evaluation import GRADIENT, HESSIAN, Evaluation
+from hepprof.minimize.local import migrad
+from hepprof.minimize.local.metric import EigenMetric, Metric, cholesky_metric
+from hepprof.minimize.local.newton import descend
+from hepprof.minimize.problem import Problem
+
+# The expected fall in -ln L below which MIGRAD takes over; the second value is for when that was too early.
+HANDOVER = (1e-3, 1e-9)
+# The smallest distance from a kink that still tells its sides apart.
+KINK = 1e-100
+# MIGRAD's own matrix work grows with the cube of this.
+_MAX_FOR_WHOLE_FIT = 1500
+
+
+class Alternative(NamedTuple):
+    """An estimate of the minimum with another function in an envelope."""
+
+    nll: float
+    x: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    """The end of a fit. `curvature` and `metric` come from close by, and serve to predict other fits."""
+
+    problem: Problem
+    point: Evaluation
+    curvature: Floats
+    metric: Metric
+    valid: bool
+    edm: float
+    alternatives: tuple[Alternative, ...] = ()
+
+    @property
+    def x(self) -> Floats:
+        return self.point.x
+
+    @property
+    def nll(self) -> float:
+        return self.point.value
+
+    def by_function(self) -> Floats:
+        """The lowest estimate for each (choice, option) of the envelopes, if any; infinite where there is none."""
+        if (envelopes := self.problem.likelihood.envelopes) is None:
+            return np.zeros((0, 0))
+        lowest, rows = np.full(envelopes.free_counts.shape, np.inf), np.arange(len(envelopes.positions))
+        heights, points = zip((self.nll, self.x), *self.alternatives, strict=True)
+        chosen = np.array(points)[:, envelopes.positions].astype(np.intp)
+        np.minimum.at(lowest, (rows, chosen), np.array(heights)[:, None])
+        return lowest
+
+
+def local_minimum(problem: Problem, start: Evaluation) -> Minimum:
+    """From an evaluation with curvature. A kink at 0 acts as a bound until the other side is downhill too."""
+    templates = problem.likelihood.templates
+    if templates is None or not len(templates.kinked):
+        return _smooth_minimum(problem, start)
+    kinked = np.zeros(start.size, dtype=bool)
+    kinked[templates.kinked] = True
+    kinked &= ~problem.held & (problem.lower < 0) & (problem.upper > 0)
+    x = start.x
+    for _ in range(10 + 2 * len(templates.kinked)):
+        above = x[: start.size] >= 0
+        lower, upper = np.where(kinked & above, KINK, problem.lower), np.where(kinked & ~above, -KINK, problem.upper)
+        sided = replace(problem, lower=lower, upper=upper)
+        minimum = _smooth_minimum(sided, sided.evaluate(sided.moved(x, np.zeros(start.size)), start.order))
+        at_kink = (kinked & (abs(minimum.x[: start.size]) <= KINK)).nonzero()[0]
+        x = minimum.x.copy()
+        x[at_kink] *= -1
+        stays = problem.evaluate(x, GRADIENT).gradient[at_kink] * np.sign(x[at_kink]) > -1e-6
+        if stays.all():
+            return replace(minimum, problem=problem)
+        x[at_kink[stays]] *= -1
+    return migrad_minimum(problem, x)
+
+
+def migrad_minimum(problem: Problem, x: Floats) -> Minimum:
+    """MIGRAD does the whole job."""
+    verdict = migrad.whole_fit(problem, x)
+    point = problem.evaluate(verdict.point.x, HESSIAN)
+    pinned = problem.pinned(point)
+    metric = cholesky_metric(point.curvature, pinned) or EigenMetric(point.curvature, pinned)
+    return Minimum(problem, point, point.curvature, metric, verdict.valid, verdict.edm)
+
+
+def _smooth_minimum(problem: Problem, start: Evaluation) -> Minimum:
+    minimum = _newton_then_migrad(problem, start)
+    if minimum.valid or np.count_nonzero(~problem.held) > _MAX_FOR_WHOLE_FIT:
+        return minimum
+    for x in (minimum.x, start.x):
+        if np.isfinite((rescued := migrad_minimum(problem, x)).nll):
+            # Minuit calls a saddle valid, and may have passed what stopped the Newton steps: try those once more.
+            again = _newton_then_migrad(problem, rescued.point)
+            lowest = min(minimum, again, key=lambda found: found.nll)
+            for found in (again, rescued):
+                if found.valid and found.nll <= lowest.nll + 1e-3:
+                    return found
+            minimum = lowest
+    return minimum
+
+
+def _newton_then_migrad(problem: Problem, point: Evaluation) -> Minimum:
+    for goal in HANDOVER:
+        point, metric, arrived = descend(problem, point, goal)
+        if not arrived:
+            break
+        end, valid, edm = migrad.finish(problem, point, metric)
+        if not problem.contains(end.x):
+            continue
+        as_predicted = point.value - end.value < 3 * max(goal, migrad.EDM_GOAL)
+        if valid and as_predicted and not _released(problem, end, point.curvature, metric):
+            return Minimum(problem, end, point.curvature, metric, True, edm)
+        point = problem.evaluate(end.x, HESSIAN)
+    return Minimum(problem, point, point.curvature, metric, False, np.inf)
+
+
+def _released(problem: Problem, end: Evaluation, curvature: Floats, metric: Metric) -> bool:
+    """Whether a parameter that was pressed against its bound now has something to gain by leaving it."""
+    loose = metric.pinned & ~problem.pinned(end)
+    if not np.count_nonzero(loose):
+        return False
+    return bool((end.gradient[: end.size][loose] ** 2 > 1e-12 * abs(curvature.diagonal()[loose])).any())

@@ -1,0 +1,179 @@
+"""Damped Newton steps, which bring a start close to the minimum and settle which bounds are active."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats, Mask
+from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
+from hepprof.minimize.local.metric import EigenMetric, Metric, cholesky_metric
+from hepprof.minimize.problem import Problem
+
+MAX_STEPS = 300
+# Far from the minimum the Fisher curvature is safer than the exact one, and cheaper; but it converges slowly.
+_FISHER_STEPS = 6
+_FISHER_DISTANCE = 1.0
+_RIDGE = 1e-8
+_REACH = 3.0  # the longest step of a constrained parameter from a poor start, in its constraint's widths
+_SOFTNESS = (1e5, 3e3, 60.0)
+# Singular curvature hides how far the minimum is, so such fits get closer before they hand over.
+_SINGULAR_GOAL = 1e-11
+
+
+class Descent(NamedTuple):
+    """Where the steps ended. If they `arrived`, the metric is that of the exact curvature there."""
+
+    point: Evaluation
+    metric: Metric
+    arrived: bool
+
+
+@np.errstate(over="ignore")  # a far start can promise an infinite fall
+def descend(problem: Problem, point: Evaluation, goal: float, rival: float = math.inf) -> Descent:
+    """Step from an evaluation with curvature until -ln L is expected to fall by less than `goal`.
+
+    The further the value is above that of a `rival`, the sooner it is precise enough.
+    """
+    try:
+        return _descend(problem, point, goal, rival, stop_at_walls=True)
+    except _Jammed as jammed:
+        x = jammed.args[0]
+    # Along a steep, bent wall only tiny steps succeed. So start with a soft one, and harden it by stages.
+    # Each stage begins with the Fisher curvature, which the suddenly steeper slope does not enter.
+    for softness in _SOFTNESS:
+        soft = replace(problem, softness=softness)
+        near = _descend(soft, soft.evaluate(x, FISHER), max(goal, 1e-4), rival)
+        x = near.point.x
+        if near.point.value > rival + 1:  # a harder wall only adds to that
+            return near
+        if not near.point.walled:
+            break
+    return _descend(problem, problem.evaluate(x, FISHER if near.point.walled else HESSIAN), goal, rival)
+
+
+class _Jammed(Exception):
+    """A step from the point in the argument ran into a wall."""
+
+
+def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, stop_at_walls: bool = False) -> Descent:
+    fisher_steps = 0.0
+    for _ in range(MAX_STEPS):
+        slope, pinned = point.gradient[: point.size], _pinned(problem, point)
+        metric: Metric | None = cholesky_metric(point.curvature, pinned, _RIDGE if point.order == FISHER else 0.0)
+        if metric is None and point.order == HESSIAN and fisher_steps < _FISHER_STEPS:
+            point = problem.evaluate(point.x, FISHER)
+            continue
+        regular = metric is not None
+        metric = metric or EigenMetric(point.curvature, pinned, slope)
+        whitened = metric.whiten(slope)
+        distance = 0.5 * float(whitened.dot(whitened))
+        better = None
+        if point.order == FISHER:
+            fisher_steps = _FISHER_STEPS if distance < 1e-2 else fisher_steps + (1 if distance < 1e3 else 0.2)
+            order = FISHER if distance > _FISHER_DISTANCE and fisher_steps < _FISHER_STEPS else HESSIAN
+            if distance > 1e-12:
+                better = _search(problem, point, _cautious_step(problem, point, metric, whitened), order, stop_at_walls)
+            if better is None:
+                better, fisher_steps = problem.evaluate(point.x, HESSIAN), _FISHER_STEPS
+        else:
+            if metric.downhill is not None and distance < 1e-4:
+                better = _leave_saddle(problem, point, metric.downhill)
+            lead = point.value - distance - rival
+            enough = goal if regular else min(goal, _SINGULAR_GOAL)
+            if lead > 0:
+                enough = max(enough, min(lead / 10, 0.3) if regular else min(lead / 1000, 1e-3))
+            if better is None and distance > enough:
+                better = _search(
+                    problem, point, _bounded_step(problem, point, metric, whitened), HESSIAN, stop_at_walls
+                )
+            if better is None:
+                return Descent(point, metric, arrived=distance <= max(goal, 1e-7))
+        point = better
+    return Descent(point, EigenMetric(point.curvature, _pinned(problem, point)), arrived=False)
+
+
+def _pinned(problem: Problem, point: Evaluation) -> Mask:
+    """Those at a bound, and those with no effect at all."""
+    pinned = problem.pinned(point)
+    if np.count_nonzero(point.curvature.diagonal()) < point.size:
+        pinned |= (point.gradient[: point.size] == 0) & ~point.curvature.any(axis=0)
+    return pinned
+
+
+def _cautious_step(problem: Problem, point: Evaluation, metric: Metric, whitened: Floats) -> Floats:
+    """From a poor start, with much to gain, a step would happily throw constrained parameters far out to
+    where nothing is linear any more. So it is made as if their constraints were tight."""
+    step, precision = _bounded_step(problem, point, metric, whitened), problem.likelihood.constraints.precision
+    if whitened.dot(whitened) < 100 or (reach := (precision * step * step).max()) < _REACH**2:
+        return step
+    tightened = point.again(FISHER)
+    tightened.gradient, tightened.curvature = point.gradient, point.curvature
+    for _ in range(8):
+        tightened.curvature = tightened.curvature + np.diag(precision := precision * max(math.sqrt(reach), 10))
+        if (tight := cholesky_metric(tightened.curvature, metric.pinned, _RIDGE)) is None:
+            break
+        step = _bounded_step(problem, tightened, tight, tight.whiten(point.gradient[: point.size]))
+        if (reach := (problem.likelihood.constraints.precision * step * step).max()) < _REACH**2:
+            break
+    return step
+
+
+def _bounded_step(problem: Problem, point: Evaluation, metric: Metric, whitened: Floats) -> Floats:
+    """The Newton step, bent along each bound that it meets. Merely cutting it off could lead uphill."""
+    x, slope = point.x[: point.size], point.gradient[: point.size]
+    taken, direction, pinned = np.zeros(point.size), -metric.step(whitened), metric.pinned
+    while True:
+        target = x + taken + direction
+        blocked = (((target < problem.lower) | (target > problem.upper)) & (direction != 0)).nonzero()[0]
+        if not len(blocked):
+            return taken + direction
+        room = np.where(direction > 0, problem.upper, problem.lower)[blocked] - x[blocked]
+        fractions = (room - taken[blocked]) / direction[blocked]
+        first = fractions.argmin()
+        taken += max(fractions[first], 0.0) * direction
+        taken[blocked[first]] = room[first] * (1 + 1e-12)  # so that rounding cannot leave it short of the bound
+        pinned = pinned.copy()
+        pinned[blocked[first]] = True
+        rest = cholesky_metric(point.curvature, pinned, _RIDGE)
+        if rest is None:
+            return taken
+        direction = -rest.solve(slope + point.curvature @ taken)
+
+
+def _search(problem: Problem, point: Evaluation, step: Floats, order: int, stop_at_walls: bool) -> Evaluation | None:
+    """A clearly lower point along the step, evaluated to `order`."""
+    slope = float(point.gradient[: point.size].dot(step))
+    if not slope < 0:
+        return None
+    trial = problem.evaluate(problem.moved(point.x, step), order)
+    length = 1.0
+    if trial.value < point.value + 1e-4 * slope:
+        if trial.gradient[: point.size].dot(step) > 0.45 * slope or slope > -1e-4:
+            return trial
+        # Still steep, as next to a logarithm's pole, where Newton steps only double the distance.
+        while length < 1e12:
+            further = problem.evaluate(problem.moved(point.x, 3 * length * step), VALUE)
+            if not further.value < trial.value:
+                break
+            trial, length = further, 3 * length
+        return trial if length == 1 else problem.evaluate(trial.x, order)
+    if trial.walled and stop_at_walls:
+        raise _Jammed(point.x)
+    while -slope * length > 1e-14 * (1 + abs(point.value)):
+        excess = trial.value - point.value - slope * length
+        length *= min(max(-0.5 * slope * length / excess, 0.1), 0.5) if 0 < excess < math.inf else 0.5
+        trial = problem.evaluate(problem.moved(point.x, length * step), VALUE)
+        if trial.value < point.value + 1e-4 * slope * length:
+            return problem.evaluate(trial.x, order)
+    return None
+
+
+def _leave_saddle(problem: Problem, point: Evaluation, downhill: Floats) -> Evaluation | None:
+    for length in (1.0, 0.3, 0.1, 0.02, 0.004):
+        trials = [problem.evaluate(problem.moved(point.x, sign * length * downhill), VALUE) for sign in (1, -1)]
+        lowest = min(trials, key=lambda trial: trial.value)
+        if lowest.value < point.value - 1e-9:
+            return problem.evaluate(lowest.x, HESSIAN)
+    return None

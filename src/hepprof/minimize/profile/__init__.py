@@ -1,0 +1,1 @@
+"""Conditional minima along the values of held parameters."""

@@ -1,0 +1,274 @@
+"""The profile likelihood along one parameter, each fit starting from what the earlier ones predict."""
+
+import heapq
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.errors import FitError, ZeroLikelihoodError
+from hepprof.likelihood.evaluation import HESSIAN
+from hepprof.minimize.fitter import Fitter
+from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.profile.roots import crossing
+from hepprof.minimize.search.basins import lowest_minimum, other_minima
+
+T = TypeVar("T")
+# A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
+NOISE = 1e-5
+_FURTHEST_BOUND = 1e4  # times the way gone; a bound further off is only reached by a tangent's rounding
+
+
+class ProfilePoint(NamedTuple):
+    """A conditional minimum. `tangent` is how all parameters move with the profiled one.
+
+    `functions` has an estimate of the minimum for each (choice, option) of the envelopes, if any.
+    """
+
+    value: float
+    nll: float
+    slope: float
+    curvature: float
+    tangent: Floats
+    x: Floats
+    functions: Floats
+
+
+class Profile:
+    """`best` is the global minimum. It is refitted whenever a conditional fit ends below it.
+
+    With weighted events the likelihood ratio is not chi-squared; `calibration` is the factor that makes it so.
+    """
+
+    def __init__(self, fitter: Fitter, index: int, best: Minimum | None = None) -> None:
+        self.fitter, self.index = fitter, index
+        self._points: dict[float, ProfilePoint] = {}
+        self._adopt(best or fitter.minimize())
+
+    @property
+    def estimate(self) -> float:
+        return self._summit.value
+
+    @property
+    def width(self) -> float:
+        """The distance over which -ln L first rises by a half; a guess where it is flat."""
+        return self._distance(self._summit, 0.5, -1.0 if self._summit.slope < 0 else 1.0)
+
+    def at(self, value: float) -> ProfilePoint:
+        """The conditional minimum. Raises `ZeroLikelihoodError` where the data are impossible."""
+        if value not in self._points:
+            self.refitted(value)
+        return self._points[value]
+
+    def refitted(self, value: float) -> Minimum:
+        """The conditional fit in full, which is too large to keep for every point."""
+        minimum = self.fitter.minimize({self.index: value}, self._guesses(value))
+        self._keep(minimum)
+        return minimum
+
+    def confirm(self, value: float) -> bool:
+        """Try scattered starts at a value that a result hinges on. False if they found a lower valley."""
+        try:
+            minimum = self.refitted(value)
+        except ZeroLikelihoodError:
+            return True
+        lowest = lowest_minimum(minimum, thorough=True)
+        if lowest.nll > minimum.nll - 1e-3:
+            return True
+        self._points = {self.estimate: self._summit}  # the others may lie in the same, higher valley
+        self._keep(lowest)
+        return False
+
+    def twice_delta(self, value: float) -> tuple[float, float]:
+        """2 (-ln L - its minimum) and its slope; infinite where the data are impossible."""
+        try:
+            point = self.at(value)
+        except ZeroLikelihoodError:
+            return math.inf, math.nan
+        return 2 * self.calibration * max(point.nll - self.best.nll, 0.0), 2 * self.calibration * point.slope
+
+    def settled(self, compute: Callable[[], T]) -> T:
+        """`compute()`, repeated until it no longer turns up a lower global minimum."""
+        while True:
+            best, result = self.best, compute()
+            if self.best is best:
+                return result
+
+    def crossing(self, level: float, side: float) -> float | None:
+        """Where the root of `twice_delta` reaches `level`, above (+1) or below (-1) the best fit.
+
+        None if it does not before the parameter's bound.
+        """
+        edge = float((self.fitter.upper if side > 0 else self.fitter.lower)[self.index])
+        if edge == self.estimate or level >= self._never_reached.get(side, math.inf):
+            return None
+        if (found := self._crossing(level, self.estimate, self._first_guess(level, side), edge)) is None:
+            self._never_reached[side] = level
+        return found
+
+    def _crossing(self, level: float, inside: float, guess: float, edge: float) -> float | None:
+        side = math.copysign(1.0, edge - inside)
+
+        def probe(value: float) -> tuple[float, float]:
+            twice_delta, slope = self.twice_delta(value)
+            root = math.sqrt(twice_delta)
+            if not 0 < root < math.inf or root == level:
+                return root - level, slope / (2 * level)
+            # The slope that sends a Newton step to where the local parabola reaches the level.
+            rise, direction = (level**2 - twice_delta) / (2 * self.calibration), side if root < level else -side
+            if side * slope > 0:
+                return root - level, (level - root) / (direction * self._distance(self._points[value], rise, direction))
+            return root - level, math.nan
+
+        # Next to a bound or a pole, the curvature can make the guess far too short.
+        scale = max(abs(inside), abs(float(self.fitter.likelihood.start[self.index]))) or 1.0
+        found = crossing(probe, inside, guess, edge, tolerance=1e-2, scale=scale)
+        if found is None and math.isinf(edge):  # a level valley may still end, where another parameter meets its bound
+            last = max(self._points.values(), key=lambda point: side * point.value)
+            rooms = self._rooms(last, side)
+            if room := rooms[rooms < _FURTHEST_BOUND * abs(last.value - inside)].max(initial=0.0):
+                with suppress(FitError):
+                    if probe(beyond := last.value + 2 * side * room)[0] > 0:
+                        return crossing(probe, last.value, beyond, edge, tolerance=1e-2)
+        return found
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """The two crossings of a level. An end that has none is the parameter's bound."""
+
+        def end(side: float, bounds: Floats) -> float:
+            found = self.crossing(level, side)
+            return float(bounds[self.index]) if found is None else found
+
+        return self.settled(lambda: (end(-1.0, self.fitter.lower), end(1.0, self.fitter.upper)))
+
+    def intervals(self, level: float) -> list[tuple[float, float]]:
+        """Like `interval`, with a further one for each other minimum below the level that a ridge sets apart."""
+        return self.settled(lambda: self._intervals(level))
+
+    def _intervals(self, level: float) -> list[tuple[float, float]]:
+        others = [other for _, other in other_minima(self.best, level**2 / (2 * self.calibration))]
+        for other in others:
+            self._keep(other)
+        valleys = sorted({self.estimate, *(float(other.x[self.index]) for other in others)})
+        if len(valleys) == 1:
+            return [self.interval(level)]
+
+        def end(inside: float, edge: float) -> float:
+            guess = inside + math.copysign(self._distance(self.at(inside), level**2 / 2, 1.0), edge - inside)
+            found = None if inside == edge else self._crossing(level, inside, guess, edge)
+            return edge if found is None else found
+
+        ends = [end(valleys[0], float(self.fitter.lower[self.index]))]
+        for low, high in pairwise(valleys):
+            ridge = max(np.linspace(low, high, 9)[1:-1].tolist(), key=lambda value: self.twice_delta(value)[0])
+            if self.twice_delta(ridge)[0] > level**2:
+                ends += [end(low, ridge), end(high, ridge)]
+        ends.append(end(valleys[-1], float(self.fitter.upper[self.index])))
+        return list(zip(ends[::2], ends[1::2], strict=True))
+
+    def revisit(self, value: float, neighbour: float) -> bool:
+        """Refit at `value` from the minimum at `neighbour`, if that may lie in another, lower valley."""
+        point, other = self._points.get(value), self._points.get(neighbour)
+        if point is None or other is None:
+            return False
+        step = value - neighbour
+        # In one valley the rise is the mean slope times the step, with a correction from the curvatures.
+        smooth = step * (point.slope + other.slope) / 2 - step**2 * (point.curvature - other.curvature) / 12
+        if abs(point.nll - other.nll - smooth) < 1e-3 + 2e-3 * abs(point.nll - other.nll):
+            return False
+        if self.fitter.likelihood.choices(point.x) != self.fitter.likelihood.choices(other.x):
+            return False  # a kink that the search over functions has already settled
+        try:
+            again = self.fitter.minimize({self.index: value}, [other.x + step * other.tangent, other.x])
+        except FitError:  # the point already has a converged fit
+            return False
+        if improved := again.nll < point.nll - NOISE:
+            self._keep(again)
+        return improved
+
+    def include(self, point: ProfilePoint) -> None:
+        """Take in a conditional minimum, which may have been found elsewhere."""
+        self._points[point.value] = point
+        if point.nll < self.best.nll - NOISE:
+            self._adopt(self.fitter.minimize(near=[point.x]))
+
+    def _keep(self, minimum: Minimum) -> None:
+        self.include(self.point_of(minimum))
+
+    def _adopt(self, best: Minimum) -> None:
+        self.best, self._summit = best, self.point_of(best)
+        self._points[self._summit.value] = self._summit
+        self._never_reached: dict[float, float] = {}  # a level, by side
+        excess = self.fitter.likelihood.excess_score_covariance(best.x)
+        self.calibration = 1.0
+        if excess is not None:
+            # With small weights the excess nearly cancels the curvature, so both must be of the very same point.
+            tangent = self._summit.tangent[: len(excess)]
+            curvature = float(tangent @ best.problem.evaluate(best.x, HESSIAN).curvature @ tangent)
+            self.calibration = curvature / (curvature + float(tangent @ excess @ tangent)) if curvature > 0 else 1.0
+
+    def point_of(self, minimum: Minimum) -> ProfilePoint:
+        index, size = self.index, minimum.point.size
+        tangent, curvature = np.zeros(len(minimum.x)), math.nan
+        if index < size:
+            if minimum.metric.pinned[index]:
+                tangent[:size] = -minimum.metric.solve(minimum.curvature[index])
+            else:
+                tangent[index] = 1.0
+                column = minimum.metric.solve(tangent[:size])
+                tangent[:size] = column / column[index] if column[index] > 0 else 0.0
+        tangent[index] = 1.0
+        if index < size:
+            curvature = float(minimum.curvature[index].dot(tangent[:size]))
+        elif own := self.fitter.likelihood.parameters[self.fitter.likelihood.names[index]].constraint:
+            curvature = own.width**-2  # a fit has none for a bin's own parameter, and most of it is the constraint's
+        # Along the tangent, what is left of the other parameters' gradient cancels.
+        slope = float(minimum.point.gradient.dot(tangent))
+        functions = np.maximum(minimum.by_function(), minimum.nll)
+        return ProfilePoint(float(minimum.x[index]), minimum.nll, slope, curvature, tangent, minimum.x, functions)
+
+    def _guesses(self, value: float) -> list[Floats]:
+        nearest, *others = heapq.nsmallest(2, self._points.values(), key=lambda point: abs(point.value - value))
+        step = value - nearest.value
+        predicted = nearest.x + step * nearest.tangent
+        choices = self.fitter.likelihood.choices
+        if (
+            others
+            and choices(others[0].x) == choices(nearest.x)
+            and abs(step) < 2 * abs(spacing := others[0].value - nearest.value)
+        ):
+            predicted += (0.5 * step**2 / spacing) * (others[0].tangent - nearest.tangent)
+        return [predicted, nearest.x]
+
+    def _first_guess(self, level: float, side: float) -> float:
+        """From the parabola at the known point on that side that is closest to the level."""
+        level /= math.sqrt(self.calibration)
+        target = self.best.nll + level**2 / 2
+        known = (point for point in self._points.values() if side * (point.value - self.estimate) >= 0)
+        point = min(known, key=lambda point: abs(math.sqrt(2 * max(point.nll - self.best.nll, 0.0)) - level))
+        direction = side if target > point.nll else -side
+        # Along a nearly flat valley the parabola holds only until another parameter meets its bound.
+        room = self._rooms(point, direction).min(initial=math.inf)
+        distance = min(self._distance(point, target - point.nll, direction), 2 * room)
+        guess = point.value + direction * distance
+        return guess if side * (guess - self.estimate) > 0 else (self.estimate + point.value) / 2
+
+    def _rooms(self, point: ProfilePoint, direction: float) -> Floats:
+        """How far the tangent at a point can be followed before each parameter meets its bound."""
+        moving = np.flatnonzero(point.tangent)
+        speeds = direction * point.tangent[moving]
+        bounds = np.where(speeds > 0, self.fitter.upper[moving], self.fitter.lower[moving])
+        with np.errstate(over="ignore"):
+            rooms = (bounds - point.x[moving]) / speeds
+        return np.asarray(rooms[rooms > 0])
+
+    def _distance(self, point: ProfilePoint, rise: float, direction: float) -> float:
+        """How far the parabola at a point must be followed to change by `rise`."""
+        slope, curvature = direction * point.slope, point.curvature if point.curvature > 0 else 0.0
+        speed = slope + math.copysign(math.sqrt(max(slope**2 + 2 * curvature * rise, 0.0)), rise)
+        distance = 2 * rise / speed if speed * rise > 0 else math.inf
+        return distance if distance < 1e30 else max(abs(point.value), 1.0) if rise else 0.0

@@ -1,0 +1,1 @@
+"""Hidden data and hidden parameter values."""

@@ -1,0 +1,174 @@
+"""Copies of channels that no longer hold their data, or the part of them in a window."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Mask
+from hepprof.errors import ModelError, check_choice
+from hepprof.model.blinding.hidden import Withheld, is_withheld
+from hepprof.model.checks import copy_with
+from hepprof.model.model import Model
+from hepprof.model.observables import Observable
+from hepprof.model.parameters import checked_bounds
+from hepprof.model.parametric.channel import BinnedChannel, Shaped, UnbinnedChannel
+from hepprof.model.parametric.events import Counts, Events, bins_inside
+from hepprof.model.parts import Channel
+from hepprof.model.shapes.sampling import within
+from hepprof.model.templates.bin_parameters import BinParameters, PerBin
+from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.histograms import Histogram
+from hepprof.model.templates.modifiers import BinFactors
+
+Interval = tuple[float | None, float | None]
+Window = Interval | Mapping[str, Interval]
+
+
+class _NoHistogram(Histogram, Withheld): ...
+
+
+class _NoCounts(Counts, Withheld): ...
+
+
+class _NoEvents(Events, Withheld): ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Sidebands(BinParameters):
+    """Expects nothing in the `hidden` bins, which takes them out of the fit. `whole` predicts them too."""
+
+    hidden: Mask
+    whole: BinParameters
+
+
+def without_data(channel: Channel) -> Channel:
+    if isinstance(channel, TemplateChannel):
+        return copy_with(channel, data=_NoHistogram(np.zeros(channel.data.values.shape)))
+    if isinstance(channel, BinnedChannel):
+        return copy_with(channel, data=_NoCounts(np.zeros(len(channel.data.values))))
+    if isinstance(channel, UnbinnedChannel):
+        return copy_with(channel, data=_NoEvents({name: np.empty(0) for name in channel.data.columns}))
+    raise ModelError(f"channel {channel.name!r} is a {type(channel).__name__}, which cannot be blinded")
+
+
+def without_overflow(model: Model) -> Model:
+    """What lies outside one channel's range may be the events that another hides."""
+    data: dict[str, Any] = {name: getattr(channel, "data", None) for name, channel in model.channels.items()}
+    counted = ((name, key) for name in data for key in ("outside", "left_out") if getattr(data[name], key, 0))
+    return model.with_data({name: replace(data[name], **{key: 0}) for name, key in counted})
+
+
+def without_window(channel: Channel, window: Window) -> Channel:
+    """The channel on its sidebands. Nothing in it counts the events that were in the window."""
+    if is_withheld(channel):
+        raise ModelError(f"all of channel {channel.name!r} is blind, so it needs no window")
+    if isinstance(channel, TemplateChannel):
+        return _template_sidebands(channel, window)
+    if not isinstance(channel, Shaped):
+        raise ModelError(f"channel {channel.name!r} is a {type(channel).__name__}, which cannot be blinded")
+    expectation = channel.expectation
+    axes = {o.name: o for o in channel.axes}
+    if not isinstance(window, Mapping) and len(axes) == 1:
+        window = dict.fromkeys(axes, window)
+    if not isinstance(window, Mapping) or not window:
+        raise ModelError(f"the window of channel {channel.name!r} must be a dict from an observable to (low, high)")
+    ranges: dict[str, Any] = dict(expectation.ranges)
+    for name, ends in window.items():
+        check_choice("observable", name, axes)
+        low, high = _ends(ends, channel)
+        before = list(expectation.intervals(axes[name]))
+        pieces = (piece for a, b in before for piece in ((a, min(b, low)), (max(a, high), b)))
+        ranges[name] = [(a, b) for a, b in pieces if a < b]
+        _check_share(channel, any(a < high and low < b for a, b in before), bool(ranges[name]))
+    options: dict[str, Any] = {"extended": expectation.extended, "ranges": ranges}
+    if isinstance(channel, UnbinnedChannel):
+        events = channel.data
+        kept = np.all([within(events.columns[name], ranges[name]) for name in window], axis=0)
+        weights, own = (w[kept] if isinstance(w, np.ndarray) else w for w in (events.weights, events.event_weight))
+        columns = {name: column[kept] for name, column in events.columns.items()}
+        left = replace(events, columns=columns, weights=weights, event_weight=own)  # type: ignore[arg-type]
+        return UnbinnedChannel(channel.name, left, channel.components, conditional=expectation.conditional, **options)
+
+    def on_all_bins(flat: Any) -> Any:
+        whole = np.zeros([len(fitted) for fitted in channel.fitted])
+        whole[np.ix_(*channel.fitted)] = flat.reshape([fitted.sum() for fitted in channel.fitted])
+        return whole
+
+    counts, edges = channel.data, channel.edges if len(channel.edges) > 1 else channel.edges[0]
+    histogram = Histogram(
+        on_all_bins(counts.values), None if counts.variances is None else on_all_bins(counts.variances)
+    )
+    narrow = BinnedChannel(
+        channel.name, histogram, channel.components, edges=edges, observables=channel.axes, **options
+    )
+    return narrow.with_data(replace(narrow.data, left_out=counts.left_out))
+
+
+def check_predictable(channel: Channel) -> None:
+    """Refuse a blind channel whose expectation rests on its own events."""
+    shaped = isinstance(channel, Shaped) and channel.expectation
+    if shaped and is_withheld(channel) and (shaped.conditional or not shaped.extended):
+        raise ModelError(f"the blind channel {channel.name!r} is conditional or not extended, so it predicts no events")
+
+
+def hidden_bins(channel: TemplateChannel) -> Mask:
+    """The bins whose data the channel does not hold."""
+    layout = channel.bin_parameters
+    in_window = layout.hidden if isinstance(layout, _Sidebands) else np.zeros(channel.counts.size, dtype=bool)
+    return in_window | is_withheld(channel)
+
+
+def predicting_all(model: Model) -> Model:
+    """The model with every bin of every template channel in it. Not to be fitted: blind bins hold zeros."""
+    opened = {
+        name: copy_with(channel, bin_parameters=channel.bin_parameters.whole)
+        for name, channel in model.channels.items()
+        if isinstance(channel, TemplateChannel) and isinstance(channel.bin_parameters, _Sidebands)
+    }
+    return (model.with_parts([opened.get(p.name, p) for p in model.parts]) if opened else model).for_prediction()
+
+
+def _template_sidebands(channel: TemplateChannel, window: Window) -> TemplateChannel:
+    if channel.data.values.ndim > 1:
+        raise ModelError(f"channel {channel.name!r} has several axes; blind all of it, or split it in two")
+    edges = channel.axes[0].edges if channel.axes else np.arange(channel.counts.size + 1.0)
+    low, high = _ends(window, channel)
+    _check_share(channel, low < edges[-1] and edges[0] < high, True)
+    axis = Observable("the window", edges[0], edges[-1])
+    hidden = bins_inside(edges, [(low, high)], axis, f"channel {channel.name!r}") | hidden_bins(channel)
+    _check_share(channel, True, not hidden.all())
+    layout = channel.bin_parameters
+    whole = layout.whole if isinstance(layout, _Sidebands) else layout
+
+    def outside(parameters: PerBin) -> list[Any]:
+        return [None if gone else parameter for parameter, gone in zip(parameters, hidden, strict=False)]
+
+    switch = BinFactors("window", [None] * len(hidden), (~hidden).astype(np.float64))
+    # Samples that share a list of factors must go on sharing one.
+    factors = {f: replace(f, parameters=outside(f.parameters)) for listed in whole.factors.values() for f in listed}
+    sidebands = _Sidebands(
+        {name: [*(factors[f] for f in listed), switch] for name, listed in whole.factors.items()},
+        {name: [replace(s, parameters=outside(s.parameters)) for s in listed] for name, listed in whole.shifts.items()},
+        outside(whole.pooled),
+        whole.pooled_variances,
+        hidden=hidden,
+        whole=whole,
+    )
+    data = replace(channel.data, values=np.where(hidden, 0.0, channel.counts), variances=None)
+    return copy_with(channel, data=data, bin_parameters=sidebands)
+
+
+def _ends(window: Any, channel: Channel) -> tuple[float, float]:
+    low, high = checked_bounds(window, f"the window of channel {channel.name!r}")
+    if low is not None and low == high:
+        raise ModelError(f"the window of channel {channel.name!r} is empty: both ends are {low:g}")
+    return -np.inf if low is None else low, np.inf if high is None else high
+
+
+def _check_share(channel: Channel, hides_some: bool, leaves_some: bool) -> None:
+    if not hides_some:
+        raise ModelError(f"the window of channel {channel.name!r} lies outside its range, so it would hide nothing")
+    if not leaves_some:
+        raise ModelError(f"the window of channel {channel.name!r} covers all of it; name it in channels= instead")

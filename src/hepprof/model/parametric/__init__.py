@@ -1,0 +1,1 @@
+"""Channels whose expectation is a sum of shapes, binned or unbinned, and envelopes of shapes."""

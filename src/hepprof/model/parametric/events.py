@@ -1,0 +1,188 @@
+"""The data of unbinned and binned parametric channels, checked and cut to the fitted ranges."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Floats, Mask
+from hepprof.errors import ModelError, unknown_name
+from hepprof.model.observables import Observable
+from hepprof.model.shapes.curves import Intervals, at_rows
+from hepprof.model.shapes.sampling import within
+from hepprof.model.templates.histograms import Histogram, non_negative
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """Rows of observables, each standing for `weights` events, or for one.
+
+    `event_weight` is a row's variance over its weight. It is None unless events really are weighted: the
+    rows of an Asimov set have weights too, and `rules` has the nodes and widths of their grid along each axis.
+    `left_out` rows were outside the ranges.
+    """
+
+    columns: dict[str, Floats]
+    weights: Floats | None = None
+    event_weight: Floats | float | None = None
+    left_out: int = 0
+    rules: dict[str, tuple[Floats, Floats]] | None = None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    @cached_property
+    def total(self) -> float:
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+    @property
+    def variances(self) -> Floats | None:
+        return self.weights if self.weights is None or self.event_weight is None else self.weights * self.event_weight
+
+    @cached_property
+    def typical_weight(self) -> float | None:
+        """The one weight that would give the total the same variance."""
+        if self.event_weight is None or isinstance(self.event_weight, float):
+            return self.event_weight
+        return float(self.event_weight @ self.event_weight) / self.total
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The contents of the fitted bins, flat. `variances` is None unless events are weighted."""
+
+    values: Floats
+    variances: Floats | None = None
+    left_out: float = 0.0
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.values.sum())
+
+    @cached_property
+    def typical_weight(self) -> float | None:
+        return None if self.variances is None else float(self.variances.sum()) / self.total
+
+
+def selected_events(data: Any, weights: Any, ranges: Mapping[str, Intervals], owner: str) -> Events:
+    """A copy of the rows inside the ranges, which name every column that is needed."""
+    if isinstance(data, Events):
+        if weights is None:
+            return _narrowed(data, ranges, owner)
+        data = data.columns
+    if len(ranges) == 1 and column_names(data) is None:
+        data = {next(iter(ranges)): data}
+    columns = {name: numeric_column(_named(data, name, owner), f"column {name!r} of {owner}") for name in ranges}
+    if weights is not None:
+        weights = _named(data, weights, owner) if isinstance(weights, str) else weights
+        weights = numeric_column(weights, f"the weights of {owner}")
+    lengths = {repr(name): len(column) for name, column in columns.items()}
+    lengths |= {} if weights is None else {"the weights": len(weights)}
+    if len(set(lengths.values())) > 1:
+        raise ModelError(
+            f"{owner} has columns of different lengths: {', '.join(f'{name} {size}' for name, size in lengths.items())}"
+        )
+    kept = _inside(columns, ranges)
+    left_out = len(kept) - int(np.count_nonzero(kept))
+    if weights is not None:
+        kept &= weights != 0
+        weights = _frozen_copy(weights, kept)
+        if (weights == 1).all():
+            weights = None
+        elif not weights.sum() > 0:
+            raise ModelError(
+                f"the weights of {owner} add up to {weights.sum():g} in the fitted range; no fit is possible"
+            )
+    return Events({name: _frozen_copy(column, kept) for name, column in columns.items()}, weights, weights, left_out)
+
+
+def _narrowed(events: Events, ranges: Mapping[str, Intervals], owner: str) -> Events:
+    """Another channel's events, shared if they all fit."""
+    columns = {name: _named(events.columns, name, owner) for name in ranges}
+    kept = _inside(columns, ranges)
+    if kept.all() and len(columns) == len(events.columns):
+        return events
+    cut = at_rows({"weights": events.weights, "event_weight": events.event_weight}, kept)
+    return replace(events, columns=at_rows(columns, kept), left_out=events.left_out + int((~kept).sum()), **cut)
+
+
+def _inside(columns: Mapping[str, Floats], ranges: Mapping[str, Intervals]) -> Mask:
+    return reduce(np.logical_and, (within(columns[name], intervals) for name, intervals in ranges.items()))
+
+
+def column_names(data: Any) -> list[str] | None:
+    """The names in a dict, a structured or awkward array, a data frame or an Arrow table; None for plain numbers."""
+    if isinstance(data, Mapping):
+        return list(data)
+    for names in (
+        getattr(getattr(data, "dtype", None), "names", None),
+        *(getattr(data, attribute, None) for attribute in ("column_names", "columns", "fields")),
+    ):
+        if names is not None and len(names):
+            return list(names)
+    return None
+
+
+def numeric_column(values: Any, what: str) -> Any:
+    """A flat array of finite numbers, not copied."""
+    if np.ma.is_masked(values):
+        raise ModelError(f"{what} has masked entries; fill or remove them first")
+    try:
+        column = np.asarray(values)
+        column = column.astype(np.float64) if column.dtype.kind == "O" else column
+    except (TypeError, ValueError):
+        column = np.array("")
+    if column.ndim != 1 or column.dtype.kind not in "biuf":
+        raise ModelError(f"{what} must hold one number for each event")
+    if not np.isfinite(column).all():
+        row = int(np.isfinite(column).argmin())
+        raise ModelError(f"{what} holds {column[row]} in row {row}; remove such events or fix their values")
+    return column.astype(np.float64, copy=False)
+
+
+def _named(data: Any, name: str, owner: str) -> Any:
+    if (names := column_names(data)) is None:
+        raise ModelError(f"the data of {owner} must be a dict or data frame with a column {name!r}")
+    if name not in names:
+        raise ModelError(f"the data of {owner}: {unknown_name('column', name, map(str, names))}")
+    return data[name]
+
+
+def _frozen_copy(column: Floats, kept: Mask) -> Floats:
+    copy = column.copy() if kept.all() else column[kept]
+    copy.flags.writeable = False
+    return copy
+
+
+def bins_inside(edges: Floats, intervals: Intervals, observable: Observable, owner: str) -> Mask:
+    """The bins that lie in the intervals. One that an end cuts through cannot be fitted."""
+    slack = 1e-4 * np.diff(edges)  # edges may have gone through 32 bits
+    inside = np.zeros(len(slack), dtype=bool)
+    for low, high in intervals:
+        inside |= (edges[:-1] >= low - slack) & (edges[1:] <= high + slack)
+        for end in (low, high):
+            for index in ((edges[:-1] + slack < end) & (end < edges[1:] - slack)).nonzero()[0]:
+                raise ModelError(
+                    f"{owner}: the range of {observable.name!r} ends at {end:g}, inside the bin "
+                    f"[{edges[index]:g}, {edges[index + 1]:g}]; move it to an edge"
+                )
+    if not inside.any():
+        raise ModelError(f"{owner} has no bin in the range of {observable.name!r}")
+    return inside
+
+
+def selected_counts(histogram: Histogram, fitted: Sequence[Mask], owner: str) -> Counts:
+    """The bins that are `fitted` along every axis."""
+    values, variances = histogram.values, histogram.variances
+    if values.shape != tuple(map(len, fitted)):
+        raise ModelError(f"{owner} has {tuple(map(len, fitted))} bins, but its data have {values.shape}")
+    if variances is None or np.array_equal(variances, abs(values)):
+        values, variances = non_negative(values, f"the data of {owner}"), None
+    place = np.ix_(*fitted)
+    kept = values[place].reshape(-1)
+    if variances is not None and not kept.sum() > 0:
+        raise ModelError(f"the weights of {owner} add up to {kept.sum():g} in the fitted range; no fit is possible")
+    left_out = histogram.outside + (float(values.sum() - kept.sum()) if kept.size < values.size else 0.0)
+    return Counts(kept, None if variances is None else variances[place].reshape(-1), left_out)

@@ -1,0 +1,1 @@
+"""Channels of histograms: samples and their systematic variations."""

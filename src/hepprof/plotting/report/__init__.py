@@ -1,1 +1,0 @@
-"""One page with all the checks of a review, and the files beside it."""

@@ -1,0 +1,1 @@
+"""The report of a model: the checks that it runs, and its HTML page."""

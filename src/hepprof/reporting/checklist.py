@@ -1,0 +1,113 @@
+"""All the checks of a review, run on one model. One that fails does not stop the others."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
+
+from hepprof.errors import HepprofError, ModelError
+from hepprof.inference.checks.compatibility import compatibility
+from hepprof.inference.checks.goodness_of_fit import goodness_of_fit
+from hepprof.inference.checks.punzi import punzi_check
+from hepprof.inference.checks.validation import validate
+from hepprof.inference.fits.fit import fit
+from hepprof.inference.names import Names
+from hepprof.inference.result import Result
+from hepprof.inference.systematics.breakdown import breakdown
+from hepprof.inference.systematics.impacts import impacts
+from hepprof.inference.yields.prediction import predict
+from hepprof.inference.yields.projection import project
+from hepprof.inference.yields.summary import inspect
+from hepprof.minimize.fitter import Fix, Minimizer
+from hepprof.model.model import Model
+from hepprof.model.parametric.channel import Shaped
+from hepprof.model.templates.channel import TemplateChannel
+
+# In the order of the report.
+PARTS = {
+    "fit": "Fit and pulls",
+    "impacts": "Impacts",
+    "breakdown": "Breakdown",
+    "goodness_of_fit": "Goodness of fit",
+    "compatibility": "Compatibility",
+    "punzi": "Punzi check",
+    "postfit": "After the fit",
+    "prefit": "Before the fit",
+    "validate": "Inputs",
+    "inspect": "The model",
+}
+Status = Literal["done", "does not apply", "failed"]
+
+
+class Outcome(NamedTuple):
+    """A result, or the `reason` why there is none. `subject` tells several of one part apart."""
+
+    part: str
+    subject: str
+    status: Status
+    result: Result | None = None
+    reason: str = ""
+
+
+def attempt(part: str, subject: str, compute: Callable[[], Result]) -> Outcome:
+    try:
+        return Outcome(part, subject, "done", compute())
+    except ModelError as error:
+        return Outcome(part, subject, "does not apply", reason=str(error))
+    except Exception as error:
+        return Outcome(part, subject, "failed", reason=cause_of(error))
+
+
+def cause_of(error: Exception) -> str:
+    return str(error) if isinstance(error, HepprofError) else f"{type(error).__name__}: {error}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checklist:
+    model: Model
+    fix: Fix | None
+    minimizer: Minimizer
+    groups: Mapping[str, Names] | None
+    top: int | None
+    toys: int | None
+    seed: int
+    workers: int | None
+    executor: Executor | None
+
+    def outcomes(self, part: str) -> Sequence[Outcome]:
+        if part == "fit":
+            return [self._fit]
+        if part in ("prefit", "postfit"):
+            if part == "postfit" and self._fit.result is None:
+                return [Outcome(part, "", "does not apply", reason="there is no fit")]
+            found = [
+                attempt(part, *job) for job in self._expectations(self._fit.result if part == "postfit" else self.fix)
+            ]
+            return found or [Outcome(part, "", "does not apply", reason="the model has no channel")]
+        options: dict[str, Any] = {"fix": self.fix, "minimizer": self.minimizer}
+        options |= {"workers": self.workers, "executor": self.executor}
+        checks: dict[str, Callable[[Model], Result]] = {
+            "impacts": partial(impacts, top=self.top, **options),
+            "breakdown": partial(breakdown, groups=self.groups, **options),
+            "goodness_of_fit": partial(goodness_of_fit, toys=self.toys, seed=self.seed, **options),
+            "compatibility": partial(compatibility, **options),
+            "punzi": partial(punzi_check, fix=self.fix),
+            "validate": validate,
+            "inspect": inspect,
+        }
+        return [attempt(part, "", partial(checks[part], self.model))]
+
+    @cached_property
+    def _fit(self) -> Outcome:
+        outcome = attempt("fit", "", partial(fit, self.model, fix=self.fix, minimizer=self.minimizer))
+        return outcome if outcome.result is not None else outcome._replace(status="failed")
+
+    def _expectations(self, values: Any) -> Iterator[tuple[str, Callable[[], Result]]]:
+        """The stacks of the template channels, and each other channel along each of its observables."""
+        channels = self.model.channels.values()
+        if any(isinstance(channel, TemplateChannel) for channel in channels):
+            yield "", partial(predict, self.model, values)
+        for channel in channels:
+            for x in channel.axes if isinstance(channel, Shaped) else ():
+                yield f"{channel.name}, {x.name}", partial(project, self.model, values, channel.name, x.name)

@@ -1,0 +1,1 @@
+"""The steps of a config, and one question asked of many models."""

@@ -1,0 +1,1 @@
+"""Models, files and peers that several tests share."""
