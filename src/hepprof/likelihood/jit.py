@@ -13,11 +13,22 @@ from typing import Any, TypeVar, cast
 import llvmlite.binding
 import numba
 import platformdirs
+from numba.core.caching import InTreeCacheLocator
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "no_cfunc_wrapper": True}
+
+
+class _Locator(InTreeCacheLocator):  # type: ignore[misc]
+    """Finds a kernel by its source's contents, not its path or date, so that all installations share it."""
+
+    def get_cache_path(self) -> str:
+        return str(cache_directory() / self.get_source_stamp())
+
+    def get_source_stamp(self) -> str:
+        return hashlib.sha256(Path(self._py_file).read_bytes()).hexdigest()[:16]
 
 
 def helper(function: F) -> F:
@@ -27,11 +38,12 @@ def helper(function: F) -> F:
 
 def kernel(function: F) -> F:
     """Compile a function on its first call, and keep the result on disk."""
-    users_setting, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_directory())
+    users_setting = numba.config.CACHE_LOCATOR_CLASSES
+    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{_Locator.__name__}"
     try:
         compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     finally:
-        numba.config.CACHE_DIR = users_setting
+        numba.config.CACHE_LOCATOR_CLASSES = users_setting
 
     module = function.__module__.rpartition(".")[2]
 
