@@ -4,13 +4,14 @@ import copy
 import math
 import operator
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError, check_choice
 from hepprof.likelihood.constraints import Constraints
+from hepprof.likelihood.datasets import Dataset as Dataset
 from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation, Evaluator
 from hepprof.likelihood.formulas import turning_parameters
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
@@ -32,14 +33,6 @@ if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported
 T = TypeVar("T")
 _MANY_CHOICES = 5
 _HUGE = 1e50  # a derivative beyond this counts as infinite, since products of it would overflow
-
-
-class Dataset(NamedTuple):
-    """One outcome of the whole experiment: each evaluator's data, and the auxiliary measurements."""
-
-    parts: tuple[Any, ...]
-    centres: Floats
-    is_random: bool = False
 
 
 class Likelihood:
