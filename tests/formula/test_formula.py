@@ -12,7 +12,7 @@ from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import gradient, tangents
 from hepprof.formula.nodes import Symbol, call, substitute
 from hepprof.formula.operations import OPERATIONS
-from hepprof.formula.parser import MAX_DEPTH, MAX_LENGTH
+from hepprof.formula.root_syntax import MAX_DEPTH, MAX_LENGTH
 
 A, B = Symbol("a"), Symbol("b")
 SMOOTH = ["exp", "sin", "cos", "atan", "tanh", "asinh", "erf", "log1p", "sqrt", "log", "expm1", "erfc", "cosh"]

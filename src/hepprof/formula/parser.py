@@ -2,16 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import reduce
-from typing import NamedTuple, NoReturn
 
 from hepprof.errors import FormulaError, unknown_name
 from hepprof.formula.nodes import Constant, Formula, Symbol, call
 from hepprof.formula.operations import OPERATIONS
-
-MAX_LENGTH = 100_000
-MAX_DEPTH = 100
+from hepprof.formula.root_syntax import MAX_DEPTH, Token, Tokens, check_length
 
 _TOKEN = re.compile(
     r"""(?P<space>\s+)
@@ -58,21 +55,24 @@ _NAMESPACE = re.compile(r"^(TMath::|std::|np\.|numpy\.|math\.|hp\.)")
 _TRUTH_VALUES = {"true": 1.0, "True": 1.0, "false": 0.0, "False": 0.0}
 
 
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    column: int
-
-
 def parse(text: str, symbols: Iterable[Symbol] | Callable[[str], Formula]) -> Formula:
-    """The formula that `text` spells, over the given parameters (or a function from a name to a formula).
+    """Turn text into a formula.
 
-    Both `**` and `^` are powers. A name with other characters than letters, digits and `_` goes in backticks.
+    Operators bind as in Python, and both `**` and `^` are powers. Functions have their names from Python, NumPy or
+    ROOT. A name with other characters than letters, digits and `_` goes in backticks.
+
+    Args:
+        text: The expression, such as `"mu * exp(-x / 2)"`.
+        symbols: The parameters and observables that the text may name, or a function from a name to a formula.
+
+    Returns:
+        The formula.
+
+    Example:
+        >>> hp.parse("1 + 0.1 * mu^2", [hp.Parameter("mu", 1.0)])
+        <formula of mu>
     """
-    if not isinstance(text, str):
-        raise FormulaError(f"a formula's text must be a string, not {type(text).__name__}")
-    if len(text) > MAX_LENGTH:
-        raise FormulaError(f"a formula of {len(text):,} characters is over the limit of {MAX_LENGTH:,}")
+    check_length(text)
     return _Parser(text, symbols if callable(symbols) else _lookup(symbols)).whole()
 
 
@@ -87,50 +87,26 @@ def _lookup(symbols: Iterable[Symbol]) -> Callable[[str], Formula]:
     return lookup
 
 
-class _Parser:
+class _Parser(Tokens):
     def __init__(self, text: str, lookup: Callable[[str], Formula]) -> None:
-        self.text, self.lookup, self.depth = text, lookup, 0
-        self.tokens = self._tokenize()
-        self.next = next(self.tokens)
+        super().__init__(text, _TOKEN)
+        self.lookup, self.depth = lookup, 0
 
     def whole(self) -> Formula:
         formula = self._expression(_OR)
-        if self.next.kind != "end":
-            self._fail(f"expected an operator before {self.next.text!r}", self.next.column)
+        self.finish()
         return formula
-
-    def _tokenize(self) -> Iterator[_Token]:
-        column = 0
-        while column < len(self.text):
-            match = _TOKEN.match(self.text, column)
-            if match is None or match.lastgroup is None:
-                hint = "; write == to compare" if self.text[column] == "=" else ""
-                self._fail(f"unexpected {self.text[column]!r}{hint}", column)
-            if match.lastgroup != "space":
-                yield _Token(match.lastgroup, match.group(), column)
-            column = match.end()
-        while True:
-            yield _Token("end", "", column)
-
-    def _take(self) -> _Token:
-        token, self.next = self.next, next(self.tokens)
-        return token
-
-    def _fail(self, cause: str, column: int) -> NoReturn:
-        start = max(0, column - 40)
-        shown = ("..." if start else "") + self.text[start : column + 40]
-        raise FormulaError(f"{cause} (character {column + 1} of formula {shown!r})")
 
     def _expression(self, weakest: int) -> Formula:
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            self._fail(f"nesting is over the limit of {MAX_DEPTH} levels", self.next.column)
+            self.fail(f"nesting is over the limit of {MAX_DEPTH} levels", self.next.column)
         left, compared = self._operand(), None
         while (entry := _BINARY.get(self.next.text)) and entry[1] >= weakest:
-            token, (operation, strength) = self._take(), entry
+            token, (operation, strength) = self.take(), entry
             right = self._expression(_SIGN if strength == _POWER else strength + 1)
             if token.text in ("&", "|") and (isinstance(left, Constant) or isinstance(right, Constant)):
-                self._fail(f"{token.text!r} joins conditions; it does not test bits", token.column)
+                self.fail(f"{token.text!r} joins conditions; it does not test bits", token.column)
             if strength != _COMPARISON:
                 left, compared = call(operation, left, right), None
                 continue
@@ -142,13 +118,13 @@ class _Parser:
         return left
 
     def _operand(self) -> Formula:
-        token = self._take()
+        token = self.take()
         match token.kind, token.text:
             case "number", text:
                 return Constant(float(text))
             case "operator", "(":
                 inner = self._expression(_OR)
-                self._close(token)
+                self.close(token)
                 return inner
             case "operator", "-":
                 return -self._expression(_SIGN)
@@ -166,31 +142,25 @@ class _Parser:
                 try:
                     return self.lookup(text[1:-1] if token.kind == "quoted" else text.replace(" ", ""))
                 except FormulaError as error:
-                    self._fail(str(error), token.column)
-        self._fail(f"expected a value, found {repr(token.text) if token.text else 'the end'}", token.column)
+                    self.fail(str(error), token.column)
+        self.fail(f"expected a value, found {repr(token.text) if token.text else 'the end'}", token.column)
 
-    def _call(self, function: _Token) -> Formula:
-        opening, arguments = self._take(), []
+    def _call(self, function: Token) -> Formula:
+        opening, arguments = self.take(), []
         if self.next.text != ")":
             arguments.append(self._expression(_OR))
             while self.next.text == ",":
-                self._take()
+                self.take()
                 arguments.append(self._expression(_OR))
-        self._close(opening)
+        self.close(opening)
         name = _NAMESPACE.sub("", function.text).lower()
         if name == "pi" and not arguments:
             return Constant(math.pi)
         if name not in _FUNCTIONS:
-            self._fail(unknown_name("function", function.text, _FUNCTIONS), function.column)
+            self.fail(unknown_name("function", function.text, _FUNCTIONS), function.column)
         operation = _FUNCTIONS[name]
         if operation in ("min", "max") and len(arguments) > 2:
             return reduce(lambda a, b: call(operation, a, b), arguments)
         if len(arguments) != (arity := OPERATIONS[operation].arity):
-            self._fail(f"{function.text} takes {arity} argument(s), not {len(arguments)}", function.column)
+            self.fail(f"{function.text} takes {arity} argument(s), not {len(arguments)}", function.column)
         return call(operation, *arguments)
-
-    def _close(self, opening: _Token) -> None:
-        if self.next.kind == "end":
-            self._fail("this '(' is never closed", opening.column)
-        if (token := self._take()).text != ")":
-            self._fail(f"expected an operator or ')' before {token.text!r}", token.column)
