@@ -16,7 +16,7 @@ from hepprof.model.templates.modifiers import BinFactors, BinShifts, ShapeFactor
 from hepprof.model.templates.samples import Sample
 
 PerBin = Sequence[Parameter | None]
-McStat = bool | Literal["scaled"] | PerBin
+McStat = bool | Literal["histfactory", "scaled"] | PerBin
 MC_STAT_GROUP = "mc_stat"
 _NON_NEGATIVE = (0.0, None)
 _DILUTION = 1.5  # the factor by which a signal may shrink the relative MC error of a bin
@@ -45,6 +45,7 @@ class BinParameters:
 
 def lay_out_bin_parameters(channel: str, samples: Sequence[Sample], mc_stat: McStat) -> BinParameters:
     size = samples[0].nominal.size
+    mc_stat = True if mc_stat == "histfactory" else mc_stat
     laid_out = BinParameters({s.name: [] for s in samples}, {s.name: [] for s in samples}, as_factors=mc_stat is True)
     pool: dict[Sample, Floats] = {}
     for sample in samples:

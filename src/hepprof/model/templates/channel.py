@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class TemplateChannel(Channel):
         samples: Sequence[Sample],
         *,
         mc_stat: McStat = True,
+        data_errors: Literal["poisson", "weighted"] | None = None,
         edges: HistogramLike | None = None,
         label: str | None = None,
     ) -> None:
