@@ -1,13 +1,13 @@
 """The parameters that belong to single bins: MC statistics, `ShapeSys` and `ShapeFactor`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Literal
 
 import numpy as np
 
-from hepprof.arrays import Floats
+from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError
 from hepprof.formula.compile.program import Program
 from hepprof.model.constraints import Gaussian, Poisson
@@ -41,6 +41,22 @@ class BinParameters:
         """Each list of one parameter per bin, once, however many samples share it."""
         factors, shifts = dict.fromkeys(chain(*self.factors.values())), chain(*self.shifts.values())
         return [*(item.parameters for item in factors), *(item.parameters for item in shifts), self.pooled]
+
+    def without_bins(self, hidden: Mask) -> "BinParameters":
+        """A copy that expects nothing in the hidden bins, and has no parameters there."""
+
+        def outside(parameters: PerBin) -> list[Parameter | None]:
+            return [None if gone else parameter for parameter, gone in zip(parameters, hidden, strict=False)]
+
+        switch = BinFactors("window", [None] * len(hidden), (~hidden).astype(np.float64))
+        # Samples that share a list of factors must go on sharing one.
+        factors = {f: replace(f, parameters=outside(f.parameters)) for f in chain(*self.factors.values())}
+        return replace(
+            self,
+            factors={name: [*(factors[f] for f in listed), switch] for name, listed in self.factors.items()},
+            shifts={n: [replace(s, parameters=outside(s.parameters)) for s in each] for n, each in self.shifts.items()},
+            pooled=outside(self.pooled),
+        )
 
 
 def lay_out_bin_parameters(channel: str, samples: Sequence[Sample], mc_stat: McStat) -> BinParameters:

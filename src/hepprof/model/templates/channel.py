@@ -36,6 +36,8 @@ class TemplateChannel(Channel):
     data: Histogram
     samples: tuple[Sample, ...]
     axes: tuple[Axis, ...] | None
+    mc_stat: McStat
+    data_errors: Literal["poisson", "weighted"] | None
     bin_parameters: BinParameters
 
     def __init__(
@@ -54,7 +56,7 @@ class TemplateChannel(Channel):
         if not samples:
             raise ModelError(f"{owner} has no samples")
         refuse_repeats((sample.name for sample in samples), "sample", owner)
-        settle(self, name=name, samples=samples, data=_counts(data, owner))
+        settle(self, name=name, samples=samples, data=_counts(data, owner), mc_stat=mc_stat, data_errors=data_errors)
         axes = _common_axes(self._histograms(), owner)
         if edges is not None or (label is not None and axes is None):
             axes = (_axis_from(edges, self.data.values, owner),)
