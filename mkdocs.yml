@@ -27,7 +27,7 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_style: null
+            docstring_style: google
             filters: ["!^_"]
             heading_level: 3
             members_order: source

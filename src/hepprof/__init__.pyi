@@ -7,6 +7,7 @@ from .errors import FitError as FitError
 from .errors import FormulaError as FormulaError
 from .errors import HepprofError as HepprofError
 from .errors import InputError as InputError
+from .errors import InputWarning as InputWarning
 from .errors import ModelError as ModelError
 from .errors import ZeroLikelihoodError as ZeroLikelihoodError
 from .formula.functions import acos as acos
@@ -96,7 +97,6 @@ from .io.events.reader import read_events as read_events
 from .io.ntuples.filled import Filled as Filled
 from .io.pyhf.patches import PatchSet as PatchSet
 from .io.pyhf.writer import write_pyhf as write_pyhf
-from .io.read import read as read
 from .io.saved import load as load
 from .io.saved import save as save
 from .model import constraints as constraints
@@ -128,3 +128,4 @@ from .reporting.attention import ReportResult as ReportResult
 from .reporting.report import report as report
 from .version import __version__ as __version__
 from .workflow.model_sets import limits as limits
+from .workflow.read import read as read

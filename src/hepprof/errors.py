@@ -20,8 +20,18 @@ class InputError(HepprofError):
     """A file cannot be read or written, or does not hold what it should."""
 
 
+class InputWarning(UserWarning):
+    """A file was read, but something in it deserves a look, such as a slip that was taken as its own tool takes it."""
+
+
 class FitError(HepprofError):
-    """A fit did not converge. `values` and `nll` tell where it stopped."""
+    """A fit did not converge.
+
+    Args:
+        message: Which fit failed, and why.
+        values: The parameters' values where it stopped; kept as `values`.
+        nll: -ln L there; kept as `nll`.
+    """
 
     def __init__(self, message: str, values: Mapping[str, float] | None = None, nll: float | None = None):
         super().__init__(message)

@@ -11,7 +11,6 @@ from support.formats import write_histograms
 import hepprof as hp
 from hepprof.cli import main
 from hepprof.cli.output import ProgressBars
-from hepprof.workflow.options import Step
 from hepprof.workflow.steps import STEPS
 
 CONFIG = """\
@@ -228,12 +227,11 @@ def test_the_punzi_example_shows_the_bias_and_its_cure(hepprof):
     assert study.estimates["fraction"].mean() == pytest.approx(1 / 3, abs=0.012)
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind in STEPS.values() if {kind.compute, kind.run} == {Step.compute, Step.run}]
-)
-def test_each_option_is_an_argument_of_its_function(kind):
-    arguments = inspect.signature(getattr(hp, kind.function)).parameters
-    assert kind.model_fields.keys() - Step.model_fields.keys() <= arguments.keys()
+@pytest.mark.parametrize("name", [name for name, kind in STEPS.items() if kind.function])
+def test_each_argument_of_a_steps_function_is_an_option_unless_only_python_can_give_it(name):
+    kind = STEPS[name]
+    _model, *arguments = inspect.signature(kind.callee()).parameters
+    assert set(arguments) - kind.with_options().model_fields.keys() <= {"executor", "results", "style", *kind.withheld}
 
 
 def test_help_loads_nothing_heavy():

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -26,6 +26,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 R = TypeVar("R")
 
+STATE = "tasks"  # the folder for finished tasks, inside that for results
 DEATH = "every worker that ran it died; was it out of memory?"
 _ANYWHERE = Workers()
 
@@ -86,6 +87,11 @@ class Batch:
             yield
         finally:
             _job.reset(token)
+
+
+def unsaved() -> AbstractContextManager[None]:
+    """No task inside the block is saved or shared out to shards."""
+    return Batch(None).job("unsaved", tuple)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import typer
 from hepprof.batch.errors import Unfinished
 from hepprof.cli.commands import convert, merge, run, step_command
 from hepprof.cli.demo import demo
-from hepprof.cli.output import progress_on_terminal
+from hepprof.cli.output import progress_on_terminal, readers_warnings_as_notes
 from hepprof.errors import HepprofError
 from hepprof.tables import printable
 from hepprof.version import __version__
@@ -26,7 +26,7 @@ def execute(arguments: Sequence[str] | None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # tables hold σ, and not every terminal does
     try:
         app = _app(sys.argv[1:] if arguments is None else arguments)
-        with progress_on_terminal():
+        with progress_on_terminal(), readers_warnings_as_notes():
             sys.exit(app(arguments, prog_name="hepprof", standalone_mode=False) or 0)
     except _UsageError as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "hepprof")
@@ -41,7 +41,7 @@ def execute(arguments: Sequence[str] | None) -> None:
 
 
 def _app(arguments: Sequence[str]) -> typer.Typer:
-    """With only the step that the arguments name, if any: setting up all their options takes long."""
+    """Only the step that the arguments name gets its options, since that imports its function."""
     app = typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -49,12 +49,18 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback(invoke_without_command=True)(_program)
-    named = {name: kind for name, kind in STEPS.items() if name.replace("_", "-") in arguments[:1]}
+    first = [word for word in arguments if word != "--"][:1]
+    named = {name: kind for name, kind in STEPS.items() if name.replace("_", "-") in first}
     for command in () if named else COMMANDS:
         app.command()(command)
     for name, kind in (named or STEPS).items():
-        app.command(name.replace("_", "-"), help=kind.__doc__)(step_command(name, kind))
+        command = step_command(name, kind.with_options()) if named else _only_listed
+        app.command(name.replace("_", "-"), help=kind.__doc__)(command)
     return app
+
+
+def _only_listed() -> None:
+    """Stands in the list of commands for a step that is not the one being run."""
 
 
 def _show_version(wanted: bool) -> None:

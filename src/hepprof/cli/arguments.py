@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 import typer
 from pydantic import ValidationError
 
-from hepprof.io.config.schema import Section, first_mistake
+from hepprof.config.schema import Section, first_mistake
 
 S = TypeVar("S", bound=Section)
 F = TypeVar("F", bound=Callable[..., None])
@@ -111,7 +111,7 @@ def _value(name: str, item: Any, text: str) -> Any:
         return text.split(",")
     if item is str or not text.startswith("{"):
         return text
-    from hepprof.io.config.document import ConfigError, parse_document
+    from hepprof.config.document import ConfigError, parse_document
 
     try:
         return parse_document(text, "value").plain()

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import hepprof
 from hepprof.cli.output import note
+from hepprof.config.schema import Section, option
 from hepprof.errors import FitError, ModelError
-from hepprof.io.config.schema import option
 from hepprof.tables import listing
-from hepprof.workflow.options import STATE, Models, Parallel, Step
 from hepprof.workflow.searches import Report
 from hepprof.workflow.series import Limits
+from hepprof.workflow.step import Models, Step
 
 if TYPE_CHECKING:
     from hepprof.batch.tasks import Batch
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 _LISTS = ("job_extra_directives", "job_script_prologue", "job_directives_skip", "worker_extra_args")
 
 
-class BatchOptions(Parallel):
+class BatchOptions(Section):
     """Only on the command line: a config must not be able to submit jobs or reach other machines."""
 
+    workers: int | None = option("The number of processes. The result does not depend on it.")
     state: str | None = option("The folder for finished tasks, if not `tasks` in the output folder.")
     shard: str | None = option("I/N: run only this share of the tasks, for a job array. I counts from 1.")
     scheduler: str | None = option("The address of a running dask scheduler.")
@@ -34,6 +35,8 @@ class BatchOptions(Parallel):
     @contextmanager
     def runner(self, output: Path | None, merge: bool | Sequence[Path]) -> Iterator["Runner"]:
         """At the end, fails if a merge lacks results or a model of a series failed."""
+        from hepprof.batch.tasks import STATE
+
         folder = self.state or (output and output / STATE)
         if not folder and (self.shard is not None or merge is not False):
             raise ModelError("shards and merges need a folder for the finished tasks; give -o or --state")

@@ -3,8 +3,8 @@
 import typer
 from pydantic import ValidationError
 
-from hepprof.io.config.blinding import PASSPHRASE, BlindSection, Windows
-from hepprof.io.config.schema import Many, Section, first_mistake, option
+from hepprof.config.blinding import PASSPHRASE, BlindSection, Windows
+from hepprof.config.schema import Many, Section, first_mistake, option
 
 
 class BlindOptions(Section):

@@ -12,15 +12,16 @@ from hepprof.cli.arguments import section_from, with_options
 from hepprof.cli.batch import BatchOptions
 from hepprof.cli.blinding import BlindOptions
 from hepprof.cli.output import note, print_json, refuse_overwriting, write_files
+from hepprof.config.blinding import BlindSection, numbers_withheld
+from hepprof.config.options import ReadOptions
 from hepprof.errors import InputError
-from hepprof.io import config
-from hepprof.io.config.blinding import BlindSection, numbers_withheld
-from hepprof.io.config.schema import matching
+from hepprof.inference.names import selected
 from hepprof.io.inputs import Inputs, current_inputs
-from hepprof.workflow.options import ModelOptions, Models, ReadOptions, Step
 from hepprof.workflow.searches import Report
+from hepprof.workflow.step import ModelOptions, Models, Step
 
 if TYPE_CHECKING:
+    from hepprof.config.config_file import ConfigFile
     from hepprof.model.model import Model
 
 ModelFile = Annotated[
@@ -37,7 +38,7 @@ Folder = Annotated[
 ]
 
 
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config with steps.", readable=False)]
+ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config with steps.", readable=False)]
 Only = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Only the steps of this name or pattern. Repeatable.")
 ]
@@ -87,7 +88,7 @@ def step_command(name: str, kind: type[Step]) -> Callable[..., None]:
 
 
 @with_options(BlindOptions, BatchOptions)
-def run(config_file: ConfigFile, json: Json = False, output: Folder = None, only: Only = None, **given: Any) -> None:
+def run(config_file: ConfigPath, json: Json = False, output: Folder = None, only: Only = None, **given: Any) -> None:
     """Do every step that a config lists. Finished tasks are saved, so running it again resumes."""
     _run_steps(
         config_file, json, output, only, section_from(BatchOptions, given), False, section_from(BlindOptions, given)
@@ -96,7 +97,7 @@ def run(config_file: ConfigFile, json: Json = False, output: Folder = None, only
 
 @with_options(BlindOptions)
 def merge(
-    config_file: ConfigFile,
+    config_file: ConfigPath,
     folders: Annotated[list[Path] | None, typer.Argument(help="Further folders in which shards saved tasks.")] = None,
     json: Json = False,
     output: Folder = None,
@@ -119,9 +120,11 @@ def _run_steps(
     merge: bool | Sequence[Path],
     blind: BlindOptions,
 ) -> None:
-    analysis = config.Analysis(config_file, blind.hidden())
-    tasks, folder, results = analysis.tasks(), output or analysis.output, {}
-    chosen = matching(only or ["*"], [task.stem for task in tasks], "step")
+    from hepprof.workflow.analysis import tasks_of
+
+    config = _opened(config_file, blind.hidden())
+    tasks, models, folder, results = tasks_of(config), Models.of(config), output or config.output, {}
+    chosen = selected(only or ["*"], [task.stem for task in tasks], "step")
     tasks = [task for task in tasks if task.stem in chosen]
     for task in tasks:
         if isinstance(task.step, Report) and folder is None:
@@ -129,13 +132,13 @@ def _run_steps(
     with batch.runner(folder, merge) as runner:
         with runner.job("checks"):  # these build the models, and so fill any histograms
             for task in tasks:
-                task.check(analysis.models)
+                task.check(models)
         for task in [] if runner.waiting else tasks:
             with task.at.blamed(f"step {task.stem}: "):
                 if isinstance(task.step, Report) and folder is not None:
-                    result = runner.report(task.step, analysis.models, folder / task.stem, task.style)
+                    result = runner.report(task.step, models, folder / task.stem, task.style)
                 else:
-                    result = runner.run(task.stem, task.step, analysis.models)
+                    result = runner.run(task.stem, task.step, models)
                 if result is None:
                     continue
                 results[task.stem] = result
@@ -143,7 +146,7 @@ def _run_steps(
                     print(f"== {task.stem} ==\n{result}\n", flush=True)
                 if folder is not None:
                     plots = task.style | batch.given("workers") if task.step.has_plots else None
-                    write_files(result, folder, task.stem, plots, analysis.models.inputs.files)
+                    write_files(result, folder, task.stem, plots, models.inputs.files)
         if json and len(results) == len(tasks):
             print_json(results)
 
@@ -169,11 +172,17 @@ def convert(
     note(f"wrote {target}")
 
 
+def _opened(path: Path, hidden: Sequence[BlindSection]) -> "ConfigFile":
+    from hepprof.config.config_file import ConfigFile
+
+    return ConfigFile(path, hepprof.read, hidden)
+
+
 def _models(files: Sequence[Path], options: ReadOptions, changes: ModelOptions, hidden: list[BlindSection]) -> Models:
     reading, inputs = options.given() | changes.given("poi"), current_inputs()
     inputs.files.update(dict.fromkeys(map(Path, (*files, *(options.patch or ())))))
     inputs.hidden.extend(hidden)
-    configs = [config.Analysis(file, hidden) for file in files if file.suffix.lower() in (".yaml", ".yml")]
+    configs = [_opened(file, hidden) for file in files if file.suffix.lower() in (".yaml", ".yml")]
     is_alone = configs and len(files) == 1 and options.given().keys() <= {"mass"}
     alone = configs[0] if is_alone else None
 
@@ -186,11 +195,11 @@ def _models(files: Sequence[Path], options: ReadOptions, changes: ModelOptions, 
     def at(mass: float | None, point: Mapping[str, float] | None) -> "Model":
         mass = options.mass if mass is None else mass
         if alone is not None:
-            return alone.models.at(mass, point)
+            return alone.unblinded(mass, point)
         if point:
             raise InputError("--point chooses from the grid of a config, which must be the only input")
         return read(mass)
 
     # Other configs than a lone one come from `read`, which has blinded them.
-    to_hide = alone.models.hidden if alone and not changes.model_fields_set & {"files"} else hidden
+    to_hide = alone.hidden if alone and not changes.model_fields_set & {"files"} else hidden
     return Models(at, lambda: configs[0].plan.masses if configs else [], alone, Path(), reading, to_hide, inputs)

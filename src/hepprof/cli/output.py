@@ -1,6 +1,7 @@
 """Results on the terminal and in files. Only results go to stdout."""
 
 import sys
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hepprof
-from hepprof.errors import InputError
+from hepprof.errors import InputError, InputWarning
 from hepprof.files import PathLike
 from hepprof.progress import tracking
 from hepprof.tables import printable
@@ -19,6 +20,22 @@ if TYPE_CHECKING:
 
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def readers_warnings_as_notes() -> Iterator[None]:
+    """What a reader says of a file is shown as a plain line, without Python's file and line."""
+    as_usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        if issubclass(category, InputWarning):
+            note(f"hepprof: note: {message}")
+        else:
+            as_usual(message, category, *where)
+
+    with warnings.catch_warnings(action="default", category=InputWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 def print_json(results: "Result | Mapping[str, Result]") -> None:

@@ -16,6 +16,13 @@ def is_per_bin(name: str) -> bool:
     return bool(_PER_BIN.search(name))
 
 
+def matches(name: str, pattern: str) -> bool:
+    """Whether a name fits a pattern. Only `*` and `?` are special, since brackets are common in names."""
+    if "*" not in pattern and "?" not in pattern:
+        return name == pattern
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
 def selected(patterns: Names, known: Collection[str], kind: str) -> list[str]:
     """The names that match, in the order of `known`. `*` and `?` are wildcards, and `x` stands for all `x[i]`."""
     found: set[str] = set()
@@ -23,11 +30,10 @@ def selected(patterns: Names, known: Collection[str], kind: str) -> list[str]:
         if pattern in known:
             found.add(pattern)
             continue
-        expression = re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
-        matches = [name for name in known if expression.match(name) or name.startswith(f"{pattern}[")]
-        if not matches:
+        matched = [name for name in known if matches(name, pattern) or name.startswith(f"{pattern}[")]
+        if not matched:
             raise ModelError(unknown_name(kind, pattern, known))
-        found.update(matches)
+        found.update(matched)
     return [name for name in known if name in found]
 
 

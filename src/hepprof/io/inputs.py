@@ -1,27 +1,22 @@
 """What the configs of one command share, also through imports."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import hepprof
-
-if TYPE_CHECKING:
-    from hepprof.io.config.blinding import BlindSection
+from typing import Any
 
 _current: ContextVar["Inputs"] = ContextVar("hepprof_inputs")
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """The `files` that were read, what was `made` from them and is costly to make again, and all that is `hidden`."""
+    """The `files` that were read, what was `made` from them at some cost, and the blinding sections in force."""
 
     files: dict[Path, None] = field(default_factory=dict)
     made: dict[object, Any] = field(default_factory=dict)
-    hidden: list["BlindSection"] = field(default_factory=list)
+    hidden: list[Any] = field(default_factory=list)
 
     @contextmanager
     def shared(self) -> Iterator[None]:
@@ -41,8 +36,3 @@ def noted(path: Path) -> Path:
     """Records a file as an input."""
     current_inputs().files[path] = None
     return path
-
-
-def unsaved() -> AbstractContextManager[None]:
-    """No task inside the block is saved or shared out to shards."""
-    return hepprof.Batch(None).job("unsaved", tuple)

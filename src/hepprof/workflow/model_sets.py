@@ -12,9 +12,9 @@ from hepprof.files import PathLike
 from hepprof.inference.limits.exclusion import Theory
 from hepprof.inference.limits.limit_series import LimitSeries, Point, limit_series, place_name
 from hepprof.io.pyhf.patches import PatchSet
-from hepprof.io.read import read
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
+from hepprof.workflow.read import read
 
 Source = Model | PathLike | Callable[[], Model]
 

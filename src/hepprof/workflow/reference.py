@@ -4,19 +4,20 @@ from collections.abc import Iterator, Mapping
 
 from pydantic.fields import FieldInfo
 
-from hepprof.io.config import ntuples
-from hepprof.io.config.blinding import BlindSection
-from hepprof.io.config.context import ChannelSection
-from hepprof.io.config.events import EventsSection
-from hepprof.io.config.parameters import CONSTRAINTS, ParameterSection
-from hepprof.io.config.parametric import ComponentSection, ObservableSection
-from hepprof.io.config.schema import Section
-from hepprof.io.config.sections import CHANNELS, Config, CorrelatedSection, ImportSection, ToySection
-from hepprof.io.config.shapes import SHAPES, ShapeSection
-from hepprof.io.config.sources import Patterns
-from hepprof.io.config.systematics import SYSTEMATICS, Systematic
-from hepprof.io.config.templates import MorphingSection, SampleSection
-from hepprof.workflow.options import PlotOptions, Step
+from hepprof.config import ntuples
+from hepprof.config.blinding import BlindSection
+from hepprof.config.context import ChannelSection
+from hepprof.config.events import EventsSection
+from hepprof.config.options import PlotOptions
+from hepprof.config.parameters import CONSTRAINTS, ParameterSection
+from hepprof.config.parametric import ComponentSection, ObservableSection
+from hepprof.config.schema import Section
+from hepprof.config.sections import CHANNELS, Config, CorrelatedSection, ImportSection, ToySection
+from hepprof.config.shapes import SHAPES, ShapeSection
+from hepprof.config.sources import Patterns
+from hepprof.config.systematics import SYSTEMATICS, Systematic
+from hepprof.config.templates import MorphingSection, SampleSection
+from hepprof.workflow.step import Step
 from hepprof.workflow.steps import STEPS
 
 # A title, the keys that all its kinds share, and the kinds.
@@ -43,7 +44,7 @@ _PARTS: list[tuple[str, type[Section], Mapping[str, type[Section]]]] = [
     ("`toy`", ToySection, {}),
     ("`blind`", BlindSection, {}),
     ("`plot`", PlotOptions, {}),
-    ("`steps`", Step, STEPS),
+    ("`steps`", Step, {name: kind.with_options() for name, kind in STEPS.items()}),
 ]
 
 

@@ -6,15 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import hepprof
+from hepprof.config.blinding import BlindSection, numbers_withheld
+from hepprof.config.schema import Many, option
 from hepprof.errors import HepprofError, InputError, ModelError
-from hepprof.io.config.blinding import BlindSection, numbers_withheld
-from hepprof.io.config.schema import Many, option
-from hepprof.workflow.options import Bands, Excluding, Level, Models, Step
+from hepprof.workflow.step import Models, Step
 
 if TYPE_CHECKING:
+    from hepprof.config.document import Node
     from hepprof.inference.result import Result
-    from hepprof.io.config.document import Node
     from hepprof.model.model import Model
 
 Sources = dict[Any, Callable[[], "Model"]]
@@ -32,14 +31,15 @@ class Fill(Step):
         return ()  # each file's histograms have a key of their own
 
     def run(self, models: Models) -> "Result":
-        if models.analysis is None:
+        if models.config is None:
             raise ModelError("fill needs one config with 'ntuples'")
-        return models.analysis.filled(self.mass, self.point).without("data", self.mask or ())
+        return models.config.filled(self.mass, self.point).without("data", self.mask or ())
 
 
-class Limits(Excluding, Bands, Level, Step):
+class Limits(Step):
     """Set upper limits for many models: at the config's masses or grid, in a list of files, or in a patchset."""
 
+    function = "inference.limits.limit:limit"  # for its options, which `hp.limits` passes on
     spans_masses, can_ignore_data, arguments = True, True, ("files",)
     masses: Many[float] | None = option("The masses, if not all those of the config.")
     variables: Many[str] | None = option("The keys of the grid that place a point, if not all.")
@@ -51,6 +51,8 @@ class Limits(Excluding, Bands, Level, Step):
         self.check_against(_first(self._sources(models)[1].values()), at, models.hidden)
 
     def run(self, models: Models) -> "Result":
+        from hepprof.workflow.model_sets import limits
+
         options, sources = self._sources(models)
         options |= self.under(models.hidden).keywords(
             _first(sources.values()), "masses", "variables", "files", "patchset", "theory"
@@ -61,23 +63,21 @@ class Limits(Excluding, Bands, Level, Step):
                 options["theory"] = [float(part) for text in self.theory for part in text.split(",")]
             except ValueError:
                 raise ModelError(f"theory must be numbers or a key of the grid, not {self.theory}") from None
-        return hepprof.limits(
-            options.pop("models", sources), **options, adjust=partial(self.prepared, hidden=models.hidden)
-        )
+        return limits(options.pop("models", sources), **options, adjust=partial(self.prepared, hidden=models.hidden))
 
     def _sources(self, models: Models) -> tuple[dict[str, Any], Sources]:
         """Arguments for `hp.limits`, and what gives each model."""
-        analysis = models.analysis
-        is_grid = analysis is not None and analysis.grid.points and not self.files
+        config = models.config
+        is_grid = config is not None and config.grid.points and not self.files
         if self.masses and (self.files or is_grid):
             raise ModelError("'masses' cannot be used with 'files' or a grid")
         if self.point or (self.variables and not is_grid):
             raise ModelError("limits spans a whole grid: it takes no 'point', and 'variables' only with a grid")
         if self.files or self.patchset:
             return self._from_files(models)
-        if analysis is not None:
-            analysis.fill()  # a fault in the ntuples is no single model's
-        if analysis is not None and (grid := analysis.grid).points:
+        if config is not None:
+            config.fill()  # a fault in the ntuples is no single model's
+        if config is not None and (grid := config.grid).points:
             key = self.theory[0] if self.theory and self.theory[0] in grid.points[0] else None
             variables = self.variables or [name for name in grid.points[0] if name != key]
             points = {place: dict(zip(variables, place, strict=True)) for place in grid.places(variables)}
@@ -93,7 +93,8 @@ class Limits(Excluding, Bands, Level, Step):
         return {}, {mass: _built(models, mass, None) for mass in masses}
 
     def _from_files(self, models: Models) -> tuple[dict[str, Any], Sources]:
-        from hepprof.io.config.sources import located
+        from hepprof.config.sources import located
+        from hepprof.io.pyhf.patches import PatchSet
 
         paths: dict[str, Path] = {}
         for pattern in self.files or ():
@@ -107,13 +108,15 @@ class Limits(Excluding, Bands, Level, Step):
         if len(paths) != 1 or models.reading.keys() - {"measurement", "poi"}:
             raise ModelError("a patchset goes with exactly one workspace under 'files', and with no other patch")
         patchset = located(models.folder, self.patchset)
-        patches = hepprof.PatchSet(paths.popitem()[1], patchset, measurement=models.reading.get("measurement"))
+        patches = PatchSet(paths.popitem()[1], patchset, measurement=models.reading.get("measurement"))
         return {"models": patches}, {name: partial(patches.model, name) for name in patches.points}
 
 
 def _read(path: Path, options: dict[str, Any], hidden: Sequence[BlindSection]) -> "Model":
+    from hepprof.workflow.read import read
+
     with numbers_withheld(hidden):
-        return hepprof.read(path, **options)
+        return read(path, **options)
 
 
 def _built(models: Models, mass: float | None, point: dict[str, float] | None) -> Callable[[], "Model"]:

@@ -1,126 +1,140 @@
 """The steps of an analysis. Each entry of `STEPS` is a step in a config, a command, and a part of the manual.
 
-To add one, name the public function and list its options; the docstring is its help.
+To add one, name the public function. Its arguments become the step's options, and the class's docstring its help.
 """
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
-from pydantic import PlainValidator, TypeAdapter
-
-import hepprof
-from hepprof.errors import unknown_name
-from hepprof.io.config.schema import Many, mistake, option
-from hepprof.workflow.options import (
-    Bands,
-    Excluding,
-    Fitting,
-    Grid,
-    Level,
-    OneParameter,
-    Parallel,
-    Step,
-    Testing,
-    Toys,
-    TwoParameters,
-)
-from hepprof.workflow.references import ValuesOrStart
-from hepprof.workflow.searches import SEARCHES
+from hepprof.config.references import groups_of
+from hepprof.config.schema import Many, option
+from hepprof.workflow.searches import MassScan, Report, SelectOrders
 from hepprof.workflow.series import Fill, Limits
-from hepprof.workflow.studies import STUDIES, Hiding
-
-if TYPE_CHECKING:
-    from hepprof.inference.result import Result
-    from hepprof.model.model import Model
+from hepprof.workflow.step import Step
+from hepprof.workflow.yields import Postfit, Prefit, Project
 
 
 class Inspect(Step):
     """List the channels, samples, yields and parameters."""
 
-    function, has_plots = "inspect", False
+    function = "inference.yields.summary:inspect"
+    has_plots = False
 
 
-class Fit(Fitting, Step):
+class Fit(Step):
     """Fit all parameters; plot the pulls and correlations."""
 
-    function = "fit"
+    function = "inference.fits.fit:fit"
 
 
-class Prefit(Hiding, Step):
-    """Yields, stacked plots and projections before the fit."""
-
-    values: ValuesOrStart = option("Parameter values, if not the start values.")
-
-    def compute(self, model: "Model") -> "Result":
-        return _shown(model, **self.keywords(model))
-
-
-class Postfit(Hiding, Fitting, Step):
-    """Yields, stacked plots and projections after a fit."""
-
-    def compute(self, model: "Model") -> "Result":
-        return _shown(model, values=hepprof.fit(model, **self.keywords(model, "blind")), **self.given("blind"))
-
-
-def _shown(model: "Model", **options: Any) -> "Result":
-    if all(isinstance(channel, hepprof.TemplateChannel) for channel in model.channels.values()):
-        return hepprof.predict(model, **options)
-    return hepprof.overview(model, **options)
-
-
-class Scan(Parallel, Fitting, Grid, OneParameter, Step):
+class Scan(Step):
     """Scan the profile likelihood of one parameter."""
 
-    function, arguments = "scan", ("parameter",)
+    function, arguments = "inference.fits.scan:scan", ("parameter",)
 
 
-class Scan2D(Parallel, Fitting, TwoParameters, Step):
+class Scan2D(Step):
     """Scan the profile likelihood of two parameters."""
 
-    function, arguments = "scan2d", ("x", "y")
-    x_values: Many[float] | None = option("The values of the first, if not an automatic range.")
-    y_values: Many[float] | None = option("The values of the second.")
-    points: int | None = option("The number of values in an automatic range.")
+    function, arguments = "inference.fits.contour:scan2d", ("x", "y")
 
 
-class Interval(Toys, Fitting, Level, OneParameter, Step):
+class Interval(Step):
     """Find the confidence interval of one parameter."""
 
-    function, arguments = "interval", ("parameter",)
-    method: str | None = option("`profile` or `feldman-cousins`.")
+    function, arguments = "inference.limits.interval:interval", ("parameter",)
 
 
-class Contour(Parallel, Fitting, TwoParameters, Step):
+class Contour(Step):
     """Trace the confidence regions of two parameters."""
 
-    function, arguments = "contour", ("x", "y")
-    cl: Many[float] | None = option("The confidence levels.")
-    points: int | None = option("The number of points on each contour.")
+    function, arguments = "inference.fits.contour:contour", ("x", "y")
 
 
-class Hypotest(Excluding, Bands, Step):
+class Hypotest(Step):
     """Compute CLs for one value of the parameter of interest."""
 
-    function, arguments, can_ignore_data = "hypotest", ("value",), True
-    value: float | None = option("The value to test, if not 1.")
+    function, arguments, can_ignore_data = "inference.limits.hypotest:hypotest", ("value",), True
 
 
-class ClsScan(Excluding, Grid, Level, Step):
+class ClsScan(Step):
     """Compute CLs against the parameter of interest."""
 
-    function, can_ignore_data = "cls_scan", True
+    function, can_ignore_data = "inference.limits.hypotest:cls_scan", True
 
 
-class Limit(Excluding, Bands, Level, Step):
+class Limit(Step):
     """Set a CLs upper limit, with its expected band."""
 
-    function, can_ignore_data = "limit", True
+    function, can_ignore_data = "inference.limits.limit:limit", True
 
 
-class Significance(Testing, Step):
+class Significance(Step):
     """Compute the significance of an excess."""
 
-    function, can_ignore_data = "significance", True
-    signal: float | None = option("The value of the parameter of interest for the expected significance, if not 1.")
+    function, can_ignore_data = "inference.limits.significance:significance", True
+
+
+class PunziCheck(Step):
+    """Fit with and without the densities of per-event arguments."""
+
+    function = "inference.checks.punzi:punzi_check"
+
+
+class ToyStudy(Step):
+    """Fit pseudo-experiments, for pulls, bias and coverage."""
+
+    function, can_ignore_data = "inference.toys.toy_study:toy_study", True
+
+
+class Marginal(Step):
+    """Integrate out the nuisance parameters."""
+
+    function, arguments = "inference.marginal.marginal:marginal", ("parameter",)
+
+
+class ProfileVsMarginal(Step):
+    """Compare the profile and the marginal likelihood."""
+
+    function, arguments = "inference.marginal.comparison:profile_vs_marginal", ("parameter",)
+
+
+class Validate(Step):
+    """Find suspect histograms and variations."""
+
+    function = "inference.checks.validation:validate"
+
+
+class Impacts(Step):
+    """Rank the other parameters by their effect on one."""
+
+    function, arguments = "inference.systematics.impacts:impacts", ("parameter",)
+
+
+class Breakdown(Step):
+    """Split an uncertainty into statistical and systematic parts."""
+
+    function, arguments = "inference.systematics.breakdown:breakdown", ("parameter",)
+
+
+class GoodnessOfFit(Step):
+    """Test the fit against the saturated model."""
+
+    function = "inference.checks.goodness_of_fit:goodness_of_fit"
+
+
+class Compatibility(Step):
+    """Test whether the channels agree on a parameter."""
+
+    function, arguments = "inference.checks.compatibility:compatibility", ("parameter",)
+    groups: Annotated[dict[str, Many[str]] | None, groups_of("channel")] = option(
+        "Channels that share a value, as names or patterns, by group."
+    )
+
+
+class BiasStudy(Step):
+    """Generate toys with each function of an envelope, and fit them with each and with the envelope."""
+
+    function, can_ignore_data = "inference.toys.bias_study:bias_study", True
 
 
 STEPS: dict[str, type[Step]] = {
@@ -138,21 +152,18 @@ STEPS: dict[str, type[Step]] = {
     "limit": Limit,
     "limits": Limits,
     "significance": Significance,
-    **STUDIES,
-    **SEARCHES,
+    "project": Project,
+    "punzi_check": PunziCheck,
+    "toy_study": ToyStudy,
+    "marginal": Marginal,
+    "profile_vs_marginal": ProfileVsMarginal,
+    "validate": Validate,
+    "impacts": Impacts,
+    "breakdown": Breakdown,
+    "goodness_of_fit": GoodnessOfFit,
+    "compatibility": Compatibility,
+    "select_orders": SelectOrders,
+    "bias_study": BiasStudy,
+    "mass_scan": MassScan,
+    "report": Report,
 }
-
-
-def _named_step(entry: Any) -> tuple[str, Step]:
-    """`fit`, or `fit: {options}`."""
-    entry = {entry: None} if isinstance(entry, str) else entry
-    if not isinstance(entry, dict) or len(entry) != 1:
-        raise mistake("a step is one name, such as '- fit' or '- limit: {cl: 0.9}'; indent its options beneath it")
-    ((name, options),) = entry.items()
-    if (kind := name.replace("-", "_")) not in STEPS:
-        raise mistake(unknown_name("step", name, STEPS))
-    adapter = TypeAdapter[dict[str, Step]](dict[str, STEPS[kind]])  # type: ignore[valid-type]
-    return kind, adapter.validate_python({name: options})[name]
-
-
-NamedStep = Annotated[tuple[str, Step], PlainValidator(_named_step)]

@@ -1,24 +1,22 @@
 """Template channels, put together from the config's `samples` and `systematics`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from hepprof.config.context import ChannelSection, Context, Site
+from hepprof.config.document import Node
+from hepprof.config.schema import Many, Section, flag_or, option
+from hepprof.config.sources import OneSource, Sources, Texts, address, file_pattern, filled
+from hepprof.config.systematics import Systematic, Variation
 from hepprof.errors import ModelError
-from hepprof.io.config.context import ChannelSection, Context, Site
-from hepprof.io.config.document import Node
-from hepprof.io.config.schema import Many, Section, flag_or, matching, option
-from hepprof.io.config.sources import OneSource, Sources, Texts, address, file_pattern, filled
-from hepprof.io.config.systematics import Systematic, Variation
+from hepprof.inference.names import selected
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.histograms import Histogram
 from hepprof.model.templates.modifiers import Modifier, Morphing
 from hepprof.model.templates.samples import Sample
-
-if TYPE_CHECKING:
-    from hepprof.io.config.sections import Config
 
 
 class MorphingSection(Section):
@@ -57,7 +55,14 @@ class _Use(NamedTuple):
             return filled(self.entry.name or self.entry.default_name, known)
 
 
-Layout = dict[str, dict[str, list[_Use]]]  # by channel, its samples; by sample, the systematics on it there
+class _Placed(NamedTuple):
+    """A sample in one channel, with the systematics that act on it there."""
+
+    section: SampleSection
+    uses: list[_Use]
+
+
+Layout = dict[str, dict[str, _Placed]]  # by channel and sample
 
 
 class TemplateSection(ChannelSection):
@@ -71,23 +76,12 @@ class TemplateSection(ChannelSection):
         "MC statistics: `true` as in HistFactory, `scaled` as in Combine, or `false`.", True
     )
 
-    def prepare(self, name: str, context: Context) -> None:
-        nuisances = context.names.nuisances
-        for sample, uses in context.layout[name].items():
-            for use in uses:
-                if isinstance(use.entry, Variation):
-                    parameter = use.name(name, sample, context)
-                    groups = {nuisances.get(parameter), use.entry.group} - {None}
-                    if len(groups) > 1:
-                        use.at["group"].fail(f"{parameter!r} is already in the group {nuisances[parameter]!r}")
-                    nuisances[parameter] = groups.pop() if groups else None
-
-    def build(self, name: str, at: Node, context: Context) -> TemplateChannel:
+    def build(self, name: str, at: Node, context: Context, placed: Mapping[str, _Placed]) -> TemplateChannel:
         with at["alias"].blamed():
             stored = name if self.alias is None else filled(self.alias, context.placeholders)
         patterns = context.config.histograms
         site = Site(context, name, "data", patterns.file, {**context.placeholders, "channel": stored, "sample": "data"})
-        samples = [_sample(replace(site, sample=sample)) for sample in context.layout[name]]
+        samples = [_sample(replace(site, sample=sample), *entry) for sample, entry in placed.items()]
         if not samples:
             at.fail(f"channel {name!r} has no samples")
         if not context.config.is_simulated:
@@ -98,23 +92,41 @@ class TemplateSection(ChannelSection):
         return TemplateChannel(name, data, samples, **self.given("mc_stat", "edges", "label"))
 
 
-def layout_of(config: "Config", root: Node) -> Layout:
-    """Refuses a pattern that matches nothing, and a sample or systematic that ends up nowhere."""
-    layout: Layout = {name: {} for name, channel in config.channels.items() if isinstance(channel, TemplateSection)}
-    for name, sample in config.samples.items():
+def layout_of(
+    channels: Mapping[str, object],
+    samples: Mapping[str, SampleSection],
+    systematics: Mapping[str, list[Systematic]],
+    root: Node,
+) -> Layout:
+    """Where each sample and systematic goes. Refuses a pattern that matches nothing, and one that ends up nowhere."""
+    layout: Layout = {name: {} for name, channel in channels.items() if isinstance(channel, TemplateSection)}
+    for name, sample in samples.items():
         at = root["samples"][name]
         for channel in _chosen(sample, "channels", layout, at) or at.fail(f"sample {name!r} is in no channel"):
-            layout[channel][name] = []
-    for key, entries in config.systematics.items():
+            layout[channel][name] = _Placed(sample, [])
+    for key, entries in systematics.items():
         for index, entry in enumerate(entries or root["systematics"][key].fail(f"systematic {key!r} is empty")):
             at = root["systematics"][key][index]
-            channels, samples = _chosen(entry, "channels", layout, at), _chosen(entry, "samples", config.samples, at)
-            places = [layout[channel][name] for channel in channels for name in samples & layout[channel].keys()]
+            where, whom = _chosen(entry, "channels", layout, at), _chosen(entry, "samples", samples, at)
+            places = [layout[channel][name] for channel in where for name in whom & layout[channel].keys()]
             if not places:
                 at.fail(f"systematic {key!r} acts on nothing: none of its samples is in any of its channels")
-            for uses in places:
-                uses.append(_Use(key, entry, at))
+            for placed in places:
+                placed.uses.append(_Use(key, entry, at))
     return layout
+
+
+def announce_nuisances(layout: Layout, context: Context) -> None:
+    """Make the systematics' parameters known, with their groups, before any formula is read."""
+    nuisances = context.names.nuisances
+    uses = ((channel, name, use) for channel in layout for name, one in layout[channel].items() for use in one.uses)
+    for channel, sample, use in uses:
+        if isinstance(use.entry, Variation):
+            parameter = use.name(channel, sample, context)
+            groups = {nuisances.get(parameter), use.entry.group} - {None}
+            if len(groups) > 1:
+                use.at["group"].fail(f"{parameter!r} is already in the group {nuisances[parameter]!r}")
+            nuisances[parameter] = groups.pop() if groups else None
 
 
 def _chosen(section: Section, key: str, names: Collection[str], at: Node) -> set[str]:
@@ -123,13 +135,12 @@ def _chosen(section: Section, key: str, names: Collection[str], at: Node) -> set
     for field, found in ((key, wanted), (f"except_{key}", unwanted)):
         for index, pattern in enumerate(getattr(section, field)):
             with at[field][index].blamed():
-                found.update(matching([pattern], names, key.removesuffix("s")))
+                found.update(selected([pattern], names, key.removesuffix("s")))
     return wanted - unwanted
 
 
-def _sample(site: Site) -> Sample:
-    context = site.context
-    section, at = context.config.samples[site.sample], context.root["samples"][site.sample]
+def _sample(site: Site, section: SampleSection, uses: list[_Use]) -> Sample:
+    context, at = site.context, site.context.root["samples"][site.sample]
     source, line = context.config.histograms.nominal, at
     if section.histogram is not None:
         source, line = site.pick(section.histogram, at["histogram"])
@@ -144,7 +155,7 @@ def _sample(site: Site) -> Sample:
     if section.variances is not None:
         options["variances"] = site.read(*site.pick(section.variances, at["variances"]))
     systematics: dict[tuple[type, str], Modifier] = {}
-    for use in context.layout[site.channel][site.sample]:
+    for use in uses:
         with use.at.blamed(f"sample {site.sample!r} in channel {site.channel!r}: "):
             name = use.name(site.channel, site.sample, context)
             modifier = use.entry.build(name, _aliased(site, "systematic", use.key, use.entry.alias, use.at), use.at)

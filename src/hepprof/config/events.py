@@ -1,23 +1,20 @@
 """Events that a config reads, as columns or filled into bins."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter
 
-import hepprof
 from hepprof.arrays import Floats
+from hepprof.config.context import Context
+from hepprof.config.document import Node
+from hepprof.config.schema import LISTS, Many, Section, option
+from hepprof.config.sources import OneSource, Source, filled, located
 from hepprof.errors import InputError, check_choice
-from hepprof.io.config.document import Node
-from hepprof.io.config.schema import LISTS, Many, Section, option
-from hepprof.io.config.sources import OneSource, Source, filled, located
 from hepprof.io.inputs import current_inputs, noted
 from hepprof.model.observables import Observable
 from hepprof.model.templates.histograms import Axis, Histogram, checked_edges
-
-if TYPE_CHECKING:
-    from hepprof.io.config.context import Context
 
 MAX_BINS = 1_000_000
 _WEIGHT = ""  # no observable has this name
@@ -33,8 +30,10 @@ class EventsSection(Section):
     columns: dict[str, str] = option("A formula of columns for each observable that has no column of its name.", {})
     weight: str | None = option("A column, or a formula of columns, that weights each event.")
 
-    def read(self, names: Sequence[str], context: "Context", at: Node) -> tuple[dict[str, Floats], Floats | None]:
+    def read(self, names: Sequence[str], context: Context, at: Node) -> tuple[dict[str, Floats], Floats | None]:
         """A column for each of the named observables, and the weights."""
+        from hepprof.io.events.reader import read_events
+
         if (self.file is None) == (self.values is None):
             at.fail("events need either 'file' or 'values'")
         for name in self.columns:
@@ -46,13 +45,13 @@ class EventsSection(Section):
             wanted = {name: filled(text, context.placeholders) for name, text in wanted.items()}
             options = {key: filled(text, context.placeholders) for key, text in self.given("tree", "selection").items()}
             if self.file is None:
-                columns = hepprof.read_events(self.values, wanted, **options)
+                columns = read_events(self.values, wanted, **options)
             else:
                 paths = [located(context.histograms.folder, filled(name, context.placeholders)) for name in self.file]
                 key = tuple(map(noted, paths)), tuple(wanted.items()), tuple(options.items())
                 cache = current_inputs().made
                 if key not in cache:
-                    cache[key] = hepprof.read_events(paths, wanted, **options)
+                    cache[key] = read_events(paths, wanted, **options)
                 columns = cache[key]
         return {name: columns[name] for name in names}, columns.get(_WEIGHT)
 
@@ -82,7 +81,7 @@ class Binning(Section):
         self,
         contents: Source | EventsSection | None,
         axes: Sequence[Observable],
-        context: "Context",
+        context: Context,
         at: Node,
         key: str,
     ) -> Histogram:

@@ -5,11 +5,11 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
+from hepprof.config.context import Site
+from hepprof.config.document import Node
+from hepprof.config.schema import Many, Section, one_of, option
+from hepprof.config.sources import Numbers, Sources
 from hepprof.errors import check_choice
-from hepprof.io.config.context import Site
-from hepprof.io.config.document import Node
-from hepprof.io.config.schema import Many, Section, one_of, option
-from hepprof.io.config.sources import Numbers, Sources
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates import modifiers
 

@@ -7,7 +7,8 @@ import pytest
 import uproot
 
 import hepprof as hp
-from hepprof.io.config import Analysis
+from hepprof.config.config_file import ConfigFile
+from hepprof.workflow.analysis import tasks_of
 from hepprof.workflow.reference import reference
 
 COUNTING = """\
@@ -39,6 +40,10 @@ systematics:
   gen: {type: histosys, alias: jes, one_sided: up, samples: top, name: "gen_{channel}"}
 steps: [fit, limits, {fit: {mass: 500}}]
 """
+
+
+def read_with_steps(path):
+    return hp.read(path), tasks_of(ConfigFile(path, hp.read))
 
 
 @pytest.fixture
@@ -159,7 +164,7 @@ def test_patterns_find_histograms_in_files(write, mass, level, xsec):
 
 
 def test_steps_run_at_each_mass_under_names_of_their_own(write):
-    tasks = Analysis(write(FROM_FILES)).tasks()
+    tasks = tasks_of(ConfigFile(write(FROM_FILES), hp.read))
     expected = [("fit_m125.38", 125.38), ("fit_m500", 500), ("limits", None), ("fit", 500)]
     assert [(task.stem, task.step.mass) for task in tasks] == expected
 
@@ -226,7 +231,7 @@ BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}
 )
 def test_mistakes_have_file_line_and_cause(write, old, new, line, message):
     with pytest.raises(hp.InputError, match=rf"config\.yaml:{line}: .*{message}"):
-        hp.read(write(COUNTING.replace(old, new)))
+        read_with_steps(write(COUNTING.replace(old, new)))
 
 
 @pytest.mark.usefixtures("root_files")
@@ -259,5 +264,5 @@ def test_random_typing_gives_a_model_or_a_line(write):
 
 
 def test_the_reference_is_current():
-    page = (Path(__file__).parents[3] / "docs" / "config.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "config.md").read_text(encoding="utf-8")
     assert page.endswith("## Reference\n\n" + reference()), "paste in `python -m hepprof.workflow.reference`"

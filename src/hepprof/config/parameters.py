@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
+from hepprof.config.document import Node
+from hepprof.config.schema import Bound, Section, mass_label, one_of, option
+from hepprof.config.sources import filled
 from hepprof.errors import FormulaError, ModelError, unknown_name
 from hepprof.formula.nodes import Constant, Formula
 from hepprof.formula.parser import parse
-from hepprof.io.config.document import Node
-from hepprof.io.config.schema import Bound, Section, mass_label, matches, one_of, option
-from hepprof.io.config.sources import filled
+from hepprof.inference.names import matches
 from hepprof.model import constraints
 from hepprof.model.model import Model
 from hepprof.model.observables import Observable

@@ -1,65 +1,26 @@
-"""Options that several steps share. Each is a key of the step in a config, and an option of its command."""
+"""A step: one public function called on a model, from a config or from the command line."""
 
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, create_model
 
-import hepprof
+from hepprof.config.blinding import BlindSection, blinded, for_expectations, without_hidden_data
+from hepprof.config.options import PlotOptions
+from hepprof.config.references import CHANNELS, PARAMETERS, ParameterName, Refers, ValuesOrStart, parameter_values
+from hepprof.config.schema import Bound, Many, Section, option
 from hepprof.errors import ModelError
-from hepprof.io.config.blinding import BlindSection, blinded, for_expectations, without_hidden_data
-from hepprof.io.config.schema import Bound, Many, NumberOrText, Section, option
 from hepprof.io.inputs import Inputs
-from hepprof.workflow.references import (
-    CHANNELS,
-    PARAMETERS,
-    ParameterName,
-    Refers,
-    Values,
-    ValuesOrStart,
-    parameter_values,
-)
 
 if TYPE_CHECKING:
+    from hepprof.config.config_file import ConfigFile
+    from hepprof.config.document import Node
     from hepprof.inference.result import Result
-    from hepprof.io.config.analysis import Analysis
-    from hepprof.io.config.document import Node
     from hepprof.model.model import Model
-
-STATE = "tasks"  # the folder for finished tasks, inside that for results
-
-
-class ReadOptions(Section):
-    """The options of `hp.read`."""
-
-    patch: Many[str] | None = option("JSON patches, or a patchset, for a pyhf workspace.")
-    patch_name: str | None = option("Which patch of the patchset.")
-    measurement: str | None = option("Which measurement of a workspace or XML, if not the first.")
-    mass: float | None = option("The signal mass of a config, or `$MASS` of a datacard.")
-    basedir: str | None = option("Where relative paths inside XML or a datacard start.")
-    signals: dict[str, str] | None = option("The parameter that scales each signal process of a datacard.")
-
-
-class PlotOptions(Section):
-    """The look of the plots. Texts may hold mathtext."""
-
-    experiment: str | None = option("The name at the top, such as `ATLAS`.")
-    status: str | None = option("What follows it, such as `Preliminary`.")
-    luminosity: NumberOrText = option("In inverse femtobarns, or any text.")
-    energy: NumberOrText = option("In TeV, or any text.")
-    title: str | None = option("A title.")
-    xlabel: str | None = option("The title of the horizontal axis.")
-    ylabel: str | None = option("The title of the vertical axis.")
-    labels: dict[str, str] | None = option("What to show for the names of samples, channels and parameters.")
-    colors: dict[str, str] | None = option("Colours, by the same names.")
-    log: bool | None = option("Whether the vertical axis is logarithmic.")
-    density: bool | None = option("Whether bins are divided by their width.")
-    theory: Many[float] | None = option("The predicted value of a limited parameter: one, or one for each mass.")
-
-    def style(self) -> dict[str, Any]:
-        return self.given() | ({"theory": self.theory[0]} if self.theory and len(self.theory) == 1 else {})
 
 
 class ModelOptions(Section):
@@ -77,30 +38,42 @@ class ModelOptions(Section):
             model = model.with_parameters({name: {"bounds": pair} for name, pair in self.bounds.items()})
         if self.mask:
             model = model.mask(*self.mask)
-        return model if self.asimov is None else hepprof.asimov(model, parameter_values(self.asimov, model))
+        if self.asimov is None:
+            return model
+        from hepprof.inference.fits.asimov import asimov
+
+        return asimov(model, parameter_values(self.asimov, model))
 
 
 @dataclass(frozen=True)
 class Models:
     """Where steps get their model: `at(mass, point)`, with None for the defaults; and the masses that it lists.
 
-    `analysis` is the config, if it is the only input. Further files are in `folder`, and `reading` has their options.
+    `config` is the config, if it is the only input. Further files are in `folder`, and `reading` has their options.
     The models are not blind yet: a step changes them first, and then takes out what is `hidden`.
     """
 
     at: Callable[[float | None, Mapping[str, float] | None], "Model"]
     masses: Callable[[], Sequence[float]]
-    analysis: "Analysis | None" = None
+    config: "ConfigFile | None" = None
     folder: Path = Path()
     reading: dict[str, Any] = field(default_factory=dict)
     hidden: Sequence[BlindSection] = ()
     inputs: Inputs = field(default_factory=Inputs)
 
+    @classmethod
+    def of(cls, config: "ConfigFile") -> Self:
+        return cls(
+            config.unblinded, lambda: config.plan.masses, config, config.folder, {}, config.hidden, config.inputs
+        )
+
 
 class Step(ModelOptions):
     """Keys that every step takes."""
 
-    function: ClassVar[str]  # the public function that does the work; it gets every further field that is set
+    # The function whose arguments are the step's further keys, as "module:name". Only a step in use imports its own.
+    function: ClassVar[str | None] = None
+    withheld: ClassVar[tuple[str, ...]] = ()  # arguments that the step supplies itself
     arguments: ClassVar[tuple[str, ...]] = ()  # fields that are positional on the command line
     has_plots: ClassVar[bool] = True
     spans_masses: ClassVar[bool] = False
@@ -112,6 +85,24 @@ class Step(ModelOptions):
     mass: float | None = option("The signal mass, if not the default one.")
     point: dict[str, float] | None = option("The point of the config's grid, if not the default one.")
     plot: PlotOptions = option("Options of its plots.", PlotOptions())
+
+    @classmethod
+    @cache
+    def with_options(cls) -> type[Self]:
+        """This step, with a key for each argument of its function that it does not declare itself."""
+        from hepprof.workflow.signatures import options_of
+
+        derived = {} if cls.function is None else options_of(cls.callee(), {*cls.model_fields, *cls.withheld})
+        return create_model(cls.__name__, __base__=cls, __doc__=cls.__doc__, __module__=cls.__module__, **derived)
+
+    @classmethod
+    def callee(cls) -> Callable[..., Any]:
+        function: Callable[..., Any] = pkgutil.resolve_name(f"hepprof.{cls.function}")
+        return function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker derives the class again, since a pickle cannot name it."""
+        return _step, (type(self).__base__, self.given())
 
     def run(self, models: Models) -> "Result":
         model = self.prepared(models.at(self.mass, self.point), models.hidden)
@@ -161,7 +152,7 @@ class Step(ModelOptions):
         check(own, self.prepared(model, hidden) if hidden else model)
 
     def compute(self, model: "Model") -> "Result":
-        result: Result = getattr(hepprof, self.function)(model, **self.keywords(model))
+        result: Result = self.callee()(model, **self.keywords(model))
         return result
 
     def keywords(self, model: "Model", *without: str) -> dict[str, Any]:
@@ -172,53 +163,5 @@ class Step(ModelOptions):
         return marks[0].resolve(getattr(self, key), model) if marks else getattr(self, key)
 
 
-class Fixing(Section):
-    fix: Values = option("Parameters to hold at these values, and envelopes at these functions.")
-
-
-class Fitting(Fixing):
-    minimizer: str | None = option("`newton+migrad`, or `migrad` alone as a cross-check.")
-
-
-class Parallel(Section):
-    workers: int | None = option("The number of processes. The result does not depend on it.")
-
-
-class Seeded(Parallel):
-    seed: int | None = option("The seed of the random numbers.")
-
-
-class Toys(Seeded):
-    toys: int | None = option("The number of pseudo-experiments for each hypothesis.")
-    nuisances: str | None = option("The nuisance parameters of the toys: `fitted` or `prior`.")
-
-
-class Testing(Toys, Fitting):
-    method: str | None = option("`auto`, `asymptotic` or `toys`.")
-    blind: bool | None = option("Only expected results, without looking at the data.")
-
-
-class Excluding(Testing):
-    statistic: str | None = option("The test statistic, such as `qtilde` or `q`.")
-
-
-class Level(Section):
-    cl: float | None = option("The confidence level: 0.95 for 95%.")
-
-
-class Bands(Section):
-    quantiles: Many[float] | None = option("The quantiles of the expected results, if not -2 to +2 sigma.")
-
-
-class Grid(Section):
-    values: Many[float] | None = option("The values to try, if not an automatic range.")
-    points: int | None = option("The number of values in an automatic range.")
-
-
-class OneParameter(Section):
-    parameter: ParameterName = option("The parameter, if not that of interest.")
-
-
-class TwoParameters(Section):
-    x: Annotated[str, PARAMETERS] = option("The first parameter.", ...)
-    y: Annotated[str, PARAMETERS] = option("The second parameter.", ...)
+def _step(kind: type[Step], options: dict[str, Any]) -> Step:
+    return kind.with_options().model_construct(**options)

@@ -145,9 +145,9 @@ def _model(item: _Input, options: _Options) -> Model:
         return read_xml(item.path, options.basedir, options.measurement, item.prefix)
     if item.prefix:
         raise InputError(f"{item.path}: a config names its own channels; give it the empty prefix ''")
-    from hepprof.io.config import read_model
+    from hepprof.config.config_file import ConfigFile
 
-    return read_model(item.path, mass=options.mass)
+    return ConfigFile(item.path, read).model(options.mass)
 
 
 def _combined(models: Sequence[Model], poi: str | None) -> Model:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from hepprof.config.document import Node
+from hepprof.config.schema import Many, Named, Section, option
 from hepprof.errors import ModelError
-from hepprof.io.config.document import Node
-from hepprof.io.config.schema import Many, Named, Section, matching, option
+from hepprof.inference.names import selected
 
 if TYPE_CHECKING:
     from hepprof.io.ntuples.filled import Filled
@@ -90,7 +91,7 @@ class NtuplesSection(Section):
         known = {"regions": list(self.regions), "samples": [name for name in self.samples if name != DATA]}
 
         def chosen(given: dict[str, Any]) -> dict[str, Any]:
-            return given | {key: matching(given[key], known[key], key[:-1]) for key in known if key in given}
+            return given | {key: selected(given[key], known[key], key[:-1]) for key in known if key in given}
 
         regions, samples, systematics = [], [], []
         for name, region in self.regions.items():

@@ -1,26 +1,25 @@
-"""An opened config: its model at each mass, and its steps."""
+"""An opened config: its model at each mass or point of its grid."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
+from hepprof.config.blinding import BlindSection, blinded, numbers_withheld, without_hidden_data
+from hepprof.config.building import Reader, build_model
+from hepprof.config.document import Node, read_document
+from hepprof.config.grid import SignalGrid, substituted
+from hepprof.config.ntuples import NtuplesSection, joined
+from hepprof.config.schema import Section, first_mistake, mass_label
+from hepprof.config.sections import Config, Plan
+from hepprof.config.sources import Histograms, located
 from hepprof.errors import unknown_name
 from hepprof.files import PathLike
-from hepprof.io.config.blinding import BlindSection, blinded, numbers_withheld, without_hidden_data
-from hepprof.io.config.building import build_model
-from hepprof.io.config.document import Node, read_document
-from hepprof.io.config.grid import SignalGrid, substituted
-from hepprof.io.config.ntuples import NtuplesSection, joined
-from hepprof.io.config.schema import Section, first_mistake, mass_label
-from hepprof.io.config.sections import Config, Plan
-from hepprof.io.config.sources import Histograms, located
-from hepprof.io.inputs import current_inputs, unsaved
+from hepprof.io.inputs import current_inputs
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
-from hepprof.workflow.options import STATE, Models, Step
 
 if TYPE_CHECKING:
     from hepprof.io.ntuples.filled import Filled
@@ -36,31 +35,12 @@ class Signal(NamedTuple):
     point: int | None
 
 
-def read_model(path: PathLike, mass: float | None = None) -> Model:
-    """The model that a config declares, at the given mass or its default one."""
-    return Analysis(path).model(mass)
+class ConfigFile:
+    """A config whose top-level keys are checked. Models are built when they are asked for."""
 
-
-@dataclass(frozen=True)
-class Task:
-    """One step at one mass. `stem` names its files, and `at` is its line in the config."""
-
-    stem: str
-    step: Step
-    style: dict[str, Any]
-    at: Node
-
-    def check(self, models: Models) -> None:
-        """Refuse wrong names in its options, without running it."""
-        options = next(iter(self.at.value.values())) if isinstance(self.at.value, dict) else self.at
-        with self.at.blamed(f"step {self.stem}: "):
-            self.step.check(models, options)
-
-
-class Analysis:
-    def __init__(self, path: PathLike, hidden: Sequence[BlindSection] = ()) -> None:
-        """`hidden` adds to the config's own `blind`."""
-        self._root = root = read_document(path)
+    def __init__(self, path: PathLike, read: Reader, hidden: Sequence[BlindSection] = ()) -> None:
+        """`read` opens its imports, and `hidden` adds to its own `blind`."""
+        self.root = root = read_document(path)
         if not isinstance(root.value, dict):
             root.fail("a config is lines of 'key: value', such as 'channels:' and 'samples:'")
         # Keys that start with "x-" only hold anchors.
@@ -70,10 +50,10 @@ class Analysis:
             if key not in known:
                 root[key].fail(unknown_name("key", key, known))
         plan = {key: self._entries.pop(key) for key in Plan.model_fields if key in self._entries}
-        self.plan = _validated(Plan, replace(root, value=plan))
+        self.plan = validated(Plan, replace(root, value=plan))
         if len(set(self.plan.masses)) < len(self.plan.masses):
             root["masses"].fail("a mass is listed twice")
-        folder = Path(path).parent
+        self.folder = folder = Path(path).parent
         self.output = None if self.plan.output is None else located(folder, self.plan.output)
         self.grid = SignalGrid(self.plan.grid, root["grid"])
         if self.plan.grid and self.plan.masses:
@@ -81,24 +61,25 @@ class Analysis:
         if (blind := self.plan.blind) is not None:
             file = blind.passphrase_file and str(located(folder, blind.passphrase_file).absolute())
             hidden = [blind.model_copy(update={"passphrase_file": file}), *hidden]
-        self._inputs = current_inputs()
-        self._inputs.files[Path(path)] = None
-        self._inputs.hidden.extend(section for section in hidden if section not in self._inputs.hidden)
-        self.models = Models(self._unblinded, lambda: self.plan.masses, self, folder, {}, tuple(hidden), self._inputs)
+        self.inputs = current_inputs()
+        self.inputs.files[Path(path)] = None
+        self.inputs.hidden.extend(section for section in hidden if section not in self.inputs.hidden)
+        self.hidden, self._read = tuple(hidden), read
         self._histograms = Histograms(folder)
         self._built: dict[Signal, Model] = {}
         self._filled: dict[Signal, tuple[NtuplesSection, Filled]] = {}
 
     def model(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> Model:
-        """Without what the config hides."""
-        model = self._unblinded(mass, point)
-        with self._root["blind"].blamed():
-            return blinded(model, self.models.hidden)
+        """The model without what the config hides."""
+        model = self.unblinded(mass, point)
+        with self.root["blind"].blamed():
+            return blinded(model, self.hidden)
 
-    def _unblinded(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> Model:
+    def unblinded(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> Model:
+        """The model before anything is hidden."""
         signal = self._signal(mass, point)
         if signal not in self._built:
-            with self._inputs.shared(), numbers_withheld(self._inputs.hidden):
+            with self.inputs.shared(), numbers_withheld(self.inputs.hidden):
                 self._built[signal] = self._build(signal)
         return self._built[signal]
 
@@ -108,24 +89,24 @@ class Analysis:
             self.fill(signal)
             root, histograms = joined(root, *self._filled[signal])
             self._histograms.add(histograms)
-        config = _validated(Config, root)
+        config = validated(Config, root)
         drawn = None if config.toy is None else self._drawn_elsewhere(signal)
         try:
-            return build_model(config, root, signal.mass, self._histograms, drawn)
+            return build_model(config, root, signal.mass, self._histograms, drawn, self._read)
         finally:
             self._histograms.close()
 
     def filled(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> "Filled":
         """The histograms from the ntuples for one signal, without the data that its model would not show."""
         if "ntuples" not in self._entries:
-            self._root.fail("there are no 'ntuples' to fill")
+            self.root.fail("there are no 'ntuples' to fill")
         self.fill(signal := self._signal(mass, point))
         section, filled = self._filled[signal]
-        config = _validated(Config, joined(self._tree(signal), section, filled)[0])
+        config = validated(Config, joined(self._tree(signal), section, filled)[0])
         hidden = [name for name, channel in config.channels.items() if channel.masked or config.is_simulated]
-        if blind := self.models.hidden:
-            model = self._unblinded(mass, point)
-            with self._root["blind"].blamed():
+        if blind := self.hidden:
+            model = self.unblinded(mass, point)
+            with self.root["blind"].blamed():
                 without_hidden_data(model, blind)  # a misspelt name must not leave the data in
             hidden += [name for name in filled.regions if any(one.offsets or one.hides_data_of(name) for one in blind)]
             # The overflow of a visible region may count the events of a hidden one.
@@ -143,21 +124,21 @@ class Analysis:
         for signal in signals:
             at = self._tree(signal)["ntuples"]
             at = at if signal.mass is None else substituted(at, {"mass": mass_label(signal.mass)})
-            sections.append(_validated(NtuplesSection, at))
+            sections.append(validated(NtuplesSection, at))
             bookings.append(sections[-1].booking(at))
-        with numbers_withheld(self._inputs.hidden), self._root["ntuples"].blamed():
+        with numbers_withheld(self.inputs.hidden), self.root["ntuples"].blamed():
             filled = self._fill(bookings)
         self._filled.update(zip(signals, zip(sections, filled, strict=True), strict=True))
 
     def _fill(self, bookings: list["Booking"]) -> list["Filled"]:
         """While anything is hidden, the data are filled apart and are never saved."""
-        from hepprof.batch.tasks import Workers
+        from hepprof.batch.tasks import STATE, Workers, unsaved
         from hepprof.io.ntuples.declarations import DATA
         from hepprof.io.ntuples.filling import fill_all
         from hepprof.io.ntuples.inputs import input_files
 
-        folder, cache, first = self.models.folder, self.output and self.output / STATE, bookings[0].samples
-        if not self._inputs.hidden or all(sample.name != DATA for sample in first):
+        folder, cache, first = self.folder, self.output and self.output / STATE, bookings[0].samples
+        if not self.inputs.hidden or all(sample.name != DATA for sample in first):
             filled = fill_all(bookings, folder, cache, Workers())
         else:
             data = [replace(b, samples=[s for s in b.samples if s.name == DATA], systematics=()) for b in bookings]
@@ -169,43 +150,23 @@ class Analysis:
         sources: list[Any] = [sample for booking in bookings for sample in booking.samples]
         sources += [side for b in bookings for systematic in b.systematics for side in systematic.sides().values()]
         for patterns in dict.fromkeys(source.files for source in sources if source.files):
-            self._inputs.files.update({Path(file[0]): None for file in input_files(patterns, folder, "the ntuples")})
+            self.inputs.files.update({Path(file[0]): None for file in input_files(patterns, folder, "the ntuples")})
         return filled
-
-    def tasks(self) -> list[Task]:
-        """The steps in order, each with a name of its own."""
-        tasks: dict[str, Task] = {}
-        for index, (kind, step) in enumerate(self.plan.steps):
-            at, style = self._root["steps"][index], self.plan.plot.style() | step.plot.style()
-            variants = {"": step}
-            if len(self.plan.masses) > 1 and self.plan.mass is None and step.mass is None and not step.spans_masses:
-                variants = {f"_m{mass_label(m)}": step.model_copy(update={"mass": m}) for m in self.plan.masses}
-            for suffix, variant in variants.items():
-                stem, repeat = f"{step.name or kind}{suffix}", 1
-                while stem.lower() in tasks:
-                    if step.name is not None:
-                        at.fail(f"an earlier step is already called {stem!r}")
-                    repeat += 1
-                    stem = f"{kind}_{repeat}{suffix}"
-                tasks[stem.lower()] = Task(stem, variant, style, at)
-        if not tasks:
-            self._root["steps"].fail("there is nothing to run; add for example 'steps: [fit, limit]'")
-        return list(tasks.values())
 
     def _signal(self, mass: float | None, point: Mapping[str, float] | None) -> Signal:
         mass = self._chosen(self.plan.mass if mass is None else finite(mass, "the mass"))
         return Signal(mass, self.grid.index(point or self.plan.point))
 
     def _tree(self, signal: Signal) -> Node:
-        root = _at_mass(replace(self._root, value=self._entries), signal.mass)
+        root = _at_mass(replace(self.root, value=self._entries), signal.mass)
         return root if signal.point is None else substituted(root, self.plan.grid[signal.point])
 
     def _drawn_elsewhere(self, signal: Signal) -> Model | None:
         """All signals must see the same data, so a toy is drawn at the default one."""
         if self.plan.mass is None and len(self.plan.masses) > 1:
-            self._root["toy"].fail("one toy serves all masses; say with 'mass' at which one it is drawn")
+            self.root["toy"].fail("one toy serves all masses; say with 'mass' at which one it is drawn")
         is_default = self.plan.mass in (None, signal.mass) and signal.point == self.grid.index(self.plan.point)
-        return None if is_default else self._unblinded()
+        return None if is_default else self.unblinded()
 
     def _chosen(self, mass: float | None) -> float | None:
         masses = self.plan.masses
@@ -214,7 +175,7 @@ class Analysis:
         if mass is None and len(masses) == 1:
             return masses[0]
         wanted = "no mass is chosen" if mass is None else f"the mass {mass_label(mass)} is not listed"
-        self._root["masses"].fail(f"{wanted}; give --mass or mass= one of {', '.join(map(mass_label, masses))}")
+        self.root["masses"].fail(f"{wanted}; give --mass or mass= one of {', '.join(map(mass_label, masses))}")
 
 
 def _together(first: "Filled", second: "Filled") -> "Filled":
@@ -222,7 +183,8 @@ def _together(first: "Filled", second: "Filled") -> "Filled":
     return replace(first, regions=regions, changes=first.changes + second.changes)
 
 
-def _validated(kind: type[S], root: Node) -> S:
+def validated(kind: type[S], root: Node) -> S:
+    """The section that a node spells; a mistake is raised with its line."""
     try:
         return kind.model_validate(root.plain())
     except ValidationError as error:

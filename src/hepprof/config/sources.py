@@ -10,9 +10,10 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import PlainValidator, TypeAdapter
 
+from hepprof.config.document import Node
+from hepprof.config.schema import Section, mistake, option
 from hepprof.errors import InputError, unknown_name
-from hepprof.io.config.document import Node
-from hepprof.io.config.schema import Section, matches, matching, mistake, option
+from hepprof.inference.names import matches, selected
 from hepprof.io.root.files import RootFiles
 from hepprof.model.templates.histograms import Histogram, as_histogram
 
@@ -41,7 +42,7 @@ class PerChannel(Generic[T]):
         """The value for a channel, and its line. A channel's own entry wins, then the first pattern that matches."""
         for pattern in sorted(self.values.keys() - channels.keys() - {"*"}):
             with at[pattern].blamed():
-                matching([pattern], channels, "channel")
+                selected([pattern], channels, "channel")
         for key in [channel] if channel in self.values else self.values:
             if matches(channel, key):
                 return self.values[key], at[key]

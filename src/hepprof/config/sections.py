@@ -4,21 +4,19 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from hepprof.io.config.blinding import BlindSection
-from hepprof.io.config.context import ChannelSection
-from hepprof.io.config.ntuples import NtuplesSection
-from hepprof.io.config.parameters import ParameterSection
-from hepprof.io.config.parametric import BinnedSection, ObservableSection, UnbinnedSection
-from hepprof.io.config.schema import Many, Named, Section, mistake, one_of, option
-from hepprof.io.config.shapes import AnyShape
-from hepprof.io.config.sources import Patterns
-from hepprof.io.config.systematics import AnySystematic
-from hepprof.io.config.templates import SampleSection, TemplateSection
-from hepprof.workflow.options import PlotOptions, ReadOptions
-from hepprof.workflow.references import ValuesOrStart
-from hepprof.workflow.steps import NamedStep
+from hepprof.config.blinding import BlindSection
+from hepprof.config.ntuples import NtuplesSection
+from hepprof.config.options import PlotOptions, ReadOptions
+from hepprof.config.parameters import ParameterSection
+from hepprof.config.parametric import BinnedSection, ObservableSection, ShapedSection, UnbinnedSection
+from hepprof.config.references import ValuesOrStart
+from hepprof.config.schema import Many, Named, Section, mistake, one_of, option
+from hepprof.config.shapes import AnyShape
+from hepprof.config.sources import Patterns
+from hepprof.config.systematics import AnySystematic
+from hepprof.config.templates import SampleSection, TemplateSection
 
-CHANNELS: dict[str, type[ChannelSection]] = {
+CHANNELS: dict[str, type[Section]] = {
     "template": TemplateSection,
     "unbinned": UnbinnedSection,
     "binned": BinnedSection,
@@ -58,6 +56,7 @@ def _bare_names(value: Any) -> Any:
     return dict.fromkeys(value)
 
 
+_Channel = Annotated[TemplateSection | ShapedSection, one_of(CHANNELS, "template")]
 _OR_BARE = BeforeValidator(_bare_names)
 _Import = Annotated[ImportSection, BeforeValidator(lambda value: {"file": value} if isinstance(value, str) else value)]
 
@@ -70,7 +69,7 @@ class Plan(Section):
     grid: list[dict[str, str]] = option("Signal points, such as `{m1: 400, m2: 50}`; each fills in `{m1}`, `{m2}`.", [])
     point: dict[str, float] | None = option("The default point of the grid.")
     blind: BlindSection | None = option("Data and values to hide.")
-    steps: Many[NamedStep] = option("What `hepprof run` does, in order.", [])
+    steps: Many[Any] = option("What `hepprof run` does, in order.", [])
     output: str | None = option("The folder for results and plots, relative to the config.")
     plot: PlotOptions = option("Options of all plots.", PlotOptions())
 
@@ -81,9 +80,7 @@ class ModelSections(Section):
     poi: str | None = option("The parameter of interest.")
     histograms: Patterns = option("How the histograms in ROOT files are named.", Patterns())
     ntuples: NtuplesSection | None = option("Histograms to fill from trees of events.")
-    channels: Annotated[Named[Annotated[ChannelSection, one_of(CHANNELS, "template")]], _OR_BARE] = option(
-        "The regions, by name, or just a list of names.", {}
-    )
+    channels: Annotated[Named[_Channel], _OR_BARE] = option("The regions, by name, or just a list of names.", {})
     samples: Annotated[Named[SampleSection], _OR_BARE] = option("The processes, by name.", {})
     observables: Named[ObservableSection] = option("What the channels of shapes measure, by name.", {})
     shapes: Named[AnyShape] = option("Names for shapes, to use in components and in other shapes.", {})

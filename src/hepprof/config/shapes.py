@@ -13,15 +13,14 @@ from typing import Annotated, Any, ClassVar, NamedTuple, get_type_hints
 
 from pydantic import PlainValidator, create_model
 
-import hepprof
+from hepprof.config.context import Context
+from hepprof.config.document import Node
+from hepprof.config.events import Binning, Contents, Events
+from hepprof.config.schema import Intervals, Many, NumberOrText, Section, one_of, option
+from hepprof.config.sources import filled
 from hepprof.errors import check_choice
 from hepprof.formula.nodes import Formula
-from hepprof.io.config.context import Context
-from hepprof.io.config.document import Node
-from hepprof.io.config.events import Binning, Contents, Events
-from hepprof.io.config.schema import Many, NumberOrText, Section, one_of, option
-from hepprof.io.config.sources import filled
-from hepprof.io.inputs import current_inputs, unsaved
+from hepprof.io.inputs import current_inputs
 from hepprof.model import shapes
 from hepprof.model.observables import Observable
 from hepprof.model.parametric.envelope import Envelope, Penalty
@@ -29,7 +28,6 @@ from hepprof.model.parametric.families import check_observable, family
 from hepprof.model.parametric.spectra import spectrum_channel
 from hepprof.model.parts import Channel
 from hepprof.model.shapes import Shape
-from hepprof.workflow.searches import FamilyOptions, SelectionOptions
 
 MAX_NAMED_DEPTH = 20
 MAX_SHAPES = 2_000  # in one component, with every named shape written out
@@ -200,6 +198,22 @@ class _FromOwnData(OfObservable):
     def from_data(self, x: Observable, data: Channel | None, scope: Scope, at: Node) -> Shape: ...
 
 
+class FamilyOptions(Section):
+    ranges: Intervals | None = option("The intervals of the data to use, such as `[[110, 120], [130, 150]]`.")
+    energy: float | None = option("The collision energy in the observable's unit, which `dijet` needs.")
+    power: float | None = option("The power of the first term of `laurent`, if not -4.")
+
+
+class SelectionOptions(FamilyOptions):
+    families: Many[str] | None = option("The kinds to try, if not `bernstein`, `exponential`, `power_law`, `laurent`.")
+    max_order: int | None = option("The most free parameters of a function, if not 6.")
+    p_preferred: float | None = option("The p-value of a gain below which an order is preferred, if not 0.05.")
+    p_envelope: float | None = option("The same for an order to enter the envelope, if not 0.1.")
+    p_fit: float | None = option("The least goodness of fit in the envelope, if not 0.01.")
+    toys: int | None = option("The number of pseudo-experiments for a goodness of fit at low counts.")
+    seed: int | None = option("The seed of the random numbers.")
+
+
 class FamilySection(FamilyOptions, _FromOwnData):
     """A function of `hp.family` with `order` free parameters, which start near the channel's data."""
 
@@ -220,6 +234,8 @@ class SelectedEnvelopeSection(SelectionOptions, _FromOwnData):
 
     def from_data(self, x: Observable, data: Channel | None, scope: Scope, at: Node) -> Shape:
         from hepprof.batch.keys import key_of
+        from hepprof.batch.tasks import unsaved
+        from hepprof.inference.bump_hunt.order_selection import select_orders
 
         if data is None:
             at.fail("the order selection needs the channel's 'data'; if they are blind, hide only a window of them")
@@ -227,7 +243,7 @@ class SelectedEnvelopeSection(SelectionOptions, _FromOwnData):
         spectrum = spectrum_channel(x, data)  # the same for every signal
         if (key := key_of(spectrum, data.data.typical_weight, options)) not in made:  # type: ignore[attr-defined]
             with unsaved():
-                made[key] = hepprof.select_orders(x, data, **options)
+                made[key] = select_orders(x, data, **options)
         envelope: Shape = made[key].envelope(scope.text(self.name, at["name"]), **self.given("penalty"))
         return envelope
 

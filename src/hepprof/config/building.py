@@ -1,30 +1,34 @@
 """A checked config, turned into a model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-import hepprof
-from hepprof.errors import InputError
-from hepprof.io.config.context import Context
-from hepprof.io.config.document import Node
-from hepprof.io.config.parameters import Names
-from hepprof.io.config.schema import mass_label, matching
-from hepprof.io.config.sections import Config, ImportSection
-from hepprof.io.config.sources import Histograms, Placeholders, filled, located
-from hepprof.io.config.templates import layout_of
+from hepprof.config.context import Context
+from hepprof.config.document import Node
+from hepprof.config.options import ReadOptions
+from hepprof.config.parameters import Names
+from hepprof.config.references import parameter_values
+from hepprof.config.schema import mass_label
+from hepprof.config.sections import Config, ImportSection
+from hepprof.config.sources import Histograms, Placeholders, filled, located
+from hepprof.config.templates import TemplateSection, announce_nuisances, layout_of
+from hepprof.errors import InputError, unknown_name
+from hepprof.inference.names import matches
 from hepprof.io.inputs import noted
 from hepprof.model.model import Model, combine
 from hepprof.model.parts import MultivariateGaussian, Part, Term
-from hepprof.workflow.references import parameter_values
 
+Reader = Callable[..., Model]  # hp.read, which opens configs too and so lies above this package
 MAX_IMPORT_DEPTH = 10
 _importing: ContextVar[tuple[Path, ...]] = ContextVar("hepprof_importing", default=())
 
 
-def build_model(config: Config, root: Node, mass: float | None, histograms: Histograms, drawn: Model | None) -> Model:
-    """`drawn` is the model at the mass where the config's toy is drawn, if that is another."""
+def build_model(
+    config: Config, root: Node, mass: float | None, histograms: Histograms, drawn: Model | None, read: Reader
+) -> Model:
+    """The model at one mass. `drawn` is that at the mass where the config's toy is drawn, if that is another."""
     names = Names(root, config.parameters, config.formulas, mass)
     for name, section in config.observables.items():
         with (at := root["observables"][name]).blamed():
@@ -32,20 +36,20 @@ def build_model(config: Config, root: Node, mass: float | None, histograms: Hist
                 at.fail(f"{name!r} names both an observable and a parameter or formula")
             names.observables[name] = section.build(name)
     placeholders = {} if mass is None else {"mass": mass_label(mass)}
-    context = Context(config, root, names, histograms, placeholders, layout_of(config, root))
-    models = list(_imports(context))
+    context = Context(config, root, names, histograms, placeholders)
+    models = list(_imports(config, context, read))
     if models:
         with root["import"].blamed():
             models = [combine(models, config.poi if any(config.poi in m.parameters for m in models) else None)]
         names.imported = models[0].parameters
-    if parts := list(_parts(context)):
+    if parts := list(_parts(config, context)):
         with root["channels"].blamed():
             models.append(names.applied_to(Model(parts, _poi_among(parts, config, models))))
     if not models:
         root.fail("a config needs 'channels', 'terms' or an 'import'")
     with root["import"].blamed():
         model = models[0] if len(models) == 1 else combine(models)
-    _refuse_unused(context, model)
+    _refuse_unused(config, root, model)
     if config.poi is not None:
         with root["poi"].blamed():
             model = model.with_poi(config.poi)
@@ -72,20 +76,25 @@ def _with_data_of(drawn: Model, model: Model) -> Model:
 
 
 def _simulated(model: Model, config: Config, root: Node) -> Model:
+    if not config.is_simulated:
+        return model
+    from hepprof.inference.fits.asimov import asimov
+    from hepprof.inference.toys.toy_study import toy
+
     if config.toy is not None:
         if config.asimov is not None:
             root["toy"].fail("give 'asimov' or 'toy', not both")
         with root["toy"]["truth"].blamed():
             truth = parameter_values(config.toy.truth or {}, model)
-        return hepprof.toy(model.unmask(), truth, blind=True, **config.toy.given("seed", "index")).mask(*model.masked)
+        return toy(model.unmask(), truth, blind=True, **config.toy.given("seed", "index")).mask(*model.masked)
     with root["asimov"].blamed():
-        return model if config.asimov is None else hepprof.asimov(model, parameter_values(config.asimov, model))
+        return asimov(model, parameter_values(config.asimov or {}, model))
 
 
-def _parts(context: Context) -> Iterator[Part]:
-    config, root, names = context.config, context.root, context.names
-    for name, channel in config.channels.items():
-        channel.prepare(name, context)
+def _parts(config: Config, context: Context) -> Iterator[Part]:
+    root, names = context.root, context.names
+    layout = layout_of(config.channels, config.samples, config.systematics, root)
+    announce_nuisances(layout, context)
     for name in names.nuisances.keys() & names.imported.keys():
         if names.imported[name].constraint is None and not names.states_constraint(name):
             root["systematics"][name].fail(
@@ -95,7 +104,10 @@ def _parts(context: Context) -> Iterator[Part]:
         names.lookup(name)
     for name, channel in config.channels.items():
         with (at := root["channels"][name]).blamed():
-            part: Part = channel.build(name, at, context)
+            if isinstance(channel, TemplateSection):
+                part: Part = channel.build(name, at, context, layout[name])
+            else:
+                part = channel.build(name, at, context)
         yield part
     for name, text in config.terms.items():
         with (at := root["terms"][name]).blamed():
@@ -109,9 +121,9 @@ def _parts(context: Context) -> Iterator[Part]:
         yield part
 
 
-def _imports(context: Context) -> Iterator[Model]:
+def _imports(config: Config, context: Context, read: Reader) -> Iterator[Model]:
     chain = (*_importing.get(), Path(context.root.file).resolve())
-    for index, section in enumerate(context.config.imports):
+    for index, section in enumerate(config.imports):
         with context.root["import"][index].blamed():
             path = noted(located(context.histograms.folder, filled(section.file, context.placeholders)))
             if path.resolve() in chain:
@@ -121,14 +133,14 @@ def _imports(context: Context) -> Iterator[Model]:
             token = _importing.set(chain)
             try:
                 options = _read_options(section, context.histograms.folder, context.placeholders)
-                model = hepprof.read({section.prefix: path}, **options)
+                model = read({section.prefix: path}, **options)
             finally:
                 _importing.reset(token)
         yield context.names.applied_to(model)
 
 
 def _read_options(section: ImportSection, folder: Path, placeholders: Placeholders) -> dict[str, Any]:
-    options = section.given("patch_name", "measurement", "mass", "basedir", "signals")
+    options = section.given(*ReadOptions.model_fields.keys() - {"patch"})
     options = {key: filled(value, placeholders) if isinstance(value, str) else value for key, value in options.items()}
     if "mass" in options:
         try:
@@ -140,9 +152,9 @@ def _read_options(section: ImportSection, folder: Path, placeholders: Placeholde
     return options | {"patch": [noted(located(folder, filled(name, placeholders))) for name in section.patch or ()]}
 
 
-def _refuse_unused(context: Context, model: Model) -> None:
+def _refuse_unused(config: Config, root: Node, model: Model) -> None:
     """An entry that changes nothing is most likely misspelt."""
-    for key in context.config.parameters:
-        if key not in model.parameters:
-            with context.root["parameters"][key].blamed("nothing in the model uses this: "):
-                matching([key], model.parameters, "parameter")
+    for key in config.parameters:
+        if key not in model.parameters and not any(matches(name, key) for name in model.parameters):
+            cause = unknown_name("parameter", key, model.parameters)
+            root["parameters"][key].fail(f"nothing in the model uses this: {cause}")

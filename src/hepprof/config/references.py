@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, PlainValidator
 
-import hepprof
+from hepprof.config.schema import Many, one_of
 from hepprof.errors import ModelError, check_choice
-from hepprof.io.config.schema import Many, one_of
+from hepprof.inference.names import grouped, selected
 
 if TYPE_CHECKING:
     from hepprof.model.model import Model
@@ -54,15 +54,11 @@ def parameter_values(texts: Mapping[str, str], model: "Model") -> dict[str, Any]
 
 
 def _selected(patterns: list[str], model: "Model") -> list[str]:
-    from hepprof.inference.names import selected
-
     return selected(patterns, model.parameters, "parameter")
 
 
 def groups_of(kind: str) -> Refers:
     def resolve(groups: Mapping[str, list[str]], model: "Model") -> Any:
-        from hepprof.inference.names import grouped
-
         grouped(groups, getattr(model, f"{kind}s"), kind)
         return groups
 
@@ -70,15 +66,17 @@ def groups_of(kind: str) -> Refers:
 
 
 def _prior(entry: Any) -> Any:
-    from hepprof.io.config.parameters import CONSTRAINTS
+    from hepprof.config.parameters import CONSTRAINTS
 
     kinds = {name: kind for name, kind in CONSTRAINTS.items() if kind.builds}
     return entry if isinstance(entry, str) else one_of(kinds).func(entry)  # type: ignore[call-arg]
 
 
 def _priors(entries: Mapping[str, Any], model: "Model") -> dict[str, Any]:
+    from hepprof.formula.parser import parse
+
     return {
-        name: hepprof.parse(entry, model.parameters.values()) if isinstance(entry, str) else entry.build()
+        name: parse(entry, model.parameters.values()) if isinstance(entry, str) else entry.build()
         for name, entry in PARAMETERS.resolve(entries, model).items()
     }
 

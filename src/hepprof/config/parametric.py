@@ -7,13 +7,13 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import PlainValidator, TypeAdapter
 
+from hepprof.config.blinding import visible_part
+from hepprof.config.context import ChannelSection, Context, OwnData
+from hepprof.config.document import Node
+from hepprof.config.events import Binning, Contents, Events, EventsSection
+from hepprof.config.schema import Bound, Intervals, Many, Section, option
+from hepprof.config.shapes import AnyShape, Scope
 from hepprof.errors import ModelError, check_choice
-from hepprof.io.config.blinding import visible_part
-from hepprof.io.config.context import ChannelSection, Context, OwnData
-from hepprof.io.config.document import Node
-from hepprof.io.config.events import Binning, Contents, Events, EventsSection
-from hepprof.io.config.schema import Bound, Intervals, Many, Section, option
-from hepprof.io.config.shapes import AnyShape, Scope
 from hepprof.io.inputs import current_inputs
 from hepprof.model.observables import Observable
 from hepprof.model.parametric.channel import BinnedChannel, Component, UnbinnedChannel

@@ -1,19 +1,28 @@
 """What a section needs from the rest of the config in order to build its part of the model."""
 
-from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from hepprof.io.config.document import Node
-from hepprof.io.config.parameters import Names
-from hepprof.io.config.schema import Section, option
-from hepprof.io.config.sources import Histograms, PerChannel, Placeholders, Source
+from hepprof.config.document import Node
+from hepprof.config.parameters import Names
+from hepprof.config.schema import Section, option
+from hepprof.config.sources import Histograms, Patterns, PerChannel, Placeholders, Source
 from hepprof.model.parts import Channel
 from hepprof.model.templates.histograms import Histogram
 
-if TYPE_CHECKING:
-    from hepprof.io.config.sections import Config
-    from hepprof.io.config.templates import Layout
+
+class Declared(Protocol):
+    """The top-level keys that sections look up."""
+
+    @property
+    def channels(self) -> Mapping[str, object]: ...
+    @property
+    def shapes(self) -> Mapping[str, Any]: ...
+    @property
+    def histograms(self) -> Patterns: ...
+    @property
+    def is_simulated(self) -> bool: ...
 
 
 @dataclass
@@ -27,14 +36,13 @@ class OwnData:
 
 @dataclass(frozen=True)
 class Context:
-    """The config at one mass. `root` has its lines, and `layout` says what each template channel holds."""
+    """The config at one mass. `root` has its lines."""
 
-    config: "Config"
+    config: Declared
     root: Node
     names: Names
     histograms: Histograms
     placeholders: Placeholders
-    layout: "Layout"
     own_data: OwnData = field(default_factory=OwnData)
 
 
@@ -42,12 +50,6 @@ class ChannelSection(Section):
     """Keys that every kind of channel takes. Its `type` is `template` unless stated."""
 
     masked: bool = option("Leave it out of fits. It can still be predicted.", False)
-
-    def prepare(self, name: str, context: Context) -> None:
-        """Announce, before any formula is read, the parameters that this channel brings."""
-
-    @abstractmethod
-    def build(self, name: str, at: Node, context: Context) -> Channel: ...
 
 
 @dataclass(frozen=True)

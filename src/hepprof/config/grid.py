@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from hepprof.config.document import Node
+from hepprof.config.sources import PLACEHOLDER
 from hepprof.errors import check_choice
-from hepprof.io.config.document import Node
-from hepprof.io.config.sources import PLACEHOLDER
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """What every section of the config is built from, and its mistakes in plain words."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
-from hepprof.errors import ModelError, unknown_name
+from hepprof.errors import unknown_name
 
 T = TypeVar("T")
 Location = tuple[str | int, ...]
@@ -119,23 +118,6 @@ Many = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(valu
 Named = Annotated[dict[str, T], BeforeValidator(lambda value: {} if value is None else value)]
 Bound = Annotated[float | None, BeforeValidator(_open_end)]
 Intervals = Annotated[list[tuple[Bound, Bound]], LISTS]
-
-
-def matches(name: str, pattern: str) -> bool:
-    """Only * and ? are special, since brackets are common in names."""
-    if "*" not in pattern and "?" not in pattern:
-        return name == pattern
-    return fnmatchcase(name, pattern.replace("[", "[[]"))
-
-
-def matching(patterns: Iterable[str], names: Iterable[str], kind: str) -> list[str]:
-    """The names that any of the patterns match. Each pattern must match some."""
-    known, found = list(names), set()
-    for pattern in patterns:
-        if not (matched := [name for name in known if matches(name, pattern)]):
-            raise ModelError(unknown_name(kind, pattern, known))
-        found.update(matched)
-    return [name for name in known if name in found]
 
 
 def mass_label(mass: float) -> str:

@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import WrapValidator, model_validator
 
-import hepprof
+from hepprof.config.schema import Bound, Many, Section, mistake, option
 from hepprof.errors import HepprofError, InputError, ModelError
-from hepprof.io.config.schema import Bound, Many, Section, mistake, option
+from hepprof.inference.names import matches, selected
 
 if TYPE_CHECKING:
     from hepprof.model.model import Model
@@ -45,10 +45,10 @@ class BlindSection(Section):
         return self
 
     def hides_all_of(self, channel: str) -> bool:
-        return any(_names(pattern, channel) for pattern in self.channels or ())
+        return any(matches(channel, pattern) for pattern in self.channels or ())
 
     def windows_of(self, channel: str) -> list[Any]:
-        return [window for pattern, window in (self.windows or {}).items() if _names(pattern, channel)]
+        return [window for pattern, window in (self.windows or {}).items() if matches(channel, pattern)]
 
     def hides_data_of(self, channel: str) -> bool:
         return self.hides_all_of(channel) or bool(self.windows_of(channel))
@@ -63,18 +63,16 @@ class BlindSection(Section):
         return text
 
 
-def _names(pattern: str, channel: str) -> bool:
-    from hepprof.inference.names import selected
+def _blind(model: "Model", *channels: Any, **options: Any) -> "Model":
+    from hepprof.inference.fits.blinding import blind
 
-    with suppress(ModelError):
-        return bool(selected(pattern, [channel], "channel"))
-    return False
+    return blind(model, *channels, **options)
 
 
 def without_hidden_data(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
     for section in hidden:
         if section.channels or section.windows:
-            model = hepprof.blind(model, section.channels or (), windows=section.windows)
+            model = _blind(model, section.channels or (), windows=section.windows)
     return model
 
 
@@ -83,13 +81,13 @@ def blinded(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
     model = without_hidden_data(model, hidden)
     for section in hidden:
         if section.offsets:
-            model = hepprof.blind(model, offsets=section.offsets, passphrase=section.passphrase())
+            model = _blind(model, offsets=section.offsets, passphrase=section.passphrase())
     return model
 
 
 def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
     """The whole model for methods that look at no data. Channels that hide some hold their expectation instead."""
-    from hepprof.inference.names import selected
+    from hepprof.inference.fits.asimov import asimov
     from hepprof.model.blinding.blinding import check_predictable, without_data, without_overflow
 
     for section in hidden:  # a misspelt name must not pass
@@ -101,7 +99,7 @@ def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
         if name in model.blind_channels:
             raise ModelError(f"channel {name!r} is blind already; keep only the outermost 'blind'")
         check_predictable(without_data(model.channels[name]))
-    expected = hepprof.asimov(model).channels
+    expected = asimov(model).channels
     parts = [expected[part.name] if part.name in names else part for part in model.parts]
     return without_overflow(model.with_parts(parts))
 

@@ -1,0 +1,36 @@
+"""Options for reading and for plots, which a config and the command line share."""
+
+from typing import Any
+
+from hepprof.config.schema import Many, NumberOrText, Section, option
+
+
+class ReadOptions(Section):
+    """The options of `hp.read`."""
+
+    patch: Many[str] | None = option("JSON patches, or a patchset, for a pyhf workspace.")
+    patch_name: str | None = option("Which patch of the patchset.")
+    measurement: str | None = option("Which measurement of a workspace or XML, if not the first.")
+    mass: float | None = option("The signal mass of a config, or `$MASS` of a datacard.")
+    basedir: str | None = option("Where relative paths inside XML or a datacard start.")
+    signals: dict[str, str] | None = option("The parameter that scales each signal process of a datacard.")
+
+
+class PlotOptions(Section):
+    """The look of the plots. Texts may hold mathtext."""
+
+    experiment: str | None = option("The name at the top, such as `ATLAS`.")
+    status: str | None = option("What follows it, such as `Preliminary`.")
+    luminosity: NumberOrText = option("In inverse femtobarns, or any text.")
+    energy: NumberOrText = option("In TeV, or any text.")
+    title: str | None = option("A title.")
+    xlabel: str | None = option("The title of the horizontal axis.")
+    ylabel: str | None = option("The title of the vertical axis.")
+    labels: dict[str, str] | None = option("What to show for the names of samples, channels and parameters.")
+    colors: dict[str, str] | None = option("Colours, by the same names.")
+    log: bool | None = option("Whether the vertical axis is logarithmic.")
+    density: bool | None = option("Whether bins are divided by their width.")
+    theory: Many[float] | None = option("The predicted value of a limited parameter: one, or one for each mass.")
+
+    def style(self) -> dict[str, Any]:
+        return self.given() | ({"theory": self.theory[0]} if self.theory and len(self.theory) == 1 else {})
