@@ -1,0 +1,88 @@
+"""The matrix of second derivatives of -ln L: a plain array, or blocks if the model is large and sparse.
+
+Code that reads a `Curvature` uses only what both forms have: `diagonal()`, `[index]` for a column, `@ vector`,
+`any(axis=0)`, `copy()` and `len`. It changes one through the functions here, and factorises it with
+`minimize.local.metric`. `np.asarray` gives the whole matrix, which for a large model fills the memory.
+"""
+
+from functools import lru_cache
+from typing import TypeAlias
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices
+from hepprof.likelihood.curvature.blocks import BlockMatrix
+from hepprof.likelihood.curvature.pattern import LARGE, BlockPattern, block_pattern
+
+__all__ = [
+    "LARGE",
+    "BlockPattern",
+    "Curvature",
+    "add_block",
+    "add_blocks",
+    "add_diagonal",
+    "block_pattern",
+    "clear_parameter",
+    "entries",
+    "submatrix",
+    "zero_curvature",
+]
+
+Curvature: TypeAlias = Floats | BlockMatrix
+
+
+def zero_curvature(size: int, pattern: BlockPattern | None) -> Curvature:
+    """An empty curvature: dense if there is no pattern."""
+    return np.zeros((size, size)) if pattern is None else BlockMatrix(pattern, np.zeros(pattern.entries))
+
+
+def add_block(curvature: Curvature, matrix: Floats, indices: Indices) -> None:
+    """Add a symmetric matrix over distinct parameters, in any order, that lie within one of the declared blocks."""
+    if isinstance(curvature, BlockMatrix):
+        curvature.add(matrix.reshape(-1), indices, np.array([0, len(indices)]))
+    elif len(indices) < 32:
+        curvature.reshape(-1)[_flat_places(indices.tobytes(), len(curvature))] += matrix.reshape(-1)
+    else:
+        curvature[np.ix_(indices, indices)] += matrix
+
+
+def add_blocks(curvature: Curvature, values: Floats, indices: Indices, starts: Indices) -> None:
+    """`add_block` for many. Block k is over `indices[starts[k]:starts[k + 1]]`; `values` has the matrices in turn."""
+    if not isinstance(curvature, BlockMatrix):
+        curvature = BlockMatrix(BlockPattern.dense(len(curvature)), curvature.reshape(-1))
+    curvature.add(values, indices, starts)
+
+
+def add_diagonal(curvature: Curvature, values: Floats) -> None:
+    """Add one number for each parameter to the diagonal."""
+    if isinstance(curvature, BlockMatrix):
+        curvature.values[curvature.pattern.diagonal] += values
+    else:
+        curvature.ravel(order="K")[:: len(values) + 1] += values
+
+
+def clear_parameter(curvature: Curvature, index: int) -> None:
+    """Set a parameter's row and column to zero."""
+    if isinstance(curvature, BlockMatrix):
+        curvature.values[curvature.pattern.places_of(index)] = 0.0
+    else:
+        curvature[index] = curvature[:, index] = 0.0
+
+
+def entries(curvature: Curvature) -> Floats:
+    """The stored numbers, to test or change one by one in place."""
+    return curvature.values if isinstance(curvature, BlockMatrix) else curvature
+
+
+def submatrix(curvature: Curvature, indices: Indices) -> Floats:
+    """A dense copy of the rows and columns of some parameters."""
+    if isinstance(curvature, BlockMatrix):
+        return curvature.submatrix(indices)
+    return curvature.take(indices, 0).take(indices, 1)
+
+
+@lru_cache(maxsize=1024)
+def _flat_places(indices: bytes, size: int) -> Indices:
+    """Indexing a small matrix by rows and columns is several times slower than by these."""
+    positions = np.frombuffer(indices, dtype=np.intp)
+    return (positions[:, None] * size + positions).reshape(-1)
