@@ -17,9 +17,14 @@ FAR = 1e60
 
 @dataclass(frozen=True)
 class Observable(Symbol):
-    """A column of the data, and the range that shapes are normalised on. Either end may be infinite.
+    """A column of the data, and the range that shapes are normalised on.
 
-    `label` and `unit` are for plots.
+    Args:
+        name: The column's name.
+        lower: The lower end of the range; may be `-np.inf`.
+        upper: The upper end of the range; may be `np.inf`.
+        label: The axis label in plots; by default the name.
+        unit: The unit in plots.
     """
 
     name: str

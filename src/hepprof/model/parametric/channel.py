@@ -19,9 +19,10 @@ from hepprof.model.parameters import Parameter, checked_bounds, only_parameters,
 from hepprof.model.parametric.events import Counts, Events, bins_inside, selected_counts, selected_events
 from hepprof.model.parts import Channel
 from hepprof.model.shapes.base import Shape
-from hepprof.model.shapes.combined import Mixture, names_of
+from hepprof.model.shapes.combined import Mixture
 from hepprof.model.shapes.curves import Intervals
-from hepprof.model.shapes.marginals import Region, marginal
+from hepprof.model.shapes.distribution import Term, names_of
+from hepprof.model.shapes.marginals import Region, at_cell_centre, cell_region, marginal, term_marginal
 from hepprof.model.templates.histograms import Axis, HistogramLike, as_histogram, checked_edges
 from hepprof.tables import listing
 
@@ -30,7 +31,13 @@ Ranges = Mapping[str, Intervals] | Intervals | None
 
 @dataclass(frozen=True, eq=False, init=False)
 class Component:
-    """A process: its shape, and the number of `events` that it puts in the observables' whole ranges."""
+    """A process in a channel of shapes: its shape and its yield.
+
+    Args:
+        name: The process's name in tables and plots.
+        shape: A shape from `hp.shapes`, or an `hp.Envelope`.
+        events: The expected events in the observables' whole ranges: a number or a formula of parameters.
+    """
 
     name: str
     shape: Shape
@@ -60,6 +67,7 @@ class Expectation:
     conditional: tuple[Observable, ...]
     extended: bool
     ranges: tuple[tuple[str, tuple[tuple[float, float], ...]], ...]
+    at_centres: bool = False
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -75,6 +83,12 @@ class Expectation:
         count = marginal(self.mixture, self.region)
         return where(count > 0, 1, math.nan) / count
 
+    def cell_share(self, term: Term, axes: Sequence[str]) -> Formula:
+        """The share of a term of the mixture in a bin, as a formula of the columns that `cell_columns` gives."""
+        if not self.at_centres:
+            return term_marginal(term, {**self.region, **cell_region(axes)})
+        return at_cell_centre(term_marginal(term, self.region, axes), axes)
+
     def intervals(self, observable: Observable) -> Intervals:
         """The parts of an observable's range that are fitted."""
         return dict(self.ranges).get(observable.name, ((observable.lower, observable.upper),))
@@ -89,11 +103,12 @@ class ParametricChannel(Channel):
 
     @property
     def components(self) -> tuple[Component, ...]:
+        """The processes."""
         return self.expectation.components
 
     @property
     def observables(self) -> tuple[Observable, ...]:
-        """Those with a density, then the conditional ones."""
+        """The observables that have a density, then the conditional ones."""
         return (*self.expectation.observables, *self.expectation.conditional)
 
     def shapes(self) -> Iterator[Shape]:
@@ -166,10 +181,21 @@ class ParametricChannel(Channel):
 class UnbinnedChannel(ParametricChannel):
     """Events, and the components that predict them.
 
-    `data` has a column for each observable: a dict, a data frame, or a plain array if there is only one.
-    `weights` is an array or a column's name. With `extended=False` the yields are only relative weights.
-    `conditional` lists per-event arguments whose density all components share. `ranges` are the intervals
-    to fit, such as sidebands; yields still count the whole range. Events outside are left out and counted.
+    Args:
+        name: The channel's name.
+        data: A column for each observable: a dict, a data frame, or a plain array if there is only one.
+        components: The processes, as a list of `hp.Component`.
+        weights: One weight for each event, or the name of their column.
+        extended: Whether the number of events is part of the likelihood. If not, yields are only relative weights.
+        conditional: Per-event arguments of the shapes whose density all components share.
+        ranges: The intervals to fit, such as sidebands; by observable if there are several. Yields still count
+            the whole range. Events outside are left out and counted.
+
+    Example:
+        >>> x = hp.Observable("x", 0, 10)
+        >>> flat = hp.Component("flat", hp.shapes.Uniform(x), hp.Parameter("n", 1))
+        >>> round(hp.fit(hp.Model([hp.UnbinnedChannel("c", [1.5, 4.0, 7.2], [flat])])).values["n"], 2)
+        3.0
     """
 
     data: Events
@@ -201,7 +227,12 @@ class UnbinnedChannel(ParametricChannel):
         return self.expectation.observables
 
     def with_data(self, data: Any, weights: Any = None) -> Self:
-        """A copy with other events. They do not inherit this channel's weights."""
+        """A copy with other events.
+
+        Args:
+            data: The events, in any form that the constructor takes.
+            weights: Their weights. They do not inherit this channel's.
+        """
         return copy_with(self, data=self._events(data, weights))
 
     def _events(self, data: Any, weights: Any) -> Events:
@@ -216,9 +247,17 @@ class UnbinnedChannel(ParametricChannel):
 class BinnedChannel(ParametricChannel):
     """A histogram, and the components that predict it, integrated over each bin.
 
-    Plain counts need `edges` (a list of them for several axes), unless the bins divide the range evenly.
-    `observables` says which observable each axis is; those without an axis are integrated out. Variances that
-    differ from the contents mean weighted events. `extended` and `ranges` are as in `UnbinnedChannel`.
+    Args:
+        name: The channel's name.
+        data: Counts, or a histogram of any library. Variances that differ from the contents mean weighted events.
+        components: The processes, as a list of `hp.Component`.
+        edges: The bin edges of plain counts (a list of them for several axes); by default even over the range.
+        observables: The observable of each axis. Those without an axis are integrated out.
+        extended: Whether the number of events is part of the likelihood. If not, yields are only relative weights.
+        ranges: The intervals to fit, such as sidebands; by observable if there are several. Yields still count
+            the whole range. Events outside are left out and counted.
+        at_centres: Take the density at each bin's centre in place of its integral over the bin, as RooFit does.
+            That is biased where the density curves within a bin.
     """
 
     data: Counts
@@ -236,8 +275,10 @@ class BinnedChannel(ParametricChannel):
         observables: Sequence[Observable | str] | None = None,
         extended: bool = True,
         ranges: Ranges = None,
+        at_centres: bool = False,
     ) -> None:
         self._declare(name, components, extended, ())
+        settle(self, expectation=replace(self.expectation, at_centres=bool(at_centres)))
         self._restrict(ranges)
         histogram = as_histogram(data, f"the data of {self._owner}")
         settle(self, axes=self._axes(observables, histogram.values.ndim))
@@ -253,7 +294,11 @@ class BinnedChannel(ParametricChannel):
         settle(self, data=self._counts(histogram))
 
     def with_data(self, data: HistogramLike | Counts) -> Self:
-        """A copy with other contents in the same bins."""
+        """A copy with other contents in the same bins.
+
+        Args:
+            data: Counts or a histogram, with all the bins of the first.
+        """
         if not isinstance(data, Counts):
             return copy_with(self, data=self._counts(data))
         if len(data.values) != len(self.data.values):

@@ -1,7 +1,7 @@
 """The choice of a function as a discrete nuisance parameter (Dauncey, Kenzie, Wardle and Davies, arXiv:1408.6865)."""
 
 from collections.abc import Iterator, Mapping
-from typing import Literal, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +14,9 @@ from hepprof.model.model import Model
 from hepprof.model.parameters import Choice
 from hepprof.model.parametric.channel import ParametricChannel
 from hepprof.model.parts import Part
-from hepprof.model.shapes.base import Points, Shape, Values
-from hepprof.model.shapes.combined import names_of
+from hepprof.model.shapes.base import Shape
+from hepprof.model.shapes.distribution import names_of
+from hepprof.model.shapes.queries import Points, Values
 from hepprof.tables import listing
 
 P = TypeVar("P", bound=Part)
@@ -25,8 +26,11 @@ Penalty = float | Literal["p-value"]
 class Envelope(Shape):
     """One of several `functions`, by name: whichever fits best once each has paid for its free parameters.
 
-    `penalty` is added to -2 ln L for each of them: 1 by default, 2 for Akaike's criterion, or 0. For binned
-    data, `"p-value"` is the exact correction that 1 approximates. Envelopes of one name share their choice.
+    Args:
+        name: The name of the choice, a discrete parameter. Envelopes of one name share it.
+        functions: The candidate shapes by name, all of the same observables.
+        penalty: What is added to -2 ln L for each free parameter of the chosen function: 1 by default, 2 for
+            Akaike's criterion, or 0. For binned data, `"p-value"` is the exact correction that 1 approximates.
     """
 
     def __init__(self, name: str, functions: Mapping[str, Shape], penalty: Penalty = 1.0) -> None:
@@ -51,11 +55,22 @@ class Envelope(Shape):
 
     @property
     def functions(self) -> dict[str, Shape]:
+        """The candidate shapes by name."""
         return dict(zip(self.choice.options, self.children, strict=True))
 
     def chosen(self, values: Mapping[str, float | str] | None) -> Shape:
-        """The function that `values` names, or else the first."""
+        """One of the functions.
+
+        Args:
+            values: Parameter values, in which the envelope's name picks a function by name or position.
+
+        Returns:
+            That function, or else the first.
+        """
         return self.children[self.choice.position((values or {}).get(self.name, 0))]
+
+    def arguments(self) -> tuple[Any, ...]:
+        return self.name, self.functions, self.choice.penalty
 
     def density(self) -> NoReturn:
         raise ModelError(f"envelope {self.name!r} has no density until one of its functions is chosen")

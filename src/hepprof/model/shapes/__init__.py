@@ -1,7 +1,7 @@
 """Probability densities of observables: `hp.shapes`."""
 
-from hepprof.model.shapes.base import Shape
-from hepprof.model.shapes.combined import Acceptance, Product, Sum
+from hepprof.model.shapes.base import Acceptance, Product, Shape
+from hepprof.model.shapes.combined import Sum
 from hepprof.model.shapes.continua import Argus, Bernstein, Chebyshev, Exponential, PowerLaw, Uniform
 from hepprof.model.shapes.custom import Formula, Function
 from hepprof.model.shapes.gaussians import (

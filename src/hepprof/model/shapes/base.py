@@ -1,13 +1,13 @@
-"""What every shape can do, and what a shape of one observable must define."""
+"""Shapes as users see them: evaluated, sampled and multiplied."""
 
 from __future__ import annotations
 
 import copy
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,62 +15,34 @@ from numpy.typing import ArrayLike
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.functions import where
-from hepprof.formula.integrate.integral import Landmarks, integral
-from hepprof.formula.integrate.quadrature import even_breaks
-from hepprof.formula.nodes import Formula, Operand, Symbol, as_formula, constant_value, symbols
-from hepprof.formula.structure import with_arguments
-from hepprof.model.checks import finite
-from hepprof.model.observables import Observable, distinct_observables, observables_in
-from hepprof.model.parameters import Parameter
-from hepprof.model.shapes.density import ONE, Density, all_of
-
-Points = ArrayLike | Mapping[str, ArrayLike]
-Values = Mapping[str, float] | None
+from hepprof.formula.integrate.integral import Landmarks
+from hepprof.formula.nodes import Formula
+from hepprof.model.checks import tuple_of
+from hepprof.model.observables import distinct_observables, observables_in
+from hepprof.model.shapes import queries
+from hepprof.model.shapes.density import ONE, ZERO, Density, all_of
+from hepprof.model.shapes.distribution import Distribution, Factor, Term, landmarks_in, names_of
+from hepprof.model.shapes.queries import Points, Values
 
 
-class Term(NamedTuple):
-    """A weight times a product of shapes, each of which depends only on the observables of earlier ones."""
+class Shape(Distribution):
+    """The base of all shapes: an immutable density, normalised on the ranges of its observables.
 
-    weight: Formula
-    factors: tuple[Univariate, ...]
+    `a * b` is the product over different observables; `acceptance * a` is normalised anew.
 
-
-class Shape(ABC):
-    """An immutable density, normalised on the ranges of its `observables`.
-
-    `a * b` is the product over different observables; `acceptance * a` is normalised anew. Declaring a channel
-    uses only `observables`, `children` and `formulas`; the other hooks are first called when it is laid out.
+    Attributes:
+        observables: The observables that it is a density of.
+        given: The observables that it only takes as arguments, such as a per-event resolution.
     """
 
     __array_ufunc__ = None
-    observables: tuple[Observable, ...]
     children: tuple[Shape, ...] = ()
-    formulas: tuple[Formula, ...] = ()
-    """Its own arguments, without its children's."""
-
-    @abstractmethod
-    def density(self) -> Density:
-        """The normalised density."""
-
-    @abstractmethod
-    def terms(self) -> list[Term]:
-        """The density as a sum of products."""
-
-    def never_negative(self) -> Formula:
-        """A condition on the parameters that, if it holds, spares a search for negative values."""
-        return all_of(child.never_negative() for child in self.children)
 
     def with_children(self, children: Sequence[Shape]) -> Shape:
         """A copy made of other shapes of the same observables."""
         changed = copy.copy(self)
         changed.children = tuple(children)
         return changed
-
-    def walk(self) -> Iterator[Shape]:
-        """This shape and all those inside it."""
-        yield self
-        for child in self.children:
-            yield from child.walk()
 
     def replacing(self, old: Shape, new: Shape) -> Shape:
         """The shape with `new` wherever the object `old` was; itself if that is nowhere."""
@@ -79,32 +51,29 @@ class Shape(ABC):
         children = tuple(child.replacing(old, new) for child in self.children)
         return self if children == self.children else self.with_children(children)
 
-    @cached_property
-    def symbols(self) -> tuple[Symbol, ...]:
-        """The parameters and observables in its arguments, and in its children's."""
-        return (*symbols(self.formulas), *(symbol for child in self.children for symbol in child.symbols))
-
-    @cached_property
-    def given(self) -> tuple[Observable, ...]:
-        """The observables that it takes as arguments and is no density of, such as a per-event resolution."""
-        own = {observable.name for observable in self.observables}
-        used = (symbol for symbol in self.symbols if isinstance(symbol, Observable) and symbol.name not in own)
-        return distinct_observables(used, repr(self))
-
     def pdf(self, x: Points, values: Values = None) -> Floats:
-        """The density at `x`, which is a dict by name if several observables are involved; 0 outside the range.
+        """The density at some points; 0 outside the range.
 
-        Parameters that `values` does not name have their start values.
+        Args:
+            x: A number or an array; a dict of them by name if several observables are involved.
+            values: Parameter values by name, such as `fit.values`. The others have their start values.
+
+        Returns:
+            An array of the shape of `x`.
         """
-        from hepprof.model.shapes.queries import pdf
-
-        return pdf(self, x, values)
+        return queries.pdf(self, x, values)
 
     def cdf(self, x: Points, values: Values = None) -> Floats:
-        """The probability that each observable lies between the lower end of its range and `x`."""
-        from hepprof.model.shapes.queries import cdf
+        """The probability that each observable lies between the lower end of its range and `x`.
 
-        return cdf(self, x, values)
+        Args:
+            x: A number or an array; a dict of them by name if several observables are involved.
+            values: Parameter values by name. The others have their start values.
+
+        Returns:
+            An array of the shape of `x`.
+        """
+        return queries.cdf(self, x, values)
 
     def sample(
         self,
@@ -113,113 +82,130 @@ class Shape(ABC):
         values: Values = None,
         given: Mapping[str, ArrayLike] | None = None,
     ) -> dict[str, Floats]:
-        """Random events by observable, as a channel takes them. `given` has the columns of `self.given`."""
-        from hepprof.model.shapes.queries import sample
+        """Random events from the shape.
 
-        return sample(self, size, seed, values, given)
+        Args:
+            size: The number of events.
+            seed: A seed or a NumPy generator. Without one, each call gives other events.
+            values: Parameter values by name. The others have their start values.
+            given: A column for each observable that the shape only takes as an argument.
+
+        Returns:
+            A column for each observable by name, as a channel takes them.
+        """
+        return queries.sample(self, size, seed, values, given)
 
     def __mul__(self, other: Shape | Formula) -> Shape:
-        from hepprof.model.shapes.combined import multiplied
-
-        return multiplied(self, other)
+        if isinstance(other, Shape) and not (
+            len(other.observables) == 1 and names_of(other.observables) == names_of(self.observables)
+        ):
+            return Product([self, other])
+        return Acceptance(self, other)
 
     __rmul__ = __mul__
 
     def __add__(self, other: object) -> Shape:
         raise ModelError("shapes are added with hp.shapes.Sum([a, b], [fraction]), or as components of a channel")
 
-    def __copy__(self) -> Self:
-        changed = object.__new__(type(self))
-        vars(changed).update(self.__getstate__())
-        return changed
 
-    def __getstate__(self) -> dict[str, Any]:
-        cached = cached_property
-        return {k: v for k, v in vars(self).items() if not isinstance(getattr(type(self), k, None), cached)}
+class Univariate(Factor, Shape):
+    """A shape of one observable."""
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(observable.name for observable in self.observables)})"
+    children: tuple[Shape, ...] = ()  # type: ignore[assignment]
 
 
-class Univariate(Shape):
-    """A shape of one observable. It defines `curve`, and `area` if that has a closed form."""
+class Product(Shape):
+    """A product of shapes of different observables. One may take another's observable as an argument.
 
-    def __init__(self, observable: Observable) -> None:
-        if not isinstance(observable, Observable):
-            kind = type(observable).__name__
-            raise ModelError(f"the first argument of {type(self).__name__} must be an hp.Observable, not a {kind}")
-        self.x, self.observables = observable, (observable,)
-        self.requirements: tuple[tuple[str, Formula], ...] = ()
+    Args:
+        shapes: The factors. `a * b` is short for `Product([a, b])`.
+    """
 
-    @abstractmethod
-    def curve(self) -> Density:
-        """The density at `self.x`, up to a factor."""
+    def __init__(self, shapes: Sequence[Shape]) -> None:
+        given = tuple_of(shapes, Shape, "the shapes of a Product")
+        self.children = tuple(part for s in given for part in (s.children if isinstance(s, Product) else [s]))
+        self.observables = tuple(observable for shape in self.children for observable in shape.observables)
+        if not self.children or len(set(names_of(self.observables))) < len(self.observables):
+            raise ModelError(
+                f"a Product needs shapes of different observables, not {list(self.children)}; "
+                "multiply two shapes of one observable with each other first"
+            )
+        self._in_order()
 
-    def area(self, lower: Formula, upper: Formula) -> Formula:
-        """The integral of the curve."""
-        return self.integral(self.curve().value, lower, upper)
+    def _in_order(self) -> list[Shape]:
+        """Each shape after those whose observables it takes."""
+        ordered: list[Shape] = []
+        waiting = list(self.children)
+        while waiting:
+            open_names = {observable.name for shape in waiting for observable in shape.observables}
+            ready = [shape for shape in waiting if open_names.isdisjoint(names_of(shape.given))]
+            if not ready:
+                raise ModelError(
+                    f"{waiting} take each other's observables as arguments, so their product is no density"
+                )
+            ordered += ready
+            waiting = [shape for shape in waiting if shape not in ready]
+        return ordered
 
-    def landmarks(self) -> Landmarks:
-        """Its peaks and kinks."""
-        return Landmarks()
-
-    def draw(self, random: np.random.Generator, size: int, *arguments: Any) -> Floats | None:
-        """Random values on the whole real line for these values of `formulas`, if there is a direct way."""
-        return None
-
-    def integral(self, integrand: Formula, lower: Formula, upper: Formula) -> Formula:
-        """The integral over its observable of something that varies as this shape does."""
-        grid = Landmarks(tuple(even_breaks(self.x.lower, self.x.upper)))
-        return integral(integrand, self.x, lower, upper, grid | self.landmarks())
+    def arguments(self) -> tuple[Any, ...]:
+        return (self.children,)
 
     def density(self) -> Density:
-        return self.curve().scaled(self.normalisation)
-
-    def probability(self, lower: Formula, upper: Formula) -> Formula:
-        return self.area(lower, upper) * self.normalisation
+        return reduce(Density.times, (shape.density() for shape in self.children))
 
     def terms(self) -> list[Term]:
-        return [Term(ONE, (self,))]
-
-    @cached_property
-    def normalisation(self) -> Formula:
-        area = self.area(*self.x.ends)
-        # A curve that is negative everywhere must not pass for a density.
-        return where(all_of([area > 0, *(test for _, test in self.requirements)]), 1, math.nan) / area
-
-    def _argument(self, name: str, value: Operand, *, may_hold_x: bool = False) -> Formula:
-        """Check and register an argument. The result is for use in `curve` and `area`."""
-        what = f"{name} of {self!r}"
-        formula = as_formula(value if isinstance(value, Formula) else finite(value, what))
-        for symbol in symbols([formula]):
-            if not isinstance(symbol, Parameter | Observable):
-                raise ModelError(f"{what} holds {symbol.name!r}, which is neither a parameter nor an observable")
-            if symbol.name == self.x.name and not (may_hold_x and isinstance(symbol, Observable)):
-                raise ModelError(f"{what} cannot depend on {symbol.name!r}, the shape's own observable")
-        self.formulas += (formula,)
-        return marked(formula)
-
-    def _positive(self, name: str, value: Operand) -> Formula:
-        formula = self._argument(name, value)
-        if (number := constant_value(self.formulas[-1])) is not None and number <= 0:
-            raise ModelError(f"{name} of {self!r} must be positive, not {number:g}")
-        self.requirements += ((f"{name} is not positive", formula > 0),)
-        return formula
-
-    def _arguments(self, name: str, values: Iterable[Operand]) -> list[Formula]:
-        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
-            raise ModelError(f"the {name}s of {self!r} must be a list, not {type(values).__name__}")
-        return [self._argument(f"{name} {index}", value) for index, value in enumerate(values)]
-
-    def _need_finite_range(self) -> None:
-        if not self.x.is_finite:
-            raise ModelError(f"{self!r} needs an observable with a finite range")
+        return [
+            Term(reduce(Formula.__mul__, (t.weight for t in terms), ONE), tuple(f for t in terms for f in t.factors))
+            for terms in product(*(shape.terms() for shape in self._in_order()))
+        ]
 
 
-def marked(formula: Formula) -> Formula:
-    """A user's formula, with its parameters and numbers kept out of generated code."""
-    return with_arguments(formula, lambda symbol: isinstance(symbol, Observable))
+class Acceptance(Univariate):
+    """A shape of one observable times an `efficiency`, normalised anew. That is a formula or another shape.
+
+    Args:
+        shape: The shape before the acceptance.
+        efficiency: A formula or a shape of the same observable. Its scale does not matter.
+    """
+
+    def __init__(self, shape: Shape, efficiency: Formula | Shape) -> None:
+        if not isinstance(shape, Shape) or len(shape.observables) != 1:
+            raise ModelError(
+                f"an acceptance multiplies a shape of one observable, not {shape!r}; "
+                "write (acceptance * shape) * other_shape"
+            )
+        super().__init__(shape.observables[0])
+        self._efficiency: Formula = ONE
+        if isinstance(efficiency, Shape):
+            self.children = (shape, efficiency)
+            used = distinct_observables([self.x, *efficiency.observables], repr(self))
+        else:
+            self.children = (shape,)
+            self._efficiency = self._argument("the efficiency", efficiency, may_hold_x=True)
+            used = tuple(o for o in observables_in(self.formulas) if o.name == self.x.name)[:1]
+        if len(used) != 1:
+            raise ModelError(
+                f"the acceptance of {shape!r} must be a function of {self.x.name!r}; "
+                "a yield goes into hp.Component(name, shape, events)"
+            )
+
+    def arguments(self) -> tuple[Any, ...]:
+        return (*self.children, *self.formulas)
+
+    def curve(self) -> Density:
+        return reduce(Density.times, map(_unnormalised, self.children)).scaled(self._efficiency)
+
+    def landmarks(self) -> Landmarks:
+        inner = (f.landmarks() for shape in self.children for term in shape.terms() for f in term.factors)
+        return reduce(Landmarks.__or__, inner, landmarks_in(self._efficiency, self.x))
+
+    def never_negative(self) -> Formula:
+        return ZERO if self.formulas else super().never_negative()
 
 
-def depends_on(formula: Formula, observable: Observable) -> bool:
-    return any(other.name == observable.name for other in observables_in([formula]))
+def _unnormalised(shape: Shape) -> Density:
+    """The density up to a factor, which spares an integral that would cancel."""
+    if not isinstance(shape, Univariate) or shape.given:
+        return shape.density()
+    tests = [test for _, test in shape.requirements]
+    return shape.curve().scaled(where(all_of(tests), 1, math.nan)) if tests else shape.curve()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from hepprof.errors import ModelError
 from hepprof.formula.functions import exp, log, maximum, minimum, where
@@ -17,7 +18,13 @@ _SHARE = Symbol("\0share")
 
 
 class Uniform(Univariate):
-    """Flat over the observable's range, or over the part of it between the numbers `lower` and `upper`."""
+    """A flat density over the observable's range, or over the part of it between the numbers `lower` and `upper`.
+
+    Args:
+        observable: The observable that it is a density of.
+        lower: Where it starts; by default at the lower end of the range.
+        upper: Where it ends; by default at the upper end of the range.
+    """
 
     def __init__(self, observable: Observable, lower: float | None = None, upper: float | None = None) -> None:
         super().__init__(observable)
@@ -26,6 +33,9 @@ class Uniform(Univariate):
         if not 0 < high - low < math.inf:
             raise ModelError(f"{self!r} needs a finite, non-empty range, not [{low:g}, {high:g}]")
         self._support, self._low, self._high = (low, high), limit(low), limit(high)
+
+    def arguments(self) -> tuple[Any, ...]:
+        return (self.x, *self._support)
 
     def curve(self) -> Density:
         return Density((self.x >= self._low) & (self.x <= self._high))
@@ -44,7 +54,12 @@ def _exponential_area(slope: Formula, lower: Formula, upper: Formula, origin: Fo
 
 
 class Exponential(Univariate):
-    """exp(c x), which falls for c < 0."""
+    """The exponential exp(c x), which falls for c < 0.
+
+    Args:
+        observable: The observable that it is a density of.
+        c: The slope of its logarithm.
+    """
 
     def __init__(self, observable: Observable, c: Operand) -> None:
         super().__init__(observable)
@@ -63,7 +78,12 @@ class Exponential(Univariate):
 
 
 class PowerLaw(Univariate):
-    """x to the power `p`, on a range above 0."""
+    """The observable to the power `p`, on a range above 0.
+
+    Args:
+        observable: The observable that it is a density of.
+        p: The power; negative for a falling spectrum.
+    """
 
     def __init__(self, observable: Observable, p: Operand) -> None:
         super().__init__(observable)
@@ -90,12 +110,20 @@ class _Polynomial(Univariate):
             raise ModelError(f"{self!r} has {len(self._coefficients)} coefficients, over the limit of {MAX_DEGREE}")
         self._width = self.x.ends[1] - self.x.ends[0]
 
+    def arguments(self) -> tuple[Any, ...]:
+        return self.x, self.formulas
+
     def _share(self, x: Formula) -> Formula:
         return (x - self.x.ends[0]) / self._width
 
 
 class Chebyshev(_Polynomial):
-    """1 + a₁T₁(y) + a₂T₂(y) + ..., where y runs from -1 to 1 over the range. `coefficients` start at a₁."""
+    """1 + a₁T₁(y) + a₂T₂(y) + ..., where y runs from -1 to 1 over the range. `coefficients` start at a₁.
+
+    Args:
+        observable: The observable that it is a density of, with a finite range.
+        coefficients: The list a₁, a₂, ...
+    """
 
     def _basis(self, x: Formula) -> list[Formula]:
         y = 2 * self._share(x) - 1
@@ -120,7 +148,12 @@ class Chebyshev(_Polynomial):
 
 
 class Bernstein(_Polynomial):
-    """The sum of bₖ C(n, k) yᵏ (1 - y)ⁿ⁻ᵏ, where y runs from 0 to 1. Their scale cancels, so fix one bₖ."""
+    """The sum of bₖ C(n, k) yᵏ (1 - y)ⁿ⁻ᵏ, where y runs from 0 to 1. Their scale cancels, so fix one bₖ.
+
+    Args:
+        observable: The observable that it is a density of, with a finite range.
+        coefficients: The list b₀ to bₙ. If none is negative, the density is not.
+    """
 
     def __init__(self, observable: Observable, coefficients: Iterable[Operand]) -> None:
         super().__init__(observable, coefficients)
@@ -153,7 +186,14 @@ class Bernstein(_Polynomial):
 
 
 class Argus(Univariate):
-    """x y^power exp(c y), with y = 1 - (x / m0)², and 0 above `m0`."""
+    """The ARGUS background x y^power exp(c y), with y = 1 - (x / m0)², and 0 above `m0`.
+
+    Args:
+        observable: The observable that it is a density of.
+        m0: The end point, above 0.
+        c: The slope.
+        power: The power of y.
+    """
 
     def __init__(self, observable: Observable, m0: Operand, c: Operand, power: Operand = 0.5) -> None:
         super().__init__(observable)

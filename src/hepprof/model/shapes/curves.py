@@ -13,7 +13,7 @@ from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.integrate.quadrature import Integrals, Panels, even_breaks, first_panels, gauss_rule, integrate
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.model.observables import Observable
-from hepprof.model.shapes.base import Term
+from hepprof.model.shapes.distribution import Term
 
 Intervals = Sequence[tuple[float, float]]
 Named = Mapping[str, Any]  # a number or a column for each symbol

@@ -10,8 +10,9 @@ from hepprof.formula.external import Differenced, External
 from hepprof.formula.integrate.integral import Landmarks
 from hepprof.model.checks import refuse_repeats, tuple_of
 from hepprof.model.observables import Observable, observables_in
-from hepprof.model.shapes.base import Shape, Term, Univariate, depends_on
+from hepprof.model.shapes.base import Shape, Univariate
 from hepprof.model.shapes.density import ONE, ZERO, Density
+from hepprof.model.shapes.distribution import Term, landmarks_in
 
 MAX_OBSERVABLES = 3
 _MAX_LANDMARKS = 16
@@ -20,7 +21,14 @@ _MAX_LANDMARKS = 16
 class Formula(Shape):
     """Any expression of one or several observables and of parameters, normalised by checked quadrature.
 
-    Observables in it that are not listed are given for each event.
+    Args:
+        observable: The observable that it is a density of, or a list of up to three.
+        expression: The density up to a factor. Observables in it that are not listed are given for each event.
+
+    Example:
+        >>> x = hp.Observable("x", 0, 1)
+        >>> round(float(hp.shapes.Formula(x, 1 + hp.Parameter("a", 2) * x).pdf(1)), 6)
+        1.5
     """
 
     def __init__(self, observable: Observable | Sequence[Observable], expression: nodes.Operand) -> None:
@@ -36,6 +44,9 @@ class Formula(Shape):
         for x in self.observables[1:]:
             self._factors.append(_Expression(x, expression, self._factors[-1]))
         self.formulas = self._factors[0].formulas
+
+    def arguments(self) -> tuple[Any, ...]:
+        return self.observables, self.formulas[0]
 
     def density(self) -> Density:
         return self._factors[0].curve().scaled(self._factors[-1].normalisation)
@@ -67,31 +78,26 @@ class _Expression(Univariate):
         return Density(self._expression)
 
     def landmarks(self) -> Landmarks:
-        peaks = landmarks_in(self._expression, self.x).peaks
+        breaks, peaks = landmarks_in(self._expression, self.x)
         hidden = set(self._integrated)
         return Landmarks(
-            peaks=tuple(p for p in peaks if hidden.isdisjoint(x.name for x in observables_in([nodes.as_formula(p[0])])))
+            breaks,
+            tuple(p for p in peaks if hidden.isdisjoint(x.name for x in observables_in([nodes.as_formula(p[0])]))),
         )
 
     def __repr__(self) -> str:
         return f"Formula({self.x.name})"
 
 
-def landmarks_in(formula: nodes.Formula, x: Observable) -> Landmarks:
-    """Whatever `x` is compared with or offset by: the likely places of narrow peaks, steps and kinks."""
-    places: dict[int, nodes.Formula] = {}
-    for node in nodes.walk([formula]):
-        if isinstance(node, nodes.Call) and node.operation in ("sub", "less", "less_equal", "min", "max"):
-            for one, other in (node.operands, node.operands[::-1]):
-                if isinstance(one, Observable) and one.name == x.name and not depends_on(other, x):
-                    places[id(other)] = other
-    return Landmarks(peaks=tuple((place, 0) for place in places.values())[:_MAX_LANDMARKS])
-
-
 class Function(Univariate):
     """A Python function `function(x, **arguments)` of an array, normalised by checked quadrature.
 
     It is not compiled, and its derivatives are finite differences. Worker processes must be able to pickle it.
+
+    Args:
+        observable: The observable that it is a density of.
+        function: Gives the density, up to a factor, for each entry of an array.
+        **arguments: Numbers, parameters or formulas, whose values it gets under the same names.
     """
 
     def __init__(self, observable: Observable, function: Callable[..., object], /, **arguments: nodes.Operand) -> None:
@@ -100,6 +106,9 @@ class Function(Univariate):
             raise ModelError(f"{self!r} needs a function, not {type(function).__name__}")
         self._function = Differenced(function, list(arguments))
         self._operands = [self._argument(name, value) for name, value in arguments.items()]
+
+    def arguments(self) -> tuple[Any, ...]:
+        raise ModelError(f"{self!r} calls a Python function, which a file cannot hold; write it as hp.shapes.Formula")
 
     def curve(self) -> Density:
         return Density(External(self._function, [self.x, *self._operands]))

@@ -37,7 +37,20 @@ def _tailed_area(near: Formula, far: Formula, alpha: Formula, n: Formula) -> For
 
 
 class Gaussian(Univariate):
-    """exp(-z²/2), with z = (x - mu) / sigma."""
+    """The Gaussian exp(-z²/2), with z = (x - mu) / sigma.
+
+    As in every shape, an argument is a number, a parameter, or a formula of parameters and other observables.
+
+    Args:
+        observable: The observable that it is a density of.
+        mu: The mean.
+        sigma: The standard deviation, above 0.
+
+    Example:
+        >>> x = hp.Observable("x", -10, 10)
+        >>> round(float(hp.shapes.Gaussian(x, hp.Parameter("mu", 0), 2).pdf(0)), 4)
+        0.1995
+    """
 
     def __init__(self, observable: Observable, mu: Operand, sigma: Operand) -> None:
         super().__init__(observable)
@@ -62,7 +75,14 @@ class Gaussian(Univariate):
 
 
 class BifurcatedGaussian(Univariate):
-    """A Gaussian with the width `sigma_l` below `mu` and `sigma_r` above."""
+    """A Gaussian with the width `sigma_l` below `mu` and `sigma_r` above.
+
+    Args:
+        observable: The observable that it is a density of.
+        mu: The position of the peak.
+        sigma_l: The width below the peak.
+        sigma_r: The width above the peak.
+    """
 
     def __init__(self, observable: Observable, mu: Operand, sigma_l: Operand, sigma_r: Operand) -> None:
         super().__init__(observable)
@@ -89,7 +109,18 @@ class BifurcatedGaussian(Univariate):
 
 
 class DoubleCrystalBall(BifurcatedGaussian):
-    """A bifurcated Gaussian that turns into a power law of order `n` beyond `alpha` widths, on each side."""
+    """A bifurcated Gaussian that turns into a power law of order `n` beyond `alpha` widths, on each side.
+
+    Args:
+        observable: The observable that it is a density of.
+        mu: The position of the peak.
+        sigma_l: The width below the peak.
+        sigma_r: The width above the peak.
+        alpha_l: How many widths below the peak the lower tail starts; above 0.
+        n_l: The power of the lower tail, above 0.
+        alpha_r: How many widths above the peak the upper tail starts; above 0.
+        n_r: The power of the upper tail, above 0.
+    """
 
     def __init__(
         self,
@@ -120,7 +151,15 @@ class DoubleCrystalBall(BifurcatedGaussian):
 
 
 class CrystalBall(Univariate):
-    """A Gaussian that turns into a power law of order `n`, `alpha` widths below `mu`; above if `alpha` < 0."""
+    """A Gaussian that turns into a power law of order `n`, `alpha` widths below `mu`; above if `alpha` < 0.
+
+    Args:
+        observable: The observable that it is a density of.
+        mu: The position of the peak.
+        sigma: The width of the Gaussian, above 0.
+        alpha: How many widths below the peak the tail starts; not 0.
+        n: The power of the tail, above 0.
+    """
 
     def __init__(self, observable: Observable, mu: Operand, sigma: Operand, alpha: Operand, n: Operand) -> None:
         super().__init__(observable)
@@ -145,7 +184,15 @@ class CrystalBall(Univariate):
 
 
 class JohnsonSU(Univariate):
-    """The shape for which gamma + delta asinh((x - mu) / lam) is a unit Gaussian."""
+    """The shape for which gamma + delta asinh((x - mu) / lam) is a unit Gaussian.
+
+    Args:
+        observable: The observable that it is a density of.
+        mu: The location.
+        lam: The scale, above 0.
+        gamma: The asymmetry; a positive value gives a longer lower tail.
+        delta: The closeness to a Gaussian, above 0; small values give heavy tails.
+    """
 
     def __init__(self, observable: Observable, mu: Operand, lam: Operand, gamma: Operand, delta: Operand) -> None:
         super().__init__(observable)
@@ -170,7 +217,14 @@ class JohnsonSU(Univariate):
 
 
 class DecayGaussian(Univariate):
-    """The decay exp(-t / tau) for t > 0, smeared by a Gaussian of mean `bias` and width `sigma`."""
+    """The decay exp(-t / tau) for t > 0, smeared by a Gaussian of mean `bias` and width `sigma`.
+
+    Args:
+        observable: The measured decay time.
+        tau: The lifetime, above 0.
+        bias: The mean of the resolution.
+        sigma: The width of the resolution, which may be a formula of a per-event error.
+    """
 
     def __init__(self, observable: Observable, tau: Operand, bias: Operand, sigma: Operand) -> None:
         super().__init__(observable)

@@ -1,21 +1,25 @@
 """Integrals of a shape over some of its observables."""
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
+from typing import cast
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
+from hepprof.formula.external import External
 from hepprof.formula.functions import where
-from hepprof.formula.nodes import Formula, Symbol
+from hepprof.formula.nodes import Call, Formula, Symbol, walk
 from hepprof.model.observables import Observable
-from hepprof.model.shapes.base import Shape, Term, depends_on
 from hepprof.model.shapes.density import ONE, total
+from hepprof.model.shapes.distribution import Distribution, Term, depends_on
 
 # For some observables, by name, the intervals to integrate over.
 Region = Mapping[str, Sequence[tuple[Formula, Formula]]]
 
 
-def marginal(shape: Shape, region: Region, kept: Collection[str] = ()) -> Formula:
+def marginal(shape: Distribution, region: Region, kept: Collection[str] = ()) -> Formula:
     """The density of the `kept` observables, integrated over the others: in the region, or else everywhere."""
     return total(term.weight * term_marginal(term, region, kept) for term in shape.terms())
 
@@ -41,6 +45,24 @@ def term_marginal(term: Term, region: Region, kept: Collection[str] = ()) -> For
 def cell_region(names: Collection[str]) -> Region:
     """A region whose ends are the columns that `cell_columns` gives."""
     return {name: [(Symbol(f"\0from {name}"), Symbol(f"\0to {name}"))] for name in names}
+
+
+def at_cell_centre(density: Formula, names: Collection[str]) -> Formula:
+    """A density of the named observables at the centre of a cell, times the cell's volume."""
+    ends = {name: intervals[0] for name, intervals in cell_region(names).items()}
+    centres = {name: 0.5 * (low + high) for name, (low, high) in ends.items()}
+    rebuilt: dict[int, Formula] = {}
+    for node in walk([density]):
+        operands = tuple([rebuilt[id(operand)] for operand in node.operands])
+        if isinstance(node, Observable) and node.name in centres:
+            rebuilt[id(node)] = centres[node.name]
+        elif all(map(operator.is_, operands, node.operands)):
+            rebuilt[id(node)] = node
+        elif isinstance(node, External):
+            rebuilt[id(node)] = External(node.function, operands, node.by)
+        else:
+            rebuilt[id(node)] = Call(cast(Call, node).operation, operands)
+    return reduce(operator.mul, (high - low for low, high in ends.values()), rebuilt[id(density)])
 
 
 def cell_columns(axes: Sequence[Observable], edges: Sequence[Floats], kept: Sequence[Mask]) -> dict[str, Floats]:

@@ -13,14 +13,17 @@ from hepprof.formula.nodes import Formula
 from hepprof.model.checks import finite, whole_number
 from hepprof.model.observables import FAR, Observable
 from hepprof.model.parameters import Parameter
-from hepprof.model.shapes.base import Points, Shape, Values
 from hepprof.model.shapes.curves import Curve, Named, Quantiles, landmarks_of
+from hepprof.model.shapes.distribution import Distribution
 from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.sampling import Sampler, within
 from hepprof.tables import listing
 
+Points = ArrayLike | Mapping[str, ArrayLike]
+Values = Mapping[str, float] | None
 
-def pdf(shape: Shape, x: Points, values: Values) -> Floats:
+
+def pdf(shape: Distribution, x: Points, values: Values) -> Floats:
     columns, form = _columns((*shape.observables, *shape.given), x, shape)
     inside = np.all([within(columns[o.name], [(o.lower, o.upper)]) for o in shape.observables], axis=0)
     unknown = np.isnan(list(columns.values())).any(axis=0)
@@ -28,7 +31,7 @@ def pdf(shape: Shape, x: Points, values: Values) -> Floats:
     return np.where(inside | unknown, density, 0.0).reshape(form)[()]
 
 
-def cdf(shape: Shape, x: Points, values: Values) -> Floats:
+def cdf(shape: Distribution, x: Points, values: Values) -> Floats:
     columns, form = _columns((*shape.observables, *shape.given), x, shape)
     # Under other names, because an observable may also be integrated over.
     region = {o.name: [(o.ends[0], Observable(f"\0{o.name}", o.lower, o.upper))] for o in shape.observables}
@@ -38,7 +41,7 @@ def cdf(shape: Shape, x: Points, values: Values) -> Floats:
 
 
 def sample(
-    shape: Shape, size: int, seed: Any, values: Values, given: Mapping[str, ArrayLike] | None
+    shape: Distribution, size: int, seed: Any, values: Values, given: Mapping[str, ArrayLike] | None
 ) -> dict[str, Floats]:
     size, named = whole_number(size, "the size of a sample"), _parameter_values(shape, values)
     random = np.random.default_rng(seed if isinstance(seed, np.random.Generator | None) else whole_number(seed, "seed"))
@@ -59,7 +62,7 @@ def sample(
     return drawn | columns
 
 
-def why_undefined(shape: Shape, named: Named) -> str | None:
+def why_undefined(shape: Distribution, named: Named) -> str | None:
     """The first argument or normalisation that fails, from the inside out."""
     for part in dict.fromkeys(f for inner in reversed(list(shape.walk())) for t in inner.terms() for f in t.factors):
         if all(observable.name in named for observable in part.given):
@@ -71,7 +74,7 @@ def why_undefined(shape: Shape, named: Named) -> str | None:
     return None
 
 
-def _evaluated(shape: Shape, formula: Formula, columns: Mapping[str, Floats], values: Values) -> Floats:
+def _evaluated(shape: Distribution, formula: Formula, columns: Mapping[str, Floats], values: Values) -> Floats:
     ranges = {f"{prefix}{o.name}": (o.lower, o.upper) for o in shape.observables for prefix in ("", "\0")}
     inside = {n: c.clip(*ranges.get(n, (None, np.inf))).clip(-FAR, FAR) for n, c in columns.items()}
     named = _parameter_values(shape, values) | inside
@@ -81,14 +84,16 @@ def _evaluated(shape: Shape, formula: Formula, columns: Mapping[str, Floats], va
     return result
 
 
-def _parameter_values(shape: Shape, values: Values) -> dict[str, Any]:
+def _parameter_values(shape: Distribution, values: Values) -> dict[str, Any]:
     if not isinstance(values, Mapping | None):
         raise ModelError(f"parameter values must be a dict by name, such as fit.values, not {type(values).__name__}")
     starts = {symbol.name: symbol.value for symbol in shape.symbols if isinstance(symbol, Parameter)}
     return {name: finite((values or {}).get(name, start), f"the value of {name!r}") for name, start in starts.items()}
 
 
-def _columns(observables: Iterable[Observable], x: Points, shape: Shape) -> tuple[dict[str, Floats], tuple[int, ...]]:
+def _columns(
+    observables: Iterable[Observable], x: Points, shape: Distribution
+) -> tuple[dict[str, Floats], tuple[int, ...]]:
     """Flat columns of one length, and the array shape that they came in."""
     names = [observable.name for observable in observables]
     named = x if isinstance(x, Mapping) else {names[0]: x}

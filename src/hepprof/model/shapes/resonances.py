@@ -22,7 +22,13 @@ _LANDAU_START = -7.0
 
 
 class BreitWigner(Univariate):
-    """1 / ((x - mu)² + gamma² / 4), where `gamma` is the full width at half maximum."""
+    """The resonance 1 / ((x - mu)² + gamma² / 4), where `gamma` is the full width at half maximum.
+
+    Args:
+        observable: The observable that it is a density of.
+        mu: The position of the peak.
+        gamma: The full width at half maximum of the resonance.
+    """
 
     def __init__(self, observable: Observable, mu: Operand, gamma: Operand) -> None:
         super().__init__(observable)
@@ -44,7 +50,13 @@ class BreitWigner(Univariate):
 
 
 class RelativisticBreitWigner(Univariate):
-    """1 / ((x² - mu²)² + mu² gamma²), with a constant width."""
+    """The resonance 1 / ((x² - mu²)² + mu² gamma²), with a constant width.
+
+    Args:
+        observable: The observable that it is a density of.
+        mu: The mass, above 0.
+        gamma: The width, above 0.
+    """
 
     def __init__(self, observable: Observable, mu: Operand, gamma: Operand) -> None:
         super().__init__(observable)
@@ -59,7 +71,14 @@ class RelativisticBreitWigner(Univariate):
 
 
 class Voigtian(Univariate):
-    """A Breit-Wigner of full width `gamma`, smeared by a Gaussian of width `sigma`."""
+    """A Breit-Wigner of full width `gamma`, smeared by a Gaussian of width `sigma`.
+
+    Args:
+        observable: The observable that it is a density of.
+        mu: The position of the peak.
+        gamma: The full width at half maximum of the resonance.
+        sigma: The width of the Gaussian, above 0.
+    """
 
     def __init__(self, observable: Observable, mu: Operand, gamma: Operand, sigma: Operand) -> None:
         super().__init__(observable)
@@ -83,7 +102,13 @@ class Voigtian(Univariate):
 
 
 class Landau(Univariate):
-    """Landau's density of (x - mu) / sigma. As in ROOT, the mode is at mu - 0.2228 sigma."""
+    """Landau's density of (x - mu) / sigma. As in ROOT, the mode is at mu - 0.2228 sigma.
+
+    Args:
+        observable: The observable that it is a density of.
+        mu: The location.
+        sigma: The scale, above 0.
+    """
 
     def __init__(self, observable: Observable, mu: Operand, sigma: Operand) -> None:
         super().__init__(observable)

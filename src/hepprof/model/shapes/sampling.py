@@ -10,9 +10,9 @@ from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import Route
 from hepprof.formula.functions import maximum
-from hepprof.model.shapes.base import Shape, Univariate
 from hepprof.model.shapes.curves import Curve, Intervals, Named, Quantiles, at_rows, landmarks_of
 from hepprof.model.shapes.density import Density, total
+from hepprof.model.shapes.distribution import Distribution, Factor
 
 Columns = dict[str, Floats]
 _MAX_ROUNDS = 20_000
@@ -26,7 +26,7 @@ def within(values: Floats, intervals: Intervals) -> Mask:
 class Sampler:
     """What sampling a shape inside `ranges` needs, whatever the parameters. `at` prepares it for some."""
 
-    def __init__(self, shape: Shape, ranges: Mapping[str, Intervals]) -> None:
+    def __init__(self, shape: Distribution, ranges: Mapping[str, Intervals]) -> None:
         self.shape, self.ranges, self.terms = shape, ranges, shape.terms()
         self.whole = None
         if len(shape.observables) == 1 and not shape.given:
@@ -104,7 +104,7 @@ class Source:
                 own[factor.x.name] = drawn[factor.x.name][rows] = self._factor(factor, len(rows), random, own)
         return {**named, **drawn}
 
-    def _factor(self, factor: Univariate, size: int, random: np.random.Generator, named: Named) -> Floats:
+    def _factor(self, factor: Factor, size: int, random: np.random.Generator, named: Named) -> Floats:
         if factor in self._tables:
             return self._tables[factor](random.random(size))
         arguments = np.broadcast_to(self._arguments(factor, named), (len(factor.formulas), size))
@@ -120,7 +120,7 @@ class Source:
         drawn[pending] = curve.draw_by_row(at_rows(named, pending), len(pending), random, self._route)
         return drawn
 
-    def _arguments(self, factor: Univariate, named: Named) -> Floats:
+    def _arguments(self, factor: Factor, named: Named) -> Floats:
         # A user's expression holds the observable itself; such a shape has no direct way and ignores these.
         graph = self._sampler.arguments[factor]
         return graph.values({**dict.fromkeys(graph.names, np.nan), **named})

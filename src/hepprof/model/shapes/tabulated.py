@@ -43,7 +43,13 @@ class _Tabulated(Univariate):
 
 
 class Histogram(_Tabulated):
-    """A fixed histogram of counts, flat within each bin and 0 beyond them. Plain counts need `edges`."""
+    """A fixed histogram of counts, flat within each bin and 0 beyond them. Plain counts need `edges`.
+
+    Args:
+        observable: The observable that it is a density of.
+        histogram: Counts, none negative: an array, or a histogram of any library.
+        edges: The bin edges, if the histogram does not bring them.
+    """
 
     def __init__(self, observable: Observable, histogram: HistogramLike, edges: ArrayLike | None = None) -> None:
         from scipy.interpolate import PPoly
@@ -56,16 +62,38 @@ class Histogram(_Tabulated):
         if contents.values.shape != (len(bins) - 1,):
             raise ModelError(f"{self!r} has {len(bins)} edges for counts of shape {contents.values.shape}")
         heights = non_negative(contents.values, f"the counts of {self!r}") / np.diff(bins)
-        span = bins[-1] - bins[0]
+        self._declared, span = (contents.values, bins), bins[-1] - bins[0]
         # The last bin includes its upper edge, as the observable's range does.
         padded = np.array([bins[0] - span, *bins[:-1], np.nextafter(bins[-1], math.inf), bins[-1] + span])
         self._tabulate(PPoly(np.pad(heights, 1)[None], padded), bins)
 
+    def arguments(self) -> tuple[Any, ...]:
+        return (self.x, *self._declared)
 
-class KernelDensity(_Tabulated):
+
+class Smoothed(_Tabulated):
+    """A cubic spline on even cells of the range, from its B-spline coefficients: what a kernel estimate leaves."""
+
+    def __init__(self, observable: Observable, heights: Floats) -> None:
+        from scipy.interpolate import BSpline
+
+        super().__init__(observable)
+        self._heights, cells = heights, len(heights) - 3
+        knots = self.x.lower + (self.x.upper - self.x.lower) / cells * np.arange(-3, cells + 4)
+        self._tabulate(BSpline(knots, heights, 3), np.linspace(self.x.lower, self.x.upper, cells // 16 + 2))
+
+    def arguments(self) -> tuple[Any, ...]:
+        return self.x, self._heights
+
+
+class KernelDensity(Smoothed):
     """A Gaussian kernel estimate from a sample, mirrored at the ends of the range so that it does not sag there.
 
-    `bandwidth` is the kernel's width, by default from Silverman's rule. Negative weights may not make it negative.
+    Args:
+        observable: The observable that it is a density of, with a finite range.
+        sample: The values to smooth. Those outside the range are left out.
+        weights: One weight for each value. Negative ones may not make the estimate negative.
+        bandwidth: The kernel's width; by default from Silverman's rule.
     """
 
     def __init__(
@@ -75,9 +103,7 @@ class KernelDensity(_Tabulated):
         weights: ArrayLike | None = None,
         bandwidth: float | None = None,
     ) -> None:
-        from scipy.interpolate import BSpline
-
-        super().__init__(observable)
+        Univariate.__init__(self, observable)
         self._need_finite_range()
         points = float_array(sample, f"the sample of {self!r}")
         masses = np.ones(points.shape) if weights is None else float_array(weights, f"the weights of {self!r}")
@@ -95,8 +121,7 @@ class KernelDensity(_Tabulated):
         cells = min(cells, _KERNEL_CELLS[1])
         step = span / cells
         heights = _smoothed((points - self.x.lower) / step, masses, cells, self.bandwidth / step)
-        spline = BSpline(self.x.lower + step * np.arange(-3, cells + 4), heights, 3)
-        self._tabulate(spline, np.linspace(self.x.lower, self.x.upper, cells // 16 + 2))
+        super().__init__(observable, heights)
 
 
 def _silverman(points: Floats, weights: Floats) -> float:
@@ -123,7 +148,13 @@ class Steps(Univariate):
     """A step function whose heights are fitted, and 0 beyond the `edges`.
 
     Its parameter `name[i]` is the share of bin i among the events in that bin and those above it, so any
-    values in [0, 1] give a density. They start from `start` (counts for each bin), or flat.
+    values in [0, 1] give a density.
+
+    Args:
+        observable: The observable that it is a density of.
+        edges: The edges of the steps.
+        name: The stem of its parameters' names.
+        start: Counts for each step, which give the start values; by default it starts flat.
     """
 
     def __init__(self, observable: Observable, edges: ArrayLike, name: str, start: ArrayLike | None = None) -> None:
@@ -137,7 +168,7 @@ class Steps(Univariate):
         counts = widths if start is None else float_array(start, f"the start of {self!r}")
         if counts.shape != widths.shape or (counts < 0).any() or not counts.any():
             raise ModelError(f"the start of {self!r} must be {len(widths)} counts, none negative and not all 0")
-        counts = counts + 1e-9 * counts.sum()
+        self._start, counts = counts, counts + 1e-9 * counts.sum()
         starts = counts / counts[::-1].cumsum()[::-1]
         rest: Formula = ONE
         self.shares: list[Formula] = []
@@ -149,6 +180,9 @@ class Steps(Univariate):
         self.shares.append(rest)
         self._shares = self._arguments("share", self.shares)
         self._edges = [limit(edge) for edge in self.edges.clip(self.x.lower, self.x.upper)]
+
+    def arguments(self) -> tuple[Any, ...]:
+        return self.x, self.edges, self.name, self._start
 
     def _sum(self, parts: list[Formula]) -> Formula:
         bins = zip(self._shares, parts, pairwise(self._edges), strict=True)

@@ -1,0 +1,75 @@
+"""Piecewise polynomials as functions in formulas."""
+
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.formula.compile.program import Program
+from hepprof.formula.external import External, Spline
+from hepprof.formula.functions import where
+from hepprof.formula.nodes import Constant, Formula, constant_value, symbols
+from hepprof.model.observables import observables_in
+
+
+class Table(Spline):
+    """A polynomial between each two `knots`; the first and the last continue beyond them.
+
+    `coefficients` is (power, piece), highest power first, in the distance from the piece's lower knot.
+    """
+
+    def __init__(self, knots: Floats, coefficients: Floats) -> None:
+        from scipy.interpolate import PPoly
+
+        self.knots, self.coefficients = knots, coefficients
+        self.polynomial = PPoly(np.array(coefficients), np.array(knots))
+        super().__init__(self.polynomial)
+
+    def arguments(self) -> tuple[Any, ...]:
+        return self.knots, self.coefficients
+
+
+def tabulated(x: Formula, knots: Floats, coefficients: Floats) -> Formula:
+    """The value of a `Table` at `x`, which is a number or a formula of parameters or observables."""
+    if observables_in([x]):
+        return External(Table(knots, coefficients), [x])
+    if not symbols([x]):
+        at = constant_value(x)
+        at = float(Program([x], [])([])[0]) if at is None else at
+        piece = int(np.clip(knots.searchsorted(at, "right") - 1, 0, len(knots) - 2))
+        return Constant(np.polyval(coefficients[:, piece], at - knots[piece]))
+    # Formulas of parameters hold no tables, so comparisons pick the piece.
+    below = [x < knot for knot in knots[1:-1].tolist()]
+
+    def picked(values: Floats, first: int = 0) -> Formula:
+        if (values == values[0]).all():
+            return Constant(values[0])
+        half = len(values) // 2
+        return where(below[first + half - 1], picked(values[:half], first), picked(values[half:], first + half))
+
+    result, distance = picked(coefficients[0]), x - picked(knots[:-1])
+    for row in coefficients[1:]:
+        result = result * distance + picked(row)
+    return result
+
+
+def interpolating(edges: Floats, values: Floats, order: int) -> tuple[Floats, Floats]:
+    """The knots and coefficients of a histogram that is interpolated between its bin centres as RooFit does it.
+
+    Each piece goes through `order` + 1 neighbouring centres; beyond the ends the histogram is mirrored.
+    """
+    if order == 0:
+        return edges, values[None]
+    knots, points, bins = stencils(edges, order)
+    powers = (points - knots[:-1, None])[:, :, None] ** np.arange(order, -1, -1)
+    return knots, np.linalg.solve(powers, values[bins][:, :, None])[:, :, 0].T
+
+
+def stencils(edges: Floats, order: int) -> tuple[Floats, Floats, Any]:
+    """The knots of `interpolating`, and for each piece the points that it goes through and their bins."""
+    size, centres = len(edges) - 1, (edges[1:] + edges[:-1]) / 2
+    places = np.arange(-1, size)[:, None] - order // 2 + np.arange(order + 1)
+    bins = np.where(places < 0, -places - 1, np.where(places >= size, 2 * size - places - 1, places)).clip(0, size - 1)
+    points = np.where(places < 0, 2 * edges[0] - centres[bins], centres[bins])
+    points = np.where(places >= size, 2 * edges[-1] - points, points)
+    return np.concatenate([edges[:1], centres, edges[-1:]]), points, bins
