@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hepprof as hp
+from hepprof.inference.fits.fit import describe
 from hepprof.minimize.fitter import Fitter
 from hepprof.model import shapes
 from hepprof.model.parametric.events import Events
@@ -25,6 +26,12 @@ def model_of(data, a=A, b=B, **options):
 
 def density(ends):
     return shapes.Uniform(SIGMA, ends[0] - 1e-6, ends[1] + 1e-6)
+
+
+def described(model):
+    """The fit without its shifts, which take the most time."""
+    fitter = Fitter.of(model)
+    return describe(model, fitter, fitter.minimize())
 
 
 def warned(result):
@@ -86,7 +93,7 @@ def test_a_shared_density_is_seldom_doubted(weighted):
         first = random.binomial(400, 1 / 3)
         data = events(random, (first, 400 - first), (0.5, 2), (0.5, 2))
         alarms += warned(
-            hp.fit(model_of(data, conditional=[SIGMA], weights=random.uniform(0, 5, 400) if weighted else None))
+            described(model_of(data, conditional=[SIGMA], weights=random.uniform(0, 5, 400) if weighted else None))
         )
     assert alarms <= 9  # 3 are expected
 
@@ -110,3 +117,21 @@ def test_the_wrong_likelihood_is_hard_to_write():
         model_of(data, A * density((1, 2)), conditional=[SIGMA])
     with pytest.raises(hp.ModelError, match="no Punzi effect"):
         hp.punzi_check(model_of(data, shapes.Gaussian(X, 0, 1), shapes.Gaussian(X, 1, 1)))
+
+
+def test_a_conditional_fit_carries_the_shift_to_the_complete_one():
+    data = events(np.random.default_rng(3), (3000, 7000), (0.8, 1.6), (1.2, 2.8))
+    result = hp.fit(model_of(data, conditional=[SIGMA]))
+    shift, error = result.punzi_shifts["f"]
+    assert result.values["f"] + shift == pytest.approx(0.3, abs=0.03)
+    assert shift < -5 * error
+    assert "in place of conditional=: f -0." in str(result)
+    assert not hp.fit(model_of(data, A * density((0.8, 1.6)), B * density((1.2, 2.8)))).punzi_shifts
+
+
+@pytest.mark.parametrize(("first", "second"), [((1, 2), (1.5, 3)), ((1, 2), (1, 2))])
+def test_the_error_of_that_shift_is_its_scatter(first, second):
+    random = np.random.default_rng(6)
+    toys = [events(random, random.multinomial(600, [1 / 3, 2 / 3]), first, second) for _ in range(50)]
+    shifts, errors = np.array([hp.fit(model_of(toy, conditional=[SIGMA])).punzi_shifts["f"] for toy in toys]).T
+    assert np.sqrt(np.mean(errors**2)) == pytest.approx(shifts.std(), rel=0.35)

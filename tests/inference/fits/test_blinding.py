@@ -236,7 +236,8 @@ def test_what_would_show_a_hidden_value_is_withheld(tmp_path):
 def test_blind_channels_have_expected_data_but_no_observed():
     hidden = blind(mixed(50), "sr*")
     assert np.isnan(hp.project(hidden, channel="sr_events", blind=False).data).all()
-    expected, plain = (hp.asimov(model, {"mu": 0}).unmask() for model in (hidden, mixed(50)))
+    visible = hp.fit(mixed(50).mask("sr", "sr_events", "sr_binned"), fix={"mu": 0})
+    expected, plain = hp.asimov(hidden, {"mu": 0}).unmask(), hp.asimov(mixed(50), visible)
     limits = [hp.limit(model, method="asymptotic").expected for model in (expected, plain)]
     assert limits[0] == pytest.approx(limits[1])
 
@@ -248,3 +249,29 @@ def test_a_blind_channel_that_needs_its_events_predicts_nothing():
     for call in (hp.asimov, lambda model: hp.project(model, channel="relative")):
         with pytest.raises(hp.ModelError, match="predicts no events"):
             call(hidden)
+
+
+def test_blind_asimov_data_take_free_factors_from_the_control_region():
+    factor = [hp.ShapeFactor("qcd")]
+    signal = hp.Sample("s", [5, 20], scale=hp.Parameter("mu", 2.0))
+    sr = hp.TemplateChannel("sr", [7, 7], [signal, hp.Sample("qcd", [0.5, 0.5], systematics=factor)])
+    cr = hp.TemplateChannel("cr", [2000, 800], [hp.Sample("qcd", [1, 1], systematics=factor)])
+    hidden = blind(hp.Model([sr, cr], poi="mu"), "sr")
+    for values, counts in [({"mu": 0}, [1000, 400]), (None, [1010, 440]), ({"mu": 0, "qcd[1]": 10}, [1000, 5])]:
+        assert hp.asimov(hidden, values).channels["sr"].counts == pytest.approx(counts, rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["templates", "binned", "unbinned"])
+def test_blind_asimov_data_fill_a_window_from_its_sidebands(kind):
+    """A flat background has 100 events per unit, and a peak of s events lies within the window from 4 to 6."""
+    s, b = hp.Parameter("s", 1.0), hp.Parameter("b", 10.0)
+    shapes = [hp.Component("s", hp.shapes.Uniform(M, 4, 6), s), hp.Component("b", hp.shapes.Uniform(M), b)]
+    samples = [hp.Sample("s", [0, 1, 0], scale=s), hp.Sample("b", [0.4, 0.2, 0.4], scale=b)]
+    channel = {
+        "templates": hp.TemplateChannel("c", [400, 999, 400], samples, edges=[0, 4, 6, 10]),
+        "binned": hp.BinnedChannel("c", [400, 999, 400], shapes, edges=[0, 4, 6, 10]),
+        "unbinned": hp.UnbinnedChannel("c", np.repeat([1.0, 5.0, 8.0], [400, 999, 400]), shapes),
+    }[kind]
+    fit = hp.fit(hp.asimov(blind(hp.Model([channel], poi="s"), windows={"c": (4, 6)}), {"s": 0}).unmask())
+    assert (fit.values["s"], fit.values["b"]) == pytest.approx((0, 1000), abs=0.1)
+    assert fit.errors["s"] == pytest.approx((200 + 800 / 16) ** 0.5, rel=1e-3)

@@ -3,9 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import product
 from typing import Any, get_args
 
 import numpy as np
@@ -25,9 +23,7 @@ from hepprof.inference.limits.significance import SignificanceResult, significan
 from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.toys.source import Nuisances
-from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
-from hepprof.likelihood.likelihood import for_many_fits
-from hepprof.minimize.fitter import Fitter, Fix
+from hepprof.minimize.fitter import Fix
 from hepprof.model.checks import finite, tuple_of
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
@@ -160,8 +156,8 @@ def _hypotheses(model: Models, name: str, values: ArrayLike | None, fix: Fix | N
         if values is None:
             raise ModelError(f"a mass scan of one model needs the values of {name!r}")
         fitter, (index, _) = freed(model, [name, None], fix)
-        grid, compiled = values_within_bounds(fitter, index, values), for_many_fits(model)
-        hypotheses: list[Hypothesis] = [(compiled, {**(fix or {}), name: value}) for value in grid.tolist()]
+        grid = values_within_bounds(fitter, index, values)
+        hypotheses: list[Hypothesis] = [(model, {**(fix or {}), name: value}) for value in grid.tolist()]
     else:
         if isinstance(model, Mapping):
             if values is not None:
@@ -173,7 +169,7 @@ def _hypotheses(model: Models, name: str, values: ArrayLike | None, fix: Fix | N
             raise ModelError(f"there are {len(models)} models, but {grid.size} values of {name!r}")
         if len({one.poi for one in models}) > 1:
             raise ModelError("the models of a mass scan must have the same parameter of interest")
-        hypotheses = [(for_many_fits(one), fix or {}) for one in models]
+        hypotheses = [(one, fix or {}) for one in models]
     if not len(grid) or len(set(grid.tolist())) < len(grid):
         raise ModelError(f"a mass scan needs at least one value of {name!r}, and none of them twice")
     return np.sort(grid), [hypotheses[index] for index in np.argsort(grid)]
@@ -196,24 +192,7 @@ def _point(job: _Job, index: int) -> tuple[SignificanceResult, LimitResult | Non
     except FitError as failure:
         failure.args = (f"at {job.variable} = {job.values[index]:g}: {failure}", *failure.args[1:])
         raise
-    if index == 0:
-        _compile_the_rest(Fitter.of(model, fix), local.parameter)
     return local, bound
-
-
-def _compile_the_rest(fitter: Fitter, poi: str) -> None:
-    """The kernels that the first point happened not to need, such as those of functions that lost there."""
-    likelihood, x = fitter.likelihood, fitter.start.copy()
-    choices = likelihood.envelopes.choices if likelihood.envelopes else []
-    for option in range(max((len(choice.options) for choice in choices), default=1)):
-        for choice in choices:
-            x[likelihood.position[choice.name]] = option % len(choice.options)
-        with suppress(ModelError):  # start values at which no data can be made
-            for data, order in product((likelihood.data, likelihood.expected(x)), (VALUE, GRADIENT, FISHER, HESSIAN)):
-                likelihood.with_data(data).evaluate(x, order)
-            # A fit may step just past a bound, where the density has to be searched for negative values.
-            likelihood.evaluate(np.where(np.arange(len(x)) == likelihood.position[poi], -1e-9, x), VALUE)
-            likelihood.sampler(x)
 
 
 def _placed(name: str, grid: Floats, warnings: Sequence[Sequence[Notice]]) -> list[Notice]:

@@ -191,7 +191,7 @@ def _rising(channel: Shaped, recipe: Recipe, kind: str, orders: range, p_envelop
 
 
 def _fitted(channel: Shaped, recipe: Recipe, start: Candidate) -> Candidate:
-    fitter = Fitter.of(_model(channel, recipe, start)).for_many_fits()
+    fitter = Fitter.of(_model(channel, recipe, start))
     best = fitter.minimize()
     values = {name.removeprefix(f"{_STEM}_"): value for name, value in fitter.named(best.x).items()}
     return replace(start, nll=best.nll, events=values.pop("events"), values=values)

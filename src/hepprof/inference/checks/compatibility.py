@@ -79,7 +79,7 @@ def compatibility(
     split, copies = _split(model, start, {} if groups is None else groups)
     separate = Fitter.of(split, fix_within(split, fix), minimizer)
     origin = separate.likelihood.vector(fix_within(split, fitter.named(joint.best.x)))
-    separate = replace(separate, start=origin).for_many_fits()
+    separate = replace(separate, start=origin)
     indices = [separate.likelihood.index(copy) for copy in copies.values()]
     best, estimates = over_profiles(
         separate, lambda _: [(i, None) for i in indices], _estimate, pool, "fitting channels"

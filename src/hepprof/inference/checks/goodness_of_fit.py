@@ -100,7 +100,7 @@ def goodness_of_fit(
     if fitter.likelihood.is_weighted:
         raise ModelError("with weighted events the saturated statistic has no known distribution")
     model = with_equal_bins(model, fitter)
-    fitter = Fitter.of(model, fix_within(model, fix), minimizer).for_many_fits()
+    fitter = Fitter.of(model, fix_within(model, fix), minimizer)
     best = fitter.minimize()
     if not (counts := counts_of(fitter.likelihood, best.x)):
         raise ModelError("the fit has no channel whose data could be tested")

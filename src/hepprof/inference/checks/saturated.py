@@ -83,7 +83,7 @@ def fitter_of_parts(model: Model, parts: list[Part], whole: Fitter, x: Floats) -
     fitter = Fitter.of(rebuilt(model, parts), None, whole.minimizer)
     shared = [whole.likelihood.position[name] for name in fitter.likelihood.names]
     subject = f"{whole.subject} of {parts[0].name!r}" if len(parts) == 1 else f"part of {whole.subject}"
-    return replace(fitter, start=x[shared], held=whole.held[shared], subject=subject).for_many_fits()
+    return replace(fitter, start=x[shared], held=whole.held[shared], subject=subject)
 
 
 class Baseline:

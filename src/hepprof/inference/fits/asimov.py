@@ -1,24 +1,49 @@
 """Models whose data are their own expectation."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from hepprof.inference.fits.fit import FitResult
+from hepprof.inference.submodels import fix_within
 from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
-from hepprof.model.blinding.blinding import check_predictable
+from hepprof.minimize.fitter import Fitter, Fix
+from hepprof.model.blinding.blinding import check_predictable, hides_data, without_windows
 from hepprof.model.model import Model, checked_model
 
 
-def asimov(model: Model, values: Mapping[str, float] | FitResult | None = None) -> Model:
-    """A copy of the model whose data and auxiliary measurements are exactly those expected at `values`.
+def asimov(model: Model, values: Fix | FitResult | None = None) -> Model:
+    """Replace a model's data by their expectation.
 
-    Parameters that are not named take their start values. A fit of the copy returns the values.
+    Args:
+        model: The model. If it is blind, its hidden channels and windows get their expectation too; the channels
+            stay masked until `.unmask()`.
+        values: The true parameter values by name, or a fit. Those not named take their start values. In a model
+            with hidden data they are fitted to the visible data instead, all but the parameter of interest.
+
+    Returns:
+        A copy whose data and auxiliary measurements are exactly those expected, so that its fit returns the values.
+
+    Example:
+        >>> samples = [hp.Sample("signal", [10], scale=hp.Parameter("mu", 1.0)), hp.Sample("background", [80])]
+        >>> model = hp.Model([hp.TemplateChannel("sr", [100], samples)], poi="mu")
+        >>> round(hp.fit(hp.asimov(model, {"mu": 0.5})).values["mu"], 3)
+        0.5
     """
-    for channel in checked_model(model).channels.values():
+    whole = without_windows(checked_model(model))
+    for channel in whole.channels.values():
         check_predictable(channel)
-    likelihood = likelihood_of(model.for_prediction())
-    x = likelihood.vector(values.values if isinstance(values, FitResult) else values)
-    return holding(model, likelihood, likelihood.expected(x))
+    likelihood = likelihood_of(whole.for_prediction())
+    given = values.values if isinstance(values, FitResult) else values
+    x = likelihood.vector(given)
+    if hides_data(model):
+        x = likelihood.vector({**visible_values(model, given), **(given or {})})
+    return holding(whole, likelihood, likelihood.expected(x))
+
+
+def visible_values(blind: Model, values: Fix | None = None) -> dict[str, float]:
+    """The fit to a blind model's visible data, with `values` held, and the parameter of interest at its start."""
+    hypothesis = {} if blind.poi is None else {blind.poi: blind.parameters[blind.poi].value}
+    fitter = Fitter.of(blind, fix_within(blind, {**hypothesis, **(values or {})}))
+    return fitter.named(fitter.minimize().x)
 
 
 def holding(model: Model, likelihood: Likelihood, dataset: Dataset) -> Model:

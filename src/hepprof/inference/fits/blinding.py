@@ -10,7 +10,7 @@ from contextlib import suppress
 from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import freed
-from hepprof.inference.fits.fit import errors_of
+from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.inference.names import Names, selected
 from hepprof.inference.submodels import exchanged
 from hepprof.likelihood.likelihood import likelihood_of
@@ -38,10 +38,25 @@ def blind(
     offsets: Mapping[str, float] | None = None,
     passphrase: str | None = None,
 ) -> Model:
-    """A copy of the model without the data of `channels`, nor those in `windows`: (low, high) by channel.
+    """Hide data or parameter values from every later fit, plot and report.
 
-    Each parameter in `offsets` gives way to `NAME_blind`, itself plus an offset that follows from `passphrase`.
-    The offset has either sign, and is 1 to 10 times the given scale, which must be at least the parameter's error.
+    Args:
+        model: The model, with all its data.
+        channels: The channels whose data to take out: a name, a pattern such as "sr_*", or a list of them.
+        windows: By channel, the range (low, high) whose data to take out. With several observables, a dict of
+            ranges by observable.
+        offsets: By parameter, the scale of a secret offset, which must be at least the parameter's error. The
+            parameter gives way to `NAME_blind`: itself plus 1 to 10 times that scale, of either sign.
+        passphrase: The text from which the offsets follow. It is not kept.
+
+    Returns:
+        A copy that does not hold the hidden data, nor their number.
+
+    Example:
+        >>> samples = [hp.Sample("background", [100], scale=hp.Parameter("k", 1.0))]
+        >>> model = hp.Model([hp.TemplateChannel("sr", [150], samples), hp.TemplateChannel("cr", [90], samples)])
+        >>> round(hp.fit(hp.blind(model, "sr")).values["k"], 3)
+        0.9
     """
     checked_model(model)
     for option, given, form in (("windows", windows, "{'gg': (120, 130)}"), ("offsets", offsets, "{'mu': 1.0}")):

@@ -1,39 +1,51 @@
 """The likelihood at a point, and its maximum."""
 
 import math
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.blas import single_threaded
-from hepprof.errors import FitError, ModelError
-from hepprof.inference.fits.diagnostics import review
+from hepprof.errors import ModelError
+from hepprof.inference.fits.diagnostics import conditional_channels, review
+from hepprof.inference.fits.profile_errors import LowerMinimum, fit_errors
+from hepprof.inference.fits.profile_errors import errors_of as errors_of
 from hepprof.inference.result import Result
 from hepprof.likelihood.evaluation import GRADIENT, VALUE
 from hepprof.likelihood.likelihood import likelihood_of
-from hepprof.minimize.covariance import Covariance, Uncertainty, uncertainty
+from hepprof.minimize.covariance import Covariance, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.profile.profile import Profile
-from hepprof.minimize.profile.regions import confidence_set
+from hepprof.minimize.profile.profile import NOISE
 from hepprof.model.model import Model, checked_model
-from hepprof.tables import Table, number, rounded_like
-
-_MAX_ONE_SIDED = 5
+from hepprof.tables import Table, number, rounded_like, with_error
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FitResult(Result):
-    """A converged fit; one that did not converge raises `FitError`.
+    """A converged fit. One that does not converge raises `FitError`.
 
-    An error is 0 for a fixed parameter, infinite along a flat direction, and NaN at a bound, where
-    `one_sided` has the 68% profile interval of free parameters instead. `measurements` has the centre and
-    width of each constraint, and `choices` the function that each envelope chose. The errors hold for
-    those functions only; `envelope_intervals` is the 68% confidence set of the parameter of interest that
-    allows for the choice. The other functions' parameters are `inactive`, and their values mean nothing.
+    Attributes:
+        values: The best fit of each parameter, by name.
+        errors: The standard error of each parameter: 0 if it is fixed, infinite along a flat direction, and NaN
+            at a bound. It comes from the curvature, except for the parameters in `intervals`.
+        covariance: The inverse curvature, with each envelope's chosen function. Index it by name or position.
+        nll: -ln L at the minimum, envelopes' penalties included.
+        edm: Minuit's estimated distance to the minimum.
+        poi: The name of the parameter of interest, if the model has one.
+        one_sided: The 68% profile interval of free parameters that ended at a bound.
+        measurements: The centre and width of each parameter's constraint.
+        choices: The function that each envelope chose.
+        envelope_intervals: The pieces of the 68% confidence set of the parameter of interest under the envelopes.
+        inactive: The parameters of the functions that were not chosen. Their values mean nothing.
+        converged: Always true.
+        intervals: The 68% interval behind each error that the curvature would get wrong: at a kink, where an
+            expectation reaches zero, or where another function of an envelope fits nearly as well. The error is
+            half its length, or its longer side if the other is cut short.
+        punzi_shifts: For channels with `conditional=`: how far each parameter moves when every component gets its
+            own density of the per-event arguments, and the error of that shift.
     """
 
     values: dict[str, float]
@@ -48,6 +60,8 @@ class FitResult(Result):
     envelope_intervals: tuple[tuple[float, float], ...] = ()
     inactive: tuple[str, ...] = ()
     converged: bool = True
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    punzi_shifts: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def pulls(self) -> dict[str, tuple[float, float]]:
@@ -59,7 +73,15 @@ class FitResult(Result):
         }
 
     def correlation(self, first: str, second: str) -> float:
-        """The correlation of two parameters; `covariance.correlation()` has the matrix."""
+        """The correlation of two parameters. `covariance.correlation()` has the whole matrix.
+
+        Args:
+            first: A parameter's name.
+            second: Another parameter's name.
+
+        Returns:
+            A number from -1 to 1; 0 if either is fixed.
+        """
         return float(self.covariance.correlation([first, second])[0, 1])
 
     def table(self) -> Table:
@@ -71,9 +93,12 @@ class FitResult(Result):
         pulls = self.pulls
         rows = [[name, *self._estimate(name), f"{pulls[name][0]:+.2f}" if name in pulls else ""] for name in names]
         rows += [[name, choice, "", ""] for name, choice in self.choices.items()]
-        header = ["parameter", "value", "error (chosen functions only)" if self.choices else "error", "pull"]
+        header = ["parameter", "value", "error", "pull"]
         pieces = " and ".join(f"[{number(low)}, {number(high)}]" for low, high in self.envelope_intervals)
         notes = [f"68% interval of {self.poi} under the envelope: {pieces}"] * bool(pieces)
+        if self.punzi_shifts:
+            shifts = (f"{name} {with_error(*self.punzi_shifts[name])}" for name in names if name in self.punzi_shifts)
+            notes.append("shifts with a free density for each component in place of conditional=: " + ", ".join(shifts))
         title = f"Fit converged: -ln L = {self.nll:.4f}, distance to the minimum {self.edm:.0e}"
         return self._table(title, header, rows, notes)
 
@@ -86,17 +111,22 @@ class FitResult(Result):
         return number(value, 6), "fixed" if error == 0 else "undetermined" if error > 0 else "at bound"
 
 
-def errors_of(spread: Uncertainty) -> Floats:
-    """Each parameter's error: NaN at a bound, and infinite along a flat direction."""
-    errors: Floats = np.sqrt(spread.covariance.variances().clip(0))
-    errors[spread.at_bound] = math.nan
-    for group in spread.flat:
-        errors[group] = math.inf
-    return errors
-
-
 def nll(model: Model, values: Fix | FitResult | None = None) -> float:
-    """-ln L, up to a constant set by the data. Parameters that are not named stay at their start values."""
+    """The negative log-likelihood at a point.
+
+    Args:
+        model: The model, with its data.
+        values: Parameter values by name, or a fit. The others stay at their start values. An envelope's choice is
+            given by the function's name or position.
+
+    Returns:
+        -ln L, up to a constant that the data alone set, with the envelopes' penalties.
+
+    Example:
+        >>> mu = hp.Parameter("mu", 0.0)
+        >>> hp.nll(hp.Model([hp.Term("measured", (mu - 1) ** 2 / 2)]), {"mu": 3})
+        2.0
+    """
     likelihood = likelihood_of(model)
     x = likelihood.vector(values.values if isinstance(values, FitResult) else values)
     return float(likelihood.evaluate(x, VALUE).value)
@@ -104,54 +134,75 @@ def nll(model: Model, values: Fix | FitResult | None = None) -> float:
 
 @single_threaded
 def fit(model: Model, *, fix: Fix | None = None, minimizer: Minimizer = "newton+migrad") -> FitResult:
-    """The maximum of the likelihood, with the parameters in `fix` held at the given values.
+    """Fit a model to its data by maximum likelihood.
 
-    `minimizer="migrad"` leaves the whole job to Minuit, which is slower and serves as a cross-check.
+    Args:
+        model: The model, with its data.
+        fix: Parameters to hold, with their values. An envelope's choice is given by the function's name or position.
+        minimizer: "newton+migrad" searches for the lowest minimum, and Minuit finishes it. "local" takes the
+            minimum nearest the start values, without a search. "migrad" gives Minuit every local fit, which is
+            slower and serves as a cross-check.
+
+    Returns:
+        The values, errors and covariance, and warnings about what a reviewer would ask.
+
+    Raises:
+        FitError: If the fit does not converge, or no parameter value can describe the data.
+
+    Example:
+        >>> samples = [hp.Sample("signal", [10], scale=hp.Parameter("mu", 1.0)), hp.Sample("background", [80])]
+        >>> result = hp.fit(hp.Model([hp.TemplateChannel("sr", [100], samples)], poi="mu"))
+        >>> round(result.values["mu"], 3), round(result.errors["mu"], 3)
+        (2.0, 1.0)
     """
     fitter = Fitter.of(model, fix, minimizer)
-    return describe(model, fitter, fitter.minimize())
+    minimum = fitter.minimize()
+    result = describe(model, fitter, minimum)
+    if not conditional_channels(fitter.likelihood):
+        return result
+    from hepprof.inference.fits.conditional import shifts_to_complete  # it loads the shapes
+
+    if result.nll < minimum.nll - NOISE:
+        minimum = fitter.minimize(near=[fitter.likelihood.vector(result.values)])
+    return replace(result, punzi_shifts=shifts_to_complete(model, fitter, minimum))
 
 
 def describe(model: Model, fitter: Fitter, minimum: Minimum) -> FitResult:
     """The result of a fit that ended at this minimum."""
-    spread = uncertainty(minimum)
-    errors = errors_of(spread)
-    names, measurements = fitter.likelihood.names, model.derived(Model.measurements)
-    bounded = [int(index) for index in spread.at_bound.nonzero()[0] if names[index] not in measurements]
-    bounded.sort(key=lambda index: names[index] != model.poi)
-    one_sided = {}
-    for index in bounded[:_MAX_ONE_SIDED]:
-        profile = Profile(fitter, index, minimum)
-        with suppress(FitError):  # the fit itself stands; hp.interval would tell what is wrong
-            one_sided[names[index]] = profile.interval(1.0)
-        if profile.best is not minimum:
-            return describe(model, fitter, profile.best)
-    envelopes, pieces, idle = fitter.likelihood.envelopes, [], np.zeros(0, dtype=np.intp)
-    if envelopes is not None:
-        idle = np.flatnonzero(envelopes.held(minimum.x) & envelopes.optional)
-        if minimum.alternatives and model.poi is not None and errors[poi := fitter.likelihood.index(model.poi)] != 0:
-            profile = Profile(fitter, poi, minimum)
-            pieces = confidence_set(profile, 1.0)
-            if profile.best is not minimum:
-                return describe(model, fitter, profile.best)
+    likelihood, spread, measurements = fitter.likelihood, uncertainty(minimum), model.derived(Model.measurements)
+    names, envelopes, warnings = likelihood.names, likelihood.envelopes, tuple(review(fitter, minimum, spread))
+    poi = None if model.poi is None else likelihood.index(model.poi)
+    try:
+        found = fit_errors(fitter, minimum, spread, poi, measurements, {warning.code for warning in warnings})
+    except LowerMinimum as lower:
+        return describe(model, fitter, lower.minimum)
+    inactive = () if envelopes is None else np.flatnonzero(envelopes.held(minimum.x) & envelopes.optional)
     return FitResult(
-        choices=fitter.likelihood.choices(minimum.x),
-        envelope_intervals=tuple(pieces),
-        inactive=tuple(names[index] for index in idle),
         values=fitter.named(spread.point.x),
-        errors=fitter.named(errors),
+        errors=fitter.named(found.errors),
         covariance=spread.covariance,
         nll=float(spread.point.value),
         edm=minimum.edm,
         poi=model.poi,
-        one_sided=one_sided,
+        one_sided={names[index]: ends for index, ends in found.at_bound.items()},
+        intervals={names[index]: ends for index, ends in found.intervals.items()},
         measurements=dict(measurements),
-        warnings=tuple(review(fitter, minimum, spread)),
+        choices=likelihood.choices(minimum.x),
+        envelope_intervals=tuple(found.pieces),
+        inactive=tuple(names[index] for index in inactive),
+        warnings=warnings,
     )
 
 
 def minuit(model: Model) -> Any:
-    """A plain `iminuit.Minuit` over all of the model's parameters, with the gradient attached."""
+    """Hand a model to iminuit, for what only Minuit's own interface offers.
+
+    Args:
+        model: The model, with its data. Envelopes must have their choices fixed.
+
+    Returns:
+        An `iminuit.Minuit` over all of the model's parameters, with their bounds and the exact gradient.
+    """
     from iminuit import Minuit
 
     from hepprof.model.parametric.envelope import resolved

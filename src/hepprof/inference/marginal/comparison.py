@@ -113,7 +113,7 @@ def profile_vs_marginal(
     lost: tuple[Notice, ...] = ()
     if whole_number(toys, "toys"):
         source = ToySource(profiles["profile"].best.x, seed, "the best fit")
-        study = _Coverage(model, priors, fix, fitter.for_many_fits(), index, source, how)
+        study = _Coverage(model, priors, fix, fitter, index, source, how)
         outcomes = list(chain(*run_tasks(_covered, study, chunks(toys, 5), pool, "checking coverage")))
         errors = [outcome for outcome in outcomes if isinstance(outcome, str)]
         lost = failure_notices(len(errors), toys, errors[0] if errors else "")

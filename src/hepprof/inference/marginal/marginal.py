@@ -118,7 +118,7 @@ class Integration:
                     advice = "this posterior needs method='nuts', and the package nutpie for it"
                     raise FitError(f"the marginal of {parameter!r} did not converge: {failure}; {advice}") from None
         fitter, (index,) = freed(model, [parameter], fix)
-        return nuts_curve(fitter.for_many_fits(), index, self.cl, self.precision, self.seed), "nuts"
+        return nuts_curve(fitter, index, self.cl, self.precision, self.seed), "nuts"
 
     def laplace(self, model: Model, parameter: str, fix: Fix | None) -> LaplaceCurve:
         bounded: frozenset[str] = frozenset()

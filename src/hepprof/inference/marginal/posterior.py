@@ -16,7 +16,7 @@ from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.formula.functions import log
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.inference.arguments import freed
-from hepprof.inference.fits.fit import errors_of
+from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix
 from hepprof.model.checks import dict_of
@@ -125,7 +125,7 @@ class Posterior:
             _check_peak(fitter, scales)
         free = np.array([i for i in np.flatnonzero(~fitter.held) if i != index], dtype=np.intp)
         pairs = [origins.get(fitter.likelihood.names[i], (math.nan, math.nan)) for i in free]
-        return cls(fitter.for_many_fits(), index, free, *np.array(pairs).reshape(-1, 2).T)
+        return cls(fitter, index, free, *np.array(pairs).reshape(-1, 2).T)
 
     def coordinates(self, values: Floats) -> Floats:
         """Of the free parameters' values."""

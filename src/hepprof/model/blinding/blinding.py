@@ -17,13 +17,13 @@ from hepprof.model.parametric.channel import BinnedChannel, Shaped, UnbinnedChan
 from hepprof.model.parametric.events import Counts, Events, bins_inside
 from hepprof.model.parts import Channel
 from hepprof.model.shapes.sampling import within
-from hepprof.model.templates.bin_parameters import BinParameters, PerBin
+from hepprof.model.templates.bin_parameters import BinParameters
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.histograms import Histogram
-from hepprof.model.templates.modifiers import BinFactors
 
 Interval = tuple[float | None, float | None]
 Window = Interval | Mapping[str, Interval]
+_Ranges = tuple[tuple[str, tuple[tuple[float, float], ...]], ...]
 
 
 class _NoHistogram(Histogram, Withheld): ...
@@ -33,6 +33,20 @@ class _NoCounts(Counts, Withheld): ...
 
 
 class _NoEvents(Events, Withheld): ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SidebandEvents(Events):
+    """What a window left of a channel's events. `whole` has the channel's ranges before it."""
+
+    whole: _Ranges
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SidebandCounts(Counts):
+    """What a window left of a channel's histogram. `whole` has the channel's ranges before it."""
+
+    whole: _Ranges
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,27 +97,70 @@ def without_window(channel: Channel, window: Window) -> Channel:
         ranges[name] = [(a, b) for a, b in pieces if a < b]
         _check_share(channel, any(a < high and low < b for a, b in before), bool(ranges[name]))
     options: dict[str, Any] = {"extended": expectation.extended, "ranges": ranges}
+    whole = getattr(channel.data, "whole", expectation.ranges)
     if isinstance(channel, UnbinnedChannel):
         events = channel.data
         kept = np.all([within(events.columns[name], ranges[name]) for name in window], axis=0)
         weights, own = (w[kept] if isinstance(w, np.ndarray) else w for w in (events.weights, events.event_weight))
         columns = {name: column[kept] for name, column in events.columns.items()}
-        left = replace(events, columns=columns, weights=weights, event_weight=own)  # type: ignore[arg-type]
+        left = _SidebandEvents(columns, weights, own, events.left_out, events.rules, whole=whole)  # type: ignore[arg-type]
         return UnbinnedChannel(channel.name, left, channel.components, conditional=expectation.conditional, **options)
 
     def on_all_bins(flat: Any) -> Any:
-        whole = np.zeros([len(fitted) for fitted in channel.fitted])
-        whole[np.ix_(*channel.fitted)] = flat.reshape([fitted.sum() for fitted in channel.fitted])
-        return whole
+        bins = np.zeros([len(fitted) for fitted in channel.fitted])
+        bins[np.ix_(*channel.fitted)] = flat.reshape([fitted.sum() for fitted in channel.fitted])
+        return bins
 
-    counts, edges = channel.data, channel.edges if len(channel.edges) > 1 else channel.edges[0]
+    counts = channel.data
     histogram = Histogram(
         on_all_bins(counts.values), None if counts.variances is None else on_all_bins(counts.variances)
     )
-    narrow = BinnedChannel(
-        channel.name, histogram, channel.components, edges=edges, observables=channel.axes, **options
-    )
-    return narrow.with_data(replace(narrow.data, left_out=counts.left_out))
+    narrow = _rebinned(channel, histogram, ranges)
+    return narrow.with_data(_SidebandCounts(narrow.data.values, narrow.data.variances, counts.left_out, whole=whole))
+
+
+def _rebinned(channel: BinnedChannel, histogram: Histogram, ranges: Mapping[str, Any]) -> BinnedChannel:
+    edges, extended = channel.edges if len(channel.edges) > 1 else channel.edges[0], channel.expectation.extended
+    options: dict[str, Any] = {
+        "edges": edges,
+        "observables": channel.axes,
+        "extended": extended,
+        "ranges": ranges or None,
+    }
+    return BinnedChannel(channel.name, histogram, channel.components, **options)
+
+
+def has_window(channel: Channel) -> bool:
+    """Whether `without_window` has hidden a part of the channel's data."""
+    if isinstance(channel, TemplateChannel):
+        return isinstance(channel.bin_parameters, _Sidebands)
+    return isinstance(getattr(channel, "data", None), _SidebandEvents | _SidebandCounts)
+
+
+def hides_data(model: Model) -> bool:
+    """Whether the model has a blind channel or window."""
+    return bool(model.blind_channels) or any(map(has_window, model.channels.values()))
+
+
+def without_windows(model: Model) -> Model:
+    """The model with each channel that has a window over its whole range, and without data until it gets some."""
+    opened = {name: _opened(channel) for name, channel in model.channels.items() if has_window(channel)}
+    if not opened:
+        return model
+    # The model is built around channels that hold data, since it would mask the others.
+    whole = model.with_parts([opened.get(part.name, part) for part in model.parts])
+    return copy_with(whole, parts=tuple(without_data(opened[p.name]) if p.name in opened else p for p in whole.parts))
+
+
+def _opened(channel: Any) -> Channel:
+    if isinstance(channel, TemplateChannel):
+        assert isinstance(channel.bin_parameters, _Sidebands)
+        return copy_with(channel, bin_parameters=channel.bin_parameters.whole)
+    if isinstance(channel, BinnedChannel):
+        ones = Histogram(np.ones([len(fitted) for fitted in channel.fitted]))
+        return _rebinned(channel, ones, dict(channel.data.whole))  # type: ignore[attr-defined]
+    opened: Channel = copy_with(channel, expectation=replace(channel.expectation, ranges=channel.data.whole))
+    return opened
 
 
 def check_predictable(channel: Channel) -> None:
@@ -123,9 +180,9 @@ def hidden_bins(channel: TemplateChannel) -> Mask:
 def predicting_all(model: Model) -> Model:
     """The model with every bin of every template channel in it. Not to be fitted: blind bins hold zeros."""
     opened = {
-        name: copy_with(channel, bin_parameters=channel.bin_parameters.whole)
+        name: _opened(channel)
         for name, channel in model.channels.items()
-        if isinstance(channel, TemplateChannel) and isinstance(channel.bin_parameters, _Sidebands)
+        if isinstance(channel, TemplateChannel) and has_window(channel)
     }
     return (model.with_parts([opened.get(p.name, p) for p in model.parts]) if opened else model).for_prediction()
 
@@ -141,21 +198,7 @@ def _template_sidebands(channel: TemplateChannel, window: Window) -> TemplateCha
     _check_share(channel, True, not hidden.all())
     layout = channel.bin_parameters
     whole = layout.whole if isinstance(layout, _Sidebands) else layout
-
-    def outside(parameters: PerBin) -> list[Any]:
-        return [None if gone else parameter for parameter, gone in zip(parameters, hidden, strict=False)]
-
-    switch = BinFactors("window", [None] * len(hidden), (~hidden).astype(np.float64))
-    # Samples that share a list of factors must go on sharing one.
-    factors = {f: replace(f, parameters=outside(f.parameters)) for listed in whole.factors.values() for f in listed}
-    sidebands = _Sidebands(
-        {name: [*(factors[f] for f in listed), switch] for name, listed in whole.factors.items()},
-        {name: [replace(s, parameters=outside(s.parameters)) for s in listed] for name, listed in whole.shifts.items()},
-        outside(whole.pooled),
-        whole.pooled_variances,
-        hidden=hidden,
-        whole=whole,
-    )
+    sidebands = _Sidebands(**vars(whole.without_bins(hidden)), hidden=hidden, whole=whole)
     data = replace(channel.data, values=np.where(hidden, 0.0, channel.counts), variances=None)
     return copy_with(channel, data=data, bin_parameters=sidebands)
 

@@ -101,9 +101,8 @@ def _parameters(names: Sequence[str], result: FitResult, style: Style) -> Canvas
     canvas = Canvas.of_rows(style, [style.label(name) for name in names])
     axes, values = canvas.axes[0], np.array([result.values[name] for name in names])
     errors = np.array([result.errors[name] for name in names])
-    ends = np.array(
-        [result.one_sided.get(name, (v - e, v + e)) for name, v, e in zip(names, values, errors, strict=True)]
-    )
+    profiled = result.one_sided | result.intervals
+    ends = np.array([profiled.get(name, (v - e, v + e)) for name, v, e in zip(names, values, errors, strict=True)])
     bars = abs(np.where(np.isfinite(ends), ends - values[:, None], 0)).T
     axes.errorbar(values, range(len(names)), xerr=bars, fmt="o", color="black", linewidth=1.5)
     sizes = abs(values) + bars.max(axis=0)
