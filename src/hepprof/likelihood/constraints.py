@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
+from hepprof.likelihood.curvature import add_diagonal
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation
 from hepprof.model.constraints import AsymmetricGaussian, Gaussian, LogNormal, Poisson
 from hepprof.model.parameters import Parameter
@@ -62,7 +63,7 @@ class Constraints:
         if total.order >= GRADIENT:
             total.gradient[:size] += slope
         if total.order >= FISHER:
-            total.own_curvature().ravel(order="K")[:: size + 1] += curvature
+            add_diagonal(total.own_curvature(), curvature)
 
     def expected(self, x: Floats) -> Floats:
         return np.where(self.constrained, x, 0.0)

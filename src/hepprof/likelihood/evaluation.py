@@ -1,13 +1,18 @@
 """What one pass over the likelihood yields, and what each kind of part must provide for it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
-from typing import Any, Final, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
+from hepprof.likelihood.compiled.entry import Entry
+from hepprof.likelihood.curvature import BlockPattern, Curvature, add_block, zero_curvature
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # How much a pass computes; each includes value and gradient. FISHER is a cheap curvature that is
 # positive where it can be, for steps far from the minimum. HESSIAN is exact.
@@ -28,42 +33,43 @@ class Evaluation:
     whether one is touched.
     """
 
-    __slots__ = ("centres", "curvature", "gradient", "order", "profiled", "size", "softness", "value", "walled", "x")
+    __slots__ = (
+        "centres", "curvature", "gradient", "order", "pattern", "profiled", "size", "softness", "value", "walled", "x",
+    )  # fmt: skip
 
-    def __init__(self, x: Floats, centres: Floats, size: int, order: int, profiled: Mask | None) -> None:
+    def __init__(
+        self,
+        x: Floats,
+        centres: Floats,
+        size: int,
+        order: int,
+        profiled: Mask | None,
+        pattern: BlockPattern | None = None,
+    ) -> None:
         self.x, self.centres, self.size, self.order, self.profiled = x, centres, size, order, profiled
-        self.value, self.softness, self.walled = 0.0, 1.0, False
+        self.value, self.softness, self.walled, self.pattern = 0.0, 1.0, False, pattern
         self.gradient: Floats = np.zeros(len(x))
-        self.curvature: Floats = _NOT_YET
+        self.curvature: Curvature = _NOT_YET
 
     def again(self, order: int) -> "Evaluation":
         """An empty evaluation at the same point."""
-        return Evaluation(self.x.copy(), self.centres, self.size, order, self.profiled)
+        return Evaluation(self.x.copy(), self.centres, self.size, order, self.profiled, self.pattern)
 
     def add_curvature(self, matrix: Floats, indices: Indices | None = None) -> None:
         """Add a symmetric matrix over the given parameters. One over all of them is taken over, not copied."""
-        if indices is not None:
-            self.own_curvature().reshape(-1)[_flat_places(indices.tobytes(), self.size)] += matrix.reshape(-1)
-        elif self.curvature is _NOT_YET:
+        if indices is None and self.curvature is _NOT_YET and self.pattern is None:
             self.curvature = matrix
         else:
-            self.curvature += matrix
+            add_block(self.own_curvature(), matrix, np.arange(self.size) if indices is None else indices)
 
-    def own_curvature(self) -> Floats:
+    def own_curvature(self) -> Curvature:
         """The curvature so far, to add to in place."""
         if self.curvature is _NOT_YET:
-            self.curvature = np.zeros((self.size, self.size))
+            self.curvature = zero_curvature(self.size, self.pattern)
         return self.curvature
 
 
 _NOT_YET: Floats = np.empty((0, 0))
-
-
-@lru_cache(maxsize=1024)
-def _flat_places(indices: bytes, size: int) -> Indices:
-    """Indexing a matrix by rows and columns is several times slower than by these."""
-    positions = np.frombuffer(indices, dtype=np.intp)
-    return (positions[:, None] * size + positions).reshape(-1)
 
 
 class LocalResponse(NamedTuple):
@@ -72,7 +78,7 @@ class LocalResponse(NamedTuple):
     That covariance is `diag(freedom) - coupling couplingᵀ` within each bin, and zero between bins.
     """
 
-    slopes: Floats
+    slopes: "Floats | csr_array"
     freedom: Floats
     coupling: Floats
     bins: Indices
@@ -98,9 +104,14 @@ class Evaluator(ABC):
     def expected(self, x: Floats) -> Any:
         """The Asimov data: those whose fit gives `x`."""
 
-    @abstractmethod
     def sample(self, x: Floats, random: np.random.Generator) -> Any:
         """Random data at `x`."""
+        return self.batch_sampler(x)(random, 1)[0]
+
+    def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Any]:
+        """Draws a sequence of so many random datasets at `x`."""
+        draw = self.sampler(x)
+        return lambda random, count: [draw(random) for _ in range(count)]
 
     @abstractmethod
     def as_model_data(self, data: Any) -> Mapping[str, Any]:
@@ -113,6 +124,14 @@ class Evaluator(ABC):
     def sampler(self, x: Floats) -> Callable[[np.random.Generator], Any]:
         """`sample` at one point, for many draws."""
         return partial(self.sample, x)
+
+    def entries(self, data: Any) -> list[Entry] | None:
+        """What `add` does, for compiled callers; None if it needs Python."""
+        return None
+
+    def blocks(self) -> Iterable[Indices]:
+        """The sets of parameters that its curvature couples."""
+        return [self.parameters]
 
     def touches_wall(self, x: Floats, data: Any) -> bool:
         """For a channel of shapes: whether its expectation is negative anywhere."""

@@ -11,6 +11,7 @@ import numpy as np
 from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError, check_choice
 from hepprof.likelihood.constraints import Constraints
+from hepprof.likelihood.curvature import LARGE, block_pattern, entries
 from hepprof.likelihood.datasets import Dataset as Dataset
 from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation, Evaluator
 from hepprof.likelihood.formulas import turning_parameters
@@ -63,12 +64,14 @@ class Likelihood:
         self.parts = others  # those of the last evaluators, one each
         self.evaluators = [_evaluator(part, self.position, self.envelopes) for part in others]
         self.parameters, self.is_for_many_fits = dict(model.parameters), False
-        self._shared: dict[str, Any] = {}  # between copies
+        self.cache: dict[str, Any] = {}  # between copies
         if channels:
             from hepprof.likelihood.templates import evaluator
 
             self.templates = evaluator.TemplateEvaluator(channels, model.parameters, self.position, local)
             self.evaluators.insert(0, self.templates)
+        self.all_parts, self.is_large = parts, self.outer >= LARGE
+        self.pattern = block_pattern(self.outer, (block for part in self.evaluators for block in part.blocks()))
         self.data = Dataset(tuple(part.observed() for part in self.evaluators), self.constraints.centres)
         used = self.constraints.constrained.copy()
         for part in self.evaluators:
@@ -87,7 +90,7 @@ class Likelihood:
     def evaluate(self, x: Floats, order: int, profiled: Mask | None = None, softness: float = 1.0) -> Evaluation:
         """One pass. With `profiled`, a mask over the local parameters, it is the objective of a fit: those
         are solved for in the result's copy of `x`. The value is infinite wherever it is undefined."""
-        total = Evaluation(x.copy(), self.data.centres, self.outer, order, profiled)
+        total = Evaluation(x.copy(), self.data.centres, self.outer, order, profiled, self.pattern)
         total.softness = softness
         with np.errstate(all="ignore"):
             for evaluator, data in zip(self.evaluators, self.data.parts, strict=True):
@@ -116,10 +119,10 @@ class Likelihood:
 
     def for_many_fits(self) -> Self:
         """The same likelihood, prepared for toys and batch tasks."""
-        if "many" not in self._shared:
-            self._shared["many"] = [evaluator.for_many_fits() for evaluator in self.evaluators]
+        if "many" not in self.cache:
+            self.cache["many"] = [evaluator.for_many_fits() for evaluator in self.evaluators]
         changed = copy.copy(self)
-        changed.evaluators, changed.is_for_many_fits = self._shared["many"], True
+        changed.evaluators, changed.is_for_many_fits = self.cache["many"], True
         return changed
 
     @property
@@ -130,11 +133,11 @@ class Likelihood:
     @property
     def categories(self) -> "list[Category]":
         """The sets of channels that share an envelope's choice."""
-        if "categories" not in self._shared:
+        if "categories" not in self.cache:
             from hepprof.likelihood.envelopes.categories import categories_of
 
-            self._shared["categories"] = categories_of(self)
-        categories: list[Category] = self._shared["categories"]
+            self.cache["categories"] = categories_of(self)
+        categories: list[Category] = self.cache["categories"]
         return categories
 
     @property
@@ -147,11 +150,11 @@ class Likelihood:
         """The form that compiled fits take, if it has one."""
         if not self.repays_linking:
             return None
-        linked: Linked | None = self._shared.get("linked")
+        linked: Linked | None = self.cache.get("linked")
         if linked is None or not all(map(operator.is_, linked.data, self.data.parts)):
             from hepprof.likelihood.compiled.tables import link
 
-            linked = self._shared["linked"] = link(self)
+            linked = self.cache["linked"] = link(self)
         return linked
 
     def touches_wall(self, x: Floats) -> bool:
@@ -293,4 +296,5 @@ def _drop_undefined_derivatives(total: Evaluation) -> None:
     total.gradient = np.where(
         abs(total.gradient) < _HUGE, total.gradient, 1e15 * np.nan_to_num(np.sign(total.gradient))
     )
-    total.curvature[~(abs(total.curvature) < _HUGE)] = 0.0
+    numbers = entries(total.curvature)
+    numbers[~(abs(numbers) < _HUGE)] = 0.0

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
+from hepprof.likelihood.curvature import clear_parameter
 from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Likelihood
 
@@ -49,7 +50,8 @@ class Problem:
             trials = [self.moved(point.x, sign * step) for sign in (1, -1)]
             changes = [abs(self.evaluate(y, VALUE).value - point.value) for y in trials if y[index] != x[index]]
             if max((change for change in changes if change < math.inf), default=1.0) < 1e-8:
-                point.gradient[index] = point.curvature[index] = point.curvature[:, index] = 0.0
+                point.gradient[index] = 0.0
+                clear_parameter(point.curvature, index)
 
     def moved(self, x: Floats, step: Floats) -> Floats:
         """`x` after a step of the outer parameters, cut off at the box."""

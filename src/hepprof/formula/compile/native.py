@@ -2,13 +2,17 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.formula.compile.assembly import loop_assembly
+from hepprof.formula.compile.cache import cached
+from hepprof.formula.compile.packing import address_of
 from hepprof.formula.nodes import Formula
 
 _POINTER, _WHOLE = ctypes.c_void_p, ctypes.c_int64
@@ -16,10 +20,29 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _WHOLE, _WHOLE, _POINTER
 _COMPILING = threading.Lock()
 
 
-def address_of(column: Floats) -> int:
-    if column.flags.writeable and column.size:  # three times as quick as the general way
-        return ctypes.addressof(ctypes.c_char.from_buffer(column))  # type: ignore[arg-type]
-    return column.ctypes.data
+@cache
+def _target() -> Callable[[], Any]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    features = llvm.get_host_cpu_features().flatten()
+    return partial(target.create_target_machine, cpu=llvm.get_host_cpu_name(), features=features, opt=1, jit=True)
+
+
+def load(code: bytes, name: str) -> tuple[Any, int]:
+    """The engine that holds an object file's code, and the address of one of its functions."""
+    with _COMPILING:
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target()())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return engine, engine.get_function_address(name)
+
+
+def _compile(text: str) -> bytes:
+    with _COMPILING:
+        machine, module = _target()(), llvm.parse_assembly(text)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        return bytes(machine.emit_object(module))
 
 
 class NativeLoop:
@@ -31,15 +54,7 @@ class NativeLoop:
         self._outputs, self._scalars, self._sums = len(outputs), len(scalars), once is not None
         self._columns, self._addresses = len(columns), _POINTER * len(columns)
         text = loop_assembly(outputs, once, scalars, columns)
-        with _COMPILING:
-            llvm.initialize_native_target()
-            llvm.initialize_native_asmprinter()
-            machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-                cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=1, jit=True
-            )
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine)
-            self._engine.finalize_object()
-            self.address: int = self._engine.get_function_address("loop")
+        self._engine, self.address = load(cached(text, partial(_compile, text)), "loop")
         self._function = _SIGNATURE(self.address)
 
     def __call__(self, scalars: Floats, columns: Sequence[Floats], rows: int, first: bool) -> Floats:

@@ -1,14 +1,10 @@
 """One pass over a linked likelihood, for compiled callers."""
 
-from typing import Any, NamedTuple
-
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from typing import NamedTuple
 
 from hepprof.arrays import Floats, Indices, Mask
+from hepprof.formula.compile.jit import call_loop, helper
 from hepprof.likelihood.compiled.tables import CHOICE, CLEAR, MEMORY, OPTION, PARAMETERS, PROGRAM, ROWS, SIZE
-from hepprof.likelihood.jit import helper
 
 
 class Tables(NamedTuple):
@@ -21,20 +17,6 @@ class Tables(NamedTuple):
     offsets: Floats
     centres: Floats
     precision: Floats
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _call_loop(typing: Any, loop: Any, scalars: Any, columns: Any, rows: Any, out: Any) -> Any:
-    """See `loop_assembly`. All but `rows` are addresses."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        whole = ir.IntType(64)
-        pointer = whole.as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [pointer, pointer, whole, whole, pointer])
-        first, second, last = (builder.inttoptr(arguments[index], pointer) for index in (1, 2, 4))
-        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [first, second, arguments[3], whole(1), last])
-
-    return types.void(*[types.int64] * 5), generate
 
 
 @helper
@@ -80,7 +62,7 @@ def evaluate(tables: Tables, x: Floats, place: Indices, gradient: Floats, hessia
                 inputs[index] = memory[base + words[at + 4 + index]]
             rows = words[at + 1] * pieces[piece, ROWS]
             out = memory.ctypes.data + 8 * (base + words[at + 2])
-            _call_loop(words[at], inputs.ctypes.data, columns, rows, out)
+            call_loop(words[at], inputs.ctypes.data, columns, rows, out)
             at += 4 + words[at + 3]
         value += memory[base + words[at]] + offsets[piece]
         is_clear &= (memory[base + words[at + 1]] != 0) == pieces[piece, CLEAR]

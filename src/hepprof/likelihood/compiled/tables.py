@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
-from hepprof.formula.compile.native import address_of
+from hepprof.formula.compile.packing import address_of
 from hepprof.likelihood.compiled.wiring import Piece
 from hepprof.likelihood.envelopes.evaluator import EnvelopeEvaluator
 from hepprof.likelihood.evaluation import Evaluator

@@ -11,6 +11,7 @@ from scipy.special import chdtrc, chdtri, gammaln
 
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.errors import ModelError
+from hepprof.likelihood.curvature import submatrix
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, Evaluation, Evaluator
 from hepprof.likelihood.parametric import parametric_evaluator
 from hepprof.model.model import Model
@@ -134,10 +135,9 @@ class EnvelopeEvaluator(Evaluator):
         total.value += (value - free) / 2  # the likelihood adds the penalty of 1
         total.gradient += slope * own.gradient
         if total.order >= FISHER:
-            gradient = own.gradient[: own.size]
-            total.add_curvature(
-                slope * own.curvature + (total.order == HESSIAN) * 2 * bend * np.outer(gradient, gradient)
-            )
+            gradient = own.gradient[self.parameters]
+            outer_product = (total.order == HESSIAN) * 2 * bend * np.outer(gradient, gradient)
+            total.add_curvature(slope * submatrix(own.curvature, self.parameters) + outer_product, self.parameters)
 
     def observed(self) -> Any:
         return self._channel.data  # type: ignore[attr-defined]

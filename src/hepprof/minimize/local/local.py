@@ -38,6 +38,7 @@ class Minimum:
     valid: bool
     edm: float
     alternatives: tuple[Alternative, ...] = ()
+    others: tuple[Alternative, ...] = ()  # further local minima, lowest first
 
     @property
     def x(self) -> Floats:

@@ -1,0 +1,162 @@
+"""All that needs numba itself, which is imported only to compile, or for a `kernel`."""
+
+import functools
+import pickle
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, serialize
+from numba.core.compiler import CompileResult
+from numba.core.registry import CPUDispatcher
+from numba.extending import lower_builtin, register_jitable, type_callable
+
+from hepprof.formula.compile import cache, jit
+from hepprof.formula.compile.packing import Field, fields_of
+
+# Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "no_cfunc_wrapper": True}
+_WORD = ir.IntType(64)
+_POINTER = _WORD.as_pointer()
+
+
+@functools.cache
+def _register(function: Callable[..., Any]) -> None:
+    register_jitable(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def _compiler(function: Callable[..., Any], **options: Any) -> CPUDispatcher:
+    for known in list(jit.helpers):
+        _register(known)
+    return numba.njit(**_OPTIONS, **options)(function)
+
+
+def object_code(function: Callable[[int, int], float]) -> bytes:
+    """An entry's symbol, a zero byte, and its object file. Without reference counts it needs nothing but libm."""
+    compiler, signature = _compiler(function, _nrt=False, no_cpython_wrapper=True), types.float64(*[types.int64] * 2)
+    compiler.compile(signature)
+    result = compiler.overloads[signature.args]
+    if needed := re.findall(r'^declare .*@"?((?:NRT|numba)_\w+)', result.library.get_llvm_str(), re.MULTILINE):
+        raise TypeError(f"the entry {function.__name__} needs numba at run time, for {needed}")
+    _, _, (code, _) = result.library.serialize_using_object_code()
+    return bytes(result.fndesc.llvm_func_name.encode() + b"\0" + code)
+
+
+def dispatcher(function: Callable[..., Any]) -> CPUDispatcher:
+    """A numba function that keeps each of its signatures in our cache."""
+    compiler = _compiler(function, nogil=True)
+    compiler._cache = _KernelCache(compiler, f"{numba.__version__} {jit.fingerprint(function)}")
+    return compiler
+
+
+class _KernelCache:
+    def __init__(self, compiler: CPUDispatcher, source: str) -> None:
+        self._compiler, self._source = compiler, source
+
+    def load_overload(self, signature: Any, context: Any) -> CompileResult:
+        fresh = []
+
+        def make() -> bytes:
+            jit.announce()
+            fresh.append(self._compiler._compiler.compile(tuple(signature), None))
+            return bytes(serialize.dumps(fresh[0]._reduce()))
+
+        context.refresh()
+        stored = cache.cached(f"{self._source} {[_spelled(kind) for kind in signature]}", make)
+        return fresh[0] if fresh else CompileResult._rebuild(context, *pickle.loads(stored))
+
+
+def _spelled(kind: Any) -> str:
+    names = getattr(kind, "fields", "") if isinstance(kind, types.BaseNamedTuple) else ""
+    return f"{kind} {names}"
+
+
+def _type(field: Field) -> Any:
+    element = numba.from_dtype(field.dtype)
+    return types.Array(element, field.axes, "C") if field.axes else element
+
+
+def _array(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
+    array, size = context.make_array(kind)(context, builder), context.get_abi_sizeof(context.get_data_type(kind.dtype))
+    strides = [_WORD(size)]
+    for length in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    data = builder.inttoptr(address, array.data.type)
+    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
+    return array._getvalue()
+
+
+@type_callable(jit.unpack)  # type: ignore[untyped-decorator]
+def _type_unpack(context: Any) -> Any:
+    return lambda address, kind: types.BaseTuple.from_types(
+        [_type(field) for field in fields_of(kind.instance_class)], kind.instance_class
+    )
+
+
+@lower_builtin(jit.unpack, types.int64, types.NamedTupleClass)  # type: ignore[untyped-decorator]
+def _unpack(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    start, values, place = builder.inttoptr(arguments[0], _POINTER), [], 0
+    for kind in signature.return_type:
+        count = 1 + getattr(kind, "ndim", 0)
+        first, *shape = (builder.load(builder.gep(start, [_WORD(place + k)])) for k in range(count))
+        place += count
+        values.append(
+            _array(context, builder, kind, first, shape)
+            if shape
+            else builder.bitcast(first, context.get_value_type(kind))
+        )
+    return context.make_tuple(builder, signature.return_type, values)
+
+
+@type_callable(jit.array_at)  # type: ignore[untyped-decorator]
+def _type_array_at(context: Any) -> Any:
+    return lambda address, shape, dtype: types.Array(dtype.dtype, len(shape), "C")
+
+
+@lower_builtin(jit.array_at, types.Integer, types.BaseTuple, types.Any)  # type: ignore[untyped-decorator]
+def _array_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    lengths = zip(cgutils.unpack_tuple(builder, arguments[1]), signature.args[1], strict=True)
+    shape = [context.cast(builder, length, kind, types.int64) for length, kind in lengths]
+    return _array(context, builder, signature.return_type, arguments[0], shape)
+
+
+@type_callable(jit.call_entry)  # type: ignore[untyped-decorator]
+def _type_call_entry(context: Any) -> Any:
+    return lambda address, tables, argument: types.float64
+
+
+@lower_builtin(jit.call_entry, types.Integer, types.Integer, types.Any)  # type: ignore[untyped-decorator]
+def _call_entry(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address, tables, argument = arguments
+    if isinstance(given := signature.args[2], types.BaseNamedTuple):
+        words = []
+        for value, kind, field in zip(
+            cgutils.unpack_tuple(builder, argument), given, fields_of(given.instance_class), strict=True
+        ):
+            value = context.cast(builder, value, kind, _type(field))
+            if field.axes:
+                array = context.make_array(_type(field))(context, builder, value)
+                words += [builder.ptrtoint(array.data, _WORD), *cgutils.unpack_tuple(builder, array.shape)]
+            else:
+                words.append(builder.bitcast(value, _WORD))
+        argument = builder.ptrtoint(cgutils.alloca_once_value(builder, cgutils.pack_array(builder, words)), _WORD)
+    result, exception = (cgutils.alloca_once(builder, kind) for kind in (ir.DoubleType(), _WORD))
+    kind = ir.FunctionType(ir.IntType(32), [result.type, exception.type, _WORD, _WORD])
+    builder.call(builder.inttoptr(address, kind.as_pointer()), [result, exception, tables, argument])
+    return builder.load(result)
+
+
+@type_callable(jit.call_loop)  # type: ignore[untyped-decorator]
+def _type_call_loop(context: Any) -> Any:
+    return lambda address, scalars, columns, rows, out: types.none
+
+
+@lower_builtin(jit.call_loop, *[types.Integer] * 5)  # type: ignore[untyped-decorator]
+def _call_loop(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind = ir.FunctionType(ir.VoidType(), [_POINTER, _POINTER, _WORD, _WORD, _POINTER])
+    scalars, columns, out = (builder.inttoptr(arguments[index], _POINTER) for index in (1, 2, 4))
+    builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [scalars, columns, arguments[3], _WORD(1), out])
+    return context.get_dummy_value()

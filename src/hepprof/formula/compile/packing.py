@@ -1,0 +1,73 @@
+"""Named tuples of numbers and arrays as blocks of 64-bit words, which compiled code reads through one address."""
+
+import ctypes
+import struct
+from functools import cache
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from hepprof.arrays import Floats
+
+Matrix = Annotated[Floats, 2]
+
+
+class Field(NamedTuple):
+    """A number takes one word. An array takes one for its address, and one for the length of each axis."""
+
+    dtype: np.dtype[Any]
+    axes: int
+
+
+@cache
+def fields_of(kind: type) -> list[Field]:
+    """From the annotations: `int`, `float`, `Floats`, `Indices`, `Mask`, `Matrix` or `Annotated[Records, dtype]`."""
+    fields = []
+    for hint in get_type_hints(kind, include_extras=True).values():
+        array, detail = get_args(hint) if get_origin(hint) is Annotated else (hint, 1)
+        if hint in (int, float):
+            fields.append(Field(np.dtype(hint), 0))
+        elif isinstance(detail, int):
+            fields.append(Field(np.dtype(get_args(get_args(array)[1])[0]), detail))
+        else:
+            fields.append(Field(np.dtype(detail), 1))
+    return fields
+
+
+@cache
+def _format(kind: type) -> struct.Struct:
+    return struct.Struct(
+        "".join("d" if field == (np.float64, 0) else "q" * (1 + field.axes) for field in fields_of(kind))
+    )
+
+
+def address_of(array: np.ndarray) -> int:
+    if array.flags.writeable and array.size:  # three times as quick as the general way
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return array.ctypes.data
+
+
+class Packed:
+    """The words of a named tuple, at `address`. It keeps the `source`, whose arrays they point to, alive."""
+
+    __slots__ = ("_words", "address", "source")
+
+    def __init__(self, source: Any) -> None:
+        kind: type = type(source)
+        words = []
+        for name, value, (dtype, axes) in zip(source._fields, source, fields_of(kind), strict=True):
+            if not axes:
+                words.append(value)
+            elif value.dtype == dtype and value.ndim == axes and value.flags.c_contiguous:
+                words += (address_of(value), *value.shape)
+            else:  # machine code checks nothing itself
+                raise TypeError(f"{kind.__name__}.{name} must be a contiguous array of {dtype} with {axes} axes")
+        self.source, self._words = source, bytearray(_format(kind).pack(*words))
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._words))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Packed, (self.source,)  # addresses mean nothing in another process
+
+
+def pack(source: Any) -> Packed:
+    return Packed(source)
