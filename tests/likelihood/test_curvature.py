@@ -80,7 +80,7 @@ def test_the_factor_inverts_what_is_not_pinned(pair, factorised):
         assert metric.dimension == (~pinned).sum()
         assert metric.solve(vector) == pytest.approx(inverse @ vector)
         assert metric.variances() == pytest.approx(inverse.diagonal())
-        assert metric.inverse() == pytest.approx(inverse, abs=1e-12)
+        assert np.asarray(metric.inverse()) == pytest.approx(inverse, abs=1e-12)
         whitened = random.normal(size=metric.dimension)
         assert metric.whiten(dense @ metric.step(whitened)) == pytest.approx(whitened)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.likelihood.curvature.blocks import BlockMatrix
-from hepprof.likelihood.curvature.pattern import LARGE, BlockPattern, block_pattern
+from hepprof.likelihood.curvature.pattern import LARGE, BlockPattern, block_pattern, dense_pattern
 
 __all__ = [
     "LARGE",
@@ -49,7 +49,7 @@ def add_block(curvature: Curvature, matrix: Floats, indices: Indices) -> None:
 def add_blocks(curvature: Curvature, values: Floats, indices: Indices, starts: Indices) -> None:
     """`add_block` for many. Block k is over `indices[starts[k]:starts[k + 1]]`; `values` has the matrices in turn."""
     if not isinstance(curvature, BlockMatrix):
-        curvature = BlockMatrix(BlockPattern.dense(len(curvature)), curvature.reshape(-1))
+        curvature = BlockMatrix(dense_pattern(len(curvature)), curvature.reshape(-1))
     curvature.add(values, indices, starts)
 
 

@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.likelihood.curvature.blocks import BlockMatrix, kernels
 from hepprof.likelihood.curvature.pattern import BlockPattern
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,13 +27,17 @@ class BlockFactor:
     pattern: BlockPattern
     values: Floats
 
+    def __post_init__(self) -> None:
+        if self.values.shape != (self.pattern.entries,):
+            raise ValueError("the blocks of a matrix do not fit together")
+
     def whiten(self, gradient: Floats) -> Floats:
-        whitened = np.array(gradient, dtype=np.float64)
+        whitened = np.array(gradient, dtype=np.float64).reshape(self.pattern.size)
         kernels().forward(*self.pattern.tables, self.values, whitened)
         return whitened
 
     def step(self, whitened: Floats) -> Floats:
-        step = np.array(whitened, dtype=np.float64)
+        step = np.array(whitened, dtype=np.float64).reshape(self.pattern.size)
         kernels().backward(*self.pattern.tables, self.values, step)
         return step
 
@@ -49,6 +57,47 @@ class BlockFactor:
             target[:, count:] = -(response @ inverse.submatrix(later))
             target[:, :count] = root.T @ root - target[:, count:] @ response.T
         return inverse
+
+
+@dataclass(frozen=True, eq=False)
+class BlockInverse:
+    """The inverse of a block matrix, plus `update updateᵀ`. It reads like a NumPy array, but is never formed."""
+
+    factor: BlockFactor
+    update: Floats
+
+    def __len__(self) -> int:
+        return self.factor.pattern.size
+
+    def __matmul__(self, vector: Floats) -> Floats:
+        return np.asarray(self.factor.solve(vector) + self.update @ (vector @ self.update))
+
+    def __getitem__(self, index: int) -> Floats:
+        return self @ np.eye(1, len(self), index)[0]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
+        return np.array([self[index] for index in range(len(self))])
+
+    def diagonal(self) -> Floats:
+        return np.asarray(self.factor.selected_inverse.diagonal() + (self.update**2).sum(axis=1))
+
+    def quadratic_forms(self, rows: "csr_array") -> Floats:
+        """`row @ self @ row` for each row. One that stays within a block needs no solve."""
+        rows.sum_duplicates()
+        inverse, indices, starts = self.factor.selected_inverse, rows.indices.astype(np.intp), rows.indptr.astype(np.intp)
+        forms: Floats = kernels().quadratic_forms(*inverse.pattern.tables, inverse.values, rows.data, indices, starts)
+        for row in np.flatnonzero(np.isnan(forms)):
+            forms[row] = (self.factor.whiten(rows[[row]].toarray()[0]) ** 2).sum()
+        return np.asarray(forms + ((rows @ self.update) ** 2).sum(axis=1))
+
+    def log_determinant(self) -> float:
+        """Without the update, and over the parameters that are not left out."""
+        pattern, total = self.factor.pattern, 0.0
+        for group, count in enumerate(pattern.own):
+            root = pattern.panel(self.factor.values, group)[:, :count]
+            root = root[root.any(axis=1)]
+            total += np.linalg.slogdet(root @ root.T)[1]
+        return float(total)
 
 
 def factorise(matrix: BlockMatrix, inverse_root: Callable[[Floats, Indices], Floats | None]) -> BlockFactor | None:

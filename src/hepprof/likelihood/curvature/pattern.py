@@ -8,7 +8,7 @@ last group, the *root*, has what is shared too widely to gain from this.
 import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -36,10 +36,17 @@ class BlockPattern:
     starts: Indices
     own: Indices
 
-    @classmethod
-    def dense(cls, size: int) -> "BlockPattern":
-        """One group of all parameters, whose panel is the plain matrix."""
-        return cls(np.arange(size), np.array([0, size]), np.array([size]))
+    def __post_init__(self) -> None:
+        """Compiled loops trust these indices, and a saved covariance supplies them."""
+        if not (
+            all(array.dtype == np.intp and array.ndim == 1 for array in (self.members, self.starts, self.own))
+            and len(self.starts) == len(self.own) + 1
+            and (self.starts[0], self.starts[-1]) == (0, len(self.members))
+            and ((self.own >= 0) & (self.own <= np.diff(self.starts)) & (np.diff(self.starts) <= self.size)).all()
+            and ((self.members >= 0) & (self.members < self.size)).all()
+            and (self.tables[2] >= 0).all()
+        ):
+            raise ValueError("the blocks of a matrix do not fit together")
 
     @cached_property
     def size(self) -> int:
@@ -55,7 +62,7 @@ class BlockPattern:
         groups = np.column_stack([self.own, self.starts[:-1], np.diff(self.starts), self._offsets[:-1]])
         group = np.repeat(np.arange(len(self.own)), self.own)
         row = np.arange(self.size) - (np.cumsum(self.own) - self.own)[group]
-        homes = np.empty((self.size, 2), dtype=np.intp)
+        homes = np.full((self.size, 2), -1, dtype=np.intp)
         homes[self.members[self.starts[group] + row]] = np.column_stack([group, row])
         return self.members, groups, homes
 
@@ -89,6 +96,12 @@ class BlockPattern:
     @cached_property
     def _offsets(self) -> Indices:
         return np.concatenate([[0], np.cumsum(self.own * np.diff(self.starts))])
+
+
+@lru_cache(maxsize=16)
+def dense_pattern(size: int) -> BlockPattern:
+    """One group of all parameters, whose panel is the plain matrix."""
+    return BlockPattern(np.arange(size), np.array([0, size]), np.array([size]))
 
 
 def block_pattern(size: int, blocks: Iterable[Indices]) -> BlockPattern | None:

@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dpotrf, dpotri, dtrtri
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.curvature import Curvature, add_diagonal, submatrix
 from hepprof.likelihood.curvature.blocks import BlockMatrix
-from hepprof.likelihood.curvature.factor import BlockFactor, factorise
+from hepprof.likelihood.curvature.factor import BlockFactor, BlockInverse, factorise
 
 # With the curvature scaled to a unit diagonal, a direction below this is flat.
 FLAT = 1e-10
@@ -38,8 +38,8 @@ class Metric(ABC):
     def whiten(self, gradient: Floats) -> Floats: ...
 
     @abstractmethod
-    def inverse(self) -> Floats:
-        """The inverse curvature as a dense matrix, zero for what is pinned or flat."""
+    def inverse(self) -> Floats | BlockInverse:
+        """The inverse curvature, zero for what is pinned or flat."""
 
     def variances(self) -> Floats:
         """The diagonal of the inverse curvature."""
@@ -173,11 +173,8 @@ class BlockMetric(Metric):
     def whiten(self, gradient: Floats) -> Floats:
         return self.factor.whiten(np.where(self.pinned, 0.0, gradient))[self._coordinates]
 
-    def inverse(self) -> Floats:
-        return np.array([self.solve(np.eye(1, len(self.pinned), index)[0]) for index in range(len(self.pinned))])
-
-    def variances(self) -> Floats:
-        return self.factor.selected_inverse.diagonal()
+    def inverse(self) -> BlockInverse:
+        return BlockInverse(self.factor, np.zeros((len(self.pinned), 0)))
 
     @property
     def retained(self) -> int:

@@ -1,0 +1,197 @@
+"""A covariance matrix that is kept in factors, since one of 20,000 parameters would fill the memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices
+from hepprof.errors import check_choice
+from hepprof.likelihood.curvature.factor import BlockInverse
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    """A compressed sparse row matrix as plain arrays, which can be saved."""
+
+    values: Floats
+    columns: Indices
+    starts: Indices
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Covariance:
+    """The covariance of a fit's parameters.
+
+    `covariance["a", "b"]` is one entry, `covariance["a"]` a row, and `np.asarray(covariance)` the whole matrix.
+    Only what is asked for is computed, so all but the last are quick for a model of any size.
+
+    Attributes:
+        names: The parameters, in the order of the rows.
+
+    Example:
+        >>> a, b = hp.Parameter("a", 0.0), hp.Parameter("b", 0.0)
+        >>> covariance = hp.fit(hp.Model([hp.Term("t", a**2 / 2 + (b - a) ** 2 / 2)])).covariance
+        >>> covariance.of(["a", "b"]).round(3).tolist()
+        [[1.0, 1.0], [1.0, 2.0]]
+    """
+
+    names: tuple[str, ...]
+    # The first parameters are the outer ones. The rest belong to one bin each, and follow those with `slopes`.
+    # With the outer ones held, their covariance is `diag(freedom) - coupling couplingᵀ` within each of the `bins`.
+    outer: Floats | BlockInverse
+    slopes: Floats | SparseRows
+    freedom: Floats
+    coupling: Floats
+    bins: Indices
+
+    @classmethod
+    def of_matrix(cls, names: Sequence[str], matrix: Floats, variances: Sequence[float] | Floats = ()) -> "Covariance":
+        """A covariance from plain numbers.
+
+        Args:
+            names: All parameters.
+            matrix: The covariance of the first of them.
+            variances: The variances of the rest, which are independent.
+        """
+        count = len(variances)
+        slopes = np.zeros((count, len(matrix)))
+        return cls(tuple(names), matrix, slopes, np.array(variances, dtype=float), np.zeros(count), np.arange(count))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the whole matrix."""
+        return len(self.names), len(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        return f"<Covariance of {len(self.names)} parameters>"
+
+    def __getitem__(self, key: Any) -> Any:
+        first, *rest = (self._index(k) if isinstance(k, str) else k for k in (key if type(key) is tuple else (key,)))
+        if isinstance(first, int):
+            return self.column(range(len(self))[first])[tuple(rest)]
+        return np.asarray(self)[(first, *rest)]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
+        return self._block(np.arange(len(self.names)))
+
+    def of(self, names: Sequence[str]) -> Floats:
+        """The covariance matrix of some parameters.
+
+        Args:
+            names: The parameters, in the order of the rows.
+        """
+        return self._block(np.array([self._index(name) for name in names], dtype=np.intp))
+
+    def correlation(self, names: Sequence[str] | None = None) -> Floats:
+        """The correlation matrix. It is 0 where a variance is 0.
+
+        Args:
+            names: The parameters, in the order of the rows; by default all.
+        """
+        matrix = self.of(self.names if names is None else names)
+        errors = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), np.inf))
+        return matrix / errors / errors[:, None]
+
+    def variances(self) -> Floats:
+        """The diagonal, in the order of `names`."""
+        return self._variances.copy()
+
+    def column(self, index: int) -> Floats:
+        """The covariance of one parameter with every parameter.
+
+        Args:
+            index: Its position in `names`.
+        """
+        outer, own = self.with_outer(index), index - len(self.outer)
+        local = self._slope_rows @ outer
+        if own >= 0:
+            local -= (self.bins == self.bins[own]) * self.coupling * self.coupling[own]
+            local[own] += self.freedom[own]
+        return np.concatenate([outer, local])
+
+    def propagated(self, slopes: "csr_array") -> Floats:
+        """The variances of quantities that depend on the parameters, to first order.
+
+        Args:
+            slopes: A SciPy sparse array with a row of derivatives for each quantity, in the order of `names`.
+        """
+        from scipy.sparse import csr_array
+
+        size, count = len(self.outer), len(self.bins)
+        local = slopes[:, size:]
+        by_bin = csr_array((self.coupling, (np.arange(count), self.bins)), shape=(count, self.bins.max(initial=0) + 1))
+        scatter: Floats = local.power(2) @ self.freedom - (local @ by_bin).power(2).sum(axis=1)
+        return self._quadratic_forms(slopes[:, :size] + local @ self._slope_rows) + scatter
+
+    def log_determinant(self) -> float:
+        """The logarithm of the determinant, over the parameters that have a variance."""
+        if isinstance(self.outer, BlockInverse):
+            outer = self.outer.log_determinant()
+        else:
+            free = np.flatnonzero(self.outer.diagonal() > 0)
+            outer = np.linalg.slogdet(self.outer[np.ix_(free, free)])[1]
+        varied = self.freedom > 0
+        coupled = np.bincount(self.bins[varied], self.coupling[varied] ** 2 / self.freedom[varied])
+        return float(outer + np.log(self.freedom[varied]).sum() + np.log1p(-coupled).sum())
+
+    @cached_property
+    def _variances(self) -> Floats:
+        local = self._quadratic_forms(self._slope_rows) + self.freedom - self.coupling**2
+        return np.concatenate([self.outer.diagonal(), local])
+
+    @cached_property
+    def _slope_rows(self) -> "Floats | csr_array":
+        if not isinstance(rows := self.slopes, SparseRows):
+            return rows
+        from scipy.sparse import csr_array
+
+        matrix = csr_array((rows.values, rows.columns, rows.starts), shape=(len(self.bins), len(self.outer)))
+        matrix.check_format()  # they may come from a file
+        return matrix
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    def _index(self, name: str) -> int:
+        check_choice("parameter", name, self._position)
+        return self._position[name]
+
+    def with_outer(self, index: int) -> Floats:
+        size = len(self.outer)
+        return self.outer[index] if index < size else self.outer @ _dense(self._slope_rows[[index - size]])[0]
+
+    def _quadratic_forms(self, rows: "Floats | csr_array") -> Floats:
+        """The variance of each row's sum over the outer parameters."""
+        if isinstance(self.outer, BlockInverse):
+            from scipy.sparse import csr_array
+
+            return self.outer.quadratic_forms(csr_array(rows))
+        rows, size = _dense(rows), len(self.outer)
+        return np.asarray(np.einsum("ij,ij->i", rows @ self.outer.reshape(size, size), rows))
+
+    def _block(self, indices: Indices) -> Floats:
+        size = len(self.outer)
+        is_local = indices >= size
+        rows, local = is_local.nonzero()[0], indices[is_local] - size
+        with_outer = np.array([self.with_outer(index) for index in indices]).reshape(len(indices), size)
+        matrix = np.empty((len(indices), len(indices)))
+        matrix[~is_local] = with_outer[:, indices[~is_local]].T
+        matrix[rows] = self._slope_rows[local] @ with_outer.T
+        first, second = (self.bins[local, None] == self.bins[local]).nonzero()
+        own = np.where(local[first] == local[second], self.freedom[local[first]], 0.0)
+        matrix[rows[first], rows[second]] += own - self.coupling[local[first]] * self.coupling[local[second]]
+        return (matrix + matrix.T) / 2
+
+
+def _dense(rows: "Floats | csr_array") -> Floats:
+    return rows if isinstance(rows, np.ndarray) else np.asarray(rows.toarray())
