@@ -5,6 +5,7 @@ import pytest
 from support.models import codes
 
 import hepprof as hp
+from hepprof.minimize.covariance import Covariance
 
 
 def beside_bounds(*beyond, width=0.1):
@@ -41,7 +42,7 @@ def test_a_flat_direction_that_ends_on_a_bound_is_still_flat():
 
 def test_a_covariance_is_read_by_name_or_position():
     matrix = np.array([[2.0, 0.5], [0.5, 1.0]])
-    covariance = hp.Covariance.of_matrix(["a", "b", "c"], matrix, [9.0])
+    covariance = Covariance.of_matrix(["a", "b", "c"], matrix, [9.0])
     assert covariance["a", "b"] == covariance[0, 1] == 0.5
     assert covariance["c"].tolist() == covariance[-1].tolist() == [0, 0, 9]
     assert covariance[:2, :2].tolist() == matrix.tolist()

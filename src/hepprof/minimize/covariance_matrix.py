@@ -183,7 +183,11 @@ class Covariance:
         size = len(self.outer)
         is_local = indices >= size
         rows, local = is_local.nonzero()[0], indices[is_local] - size
-        with_outer = np.array([self.with_outer(index) for index in indices]).reshape(len(indices), size)
+        if isinstance(self.outer, BlockInverse):
+            with_outer = np.array([self.with_outer(index) for index in indices]).reshape(len(indices), size)
+        else:
+            with_outer, outer = np.empty((len(indices), size)), self.outer.reshape(size, size)
+            with_outer[~is_local], with_outer[rows] = outer[indices[~is_local]], self._slope_rows[local] @ outer
         matrix = np.empty((len(indices), len(indices)))
         matrix[~is_local] = with_outer[:, indices[~is_local]].T
         matrix[rows] = self._slope_rows[local] @ with_outer.T

@@ -52,7 +52,7 @@ class Choice(Parameter):
     """An envelope's discrete parameter. Its value is a position in `options`, and can be given as the name."""
 
     options: tuple[str, ...]
-    penalty: float | str
+    penalty: float | str | tuple[float, ...]
 
     def __post_init__(self) -> None:
         if self.constraint is not None or self.bounds != (None, None):

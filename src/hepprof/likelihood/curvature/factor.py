@@ -84,7 +84,11 @@ class BlockInverse:
     def quadratic_forms(self, rows: "csr_array") -> Floats:
         """`row @ self @ row` for each row. One that stays within a block needs no solve."""
         rows.sum_duplicates()
-        inverse, indices, starts = self.factor.selected_inverse, rows.indices.astype(np.intp), rows.indptr.astype(np.intp)
+        inverse, indices, starts = (
+            self.factor.selected_inverse,
+            rows.indices.astype(np.intp),
+            rows.indptr.astype(np.intp),
+        )
         forms: Floats = kernels().quadratic_forms(*inverse.pattern.tables, inverse.values, rows.data, indices, starts)
         for row in np.flatnonzero(np.isnan(forms)):
             forms[row] = (self.factor.whiten(rows[[row]].toarray()[0]) ** 2).sum()
