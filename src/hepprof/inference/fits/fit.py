@@ -22,6 +22,10 @@ from hepprof.minimize.profile.profile import NOISE
 from hepprof.model.model import Model, checked_model
 from hepprof.tables import Table, number, rounded_like, with_error
 
+# Up to this many events a conditional fit is always compared with the complete one, which takes ten times as long.
+# A larger sample is only if it fails the test of a shared density.
+_FEW_EVENTS = 5000
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FitResult(Result):
@@ -45,7 +49,8 @@ class FitResult(Result):
             expectation reaches zero, or where another function of an envelope fits nearly as well. The error is
             half its length, or its longer side if the other is cut short.
         punzi_shifts: For channels with `conditional=`: how far each parameter moves when every component gets its
-            own density of the per-event arguments, and the error of that shift.
+            own density of the per-event arguments, and the error of that shift. It is left out for over 5,000
+            events that pass the test of a shared density.
     """
 
     values: dict[str, float]
@@ -158,7 +163,8 @@ def fit(model: Model, *, fix: Fix | None = None, minimizer: Minimizer = "newton+
     fitter = Fitter.of(model, fix, minimizer)
     minimum = fitter.minimize()
     result = describe(model, fitter, minimum)
-    if not conditional_channels(fitter.likelihood):
+    events = sum(len(data) for _, data in conditional_channels(fitter.likelihood))
+    if not (0 < events <= _FEW_EVENTS or any(warning.code == "punzi" for warning in result.warnings)):
         return result
     from hepprof.inference.fits.conditional import shifts_to_complete  # it loads the shapes
 

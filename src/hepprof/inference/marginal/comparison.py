@@ -20,11 +20,11 @@ from hepprof.inference.fits.scan import scan
 from hepprof.inference.marginal.laplace import conditional_covariance
 from hepprof.inference.marginal.marginal import Integration, MarginalMethod, MarginalResult, marginal, one_combination
 from hepprof.inference.marginal.mixture import Weights
-from hepprof.inference.marginal.posterior import Priors, with_priors
+from hepprof.inference.marginal.priors import Priors, WithPriors, with_priors
 from hepprof.inference.result import Notice, Result, distinct
 from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy
 from hepprof.inference.toys.toy_study import mean_and_error
-from hepprof.minimize.fitter import Fitter, Fix
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
 from hepprof.minimize.profile.regions import confidence_set
@@ -39,13 +39,22 @@ _SHOWN_CAUSES = 5
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ProfileVsMarginal(Result):
-    """Each dict is by treatment of the nuisance parameters: "fixed" at their best fit, "profile", "marginal".
+    """Three treatments of the nuisance parameters: "fixed" at their best fit, "profile" and "marginal".
 
-    `curves` are 2 Δ(-ln L) at `values`. The likelihood's intervals and one-sided limits follow the chi-squared
-    rule; the marginal's are credible. `coverage` has each interval's from toys at the best fit, with its error.
+    The likelihood's intervals and limits follow the chi-squared rule; the marginal's are credible.
 
-    `volume_shifts` says how far each nuisance parameter moves the marginal from the profile, the largest first,
-    through the way its allowed range grows with the parameter of interest.
+    Attributes:
+        parameter: The parameter's name.
+        cl: The level of the intervals and of the one-sided limits.
+        values: A grid of the parameter.
+        curves: By treatment, 2 Δ(-ln L) at `values`.
+        estimates: By treatment, the peak.
+        intervals: By treatment, the interval.
+        limits: By treatment, the upper limit.
+        coverage: By treatment, how often the interval covers in toys of the best fit, and the MC error of that.
+        volume_shifts: How far each nuisance parameter moves the marginal from the profile, the largest first,
+            because its allowed range grows or shrinks with the parameter.
+        marginal: The marginal's own result.
     """
 
     parameter: str
@@ -87,16 +96,33 @@ def profile_vs_marginal(
     seed: int = 0,
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> ProfileVsMarginal:
-    """The likelihood with the nuisance parameters fixed, profiled and integrated out, and why they differ.
+    """Compare the likelihood with the nuisance parameters fixed, profiled and integrated out.
 
-    With `toys`, also how often each interval covers the truth. Each toy costs a marginal of its own.
+    Args:
+        model: The model, with its data.
+        parameter: The parameter to compare the curves of; by default that of interest.
+        cl: The level of the intervals and limits.
+        priors: By parameter, a constraint or a density as a formula, for the marginal.
+        weights: The prior weights of envelopes' functions, as {envelope: {function: weight}}; 1 by default.
+        method: How to integrate: "auto", "importance", "laplace" or "nuts", as in `marginal`.
+        precision: How well the marginal's interval is to be known, in standard deviations.
+        fix: Parameters to hold, with their values.
+        toys: The number of toys that measure each interval's coverage. Each costs a marginal of its own.
+        seed: The seed of the sampling and the toys.
+        workers: The number of processes; by default all cores, for long jobs.
+        executor: An executor to run the tasks on instead.
+        minimizer: How each minimum is found, as in `fit`.
+
+    Returns:
+        The three curves, intervals and limits, and the nuisance parameters that cause their difference.
     """
-    fitter, (index,) = freed(model, [parameter], fix)
+    fitter, (index,) = freed(model, [parameter], fix, minimizer)
     name, pool = fitter.likelihood.names[index], Workers(workers, executor)
     posterior = marginal(
         model, name, cl=cl, priors=priors, weights=weights, method=method, precision=precision, fix=fix, seed=seed,
-        workers=workers, executor=executor,
+        workers=workers, executor=executor, minimizer=minimizer,
     )  # fmt: skip
     profiles = _profiles(fitter, index, fitter.minimize())
     sets = {key: confidence_set(profile, two_sided_level(cl)) for key, profile in profiles.items()}
@@ -105,10 +131,10 @@ def profile_vs_marginal(
     edges = [edge for edge in (fitter.lower[index], fitter.upper[index]) if edge in posterior.values[[0, -1]]]
     ends = [end for end in ends if math.isfinite(end)]
     ends += [edge for edge in edges if min(abs(edge - end) for end in ends) < 0.02 * np.ptp(ends)]
-    curves = scan(model, name, np.linspace(min(ends), max(ends), _POINTS), fix=fix)
+    curves = scan(model, name, np.linspace(min(ends), max(ends), _POINTS), fix=fix, minimizer=minimizer)
     with np.errstate(divide="ignore"):
         integrated = -2 * np.log(_smoothed(posterior, cumulative, curves.values))
-    how = Integration(method, cl, 5 * precision, seed, Workers(1), weights)
+    how = Integration(method, cl, 5 * precision, seed, Workers(1), weights, minimizer)
     coverage: dict[str, tuple[float, float]] = {}
     lost: tuple[Notice, ...] = ()
     if whole_number(toys, "toys"):
@@ -120,7 +146,7 @@ def profile_vs_marginal(
         covered = np.array([outcome for outcome in outcomes if not isinstance(outcome, str)], dtype=float)
         coverage = dict(zip(TREATMENTS, map(mean_and_error, covered.T), strict=True))
     chosen, held = one_combination(
-        with_priors(model, priors), {**(fix or {}), **fitter.likelihood.choices(profiles["profile"].best.x)}
+        with_priors(model, priors, fix), {**(fix or {}), **fitter.likelihood.choices(profiles["profile"].best.x)}
     )
     one_sided = NORMAL.inv_cdf(max(cl, 0.51))
     return ProfileVsMarginal(
@@ -148,7 +174,7 @@ def _profiles(fitter: Fitter, index: int, best: Minimum) -> dict[str, Profile]:
 def _smoothed(posterior: MarginalResult, cumulative: Floats, values: Floats) -> Floats:
     """The density at the values, with its peak at 1. One from NUTS is averaged over the step between them."""
     if "nuts" not in posterior.method:
-        return np.asarray(np.interp(values, posterior.values, posterior.density / posterior.density.max(), 0, 0))
+        return np.asarray(np.interp(values, posterior.values, posterior.density / posterior.peak_density, 0, 0))
     low, high = ((values + side * (values[1] - values[0])).clip(values[0], values[-1]) for side in (-1, 1))
     density = (np.interp(high, posterior.values, cumulative) - np.interp(low, posterior.values, cumulative)) / (
         high - low
@@ -157,7 +183,7 @@ def _smoothed(posterior: MarginalResult, cumulative: Floats, values: Floats) -> 
 
 
 def _volume_shifts(
-    how: Integration, model: Model, name: str, fix: Fix | None, result: MarginalResult, cumulative: Floats
+    how: Integration, model: WithPriors, name: str, fix: Fix | None, result: MarginalResult, cumulative: Floats
 ) -> dict[str, float]:
     """In the Laplace approximation the marginal is the profile times sqrt(det C), for the conditional covariance
     C. Its change across the posterior's bulk, shared out along the diagonal, tilts the curve."""
@@ -194,7 +220,7 @@ def _covered(study: _Coverage, chunk: range) -> list[tuple[bool, ...] | str]:
     for toy in study.source.fitters(study.fitter, chunk):
         try:
             rises = [profile.twice_delta(truth)[0] for profile in _profiles(toy, index, fit_toy(toy)).values()]
-            model = with_priors(holding(study.model, toy.likelihood, toy.likelihood.data), study.priors)
+            model = with_priors(holding(study.model, toy.likelihood, toy.likelihood.data), study.priors, study.fix)
             ends = how.curve(model, name, study.fix)[0].summary(how.cl)
         except FitError as failure:
             outcomes.append(str(failure))

@@ -14,9 +14,11 @@ from hepprof.errors import FitError
 from hepprof.inference.marginal.importance import Proposal, log_weights, proposals, tuned
 from hepprof.inference.marginal.laplace import LaplaceCurve
 from hepprof.inference.marginal.posterior import Posterior
+from hepprof.inference.marginal.priors import Pole, check_integrable, values_of
 
 REPLICAS = 100
 _FINE_POINTS = 2001
+_POLE_STEP = 0.04  # in the logarithm of the distance from a pole
 _NODES = 7
 _FIRST_BLOCKS = 10
 _MOST_BLOCKS = 640
@@ -70,6 +72,25 @@ class Curve:
         ends = [float(top.shortest_lower[0]), float(top.shortest_upper[0])]
         return next((end for end in ends if end in (self.values[0], self.values[-1])), sum(ends) / 2)
 
+    def with_pole(self, name: str, pole: Pole | None) -> "Curve":
+        """The curve under a prior with a pole, from that under the finite prior that the fits had."""
+        if pole is None:
+            return self
+        values, span = self.values, self.values[-1] - self.values[0]
+        for place, end in ((place, 0 if place <= values[0] else -1) for place in pole.places):
+            if self.values[end] == place:
+                middle, allowed = float(self.values.mean()), self.densities[end, 0] > 1e-9 * self.densities[:, 0].max()
+                power = check_integrable(name, pole, place, middle) if allowed else 0.0
+                # Ever closer to the pole, until a millionth of the probability is left or the digits run out.
+                nearest = max(span * 1e-6 ** (1 / max(1 - power, 0.05)), 1e-15 * abs(place))
+                distances = np.geomspace(nearest, span / 20, math.ceil(math.log(span / nearest) / _POLE_STEP))
+                values = np.union1d(values, place + np.sign(middle - place) * distances)
+        densities = np.array([np.interp(values, self.values, column) for column in self.densities.T]).T
+        densities *= np.nan_to_num(values_of(pole.ratio, {name: values}), posinf=0.0)[:, None]
+        for end, neighbour in ((0, 1), (-1, -2)):
+            densities[end] = densities[neighbour if values[end] in pole.places else end]
+        return replace(self, values=values, densities=densities)
+
     def relative_error(self, cl: float) -> float:
         """The larger error of the central interval's ends, in units of the posterior's width."""
         ends, core = self.summary(cl), replace(self, densities=self.densities[:, :1]).summary(0.6827)
@@ -102,13 +123,15 @@ def sampled_curve(laplace: LaplaceCurve, cl: float, precision: float, seed: int,
     nodes, sampler = _nodes(laplace, laplace_curve(laplace), count, cl), _Sampler(laplace, seed, workers)
     while True:
         weights = sampler.log_weights(nodes, blocks)
-        curve, bend = _corrected(laplace, nodes, weights, seed)
+        curve, interpolation_error = _corrected(laplace, nodes, weights, seed)
         error, effective, samples = curve.relative_error(cl), curve.effective_samples, weights[0].size
         reliable = effective >= _LEAST_EFFECTIVE
         if effective < _GOOD_SHARE * samples and sampler.stages < _MOST_STAGES:
             sampler.tune_further()
             continue
-        count = 2 * len(nodes) - 1 if reliable and bend(cl) > precision / 2 else 2  # the ends may have moved
+        count = (
+            2 * len(nodes) - 1 if reliable and interpolation_error(cl) > precision / 2 else 2
+        )  # the ends may have moved
         if len(more := _nodes(laplace, curve, count, cl, nodes)) > len(nodes):
             nodes = more
         elif reliable and (error <= precision or blocks >= _MOST_BLOCKS):

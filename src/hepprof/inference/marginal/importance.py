@@ -117,34 +117,34 @@ def tuned(posterior: Posterior, proposal: Proposal, seed: int, stage: int) -> Pr
         limits = 6 * np.quantile(abs(by_parameter), 0.8, axis=0)
         excess = by_parameter.clip(-limits, limits) @ proposal.root
         excess[:, :stiff] = (slopes[kept] - z)[:, :stiff]
-        pull = excess.mean(axis=0)
+        mean_slope = excess.mean(axis=0)
         values, axes = np.linalg.eigh(
-            np.eye(size) + _PACE * _bend(proposal, inverse, z - z.mean(axis=0), excess - pull)
+            np.eye(size) + _PACE * _excess_curvature(proposal, inverse, z - z.mean(axis=0), excess - mean_slope)
         )
         reshape = axes / np.sqrt(values.clip(0.6, 3.0)) @ axes.T
-        move = -_PACE * (reshape @ reshape @ pull).clip(-1, 1)
+        move = -_PACE * (reshape @ reshape @ mean_slope).clip(-1, 1)
         move[:stiff] = shift.mean(axis=0)  # the sheet's offset leaves less to the Newton steps
         proposal = replace(proposal, mean=proposal.mean + proposal.root @ move, root=proposal.root @ reshape)
     return proposal
 
 
-def _bend(proposal: Proposal, inverse: Floats, z: Floats, excess: Floats) -> Floats:
+def _excess_curvature(proposal: Proposal, inverse: Floats, z: Floats, excess: Floats) -> Floats:
     """The mean curvature beyond the Gaussian's own, from how the `excess` slope follows z."""
     stiff, root = proposal.stiff, proposal.root[:, proposal.stiff :]
     # Most of it is each parameter's own, and that much can be told from few samples.
     steps = z[:, stiff:] @ root.T
     own = (excess[:, stiff:] @ inverse[stiff:] * steps).sum(axis=0) / (steps**2).sum(axis=0).clip(1e-300)
     own *= (root**2).sum(axis=1) > 0.5 * (proposal.root**2).sum(axis=1)
-    bend = np.zeros((z.shape[1], z.shape[1]))
-    bend[stiff:, stiff:] = root.T * own @ root
-    rest, middle = excess - z @ bend, len(z) // 4 * 2
+    curvature = np.zeros((z.shape[1], z.shape[1]))
+    curvature[stiff:, stiff:] = root.T * own @ root
+    rest, middle = excess - z @ curvature, len(z) // 4 * 2
     for block in (slice(0, stiff), slice(stiff, None)):
         # Of the rest, keep the share on which the two halves of the samples agree.
         first, second = (rest[half, block].T @ z[half, block] / middle for half in (slice(middle), slice(middle, None)))
         first, second = first + first.T, second + second.T
         mean = (first + second) / 2
-        bend[block, block] += mean / 2 * max((first * second).sum(), 0.0) / max((mean**2).sum(), 1e-300)
-    return bend
+        curvature[block, block] += mean / 2 * max((first * second).sum(), 0.0) / max((mean**2).sum(), 1e-300)
+    return curvature
 
 
 def log_weights(posterior: Posterior, proposal: Proposal, seed: int, blocks: range) -> Floats:
@@ -207,8 +207,8 @@ def _shift_onto_sheet(posterior: Posterior, proposal: Proposal, z: Floats) -> Fl
         trial[:, :stiff] += step
         new_heights, new_slopes = _evaluated(posterior, proposal, trial, GRADIENT, stiff)
         lower = new_heights < heights[far]
-        bend = (step * (new_slopes - slopes[far])).sum(axis=1) / (step**2).sum(axis=1)
-        pace[far, 0] = np.where(lower, 1 / bend.clip(0.3), pace[far, 0] / 3)
+        curvature = (step * (new_slopes - slopes[far])).sum(axis=1) / (step**2).sum(axis=1)
+        pace[far, 0] = np.where(lower, 1 / curvature.clip(0.3), pace[far, 0] / 3)
         moved = far[lower]
         place[moved], heights[moved], slopes[moved] = trial[lower], new_heights[lower], new_slopes[lower]
     place[:, :stiff] -= pace * slopes
@@ -234,6 +234,8 @@ def _evaluated(
         point = fitter.likelihood.evaluate(points[row], order, none_profiled)
         if point.value < math.inf:
             heights[row], slopes[row] = point.value, point.gradient
-    if order == VALUE:
+    if order == VALUE:  # the gradients only shape the proposal, and do without the poles
+        possible = heights < math.inf
+        heights[possible] -= posterior.log_pole_ratio(points[possible])
         return heights, slopes
     return heights, (slopes[:, free] * posterior.stretch(y)) @ proposal.root[:, :components]

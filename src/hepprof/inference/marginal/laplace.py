@@ -8,7 +8,8 @@ import scipy
 
 from hepprof.arrays import Floats
 from hepprof.errors import ZeroLikelihoodError
-from hepprof.inference.marginal.posterior import Posterior, improper
+from hepprof.inference.marginal.posterior import Posterior
+from hepprof.inference.marginal.priors import check_integrable, improper
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.minimize.covariance import Covariance, uncertainty
 from hepprof.minimize.local.local import Minimum
@@ -39,6 +40,7 @@ class LaplaceCurve:
         self.width = min(self.width, (fitter.upper[index] - fitter.lower[index]) / 6)
         self._log_integral(self.centre)
         _check_tails(posterior, self.minima[self.centre])
+        _check_poles(posterior, self.minima[self.centre])
         others = [other.x[index] for _, other in other_minima(self._profile.best, -math.log(negligible))]
         for peak in [self.centre, *(float(value) for value in others if abs(value - self.centre) > 3 * self.width)]:
             self._log_integral(peak)
@@ -64,7 +66,8 @@ class LaplaceCurve:
         if value not in self._logs:
             try:
                 minimum = self.minima[value] = self._profile.refitted(value)
-                self._logs[value] = log_volume(self.posterior, minimum) - minimum.nll
+                poles = float(self.posterior.log_pole_ratio(minimum.x[None])[0])
+                self._logs[value] = log_volume(self.posterior, minimum) - minimum.nll + poles
             except ZeroLikelihoodError:
                 self._logs[value] = -math.inf
         return self._logs[value]
@@ -149,3 +152,15 @@ def _check_tails(posterior: Posterior, minimum: Minimum) -> None:
                 x[index] += math.copysign(1e8 * errors[index], edge)
                 if likelihood.evaluate(x, VALUE).value - minimum.nll < math.log(1e8):
                     raise improper([likelihood.names[index]])
+
+
+def _check_poles(posterior: Posterior, minimum: Minimum) -> None:
+    """A nuisance parameter's prior must be integrable at its pole, unless the data rule that value out."""
+    likelihood, errors = posterior.fitter.likelihood, np.sqrt(conditional_covariance(posterior, minimum).variances())
+    for name, pole in posterior.poles.items():
+        for place in pole.places:
+            x, index = minimum.x.copy(), likelihood.position[name]
+            x[index] = place + math.copysign(1e-9 * errors[index], x[index] - place)
+            # The fit's density has the Jacobian of the coordinates, which accounts for a rise of 14 at the most.
+            if likelihood.evaluate(x, VALUE).value - minimum.nll < 25:
+                check_integrable(name, pole, place, minimum.x[index])

@@ -12,20 +12,24 @@ from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers
 from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
+from hepprof.formula.functions import log
+from hepprof.formula.nodes import as_formula
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.marginal.curve import Curve, NotConverged, laplace_curve, sampled_curve
 from hepprof.inference.marginal.laplace import LaplaceCurve, ReachedBound
 from hepprof.inference.marginal.mixture import Weights, mixed, weighted_combinations
 from hepprof.inference.marginal.nuts import nuts_curve
-from hepprof.inference.marginal.posterior import Posterior, Priors, with_priors
+from hepprof.inference.marginal.posterior import Posterior
+from hepprof.inference.marginal.priors import Priors, WithPriors, plus_term, with_priors
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.submodels import fix_within
-from hepprof.minimize.fitter import Fix
+from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import positive, probability, whole_number
 from hepprof.model.model import Model
 from hepprof.progress import track
 from hepprof.tables import Table, percent, with_error
 
+Shares = dict[str, dict[str, float]]
 MarginalMethod = Literal["auto", "importance", "laplace", "nuts"]
 _GRID_ERROR = 3e-4  # of the interval's length, from interpolating the curve
 _MAX_SAMPLED = 2000  # parameters; sampling handles their covariance as a dense matrix
@@ -33,10 +37,26 @@ _MAX_SAMPLED = 2000  # parameters; sampling handles their covariance as a dense 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MarginalResult(Result):
-    """The posterior `density` at `values`. `lower` to `upper` is the central interval that holds `cl`.
+    """The posterior of one parameter, with the others integrated out.
 
-    `errors` has the numerical error of each of the numbers, by name; NaN for the Laplace approximation,
-    which cannot tell how far off it is. `weights` has the posterior probability of each envelope's functions.
+    Attributes:
+        parameter: The parameter's name.
+        cl: The probability that each interval holds.
+        method: How the others were integrated out.
+        values: A grid of the parameter.
+        density: The posterior density at `values`.
+        lower: The lower end of the central interval.
+        upper: Its upper end.
+        shortest_lower: The lower end of the shortest interval.
+        shortest_upper: Its upper end.
+        upper_limit: The value below which the probability is `cl`.
+        median: The posterior's median.
+        mode: Its peak.
+        errors: The numerical error of each of these numbers, by name. NaN for the Laplace approximation, which
+            cannot tell how far off it is.
+        effective_samples: The least effective number of samples along the curve.
+        seed: The seed of the sampling.
+        weights: The posterior probability of each envelope's functions.
     """
 
     parameter: str
@@ -55,6 +75,13 @@ class MarginalResult(Result):
     effective_samples: float
     seed: int
     weights: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    @property
+    def peak_density(self) -> float:
+        """The highest density; beside a prior's pole, that beyond the first and last tenth of the probability."""
+        shares = np.diff(self.values) * (self.density[1:] + self.density[:-1]) / 2
+        bulk = self.density[1:][abs(shares.cumsum() - 0.5) < 0.4].max(initial=0.0)
+        return float(bulk if 0 < 100 * bulk < self.density.max() else self.density.max())
 
     def table(self) -> Table:
         shown = {name: with_error(getattr(self, name), error) for name, error in self.errors.items()}
@@ -81,26 +108,29 @@ class Integration:
     seed: int
     workers: Workers
     weights: Weights | None = None
+    minimizer: Minimizer = "newton+migrad"
 
-    def curve(self, model: Model, parameter: str, fix: Fix | None) -> tuple[Curve, str, dict[str, dict[str, float]]]:
-        """For a model that includes its priors; the method that gave it; and the functions' probabilities."""
+    def curve(self, posterior: WithPriors, parameter: str, fix: Fix | None) -> tuple[Curve, str, Shares]:
+        """The marginal, the method that gave it, and the probabilities of the envelopes' functions."""
+        model, pole = posterior.model, posterior.poles.get(parameter)
         if not (model.choices or self.weights):
-            return *self._without_envelopes(model, parameter, fix), {}
-        fitter, _ = freed(model, [parameter], fix)
+            curve, method = self._without_envelopes(posterior, parameter, fix)
+            return curve.with_pole(parameter, pole), method, {}
+        fitter, _ = freed(model, [parameter], fix, self.minimizer)
         combinations, heights = weighted_combinations(model, fitter, self.weights, self.seed)
         found = []
         for combination in track(combinations, "integrating each function", len(combinations)):
-            alone, held = one_combination(model, {**(fix or {}), **combination})
+            alone, held = one_combination(posterior, {**(fix or {}), **combination})
             found.append(self._without_envelopes(alone, parameter, held))
-        curve, masses = mixed([curve for curve, _ in found], heights)
+        curve, masses = mixed([curve for curve, _ in found], heights, parameter, pole)
         shares = {name: dict.fromkeys(model.choices[name].options, 0.0) for name in combinations[0]}
         for combination, mass in zip(combinations, masses.tolist(), strict=True):
             for name, function in combination.items():
                 shares[name][function] += mass
         return curve, " + ".join(sorted({method for _, method in found})), shares
 
-    def _without_envelopes(self, model: Model, parameter: str, fix: Fix | None) -> tuple[Curve, str]:
-        laplace = self.laplace(model, parameter, fix)
+    def _without_envelopes(self, posterior: WithPriors, parameter: str, fix: Fix | None) -> tuple[Curve, str]:
+        laplace = self.laplace(posterior, parameter, fix)
         size = len(laplace.posterior.free)
         if size == 0:
             return laplace_curve(laplace), "quadrature"
@@ -117,26 +147,31 @@ class Integration:
                 if self.method == "importance" or find_spec("nutpie") is None:
                     advice = "this posterior needs method='nuts', and the package nutpie for it"
                     raise FitError(f"the marginal of {parameter!r} did not converge: {failure}; {advice}") from None
-        fitter, (index,) = freed(model, [parameter], fix)
-        return nuts_curve(fitter, index, self.cl, self.precision, self.seed), "nuts"
+        guide, (index,) = freed(posterior.model, [parameter], fix, self.minimizer)
+        ratios = (log(pole.ratio) for pole in laplace.posterior.poles.values())
+        exact, _ = freed(plus_term(posterior.model, "poles", -sum(ratios, as_formula(0))), [parameter], fix)
+        return nuts_curve(guide, exact.likelihood, index, self.cl, self.precision, self.seed), "nuts"
 
-    def laplace(self, model: Model, parameter: str, fix: Fix | None) -> LaplaceCurve:
-        bounded: frozenset[str] = frozenset()
+    def laplace(self, posterior: WithPriors, parameter: str, fix: Fix | None) -> LaplaceCurve:
+        model, bounded = posterior.model, frozenset[str]()
+        poles = {name: pole for name, pole in posterior.poles.items() if name != parameter and name in model.parameters}
         while True:
             try:
-                return LaplaceCurve(Posterior.of(model, parameter, fix, bounded), 1e-4 * min(1 - self.cl, 0.05))
+                return LaplaceCurve(
+                    Posterior.of(model, parameter, fix, bounded, poles, self.minimizer), 1e-4 * min(1 - self.cl, 0.05)
+                )
             except ReachedBound as reached:
                 if reached.args[0] in bounded:
                     raise FitError(f"the posterior piles up at the bound of {reached.args[0]!r}") from None
                 bounded |= {reached.args[0]}
 
 
-def one_combination(model: Model, fix: Fix) -> tuple[Model, Fix]:
+def one_combination(posterior: WithPriors, fix: Fix) -> tuple[WithPriors, Fix]:
     """The model with just the functions that `fix` names, and what is left of `fix`."""
     from hepprof.model.parametric.envelope import resolved
 
-    alone = resolved(model, fix)
-    return alone, fix_within(alone, fix)
+    alone = resolved(posterior.model, fix)
+    return WithPriors(alone, posterior.poles), fix_within(alone, fix)
 
 
 @single_threaded
@@ -153,25 +188,46 @@ def marginal(
     seed: int = 0,
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> MarginalResult:
-    """The posterior of a parameter (by default that of interest), with the others integrated out.
+    """The Bayesian posterior of a parameter, with the others integrated out.
 
-    Constraints act as priors. Other parameters are flat within their bounds, unless `priors` gives a
-    constraint or a density formula. Sampling goes on until the interval's ends are known to `precision`
-    standard deviations. `"auto"` is importance sampling, then NUTS if that fails its checks.
+    Constraints act as priors. Other parameters are flat within their bounds, unless `priors` says otherwise.
 
-    `weights` are prior weights of envelopes' functions, as `{envelope: {function: weight}}`; 1 by default.
+    Args:
+        model: The model, with its data.
+        parameter: The parameter whose posterior is wanted; by default that of interest.
+        cl: The probability that the intervals and the limit hold.
+        priors: By parameter, a constraint or a density as a formula. It may have an integrable pole at a bound.
+        weights: The prior weights of envelopes' functions, as {envelope: {function: weight}}; 1 by default.
+        method: "importance" sampling, the "laplace" approximation or "nuts". "auto" is importance sampling, and
+            then NUTS if that fails its checks.
+        precision: How well the interval's ends are to be known, in standard deviations of the posterior.
+        fix: Parameters to hold, with their values.
+        seed: The seed of the sampling.
+        workers: The number of processes; by default all cores, for long jobs.
+        executor: An executor to run the tasks on instead.
+        minimizer: How each minimum is found, as in `fit`.
+
+    Returns:
+        The density, credible intervals and upper limit, each with its numerical error.
+
+    Example:
+        >>> s = hp.Parameter("s", 1.0, bounds=(0, None))
+        >>> model = hp.Model([hp.TemplateChannel("sr", [0], [hp.Sample("signal", [1], scale=s)])], poi="s")
+        >>> round(hp.marginal(model).upper_limit, 1)
+        3.0
     """
     check_choice("method", method, get_args(MarginalMethod))
     how = Integration(
         method, probability(cl, "cl"), positive(precision, "precision"), whole_number(seed, "seed"),
-        Workers(workers, executor), weights,
+        Workers(workers, executor), weights, minimizer,
     )  # fmt: skip
-    fitter, (index,) = freed(model, [parameter], fix)
+    fitter, (index,) = freed(model, [parameter], fix, minimizer)
     if fitter.likelihood.is_weighted:
         raise ModelError("weighted events have no likelihood in the Bayesian sense, so there is no posterior")
     name = fitter.likelihood.names[index]
-    curve, used, shares = how.curve(with_priors(model, priors), name, fix)
+    curve, used, shares = how.curve(with_priors(model, priors, fix), name, fix)
     summary, density = curve.summary(cl)._asdict(), curve.densities[:, 0]
     floor = _GRID_ERROR * (summary["upper"][0] - summary["lower"][0])
     errors = {key: math.hypot(ends.std(), floor * (5 if "shortest" in key else 1)) for key, ends in summary.items()}

@@ -15,6 +15,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError, ZeroLikelihoodError, check_choice
 from hepprof.inference.marginal.curve import REPLICAS, Curve
+from hepprof.inference.marginal.priors import Pole
 from hepprof.minimize.fitter import Fitter
 from hepprof.model.checks import dict_of, finite
 from hepprof.model.model import Model
@@ -71,8 +72,11 @@ def _priors(model: Model, weights: Weights | None) -> dict[str, Floats]:
     return priors
 
 
-def mixed(curves: list[Curve], heights: Floats) -> tuple[Curve, Floats]:
-    """The sum of curves that peak at these heights, and the probability that each one holds."""
+def mixed(curves: list[Curve], heights: Floats, name: str, pole: Pole | None) -> tuple[Curve, Floats]:
+    """The sum of curves that peak at these heights, and the probability that each one holds.
+
+    `pole` is that of the prior of the curves' parameter `name`.
+    """
     values = np.unique(
         np.concatenate([curve.values[:: 1 + len(curves) // 2] for curve in curves] + [c.values[-1:] for c in curves])
     )
@@ -82,6 +86,7 @@ def mixed(curves: list[Curve], heights: Floats) -> tuple[Curve, Floats]:
         shapes = (curve.densities / curve.densities.sum(axis=0) / peak).T
         part = np.array([np.interp(values, curve.values, shape, left=0, right=0) for shape in shapes]).T * height
         total += part
-        masses.append(np.trapezoid(part[:, 0], values))
+        own = Curve(values, part[:, :1]).with_pole(name, pole)
+        masses.append(np.trapezoid(own.densities[:, 0], own.values))
     effective = min((curve.effective_samples for curve in curves if curve.effective_samples > 0), default=math.nan)
-    return Curve(values, total, effective), np.array(masses) / sum(masses)
+    return Curve(values, total, effective).with_pole(name, pole), np.array(masses) / sum(masses)

@@ -12,6 +12,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import FitError
 from hepprof.inference.marginal.curve import Curve, NotConverged, resampling
 from hepprof.likelihood.evaluation import GRADIENT
+from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter
 
@@ -24,9 +25,9 @@ _BINS = 200
 class _Unbounded:
     """The posterior over coordinates that have no bounds and roughly unit covariance."""
 
-    def __init__(self, fitter: Fitter) -> None:
+    def __init__(self, fitter: Fitter, posterior: Likelihood) -> None:
         best = fitter.minimize()
-        self.likelihood, self.x, self.free = fitter.likelihood, best.x, np.flatnonzero(~fitter.held)
+        self.likelihood, self.x, self.free = posterior, best.x, np.flatnonzero(~fitter.held)
         self.lower, self.upper = fitter.lower[self.free], fitter.upper[self.free]
         covariance = uncertainty(best).covariance.of([self.likelihood.names[index] for index in self.free])
         missing = covariance.diagonal() <= 0  # at a bound
@@ -37,7 +38,7 @@ class _Unbounded:
         self.none_profiled = np.zeros(len(best.x) - self.likelihood.outer, dtype=bool)
 
     def point(self, z: Floats) -> tuple[Floats, Floats, Floats]:
-        """The parameters, which follow a straight line that bends smoothly into each bound; and their first two
+        """The parameters, which follow a straight line that curves smoothly into each bound; and their first two
         derivatives along it."""
         line, softness = self.x[self.free] + self.root @ z, self.softness
         below, above = (self.lower - line) / softness, (line - self.upper) / softness
@@ -47,14 +48,16 @@ class _Unbounded:
         return x, (1 - low - high).clip(1e-300), (low * (1 - low) - high * (1 - high)) / softness
 
     def log_density(self, z: Floats) -> tuple[float, Floats]:
-        x, slope, bend = self.point(z)
+        x, slope, second = self.point(z)
         point = self.likelihood.evaluate(x, GRADIENT, self.none_profiled)
-        return float(np.log(slope).sum() - point.value), (bend / slope - point.gradient[self.free] * slope) @ self.root
+        return float(np.log(slope).sum() - point.value), (
+            second / slope - point.gradient[self.free] * slope
+        ) @ self.root
 
 
-def nuts_curve(fitter: Fitter, index: int, cl: float, precision: float, seed: int) -> Curve:
-    """Lengthens the chains until they agree and the interval is precise enough."""
-    target, draws, acceptance = _Unbounded(fitter), _FIRST_DRAWS, 0.9
+def nuts_curve(fitter: Fitter, posterior: Likelihood, index: int, cl: float, precision: float, seed: int) -> Curve:
+    """Samples `posterior` around the fitter's minimum, with ever longer chains until they agree and are precise."""
+    target, draws, acceptance = _Unbounded(fitter, posterior), _FIRST_DRAWS, 0.9
     while True:
         samples, diverged = _draw(target, index, draws, acceptance, seed)
         if diverged > 0.01 and acceptance < 0.99:

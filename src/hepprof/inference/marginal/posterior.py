@@ -12,53 +12,24 @@ from functools import cached_property
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.errors import FitError, ModelError, check_choice
+from hepprof.errors import FitError
 from hepprof.formula.functions import log
-from hepprof.formula.nodes import Formula, as_formula
+from hepprof.formula.nodes import as_formula
 from hepprof.inference.arguments import freed
 from hepprof.inference.fits.profile_errors import errors_of
+from hepprof.inference.marginal.priors import Pole, improper, plus_term, values_of
 from hepprof.minimize.covariance import uncertainty
-from hepprof.minimize.fitter import Fitter, Fix
-from hepprof.model.checks import dict_of
-from hepprof.model.constraints import Constraint, LogNormal, Poisson
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
+from hepprof.model.constraints import Poisson
 from hepprof.model.model import Model
-from hepprof.model.parts import Term
-from hepprof.tables import listing
 
-Priors = Mapping[str, Constraint | Formula]
 _NEAR_FREE, _NEAR_CONSTRAINED = 6.0, 2.5  # standard deviations from a bound
 _RUNAWAY = 1e6  # times a parameter's best fit or its error
-
-
-def with_priors(model: Model, priors: Priors | None) -> Model:
-    """The model whose -ln L is the -ln posterior. A prior is a constraint, or a density as a formula."""
-    penalty = as_formula(0)
-    for name, prior in dict_of(priors, "priors").items():
-        check_choice("parameter", name, model.parameters)
-        if name in model.measurements():
-            raise ModelError(f"{name!r} has a constraint, which is its prior; change that with with_parameter")
-        if isinstance(prior, Constraint):
-            model = model.with_parameter(name, constraint=prior)
-        elif isinstance(prior, Formula):
-            penalty = penalty - log(prior)
-        else:
-            raise ModelError(f"the prior of {name!r} must come from hp.constraints or be a formula, not {prior!r}")
-    for parameter in model.parameters.values():
-        if isinstance(parameter.constraint, LogNormal):  # as a density it has a factor 1/x
-            penalty = penalty + log(parameter)
-    return _plus(model, "priors", penalty)
 
 
 def _clear_of(constraint: Poisson, upper: float) -> bool:
     """Whether an upper bound is too far out to matter."""
     return constraint.count + 1 + _NEAR_CONSTRAINED * math.sqrt(constraint.count + 1) < constraint.scale * upper
-
-
-def _plus(model: Model, name: str, formula: Formula) -> Model:
-    if not formula.operands:
-        return model
-    extended = Model([*model.parts, Term(f"({name})", formula)], model.poi, parameters=list(model.parameters.values()))
-    return extended.mask(*model.masked)
 
 
 def _check_peak(guide: Fitter, scales: Mapping[str, float]) -> None:
@@ -71,15 +42,12 @@ def _check_peak(guide: Fitter, scales: Mapping[str, float]) -> None:
         raise
 
 
-def improper(names: list[str]) -> ModelError:
-    return ModelError(f"the posterior is improper: nothing confines {listing(names)}; give it bounds or a prior")
-
-
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """`fitter` minimises -ln of the density in the new coordinates of `free`, the parameters to integrate.
 
     `lower` and `upper` are the bounds that those coordinates start from, and NaN where there is none.
+    `poles` are those of the integrated parameters' priors, which `fitter` does not have.
     """
 
     fitter: Fitter
@@ -87,10 +55,19 @@ class Posterior:
     free: Indices
     lower: Floats
     upper: Floats
+    poles: Mapping[str, Pole]
 
     @classmethod
-    def of(cls, model: Model, parameter: str, fix: Fix | None, also_bounded: frozenset[str]) -> "Posterior":
-        fitter, (index,) = freed(model, [parameter], fix)
+    def of(
+        cls,
+        model: Model,
+        parameter: str,
+        fix: Fix | None,
+        also_bounded: frozenset[str],
+        poles: Mapping[str, Pole],
+        minimizer: Minimizer,
+    ) -> "Posterior":
+        fitter, (index,) = freed(model, [parameter], fix, minimizer)
         names, best = fitter.likelihood.names, fitter.minimize()
         errors = np.nan_to_num(errors_of(uncertainty(best)), posinf=math.inf)
         origins: dict[str, tuple[float, float]] = {}
@@ -119,13 +96,19 @@ class Posterior:
             inset = 1e-3 * min(high - low, errors[i] or 1.0, max(abs(best.x[i]), 1.0))
             changes[p.name] = {"value": min(max(best.x[i], low + inset), high - inset)}
         if changes:
-            guide = _plus(model.with_parameters(changes), "coordinates", jacobians)
+            guide = plus_term(model.with_parameters(changes), "coordinates", jacobians)
             scales = fitter.named(np.maximum(abs(best.x), np.where(errors < math.inf, errors, 0.0)).clip(1.0))
-            fitter, (index,) = freed(guide, [parameter], fix)
+            fitter, (index,) = freed(guide, [parameter], fix, minimizer)
             _check_peak(fitter, scales)
         free = np.array([i for i in np.flatnonzero(~fitter.held) if i != index], dtype=np.intp)
         pairs = [origins.get(fitter.likelihood.names[i], (math.nan, math.nan)) for i in free]
-        return cls(fitter, index, free, *np.array(pairs).reshape(-1, 2).T)
+        return cls(fitter, index, free, *np.array(pairs).reshape(-1, 2).T, poles=poles)
+
+    def log_pole_ratio(self, points: Floats) -> Floats:
+        """What the priors' poles add to ln density, for each row of parameter values."""
+        position = self.fitter.likelihood.position
+        ratios = (values_of(pole.ratio, {name: points[:, position[name]].copy()}) for name, pole in self.poles.items())
+        return sum((np.log(ratio) for ratio in ratios), np.zeros(len(points)))
 
     def coordinates(self, values: Floats) -> Floats:
         """Of the free parameters' values."""

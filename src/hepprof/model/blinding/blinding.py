@@ -127,6 +127,7 @@ def _rebinned(channel: BinnedChannel, histogram: Histogram, ranges: Mapping[str,
         "extended": extended,
         "ranges": ranges or None,
     }
+    options["at_centres"] = channel.expectation.at_centres
     return BinnedChannel(channel.name, histogram, channel.components, **options)
 
 

@@ -31,8 +31,9 @@ def _(result: ProfileVsMarginal, style: Style) -> Views:
 
 def _posterior(result: MarginalResult, style: Style) -> Canvas:
     canvas, values, density = Canvas.of(style), result.values, result.density
-    axes, level, peak = canvas.axes[0], percent(result.cl), density.max()
+    axes, level, peak = canvas.axes[0], percent(result.cl), result.peak_density
     inside = np.linspace(result.lower, result.upper, 200)
+    density = np.where(density > peak, np.nan, density)  # towards a pole
     entries = {
         "Posterior": axes.plot(values, density, color="black")[0],
         f"{level} central": axes.fill_between(inside, np.interp(inside, values, density), color=BLUE, alpha=0.4, lw=0),
