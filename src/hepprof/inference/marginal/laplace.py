@@ -132,12 +132,7 @@ def conditional_covariance(posterior: Posterior, minimum: Minimum) -> Covariance
 
 def log_volume(posterior: Posterior, minimum: Minimum) -> float:
     """ln of the Gaussian's volume, up to a constant."""
-    covariance, free = conditional_covariance(posterior, minimum), posterior.free
-    outer = free[free < len(covariance.outer)]
-    varied = covariance.freedom > 0
-    coupled = np.bincount(covariance.bins[varied], covariance.coupling[varied] ** 2 / covariance.freedom[varied])
-    log_determinant = np.linalg.slogdet(covariance.outer[np.ix_(outer, outer)])[1]
-    log_determinant += np.log(covariance.freedom[varied]).sum() + np.log1p(-coupled).sum()
+    log_determinant, free = conditional_covariance(posterior, minimum).log_determinant(), posterior.free
     return float(log_determinant / 2 - np.log(posterior.stretch(posterior.coordinates(minimum.x[free]))).sum())
 
 
