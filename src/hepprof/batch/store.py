@@ -65,9 +65,21 @@ class Store:
 
 
 class Round:
-    """`place` is its folder in the store, and `key` gives the key of the task with a number."""
+    """`place` is its folder in the store, and `key` gives the key of the task with a number.
 
-    def __init__(self, store: Store, place: str, key: Callable[[int], str], size: int, title: str) -> None:
+    A saved result for which `is_current` fails counts as missing.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        place: str,
+        key: Callable[[int], str],
+        size: int,
+        title: str,
+        is_current: Callable[[int, Any], bool] = lambda _index, _result: True,
+    ) -> None:
+        self._is_current = is_current
         self._store, self._place, self.key, self._size, self._title = store, place, cache(key), size, title
         self.results: dict[int, Any] = {}
 
@@ -99,7 +111,7 @@ class Round:
     def _load(self, indices: Iterable[int]) -> list[int]:
         missing = []
         for index in (index for index in indices if index not in self.results):
-            if record := read_record(self._path(self._store.folder, index)):
+            if (record := read_record(self._path(self._store.folder, index))) and self._is_current(index, record[0]):
                 self.results[index] = record[0]
             else:
                 missing.append(index)

@@ -100,12 +100,14 @@ class OwnKeys:
 
     They are saved under `place`, in the job's store or else in `folder`. `seen` takes from a result the key of what
     the worker really read, which differs if a file has changed meanwhile; such a result is not saved.
+    `is_current(task, result)` is for inputs that only the work itself finds; if it fails, a saved result is not used.
     """
 
     place: str
     key: Callable[[Any], str]
     folder: PathLike | None = None
     seen: Callable[[Any], str] | None = None
+    is_current: Callable[[Any, Any], bool] = lambda _task, _result: True
 
     @property
     def store(self) -> Store | None:
@@ -154,7 +156,14 @@ def _round(job: _Job, tasks: Sequence[Any], description: str, keys: OwnKeys | No
     if keys is not None:
         if (store := keys.store) is None:
             return None
-        return Round(store, keys.place, lambda index: keys.key(tasks[index]), len(tasks), description)
+        return Round(
+            store,
+            keys.place,
+            lambda index: keys.key(tasks[index]),
+            len(tasks),
+            description,
+            lambda index, result: keys.is_current(tasks[index], result),
+        )
     if job.store is None:
         return None
     number = next(job.rounds)

@@ -25,7 +25,7 @@ def listed(*arguments, **options):
 
 
 def test_selections_and_formulas_work_on_both_formats(root_file, monkeypatch):
-    monkeypatch.setattr("hepprof.io.events.tables._ROWS_AT_ONCE", 3)
+    monkeypatch.setattr("hepprof.io.events.trees._ROWS_AT_ONCE", 3)
     assert listed(root_file, ["m"], selection="q > 0 && m > 2") == {"m": [3.5, 4.5]}
     assert listed(str(root_file), {"x": "2 * m * q"}, tree="folder/events") == {"x": [3, -5, 7, 9]}
     assert listed([root_file], {"sum": "pt[0] + pt[1]"}, selection="pt[1] > 0") == {"sum": [11, 17]}
@@ -68,6 +68,9 @@ def test_damaged_and_repeated_files_are_refused(root_file, tmp_path):
         "m\tq\n1.5\t1\n2.5\t-1",
         "# made by hand\n# m q\n 1.5   1\n2.5 -1\n",
         "m, q,\n1.5, true,\n2.5, -1\n",
+        "M;Q\n1,5;1\n2,50;-1\n",
+        "m\tq\n1,500\t1\n2,5\t-1\n",
+        'm,q\n"1,5",1\n"0,25e1",-1\n',
         "sep=;\nm;q\n1.5;1\n2.5;-1\n",
         "Run 5 candidates,,\nMade by Ana\n,,\nm,q,note\n1.5,1,a\n2.5,-1,b\n",
         ",m,q\n0,1.5,1\n1,2.5,-1\n",
@@ -90,7 +93,10 @@ def test_tables_as_people_save_them(text, tmp_path):
         ("1,2\n3,4\n", "must name the columns"),
         ("m,q\n1,2\n\n3\n", "line 4: 1 values"),
         ("m\n1,5\n", "line 2: 2 values"),
-        ("m;q\n1,5;2\n", "line 2: column 'm' holds '1,5'.*decimal point"),
+        ("m;q\n1,5;2\n1.500;2\n", "line 2: column 'm' holds '1,5', but line 3.*one decimal mark"),
+        ("m\tq\n1,500\t2\n", "line 2: column 'm' holds '1,500', whose comma could mark decimals or thousands"),
+        ("m;q\n1,500.5;2\n", "without a separator of thousands"),
+        ("M,M\n1,2\n", "unknown column 'm'"),
         ("m,q\n1,2\n,2\n", "line 3: 'm' is missing"),
         ("m,q\n1,2\n#N/A,2\n", "line 3: column 'm' holds '#N/A'"),
         ("m,m\n1,2\n", "appears 2 times"),
@@ -104,7 +110,7 @@ def test_faults_in_a_table_name_their_line(text, message, tmp_path):
 
 
 def test_an_empty_column_does_not_select_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("hepprof.io.events.tables._LINES_AT_ONCE", 1)
+    monkeypatch.setattr("hepprof.io.events.text_tables._LINES_AT_ONCE", 1)
     (path := tmp_path / "a.csv").write_text("m,q,w\n1,,\n2, ,3\n4,,\n")
     assert listed(path, ["m"], selection="w > 0") == {"m": [2]}
     with pytest.raises(hp.InputError, match="column 'q' is empty in every row"):
@@ -139,5 +145,8 @@ def test_tables_in_memory():
     for table in (COLUMNS, np.rec.fromarrays(COLUMNS.values(), names=["m", "q"]), ak.Array(COLUMNS)):
         assert listed(table, ["m"], selection="q < 0") == {"m": [2.5]}
     assert listed(Frame(), {"m": "B mass [MeV]"}, selection="`B mass [MeV]` > 4") == {"m": [4.5]}
-    with pytest.raises(hp.InputError, match=r"2\^53"):
-        hp.read_events({"event": np.array([2**60 + 1]), "m": [1]}, ["m"], selection="event % 2 == 0")
+    assert listed({"event": 2**60 + np.arange(2), "m": [1, 2]}, ["m"], selection="event % 2 == 0") == {"m": [1]}
+    assert listed({"pt[0]": [1, 2], "pt": [[5], [6]]}, {"a": "2 * pt[0]", "b": "Sum$(pt)"}) == {
+        "a": [2, 4],
+        "b": [5, 6],
+    }

@@ -11,7 +11,7 @@ import pytest
 import uproot
 
 import hepprof as hp
-from hepprof.io.events import tables as event_tables
+from hepprof.io.events import trees
 from hepprof.io.ntuples import Region, Sample, Systematic, Variation, fill, reading
 
 EDGES = [0, 20, 50, 100]
@@ -28,9 +28,9 @@ def events(seed, size=3000):
     return {"x": x, "x_up": x + 5, "n": n, "pt": ak.unflatten(random.uniform(size=n.sum()), n), **more}
 
 
-def write(path, kind="mktree", **trees):
+def write(path, kind="mktree", **contents):
     with uproot.recreate(Path(path)) as file:
-        for name, branches in trees.items():
+        for name, branches in contents.items():
             getattr(file, kind)(name, branches)
 
 
@@ -57,9 +57,11 @@ def reads(monkeypatch):
     """The file and branches of each pass."""
     passes = []
 
-    def root_table(files, path, key):
-        table = event_tables.root_table(files, path, key)
-        return table._replace(chunks=lambda names: passes.append((Path(path).name, set(names))) or table.chunks(names))
+    def root_table(*arguments):
+        table = trees.root_table(*arguments)
+        return table._replace(
+            chunks=lambda names: passes.append((Path(arguments[1]).name, set(names))) or table.chunks(names)
+        )
 
     monkeypatch.setattr(reading, "root_table", root_table)
     return passes
@@ -67,7 +69,7 @@ def reads(monkeypatch):
 
 @pytest.mark.parametrize("kind", ["mktree", "mkrntuple"])
 def test_every_kind_of_variation_matches_numpy(kind, monkeypatch, reads):
-    monkeypatch.setattr(event_tables, "_ROWS_AT_ONCE", 1100)
+    monkeypatch.setattr(trees, "_ROWS_AT_ONCE", 1100)
     monkeypatch.setattr(reading, "_BLOCK", 300)
     parts, shifted, other = [events(0), events(1)], events(2), events(3)
     for index, part in enumerate(parts):
@@ -101,7 +103,7 @@ def test_edges_belong_to_the_bin_above():
 
 
 @pytest.mark.parametrize(
-    ("selection", "expected"), [("b[1] && x > 0", 1), ("!b[1]", 2), ("b[1] == 0", 1), ("x < 0 or b[1]", 1)]
+    ("selection", "expected"), [("b[1] && x > 0", 1), ("not b[1]", 2), ("b[1] == 0", 1), ("x < 0 or b[1]", 1)]
 )
 def test_a_missing_element_is_not_true(selection, expected):
     write("a.root", t={"x": np.ones(3), "b": ak.Array([[1, 1], [1, 0], [1]])})
@@ -179,7 +181,7 @@ def test_the_cache_refills_only_what_changed(reads):
 
 
 def test_memory_does_not_grow_with_the_events(monkeypatch):
-    monkeypatch.setattr(event_tables, "_ROWS_AT_ONCE", 50_000)
+    monkeypatch.setattr(trees, "_ROWS_AT_ONCE", 50_000)
     peaks = []
     for baskets in (4, 4, 40):
         with uproot.recreate("a.root", compression=None) as file:
@@ -207,7 +209,7 @@ def test_memory_does_not_grow_with_the_events(monkeypatch):
         ({"files": "text.root"}, None, "text.root: not a ROOT file"),
         ({"tree": "tt"}, None, "a.root: unknown object 'tt'"),
         ({"weight": "log(w)"}, None, r"a.root, tree 't', entry \d+: 'log\(w\)' is missing or not finite"),
-        ({"weight": "pt"}, None, "branch 'pt' does not hold one number for each event"),
+        ({"weight": "pt"}, None, "column 'pt' does not hold one number for each event"),
         ({"weight": "__import__('os')"}, None, "unexpected"),
         ({"sum_of_weights": "0 * w"}, None, "the sum of weights"),
         ({}, {"branches": {"x": "x_upp"}}, "unknown branch 'x_upp'; did you mean 'x_up'"),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,13 +17,12 @@ from hepprof.batch.store import Store
 from hepprof.batch.tasks import OwnKeys, Workers, run_tasks
 from hepprof.errors import FormulaError, InputError, ModelError, check_choice
 from hepprof.files import PathLike
-from hepprof.formula.nodes import Symbol, symbols
-from hepprof.formula.parser import parse
+from hepprof.formula.root_syntax import Node, fold, parse_syntax
 from hepprof.io.ntuples.adjusting import binned, effect_of
 from hepprof.io.ntuples.declarations import DATA, Region, Sample, Systematic, Variation
 from hepprof.io.ntuples.filled import Change, Filled, FilledRegion, Template
 from hepprof.io.ntuples.inputs import InputFile, input_files
-from hepprof.io.ntuples.reading import FileTask, Request, Sums, fill_file
+from hepprof.io.ntuples.reading import FileSums, FileTask, Request, Sums, fill_file
 from hepprof.model.checks import finite, refuse_repeats, tuple_of
 
 _PLACE = "ntuples"
@@ -75,10 +75,19 @@ def fill(
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> Filled:
-    """The histograms of all samples and their variations in all regions, from one pass over each file.
+    """Fill the histograms of all samples and their variations in all regions, in one pass over each file.
 
-    Each file's histograms are kept in the folder `cache`, or in that of the `Batch` that runs this. `prune` drops a
-    systematic's effect on a sample's total, or on its shape, where that is less than this fraction.
+    Args:
+        regions: The selections, each with its observable and bins.
+        samples: The files and weights of each process, and of the data.
+        systematics: The variations of the samples.
+        prune: Drop a systematic's effect on a sample's total, or on its shape, where it is less than this fraction.
+        cache: A folder in which each file's histograms are kept; by default that of the `Batch` that runs this.
+        workers: The number of local processes.
+        executor: Where the files are read, in place of local processes.
+
+    Returns:
+        The histograms, from which `sample` and `histogram` make a model's parts.
     """
     return fill_all([Booking(regions, samples, systematics, prune)], Path(), cache, Workers(workers, executor))[0]
 
@@ -100,13 +109,20 @@ def fill_all(bookings: Sequence[Booking], folder: Path, cache: PathLike | None, 
 
 def _fill_files(wanted: dict[InputFile, dict[Request, None]], folder: PathLike | None, workers: Workers) -> list[Sums]:
     digest = cache(key_of)
-    keys = OwnKeys(_PLACE, lambda task: f"{key_of(task.file[1:])}/{digest(task.requests)}", folder)
-    tasks = [FileTask(file, tuple(requests), {}) for file, requests in wanted.items()]
+    keys = OwnKeys(
+        _PLACE,
+        lambda task: f"{key_of(task.file[1:])}/{digest(task.requests)}",
+        folder,
+        is_current=lambda task, saved: saved.is_current(task.file),
+    )
+    tasks = [FileTask(file, tuple(requests), FileSums({}, {})) for file, requests in wanted.items()]
     for store in filter(None, dict.fromkeys([keys.store, None if folder is None else Store(Path(folder))])):
         for task in tasks:
             for earlier in store.relatives(_PLACE, keys.key(task)):
-                task.known.update({request: earlier[request] for request in task.requests if request in earlier})
-    return run_tasks(fill_file, None, tasks, workers, "filling histograms", keys=keys)
+                if earlier.is_current(task.file):
+                    task.known.sums.update({key: earlier.sums[key] for key in task.requests if key in earlier.sums})
+                    task.known.friends.update(earlier.friends)
+    return [result.sums for result in run_tasks(fill_file, None, tasks, workers, "filling histograms", keys=keys)]
 
 
 class _Recipe(NamedTuple):
@@ -192,7 +208,12 @@ def _check_effect(systematic: Systematic, pairs: list[tuple[Region, Sample]]) ->
 
 
 def _branches_in(text: str) -> set[str]:
-    try:
-        return {name for symbol in symbols([parse(text, Symbol)]) for name in (symbol.name, symbol.name.split("[")[0])}
-    except FormulaError:  # it may be a branch's name as it stands; if not, reading will say what is wrong
-        return {text}
+    found = {text}  # it may be a branch's name as it stands
+
+    def note(node: Node, _: object) -> None:
+        if node.kind in ("name", "index"):
+            found.add(node.label if node.kind == "name" else text[node.start : node.end].replace(" ", "").strip("()"))
+
+    with suppress(FormulaError):  # reading will say what is wrong
+        fold(parse_syntax(text), note)
+    return found

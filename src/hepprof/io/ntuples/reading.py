@@ -1,9 +1,9 @@
 """One pass over one file, in chunks, that fills every histogram wanted from it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial, reduce
+from functools import cache, lru_cache, reduce
 from operator import mul
 from typing import Any, NamedTuple
 
@@ -11,11 +11,12 @@ import boost_histogram
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.errors import InputError, unknown_name
-from hepprof.formula.compile.program import Program
-from hepprof.formula.nodes import Formula, symbols
-from hepprof.io.events.reader import column_formula, column_source, flat_column
-from hepprof.io.events.tables import Chunk, Table, root_table
+from hepprof.errors import InputError
+from hepprof.io.events.columns import Events
+from hepprof.io.events.expressions import TREE_WEIGHT, Binder
+from hepprof.io.events.selection import selected, values_of
+from hepprof.io.events.tables import Table
+from hepprof.io.events.trees import friend_path, root_table
 from hepprof.io.ntuples.inputs import InputFile
 from hepprof.io.root.files import RootFiles
 
@@ -39,25 +40,46 @@ class Request(NamedTuple):
 Sums = dict[Request, Floats]
 
 
+class FileSums(NamedTuple):
+    """The sums from one file, and the state of each file of a friend tree that they read, by its stored name."""
+
+    sums: Sums
+    friends: dict[str, tuple[str, int]]
+
+    def is_current(self, file: InputFile) -> bool:
+        try:
+            return self.friends == _states(file, self.friends)
+        except InputError:  # reading again will say what is wrong, if that friend is still needed
+            return False
+
+
 class FileTask(NamedTuple):
     """`known` has sums from earlier runs, which need no filling."""
 
     file: InputFile
     requests: tuple[Request, ...]
-    known: Sums
+    known: FileSums
 
 
-def fill_file(_: None, task: FileTask) -> Sums:
-    sums, trees = dict(task.known), defaultdict(list)
+def fill_file(_: None, task: FileTask) -> FileSums:
+    sums, friends, trees = dict(task.known.sums), dict(task.known.friends), defaultdict(list)
     for request in task.requests:
         if request not in sums:
             trees[request.tree].append(request)
     with RootFiles(streamed=True) as files, quick_inflation():
         for tree, requests in trees.items():
-            sums |= _fill_tree(root_table(files, task.file.path, tree), requests)
-    if InputFile.at(task.file.path)[:2] != task.file[:2]:
-        raise InputError(f"{task.file.path}: the file changed while it was in use; run again")
-    return {request: sums[request] for request in task.requests}
+            table = root_table(files, task.file.path, tree, friend_files := set[str]())
+            groups = _groups(table, requests)
+            friends = _states(task.file, friend_files) | friends
+            sums |= _filled(table, groups)
+    result = FileSums({request: sums[request] for request in task.requests}, friends)
+    if InputFile.at(task.file.path)[:2] != task.file[:2] or not result.is_current(task.file):
+        raise InputError(f"{task.file.path}: the file, or a friend of its tree, changed while it was in use; run again")
+    return result
+
+
+def _states(file: InputFile, friends: Iterable[str]) -> dict[str, tuple[str, int]]:
+    return {name: InputFile.at(str(friend_path(file.path, name)))[1:] for name in friends}
 
 
 @contextmanager
@@ -76,93 +98,45 @@ def quick_inflation() -> Iterator[None]:
         inflater.library = "zlib"
 
 
-class _Formulas:
-    """Several formulas over a tree's branches, or over those that stand in for them."""
-
-    def __init__(self, table: Table, formulas: Sequence[Formula], renames: dict[str, str]) -> None:
-        inputs = list(dict.fromkeys(symbol.name for symbol in symbols(formulas)))
-        sources = (column_source(renames.get(name, name), table.names) for name in inputs)
-        self.sources = [
-            (name if given in renames else renames.get(name, name), index)
-            for given, (name, index) in zip(inputs, sources, strict=True)
-        ]
-        for name in {name for name, _ in self.sources}.difference(table.names):
-            raise InputError(f"{table.place}: {unknown_name('branch', name, table.names)}")
-        self._program = Program(formulas, inputs)
-
-    def __call__(self, columns: "_Columns", rows: Any, size: int) -> list[Floats]:
-        values = self._program([columns[source][rows].astype(np.float64, copy=False) for source in self.sources])
-        return [value if np.ndim(value) else np.full(size, value) for value in values]
-
-
-class _Columns(dict[tuple[str, int | None], Any]):
-    """A chunk's flat arrays by (branch, element). Floats stay as stored until rows are taken from them."""
-
-    def __init__(self, table: Table, chunk: Chunk) -> None:
-        self._table, self._chunk = table, chunk
-
-    def __missing__(self, source: tuple[str, int | None]) -> Any:
-        name, index = source
-        column = self._chunk.columns[name]
-        stored = getattr(getattr(column, "layout", None), "data", None)
-        is_ready = index is None and isinstance(stored, np.ndarray) and stored.ndim == 1 and stored.dtype.kind == "f"
-        self[source] = stored if is_ready else flat_column(column, index, f"{self._table.place}: branch {name!r}")
-        return self[source]
-
-
 class _Group:
     """Histograms that differ only in their weights, so events are selected and binned once for all."""
 
-    def __init__(self, table: Table, parsed: Callable[[str], Formula], requests: list[Request]) -> None:
-        first, renames = requests[0], dict(requests[0].renames)
-        self.requests, self._table = requests, table
-        self._selections = _Formulas(table, [parsed(text) for text in first.selections], renames)
-        weights = [reduce(mul, map(parsed, request.weights)) for request in requests]
-        self._values = _Formulas(table, [parsed(first.observable), *weights], renames)
-        self._axis: Any = boost_histogram.axis.Variable(first.edges)
-        self.branches = [name for name, _ in (*self._selections.sources, *self._values.sources)]
+    def __init__(self, table: Table, bind: Binder, requests: list[Request]) -> None:
+        first = requests[0]
+        self.requests, self.bind = requests, bind
         self.sums = np.zeros((len(requests), 2, len(first.edges) + 1))
+        self._axis: Any = boost_histogram.axis.Variable(first.edges)
+        if table.names or (table.tree and table.tree.entries):  # a job that kept no event may have made no branch
+            self._selections, self._observable = [bind(text) for text in first.selections], bind(first.observable)
+            self._factors = {text: bind(text) for request in requests for text in request.weights}
 
-    def add(self, columns: _Columns, block: slice, numbers: Sequence[int]) -> None:
-        passed = np.ones(len(numbers), dtype=bool)
-        for text, verdict in zip(
-            self.requests[0].selections, self._selections(columns, block, len(passed)), strict=True
-        ):
-            self._check(text, np.where(passed, verdict, 0.0), numbers, range(len(passed)))
-            passed &= verdict != 0
-        rows = np.flatnonzero(passed)
-        observable, *weights = self._values(columns, block if passed.all() else rows + block.start, len(rows))
-        self._check(self.requests[0].observable, observable, numbers, rows)
-        bins = np.asarray(self._axis.index(observable), dtype=np.intp) + 1
-        for request, weight, (total, squares) in zip(self.requests, weights, self.sums, strict=True):
+    def add(self, events: Events, block: slice) -> None:
+        rows, common = selected(self._selections, events, block)
+        bins = np.asarray(self._axis.index(values_of(self._observable, events, rows)), dtype=np.intp) + 1
+        # Few are kept, so that they stay in the processor's cache; the one that all variations share is.
+        factor = lru_cache(4)(lambda text: values_of(self._factors[text], events, rows))
+        for request, (total, squares) in zip(self.requests, self.sums, strict=True):
+            weight = reduce(mul, [*map(factor, request.weights), *([] if common is None else [common])])
             total += np.bincount(bins, weight, len(total))
-            if not np.isfinite(total.sum()):
-                self._check(" * ".join(request.weights), weight, numbers, rows)
             if request.has_variances:
                 squares += np.bincount(bins, weight * weight, len(total))
 
-    def _check(self, text: str, values: Floats, numbers: Sequence[int], rows: Any) -> None:
-        if not (is_finite := np.isfinite(values)).all():
-            row = is_finite.argmin()
-            raise InputError(
-                f"{self._table.place}, entry {numbers[rows[row]]}: {text!r} is missing or not finite "
-                f"({values[row]}); fix the value, or leave the event out with a selection"
-            )
 
-
-def _fill_tree(table: Table, requests: Iterable[Request]) -> Sums:
-    alike, parsed = defaultdict(list), cache(partial(column_formula, table))
+def _groups(table: Table, requests: Iterable[Request]) -> list[_Group]:
+    alike, binder = defaultdict(list), cache(lambda renames: Binder(table, dict(renames)))
     for request in requests:
         alike[request._replace(weights=(), has_variances=False)].append(request)
-    groups = [_Group(table, parsed, members) for members in alike.values()]
-    for chunk in table.chunks(list(dict.fromkeys(name for group in groups for name in group.branches))):
-        columns, size = _Columns(table, chunk), len(chunk.numbers)
-        for name, column in chunk.columns.items():
-            if len(column) != size:
-                raise InputError(f"{table.place}: branch {name!r} has fewer entries than the tree")
-        with np.errstate(all="ignore"):
-            for start in range(0, size, _BLOCK):
-                block = slice(start, start + _BLOCK)
-                for group in groups:
-                    group.add(columns, block, chunk.numbers[block])
-    return {request: sums for group in groups for request, sums in zip(group.requests, group.sums, strict=True)}
+    return [_Group(table, binder(shared.renames), members) for shared, members in alike.items()]
+
+
+def _filled(table: Table, groups: Sequence[_Group]) -> Sums:
+    for chunk in table.chunks(list(dict.fromkeys(name for group in groups for name in group.bind.columns))):
+        events, size = Events(table, chunk), len(chunk.numbers)
+        for start in range(0, size, _BLOCK):
+            for group in groups:
+                group.add(events, slice(start, min(start + _BLOCK, size)))
+    weight = table.tree.weight if table.tree else 1.0
+    scale = np.array([[weight], [weight**2]])
+    if weight != 1 and any(group.bind.reads_tree_weight for group in groups):
+        raise InputError(f"{table.place}: the tree's own weight is applied anyway; leave {TREE_WEIGHT} out")
+    return {request: scale * sums for group in groups for request, sums in zip(group.requests, group.sums, strict=True)}
