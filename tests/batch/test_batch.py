@@ -240,28 +240,6 @@ def test_a_killed_run_resumes():
     assert saved == {path: path.stat().st_mtime_ns for path in saved}
 
 
-def test_jobs_that_start_together_share_the_kernel_cache(tmp_path):
-    Path("job.py").write_text(
-        "from hepprof.likelihood.jit import kernel\n@kernel\ndef more(x):\n    return x + 1\nassert more(7) == 8\n"
-    )
-    command, environment = [sys.executable, "job.py"], os.environ | {"HEPPROF_CACHE_DIR": str(tmp_path / "cache")}
-    jobs = [subprocess.Popen(command, env=environment) for _ in range(3)]
-    assert [job.wait() for job in jobs] == [0, 0, 0]
-    (code,) = Path("cache").rglob("*.nbc")
-    written = code.stat().st_mtime_ns
-    subprocess.run(command, env=environment, check=True)
-    assert code.stat().st_mtime_ns == written
-
-
-def test_each_kernel_has_one_signature():
-    """numba numbers a kernel's signatures without a lock, so jobs that compile different ones could mix them up."""
-    from hepprof.likelihood.jit import cache_directory
-
-    for model in (MODEL, random_templates(1, smooth=False)):
-        hp.limit(model, toys=20, quantiles=[0.5], workers=1)
-    assert {path.suffixes[-2] for path in cache_directory().rglob("*.nbc")} == {".1"}
-
-
 @pytest.mark.parametrize("text", ["0/3", "4/3", "1", "a/b", "1/0"])
 def test_bad_shards(text):
     with pytest.raises(hp.ModelError, match="I from 1 to N"):

@@ -23,7 +23,8 @@ from hepprof.io.pyhf.schema import load_json
 from hepprof.io.text import write_text
 from hepprof.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_RENAMED_SINCE_FORMAT_1 = {("Covariance", "freedom"): "variances_if_held"}
 _PACKAGES_WITH_RESULTS = ("hepprof.inference", "hepprof.io.ntuples", "hepprof.reporting")
 _HEADER = "hepprof"
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # as text, because strict JSON has no such numbers
@@ -31,12 +32,24 @@ _SCALAR_OF_KIND = {"f": float, "i": int, "u": int, "b": bool, "U": str}
 
 
 def save(result: Result, path: PathLike) -> None:
-    """Write a result as JSON. The file is replaced whole or not at all."""
+    """Write a result as JSON. The file is replaced whole or not at all.
+
+    Args:
+        result: What one of hepprof's functions returned.
+        path: The file to write; it is gzipped if its name ends in `.gz`.
+    """
     write_text(path, as_json(result) + "\n")
 
 
 def load(path: PathLike) -> Any:
-    """The result that `save` wrote. The file only supplies data: nothing that it names is imported or run."""
+    """Open a result that `save` wrote. The file only supplies data: nothing that it names is imported or run.
+
+    Args:
+        path: The saved file, from this or any earlier release.
+
+    Returns:
+        The result, of the class that it had.
+    """
     document = load_json(path)
     try:
         result = _result(document)
@@ -71,7 +84,7 @@ def _plain(value: Any, place: str, arrays: dict[str, Any]) -> Any:
         is_plain = value.dtype.kind != "f" or np.isfinite(value).all()
         return value.tolist() if is_plain else _plain(value.tolist(), place, arrays)
     if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        fields = {one.name.lstrip("_"): getattr(value, one.name) for one in dataclasses.fields(value) if one.init}
         if not isinstance(value, Result):
             return _plain(fields, place, arrays)
         header = {"format": FORMAT_VERSION, "version": __version__, "result": type(value).__name__}
@@ -152,12 +165,15 @@ class _Reader:
     arrays: dict[str, Any]
 
     def record(self, kind: type, fields: Any, place: str) -> Any:
-        hints = _hints(kind)
-        for name in _scalar(dict, fields, place):
-            if name not in hints:
-                problem = unknown_name(f"field of {kind.__name__}", name, hints)
+        hints, values = _hints(kind), {}
+        names = {name.lstrip("_"): name for name in hints}  # a private field is saved without its underscore
+        for key, item in _scalar(dict, fields, place).items():
+            name = names.get(key) or names.get(_RENAMED_SINCE_FORMAT_1.get((kind.__name__, key), key))
+            if name is None:
+                problem = unknown_name(f"field of {kind.__name__}", key, names)
                 raise InputError(f"the saved result is damaged, or from a newer hepprof: {problem}")
-        return kind(**{name: self.value(hints[name], item, _below(place, name)) for name, item in fields.items()})
+            values[name] = self.value(hints[name], item, _below(place, key))
+        return kind(**values)
 
     def value(self, hint: Any, value: Any, place: str) -> Any:
         hint = getattr(hint, "__value__", hint)  # an alias made by a `type` statement, such as NDArray
