@@ -13,7 +13,7 @@ from hepprof.likelihood.curvature import (
     zero_curvature,
 )
 from hepprof.likelihood.curvature.pattern import elimination_pattern
-from hepprof.minimize.local.metric import cholesky_metric, eigen_metric
+from hepprof.minimize.local.metric import cholesky_metric, eigen_metric, reused_metric
 
 
 def nested_blocks(random, analyses=4, channels=5, own=3, per_analysis=6, shared=5):
@@ -136,3 +136,17 @@ def test_the_form_is_chosen_from_the_model():
     # By hand: each channel's rows, each analysis's, and the shared ones.
     assert pattern.entries < 1.5 * (600 * 10 * 42 + 30 * 40 * 70 + 30 * 30)
     assert pattern.own[-1] < 150
+
+
+def test_a_factor_is_reused_with_more_parameters_pinned(pair):
+    matrix, dense, random = pair
+    before, vector = random.random(len(dense)) < 0.1, random.normal(size=len(dense))
+    pinned = before | np.isin(np.arange(len(dense)), [3, 20, 41])
+    inverse = np.zeros(dense.shape)
+    inverse[np.ix_(~pinned, ~pinned)] = np.linalg.inv(dense[np.ix_(~pinned, ~pinned)])
+    for curvature in (matrix, dense):
+        metric = reused_metric(cholesky_metric(curvature, before), curvature, pinned)
+        assert metric.solve(vector) == pytest.approx(inverse @ vector)
+        assert metric.variances() == pytest.approx(inverse.diagonal())
+        whitened = random.normal(size=(~pinned).sum())
+        assert metric.whiten(dense @ metric.step(whitened)) == pytest.approx(whitened)

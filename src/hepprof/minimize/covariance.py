@@ -97,7 +97,7 @@ def _is_suspect(point: Evaluation, metric: Metric, inverse: Floats | BlockInvers
     inflation = (inverse.diagonal() * point.curvature.diagonal()).max()
     if inflation < _SUSPECT_INFLATION:
         return False
-    return bool(np.linalg.norm(metric.whiten(point.gradient[: point.size])) * inflation > 1e-4)
+    return bool(np.linalg.norm(metric.whiten(point.gradient[: point.size])) * inflation > 1e-2)
 
 
 def _polished(minimum: Minimum, point: Evaluation) -> Evaluation:

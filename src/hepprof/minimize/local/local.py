@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.likelihood.curvature import Curvature
 from hepprof.likelihood.evaluation import GRADIENT, HESSIAN, Evaluation
 from hepprof.minimize.local import migrad
-from hepprof.minimize.local.metric import EigenMetric, Metric, cholesky_metric
-from hepprof.minimize.local.newton import descend
+from hepprof.minimize.local.metric import Metric, cholesky_metric, eigen_metric
+from hepprof.minimize.local.newton import Guide, descend
 from hepprof.minimize.problem import Problem
 
 # The expected fall in -ln L below which MIGRAD takes over; the second value is for when that was too early.
@@ -33,7 +34,7 @@ class Minimum:
 
     problem: Problem
     point: Evaluation
-    curvature: Floats
+    curvature: Curvature
     metric: Metric
     valid: bool
     edm: float
@@ -59,11 +60,11 @@ class Minimum:
         return lowest
 
 
-def local_minimum(problem: Problem, start: Evaluation) -> Minimum:
-    """From an evaluation with curvature. A kink at 0 acts as a bound until the other side is downhill too."""
+def local_minimum(problem: Problem, start: Evaluation, guide: Guide | None = None) -> Minimum:
+    """From a `first_point`. A kink at 0 acts as a bound until the other side is downhill too."""
     templates = problem.likelihood.templates
     if templates is None or not len(templates.kinked):
-        return _smooth_minimum(problem, start)
+        return _smooth_minimum(problem, start, guide)
     kinked = np.zeros(start.size, dtype=bool)
     kinked[templates.kinked] = True
     kinked &= ~problem.held & (problem.lower < 0) & (problem.upper > 0)
@@ -72,7 +73,7 @@ def local_minimum(problem: Problem, start: Evaluation) -> Minimum:
         above = x[: start.size] >= 0
         lower, upper = np.where(kinked & above, KINK, problem.lower), np.where(kinked & ~above, -KINK, problem.upper)
         sided = replace(problem, lower=lower, upper=upper)
-        minimum = _smooth_minimum(sided, sided.evaluate(sided.moved(x, np.zeros(start.size)), start.order))
+        minimum = _smooth_minimum(sided, sided.evaluate(sided.moved(x, np.zeros(start.size)), start.order), guide)
         at_kink = (kinked & (abs(minimum.x[: start.size]) <= KINK)).nonzero()[0]
         x = minimum.x.copy()
         x[at_kink] *= -1
@@ -88,12 +89,12 @@ def migrad_minimum(problem: Problem, x: Floats) -> Minimum:
     verdict = migrad.whole_fit(problem, x)
     point = problem.evaluate(verdict.point.x, HESSIAN)
     pinned = problem.pinned(point)
-    metric = cholesky_metric(point.curvature, pinned) or EigenMetric(point.curvature, pinned)
+    metric = cholesky_metric(point.curvature, pinned) or eigen_metric(point.curvature, pinned)
     return Minimum(problem, point, point.curvature, metric, verdict.valid, verdict.edm)
 
 
-def _smooth_minimum(problem: Problem, start: Evaluation) -> Minimum:
-    minimum = _newton_then_migrad(problem, start)
+def _smooth_minimum(problem: Problem, start: Evaluation, guide: Guide | None) -> Minimum:
+    minimum = _newton_then_migrad(problem, start, guide)
     if minimum.valid or np.count_nonzero(~problem.held) > _MAX_FOR_WHOLE_FIT:
         return minimum
     for x in (minimum.x, start.x):
@@ -108,14 +109,16 @@ def _smooth_minimum(problem: Problem, start: Evaluation) -> Minimum:
     return minimum
 
 
-def _newton_then_migrad(problem: Problem, point: Evaluation) -> Minimum:
+def _newton_then_migrad(problem: Problem, point: Evaluation, guide: Guide | None = None) -> Minimum:
     for goal in HANDOVER:
-        point, metric, arrived = descend(problem, point, goal)
+        point, metric, arrived = descend(problem, point, goal, guide=guide)
         if not arrived:
             break
         end, valid, edm = migrad.finish(problem, point, metric)
         if not problem.contains(end.x):
             continue
+        if problem.likelihood.is_large and point.value - end.value < migrad.EDM_GOAL / 10:
+            end = point  # MIGRAD confirms its start, which has the Hessian
         as_predicted = point.value - end.value < 3 * max(goal, migrad.EDM_GOAL)
         if valid and as_predicted and not _released(problem, end, point.curvature, metric):
             return Minimum(problem, end, point.curvature, metric, True, edm)
@@ -123,7 +126,7 @@ def _newton_then_migrad(problem: Problem, point: Evaluation) -> Minimum:
     return Minimum(problem, point, point.curvature, metric, False, np.inf)
 
 
-def _released(problem: Problem, end: Evaluation, curvature: Floats, metric: Metric) -> bool:
+def _released(problem: Problem, end: Evaluation, curvature: Curvature, metric: Metric) -> bool:
     """Whether a parameter that was pressed against its bound now has something to gain by leaving it."""
     loose = metric.pinned & ~problem.pinned(end)
     if not np.count_nonzero(loose):

@@ -17,6 +17,7 @@ from hepprof.likelihood.curvature.factor import BlockFactor, BlockInverse, facto
 FLAT = 1e-10
 # A flat direction is followed if -ln L slopes along it by more than this.
 _SLOPED = 1e-7
+_FEW = 10
 
 
 class Metric(ABC):
@@ -82,6 +83,14 @@ def eigen_metric(curvature: Curvature, pinned: Mask, gradient: Floats | None = N
     if isinstance(curvature, BlockMatrix):
         return SingularBlockMetric(curvature, pinned, gradient)
     return EigenMetric(curvature, pinned, gradient)
+
+
+def reused_metric(metric: Metric, curvature: Curvature, pinned: Mask) -> Metric | None:
+    """A metric of the same curvature with other parameters pinned; without a new factor if those are a few more."""
+    extra = np.flatnonzero(pinned & ~metric.pinned)
+    if metric.regular and not (metric.pinned & ~pinned).any() and len(extra) < min(_FEW, metric.dimension):
+        return RestrictedMetric(metric, pinned, extra) if len(extra) else metric
+    return cholesky_metric(curvature, pinned)
 
 
 class CholeskyMetric(Metric):
@@ -222,6 +231,44 @@ class SingularBlockMetric(BlockMetric):
         size, indices = len(self.pinned), np.flatnonzero(self._is_flat)
         directions = [self._with_flat.step(np.eye(1, size, index)[0]) / self._scale for index in indices]
         return np.asarray(np.linalg.qr(np.reshape(directions, (len(indices), size)).T)[0])
+
+
+class RestrictedMetric(Metric):
+    """Another metric with `extra` parameters pinned. Reflections turn them into its last whitened coordinates."""
+
+    def __init__(self, whole: Metric, pinned: Mask, extra: Indices) -> None:
+        self._whole, self.pinned, self.dimension = whole, pinned, whole.dimension - len(extra)
+        self._mirrors: list[Floats] = []
+        for last, index in zip(range(whole.dimension - 1, -1, -1), extra, strict=False):
+            normal = _reflected(whole.whiten(np.eye(1, len(pinned), index)[0]), self._mirrors)
+            normal[last + 1 :] = 0.0
+            normal[last] += np.copysign(np.linalg.norm(normal), normal[last])
+            self._mirrors.append(normal / np.linalg.norm(normal))
+
+    def step(self, whitened: Floats) -> Floats:
+        padded = np.concatenate([whitened, np.zeros(len(self._mirrors))])
+        return np.where(self.pinned, 0.0, self._whole.step(_reflected(padded, self._mirrors[::-1])))
+
+    def whiten(self, gradient: Floats) -> Floats:
+        return _reflected(self._whole.whiten(np.where(self.pinned, 0.0, gradient)), self._mirrors)[: self.dimension]
+
+    def inverse(self) -> Floats:
+        return np.array([self.solve(np.eye(1, len(self.pinned), index)[0]) for index in range(len(self.pinned))])
+
+    def variances(self) -> Floats:
+        size = self._whole.dimension
+        lost = (_reflected(np.eye(1, size, last)[0], self._mirrors[::-1]) for last in range(self.dimension, size))
+        return np.where(self.pinned, 0.0, self._whole.variances() - sum(self._whole.step(u) ** 2 for u in lost))
+
+    @property
+    def retained(self) -> int:
+        return min(self._whole.retained, self.dimension)
+
+
+def _reflected(vector: Floats, mirrors: list[Floats]) -> Floats:
+    for normal in mirrors:
+        vector = vector - 2 * (normal @ vector) * normal
+    return vector
 
 
 def _cholesky(matrix: Floats, diagonal: Floats) -> Floats | None:

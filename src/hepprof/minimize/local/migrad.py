@@ -20,6 +20,7 @@ _TOLERANCE = EDM_GOAL / 0.001  # Minuit's goal is 0.002 * tolerance * errordef
 # MIGRAD stops a line search at steps that are negligible beside the coordinates, so those must not be 0.
 _ORIGIN = 64.0
 _STRATEGY = MnStrategy(0)
+_PROFILING_STEPS = 20
 
 
 class Verdict(NamedTuple):
@@ -41,30 +42,49 @@ class _Quietly:
 def finish(problem: Problem, start: Evaluation, metric: Metric) -> Verdict:
     """MIGRAD in the metric's whitened coordinates, where it starts out knowing the curvature.
 
-    Those coordinates have no bounds: the caller checks them.
+    Those coordinates have no bounds: the caller checks them. A large model's blocks are profiled for each point.
     """
-    size = metric.dimension
-    if size == 0:
-        return Verdict(start, True, 0.0)
+    size, in_blocks = metric.retained, metric.dimension - metric.retained
     state, origin, ones = _whitened_start(size)
-    seen = {origin: start}
+
+    def moved(point: Evaluation, whitened: Floats) -> Evaluation:
+        x = point.x.copy()
+        x[: start.size] += metric.step(whitened)
+        return problem.evaluate(x, GRADIENT)
+
+    def profiled(point: Evaluation) -> Evaluation:
+        for _ in range(_PROFILING_STEPS):
+            whitened = metric.whiten(point.gradient[: start.size])
+            if not EDM_GOAL < whitened[size:] @ whitened[size:] < 1:
+                break
+            whitened[:size] = 0.0
+            point = moved(point, -whitened)
+        return point
 
     def at(coordinates: Floats) -> Evaluation:
-        key = coordinates.tobytes()
-        if key not in seen:
-            x = start.x.copy()
-            x[: start.size] += metric.step(coordinates - _ORIGIN)
-            seen[key] = problem.evaluate(x, GRADIENT)
+        if (key := coordinates.tobytes()) not in seen:
+            step = coordinates - _ORIGIN
+            seen[key] = profiled(moved(first, np.pad(step, (0, in_blocks)))) if in_blocks else moved(first, step)
         return seen[key]
 
     def gradient(coordinates: Floats) -> Any:
-        return metric.whiten(at(coordinates).gradient[: start.size]).tolist()
+        return metric.whiten(at(coordinates).gradient[: start.size])[:size].tolist()
+
+    def verdict(valid: bool, edm: float) -> Verdict:
+        lowest = min(seen.values(), key=lambda point: point.value)
+        left = 0.5 * float((metric.whiten(lowest.gradient[: start.size])[size:] ** 2).sum()) if in_blocks else 0.0
+        return Verdict(lowest, valid and left < EDM_GOAL, edm + left)
+
+    first = profiled(start) if in_blocks else start
+    seen = {origin: first}
+    if size == 0:
+        return verdict(True, 0.0)
 
     # Relative to the start and less 1, because MIGRAD judges progress against the size of the value.
     function = FCN(lambda u: at(u).value - start.value - 1, gradient, lambda u: ones, None, True, 0.5)
     with _Quietly():
         result = MnMigrad(function, state, _STRATEGY)(200, _TOLERANCE)
-    return Verdict(min(seen.values(), key=lambda point: point.value), result.is_valid, result.edm)
+    return verdict(result.is_valid, result.edm)
 
 
 @lru_cache(maxsize=256)

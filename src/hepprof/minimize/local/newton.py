@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
-from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
-from hepprof.minimize.local.metric import EigenMetric, Metric, cholesky_metric
+from hepprof.likelihood.curvature import Curvature, add_diagonal
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation
+from hepprof.minimize.local.metric import Metric, RestrictedMetric, cholesky_metric, eigen_metric, reused_metric
+from hepprof.minimize.local.quasi_newton import quasi_newton
 from hepprof.minimize.problem import Problem
 
 MAX_STEPS = 300
@@ -20,22 +22,49 @@ _REACH = 3.0  # the longest step of a constrained parameter from a poor start, i
 _SOFTNESS = (1e5, 3e3, 60.0)
 # Singular curvature hides how far the minimum is, so such fits get closer before they hand over.
 _SINGULAR_GOAL = 1e-11
+# A large fit gets this close by gradients, so that its one Hessian also serves for the errors.
+_SETTLED = 1e-15
+_GUIDED_GOAL = 1e-6
+_GUIDED_ROUNDS = 4
+
+
+class Guide(Protocol):
+    """A minimum nearby, whose curvature and factor a large fit can use in place of its own."""
+
+    @property
+    def curvature(self) -> Curvature: ...
+
+    @property
+    def metric(self) -> Metric: ...
 
 
 class Descent(NamedTuple):
-    """Where the steps ended. If they `arrived`, the metric is that of the exact curvature there."""
+    """Where the steps ended. If they `arrived`, the metric is that of the exact curvature there, or the guide's."""
 
     point: Evaluation
     metric: Metric
     arrived: bool
 
 
+def first_point(problem: Problem, x: Floats, order: int, guide: Guide | None) -> Evaluation:
+    """The evaluation that a descent starts from: without a curvature if the guide's will serve."""
+    return problem.evaluate(x, GRADIENT if guide is not None and problem.likelihood.is_large else order)
+
+
 @np.errstate(over="ignore")  # a far start can promise an infinite fall
-def descend(problem: Problem, point: Evaluation, goal: float, rival: float = math.inf) -> Descent:
-    """Step from an evaluation with curvature until -ln L is expected to fall by less than `goal`.
+def descend(
+    problem: Problem, point: Evaluation, goal: float, rival: float = math.inf, guide: Guide | None = None
+) -> Descent:
+    """Step from a `first_point` until -ln L is expected to fall by less than `goal`.
 
     The further the value is above that of a `rival`, the sooner it is precise enough.
     """
+    if point.order < FISHER:
+        if guide is not None:
+            point, metric = _guided(problem, point, goal if goal > 1e-3 else min(goal, _GUIDED_GOAL), rival, guide)
+            if metric is not None:
+                return Descent(point, metric, arrived=True)
+        point = problem.evaluate(point.x, FISHER)
     try:
         return _descend(problem, point, goal, rival, stop_at_walls=True)
     except _Jammed as jammed:
@@ -53,11 +82,36 @@ def descend(problem: Problem, point: Evaluation, goal: float, rival: float = mat
     return _descend(problem, problem.evaluate(x, FISHER if near.point.walled else HESSIAN), goal, rival)
 
 
+def _guided(
+    problem: Problem, point: Evaluation, goal: float, rival: float, guide: Guide
+) -> tuple[Evaluation, Metric | None]:
+    """Steps on the guide's curvature alone, and their metric if they arrived. Each change of bounds takes a round."""
+    inert, previous = guide.curvature.diagonal() == 0, None
+    for _ in range(_GUIDED_ROUNDS):
+        pinned = problem.pinned(point) | (inert & (point.gradient[: point.size] == 0))
+        if np.array_equal(pinned, previous) or not (metric := reused_metric(guide.metric, guide.curvature, pinned)):
+            break
+        (point, arrived), previous = quasi_newton(problem, point, metric, goal, rival), pinned
+        if arrived and not point.gradient[: point.size][pinned & ~problem.pinned(point)].any():
+            point.curvature = guide.curvature
+            return point, metric
+    return point, None
+
+
 class _Jammed(Exception):
     """A step from the point in the argument ran into a wall."""
 
 
 def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, stop_at_walls: bool = False) -> Descent:
+    def advance(step: Floats, metric: Metric, order: int) -> Evaluation | None:
+        """A lower point. In a large model the factor serves for further steps before the next is made."""
+        if not problem.likelihood.is_large:
+            return _search(problem, point, step, order, stop_at_walls)
+        if (lower := _search(problem, point, step, GRADIENT, stop_at_walls)) is None:
+            return None
+        lower, arrived = quasi_newton(problem, lower, metric, goal / 10 if goal > 1e-3 else _SETTLED, rival)
+        return problem.evaluate(lower.x, HESSIAN if arrived else order)
+
     fisher_steps = 0.0
     for _ in range(MAX_STEPS):
         slope, pinned = point.gradient[: point.size], _pinned(problem, point)
@@ -66,7 +120,7 @@ def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, sto
             point = problem.evaluate(point.x, FISHER)
             continue
         regular = metric is not None
-        metric = metric or EigenMetric(point.curvature, pinned, slope)
+        metric = metric or eigen_metric(point.curvature, pinned, slope)
         whitened = metric.whiten(slope)
         distance = 0.5 * float(whitened.dot(whitened))
         better = None
@@ -74,7 +128,7 @@ def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, sto
             fisher_steps = _FISHER_STEPS if distance < 1e-2 else fisher_steps + (1 if distance < 1e3 else 0.2)
             order = FISHER if distance > _FISHER_DISTANCE and fisher_steps < _FISHER_STEPS else HESSIAN
             if distance > 1e-12:
-                better = _search(problem, point, _cautious_step(problem, point, metric, whitened), order, stop_at_walls)
+                better = advance(_cautious_step(problem, point, metric, whitened), metric, order)
             if better is None:
                 better, fisher_steps = problem.evaluate(point.x, HESSIAN), _FISHER_STEPS
         else:
@@ -85,13 +139,11 @@ def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, sto
             if lead > 0:
                 enough = max(enough, min(lead / 10, 0.3) if regular else min(lead / 1000, 1e-3))
             if better is None and distance > enough:
-                better = _search(
-                    problem, point, _bounded_step(problem, point, metric, whitened), HESSIAN, stop_at_walls
-                )
+                better = advance(_bounded_step(problem, point, metric, whitened), metric, HESSIAN)
             if better is None:
                 return Descent(point, metric, arrived=distance <= max(goal, 1e-7))
         point = better
-    return Descent(point, EigenMetric(point.curvature, _pinned(problem, point)), arrived=False)
+    return Descent(point, eigen_metric(point.curvature, _pinned(problem, point)), arrived=False)
 
 
 def _pinned(problem: Problem, point: Evaluation) -> Mask:
@@ -109,9 +161,9 @@ def _cautious_step(problem: Problem, point: Evaluation, metric: Metric, whitened
     if whitened.dot(whitened) < 100 or (reach := (precision * step * step).max()) < _REACH**2:
         return step
     tightened = point.again(FISHER)
-    tightened.gradient, tightened.curvature = point.gradient, point.curvature
+    tightened.gradient, tightened.curvature = point.gradient, point.curvature.copy()
     for _ in range(8):
-        tightened.curvature = tightened.curvature + np.diag(precision := precision * max(math.sqrt(reach), 10))
+        add_diagonal(tightened.curvature, precision := precision * max(math.sqrt(reach), 10))
         if (tight := cholesky_metric(tightened.curvature, metric.pinned, _RIDGE)) is None:
             break
         step = _bounded_step(problem, tightened, tight, tight.whiten(point.gradient[: point.size]))
@@ -136,8 +188,9 @@ def _bounded_step(problem: Problem, point: Evaluation, metric: Metric, whitened:
         taken[blocked[first]] = room[first] * (1 + 1e-12)  # so that rounding cannot leave it short of the bound
         pinned = pinned.copy()
         pinned[blocked[first]] = True
-        rest = cholesky_metric(point.curvature, pinned, _RIDGE)
-        if rest is None:
+        if problem.likelihood.is_large and (rest := reused_metric(metric, point.curvature, pinned)):
+            metric = metric if isinstance(rest, RestrictedMetric) else rest
+        elif (rest := cholesky_metric(point.curvature, pinned, _RIDGE)) is None:
             return taken
         direction = -rest.solve(slope + point.curvature @ taken)
 
