@@ -1,0 +1,1 @@
+"""Random models with known truths, for scripts/calibrate.py."""
