@@ -66,7 +66,7 @@ def uncertainty(minimum: Minimum) -> Uncertainty:
     inverse_curvature = covariance
     if (excess := likelihood.excess_score_covariance(point.x)) is not None:
         dense = np.asarray(inverse)
-        covariance = replace(covariance, outer=dense + dense @ excess @ dense)
+        covariance = replace(covariance, _outer=dense + dense @ excess @ dense)
     at_bound = np.concatenate([((x <= problem.lower) | (x >= problem.upper)) & ~problem.held, held_locals])
     return Uncertainty(minimum.point, covariance, at_bound, _groups(metric.flat), approximate, inverse_curvature)
 
@@ -127,9 +127,8 @@ def _with_local_parameters(
         none = np.empty(0)
         return Covariance(likelihood.names, inverse, none.reshape(0, point.size), none, none, np.arange(0)), profiled
     slopes, variances, coupling, bins = likelihood.templates.local_response(point, likelihood.data.parts[0])
-    if not isinstance(slopes, np.ndarray):
-        slopes = SparseRows(slopes.data, slopes.indices.astype(np.intp), slopes.indptr.astype(np.intp))
-    return Covariance(likelihood.names, inverse, slopes, variances, coupling, bins), profiled & (variances == 0)
+    rows = slopes if isinstance(slopes, np.ndarray) else SparseRows.of(slopes)
+    return Covariance(likelihood.names, inverse, rows, variances, coupling, bins), profiled & (variances == 0)
 
 
 def _groups(flat: Floats) -> list[Indices]:

@@ -23,6 +23,10 @@ class SparseRows:
     columns: Indices
     starts: Indices
 
+    @classmethod
+    def of(cls, matrix: "csr_array") -> "SparseRows":
+        return cls(matrix.data, matrix.indices.astype(np.intp), matrix.indptr.astype(np.intp))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Covariance:
@@ -42,13 +46,13 @@ class Covariance:
     """
 
     names: tuple[str, ...]
-    # The first parameters are the outer ones. The rest belong to one bin each, and follow those with `slopes`.
-    # With the outer ones held, their covariance is `diag(freedom) - coupling couplingᵀ` within each of the `bins`.
-    outer: Floats | BlockInverse
-    slopes: Floats | SparseRows
-    freedom: Floats
-    coupling: Floats
-    bins: Indices
+    # The first parameters are the outer ones. The rest belong to one bin each, and follow those with these slopes.
+    # With the outer ones held, their covariance is `diag(variances) - coupling couplingᵀ` within each bin.
+    _outer: Floats | BlockInverse
+    _slopes: Floats | SparseRows
+    _variances_if_held: Floats
+    _coupling: Floats
+    _bins: Indices
 
     @classmethod
     def of_matrix(cls, names: Sequence[str], matrix: Floats, variances: Sequence[float] | Floats = ()) -> "Covariance":
@@ -111,11 +115,11 @@ class Covariance:
         Args:
             index: Its position in `names`.
         """
-        outer, own = self.with_outer(index), index - len(self.outer)
+        outer, own = self._with_outer(index), index - len(self._outer)
         local = self._slope_rows @ outer
         if own >= 0:
-            local -= (self.bins == self.bins[own]) * self.coupling * self.coupling[own]
-            local[own] += self.freedom[own]
+            local -= (self._bins == self._bins[own]) * self._coupling * self._coupling[own]
+            local[own] += self._variances_if_held[own]
         return np.concatenate([outer, local])
 
     def propagated(self, slopes: "csr_array") -> Floats:
@@ -126,35 +130,38 @@ class Covariance:
         """
         from scipy.sparse import csr_array
 
-        size, count = len(self.outer), len(self.bins)
+        size, count = len(self._outer), len(self._bins)
         local = slopes[:, size:]
-        by_bin = csr_array((self.coupling, (np.arange(count), self.bins)), shape=(count, self.bins.max(initial=0) + 1))
-        scatter: Floats = local.power(2) @ self.freedom - (local @ by_bin).power(2).sum(axis=1)
-        return self._quadratic_forms(slopes[:, :size] + local @ self._slope_rows) + scatter
+        by_bin = csr_array(
+            (self._coupling, (np.arange(count), self._bins)), shape=(count, self._bins.max(initial=0) + 1)
+        )
+        through: Any = slopes[:, :size] + local @ self._slope_rows
+        scatter: Floats = local.power(2) @ self._variances_if_held - (local @ by_bin).power(2).sum(axis=1)
+        return self._quadratic_forms(through) + scatter
 
     def log_determinant(self) -> float:
         """The logarithm of the determinant, over the parameters that have a variance."""
-        if isinstance(self.outer, BlockInverse):
-            outer = self.outer.log_determinant()
+        if isinstance(self._outer, BlockInverse):
+            outer = self._outer.log_determinant()
         else:
-            free = np.flatnonzero(self.outer.diagonal() > 0)
-            outer = np.linalg.slogdet(self.outer[np.ix_(free, free)])[1]
-        varied = self.freedom > 0
-        coupled = np.bincount(self.bins[varied], self.coupling[varied] ** 2 / self.freedom[varied])
-        return float(outer + np.log(self.freedom[varied]).sum() + np.log1p(-coupled).sum())
+            free = np.flatnonzero(self._outer.diagonal() > 0)
+            outer = np.linalg.slogdet(self._outer[np.ix_(free, free)])[1]
+        varied = self._variances_if_held > 0
+        coupled = np.bincount(self._bins[varied], self._coupling[varied] ** 2 / self._variances_if_held[varied])
+        return float(outer + np.log(self._variances_if_held[varied]).sum() + np.log1p(-coupled).sum())
 
     @cached_property
     def _variances(self) -> Floats:
-        local = self._quadratic_forms(self._slope_rows) + self.freedom - self.coupling**2
-        return np.concatenate([self.outer.diagonal(), local])
+        local = self._quadratic_forms(self._slope_rows) + self._variances_if_held - self._coupling**2
+        return np.concatenate([self._outer.diagonal(), local])
 
     @cached_property
     def _slope_rows(self) -> "Floats | csr_array":
-        if not isinstance(rows := self.slopes, SparseRows):
+        if not isinstance(rows := self._slopes, SparseRows):
             return rows
         from scipy.sparse import csr_array
 
-        matrix = csr_array((rows.values, rows.columns, rows.starts), shape=(len(self.bins), len(self.outer)))
+        matrix = csr_array((rows.values, rows.columns, rows.starts), shape=(len(self._bins), len(self._outer)))
         matrix.check_format()  # they may come from a file
         return matrix
 
@@ -166,34 +173,34 @@ class Covariance:
         check_choice("parameter", name, self._position)
         return self._position[name]
 
-    def with_outer(self, index: int) -> Floats:
-        size = len(self.outer)
-        return self.outer[index] if index < size else self.outer @ _dense(self._slope_rows[[index - size]])[0]
+    def _with_outer(self, index: int) -> Floats:
+        size = len(self._outer)
+        return self._outer[index] if index < size else self._outer @ _dense(self._slope_rows[[index - size]])[0]
 
     def _quadratic_forms(self, rows: "Floats | csr_array") -> Floats:
         """The variance of each row's sum over the outer parameters."""
-        if isinstance(self.outer, BlockInverse):
+        if isinstance(self._outer, BlockInverse):
             from scipy.sparse import csr_array
 
-            return self.outer.quadratic_forms(csr_array(rows))
-        rows, size = _dense(rows), len(self.outer)
-        return np.asarray(np.einsum("ij,ij->i", rows @ self.outer.reshape(size, size), rows))
+            return self._outer.quadratic_forms(csr_array(rows))
+        rows, size = _dense(rows), len(self._outer)
+        return np.asarray(np.einsum("ij,ij->i", rows @ self._outer.reshape(size, size), rows))
 
     def _block(self, indices: Indices) -> Floats:
-        size = len(self.outer)
+        size = len(self._outer)
         is_local = indices >= size
         rows, local = is_local.nonzero()[0], indices[is_local] - size
-        if isinstance(self.outer, BlockInverse):
-            with_outer = np.array([self.with_outer(index) for index in indices]).reshape(len(indices), size)
+        if isinstance(self._outer, BlockInverse):
+            with_outer = np.array([self._with_outer(index) for index in indices]).reshape(len(indices), size)
         else:
-            with_outer, outer = np.empty((len(indices), size)), self.outer.reshape(size, size)
+            with_outer, outer = np.empty((len(indices), size)), self._outer.reshape(size, size)
             with_outer[~is_local], with_outer[rows] = outer[indices[~is_local]], self._slope_rows[local] @ outer
         matrix = np.empty((len(indices), len(indices)))
         matrix[~is_local] = with_outer[:, indices[~is_local]].T
         matrix[rows] = self._slope_rows[local] @ with_outer.T
-        first, second = (self.bins[local, None] == self.bins[local]).nonzero()
-        own = np.where(local[first] == local[second], self.freedom[local[first]], 0.0)
-        matrix[rows[first], rows[second]] += own - self.coupling[local[first]] * self.coupling[local[second]]
+        first, second = (self._bins[local, None] == self._bins[local]).nonzero()
+        own = np.where(local[first] == local[second], self._variances_if_held[local[first]], 0.0)
+        matrix[rows[first], rows[second]] += own - self._coupling[local[first]] * self._coupling[local[second]]
         return (matrix + matrix.T) / 2
 
 

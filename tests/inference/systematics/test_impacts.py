@@ -1,17 +1,12 @@
 """Impacts and the breakdown of the uncertainty, against closed forms."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from support.models import codes, counting, random_templates
 
 import hepprof as hp
-from hepprof.minimize.covariance import uncertainty
-from hepprof.minimize.fitter import Fitter
-from hepprof.minimize.local.metric import cholesky_metric
-from hepprof.minimize.local.nearby import Valley
 
 GROUPS = {"a": "detector", "b": "detector", "c": "theory"}
 WIDTHS = np.array([1.0, 0.5, 2.0])
@@ -94,6 +89,7 @@ def test_shifts_stay_inside_the_bounds():
         impact = hp.impacts(model, method=method).impacts["b"]
         assert impact.pre_fit_at == pytest.approx((0, 2.5), abs=1e-3)
         assert (*impact.pre_fit, *impact.post_fit) == pytest.approx((0.5, -0.75) * 2, abs=1e-3)
+        assert impact.cut == ("post-fit down", "pre-fit down")
 
 
 def test_a_poisson_constraint_moves_by_its_own_asymmetric_errors():
@@ -113,7 +109,7 @@ def test_refits_equal_plain_conditional_fits():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_short_refits_equal_plain_conditional_fits(seed):
+def test_refits_are_at_the_ends_of_the_profile_intervals(seed):
     channels = list(random_templates(seed).channels.values())
     model = hp.Model(channels, "mu").with_parameters({"first": {"fixed": True}, "second": {"fixed": True}})
     result, lowest = hp.impacts(model), hp.fit(model).nll
@@ -125,16 +121,44 @@ def test_short_refits_equal_plain_conditional_fits(seed):
         assert [fit.nll - lowest for fit in fits[:2]] == pytest.approx([0.5, 0.5], abs=1e-3)
 
 
-def test_a_short_refit_does_not_need_the_exact_curvature():
-    samples = [
-        hp.Sample("signal", [20], scale=hp.Parameter("mu", 1.0), systematics=[hp.NormSys("lumi", 1.08)]),
-        hp.Sample("background", [100]),
-    ]
-    best = Fitter.of(hp.Model([hp.TemplateChannel("sr", [130], samples)], "mu")).minimize()
-    covariance = np.asarray(uncertainty(best).covariance)  # of lumi and mu
-    valley = Valley(0, covariance[0] / covariance[0, 0], covariance[0, 0], np.sqrt(covariance.diagonal()))
-    rough = replace(best, metric=cholesky_metric(1.01 * best.curvature, best.metric.pinned))
-    assert valley.at(rough, 1.0).x[1] == pytest.approx(1.5 / 1.08, abs=3e-4)
+def test_the_bound_of_the_parameter_of_interest_is_lifted():
+    model = counting([10], [50], [40], [hp.NormSys("b", 1.1)], bounds=(0, None))
+    result = hp.impacts(model)
+    assert result.best_fit == pytest.approx(-1, abs=1e-3)
+    assert result.impacts["b"].pre_fit == pytest.approx((5 - 5 / 1.1, -0.5), abs=1e-3)
+    assert codes(result) == {"lifted_bound"}
+    kept = hp.impacts(model, lift_bounds=False)
+    assert kept.impacts["b"].post_fit == (0, 0)
+    assert "post-fit up" in kept.impacts["b"].cut
+
+
+def test_a_bound_stays_where_the_model_ends_at_it():
+    mu = hp.Parameter("mu", 1.0, bounds=(0, None))
+    samples = [hp.Sample("s", [10], scale=hp.sqrt(mu)), hp.Sample("b", [50], systematics=[hp.NormSys("b", 1.1)])]
+    result = hp.impacts(hp.Model([hp.TemplateChannel("sr", [53], samples)], "mu"))
+    assert result.best_fit == pytest.approx(0.09, abs=1e-3)
+    assert result.impacts["b"].pre_fit[1] == pytest.approx(-0.09, abs=1e-3)
+    assert "pre-fit up" in result.impacts["b"].cut
+
+
+def test_an_impact_that_an_expectation_of_zero_stops_is_marked():
+    result = hp.impacts(counting([1], [2], [0], [hp.NormSys("b", 1.5)]))
+    assert len(result.impacts["b"].cut) == 4
+    assert "*" in str(result)
+
+
+def test_a_parameter_at_its_bound_has_its_one_sided_impact():
+    a, k = hp.Parameter("a", 1.0), hp.Parameter("k", 0.5, bounds=(0, None))
+    model = hp.Model([hp.Term("t", (a + k - 1) ** 2 / 2 + (k + 0.75) ** 2 / 2)], poi="a")
+    impact = hp.impacts(model, method="covariance", top=1).impacts["k"]
+    assert impact.post_fit == pytest.approx((0, -0.5), abs=1e-3)
+    assert impact.cut == ("post-fit down",)
+
+
+def test_only_the_leading_ones_are_refitted_if_asked():
+    result = hp.impacts(linear(0)[0], refit=1)
+    assert [impact.linear for impact in result.impacts.values()] == [False, True, True]
+    assert codes(result) == {"linear_impacts"}
 
 
 def test_impacts_on_a_parameter_of_one_bin():

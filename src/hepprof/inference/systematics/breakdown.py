@@ -11,17 +11,17 @@ from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.blas import single_threaded
 from hepprof.inference.arguments import Target, freed
-from hepprof.inference.fits.diagnostics import review
-from hepprof.inference.fits.fit import errors_of
+from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.inference.fits.refits import one_sigma_ends
 from hepprof.inference.fits.scan import automatic_range, profile_on
 from hepprof.inference.names import Names, grouped
 from hepprof.inference.prior import local_width, prior_covariance
 from hepprof.inference.result import Notice, Result
-from hepprof.minimize.covariance import uncertainty
+from hepprof.inference.systematics.estimates import estimate
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.model import Model
+from hepprof.model.parts import MultivariateGaussian
 from hepprof.tables import Table, listing, rounded_like
 
 UNGROUPED = "other systematics"
@@ -30,7 +30,14 @@ _SCAN_REACH, _SCAN_POINTS = 2.6, 21
 
 @dataclass(frozen=True)
 class Share:
-    """A part of the uncertainty: `down` and `up` by freezing, and `shifted` by moving auxiliary measurements."""
+    """A part of the uncertainty.
+
+    Attributes:
+        down: What the lower error loses, in quadrature, when the part's parameters are frozen.
+        up: The same for the upper error.
+        shifted: How far the best fit follows the part's auxiliary measurements, each moved by its own error. These
+            add up in quadrature. It is NaN where the likelihood is too far from Gaussian for that.
+    """
 
     down: float
     up: float
@@ -39,10 +46,19 @@ class Share:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BreakdownResult(Result):
-    """The `shifted` parts add in quadrature: the groups to `systematic`, and that with `statistical` to `total`.
+    """The uncertainty of one parameter, by source.
 
-    `twice_delta_nll` is the scan over `values`, and `statistical_scan` that over `statistical_values` with
-    every constrained parameter and every envelope frozen. An envelope has no `shifted` part.
+    Attributes:
+        parameter: Its name.
+        best_fit: Its value.
+        total: The whole uncertainty.
+        statistical: What is left with every constrained parameter and every envelope frozen.
+        systematic: The rest.
+        groups: The systematic parts by name, the largest first.
+        values: The values of the parameter in the scan.
+        twice_delta_nll: The profile at those values.
+        statistical_values: The values in the scan without systematics.
+        statistical_scan: That profile.
     """
 
     parameter: str
@@ -57,6 +73,7 @@ class BreakdownResult(Result):
     statistical_scan: Floats
 
     def table(self) -> Table:
+        """One row for each source."""
         scale = (self.total.down + self.total.up) / 2
         shares = [("total", self.total), ("statistical", self.statistical), ("systematic", self.systematic)]
         shares += [(f"  {name}", share) for name, share in self.groups.items()]
@@ -76,12 +93,31 @@ def breakdown(
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> BreakdownResult:
-    """The statistical and systematic uncertainty, and that of each group: the parameters' own, unless given.
+    """Split a parameter's uncertainty into its statistical part and groups of systematics.
 
     Constrained parameters and envelopes are systematic. Free ones, such as normalisations, are statistical.
+
+    Args:
+        model: The model, with its data.
+        parameter: The parameter whose uncertainty is split; by default the model's parameter of interest.
+        groups: The names or patterns of each group's parameters; by default the parameters' own groups.
+        fix: Parameters to hold, with their values.
+        workers: The number of local processes; by default one, or all cores if the work proves long.
+        executor: Where to run the refits instead, such as a cluster.
+        minimizer: "migrad" leaves every local fit to Minuit alone, as a cross-check.
+
+    Returns:
+        Each part, found both by freezing its parameters and by shifting their measurements.
+
+    Example:
+        >>> signal = hp.Sample("signal", [10], scale=hp.Parameter("mu", 1.0))
+        >>> background = hp.Sample("background", [50], systematics=[hp.ShapeSys("sideband", [5])])
+        >>> result = hp.breakdown(hp.Model([hp.TemplateChannel("sr", [81], [signal, background])], poi="mu"))
+        >>> round(result.statistical.shifted, 2), round(result.systematic.shifted, 2)
+        (0.9, 0.5)
     """
     fitter, (index,) = freed(model, [parameter], fix, minimizer)
-    fitter, pool, likelihood = fitter.for_many_fits(), Workers(workers, executor), fitter.likelihood
+    pool, likelihood = Workers(workers, executor), fitter.likelihood
     free = {name: i for i, name in enumerate(likelihood.names) if i != index and not fitter.held[i]}
     constrained = [name for name in model.measurements() if name in free]
     choices = [name for name in model.choices if name in free]
@@ -101,13 +137,16 @@ def breakdown(
     # Finer near the best fit, where the curve without systematics may be much the narrower.
     narrow = np.linspace(*automatic_range(statistical, _SCAN_REACH), _SCAN_POINTS)
     narrow = np.union1d(narrow, [statistical.estimate])
-    spread = uncertainty(best)
-    error = float(errors_of(spread)[index])
-    # At a bound or along a flat direction there is no variance to share out, and every shifted part is NaN.
-    variance, zero = (error**2, 0.0) if error < math.inf else (math.nan, math.nan)
+    _, spread, error, warnings = estimate(fitter, best, index)
+    variance, parabola = error**2 if error < math.inf else math.nan, float(errors_of(spread)[index]) ** 2
+    # At a bound, a kink or a flat direction the curvature does not tell how the fit follows a measurement.
+    zero = 0.0 if parabola < math.inf and (choices or abs(parabola - variance) < 0.2 * variance) else math.nan
     column = spread.inverse_curvature.column(index) + zero
     shifts = _shifted_variances(model, constrained, fitter.named(best.x), fitter.named(column))
-    systematic = sum(shifts.values(), zero)
+    from_choices = max(variance - parabola, 0.0) if choices else 0.0
+    systematic = sum(shifts.values(), zero + from_choices)
+    # What the choice of functions adds cannot be shared out among several envelopes.
+    shifts |= dict.fromkeys(choices, from_choices if len(choices) == 1 else math.nan)
 
     def share(left: Floats, variance: float) -> Share:
         with np.errstate(invalid="ignore"):  # both intervals may be open
@@ -118,18 +157,13 @@ def breakdown(
         group: share(left, sum((shifts.get(name, 0.0) for name in names), zero))
         for (group, names), left in zip(members.items(), remaining, strict=True)
     }
-    for group, names in members.items():
-        if names and set(names) <= set(choices):
-            shares[group] = replace(shares[group], shifted=math.nan)
-    notices = list(review(fitter, best, spread))
-    if choices:
-        notices.append(Notice("chosen_functions", "the shifted parts hold for the envelopes' chosen functions only"))
+    notices = list(warnings)
     if {float(fitter.lower[index]), float(fitter.upper[index])} & set(profile.interval(1.0)):
         message = "the interval ends at the edge of the parameter's range, so freezing cannot split that side"
         notices.append(Notice("open_interval", message))
     if total_is_short := systematic > variance * (1 + 1e-6):
         notices.append(Notice("not_gaussian", "the shifted parts exceed the total, so the fit is far from Gaussian"))
-    if unshifted := [name for names in members.values() for name in names if name not in (*shifts, *choices)]:
+    if unshifted := [name for names in members.values() for name in names if name not in shifts]:
         notices.append(Notice("unconstrained", f"no measurement of {listing(unshifted)} can be shifted; freezing only"))
     down, up = _errors(statistical).tolist()
     return BreakdownResult(
@@ -188,9 +222,11 @@ def _shifted_variances(
     Correlated measurements are made independent by the symmetric root of their correlation matrix, the
     choice that stays closest to the originals and does not depend on their order or units.
     """
-    prior = prior_covariance(model, set(names))
-    joint, widths = prior.names[: len(prior.outer)], np.sqrt(prior.outer.diagonal())
-    scales, axes = np.linalg.eigh(prior.outer / np.outer(widths, widths))
+    correlated = {p.name for part in model.parts if isinstance(part, MultivariateGaussian) for p in part.parameters}
+    joint = [name for name in names if name in correlated]
+    prior = prior_covariance(model, joint).of(joint)
+    widths = np.sqrt(prior.diagonal())
+    scales, axes = np.linalg.eigh(prior / np.outer(widths, widths))
     shifts = axes @ (axes.T @ (np.array([covariances[name] for name in joint]) / widths) / np.sqrt(scales))
     variances = dict(zip(joint, (shifts**2).tolist(), strict=True))
     for name in names:

@@ -1,9 +1,11 @@
 """How far each nuisance parameter moves the parameter of interest."""
 
 import math
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -11,102 +13,32 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.blas import single_threaded
-from hepprof.errors import ZeroLikelihoodError, check_choice
+from hepprof.errors import FitError, ZeroLikelihoodError, check_choice
 from hepprof.inference.arguments import Target, freed
-from hepprof.inference.fits.diagnostics import review
-from hepprof.inference.fits.fit import errors_of
-from hepprof.inference.fits.refits import over_profiles, with_functions_of
+from hepprof.inference.fits.profile_errors import errors_of
+from hepprof.inference.fits.refits import with_functions_of
 from hepprof.inference.names import Names, selected
 from hepprof.inference.prior import one_sigma_from
-from hepprof.inference.result import Notice, Result
-from hepprof.minimize.covariance import Uncertainty, uncertainty
+from hepprof.inference.result import Notice
+from hepprof.inference.systematics.estimates import Estimate, estimate
+from hepprof.inference.systematics.ranking import SHIFTS, Impact, ImpactsResult, Pair
+from hepprof.likelihood.evaluation import GRADIENT
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.local.nearby import TooFar, Valley
 from hepprof.minimize.profile.profile import NOISE, Profile
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
-from hepprof.tables import Table, listing, number, rounded_like
+from hepprof.tables import listing
+
+__all__ = ["Impact", "ImpactsResult", "impacts"]
 
 ImpactMethod = Literal["refit", "hessian-refit", "covariance"]
-Pair = tuple[float, float]
+_Shared = tuple[Fitter, Minimum, int, float]  # with the target's position and error
 _NONE: Pair = (math.nan, math.nan)
-
-
-@dataclass(frozen=True)
-class Impact:
-    """`post_fit` and `pre_fit` are the changes in the parameter of interest when this one moves (down, up).
-
-    It then has the values `post_fit_at` and `pre_fit_at`. `measurement` is the centre and width of its
-    constraint; without one, that and the pre-fit numbers are NaN.
-
-    For an envelope, `functions` has the change and the rise of -2 ln L with each of its functions, and `post_fit`
-    the lowest and highest change among those that rise by at most 1. Its values are positions in its options.
-    """
-
-    value: float
-    measurement: Pair
-    post_fit: Pair
-    post_fit_at: Pair
-    pre_fit: Pair
-    pre_fit_at: Pair
-    functions: dict[str, Pair] = field(default_factory=dict)
-
-    @property
-    def size(self) -> float:
-        """What the ranking goes by: the larger of the post-fit changes."""
-        return float(np.nan_to_num(np.abs(self.post_fit)).max())
-
-    @property
-    def chosen(self) -> str:
-        """The function that an envelope chose; empty for other entries."""
-        return list(self.functions)[int(self.value)] if self.functions else ""
-
-    @property
-    def pull(self) -> tuple[float, float, float]:
-        """The value and the ends of its post-fit interval, in widths from the centre of its constraint, if any."""
-        centre, width = (0.0, 1.0) if math.isnan(self.measurement[0]) else self.measurement
-        value, lower, upper = ((place - centre) / width for place in (self.value, *self.post_fit_at))
-        return value, lower, upper
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ImpactsResult(Result):
-    """`impacts` by name, the largest first, on `parameter`, whose fit gave `best_fit` ± `error`."""
-
-    parameter: str
-    method: str
-    best_fit: float
-    error: float
-    impacts: dict[str, Impact]
-
-    def table(self) -> Table:
-        def change(value: float) -> str:
-            return ("+" if value > 0 else "") + rounded_like(value, self.error / 10)
-
-        rows, notes = [], []
-        for name, impact in self.impacts.items():
-            value, lower, upper = impact.pull
-            pull = f"{value:+.2f} +{upper - value:.2f} -{value - lower:.2f}"
-            if impact.functions:
-                pull = f"envelope: {impact.chosen}"
-                others = (f"{label} {change(c)} ({rise:.2f})" for label, (c, rise) in impact.functions.items())
-                notes.append(f"{name}, change and (2 Δ(-ln L)) with each function: {', '.join(others)}")
-            elif math.isnan(impact.measurement[0]):
-                pull = f"free: {number(value)} +{number(upper - value, 3)} -{number(value - lower, 3)}"
-            rows.append([name, pull, *map(change, (*impact.post_fit, *impact.pre_fit))])
-        estimate = " ± ".join(rounded_like(value, self.error) for value in (self.best_fit, self.error))
-        header = ["parameter", "pull", "post-fit down", "post-fit up", "pre-fit down", "pre-fit up"]
-        return self._table(f"Impacts on {self.parameter} = {estimate} ({self.method})", header, rows, notes)
-
-
-class _Step(NamedTuple):
-    """The work on one nuisance parameter: its impact by the covariance, to be replaced by refits."""
-
-    linear: Impact
-    target: int
-    by_profile: bool
-    valley: Valley | None
+# With more entries than the first number, only as many as the second are refitted by default.
+_MOST_REFITTED, _LEADING = 500, 10
+# A bound further from the best fit than this many errors cannot cut an impact, and stays.
+_REACH = 3.0
 
 
 @single_threaded
@@ -117,167 +49,226 @@ def impacts(
     method: ImpactMethod = "refit",
     of: Names | None = None,
     top: int | None = None,
+    refit: int | None = None,
+    lift_bounds: bool = True,
     fix: Fix | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> ImpactsResult:
-    """The ranking of the other free parameters, or of those named in `of`, by their effect on `parameter`.
+    """Rank the other free parameters by how far they move the parameter of interest.
 
-    "refit" holds each at the ends of its 68% profile interval, and a pre-fit error to either side, and refits.
-    "hessian-refit" takes the post-fit error from the covariance, and "covariance" needs no refit at all.
-    `top` keeps only so many, chosen by the covariance. An envelope is one entry, always from refits; the other
-    entries keep its best function.
+    Each is held a post-fit and a pre-fit error to either side of its best fit, and the rest are refitted. An envelope
+    is one entry, from a refit with each of its functions.
+
+    Args:
+        model: The model, with its data.
+        parameter: The parameter that is moved; by default the model's parameter of interest.
+        method: "refit" takes the post-fit shifts from the ends of each 68% profile interval, and "hessian-refit" from
+            the covariance. "covariance" also takes the changes from it, and refits only parameters at a bound.
+        of: The names, patterns or groups of the parameters to rank; by default all.
+        top: Keep only this many, chosen by the covariance before any refit.
+        refit: Refit only this many, and take the rest from the covariance. By default all are refitted if there are
+            at most 500, and otherwise the leading 10.
+        lift_bounds: Whether the parameter that is moved may pass a bound near its best fit, such as 0. At a bound
+            every impact would be zero.
+        fix: Parameters to hold, with their values.
+        workers: The number of local processes; by default one, or all cores if the work proves long.
+        executor: Where to run the refits instead, such as a cluster.
+        minimizer: "migrad" leaves every local fit to Minuit alone, as a cross-check.
+
+    Returns:
+        The impacts by name, the largest first.
+
+    Example:
+        >>> signal = hp.Sample("signal", [20], scale=hp.Parameter("mu", 1.0))
+        >>> background = hp.Sample("background", [100], systematics=[hp.NormSys("theory", 1.1)])
+        >>> model = hp.Model([hp.TemplateChannel("sr", [130], [signal, background])], poi="mu")
+        >>> [round(change, 2) for change in hp.impacts(model).impacts["theory"].post_fit]
+        [0.45, -0.5]
     """
     check_choice("method", method, get_args(ImpactMethod))
     fitter, (target,) = freed(model, [parameter], fix, minimizer)
-    fitter, pool, names = fitter.for_many_fits(), Workers(workers, executor), fitter.likelihood.names
-    wanted = names if of is None else selected(of, model.parameters, "parameter")
-    most = None if top is None else whole_number(top, "top", least=1)
-    indices = [index for index in map(fitter.likelihood.index, wanted) if index != target and not fitter.held[index]]
-    of_envelopes: dict[int, Impact] = {}
-    if fitter.likelihood.envelopes is not None:
-        x, of_envelopes = _by_functions(model, fitter, target, [i for i in indices if names[i] in model.choices], pool)
-        fitter = with_functions_of(fitter, x)
-        indices = [index for index in indices if not fitter.held[index]]
-    linear: dict[int, Impact] = {}
-
-    def plan(best: Minimum) -> list[tuple[int, _Step]]:
-        linear.clear()
-        spread = uncertainty(best)
-        linear.update(_ranked(_from_covariance(model, fitter, best, spread, target, indices))[:most])
-        if method == "covariance":
-            return []
-        valleys = _valleys(fitter, spread, list(linear))
-        return [(i, _Step(impact, target, method == "refit", valleys.get(i))) for i, impact in linear.items()]
-
-    best, refitted = over_profiles(fitter, plan, _by_refits, pool, "ranking")
-    found = dict(zip(linear, refitted, strict=True)) if refitted else linear
-    found = dict(_ranked(found | of_envelopes)[:most])
-    spread, notices = uncertainty(best), []
-    if open_ended := [names[index] for index, impact in found.items() if np.isnan(impact.post_fit).any()]:
-        notices.append(Notice("no_impact", f"there is no post-fit error to move {listing(open_ended)} by"))
-    return ImpactsResult(
-        parameter=names[target],
-        method=method,
-        best_fit=float(best.x[target]),
-        error=float(errors_of(spread)[target]),
-        impacts={names[index]: impact for index, impact in found.items()},
-        warnings=(*review(fitter, best, spread), *notices),
+    wanted = fitter.likelihood.names if of is None else selected(of, model.parameters, "parameter")
+    ranking = _Ranking(
+        model,
+        target,
+        [index for index in map(fitter.likelihood.index, wanted) if index != target and not fitter.held[index]],
+        method,
+        None if top is None else whole_number(top, "top", least=1),
+        None if refit is None else whole_number(refit, "refit"),
+        Workers(workers, executor),
     )
+    best = fitter.minimize()
+    if lift_bounds and (lifted := _lifted(model, fitter, best, target)) is not None:
+        with suppress(FitError):  # the likelihood may not go on beyond the bound, as with a root
+            result = ranking.around(lifted, lifted.minimize(near=[best.x]))
+            return replace(result, warnings=(*result.warnings, *_passed_bounds(result, fitter, target)))
+    return ranking.around(fitter, best)
+
+
+def _lifted(model: Model, fitter: Fitter, best: Minimum, target: int) -> Fitter | None:
+    """The fitter without the target's bounds that lie within reach of its best fit, if any do."""
+    lower, upper, value = float(fitter.lower[target]), float(fitter.upper[target]), best.x[target]
+    domain = replace(model.parameters[fitter.likelihood.names[target]], bounds=(None, None)).limits
+    if (lower, upper) == domain:
+        return None
+    reach = _REACH * Profile(fitter, target, best).width
+    bounds = domain[0] if value - lower < reach else lower, domain[1] if upper - value < reach else upper
+    return None if bounds == (lower, upper) else fitter.freeing(target, bounds)
+
+
+def _passed_bounds(result: ImpactsResult, bounded: Fitter, target: int) -> Iterator[Notice]:
+    changes = [0.0, *(change for impact in result.impacts.values() for change in (*impact.post_fit, *impact.pre_fit))]
+    values = result.best_fit + np.array(changes)
+    for bound, side in ((bounded.lower[target], -1), (bounded.upper[target], 1)):
+        if (side * (values - bound) > 1e-3 * result.error).any():
+            message = f"{result.parameter!r} was allowed past its bound at {bound:g}, which would hide the impacts"
+            yield Notice("lifted_bound", message)
+
+
+class _Task(NamedTuple):
+    """One entry to refit: by the ends of its profile interval, or at the places in `linear`."""
+
+    position: int
+    linear: Impact
+    by_profile: bool
+
+
+class _Refit(NamedTuple):
+    """An entry, and the lowest point that its refits met."""
+
+    impact: Impact
+    nll: float
+    x: Floats
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    model: Model
+    target: int
+    indices: list[int]
+    method: ImpactMethod
+    top: int | None
+    refit: int | None
+    pool: Workers
+
+    def around(self, fitter: Fitter, best: Minimum) -> ImpactsResult:
+        """The ranking at this global minimum, or at a lower one if a refit finds it."""
+        fit, names = estimate(fitter, best, self.target), fitter.likelihood.names
+        best, idle = fit.best, with_functions_of(fitter, fit.best.x).held
+        linear = _from_covariance(self.model, fitter, fit, self.target, [i for i in self.indices if not idle[i]])
+        found = dict(_ranked(linear)[: self.top])
+        count = self.refit if self.refit is not None else _LEADING if len(found) > _MOST_REFITTED else len(found)
+        leading = [] if self.method == "covariance" else list(found)[:count]
+        # The covariance cannot rank what is at a bound, and only the profile gives it an error.
+        bounded = [i for i in linear if fit.spread.at_bound[i]]
+        bounded = bounded[: None if len(linear) <= _MOST_REFITTED else max(count, _LEADING)]
+        tasks = [
+            _Task(i, linear[i], self.method == "refit" or math.isnan(linear[i].post_fit_at[0]))
+            for i in dict.fromkeys([*leading, *bounded])
+        ]
+        choices = [(i, self.model.choices[names[i]].options) for i in self.indices if names[i] in self.model.choices]
+        shared = (fitter, best, self.target, fit.error)
+        outcomes = run_tasks(_by_refits, shared, tasks, self.pool, "ranking")
+        outcomes += run_tasks(_by_functions, shared, choices, self.pool, "envelopes")
+        if outcomes and (lowest := min(outcomes, key=lambda outcome: outcome.nll)).nll < best.nll - NOISE:
+            return self.around(fitter, fitter.minimize(near=[lowest.x]))
+        refitted = {index: outcome.impact for (index, *_), outcome in zip([*tasks, *choices], outcomes, strict=True)}
+        if self.method != "covariance":
+            found = {i: replace(impact, linear=True) for i, impact in found.items() if i not in refitted}
+        by_name = {names[index]: impact for index, impact in _ranked(found | refitted)[: self.top]}
+        return ImpactsResult(
+            parameter=names[self.target],
+            method=self.method,
+            best_fit=float(best.x[self.target]),
+            error=fit.error,
+            impacts=by_name,
+            warnings=(*fit.warnings, *_notices(by_name)),
+        )
+
+
+def _notices(found: dict[str, Impact]) -> Iterator[Notice]:
+    if open_ended := [name for name, impact in found.items() if math.isnan(sum(impact.post_fit))]:
+        yield Notice("no_impact", f"there is no post-fit error to move {listing(open_ended)} by")
+    if cut := [name for name, impact in found.items() if impact.cut]:
+        yield Notice("cut_impact", f"a bound or an expectation of zero cuts short the impact of {listing(cut)}")
+    if linear := sum(impact.linear for impact in found.values()):
+        message = f"{len(found) - linear} leading impacts are from refits, and the other {linear} from the covariance"
+        yield Notice("linear_impacts", f"{message}; refit= sets how many are refitted")
 
 
 def _ranked(found: dict[int, Impact]) -> list[tuple[int, Impact]]:
     return sorted(found.items(), key=lambda item: -item[1].size)
 
 
-def _by_functions(
-    model: Model, fitter: Fitter, target: int, choices: list[int], pool: Workers
-) -> tuple[Floats, dict[int, Impact]]:
-    """The global minimum, and the impact of each of these envelopes."""
-    options = {index: model.choices[fitter.likelihood.names[index]].options for index in choices}
-    tasks = [(index, position) for index, labels in options.items() for position in range(len(labels))]
-    best = fitter.minimize()
-    while True:
-        fits = dict(zip(tasks, run_tasks(_with_function, (fitter, best.x), tasks, pool, "envelopes"), strict=True))
-        nll, x = min(fits.values(), key=lambda fit: fit[0], default=(math.inf, best.x))
-        if nll >= best.nll - NOISE:
-            break
-        best = fitter.minimize(near=[x])
-    found = {}
-    for index, labels in options.items():
-        chosen, own = int(best.x[index]), [fits[index, position] for position in range(len(labels))]
-        outcomes = [(float(x[target] - best.x[target]), 2 * max(nll - best.nll, 0.0)) for nll, x in own]
-        outcomes[chosen] = (0.0, 0.0)
-        allowed = sorted((change, float(place)) for place, (change, rise) in enumerate(outcomes) if rise <= 1)
-        changes, places = zip(allowed[0], allowed[-1], strict=True)
-        found[index] = Impact(
-            float(chosen), _NONE, changes, places, _NONE, _NONE, dict(zip(labels, outcomes, strict=True))
-        )
-    return best.x, found
-
-
-def _with_function(shared: tuple[Fitter, Floats], task: tuple[int, int]) -> tuple[float, Floats]:
-    fitter, x = shared
-    try:
-        minimum = fitter.minimize({task[0]: task[1]}, [x])
-    except ZeroLikelihoodError:
-        return math.inf, x * math.nan
-    return minimum.nll, minimum.x
-
-
-def _from_covariance(
-    model: Model, fitter: Fitter, best: Minimum, spread: Uncertainty, target: int, indices: list[int]
-) -> dict[int, Impact]:
-    measurements = model.derived(Model.measurements)
-    errors, own = errors_of(spread), spread.inverse_curvature.variances()
+def _from_covariance(model: Model, fitter: Fitter, fit: Estimate, target: int, indices: list[int]) -> dict[int, Impact]:
+    """The impacts to first order."""
+    names, response = [fitter.likelihood.names[index] for index in indices], fit.spread.inverse_curvature
+    known, parameters = model.derived(Model.measurements), model.parameters
+    values, errors, own = fit.best.x[indices], errors_of(fit.spread)[indices], response.variances()[indices]
     errors[errors == math.inf] = math.nan
-    slopes = np.divide(spread.inverse_curvature.column(target), own, out=np.full(len(own), math.nan), where=own > 0)
-    found = {}
-    for index in indices:
-        name, value = fitter.likelihood.names[index], float(best.x[index])
-        measurement = measurements.get(name, _NONE)
-        before = one_sigma_from(value, model.parameters[name].constraint, measurement[1])
-        places = np.clip(
-            [value - errors[index], value + errors[index], *before], fitter.lower[index], fitter.upper[index]
-        )
-        at, change = places.tolist(), (slopes[index] * (places - value)).tolist()
-        found[index] = Impact(
-            value, measurement, (change[0], change[1]), (at[0], at[1]), (change[2], change[3]), (at[2], at[3])
-        )
-    return found
+    slopes = np.divide(response.column(target)[indices], own, out=np.full(len(own), math.nan), where=own > 0)
+    measurements = [known.get(name, _NONE) for name in names]
+    before = [
+        one_sigma_from(value, parameters[name].constraint, width)
+        for name, value, (_, width) in zip(names, values.tolist(), measurements, strict=True)
+    ]
+    asked = np.column_stack([values - errors, values + errors, np.reshape(before, (-1, 2))])
+    lower, upper = fitter.lower[indices, None], fitter.upper[indices, None]
+    places, cuts = asked.clip(lower, upper), (asked < lower) | (asked > upper)
+    changes = slopes[:, None] * (places - values[:, None])
+    rows = zip(indices, values.tolist(), measurements, changes.tolist(), places.tolist(), cuts.tolist(), strict=True)
+    return {index: _entry(*row) for index, *row in rows}
 
 
-def _valleys(fitter: Fitter, spread: Uncertainty, indices: list[int]) -> dict[int, Valley]:
-    """For smooth template models only: elsewhere a shift may change more than the continuous parameters."""
-    likelihood, covariance = fitter.likelihood, spread.covariance
-    if likelihood.evaluators != [likelihood.templates] or spread.flat or spread.approximate:
-        return {}
-    if fitter.minimizer == "migrad":
-        return {}
-    variances, errors = covariance.variances().tolist(), np.sqrt(covariance.outer.diagonal())
-    usable = (index for index in indices if variances[index] > 0 and not spread.at_bound[index])
-    return {i: Valley(i, covariance.with_outer(i) / variances[i], variances[i], errors) for i in usable}
+def _entry(value: float, measurement: Pair, change: list[float], at: list[float], cut: list[bool]) -> Impact:
+    """From lists in the order of `SHIFTS`."""
+    pairs = (change[0], change[1]), (at[0], at[1]), (change[2], change[3]), (at[2], at[3])
+    return Impact(value, measurement, *pairs, cut=tuple(compress(SHIFTS, cut)))
 
 
-def _by_short_refits(profile: Profile, step: _Step, valley: Valley) -> Impact:
-    best, linear, index = profile.best, step.linear, profile.index
-    lower, upper = profile.fitter.lower[index], profile.fitter.upper[index]
-    if math.isnan(linear.pre_fit_at[0]):
-        raise TooFar
-    before = [valley.at(best, place) for place in linear.pre_fit_at]
-    if step.by_profile:
-        down, up = (valley.crossing(best, solution) for solution in before)
-    else:
-        down, up = (valley.at(best, place).x for place in linear.post_fit_at)
-    if not lower <= down[index] < linear.value < up[index] <= upper:
-        raise TooFar
-    changes = [float(x[step.target] - best.x[step.target]) for x in (down, up, before[0].x, before[1].x)]
-    places = float(down[index]), float(up[index])
-    return replace(linear, post_fit=(changes[0], changes[1]), post_fit_at=places, pre_fit=(changes[2], changes[3]))
+def _by_refits(shared: _Shared, task: _Task) -> _Refit:
+    (fitter, best, target, error), (index, linear, by_profile) = shared, task
+    likelihood = fitter.likelihood
+    if likelihood.envelopes is not None and likelihood.envelopes.optional[index]:
+        fitter = with_functions_of(fitter, best.x)  # it means nothing under another function
+    profile, none_profiled = Profile(fitter, index, best), np.zeros_like(best.problem.profiled)
 
-
-def _by_refits(profile: Profile, step: _Step) -> Impact:
-    if step.valley is not None:
-        with suppress(TooFar):
-            return _by_short_refits(profile, step, step.valley)
-    origin = float(profile.best.x[step.target])
-
-    def moved(place: float) -> Pair:
-        """The change and the place, which is nearer to the best fit if the data are impossible at the one asked."""
+    def moved(asked: float) -> tuple[float, float, bool]:
+        """The change, the place, and whether it is cut. Where the data are impossible, the place draws nearer."""
+        place = asked
         while math.isfinite(place):
             try:
-                return float(profile.at(place).x[step.target]) - origin, place
+                x = profile.at(place).x
             except ZeroLikelihoodError:
                 place += (profile.estimate - place) / 4
-        return math.nan, place
+                continue
+            is_cut = place != asked or any(not fitter.lower[i] < x[i] < fitter.upper[i] for i in (index, target))
+            # A slope is left where the model itself ends, as a root does at 0.
+            point = likelihood.evaluate(x, GRADIENT, none_profiled)
+            is_cut = is_cut or point.walled or abs(point.gradient[target]) * error > 0.1
+            return float(x[target] - best.x[target]), place, bool(is_cut)
+        return math.nan, place, False
 
-    def both(places: Pair) -> tuple[Pair, Pair]:
-        (down, lower), (up, upper) = map(moved, places)
-        return (down, up), (lower, upper)
+    pre_fit = [*map(moved, linear.pre_fit_at)]
+    post_fit = map(moved, profile.interval(1.0) if by_profile else linear.post_fit_at)
+    changes, places, cuts = map(list, zip(*post_fit, *pre_fit, strict=True))
+    return _Refit(_entry(linear.value, linear.measurement, changes, places, cuts), profile.best.nll, profile.best.x)
 
-    linear = step.linear
-    pre_fit = both(linear.pre_fit_at)
-    by_profile = step.by_profile or math.isnan(linear.post_fit_at[0])  # at a bound only the profile has an error
-    post_fit = both(profile.interval(1.0) if by_profile else linear.post_fit_at)
-    return Impact(linear.value, linear.measurement, *post_fit, *pre_fit)
+
+def _by_functions(shared: _Shared, task: tuple[int, tuple[str, ...]]) -> _Refit:
+    """The impact of one envelope."""
+    (fitter, best, target, _), (index, labels) = shared, task
+    chosen, fits = int(best.x[index]), []
+    for position in range(len(labels)):
+        try:
+            minimum = best if position == chosen else fitter.minimize({index: position}, [best.x])
+            fits.append((minimum.nll, minimum.x))
+        except ZeroLikelihoodError:
+            fits.append((math.inf, best.x * math.nan))
+    outcomes = [(float(x[target] - best.x[target]), 2 * max(nll - best.nll, 0.0)) for nll, x in fits]
+    allowed = sorted((change, float(place)) for place, (change, rise) in enumerate(outcomes) if rise <= 1)
+    changes, places = zip(allowed[0], allowed[-1], strict=True)
+    impact = Impact(float(chosen), _NONE, changes, places, _NONE, _NONE, dict(zip(labels, outcomes, strict=True)))
+    return _Refit(impact, *min(fits, key=lambda fit: fit[0]))

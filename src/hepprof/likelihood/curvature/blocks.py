@@ -19,6 +19,12 @@ def kernels() -> ModuleType:
     return kernels
 
 
+def unit_vector(size: int, index: int | np.integer[Any]) -> Floats:
+    vector = np.zeros(size)
+    vector[index] = 1.0
+    return vector
+
+
 @dataclass(frozen=True, eq=False)
 class BlockMatrix:
     """It reads like a NumPy array, as far as `likelihood.curvature` promises."""
@@ -39,7 +45,7 @@ class BlockMatrix:
     __rmatmul__ = __matmul__
 
     def __getitem__(self, index: int) -> Floats:
-        return self @ (np.arange(len(self)) == index).astype(np.float64)
+        return self @ unit_vector(len(self), index)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
         return self.submatrix(np.arange(len(self)))
@@ -49,7 +55,7 @@ class BlockMatrix:
 
     def any(self, axis: int) -> Mask:
         """Whether each parameter has an entry that is not zero."""
-        return BlockMatrix(self.pattern, abs(self.values)) @ np.ones(len(self)) != 0
+        return (BlockMatrix(self.pattern, abs(self.values)) @ np.ones(len(self))).astype(bool)
 
     def copy(self) -> "BlockMatrix":
         return BlockMatrix(self.pattern, self.values.copy())

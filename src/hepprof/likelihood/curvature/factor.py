@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
-from hepprof.likelihood.curvature.blocks import BlockMatrix, kernels
+from hepprof.likelihood.curvature.blocks import BlockMatrix, kernels, unit_vector
 from hepprof.likelihood.curvature.pattern import BlockPattern
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class BlockInverse:
         return np.asarray(self.factor.solve(vector) + self.update @ (vector @ self.update))
 
     def __getitem__(self, index: int) -> Floats:
-        return self @ np.eye(1, len(self), index)[0]
+        return self @ unit_vector(len(self), index)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
         return np.array([self[index] for index in range(len(self))])

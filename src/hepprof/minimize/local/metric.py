@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dpotrf, dpotri, dtrtri
 
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.curvature import Curvature, add_diagonal, submatrix
-from hepprof.likelihood.curvature.blocks import BlockMatrix
+from hepprof.likelihood.curvature.blocks import BlockMatrix, unit_vector
 from hepprof.likelihood.curvature.factor import BlockFactor, BlockInverse, factorise
 
 # With the curvature scaled to a unit diagonal, a direction below this is flat.
@@ -224,12 +224,12 @@ class SingularBlockMetric(BlockMetric):
         if len(negative := np.flatnonzero(eigenvalues < -FLAT)):
             lowest = negative[eigenvalues[negative].argmin()]
             length = min(1.0, 10 * np.sqrt(-eigenvalues[lowest]))
-            self.downhill = length * factor.step(np.eye(1, len(pinned), lowest)[0])
+            self.downhill = length * factor.step(unit_vector(len(pinned), lowest))
 
     @cached_property
     def flat(self) -> Floats:
         size, indices = len(self.pinned), np.flatnonzero(self._is_flat)
-        directions = [self._with_flat.step(np.eye(1, size, index)[0]) / self._scale for index in indices]
+        directions = [self._with_flat.step(unit_vector(size, index)) / self._scale for index in indices]
         return np.asarray(np.linalg.qr(np.reshape(directions, (len(indices), size)).T)[0])
 
 
@@ -240,7 +240,7 @@ class RestrictedMetric(Metric):
         self._whole, self.pinned, self.dimension = whole, pinned, whole.dimension - len(extra)
         self._mirrors: list[Floats] = []
         for last, index in zip(range(whole.dimension - 1, -1, -1), extra, strict=False):
-            normal = _reflected(whole.whiten(np.eye(1, len(pinned), index)[0]), self._mirrors)
+            normal = _reflected(whole.whiten(unit_vector(len(pinned), index)), self._mirrors)
             normal[last + 1 :] = 0.0
             normal[last] += np.copysign(np.linalg.norm(normal), normal[last])
             self._mirrors.append(normal / np.linalg.norm(normal))
@@ -253,11 +253,11 @@ class RestrictedMetric(Metric):
         return _reflected(self._whole.whiten(np.where(self.pinned, 0.0, gradient)), self._mirrors)[: self.dimension]
 
     def inverse(self) -> Floats:
-        return np.array([self.solve(np.eye(1, len(self.pinned), index)[0]) for index in range(len(self.pinned))])
+        return np.array([self.solve(unit_vector(len(self.pinned), index)) for index in range(len(self.pinned))])
 
     def variances(self) -> Floats:
         size = self._whole.dimension
-        lost = (_reflected(np.eye(1, size, last)[0], self._mirrors[::-1]) for last in range(self.dimension, size))
+        lost = (_reflected(unit_vector(size, last), self._mirrors[::-1]) for last in range(self.dimension, size))
         return np.where(self.pinned, 0.0, self._whole.variances() - sum(self._whole.step(u) ** 2 for u in lost))
 
     @property

@@ -86,7 +86,7 @@ def _guided(
     problem: Problem, point: Evaluation, goal: float, rival: float, guide: Guide
 ) -> tuple[Evaluation, Metric | None]:
     """Steps on the guide's curvature alone, and their metric if they arrived. Each change of bounds takes a round."""
-    inert, previous = guide.curvature.diagonal() == 0, None
+    inert, previous = guide.curvature.diagonal() == 0, np.zeros(0, dtype=bool)
     for _ in range(_GUIDED_ROUNDS):
         pinned = problem.pinned(point) | (inert & (point.gradient[: point.size] == 0))
         if np.array_equal(pinned, previous) or not (metric := reused_metric(guide.metric, guide.curvature, pinned)):

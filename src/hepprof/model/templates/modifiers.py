@@ -7,6 +7,7 @@ from typing import Literal, Self, get_args
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
+from hepprof.formula.nodes import Formula
 from hepprof.model.checks import checked_name, finite, positive, settle
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.histograms import Histogram, HistogramLike, as_histogram, non_negative
@@ -138,9 +139,12 @@ class ShapeFactor(Modifier):
 
 @dataclass(frozen=True, eq=False)
 class BinFactors(Modifier):
-    """Multiplies bin i by `parameters[i]` times `unit[i]`, where that is not None: the general per-bin factor."""
+    """Multiplies bin i by `parameters[i]` times `unit[i]`, where that is not None: the general per-bin factor.
 
-    parameters: Sequence[Parameter | None]
+    An entry is a parameter or any formula of parameters.
+    """
+
+    parameters: Sequence[Formula | None]
     unit: Floats | None = None
 
 

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.model.checks import checked_name, refuse_repeats, settle, tuple_of
 from hepprof.model.parameters import only_parameters
 from hepprof.model.templates.histograms import Histogram, HistogramLike, as_histogram, non_negative
-from hepprof.model.templates.modifiers import HistoSys, Modifier, Morphing, ShapeSys
+from hepprof.model.templates.modifiers import BinFactors, HistoSys, Modifier, Morphing, ShapeSys
 
 _ADDITIVE = Morphing()
 
@@ -36,7 +38,7 @@ class Sample:
         name: str,
         histogram: HistogramLike,
         *,
-        scale: Operand = 1.0,
+        scale: "Operand | Sequence[Operand] | Floats" = 1.0,
         systematics: Sequence[Modifier] = (),
         variances: HistogramLike | None = None,
         mc_stat: bool | Literal["separate"] = True,
@@ -58,6 +60,11 @@ class Sample:
             by_kind.setdefault(type(modifier), []).append(modifier.name)
         for kind, names in by_kind.items():
             refuse_repeats(names, kind.__name__, owner)
+        if isinstance(scale, Sequence | np.ndarray) and not isinstance(scale, str):
+            if len(scale) != nominal.values.size:
+                raise ModelError(f"{owner} has {nominal.values.size} bins but {len(scale)} scales")
+            per_bin = [only_parameters(as_formula(item), f"the scale of {owner}") for item in scale]
+            scale, systematics = 1.0, (*systematics, BinFactors("scale", per_bin))
         settle(self, name=name, histogram=nominal, systematics=systematics, mc_stat=mc_stat, morphing=morphing)
         settle(self, scale=only_parameters(as_formula(scale), f"the scale of {owner}"))
 
