@@ -17,7 +17,7 @@ from hepprof.model.parts import Part
 
 
 def fix_within(model: Model, fix: Fix | None) -> dict[str, float | str]:
-    """Those of another model's parameter values that apply to this one."""
+    """The entries of another model's `fix` whose parameters this model has."""
     return {name: value for name, value in (fix or {}).items() if name in model.parameters}
 
 

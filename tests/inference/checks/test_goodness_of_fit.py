@@ -108,3 +108,50 @@ def test_compatibility_shares_the_nuisances_and_reaches_into_formulas():
 def test_compatibility_needs_two_channels():
     with pytest.raises(hp.ModelError, match="nothing to compare"):
         hp.compatibility(scaled(ee=[80], mm=[130]).mask("mm"))
+
+
+def strengths(counts, signal, background, scale=lambda mu: mu):
+    mu = hp.Parameter("mu", 1.0, bounds=(0, None))
+    samples = [hp.Sample("s", [signal], scale=scale(mu)), hp.Sample("b", [background])]
+    return hp.Model([hp.TemplateChannel(f"c{i}", [n], samples) for i, n in enumerate(counts)], poi="mu")
+
+
+@pytest.mark.parametrize("counts", [[340, 440], [380, 470], [330, 400, 460]])
+def test_a_bound_does_not_hide_a_channel_s_deficit(counts):
+    result = hp.compatibility(strengths(counts, 20, 400), workers=1)
+    assert result.method == "asymptotic"
+    assert result.p_value == pytest.approx(stats.chi2.sf(deviance(counts, np.mean(counts)), len(counts) - 1), rel=1e-3)
+    assert result.channels["c0"].value == pytest.approx((counts[0] - 400) / 20, abs=1e-3)
+    assert codes(result) == {"beyond_bound"}
+
+
+def exact_p_value(statistic, observed, mean):
+    outcomes = np.array(list(np.ndindex(40, 40)))
+    reached = np.array([statistic(n) for n in outcomes]) >= statistic(observed) - 1e-6
+    return stats.poisson.pmf(outcomes, mean).prod(axis=1)[reached].sum()
+
+
+def test_compatibility_of_a_few_events_comes_from_toys():
+    result = hp.compatibility(strengths([0, 3], 1, 0), workers=1)
+    exact = exact_p_value(lambda n: deviance(n, np.mean(n)), [0, 3], 1.5)
+    assert result.method == "toys"
+    assert result.p_value == pytest.approx(exact, abs=3 * result.p_value_error)
+    assert exact > 2 * stats.chi2.sf(result.statistic, 1)
+
+
+def test_compatibility_at_a_bound_that_cannot_be_lifted_comes_from_toys():
+    model = strengths([9, 19], 1, 14, lambda mu: mu**1.5)
+    result = hp.compatibility(model, toys=400, workers=1)
+    exact = exact_p_value(lambda n: deviance(n, max(np.mean(n), 14)) - deviance(n, np.maximum(n, 14)), [9, 19], 14)
+    assert result.channels["c0"].value == pytest.approx(0, abs=1e-3)
+    assert result.p_value == pytest.approx(exact, abs=3 * result.p_value_error)
+
+
+def test_one_channel_with_few_events_is_enough_for_toys():
+    parts = [
+        hp.TemplateChannel("many", [100] * 60, [hp.Sample("b", [100] * 60, scale=hp.Parameter("k", 1.0))]),
+        hp.TemplateChannel("few", [0], [hp.Sample("b", [2.0])]),
+    ]
+    few = hp.goodness_of_fit(hp.Model(parts), workers=1).channels["few"]
+    exact = sum(stats.poisson.pmf(n, 2) for n in range(30) if deviance([n], 2) >= 4 - 1e-9)
+    assert few.p_value == pytest.approx(exact, abs=3 * few.p_value_error)

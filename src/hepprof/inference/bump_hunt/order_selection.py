@@ -15,7 +15,7 @@ from hepprof.errors import ModelError
 from hepprof.inference.checks.goodness_of_fit import goodness_of_fit
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.yields.projection import Projection, project
-from hepprof.minimize.fitter import Fitter
+from hepprof.minimize.fitter import Fitter, Minimizer
 from hepprof.model.checks import probability, refuse_repeats, tuple_of, whole_number
 from hepprof.model.model import Model
 from hepprof.model.observables import Observable
@@ -54,7 +54,17 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class OrderSelection(Result):
-    """Every function that was tried, by name. `projection` has the data, and `curves` the selected functions."""
+    """The fits of each family's orders, and the functions chosen for an envelope.
+
+    Attributes:
+        observable: The observable of the spectrum.
+        candidates: Every function that was tried, by name.
+        spectrum: The fitted data, coarsely binned, from which the functions take their ranges and start values.
+        energy: The collision energy of the dijet family.
+        power: The first power of the Laurent family.
+        projection: The data, with the best function.
+        curves: Each selected function at `projection.points`.
+    """
 
     observable: Observable
     candidates: dict[str, Candidate]
@@ -75,7 +85,15 @@ class OrderSelection(Result):
         return self.candidates[self.selected[0]].events
 
     def envelope(self, name: str, penalty: Penalty = 1.0) -> Envelope:
-        """The selected functions, which start at their fits. Their parameters' names begin with `name`."""
+        """An envelope of the selected functions, which start at their fits.
+
+        Args:
+            name: The envelope's name. Its parameters' names begin with it.
+            penalty: What each free parameter adds to -2 ln L, as in `Envelope`.
+
+        Returns:
+            A shape for a background component.
+        """
         functions = {}
         for label in self.selected:
             found = self.candidates[label]
@@ -117,11 +135,30 @@ def select_orders(
     seed: int = 0,
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> OrderSelection:
-    """Background-only fits of rising order to `data` within the `ranges`. See `family` for what these can be.
+    """Choose the background functions of an envelope by fits of rising order: the "F-test" of diphoton analyses.
 
-    A family's preferred order is the last in a row of gains with a likelihood-ratio p-value below `p_preferred`.
-    The envelope takes it, and each order in the row of those below `p_envelope` whose goodness of fit exceeds `p_fit`.
+    Args:
+        observable: The observable of the spectrum.
+        data: Events, a histogram, counts with `edges`, or a channel.
+        families: The kinds of function to try; see `family`.
+        edges: The bin edges, if the data are plain counts.
+        ranges: The intervals to fit, such as the sidebands; by default the whole range.
+        max_order: The highest order to try.
+        p_preferred: A family's preferred order is the last in a row of gains in likelihood with p-values below this.
+        p_envelope: The envelope also takes each order in the row of gains with p-values below this, if it fits well.
+        p_fit: The goodness-of-fit p-value above which a function fits well.
+        energy: The collision energy, for the dijet family.
+        power: The first power of the Laurent family.
+        toys: The number of toys for each goodness of fit; by default they are drawn only at low counts.
+        seed: The seed of those toys.
+        workers: The number of processes; by default all cores, for long jobs.
+        executor: An executor to run the tasks on instead.
+        minimizer: How each minimum is found, as in `fit`.
+
+    Returns:
+        Every function's fit and tests. Its `envelope(name)` is the shape to use.
     """
     check_observable(observable)
     kinds = tuple_of(families, str, "families")
@@ -138,12 +175,14 @@ def select_orders(
     recipe = Recipe(observable, Spectrum.of(channel), _STEM, energy, power)
     candidates, notices = {}, []
     for kind in kinds:
-        tried = list(_rising(channel, recipe, kind, orders[kind], p_envelope))
+        tried = list(_rising(channel, recipe, kind, orders[kind], p_envelope, minimizer))
         last = next((i for i, found in enumerate(tried) if found.p_value >= p_preferred), len(tried)) - 1
         for index, found in enumerate(tried):
             if not found.p_value >= p_envelope:
                 model = _model(channel, recipe, found)
-                quality = goodness_of_fit(model, toys=toys, seed=seed, workers=workers, executor=executor).p_value
+                quality = goodness_of_fit(
+                    model, toys=toys, seed=seed, workers=workers, executor=executor, minimizer=minimizer
+                ).p_value
                 selected = index == last or quality > p_fit
                 found = replace(found, goodness_of_fit=quality, preferred=index == last, selected=selected)
             candidates[found.name] = found
@@ -177,11 +216,13 @@ def _model(channel: Shaped, recipe: Recipe, found: Candidate) -> Model:
     return Model([spectrum_channel(recipe.x, channel, component=background)])
 
 
-def _rising(channel: Shaped, recipe: Recipe, kind: str, orders: range, p_envelope: float) -> Iterator[Candidate]:
+def _rising(
+    channel: Shaped, recipe: Recipe, kind: str, orders: range, p_envelope: float, minimizer: Minimizer
+) -> Iterator[Candidate]:
     """Each order's fit, up to the first that gains too little."""
     before = None
     for order in orders:
-        found = _fitted(channel, recipe, Candidate(kind, order, math.inf, channel.data.total, {}))
+        found = _fitted(channel, recipe, Candidate(kind, order, math.inf, channel.data.total, {}), minimizer)
         if before is not None:
             gain = max(2 * (before.nll - found.nll), 0.0)
             found = replace(found, p_value=float(chdtrc(order - before.order, gain)))
@@ -190,8 +231,8 @@ def _rising(channel: Shaped, recipe: Recipe, kind: str, orders: range, p_envelop
             return
 
 
-def _fitted(channel: Shaped, recipe: Recipe, start: Candidate) -> Candidate:
-    fitter = Fitter.of(_model(channel, recipe, start))
+def _fitted(channel: Shaped, recipe: Recipe, start: Candidate, minimizer: Minimizer) -> Candidate:
+    fitter = Fitter.of(_model(channel, recipe, start), None, minimizer)
     best = fitter.minimize()
     values = {name.removeprefix(f"{_STEM}_"): value for name, value in fitter.named(best.x).items()}
     return replace(start, nll=best.nll, events=values.pop("events"), values=values)

@@ -4,24 +4,39 @@ import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, get_args
 
+import numpy as np
 from scipy.special import chdtrc
 
-from hepprof.batch.tasks import Workers
+from hepprof.arrays import Floats
+from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.blas import single_threaded
-from hepprof.errors import ModelError
+from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.fits.refits import one_sigma_ends, over_profiles
+from hepprof.inference.limits.method import Method, MethodResult
+from hepprof.inference.limits.toys.ensemble import ToySettings, toy_p_value
 from hepprof.inference.names import Names, grouped
-from hepprof.inference.result import Notice, Result, distinct
+from hepprof.inference.result import Notice, distinct
 from hepprof.inference.submodels import exchanged, fitted_parts, fix_within, rebuilt
+from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy
+from hepprof.inference.yields.summary import at_values
+from hepprof.likelihood.datasets import Dataset
+from hepprof.likelihood.evaluation import VALUE
+from hepprof.likelihood.likelihood import Likelihood
+from hepprof.likelihood.terms import TermEvaluator
 from hepprof.minimize.covariance import measured_directions
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
+from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.tables import Table, number, rounded_like
+
+_TOYS = 2000
+_ENOUGH_EVENTS = 10.0  # in each channel, for its likelihood ratio to follow chi-squared
 
 
 @dataclass(frozen=True)
@@ -34,15 +49,28 @@ class Estimate:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CompatibilityResult(Result):
-    """`statistic` is 2 Δ(-ln L) between one value of `parameter` and a value for each of `channels`."""
+class CompatibilityResult(MethodResult):
+    """The test of one common value of a parameter against a value for each channel.
 
+    Attributes:
+        method: Where the p-value comes from: "asymptotic" or "toys".
+        parameter: The parameter's name.
+        combined: The common value, with its 68% interval.
+        channels: The value of each channel or group.
+        statistic: 2 Δ(-ln L) between the two fits.
+        dof: The degrees of freedom: one less than the values that the data measure.
+        p_value: The chance of so large a statistic if the channels agree.
+        p_value_error: Its MC error, if it comes from toys.
+    """
+
+    method: str = "asymptotic"
     parameter: str
     combined: Estimate
     channels: dict[str, Estimate]
     statistic: float
     dof: int
     p_value: float
+    p_value_error: float = 0.0
 
     def table(self) -> Table:
         rows = [
@@ -50,8 +78,11 @@ class CompatibilityResult(Result):
             for name, e in (*self.channels.items(), ("combined", self.combined))
         ]
         note = f"2 Δ(-ln L) = {self.statistic:.2f} for {self.dof} degree(s) of freedom: p = {number(self.p_value, 3)}"
+        note += f" ± {self.p_value_error:.1g}" * bool(self.p_value_error)
         header = ["channel", "best fit", "68% lower", "68% upper"]
-        return self._table(f"Compatibility of {self.parameter} between channels", header, rows, [note])
+        return self._table(
+            f"Compatibility of {self.parameter} between channels", header, rows, [note, *self._method_notes()]
+        )
 
 
 @single_threaded
@@ -60,47 +91,181 @@ def compatibility(
     parameter: Target = None,
     *,
     groups: Mapping[str, Names] | None = None,
+    method: Method = "auto",
     fix: Fix | None = None,
+    toys: int | None = None,
+    seed: int = 0,
     workers: int | None = None,
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> CompatibilityResult:
-    """One fit in which each channel, or each of `groups` of channels, has its own copy of the parameter.
+    """Test whether the channels agree on a parameter, by a fit in which each has its own copy of it.
 
-    The nuisance parameters stay shared. A channel that is in no group is a group by itself.
+    The other parameters stay shared. The parameter's bounds are lifted where the model is defined beyond them:
+    a channel with a deficit disagrees with one that has an excess, also if a strength cannot be negative.
+
+    Args:
+        model: The model, with its data.
+        parameter: The parameter to compare; by default that of interest.
+        groups: Channels that share a copy, as {group: names or patterns}. One in no group has its own.
+        method: "asymptotic" takes the p-value from chi-squared, and "toys" from toys. "auto" draws toys if a
+            channel has few events, or reaches a bound that cannot be lifted.
+        fix: Parameters to hold, with their values.
+        toys: The number of toys; 2,000 by default. Giving it makes "auto" draw them.
+        seed: The seed of the toys.
+        workers: The number of processes; by default all cores, for long jobs.
+        executor: An executor to run the tasks on instead.
+        minimizer: How each minimum is found, as in `fit`.
+
+    Returns:
+        Each channel's estimate, the combined one, and the p-value of their agreement.
+
+    Example:
+        >>> samples = [hp.Sample("signal", [100], scale=hp.Parameter("mu", 1.0))]
+        >>> channels = [hp.TemplateChannel("ee", [90], samples), hp.TemplateChannel("mm", [120], samples)]
+        >>> round(hp.compatibility(hp.Model(channels, poi="mu")).p_value, 3)
+        0.038
     """
-    fitter, (index,) = freed(model, [parameter], fix, minimizer)
-    name, pool = fitter.likelihood.names[index], Workers(workers, executor)
-    if fitter.likelihood.is_weighted:
+    check_choice("method", method, get_args(Method))
+    settings = ToySettings(toys, seed, "fitted", Workers(workers, executor))
+    stated, (index,) = freed(model, [parameter], fix, minimizer)
+    name = stated.likelihood.names[index]
+    if stated.likelihood.is_weighted:
         raise ModelError("with weighted events a likelihood ratio in several parameters has no known distribution")
-    joint = Profile(fitter, index)
+    physical, bounds = stated.minimize(), _widest_bounds(model, stated, index)
+    joint = Profile(fitter := stated.freeing(index, bounds), index, fitter.minimize(near=[physical.x]))
     combined = _estimate(joint)
-    start = replace(model.parameters[name], value=combined.value, fixed=False)
+    ends = (None if math.isinf(bounds[0]) else bounds[0], None if math.isinf(bounds[1]) else bounds[1])
+    start = replace(model.parameters[name], value=combined.value, bounds=ends, fixed=False)
     split, copies = _split(model, start, {} if groups is None else groups)
     separate = Fitter.of(split, fix_within(split, fix), minimizer)
-    origin = separate.likelihood.vector(fix_within(split, fitter.named(joint.best.x)))
-    separate = replace(separate, start=origin)
     indices = [separate.likelihood.index(copy) for copy in copies.values()]
+    origins = [fitter.likelihood.position.get(own, index) for own in separate.likelihood.names]
+    pair = _Pair(fitter, replace(separate, start=joint.best.x[origins]), origins)
     best, estimates = over_profiles(
-        separate, lambda _: [(i, None) for i in indices], _estimate, pool, "fitting channels"
+        pair.separate, lambda _: [(i, None) for i in indices], _estimate, settings.workers, "fitting channels"
     )
-    # Constraints of parameters that only masked channels have are in the joint model alone, and add a constant.
-    statistic = max(2 * (separate.minimize(dict.fromkeys(indices, combined.value)).nll - best.nll), 0.0)
-    tied = best.problem.held.copy()
-    tied[indices] = True
-    dof = measured_directions(best, best.problem.held) - measured_directions(best, tied) - 1
+    statistic = max(2 * (pair.separate.minimize(dict.fromkeys(indices, combined.value)).nll - best.nll), 0.0)
+    if (dof := _measured_copies(best, indices) - 1) < len(indices) - 1:
+        # A copy may sit where its effect has no slope, as a coupling does at 0.
+        away = {
+            i: one.upper if math.isfinite(one.upper) else one.value for i, one in zip(indices, estimates, strict=True)
+        }
+        dof = max(dof, _measured_copies(pair.separate.minimize(away, [best.x]), indices) - 1, 0)
     notices = [*review(fitter, joint.best), *review(separate, best)]
-    if any(estimate.value in start.limits for estimate in estimates):
-        notices.append(Notice("conservative", f"the bounds of {name!r} hold a channel back, so p is too high"))
+    if any(not stated.lower[index] <= one.value <= stated.upper[index] for one in (combined, *estimates)):
+        notices.append(Notice("beyond_bound", f"the bounds of {name!r} were lifted, and an estimate is beyond them"))
+    by_group, reason = dict(zip(copies, estimates, strict=True)), ""
+    if method == "auto":
+        reason = "a number of toys was given" if toys else _why_toys(pair, physical.x[origins], indices, by_group)
+        method = "toys" if reason and dof else "asymptotic"
+    fields: dict[str, Any] = {"p_value": float(chdtrc(dof, statistic)) if dof else math.nan}
+    if method == "toys":
+        fields = _from_toys(pair, physical.x, statistic, settings, notices)
     return CompatibilityResult(
+        method=method,
+        reason=reason * bool(dof),
         parameter=name,
         combined=combined,
-        channels=dict(zip(copies, estimates, strict=True)),
+        channels=by_group,
         statistic=statistic,
-        dof=max(dof, 0),
-        p_value=float(chdtrc(dof, statistic)) if dof > 0 else math.nan,
+        dof=dof,
         warnings=distinct(notices),
+        **fields,
     )
+
+
+class _Pair(NamedTuple):
+    """The fits with one value and with many. `origins` maps the second's parameters to the first's."""
+
+    joint: Fitter
+    separate: Fitter
+    origins: list[int]
+
+    def translated(self, data: Dataset) -> Dataset:
+        """An outcome of the joint model, as one of the other."""
+        parts = list(data.parts)
+        for place, term in enumerate(self.separate.likelihood.evaluators):
+            if isinstance(term, TermEvaluator):  # its data go by parameter
+                slopes = dict(zip(self.joint.likelihood.evaluators[place].parameters, parts[place], strict=True))
+                parts[place] = np.array([slopes[self.origins[own]] for own in term.parameters])
+        return Dataset(tuple(parts), data.centres[self.origins])
+
+
+def _measured_copies(minimum: Minimum, indices: list[int]) -> int:
+    """How many directions that the data measure the copies add to those of the other parameters."""
+    tied, free = minimum.problem.held.copy(), minimum.problem.held.copy()
+    tied[indices], free[indices] = True, False
+    return measured_directions(minimum, free) - measured_directions(minimum, tied)
+
+
+def _widest_bounds(model: Model, fitter: Fitter, index: int) -> tuple[float, float]:
+    """The parameter's bounds, without those past which every yield and term is defined. Those in shapes stay."""
+    name, lower, upper = fitter.likelihood.names[index], float(fitter.lower[index]), float(fitter.upper[index])
+    formulas = [formula for part in fitted_parts(model) for formula in part.scales()]
+
+    def widened(bound: float, side: float) -> float:
+        if math.isinf(bound) or fitter.likelihood.in_shapes[index]:
+            return bound
+        beyond = bound + side * max(abs(bound), abs(fitter.start[index] - bound), 1.0) * np.array([0, 1e-6, 1, 1e3])
+        with np.errstate(all="ignore"):
+            values = [at_values(formulas, model, {name: value}) for value in beyond if formulas]
+        return side * math.inf if np.isfinite(values).all() else bound
+
+    return widened(lower, -1.0), widened(upper, 1.0)
+
+
+def _why_toys(pair: _Pair, x: Floats, indices: list[int], estimates: Mapping[str, Estimate]) -> str:
+    """Why chi-squared does not hold around the common fit `x`, or nothing."""
+    fitter = pair.separate
+    for index, (group, estimate) in zip(indices, estimates.items(), strict=True):
+        bounds, reach = (fitter.lower[index], fitter.upper[index]), (estimate.upper - estimate.lower) / 2
+        if math.isinf(reach):
+            continue
+        if estimate.lower <= bounds[0] or estimate.upper >= bounds[1]:
+            return f"{group!r} reaches a bound that cannot be lifted"
+        moved = x.copy()
+        moved[index] += reach if x[index] + reach < bounds[1] else -min(reach, (x[index] - bounds[0]) / 2)
+        if not _effective_events(fitter.likelihood, x, moved) >= _ENOUGH_EVENTS:
+            return f"{group!r} has too few events for chi-squared"
+    return ""
+
+
+def _effective_events(likelihood: Likelihood, first: Floats, second: Floats) -> float:
+    """The mean of a Poisson count whose divergences between two points are as unequal as the model's.
+
+    Between means b and b (1 + s), both are about b s²/2, and they differ by b s³/6.
+    """
+    asimovs = [likelihood.with_data(likelihood.expected(x)) for x in (first, second)]
+    forward, backward = (asimov.log_density(first) - asimov.log_density(second) for asimov in asimovs)
+    return math.inf if (excess := forward + backward) == 0 else 2 * min(forward, -backward) ** 3 / (9 * excess**2)
+
+
+def _from_toys(
+    pair: _Pair, x: Floats, statistic: float, settings: ToySettings, notices: list[Notice]
+) -> dict[str, Any]:
+    total, source = settings.toys or _TOYS, ToySource(x, settings.seed, "the common fit")
+    done = run_tasks(_toy_statistics, (pair, source), chunks(total), settings.workers, "fitting toys")
+    statistics = np.array([value for values, _ in done for value in values])
+    notices += failure_notices(total - len(statistics), total, next((error for _, error in done if error), ""))
+    p_value, error = map(float, toy_p_value(statistics, statistic))
+    if p_value < 1.5 / (1 + len(statistics)):
+        notices.append(Notice("few_toys", "no toy disagrees as much as the data, so the p-value is an upper bound"))
+    failed = total - len(statistics)
+    return {"p_value": p_value, "p_value_error": error, "toys": total, "failed_toys": failed, "seed": settings.seed}
+
+
+def _toy_statistics(shared: tuple[_Pair, ToySource], indices: range) -> tuple[list[float], str]:
+    """The statistic of each toy that could be fitted, and the last failure."""
+    (pair, source), values, error = shared, [], ""
+    for toy in source.fitters(pair.joint, indices):
+        try:
+            start = fit_toy(toy).x[pair.origins]
+            separate = pair.separate.with_data(pair.translated(toy.likelihood.data), toy.subject, start)
+            values.append(2 * (separate.likelihood.evaluate(start, VALUE).value - fit_toy(separate).nll))
+        except FitError as failure:
+            error = str(failure)
+    return values, error
 
 
 def _estimate(profile: Profile, _: None = None) -> Estimate:

@@ -12,8 +12,17 @@ CODES = (
 
 @dataclass(frozen=True)
 class Finding:
-    """`bins` are flat indices, and empty for all bins. `weight` tells how much it matters: the largest share of
-    a bin's prediction that is at stake."""
+    """One suspect input.
+
+    Attributes:
+        code: The kind of finding, such as "same_sign".
+        channel: The channel's name.
+        sample: The sample's or component's name; empty if it concerns the whole channel.
+        systematic: The systematic's name, or empty.
+        bins: The flat indices of the bins; empty for all bins.
+        message: What was found, in words.
+        weight: How much it matters: the largest share of a bin's prediction that is at stake.
+    """
 
     code: str
     channel: str

@@ -54,10 +54,17 @@ class ChannelTest:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GoodnessOfFit(MethodResult):
-    """`statistic` is 2 Δ(-ln L) against the saturated model. With no degree of freedom χ² gives a NaN.
+    """The test of a fit against the saturated model, which has a free expectation in every bin.
 
-    Asymptotically, a channel's statistic is what a refit gains when that channel alone is saturated. With toys
-    it is the channel's deviance at the common fit, and its `dof` is the toys' mean.
+    Attributes:
+        bins: The number of bins that can hold an event.
+        statistic: 2 Δ(-ln L) between the two, constraints included.
+        dof: The degrees of freedom.
+        p_value: The chance of so large a statistic if the model is right. NaN if χ² has no degree of freedom.
+        p_value_error: Its MC error, if it comes from toys.
+        channels: Each channel's test. Asymptotically, its statistic is what a refit gains when that channel alone
+            is saturated. With toys it is the channel's deviance at the common fit, and its `dof` is the toys' mean.
+        toy_statistics: The statistic of each toy.
     """
 
     bins: int
@@ -90,9 +97,29 @@ def goodness_of_fit(
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> GoodnessOfFit:
-    """The saturated test of the best fit. "auto" draws toys if the counts are too low for chi-squared.
+    """Test whether the best fit describes the data, against a model with a free expectation in every bin.
 
     Unbinned channels are put into bins that the fit expects to be equally full, and refitted.
+
+    Args:
+        model: The model, with its data.
+        method: "asymptotic" takes the p-values from chi-squared, and "toys" from toys. "auto" draws toys if the
+            counts of any channel are too low for chi-squared.
+        fix: Parameters to hold, with their values.
+        toys: The number of toys; 1,000 by default. Giving it makes "auto" draw them.
+        seed: The seed of the toys.
+        workers: The number of processes; by default all cores, for long jobs.
+        executor: An executor to run the tasks on instead.
+        minimizer: How each minimum is found, as in `fit`.
+
+    Returns:
+        The statistic and p-value of the whole model, and of each channel.
+
+    Example:
+        >>> samples = [hp.Sample("background", [100, 100, 100], scale=hp.Parameter("k", 1.0))]
+        >>> test = hp.goodness_of_fit(hp.Model([hp.TemplateChannel("cr", [90, 120, 105], samples)]))
+        >>> test.dof, round(test.p_value, 2)
+        (2, 0.12)
     """
     check_choice("method", method, get_args(Method))
     settings = ToySettings(toys, seed, "fitted", Workers(workers, executor))
@@ -136,14 +163,16 @@ def goodness_of_fit(
 
 
 def _too_sparse(counts: dict[str, Bins]) -> str:
-    """Why chi-squared does not hold, or nothing."""
-    expected = np.concatenate([channel.used for channel in counts.values()])
-    few = np.count_nonzero(expected < _ENOUGH_EVENTS)
-    # A bin's mean deviance exceeds 1 by about 1 / (6 expected); over very many bins even that adds up.
-    bias = np.sum(1 / (6 * expected.clip(1))) + np.count_nonzero(expected < 0.5)
-    if few > 0.2 * len(expected):
-        return f"{few} of {len(expected)} bins expect fewer than {_ENOUGH_EVENTS:g} events"
-    return "the counts are too low for chi-squared" * bool(bias > _TOLERATED_BIAS * math.sqrt(2 * len(expected)))
+    """Why chi-squared does not hold, for all bins or for those of one channel; or nothing."""
+    everything = {"": np.concatenate([channel.used for channel in counts.values()])}
+    for place, expected in (everything | {f" of {name!r}": bins.used for name, bins in counts.items()}).items():
+        if (few := np.count_nonzero(expected < _ENOUGH_EVENTS)) > 0.2 * len(expected):
+            return f"{few} of the {len(expected)} bins{place} expect fewer than {_ENOUGH_EVENTS:g} events"
+        # A bin's mean deviance exceeds 1 by about 1 / (6 expected); over very many bins even that adds up.
+        bias = np.sum(1 / (6 * expected.clip(1))) + np.count_nonzero(expected < 0.5)
+        if bias > _TOLERATED_BIAS * math.sqrt(2 * len(expected)):
+            return f"the counts{place} are too low for chi-squared"
+    return ""
 
 
 def _tail(statistic: float, dof: int) -> float:

@@ -79,7 +79,7 @@ def fixed_totals(parts: list[Part]) -> int:
 
 
 def fitter_of_parts(model: Model, parts: list[Part], whole: Fitter, x: Floats) -> Fitter:
-    """For some of the model's parts alone. It starts at `x`, and holds what `whole` holds."""
+    """A fitter for some of the model's parts alone. It starts at `x`, and holds what `whole` holds."""
     fitter = Fitter.of(rebuilt(model, parts), None, whole.minimizer)
     shared = [whole.likelihood.position[name] for name in fitter.likelihood.names]
     subject = f"{whole.subject} of {parts[0].name!r}" if len(parts) == 1 else f"part of {whole.subject}"

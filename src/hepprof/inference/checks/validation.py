@@ -47,13 +47,25 @@ class VariedSample:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ValidationResult(Result):
-    """All `findings`, by their seriousness and weight, and the `variations` of the weightiest."""
+    """What is suspect in a model's inputs.
+
+    Attributes:
+        findings: Every finding, the most serious and weightiest first.
+        variations: The histograms of the weightiest suspect variations, for plots.
+    """
 
     findings: tuple[Finding, ...]
     variations: tuple[VariedSample, ...]
 
     def table(self, most: int = _ROWS_PER_CODE) -> Table:
-        """With the `most` weightiest findings of each code."""
+        """The findings as a table.
+
+        Args:
+            most: How many of the weightiest findings of each code to show.
+
+        Returns:
+            The table, which prints as text and converts to CSV or LaTeX.
+        """
         rows = []
         for code, group in groupby(self.findings, key=lambda finding: finding.code):
             found = list(group)
@@ -65,10 +77,20 @@ class ValidationResult(Result):
 
 
 def validate(model: Model, *, large: float = 0.5, mc_error: float = 0.2) -> ValidationResult:
-    """Suspect histograms, yields and variations in every channel. The data of masked ones are not looked at.
+    """Look for suspect histograms, yields and variations in every channel, without a fit.
 
-    A variation is `large` if it changes a yield by more than that fraction. A bin has poor MC statistics if
-    its own errors exceed the fraction `mc_error` of its prediction.
+    Args:
+        model: The model. The data of its masked channels are not looked at.
+        large: The fraction by which a variation must change a yield to be reported as large.
+        mc_error: The fraction of a bin's prediction above which its MC error is reported as poor.
+
+    Returns:
+        The findings, each with a code, its place and how much it matters.
+
+    Example:
+        >>> sample = hp.Sample("top", [100], systematics=[hp.NormSys("jes", up=1.1, down=1.05)])
+        >>> [one.code for one in hp.validate(hp.Model([hp.TemplateChannel("sr", [100], [sample])])).findings]
+        ['same_sign']
     """
     large, mc_error, fitted = positive(large, "large"), positive(mc_error, "mc_error"), likelihood_of(model)
     whole = model.derived(predicting_all)
@@ -98,12 +120,12 @@ def validate(model: Model, *, large: float = 0.5, mc_error: float = 0.2) -> Vali
 
 
 def _bin_errors(model: Model, likelihood: Likelihood) -> dict[str, Floats]:
-    """What the parameters of single bins make uncertain in each."""
+    """By channel, the error that each bin's prediction has from its own parameters."""
     templates = likelihood.templates
     assert templates is not None
-    measurements, (slopes, leverage) = model.measurements(), templates.expected_slopes(likelihood.start)
+    measurements, (slopes, coefficients) = model.measurements(), templates.expected_slopes(likelihood.start)
     widths = np.array([measurements[name][1] for name in likelihood.names[likelihood.outer :]])
-    return templates.by_channel(np.sqrt(np.bincount(templates.local_bins, (leverage * widths) ** 2, len(slopes))))
+    return templates.by_channel(np.sqrt(np.bincount(templates.local_bins, (coefficients * widths) ** 2, len(slopes))))
 
 
 def _sides(sample: Sample, variation: NormSys | HistoSys) -> tuple[Floats, Floats]:
@@ -119,7 +141,7 @@ def _sides(sample: Sample, variation: NormSys | HistoSys) -> tuple[Floats, Float
 
 
 class _Checks:
-    """Those of one channel. `yields` are the samples' at the start values."""
+    """The checks of one template channel. `yields` has each sample's histogram at the start values."""
 
     def __init__(self, channel: TemplateChannel, yields: Mapping[str, Floats], masked: bool, large: float) -> None:
         self.channel, self.yields, self.masked, self.large = channel, yields, masked, large
@@ -143,7 +165,7 @@ class _Checks:
                     yield from self._variation(sample, variation)
 
     def varied(self, name: str, systematic: str) -> VariedSample:
-        """With the shape and the normalisation of that name together, as the fit sees them."""
+        """A sample's variation, with the shape and normalisation of that name together, as the fit sees them."""
         channel = self.channel
         sample = next(sample for sample in channel.samples if sample.name == name)
         sides, factors = np.array([sample.nominal] * 2), np.ones((2, 1))

@@ -43,7 +43,7 @@ def _(result: FitResult, style: Style) -> Views:
     if len(others := [name for name in measured if name not in single]) > 1:
         measured = others
     if len(measured) > 1:
-        found["correlations"] = partial(_correlations, result, measured[:_MOST_COMPARED], style)
+        found["correlations"] = partial(_correlations, result, measured, style)
     return found
 
 
@@ -132,8 +132,12 @@ def _no_error(error: float) -> str:
 
 def _correlations(result: FitResult, names: list[str], style: Style) -> Canvas:
     """The parameter of interest, those most correlated with it, and those most correlated with any other."""
-    matrix, total = result.covariance.correlation(names), len(names)
-    strength = abs(matrix - np.eye(total)).max(axis=1)
+    if (total := len(names)) > _MOST_COMPARED:
+        known = {name: index for index, name in enumerate(result.covariance.names)}
+        column = result.covariance.column(known[result.poi if result.poi in names else names[0]])
+        names = sorted(names, key=lambda name: -abs(column[known[name]]) / result.errors[name])[:_MOST_COMPARED]
+    matrix = result.covariance.correlation(names)
+    strength = abs(matrix - np.eye(len(names))).max(axis=1)
     if result.poi in names:
         with_poi = abs(matrix[names.index(result.poi)])
         closest = np.argsort(-with_poi)[: _MOST_CORRELATED // 3]
