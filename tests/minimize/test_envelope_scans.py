@@ -1,15 +1,11 @@
-"""Scans of small envelope models run in compiled code. Ordinary fits of each combination are the reference."""
+"""Scans of envelopes. Fits of each combination are the reference."""
 
 import itertools
-import pickle
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import hepprof as hp
-from hepprof.likelihood.likelihood import likelihood_of
-from hepprof.minimize.local import migrad
 
 M = hp.Observable("m", 110, 150)
 MU = hp.Parameter("mu", 1.0)
@@ -80,24 +76,9 @@ def test_functions_that_meet_a_bound_or_a_wall(binned):
     assert_is_the_lowest_of_all_combinations(model, values=(0, 0.5, 1, 2))
 
 
-def test_functions_with_restarts_or_integrals_take_the_general_route():
+def test_functions_with_restarts_or_integrals():
     model = hp.Model([category(3, families=[("exponential", 1), ("exponential", 3), ("dijet", 2)])], poi="mu")
     assert_is_the_lowest_of_all_combinations(model)
-
-
-def test_the_number_of_general_fits_does_not_grow_with_the_points():
-    model, calls = hp.Model([category(1)], poi="mu"), []
-    for points in (5, 200):
-        with mock.patch.object(migrad, "finish", wraps=migrad.finish) as finish:
-            hp.scan(model, "mu", np.linspace(0, 2, points))
-        calls.append(finish.call_count)
-    assert calls[1] <= calls[0] <= 5
-
-
-def test_addresses_of_compiled_code_do_not_travel_to_workers():
-    likelihood = likelihood_of(hp.Model([category(1)], poi="mu")).for_many_fits()
-    assert likelihood.linked is not None
-    assert pickle.loads(pickle.dumps(likelihood.linked)) is None
 
 
 def test_a_fit_of_many_categories():

@@ -2,31 +2,46 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Literal, NoReturn, Self, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
 from hepprof.errors import FitError, ZeroLikelihoodError, check_choice
+from hepprof.likelihood.datasets import Dataset, Datasets
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
-from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
-from hepprof.minimize.local.local import Minimum, local_minimum, migrad_minimum
+from hepprof.likelihood.likelihood import Likelihood, likelihood_of
+from hepprof.minimize.local.local import Alternative, Minimum, local_minimum, migrad_minimum
 from hepprof.minimize.local.newton import descend
 from hepprof.minimize.problem import Problem
-from hepprof.minimize.search.basins import lowest_minimum
-from hepprof.minimize.search.choices import best_functions, first_functions
-from hepprof.minimize.search.restarts import further_starts, restarted, unstuck
-from hepprof.minimize.search.sketches import Search
+from hepprof.minimize.search.loop import TIE, search
+from hepprof.minimize.search.pool import Cases, Moves, Pool
+from hepprof.minimize.search.proposers import distinct, proposers_of
 from hepprof.model.model import Model
 
-Minimizer = Literal["newton+migrad", "migrad"]
+Minimizer = Literal["newton+migrad", "migrad", "local"]
 Fix = Mapping[str, float | str]
 _MINIMIZERS = get_args(Minimizer)
-_MOST_RESCUES = 100  # combinations of functions to try when the first cannot describe the data
 _NOTHING: Mapping[int, float] = {}
+_UNSETTLED = 1e-3  # a converged fit may be this far above the place where another one failed
+_CASES_AT_ONCE = 256
+
+
+class Attempt(NamedTuple):
+    """A local fit from `start`, with the parameters in `fix` held. It may be invalid, or None if it was impossible."""
+
+    fix: Mapping[int, float]
+    start: Floats
+    minimum: Minimum | None
+
+
+class Minima(NamedTuple):
+    """The lowest minimum of each dataset; `nll` is infinite where the data are impossible."""
+
+    x: Floats
+    nll: Floats
+    converged: Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,97 +87,160 @@ class Fitter:
         start[index], held[index] = min(max(start[index], lower[index]), upper[index]), False
         return replace(self, start=start, held=held, lower=lower, upper=upper)
 
-    def minimize(self, fix: Mapping[int, float] = _NOTHING, near: Sequence[Floats] = ()) -> Minimum:
-        """The lowest minimum found with the parameters at these positions held too.
-
-        `near` are guesses at the minimum, the best first; the model's own start is the last resort.
-        """
-        held, start = self.held.copy(), self.start.copy()
-        for index, value in fix.items():
-            held[index], start[index] = True, value
-        search = Search(self.likelihood, start, held, self.lower, self.upper)
-        envelopes = self.likelihood.envelopes
-        if envelopes is None or held[envelopes.positions].all():
-            return self._continuous(search, fix, near)
-
-        def refit(x: Floats) -> Minimum:
-            chosen = start.copy()
-            chosen[envelopes.positions] = x[envelopes.positions]
-            return self._continuous(search._replace(start=chosen), fix, [x])
-
-        is_cold = not (len(near) or self.likelihood.data.is_random)
-        try:
-            first = self._continuous(search._replace(start=first_functions(search)) if is_cold else search, fix, near)
-        except ZeroLikelihoodError as impossible:
-            for x in islice(search.combinations(start), _MOST_RESCUES):
-                with suppress(ZeroLikelihoodError):
-                    return best_functions(search, refit(x), refit)
-            raise impossible
-        return best_functions(search, first, refit)
-
     def named(self, x: Floats) -> dict[str, float]:
         return dict(zip(self.likelihood.names, x.tolist(), strict=True))
 
-    def _continuous(self, search: Search, fix: Mapping[int, float], near: Sequence[Floats]) -> Minimum:
-        """The fit of the continuous parameters, from each guess in turn until one converges."""
-        failed = None
-        for attempt, guess in enumerate([*near, search.start]):
-            x = np.where(search.held, search.start, np.minimum(np.maximum(guess, self.lower), self.upper))
-            problem = Problem.of(self.likelihood, search.held, self.lower, self.upper, x)
-            start = problem.evaluate(x, HESSIAN if attempt < len(near) else FISHER)
-            if start.value == math.inf:
-                if attempt < len(near) or failed:
-                    continue
-                start = self._possible_start(problem, x, fix, near[-1] if len(near) else self.likelihood.start)
-            by_migrad = self.minimizer == "migrad"
-            minimum = migrad_minimum(problem, start.x) if by_migrad else local_minimum(problem, start)
-            if problem.is_through_wall(minimum.point):
-                if attempt < len(near) or failed:
-                    continue
-                self._refuse(fix, minimum.x)
-            # A success above the place where another start failed is no success.
-            if minimum.valid and (failed is None or minimum.nll < failed.nll + 1e-3):
-                if self.likelihood.has_restarts:
-                    minimum = restarted(minimum, further_starts(problem, minimum.x))
-                if attempt == len(near) and self.likelihood.components and not self.likelihood.data.is_random:
-                    minimum = unstuck(minimum, start)
-                return lowest_minimum(minimum)
-            failed = minimum if failed is None or minimum.nll < failed.nll else failed
-        assert failed is not None
-        message = f"{self._name(fix, failed.x)} did not converge: {_diagnosis(failed)}"
-        raise FitError(message, self.named(failed.x), failed.nll)
+    def minimize(
+        self, fix: Mapping[int, float] = _NOTHING, near: Sequence[Floats] = (), known: Sequence[Alternative] = ()
+    ) -> Minimum:
+        """The lowest minimum found with the parameters at these positions held too, with MIGRAD's verdict.
 
-    def _possible_start(self, problem: Problem, x: Floats, fix: Mapping[int, float], origin: Floats) -> Evaluation:
-        """A start at which the data are possible: reached in small steps from `origin`, or else by chance."""
-        held = np.concatenate([problem.held, ~problem.profiled])
-        if held.all():
-            self._refuse(fix, x)
-        reached, stride = origin.copy(), 0.5
-        if (envelopes := self.likelihood.envelopes) is not None:
-            reached[envelopes.positions] = x[envelopes.positions]
-        for _ in range(40 if (reached != x)[held].any() and problem.evaluate(reached, VALUE).value < math.inf else 0):
-            trial = problem.evaluate(np.where(held, reached + stride * (x - reached), reached), FISHER)
-            if trial.value == math.inf:
-                stride /= 2
+        `near` are guesses at the minimum, the best first; the model's own start is the last resort. `known` are
+        minima with fewer parameters held, which are starts wherever they are low enough to compete.
+        """
+        (found,) = self.searched([self.nearest(fix, near)], known)
+        if isinstance(found, FitError):
+            raise found
+        return found
+
+    def nearest(self, fix: Mapping[int, float], near: Sequence[Floats] = ()) -> Attempt:
+        """A local fit from each guess in turn, and last from the start, until one converges."""
+        held, start, failed = self.held.copy(), self.start.copy(), None
+        held[list(fix)], start[list(fix)] = True, list(fix.values())
+        guesses = [np.where(held, start, np.minimum(np.maximum(x, self.lower), self.upper)) for x in (*near, start)]
+        for count, x in enumerate(guesses):
+            problem, is_last = Problem.of(self.likelihood, held, self.lower, self.upper, x), count == len(near)
+            point = problem.evaluate(x, FISHER if is_last else HESSIAN)
+            if point.value == math.inf and is_last and failed is None:
+                point = _approached(problem, point, near[-1] if len(near) else self.likelihood.start)
+            if point.value == math.inf:
                 continue
-            reached, stride = descend(problem, trial, 1e-2).point.x, min(2 * stride, 0.5)
-            if (start := problem.evaluate(np.where(held, x, reached), FISHER)).value < math.inf:
-                return start
-        random, size = np.random.default_rng(0), len(problem.held)
-        for spread in np.geomspace(0.01, 3, 24):
-            step = spread * np.maximum(abs(x[:size]), 1) * random.standard_normal(size) * ~problem.held
-            if (start := problem.evaluate(problem.moved(x, step), FISHER)).value < math.inf:
-                return start
-        self._refuse(fix, x)
+            minimum = self._local(problem, point)
+            if problem.is_through_wall(minimum.point):
+                guesses[0] = minimum.x if is_last and failed is None else guesses[0]
+            elif minimum.valid and (failed is None or minimum.nll < failed.nll + _UNSETTLED):
+                return Attempt(fix, x, minimum)
+            elif failed is None or minimum.nll < failed.nll:
+                failed = minimum
+        return Attempt(fix, guesses[0], failed)
 
-    def _refuse(self, fix: Mapping[int, float], x: Floats) -> NoReturn:
-        cause = self.likelihood.why_impossible(x)
-        raise ZeroLikelihoodError(f"{self._name(fix, x)} is impossible: {cause}", self.named(x), math.inf)
+    def searched(
+        self, attempts: Sequence[Attempt], known: Sequence[Alternative] = (), thorough: bool = False
+    ) -> list[Minimum | FitError]:
+        """The lowest minimum for each attempt, or the error to raise. All must hold the same parameters."""
+        cases = self._cases(attempts[0].fix, np.array([attempt.start for attempt in attempts]))
+        proposers, firsts = proposers_of(cases, self.minimizer == "local"), [attempt.minimum for attempt in attempts]
+        if not any(proposer.finds_minima for proposer in proposers) and all(m and m.valid for m in firsts):
+            return [minimum for minimum in firsts if minimum]
+        x = np.array([attempt.minimum.x if attempt.minimum else attempt.start for attempt in attempts])
+        nll = np.array([first.nll + _UNSETTLED * (not first.valid) if first else math.inf for first in firsts])
+        seeds = [(np.flatnonzero(other.nll < nll - TIE), other.x) for other in known]
+        moves = [Moves(case, np.where(cases.held, cases.starts[case], other)) for case, other in seeds]
+        pool = search(Pool(cases, x, nll, thorough), proposers, moves)
+        return [self._reported(pool, case, attempt) for case, attempt in enumerate(attempts)]
+
+    def minimize_many(
+        self, data: Datasets, starts: Floats, fix: Mapping[int, float | Floats] = _NOTHING, near: Sequence[Floats] = ()
+    ) -> Minima:
+        """`minimize` for each of many datasets, without MIGRAD's verdict. No result depends on the other datasets.
+
+        `starts` and each of `near` have a row for each dataset, or one for all; so have the values in `fix`.
+        """
+        rows = np.arange(len(data))
+        guesses = [
+            np.where(self.held, self.start, np.broadcast_to(x, (len(rows), len(self.held)))) for x in (*near, starts)
+        ]
+        for x in guesses:
+            for index, value in fix.items():
+                x[:, index] = value
+        cases = self._cases(fix, guesses[0], data)
+        x, nll, _, converged, *_ = cases.fit(rows, guesses[0])
+        for guess in guesses[1:]:
+            if len(left := np.flatnonzero(~converged)):
+                again = cases.fit(left, guess[left])
+                better = again.nll < nll[left] + _UNSETTLED * again.converged
+                for own, new in ((x, again.x), (nll, again.nll), (converged, again.converged)):
+                    own[left[better]] = new[better]
+        proposers = proposers_of(cases, self.minimizer == "local")
+        rows = rows if any(proposer.finds_minima for proposer in proposers) else rows[~converged]
+        for first in range(0, len(rows), _CASES_AT_ONCE):
+            own = rows[first : first + _CASES_AT_ONCE]
+            some = replace(cases, starts=cases.starts[own], which=own)
+            pool = search(Pool(some, x[own], nll[own] + _UNSETTLED * ~converged[own]), proposers)
+            x[own[pool.moved]], nll[own[pool.moved]] = pool.x[pool.moved], pool.nll[pool.moved]
+            x[own], converged[own] = pool.carried(np.arange(len(own)), x[own]), converged[own] | pool.moved
+        return Minima(x, nll, converged)
+
+    def other_minima(self, minimum: Minimum, within: float, thorough: bool = False) -> list[Minimum]:
+        """The other local minima less than `within` above this one, lowest first, each with MIGRAD's verdict.
+
+        They have the same functions of envelopes. A `thorough` search also follows up the less promising starts.
+        """
+        problem, others = minimum.problem, minimum.others
+        fix = {index: minimum.x[index] for index in np.flatnonzero(np.append(problem.held, ~problem.profiled)).tolist()}
+        if thorough and self.likelihood.templates is not None and self.minimizer != "local":
+            (again,) = self.searched([Attempt(fix, minimum.x, minimum)], thorough=True)
+            others += (Alternative(again.nll, again.x), *again.others) if isinstance(again, Minimum) else ()
+        found, choices = [minimum], self.likelihood.choices
+        for nll, x in sorted(others, key=lambda other: other.nll):
+            if nll < minimum.nll + within + 0.1 and choices(x) == choices(minimum.x):
+                cases = self._cases(fix, minimum.x[None])
+                if distinct(cases, x, nll, found):
+                    other = self._local(problem, problem.evaluate(x, HESSIAN))
+                    if other.valid and other.nll < minimum.nll + within and distinct(cases, other.x, other.nll, found):
+                        found.append(other)
+        return sorted(found[1:], key=lambda other: other.nll)
+
+    def _cases(self, fix: Mapping[int, object], starts: Floats, data: Datasets | None = None) -> Cases:
+        held, rows = self.held.copy(), np.arange(len(starts))
+        held[list(fix)] = True
+        return Cases(self.likelihood, starts, held, self.lower, self.upper, data, rows, self.minimizer == "migrad")
+
+    def _local(self, problem: Problem, start: Evaluation) -> Minimum:
+        return migrad_minimum(problem, start.x) if self.minimizer == "migrad" else local_minimum(problem, start)
+
+    def _reported(self, pool: Pool, case: int, attempt: Attempt) -> Minimum | FitError:
+        """MIGRAD finishes the pool's lowest minimum, unless that is the attempt's."""
+        (fix, x, minimum), cases = attempt, pool.cases
+        if pool.moved[case]:
+            problem = Problem.of(self.likelihood, cases.held, self.lower, self.upper, pool.x[case])
+            lowest = self._local(problem, problem.evaluate(pool.x[case], HESSIAN))
+            minimum = lowest if lowest.valid or minimum is None or not minimum.valid else minimum
+        if minimum is None:
+            message = f"{self._name(fix, x)} is impossible: {self.likelihood.why_impossible(x)}"
+            return ZeroLikelihoodError(message, self.named(x), math.inf)
+        if not minimum.valid:
+            message = f"{self._name(fix, minimum.x)} did not converge: {_diagnosis(minimum)}"
+            return FitError(message, self.named(minimum.x), minimum.nll)
+        minimum.x[:] = pool.carried(np.array([case]), minimum.x[None])[0]
+        (owners, points, heights), possible = pool.met(), pool.rises[case] < math.inf
+        others = tuple(map(Alternative, heights[owners == case].tolist(), points[owners == case]))
+        rises, neighbours = pool.rises[case, possible], pool.neighbours[case, possible]
+        alternatives = tuple(map(Alternative, (minimum.nll + rises).tolist(), neighbours))
+        return replace(minimum, alternatives=alternatives, others=others) if alternatives or others else minimum
 
     def _name(self, fix: Mapping[int, float], x: Floats) -> str:
         held = {self.likelihood.names[index]: f"{value:.6g}" for index, value in fix.items()}
         where = ", ".join(f"{name} = {value}" for name, value in (held | self.likelihood.choices(x)).items())
         return f"the fit to {self.subject}" + (f" at {where}" if where else "")
+
+
+def _approached(problem: Problem, start: Evaluation, origin: Floats) -> Evaluation:
+    """A start at which the data are possible, if the held values can be reached from `origin` in small steps."""
+    x, held, reached, stride = start.x, np.concatenate([problem.held, ~problem.profiled]), origin.copy(), 0.5
+    if (envelopes := problem.likelihood.envelopes) is not None:
+        reached[envelopes.positions] = x[envelopes.positions]
+    if held.all() or (reached == x)[held].all() or problem.evaluate(reached, VALUE).value == math.inf:
+        return start
+    for _ in range(40):
+        trial = problem.evaluate(np.where(held, reached + stride * (x - reached), reached), FISHER)
+        if trial.value == math.inf:
+            stride /= 2
+            continue
+        reached, stride = descend(problem, trial, 1e-2).point.x, min(2 * stride, 0.5)
+        if (start := problem.evaluate(np.where(held, x, reached), FISHER)).value < math.inf:
+            break
+    return start
 
 
 def _diagnosis(failed: Minimum) -> str:

@@ -19,10 +19,9 @@ from hepprof.inference.result import Result
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.local.plain import values_at
+from hepprof.minimize.local.many import fit_many
 from hepprof.minimize.profile.profile import Profile, ProfilePoint
 from hepprof.minimize.profile.regions import confidence_set
-from hepprof.minimize.profile.traces import traced_points
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
 from hepprof.tables import Table, number
@@ -93,19 +92,19 @@ def scan(
     if grid is None:
         grid = np.linspace(*automatic_range(profile, _AUTOMATIC_REACH), whole_number(points, "points", least=2))
     twice_delta = profile_on(profile, grid, Workers(workers, executor))
-    best, summit, steps = profile.best, profile.at(profile.estimate), grid - profile.estimate
+    best, lowest, steps = profile.best, profile.at(profile.estimate), grid - profile.estimate
     moved = best.x[None].repeat(len(grid), axis=0)
     moved[:, index] = grid
-    curvature = summit.curvature
+    curvature = lowest.curvature
     if index >= best.point.size:
         curvature = 1 / (uncertainty(best).covariance.variances()[index] or math.nan)
-    others_fixed = values_at(fitter.likelihood, moved)
+    others_fixed = fit_many(fitter.likelihood, moved, np.ones(len(best.x), dtype=bool), fitter.lower, fitter.upper).nll
     return ScanResult(
         parameter=fitter.likelihood.names[index],
         values=grid,
         twice_delta_nll=twice_delta,
         fixed_nuisances=2 * profile.calibration * (others_fixed - best.nll),
-        parabola=profile.calibration * steps * (2 * summit.slope + curvature * steps),
+        parabola=profile.calibration * steps * (2 * lowest.slope + curvature * steps),
         best_fit=profile.estimate,
         **_envelope_fields(profile, grid, twice_delta),
         warnings=tuple(review(fitter, best)),
@@ -138,13 +137,8 @@ def profile_on(profile: Profile, grid: Floats, workers: Workers = _HERE) -> Floa
     """
     values, estimate = sorted(set(grid.tolist())), profile.estimate
     sides = [value for value in values if value < estimate][::-1], [value for value in values if value > estimate]
-    traced = traced_points(profile, sides)
-    for point in traced:
-        profile.include(point)
-    done = {point.value for point in traced}
-    left = [[value for value in side if value not in done] for side in sides]
-    size = _STRETCH if len(values) > _SHORT_SCAN else _SHORT_SCAN
-    stretches = [p.tolist() for side in left if side for p in np.array_split(side, math.ceil(len(side) / size))]
+    size = _STRETCH if len(values) > _SHORT_SCAN and profile.fitter.likelihood.envelopes is None else _SHORT_SCAN
+    stretches = [p.tolist() for side in sides if side for p in np.array_split(side, math.ceil(len(side) / size))]
     shared = (profile.fitter, profile.index, profile.best)
     name = profile.fitter.likelihood.names[profile.index]
     for points in run_tasks(_fit_stretch, shared, stretches, workers, f"scanning {name}"):
@@ -159,8 +153,7 @@ def profile_on(profile: Profile, grid: Floats, workers: Workers = _HERE) -> Floa
 
 
 def _fit_stretch(shared: tuple[Fitter, int, Minimum], values: list[float]) -> list[ProfilePoint]:
-    profile = Profile(*shared)
-    return [profile.at(value) for value in values if profile.twice_delta(value)[0] < math.inf]
+    return Profile(*shared).fill(values)
 
 
 def automatic_range(profile: Profile, reach: float) -> tuple[float, float]:

@@ -2,8 +2,9 @@
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -12,10 +13,9 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import FitError, ZeroLikelihoodError
 from hepprof.likelihood.evaluation import HESSIAN
-from hepprof.minimize.fitter import Fitter
-from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.fitter import Attempt, Fitter
+from hepprof.minimize.local.local import Alternative, Minimum
 from hepprof.minimize.profile.roots import crossing
-from hepprof.minimize.search.basins import lowest_minimum, other_minima
 
 T = TypeVar("T")
 # A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
@@ -51,12 +51,12 @@ class Profile:
 
     @property
     def estimate(self) -> float:
-        return self._summit.value
+        return self._lowest.value
 
     @property
     def width(self) -> float:
         """The distance over which -ln L first rises by a half; a guess where it is flat."""
-        return self._distance(self._summit, 0.5, -1.0 if self._summit.slope < 0 else 1.0)
+        return self._distance(self._lowest, 0.5, -1.0 if self._lowest.slope < 0 else 1.0)
 
     def at(self, value: float) -> ProfilePoint:
         """The conditional minimum. Raises `ZeroLikelihoodError` where the data are impossible."""
@@ -66,22 +66,52 @@ class Profile:
 
     def refitted(self, value: float) -> Minimum:
         """The conditional fit in full, which is too large to keep for every point."""
-        minimum = self.fitter.minimize({self.index: value}, self._guesses(value))
+        minimum = self.fitter.minimize({self.index: value}, self._guesses(value), self.best.others)
         self._keep(minimum)
         return minimum
 
+    def fill(self, values: Sequence[float]) -> list[ProfilePoint]:
+        """`at` for each value where the data are possible: local fits one after another, then one search for all."""
+        attempts = []
+        for value in values:
+            attempts.append(attempt := self.fitter.nearest({self.index: value}, self._guesses(value)))
+            if attempt.minimum is not None and attempt.minimum.valid:
+                self._points[value] = self.point_of(attempt.minimum)
+        for attempt, found in zip(attempts, self.fitter.searched(attempts, self.best.others), strict=True):
+            if isinstance(found, Minimum):
+                if found is not attempt.minimum:
+                    self._keep(found)
+            elif not isinstance(found, ZeroLikelihoodError):
+                raise found
+        return [self._points[value] for value in values if value in self._points]
+
     def confirm(self, value: float) -> bool:
-        """Try scattered starts at a value that a result hinges on. False if they found a lower valley."""
+        """Search thoroughly at a value that a result hinges on. False if that found a lower minimum."""
+        if self.fitter.likelihood.templates is None:  # only their variations have further starts
+            return True
         try:
             minimum = self.refitted(value)
         except ZeroLikelihoodError:
             return True
-        lowest = lowest_minimum(minimum, thorough=True)
-        if lowest.nll > minimum.nll - 1e-3:
+        (lowest,) = self.fitter.searched([Attempt({self.index: value}, minimum.x, minimum)], thorough=True)
+        if isinstance(lowest, FitError) or lowest.nll > minimum.nll - 1e-3:
             return True
-        self._points = {self.estimate: self._summit}  # the others may lie in the same, higher valley
+        self._points = {self.estimate: self._lowest}  # the others may lie in the same, higher valley
         self._keep(lowest)
         return False
+
+    def other_minima(self, level: float) -> list[Minimum]:
+        """The further minima at which the root of `twice_delta` is below the level, with the best fit's functions."""
+        others = self.fitter.other_minima(self.best, level**2 / (2 * self.calibration), thorough=True)
+        if others and others[0].nll < self.best.nll - NOISE:
+            self._keep(others[0])
+        return others
+
+    def valleys(self, level: float) -> list[float]:
+        """The parameter's values, in order, at all minima below the level, those with other functions included."""
+        ceiling = self.best.nll + level**2 / (2 * self.calibration)
+        known = [self.best, *self.fitter.other_minima(self.best, ceiling - self.best.nll), *self.best.alternatives]
+        return sorted({float(other.x[self.index]) for other in known if other.nll <= ceiling})
 
     def twice_delta(self, value: float) -> tuple[float, float]:
         """2 (-ln L - its minimum) and its slope; infinite where the data are impossible."""
@@ -150,10 +180,8 @@ class Profile:
         return self.settled(lambda: self._intervals(level))
 
     def _intervals(self, level: float) -> list[tuple[float, float]]:
-        others = [other for _, other in other_minima(self.best, level**2 / (2 * self.calibration))]
-        for other in others:
-            self._keep(other)
-        valleys = sorted({self.estimate, *(float(other.x[self.index]) for other in others)})
+        others = [float(other.x[self.index]) for other in self.other_minima(level)]
+        valleys = sorted({self.estimate, *others})
         if len(valleys) == 1:
             return [self.interval(level)]
 
@@ -194,20 +222,23 @@ class Profile:
         """Take in a conditional minimum, which may have been found elsewhere."""
         self._points[point.value] = point
         if point.nll < self.best.nll - NOISE:
-            self._adopt(self.fitter.minimize(near=[point.x]))
+            best = self.fitter.minimize(near=[point.x])
+            if best.nll < self.best.nll:  # or else the point is on the way to a width that collapses
+                earlier = Alternative(self.best.nll, self.best.x), *self.best.others
+                self._adopt(replace(best, others=(*best.others, *earlier)))
 
     def _keep(self, minimum: Minimum) -> None:
         self.include(self.point_of(minimum))
 
     def _adopt(self, best: Minimum) -> None:
-        self.best, self._summit = best, self.point_of(best)
-        self._points[self._summit.value] = self._summit
+        self.best, self._lowest = best, self.point_of(best)
+        self._points[self._lowest.value] = self._lowest
         self._never_reached: dict[float, float] = {}  # a level, by side
         excess = self.fitter.likelihood.excess_score_covariance(best.x)
         self.calibration = 1.0
         if excess is not None:
             # With small weights the excess nearly cancels the curvature, so both must be of the very same point.
-            tangent = self._summit.tangent[: len(excess)]
+            tangent = self._lowest.tangent[: len(excess)]
             curvature = float(tangent @ best.problem.evaluate(best.x, HESSIAN).curvature @ tangent)
             self.calibration = curvature / (curvature + float(tangent @ excess @ tangent)) if curvature > 0 else 1.0
 

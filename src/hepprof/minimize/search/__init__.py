@@ -1,1 +1,1 @@
-"""The search for the lowest of several minima."""
+"""The search for every minimum that matters: proposers of starts, one loop, and a pool of what it finds."""

@@ -1,137 +1,177 @@
-"""The search over the functions of envelopes.
+"""Starts for the choices of envelopes.
 
-One category simply tries each function. With several, each function is fitted within its own category only,
-which gives its -ln L as a quadratic in the parameters that the categories share. Combinations are compared
-on those quadratics, and only the promising ones are fitted in full, so the cost is linear in the categories.
+Each function is searched within its own category only, which gives its -ln L as a quadratic in the free parameters
+that the categories share. Combinations are compared on those quadratics, and only the promising ones are proposed,
+so the cost is linear in the categories. A single category is the whole likelihood, and shares nothing.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
-from hepprof.errors import ZeroLikelihoodError
-from hepprof.likelihood.evaluation import HESSIAN
-from hepprof.minimize.local.local import Alternative, Minimum
-from hepprof.minimize.local.plain import NONE_WATCHED
-from hepprof.minimize.problem import Problem
+from hepprof.arrays import Floats, Indices, Mask
+from hepprof.likelihood.datasets import Datasets
 from hepprof.minimize.search.combinations import Quadratics, promising_combinations
-from hepprof.minimize.search.sketches import GAIN, Search, Sketch, quadratic_at
+from hepprof.minimize.search.loop import TIE, search
+from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
 
-Refit = Callable[[Floats], Minimum]
-_CLOSE = 0.02  # a function that is estimated to be within this of the best one is fitted in full
-_MAX_ROUNDS = 50
-_NO_LOCALS = np.zeros(0, dtype=bool)
+if TYPE_CHECKING:
+    from hepprof.likelihood.envelopes.categories import Category
+
+_TOLERANCE = 1e-4  # of each function's fit, whose estimate of the minimum is far better than that
 
 
-def first_functions(search: Search) -> Floats:
-    """The start, with the function that suits each category best there.
+class _Options(NamedTuple):
+    """One category's minima by (case, option), with the present option first; `own` are its parameters.
 
-    A function that does not suit the data would bend the signal to make up for it, and mislead the search.
+    Where the present option `gained`, it has a lower minimum than the pool's.
     """
-    x, categories = search.start.copy(), search.likelihood.categories
-    parts = [(search.within(c), c.parameters) for c in categories] if len(categories) > 1 else [(search, slice(None))]
-    for part, own in parts:
-        found = _sketched(part, np.array(list(part.combinations(part.start))), math.inf)
-        start, (nll, best) = part.start.copy(), min(found, key=lambda one: one.nll)
-        if nll < math.inf:
-            start[part.envelopes.positions] = best[part.envelopes.positions]
-            _carry_along(part, start, found)
-            x[own] = start
-    return x
+
+    own: Indices
+    x: Floats
+    nll: Floats
+    slopes: Floats
+    curvatures: Floats
+    gained: Mask
 
 
-def _carry_along(search: Search, x: Floats, alternatives: list[Alternative]) -> None:
-    """Puts the other functions' parameters into `x`, as starts for the next fit."""
-    idle = search.envelopes.optional & ~search.held & search.envelopes.held(x)
-    for alternative in alternatives:
-        np.copyto(x, alternative.x, where=idle & ~search.envelopes.held(alternative.x))
+class Choices(Proposer):
+    """`proposers_of` gives the proposers for a category whose functions are chosen."""
+
+    def __init__(self, proposers_of: Callable[[Cases], Sequence[Proposer]]) -> None:
+        self._proposers_of = proposers_of
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case = pool.cases, pool.improved
+        categories: Sequence[Category | None] = cases.likelihood.categories
+        is_shared = np.zeros(len(cases.held), dtype=bool)
+        for category in cases.likelihood.categories if len(categories) > 1 else ():
+            is_shared[category.parameters[category.shared]] = True
+        shared = np.flatnonzero(is_shared & ~cases.held)
+        if not len(case) or (pool.round and not len(shared)):
+            return
+        found = [self._options(pool, case, one, shared) for one in (categories if len(categories) > 1 else [None])]
+        x, rows = pool.x[case], np.arange(len(case))
+        values = _stacked([options.nll for options in found], math.inf)
+        chosen = values.argmin(axis=2)
+        chosen[values.min(axis=2) > values[..., 0] - TIE / 10] = 0
+        neighbours = np.tile(x[:, None, None], (1, *values.shape[1:], 1))
+        best = x.copy()
+        for column, options in enumerate(found):
+            best[:, options.own] = options.x[rows, chosen[:, column]]
+        # Without shared parameters, or a minimum to expand around, each category simply takes its best.
+        alone = (pool.nll[case] == math.inf) | (not len(shared)) | ~np.isfinite(values[..., 0]).all(axis=1)
+        neighbours[alone] = best[alone, None, None]
+        for column, options in enumerate(found):
+            neighbours[:, column, : options.x.shape[1]][..., options.own] = options.x
+        with np.errstate(invalid="ignore"):
+            rises = values - np.where(alone[:, None], values.min(axis=2), values[..., 0])[..., None]
+        gained = np.any([options.gained for options in found], axis=0)
+        moved = alone & (gained | chosen.any(axis=1) | (pool.nll[case] == math.inf))
+        yield Moves(case[moved], best[moved])
+        if not alone.all():
+            slopes, curvatures = (_stacked([one[field] for one in found], 0.0) for field in (3, 4))
+            for row, slope, curvature in zip(
+                rows[~alone], *_profiled(cases, case[~alone], x[~alone], shared), strict=True
+            ):
+                box = cases.lower[shared] - x[row, shared], cases.upper[shared] - x[row, shared]
+                changes = (terms[row] - terms[row, :, :1] for terms in (slopes, curvatures))
+                quadratics = Quadratics(slope, curvature, rises[row].copy(), *changes, *box)
+                starts = [(chosen[row], np.zeros(len(shared)))] * int(gained[row])
+                starts += promising_combinations(quadratics)
+                yield Moves(case[row].repeat(len(starts)), _combined(found, x[row], row, starts, shared))
+                rises[row], steps, _ = quadratics.single_changes(quadratics.present)
+                neighbours[row][..., shared] += steps
+        if not pool.rises.size:
+            pool.rises = np.full((len(pool.x), rises[0].size), math.inf)
+            pool.neighbours = np.zeros((*pool.rises.shape, x.shape[1]))
+        pool.rises[case], pool.neighbours[case] = (
+            rises.reshape(len(case), -1),
+            neighbours.reshape(len(case), -1, x.shape[1]),
+        )
+
+    def _options(self, pool: Pool, case: Indices, category: "Category | None", shared: Indices) -> _Options:
+        cases = pool.cases if category is None else _within(pool.cases, category)
+        own = np.arange(len(cases.held)) if category is None else category.parameters
+        envelopes = cases.likelihood.envelopes
+        assert envelopes is not None
+        positions, sizes = envelopes.positions, [len(choice.options) for choice in envelopes.choices]
+        shifts = np.array(list(product(*map(range, np.where(cases.held[positions], 1, sizes)))))
+        x = pool.x[case[:, None], own].repeat(len(shifts), axis=0)
+        x[:, positions] = (x[:, positions] + np.tile(shifts, (len(case), 1))) % sizes
+        held = cases.held.copy()
+        held[positions] = True
+        cases, rows = (
+            replace(cases, starts=x, held=held, which=cases.which[case].repeat(len(shifts))),
+            np.arange(len(x)),
+        )
+        fits = cases.fit(rows, x, tolerance=_TOLERANCE)
+        estimates = fits.nll - np.where(fits.converged, fits.edm, 0.0)
+        before = pool.nll[case] if category is None else estimates[:: len(shifts)].copy()
+        found = search(Pool(cases, fits.x, estimates, pool.thorough), self._proposers_of(cases))
+        # Each function's parameters go along with the others', as starts for the next fit.
+        shape = len(case), len(shifts)
+        uses = (cases.free(found.x) & envelopes.optional & (found.nll < math.inf)[:, None]).reshape(*shape, -1)
+        minima = found.x.reshape(*shape, -1)
+        carried = np.take_along_axis(minima, uses.argmax(axis=1)[:, None], axis=1)
+        minima = np.where(uses.any(axis=1)[:, None] & ~uses, carried, minima)
+        idle = uses.any(axis=1) & ~uses[:, 0]
+        pool.x[case[:, None], own] = np.where(idle, carried[:, 0], pool.x[case[:, None], own])
+        slopes, curvatures = np.zeros((len(x), len(shared))), np.zeros((len(x), len(shared), len(shared)))
+        if category is None:
+            rows, *others = found.met()
+            pool.remember(case[rows // len(shifts)], *others)
+        elif len(shared):
+            inside, among = category.share_of(shared)
+            slopes[:, among], curvatures[:, among[:, None], among] = _profiled(cases, rows, found.x, inside)
+        nll, size = found.nll.reshape(shape), len(shared)
+        derivatives = slopes.reshape(*shape, size), curvatures.reshape(*shape, size, size)
+        return _Options(own, minima, nll, *derivatives, nll[:, 0] < before - _TOLERANCE)
 
 
-def best_functions(search: Search, minimum: Minimum, refit: Refit) -> Minimum:
-    """The lowest minimum over the free choices, with the others as its `alternatives`."""
-    several = len(search.likelihood.categories) > 1
-    tried = {_key(search, minimum.x)}
-    for _ in range(_MAX_ROUNDS):
-        alternatives, candidates = (_by_category if several else _one_by_one)(search, minimum)
-        best = minimum
-        for nll, x in sorted(candidates, key=lambda candidate: candidate.nll):
-            # Where a sketch found the data impossible, a full fit looks harder for a start.
-            if (nll < best.nll + _CLOSE or nll == math.inf) and (key := _key(search, x)) not in tried:
-                tried.add(key)
-                try:
-                    other = refit(x)
-                except ZeroLikelihoodError:
-                    continue
-                best = other if other.nll < best.nll - GAIN else best
-        if best is minimum or not several:
-            break
-        minimum = best
-    _carry_along(search, best.x, alternatives)
-    return replace(best, alternatives=tuple(alternatives))
+def _within(cases: Cases, category: "Category") -> Cases:
+    """The cases of one category, with what it shares held."""
+    own, data = category.parameters, cases.data
+    if data is not None:
+        data = Datasets(tuple(data.parts[part] for part in category.parts), data.centres[:, own])
+    box = cases.held[own] | category.shared, cases.lower[own], cases.upper[own]
+    return Cases(category.within(cases.likelihood), cases.starts[:, own], *box, data, cases.which, cases.by_migrad)
 
 
-def _key(search: Search, x: Floats) -> bytes:
-    return x[search.envelopes.positions].tobytes()
+def _stacked(arrays: Sequence[Floats], filler: float) -> Floats:
+    """By (case, category, option), from an array by (case, option) for each category."""
+    most = max(array.shape[1] for array in arrays)
+    stacked = np.full((len(arrays[0]), len(arrays), most, *arrays[0].shape[2:]), filler)
+    for column, array in enumerate(arrays):
+        stacked[:, column, : array.shape[1]] = array
+    return stacked
 
 
-def _others(search: Search, x: Floats) -> Floats:
-    """`x` with each other combination."""
-    key = _key(search, x)
-    return np.array([other for other in search.combinations(x) if _key(search, other) != key]).reshape(-1, len(x))
-
-
-def _sketched(search: Search, starts: Floats, rival: float) -> list[Alternative]:
-    found = search.sketches(starts[:, None], NONE_WATCHED, rival, margin=0)
-    return list(map(Alternative, found.values.tolist(), found.x))
-
-
-def _one_by_one(search: Search, minimum: Minimum) -> tuple[list[Alternative], list[Alternative]]:
-    """The alternatives to report, and the candidates for a lower minimum."""
-    others = _sketched(search, _others(search, minimum.x), minimum.nll)
-    return [Alternative(minimum.nll, minimum.x), *(other for other in others if other.nll < math.inf)], others
-
-
-def shared_parameters(search: Search) -> Indices:
-    """The free ones that a category has in common with something outside it."""
-    is_shared = np.zeros(len(search.held), dtype=bool)
-    for category in search.likelihood.categories:
-        is_shared[category.parameters[category.shared]] = True
-    return np.flatnonzero(is_shared & ~search.held)
-
-
-def _by_category(search: Search, minimum: Minimum) -> tuple[list[Alternative], list[Alternative]]:
-    categories, x, shared = search.likelihood.categories, minimum.x, shared_parameters(search)
-    parts = [search.within(category) for category in categories]
-    starts = [_others(part, x[category.parameters]) for category, part in zip(categories, parts, strict=True)]
-    shape = len(categories), 1 + max(map(len, starts))
-    values, slopes = np.full(shape, math.inf), np.zeros((*shape, len(shared)))
-    bends, options = np.zeros((*shape, len(shared), len(shared))), np.tile(x, (*shape, 1))
-    values[:, 0] = 0.0  # option 0 is the present one
-    for row, (category, part, others) in enumerate(zip(categories, parts, starts, strict=True)):
-        present, (inside, among) = x[category.parameters], category.share_of(shared)
-        spread = np.eye(len(shared))[among]
-        point = part.likelihood.evaluate(present, HESSIAN, _NO_LOCALS)
-        pinned = Problem.of(part.likelihood, *part.box, present).pinned(point)
-        value, slope, bend = Sketch.around(point, point.curvature, pinned).quadratic(point.curvature, inside)
-        found, own = part.sketches(others[:, None], inside, value, margin=1), (row, slice(1, 1 + len(others)))
-        values[own], slopes[own] = found.values - value, (found.slopes - slope) @ spread
-        bends[own], options[own][:, category.parameters] = spread.T @ (found.bends - bend) @ spread, found.x
-    _, slope, bend = quadratic_at(minimum, shared)
-    box = search.lower[shared] - x[shared], search.upper[shared] - x[shared]
-    quadratics = Quadratics(slope, bend, values, slopes, bends, *box)
-    rises, steps, _ = quadratics.single_changes(quadratics.present)
-    neighbours = options.copy()
-    neighbours[..., shared] += steps
-    changes = np.isfinite(values)
-    changes[1:, 0] = False
-    alternatives = list(map(Alternative, (minimum.nll + rises[changes]).tolist(), neighbours[changes]))
-    promising = promising_combinations(quadratics)
-    candidates = np.tile(x, (len(promising), 1))
-    for start, (combination, step) in zip(candidates, promising, strict=True):
-        for category, listed, option in zip(categories, options, combination, strict=True):
-            start[category.parameters] = listed[option, category.parameters]
+def _combined(found: Sequence[_Options], x: Floats, row: int, starts: Sequence[tuple], shared: Indices) -> Floats:  # type: ignore[type-arg]
+    """A row of parameters for each (combination of options, step of the shared parameters)."""
+    combined = np.tile(x, (len(starts), 1))
+    for start, (combination, step) in zip(combined, starts, strict=True):
+        for options, option in zip(found, combination, strict=True):
+            start[options.own] = options.x[row, option]
         start[shared] += step
-    return alternatives, _sketched(search, candidates, minimum.nll)
+    return combined
+
+
+def _profiled(cases: Cases, case: Indices, x: Floats, retained: Indices) -> tuple[Floats, Floats]:
+    """At each minimum, the slope and curvature by the retained parameters as the others follow: Schur's complement."""
+    found, outer = cases.evaluate(case, x, curvature=True), cases.likelihood.outer
+    found.curvature[found.nll == math.inf] = found.gradient[found.nll == math.inf] = 0.0
+    hessian, gradient = found.curvature, found.gradient[:, :outer]
+    diagonal = hessian.diagonal(axis1=1, axis2=2)
+    follows = (cases.free(x) & (x > cases.lower) & (x < cases.upper))[:, :outer] & (diagonal > 0)
+    follows[:, retained] = False
+    scale = follows / np.sqrt(np.where(follows, diagonal, 1.0))
+    block = hessian * scale[:, None] * scale[..., None] + np.eye(outer) * np.where(follows, 1e-8, 1.0)[:, None]
+    coupling = hessian[:, :, retained] * scale[..., None]
+    response = np.linalg.solve(block, coupling)
+    slopes = gradient[:, retained] - ((gradient * scale)[:, None] @ response)[:, 0]
+    return slopes, hessian[:, retained[:, None], retained] - coupling.swapaxes(1, 2) @ response

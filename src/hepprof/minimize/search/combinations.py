@@ -25,7 +25,7 @@ class Quadratics:
     curvature: Floats
     values: Floats
     slopes: Floats
-    bends: Floats
+    curvatures: Floats
     lower: Floats
     upper: Floats
 
@@ -34,7 +34,7 @@ class Quadratics:
         return np.zeros(len(self.values), dtype=np.intp)
 
     def best_at(self, step: Floats) -> Indices:
-        chosen: Indices = (self.values + (self.slopes + self.bends @ step / 2) @ step).argmin(axis=1)
+        chosen: Indices = (self.values + (self.slopes + self.curvatures @ step / 2) @ step).argmin(axis=1)
         return chosen
 
     def single_changes(self, chosen: Indices) -> tuple[Floats, Floats, Floats]:
@@ -42,7 +42,7 @@ class Quadratics:
         own = np.arange(len(chosen)), chosen
         value, gradient, curvature = (
             base + terms[own].sum(axis=0) + terms - terms[own][:, None]
-            for base, terms in ((0.0, self.values), (self.gradient, self.slopes), (self.curvature, self.bends))
+            for base, terms in ((0.0, self.values), (self.gradient, self.slopes), (self.curvature, self.curvatures))
         )
         size = len(self.gradient)
         matrix = curvature + np.diag(1e-9 * abs(self.curvature.diagonal()) + 1e-300)
@@ -83,13 +83,13 @@ def promising_combinations(quadratics: Quadratics) -> list[tuple[tuple[int, ...]
 def _is_lowest(quadratics: Quadratics, root: Floats) -> bool:
     """Whether the base can be shared out among the lists so that each share keeps all its options above 0.
 
-    At a distance r, a share w with an option is at least w r²/2 + value - |slope| r - |bend| r²/2.
+    At a distance r, a share w with an option is at least w r²/2 + value - |slope| r - |curvature| r²/2.
     """
     values = quadratics.values[:, 1:] - _SLACK
     if not (values > 0).all():
         return False
-    slopes, bends = quadratics.slopes[:, 1:] @ root, root.T @ quadratics.bends[:, 1:] @ root
-    shares = np.sqrt((bends * bends).sum(axis=(2, 3))) + (slopes * slopes).sum(axis=2) / (2 * values)
+    slopes, curvatures = quadratics.slopes[:, 1:] @ root, root.T @ quadratics.curvatures[:, 1:] @ root
+    shares = np.sqrt((curvatures * curvatures).sum(axis=(2, 3))) + (slopes * slopes).sum(axis=2) / (2 * values)
     return bool(shares.max(axis=1, initial=0).sum() < 1 - _DISTRUST)
 
 

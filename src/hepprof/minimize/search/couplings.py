@@ -1,0 +1,148 @@
+"""Starts for the parameters of formulas that turn back: couplings, effective operators, frequencies and phases."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices
+from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.nodes import Formula, symbols
+from hepprof.likelihood.likelihood import Likelihood
+from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer, best_of, changed, dealt, local_maxima
+from hepprof.model.observables import Observable
+
+# The other minimum of a parabola is twice as far as its vertex, so steps of less than a factor 2 find it.
+_LADDER = 0.5 * 1.8 ** np.arange(30)
+_REACH, _REACH_IN_ERRORS = 30.0, 1000.0
+_SCATTER_RISE = 10.0  # in -ln L: scattered starts spread as far as a single parameter can go for this
+_STARTS_PER_MINIMUM, _MOST_STARTS = 12, 400
+_PHASE_STEP, _MOST_FREQUENCIES = 0.5, 20_000
+_DIPS, _CRESTS = 5, 2
+
+
+class Couplings(Proposer):
+    """Looks along each parameter for a place beyond a ridge, and scatters starts until new minima stop appearing."""
+
+    def __init__(self, coordinates: Indices) -> None:
+        self.coordinates = coordinates
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        free = self.coordinates[~pool.cases.held[self.coordinates]]
+        if not len(free):
+            return
+        spreads = pool.notes.setdefault(self, np.ones((len(pool.x), len(free))))
+        if len(case := pool.fresh):
+            errors = _conditional_errors(pool.cases, case, pool.x[case], free)
+            for column, index in enumerate(free.tolist()):
+                moves, spreads[case, column] = _along(pool, case, index, errors[:, column])
+                yield moves
+        if len(free) > 1:
+            count = 4 + 2 * len(free)
+            wanted = np.minimum(count + _STARTS_PER_MINIMUM * (pool.counts() - 1), _MOST_STARTS)
+            case = np.flatnonzero((pool.round * count < wanted) & (pool.nll < math.inf))
+            draws = np.random.default_rng(pool.round).standard_normal((count, len(free)))
+            draws *= np.resize([0.5, 1.0, 2.0], count)[:, None]
+            x = pool.x[case].repeat(count, axis=0)
+            x[:, free] += (dealt(draws, pool.x[case[:, None], free]) * spreads[case, None]).reshape(-1, len(free))
+            # Squares do not know the sign of all parameters together.
+            x[::count, free] = -pool.x[case[:, None], free] if pool.round == 0 else x[::count, free]
+            yield Moves(case.repeat(count), x)
+
+
+def _conditional_errors(cases: Cases, case: Indices, x: Floats, free: Indices) -> Floats:
+    """Each parameter's error with the others held, from the change of its slope over a small step."""
+    steps = 1e-4 * np.where(x[:, free] == 0, 1.0, abs(x[:, free])).clip(1e-12)
+    steps = np.where(x[:, free] + steps > cases.upper[free], -steps, steps)
+    rows, columns = np.arange(len(x)).repeat(len(free)), np.tile(free, len(x))
+    moved = changed(x[rows], columns, (x[:, free] + steps).ravel())
+    slopes = cases.evaluate(np.concatenate([case, case[rows]]), np.concatenate([x, moved])).gradient
+    curvature = abs((slopes[len(x) + np.arange(len(rows)), columns] - slopes[rows, columns]) / steps.ravel())
+    return np.asarray(np.where(curvature > 1e-20, curvature, 1.0).reshape(steps.shape) ** -0.5)
+
+
+def _along(pool: Pool, case: Indices, index: int, errors: Floats) -> tuple[Moves, Floats]:
+    """The values on each side at which -ln L starts to fall again, and how far it stays low."""
+    cases, here = pool.cases, pool.x[case, index]
+    sizes = np.maximum(abs(here), 1.0)
+    distances = np.minimum(errors, sizes)[:, None] * _LADDER
+    sides = np.array([-1.0, 1.0])[:, None]
+    values = (here[:, None, None] + sides * distances[:, None]).clip(cases.lower[index], cases.upper[index])
+    tried = (distances < np.maximum(_REACH * sizes, _REACH_IN_ERRORS * errors)[:, None])[:, None] & (
+        np.diff(values, axis=2, prepend=here[:, None, None].repeat(2, axis=1)) != 0
+    )
+    rows = tried.nonzero()[0]
+    x = changed(pool.x[case[rows]], index, values[tried])
+    found = cases.evaluate(case[rows], x)
+    slopes, rises = np.zeros(values.shape), np.full(values.shape, math.inf)
+    slopes[tried], rises[tried] = found.gradient[:, index], found.nll - pool.nll[case[rows]]
+    falling = (sides * slopes < -1e-9 / errors[:, None, None]) & (rises < math.inf)
+    falling[..., 1:] &= ~falling[..., :-1].copy()
+    spreads = np.where(rises < _SCATTER_RISE, abs(values - here[:, None, None]), 0.0).max(axis=(1, 2))
+    spreads = np.minimum(np.maximum(spreads, distances[:, 0]), _REACH * np.maximum(sizes, errors))
+    return Moves(case[rows[falling[tried]]], x[falling[tried]]), spreads
+
+
+class Frequency(Proposer):
+    """Screens a parameter inside a periodic function over its whole range, in steps of a fraction of a period.
+
+    `rates` are the derivatives of the phases by the parameter.
+    """
+
+    def __init__(self, likelihood: Likelihood, index: int, rates: Sequence[Formula]) -> None:
+        self.coordinates, self._index, start = np.array([index]), index, likelihood.start[index]
+        named = dict(zip(likelihood.names, likelihood.start.tolist(), strict=True))
+        observables = {s.name: s for s in symbols(rates) if isinstance(s, Observable)}
+        shares = np.random.default_rng(0).random((1 + len(observables), 200))
+        for observable, own in zip(observables.values(), shares[1:], strict=True):
+            low, high = finite_range(likelihood, observable)
+            named[observable.name] = low + own * (high - low)
+        # The rate may depend on the parameter itself, as for a period.
+        bounds = likelihood.lower[index], likelihood.upper[index]
+        self._bounds = _window(*bounds, start, 2 * abs(start) or 1.0)
+        named[likelihood.names[index]] = self._bounds[0] + shares[0] * (self._bounds[1] - self._bounds[0])
+        fastest = np.nan_to_num(abs(Graph(rates).values(named)), nan=0.0, posinf=0.0).max()
+        self._step = _PHASE_STEP / (fastest or 1.0)
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, index, case = pool.cases, self._index, pool.improved
+        if cases.held[index] or not len(case) or pool.round > 1:
+            return
+        start = cases.likelihood.start[index]
+        reach = max(2 * abs(start), math.pi * self._step / _PHASE_STEP)
+        low, high = _window(cases.lower[index], cases.upper[index], start, reach)
+        grid = np.linspace(low, high, int(np.clip((high - low) / self._step, 16, _MOST_FREQUENCIES)) + 1)
+        # A false minimum has faded the oscillation out, so the first screening is with the model's start values.
+        bases = [pool.x[case]]
+        if pool.round == 0:
+            bases.append(cases.reset(bases[0], ~cases.likelihood.constraints.constrained & cases.free(bases[0])))
+        for base in bases:
+            values = np.array(
+                [cases.evaluate(own.repeat(len(grid)), changed(np.tile(x, (len(grid), 1)), index, grid)).nll
+                 for own, x in zip(case, base, strict=True)]
+            )  # fmt: skip
+            # An amplitude of the wrong sign turns a dip into a crest.
+            for scores, count in ((-values, _DIPS), (np.where(values < math.inf, values, -math.inf), _CRESTS)):
+                rows, columns = best_of(local_maxima(scores), count)
+                yield Moves(case[rows], changed(base[rows], index, grid[columns]), np.arange(base.shape[1]) == index)
+
+
+def _window(lower: float, upper: float, start: float, reach: float) -> tuple[float, float]:
+    """The bounds, with an open end closed at `reach` from the start."""
+    return lower if lower > -math.inf else start - reach, upper if upper < math.inf else start + reach
+
+
+def finite_range(likelihood: Likelihood, observable: Observable) -> tuple[float, float]:
+    """An observable's range, with an open end closed at the outermost event or bin."""
+    columns = [np.zeros(0)]
+    for part in likelihood.parts:
+        if observable.name in (events := getattr(getattr(part, "data", None), "columns", {})):
+            columns.append(events[observable.name])
+        pairs = zip(getattr(part, "axes", ()), getattr(part, "edges", ()), strict=False)
+        columns += [edges[np.isfinite(edges)] for axis, edges in pairs if axis.name == observable.name]
+    if observable.is_finite:
+        return observable.lower, observable.upper
+    seen = np.concatenate(columns)
+    low, high = (float(seen.min()), float(seen.max())) if len(seen) else (0.0, 0.0)
+    low = observable.lower if observable.lower > -math.inf else low
+    return low, observable.upper if observable.upper < math.inf else max(high, low + 1e-9)

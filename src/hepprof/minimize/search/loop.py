@@ -1,0 +1,81 @@
+"""The one loop of the search: screen the proposed starts, refine the promising ones, keep what is lower."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices
+from hepprof.minimize.search.pool import Moves, Pool, Proposer
+
+_MAX_ROUNDS = 40
+# All in -ln L.
+_STAGE, _SCREEN = 0.1, 1e-2  # the tolerances of a fit with some parameters held first, and of the fit that follows
+_FAR = 2.0  # a fit that cannot come this close to the lowest minimum ends early
+_CLOSE = 0.03  # one that is estimated to come this close is refined
+TIE = 1e-5
+
+
+def search(pool: Pool, proposers: Sequence[Proposer], seeds: Sequence[Moves] = ()) -> Pool:
+    """Fit from the `seeds`, and from the proposers' starts until they have no more."""
+    for proposer in proposers:
+        spurious = proposer.spurious(pool.cases, pool.improved, pool.x)
+        if spurious.any():
+            pool.x[spurious], pool.nll[spurious] = pool.cases.starts[spurious], math.inf
+    while pool.round < _MAX_ROUNDS:
+        moves = [*seeds, *(move for proposer in proposers for move in proposer.moves(pool))]
+        if not (moves := [move for move in moves if len(move.case)]):
+            break
+        pool.improved, seeds = _keep_lowest(pool, proposers, *_screened(pool, moves)), ()
+        pool.round += 1
+    return pool
+
+
+def _screened(pool: Pool, moves: Sequence[Moves]) -> tuple[Indices, Floats]:
+    """The cases and ends of the rough fits that may be lower than the pool's. It remembers the others."""
+    cases = pool.cases
+    case, starts = np.concatenate([move.case for move in moves]), np.concatenate([move.x for move in moves])
+    x, best = starts.copy(), pool.nll[case]
+    if any(move.held_first is not None for move in moves):
+        held = np.concatenate([np.broadcast_to(m.held_first is not None and m.held_first, m.x.shape) for m in moves])
+        staged = held.any(axis=1)
+        x[staged] = cases.fit(case[staged], x[staged], held[staged], tolerance=_STAGE).x
+    fits = cases.fit(case, x, tolerance=_SCREEN, rivals=best + _FAR)
+    estimate = fits.nll - np.where(fits.edm < 1, fits.edm, 0.0)
+    way = abs(starts - pool.x[case])
+    returned = ((abs(fits.x - pool.x[case]) <= 0.2 * way) | (way == 0)).all(axis=1) & (estimate < best + _CLOSE)
+    promising = (fits.nll < best - TIE) | ((estimate < best + _CLOSE) & ~returned)
+    # Of those that are clearly lower, only the lowest few need refining.
+    lowest = pool.nll.copy()
+    np.minimum.at(lowest, case[fits.converged], estimate[fits.converged])
+    promising &= estimate < lowest[case] + _CLOSE
+    others = ~promising & ~(returned & (estimate > best - _CLOSE)) & (fits.edm < 1)
+    pool.remember(case[others], fits.x[others], estimate[others])
+    return case[promising], fits.x[promising]
+
+
+def _keep_lowest(pool: Pool, proposers: Sequence[Proposer], case: Indices, x: Floats) -> Indices:
+    """Refines these rows, and returns the cases that they improve."""
+    if not len(case):
+        return case
+    cases, fits = pool.cases, pool.cases.fit(case, x)
+    valid = fits.converged & (fits.nll < math.inf)
+    for proposer in proposers:
+        valid &= ~proposer.spurious(cases, case, fits.x)
+    case, x, nll = case[valid], fits.x[valid], fits.nll[valid]
+    own = np.unique(case)
+    pool.remember(own, pool.x[own], pool.nll[own])
+    pool.remember(case, x, nll)
+    before = pool.nll[own]
+    # The present minimum competes too. It gets a head start, so that it is not replaced by itself.
+    case, x, nll = np.concatenate([own, case]), np.concatenate([pool.x[own], x]), np.concatenate([before, nll])
+    lowest = pool.nll.copy()
+    np.minimum.at(lowest, case, nll)
+    coordinates = np.concatenate([proposer.coordinates for proposer in proposers] or [case[:0]])
+    distance = abs(x[:, coordinates] - cases.starts[case[:, None], coordinates]).sum(axis=1)
+    distance[: len(own)] = 0.8 * distance[: len(own)] - 1e-3 * abs(x[: len(own), coordinates]).sum(axis=1)
+    order = np.lexsort((distance, nll > lowest[case] + TIE, case))
+    winners = order[np.searchsorted(case[order], own)]
+    pool.x[own], pool.nll[own] = x[winners], nll[winners]
+    pool.moved[own] |= winners >= len(own)
+    return own[pool.nll[own] < before - TIE]

@@ -1,0 +1,174 @@
+"""Starts for the position and width of a peak, from a score test of the binned residuals over the whole range."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices, Mask
+from hepprof.likelihood.likelihood import Likelihood
+from hepprof.minimize.search.features import Feature, Projection
+from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer, best_of, local_maxima
+
+_SCALES = 2.0 ** np.arange(-3, 5)  # of a free width, around its start
+_NARROWEST, _WIDEST = 1 / 300, 1 / 4  # as shares of the range
+_UNKNOWN_WIDTHS = np.array([1 / 150, 1 / 50, 1 / 16])  # for a user's formula, which does not tell
+_STEP, _MOST_POSITIONS = 0.7, 1500  # in widths
+_CANDIDATES, _PER_WIDTH = 5, 2
+# A place is tried if its gain in -ln L is this share of what the present peak gains, or within _NEAR of it, or
+# _SIGNIFICANT by itself.
+_SHARE, _NEAR, _SIGNIFICANT = 0.25, 4.5, 6.0
+_COLLAPSED, _FEW_EVENTS = 0.1, 3  # a width below this share of its start that holds so few events
+
+
+class _Grid(NamedTuple):
+    """The places that are screened: the parameters `x`, and in each channel a Gaussian there over the bins."""
+
+    x: Floats
+    centres: Floats
+    widths: list[slice]
+    kernels: list[tuple[Floats, Floats, Floats]]  # its values, their squares, and their mean under itself
+
+
+class Peak(Proposer):
+    """The features that one parameter moves, or that stay in place and share a free width."""
+
+    def __init__(self, likelihood: Likelihood, position: int | None, features: Sequence[Feature]) -> None:
+        self.position, self.features, self._likelihood = position, features, likelihood
+        self._widths = {feature.scale: feature for feature in features[::-1] if feature.scale is not None}
+        self.coordinates = np.array([position] * (position is not None) + list(self._widths), dtype=np.intp)
+        self.shaping: Mask = np.logical_or.reduce([feature.shaping for feature in features])
+        self.yields: Mask = np.logical_or.reduce([feature.yields for feature in features])
+        self._strength: Mask = np.logical_or.reduce([feature.strength for feature in features])
+        self._grid: _Grid | None = None
+        self._projections: list[Projection] = []
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case = pool.cases, pool.improved
+        if not len(case) or cases.held[self.coordinates].all():
+            return
+        grid, base = self._laid_out(), cases.reset(pool.x[case], self.shaping | self.yields)
+        with np.errstate(all="ignore"):
+            gains, present = self._gains(cases, case, pool.x[case], base)
+        least = np.minimum(np.minimum(_SHARE * present, present - _NEAR), _SIGNIFICANT)
+        gains = np.where(gains > least[:, None], gains, -math.inf)
+        if not (gains > -math.inf).any():
+            return
+        first, stays = self.features[0], self.position is None or cases.held[self.position]
+        for own in grid.widths:
+            scores = gains[:, own]
+            if stays:
+                away = abs(grid.centres[own] - first.centre(pool.x[case])[:, None])
+                scores = np.where(away == away.min(axis=1)[:, None], scores, -math.inf)
+            rows, columns = best_of(local_maxima(scores), _CANDIDATES if len(grid.widths) == 1 else _PER_WIDTH)
+            places = own.start + columns
+            x = base[rows]
+            moved = self.coordinates[~cases.held[self.coordinates]]
+            x[:, moved] = grid.x[places[:, None], moved]
+            if self.position is not None and not stays:
+                x = first.with_centre(x, self.position, grid.centres[places])
+            yield self.staged(cases, case[rows], x)
+
+    def staged(self, cases: Cases, case: Indices, x: Floats) -> Moves:
+        held = self.shaping.copy() if self.features[0].has_width else np.zeros_like(self.shaping)
+        held[self.coordinates] = True
+        return Moves(case, np.where(cases.held, x, x.clip(cases.lower, cases.upper)), held)
+
+    def _gains(self, cases: Cases, case: Indices, x: Floats, base: Floats) -> tuple[Floats, Floats]:
+        """What -ln L would gain from a further peak at each place, and what it gains from the present one."""
+        assert self._grid is not None
+        observed = expected = variance = np.zeros((len(case), len(self._grid.x)))
+        present = np.zeros(len(case))
+        sizes = np.array([projection.feature.events(base) for projection in self._projections])
+        is_held = cases.held[self._strength].all()
+        if not is_held:
+            sizes = np.where(sizes.any(axis=0), abs(sizes), 1.0)
+        elif not sizes.any():
+            return np.full(observed.shape, -math.inf), present
+        # The channels' counts under each Gaussian, added with the weights that are best for this signal.
+        for projection, size, (kernel, square, mean) in zip(self._projections, sizes, self._grid.kernels, strict=True):
+            counts, means, gain = projection.compared(cases, case, x)
+            spread = (means @ square).clip(1e-12)
+            weight = size[:, None] * mean / spread
+            observed, expected = observed + weight * (counts @ kernel), expected + weight * (means @ kernel)
+            variance, present = variance + weight * weight * spread, present + gain
+        scale = expected / variance  # which makes those sums Poisson counts
+        if is_held:
+            return scale * (observed * np.log1p(variance / expected) - variance), present
+        gains = scale * (observed * np.log((observed / expected).clip(1e-300)) - observed + expected)
+        can_dip = (cases.lower < 0)[self._strength & ~cases.held].any()
+        return gains if can_dip else np.where(observed > expected, gains, -math.inf), present
+
+    def _laid_out(self) -> _Grid:
+        if self._grid is None:
+            blocks = list(self._places())
+            x, widths = (np.concatenate(column) for column in zip(*blocks, strict=True))
+            ends = np.cumsum([0, *(len(block) for block, _ in blocks)]).tolist()
+            kernels = []
+            for place in dict.fromkeys((feature.place, feature.x.name) for feature in self.features):
+                own = [feature for feature in self.features if (feature.place, feature.x.name) == place]
+                sigmas = np.where(own[0].has_width, own[0].width(x), widths)
+                self._projections.append(projection := Projection(self._likelihood, own, float(sigmas.min())))
+                kernels.append(projection.gaussians(own[0].centre(x), sigmas))
+            self._grid = _Grid(x, self.features[0].centre(x), list(map(slice, ends, ends[1:])), kernels)
+        return self._grid
+
+    def _places(self) -> Iterator[tuple[Floats, Floats]]:
+        """For each width, the parameters at each position, and the widths there."""
+        likelihood, first = self._likelihood, self.features[0]
+        alike = [feature for feature in self.features if feature.x.name == first.x.name]
+        low, high = min(feature.low for feature in alike), max(feature.high for feature in alike)
+        starts, widths = likelihood.start[None], _UNKNOWN_WIDTHS * (high - low)
+        if first.has_width:
+            scaled = _SCALES * first.width(starts) / (high - low)
+            scales = _SCALES[(_SCALES == 1) | ((scaled > _NARROWEST) & (scaled < _WIDEST))]
+            starts = starts.repeat(len(scales), axis=0)
+            for index, feature in self._widths.items():
+                starts = feature.with_width(starts, index, scales * feature.width(likelihood.start[None]))
+            starts = np.unique(starts.clip(likelihood.lower, likelihood.upper), axis=0)
+            widths = first.width(starts)
+        for start, width in zip(np.broadcast_to(starts, (len(widths), starts.shape[1])), widths, strict=True):
+            x = start[None]
+            if self.position is not None:
+                centres = np.linspace(low, high, int(np.clip((high - low) / (_STEP * width), 8, _MOST_POSITIONS)) + 1)
+                x = first.with_centre(x.repeat(len(centres), axis=0), self.position, centres)
+                x[:, self.position] = x[:, self.position].clip(*first.limits(self.position))
+                x = x[np.unique(x[:, self.position], return_index=True)[1]]
+            yield x, np.full(len(x), width)
+
+    def spurious(self, cases: Cases, case: Indices, x: Floats) -> Mask:
+        """Where a width has collapsed onto an event, -ln L falls without end."""
+        found = np.zeros(len(case), dtype=bool)
+        for index, feature in self._widths.items():
+            if cases.held[index] or not feature.is_unbinned:
+                continue
+            widths = feature.width(x)
+            for row in np.flatnonzero(widths < _COLLAPSED * feature.start_width):
+                (events,) = cases.part(feature.place, case[row, None])
+                near = abs(events.columns[feature.x.name] - feature.centre(x[row, None])) < 3 * widths[row]
+                found[row] |= 0 < np.count_nonzero(near) <= _FEW_EVENTS
+        return found
+
+
+class Exchanges(Proposer):
+    """Two peaks of one spectrum may each have settled at the other's place."""
+
+    def __init__(self, peaks: Sequence[Peak]) -> None:
+        self.pairs = [
+            (one, other)
+            for one, other in combinations([peak for peak in peaks if peak.position is not None], 2)
+            if len({(peak.features[0].place, peak.features[0].x.name) for peak in (one, other)}) == 1
+            and one.features[0] is not other.features[0]
+        ]
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case = pool.cases, pool.fresh
+        for one, other in self.pairs if len(case) else ():
+            if not cases.held[positions := [one.coordinates[0], other.coordinates[0]]].any():
+                x = cases.reset(pool.x[case], one.shaping | other.shaping | one.yields)
+                x = one.features[0].with_centre(x, positions[0], other.features[0].centre(pool.x[case]))
+                x = other.features[0].with_centre(x, positions[1], one.features[0].centre(pool.x[case]))
+                inside = ((x >= cases.lower) & (x <= cases.upper))[:, positions].all(axis=1)
+                yield Moves(case[inside], x[inside], one.shaping | other.shaping)

@@ -1,0 +1,190 @@
+"""What the search works on: a batch of minimisations, the starts proposed for them, and the minima found so far."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices, Mask
+from hepprof.likelihood.datasets import Datasets
+from hepprof.likelihood.evaluation import VALUE
+from hepprof.likelihood.likelihood import Likelihood
+from hepprof.minimize.local.local import migrad_minimum
+from hepprof.minimize.local.many import Fits, fit_many
+from hepprof.minimize.problem import Problem
+
+KEPT = 12.5  # minima further above the lowest -ln L, which is 5 standard deviations, are forgotten
+_RESOLUTION = 0.05  # in -ln L, at which minima are counted as distinct
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Minimisations of one likelihood that hold the same parameters, and differ in their values or in the data.
+
+    Attributes:
+        starts: A row for each case, with the values of the held parameters.
+        data: The datasets, or None for the likelihood's own.
+        which: The position of each case's dataset.
+        by_migrad: Whether Minuit makes every local fit.
+    """
+
+    likelihood: Likelihood
+    starts: Floats
+    held: Mask
+    lower: Floats
+    upper: Floats
+    data: Datasets | None
+    which: Indices
+    by_migrad: bool = False
+
+    def fit(self, case: Indices, x: Floats, held: Mask | None = None, **options: Any) -> Fits:
+        """A local fit for each entry of `case`, from the rows of `x`, with the `held` parameters held too."""
+        held = self.held if held is None else self.held | held
+        if not self.by_migrad:
+            return self._fit_many(case, x, held, **options)
+        x, converged = np.where(held, x, x.clip(self.lower, self.upper)), np.zeros(len(x), dtype=bool)
+        for row, own in enumerate(np.broadcast_to(held, x.shape)):
+            problem = Problem.of(self.likelihood_of(case[row]), own, self.lower, self.upper, x[row])
+            if problem.evaluate(x[row], VALUE).value < math.inf:
+                minimum = migrad_minimum(problem, x[row])
+                x[row], converged[row] = minimum.x, minimum.valid
+        return self.evaluate(case, x)._replace(converged=converged)
+
+    def evaluate(self, case: Indices, x: Floats, curvature: bool = False) -> Fits:
+        """One pass at each row of `x`, in which only the bins' own parameters are solved for."""
+        held = self.held.copy()
+        held[: self.likelihood.outer] = True
+        return self._fit_many(case, x, held, curvature=curvature)
+
+    def _fit_many(self, case: Indices, x: Floats, held: Mask, **options: Any) -> Fits:
+        which = None if self.data is None else self.which[case]
+        return fit_many(self.likelihood, x, held, self.lower, self.upper, data=self.data, which=which, **options)
+
+    def likelihood_of(self, case: int) -> Likelihood:
+        return self.likelihood if self.data is None else self.likelihood.with_data(self.data[self.which[case]])
+
+    def part(self, place: int, case: Indices) -> list[Any]:
+        """The data of the evaluator at this place, for each of the cases."""
+        if self.data is None:
+            return [self.likelihood.data.parts[place]] * len(case)
+        return [self.data.parts[place][index] for index in self.which[case].tolist()]
+
+    def centres(self, case: Indices) -> Floats:
+        """The auxiliary measurements: a row for each of the cases, or one for all."""
+        return self.likelihood.data.centres[None] if self.data is None else self.data.centres[self.which[case]]
+
+    def free(self, x: Floats) -> Mask:
+        """For each row, the parameters that a fit with its envelopes' functions moves."""
+        if (envelopes := self.likelihood.envelopes) is None:
+            return np.broadcast_to(~self.held, x.shape)
+        return ~(self.held | np.array([envelopes.held(row) for row in x], dtype=bool).reshape(x.shape))
+
+    def reset(self, x: Floats, wanted: Mask) -> Floats:
+        """`x` with the wanted parameters, if free, at the model's own start values."""
+        return np.where(wanted & ~self.held, self.likelihood.start.clip(self.lower, self.upper), x)
+
+
+class Moves(NamedTuple):
+    """A start `x` for each entry of `case`. The parameters `held_first` stay there until the others have settled."""
+
+    case: Indices
+    x: Floats
+    held_first: Mask | None = None
+
+
+class Pool:
+    """The lowest minimum of each case so far, and the others that were met on the way.
+
+    Attributes:
+        x: The lowest minima.
+        nll: Their values; infinite where there is none yet.
+        improved: The cases whose lowest minimum is new in this `round`.
+        moved: Where the lowest minimum is not the one that the pool began with.
+        rises: Under envelopes, how far above the lowest minimum each single change of function is estimated to be.
+        neighbours: The parameters that go with those.
+    """
+
+    def __init__(self, cases: Cases, x: Floats, nll: Floats, thorough: bool = False) -> None:
+        self.cases, self.x, self.nll, self.thorough = cases, x, nll, thorough
+        self.improved, self.moved, self.round = np.arange(len(x)), np.zeros(len(x), dtype=bool), 0
+        self.rises, self.neighbours = np.zeros((len(x), 0)), np.zeros((len(x), 0, x.shape[1]))
+        self.notes: dict[object, Floats] = {}  # what proposers keep from round to round
+        self._met: list[tuple[Indices, Floats, Floats]] = []
+
+    @property
+    def fresh(self) -> Indices:
+        """The `improved` cases that have a minimum."""
+        return self.improved[self.nll[self.improved] < math.inf]
+
+    def carried(self, case: Indices, x: Floats) -> Floats:
+        """`x` with the parameters of the functions not chosen at their own minima, as starts for the next fit."""
+        if not (self.rises.size and (envelopes := self.cases.likelihood.envelopes)):
+            return x
+        return np.where(envelopes.optional & ~self.cases.free(x), self.x[case], x)
+
+    def remember(self, case: Indices, x: Floats, nll: Floats) -> None:
+        if (kept := nll < self.nll[case] + KEPT).any():
+            self._met.append((case[kept], x[kept], nll[kept]))
+
+    def met(self) -> tuple[Indices, Floats, Floats]:
+        """The case, parameters and -ln L of each other minimum that is low enough. One can be there several times."""
+        if not self._met:
+            return self.improved[:0], self.x[:0], self.nll[:0]
+        case, x, nll = map(np.concatenate, zip(*self._met, strict=True))
+        kept = nll < self.nll[case] + KEPT
+        return case[kept], x[kept], nll[kept]
+
+    def counts(self) -> Indices:
+        """How many minima of distinct heights each case has."""
+        case, _, nll = self.met()
+        heights = np.round((nll - self.nll[case]).clip(0) / _RESOLUTION).astype(np.intp)
+        distinct = np.unique((heights * len(self.x) + case)[heights > 0])
+        return 1 + np.bincount(distinct % len(self.x), minlength=len(self.x))
+
+
+class Proposer(ABC):
+    """The source of starts for one kind of coordinate in which -ln L is not convex."""
+
+    coordinates: Indices = np.zeros(0, dtype=np.intp)
+    """Of equal minima, the one nearest to the start in these parameters counts as the lowest."""
+    finds_minima = True
+    """Whether it has starts for a case that already has a minimum."""
+
+    @abstractmethod
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        """This round's starts. Those of one case must not depend on the other cases, or on parameters' names."""
+
+    def spurious(self, cases: Cases, case: Indices, x: Floats) -> Mask:
+        """The rows that are no meaningful minimum, however low."""
+        return np.zeros(len(case), dtype=bool)
+
+
+def best_of(scores: Floats, count: int) -> tuple[Indices, Indices]:
+    """The rows and columns of the `count` highest scores in each row, leaving out those of minus infinity."""
+    columns = np.argsort(-scores, axis=1, kind="stable")[:, :count]
+    rows, places = (np.take_along_axis(scores, columns, axis=1) > -math.inf).nonzero()
+    return rows, columns[rows, places]
+
+
+def local_maxima(scores: Floats) -> Floats:
+    """The scores, with minus infinity wherever a neighbour in the row is higher."""
+    kept = scores > -math.inf
+    kept[:, 1:] &= ~(scores[:, 1:] <= scores[:, :-1])
+    kept[:, :-1] &= ~(scores[:, :-1] < scores[:, 1:])
+    return np.where(kept, scores, -math.inf)
+
+
+def changed(x: Floats, index: Indices | int, values: Floats) -> Floats:
+    """A copy of `x` with one parameter of each row at a new value."""
+    x = x.copy()
+    x[np.arange(len(x)), index] = values
+    return x
+
+
+def dealt(draws: Floats, values: Floats) -> Floats:
+    """Random numbers by (row, draw, parameter), dealt out by the rank of the values so that no name matters."""
+    ranks = values.argsort(axis=1, kind="stable").argsort(axis=1)
+    return np.asarray(draws[:, ranks].swapaxes(0, 1))

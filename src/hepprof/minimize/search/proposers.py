@@ -1,0 +1,135 @@
+"""Which proposers a model needs. -ln L is convex in linear yields, so only the coordinates found here hide minima."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hepprof.arrays import Floats, Mask
+from hepprof.formula.derivatives import gradient
+from hepprof.formula.nodes import Call, Formula, walk
+from hepprof.likelihood.likelihood import Likelihood
+from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.search.couplings import Couplings, Frequency
+from hepprof.minimize.search.forms import PERIODIC, POLYNOMIAL, forms_of, turns_back
+from hepprof.minimize.search.pool import Cases, Proposer
+from hepprof.minimize.search.shapes import Feasible, Restarts, Stranded, Tails
+from hepprof.model.restarts import Restarted
+
+_SAME = 0.01  # in -ln L
+
+
+@dataclass(frozen=True)
+class _Proposers:
+    """`shaping` are the unconstrained parameters of shapes; `exchangeable` are their positions, widths and slopes."""
+
+    shaping: Mask
+    exchangeable: Mask
+    of_channels: list[Proposer]
+    of_functions: list[Proposer]
+
+
+def proposers_of(cases: Cases, is_local: bool = False) -> list[Proposer]:
+    """All that these cases need. A local fit only chooses the envelopes' functions, and looks for a possible start."""
+    likelihood = cases.likelihood
+    if "proposers" not in likelihood.cache:
+        likelihood.cache["proposers"] = _find(likelihood)
+    found: _Proposers = likelihood.cache["proposers"]
+    feasible = Feasible(found.shaping)
+    if likelihood.envelopes is None or cases.held[likelihood.envelopes.positions].all():
+        return [feasible] if is_local else [feasible, *found.of_channels, *found.of_functions]
+    from hepprof.minimize.search.choices import Choices
+
+    choices = Choices(partial(proposers_of, is_local=is_local))
+    if len(likelihood.categories) == 1:
+        return [choices]
+    return [choices, feasible, *found.of_channels * (not is_local)]
+
+
+def distinct(cases: Cases, x: Floats, nll: float, known: Sequence[Minimum]) -> bool:
+    """Whether a minimum of the first case is none of those known, nor one of them with two components exchanged.
+
+    Two minima are one unless -ln L rises somewhere between them.
+    """
+    shaping = cases.likelihood.cache["proposers"].exchangeable
+    for other in known:
+        if abs(other.nll - nll) < _SAME and np.count_nonzero(shaping) > 1:
+            pair = np.array([x[shaping], other.x[shaping]])
+            if np.ptp(np.sort(pair), axis=0).sum() < 0.05 * np.ptp(pair, axis=0).sum():
+                return False
+    ends = np.array([(other.nll, *other.x) for other in known])
+    between = x + np.array([0.1, 0.3, 0.5, 0.8])[:, None, None] * (ends[:, 1:] - x)
+    found = cases.evaluate(np.zeros(4 * len(known), dtype=np.intp), between.reshape(-1, len(x))).nll.reshape(4, -1)
+    return bool((found.max(axis=0) > np.maximum(ends[:, 0], nll) + _SAME).all())
+
+
+def _find(likelihood: Likelihood) -> _Proposers:
+    shaping, exchangeable = np.zeros((2, len(likelihood.names)), dtype=bool)
+    found = _Proposers(shaping, exchangeable, list(_of_formulas(likelihood)), [])
+    if likelihood.templates is not None and len(likelihood.templates.interpolated):
+        from hepprof.minimize.search.variations import Variations
+
+        found.of_channels.append(Variations(likelihood.templates.interpolated))
+    if likelihood.components:
+        _add_shapes(likelihood, found)
+    return found
+
+
+def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
+    scales = [formula for part in likelihood.all_parts for formula in part.scales()]
+    arguments = [f for component in likelihood.components for shape in component.shape.walk() for f in shape.formulas]
+    constrained, position = likelihood.constraints.constrained, likelihood.position
+    # The interpolations of imported nuisance parameters, and the widths in users' densities, only seem to turn back.
+    turning = {
+        name
+        for name, forms in forms_of(scales).items()
+        if (POLYNOMIAL in forms if constrained[position[name]] else turns_back(forms))
+    }
+    turning |= {n for n, forms in forms_of(arguments).items() if POLYNOMIAL in forms and not constrained[position[n]]}
+    rates: dict[str, list[Formula]] = {}
+    for node in walk([*scales, *arguments]):
+        if isinstance(node, Call) and node.operation in PERIODIC:
+            for name, rate in gradient(node.operands[0]).items():
+                if name in position and not constrained[position[name]]:
+                    rates.setdefault(name, []).append(rate)
+    for name, own in rates.items():
+        if not likelihood.fixed[position[name]]:
+            yield Frequency(likelihood, position[name], own)
+    if turning:
+        yield Couplings(np.array(sorted(position[name] for name in turning)))
+
+
+def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
+    from hepprof.minimize.search.features import Feature, features_of, unconstrained
+    from hepprof.minimize.search.peaks import Exchanges, Peak
+    from hepprof.model.shapes import Bernstein, Chebyshev, Steps, Sum
+
+    groups: dict[tuple[int | None, int | None], list[Feature]] = {}
+    for feature in features_of(likelihood):
+        keys = [(index, None) for index in feature.positions] or [(None, feature.scale)] * (feature.scale is not None)
+        for key in keys:
+            groups.setdefault(key, []).append(feature)
+    peaks = [Peak(likelihood, position, features) for (position, _), features in groups.items()]
+    found.of_channels.extend([*peaks, Exchanges(peaks)] if len(peaks) > 1 else peaks)
+    tails = {index for peak in peaks if peak.features[0].has_width for index in np.flatnonzero(peak.shaping)}
+    if tails := tails.difference(*(peak.coordinates for peak in peaks)):
+        found.of_channels.append(Tails(np.array(sorted(tails))))
+    functions: dict[str, dict[int, tuple[float, ...]]] = {}
+    restarted = np.zeros(len(likelihood.names), dtype=bool)
+    for index, name in enumerate(likelihood.names):
+        if isinstance(parameter := likelihood.parameters[name], Restarted):
+            functions.setdefault(parameter.function, {})[index], restarted[index] = parameter.restarts, True
+    found.of_functions.extend(
+        Restarts(np.array(list(own)), np.array(list(own.values())).T) for own in functions.values()
+    )
+    components = likelihood.components
+    found.shaping[:] = unconstrained(likelihood, (s for component in components for s in component.shape.symbols))
+    shapes = (shape for component in components for shape in component.shape.walk() if not shape.children)
+    curved = (
+        s for shape in shapes if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum) for s in shape.symbols
+    )
+    screened = np.logical_or.reduce([restarted, *(peak.shaping for peak in peaks)])
+    masks = [np.isin(likelihood.names, [p.name for p in component.parameters]) for component in components]
+    found.exchangeable[:] = unconstrained(likelihood, curved)
+    found.of_functions.append(Stranded(found.shaping, found.exchangeable & ~restarted, screened, masks))

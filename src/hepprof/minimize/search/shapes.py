@@ -1,0 +1,129 @@
+"""Starts for the parameters of shapes other than a peak's position and width, and for fits that have no start yet."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices, Mask
+from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer, best_of, changed, dealt
+
+_HUGE_PULL, _REVIVALS = 5.0, 10
+_PLATEAU, _TAIL_VALUES = 0.5, 5  # what -ln L rises by over a quarter of the range
+_DRAWS, _FOLLOWED = 256, 3
+
+
+class Restarts(Proposer):
+    """The starts that a function brings along, such as a sum of exponentials: a row of `values` for each."""
+
+    def __init__(self, indices: Indices, values: Floats) -> None:
+        self._indices, self._values = indices, values
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        case = pool.improved[pool.cases.free(pool.x[pool.improved])[:, self._indices].any(axis=1)]
+        if len(case):
+            x, free = pool.x[case].repeat(len(self._values), axis=0), ~pool.cases.held[self._indices]
+            x[:, self._indices[free]] = np.tile(self._values[:, free], (len(case), 1))
+            yield Moves(case.repeat(len(self._values)), x)
+
+
+class Stranded(Proposer):
+    """From a poor start, a component may vanish or stand in for another, in a false minimum.
+
+    Its signs are a shape's parameter on a bound or without effect, and a huge pull. Such parameters, or their whole
+    components, are then held at the start until the others have settled.
+
+    `shaping` are the shapes' unconstrained parameters, `nonlinear` those whose bounds are a sign, and `screened` those
+    that another proposer revives. `components` has a mask of parameters for each.
+    """
+
+    def __init__(self, shaping: Mask, nonlinear: Mask, screened: Mask, components: Sequence[Mask]) -> None:
+        self._revived, self._nonlinear, self._components = shaping & ~screened, nonlinear, np.array(components)
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case = pool.cases, pool.fresh
+        x, outer = pool.x[case], cases.likelihood.outer
+        on_bound = ((x <= cases.lower) | (x >= cases.upper)) & ~cases.held
+        pulled = np.zeros(x.shape, dtype=bool)
+        pulls = (x - cases.centres(case))[:, :outer]
+        pulled[:, :outer] = cases.likelihood.constraints.precision * pulls * pulls > _HUGE_PULL**2
+        if not (suspect := (on_bound | (pulled & ~cases.held)).any(axis=1)).any():
+            return
+        case, x, free = case[suspect], x[suspect], cases.free(x[suspect])
+        idle = self._revived & free & (cases.evaluate(case, x).gradient == 0)
+        on_bound = on_bound[suspect] & (self._nonlinear | idle.any(axis=1)[:, None])
+        stuck = (on_bound | pulled[suspect]) & free
+        rows = stuck.any(axis=1)
+        related = stuck | (stuck @ self._components.T @ self._components)
+        everything = cases.reset(x, free)[rows]
+        yield Moves(case[rows], everything, stuck[rows])
+        yield Moves(case[rows], everything, related[rows])
+        yield Moves(case[rows], cases.reset(x, stuck | idle)[rows], stuck[rows])
+        # A component whose yield ended at 0 leaves its shape wherever it was. With another, it may be wanted.
+        rows, columns = (idle & self._nonlinear).nonzero()
+        rows, values = rows.repeat(_REVIVALS), _spread(cases, columns, _REVIVALS).ravel()
+        yield Moves(case[rows], changed(x[rows], columns.repeat(_REVIVALS), values))
+
+
+class Tails(Proposer):
+    """A peak's tail can move out to where it has no effect, and nothing draws it back from such a plateau."""
+
+    def __init__(self, indices: Indices) -> None:
+        self._indices = indices
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case = pool.cases, pool.fresh
+        rows, columns = cases.free(pool.x[case])[:, self._indices].nonzero()
+        if len(rows):
+            case, indices = case[rows], self._indices[columns]
+            values, here = _spread(cases, indices, _TAIL_VALUES), pool.x[case, indices, None]
+            nearest = abs(abs(values - here) - np.ptp(values, axis=1)[:, None] / 3).argmin(axis=1)
+            probes = changed(pool.x[case], indices, values[np.arange(len(case)), nearest])
+            flat = cases.evaluate(case, probes).nll < pool.nll[case] + _PLATEAU
+            case, indices = case[flat].repeat(_TAIL_VALUES), indices[flat].repeat(_TAIL_VALUES)
+            x = changed(pool.x[case], indices, values[flat].ravel())
+            yield Moves(case, x, np.arange(x.shape[1]) == indices[:, None])
+
+
+def _spread(cases: Cases, indices: Indices, count: int) -> Floats:
+    """For each parameter, values across its bounds; without those, around its start."""
+    lower, upper, start = (values[indices, None] for values in (cases.lower, cases.upper, cases.likelihood.start))
+    shares, reach = (np.arange(count) + 0.5) / count, 2 * np.where(start == 0, 1.0, abs(start))
+    is_bounded = upper - lower < math.inf
+    low = np.where(is_bounded, lower, np.maximum(lower, start - reach))
+    return np.asarray(low + shares * (np.where(is_bounded, upper, np.minimum(upper, start + reach)) - low))
+
+
+class Feasible(Proposer):
+    """Where no fit has succeeded, looks for starts at which the data are possible.
+
+    Each draw leaves some of the `shaping` parameters alone, sets some to 0, and gives the others any sign and size.
+    """
+
+    finds_minima = False
+
+    def __init__(self, shaping: Mask) -> None:
+        self._shaping = shaping
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases = pool.cases
+        for case in np.flatnonzero(pool.nll == math.inf) if pool.round == 0 else ():
+            free = cases.free(pool.x[case, None])[0] & (np.arange(len(cases.held)) < cases.likelihood.outer)
+            if not free.any():
+                continue
+            here, shaping = pool.x[case, free], self._shaping[free]
+            count, random = _DRAWS if shaping.any() else _DRAWS // 8, np.random.default_rng(0)
+            normal, uniform, kind = (
+                dealt(draw((count, len(here))), here[None])[0]
+                for draw in (random.standard_normal, random.random, random.random)
+            )
+            size = np.maximum(abs(here), 1.0)
+            nearby = here + np.geomspace(0.01, 3, count)[:, None] * size * normal
+            anywhere = np.where(kind < 0.3, 0.0, np.sign(normal) * size * 10 ** (5 * uniform - 4))
+            values = np.where(shaping & (kind < 0.8), anywhere, here)
+            x = np.tile(pool.x[case], (count, 1))
+            x[:, free] = np.where(shaping.any() & (np.arange(count) % 4 > 0)[:, None], values, nearby)
+            x[0], x[1] = cases.reset(x[0], free), np.where(self._shaping & free, 0.0, pool.x[case])
+            x = np.where(free, x.clip(cases.lower, cases.upper), x)
+            _, rows = best_of(-cases.evaluate(case.repeat(count), x).nll[None], _FOLLOWED)
+            yield Moves(case.repeat(len(rows)), x[rows])

@@ -1,0 +1,73 @@
+"""Starts for the nuisance parameters of templates, whose variations need not move a yield in opposite directions.
+
+-ln L is convex in the yields. So a lower minimum needs a place where it would be lower even with its dependence on
+the yields made linear, and one pass finds those places for every parameter.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices
+from hepprof.likelihood.evaluation import GRADIENT, Evaluation
+from hepprof.likelihood.templates.records import TRIAL_VALUES
+from hepprof.minimize.search.pool import Moves, Pool, Proposer, best_of, changed, dealt
+
+# A trial is followed up if it costs less than this fraction of its constraint; the others could pay the rest.
+# A thorough search, which also wants minima that are only nearly as low, takes the second value.
+_MARGINS = (0.05, 0.3)
+_MAX_TRIALS = 12
+_FEW, _SCATTERED = 12, 4  # systematics, and pairs of scattered starts for so few
+# Scattered starts need pulls of this size, and variations whose nonlinearity is this share of a constraint.
+_TENSION, _NONLINEARITY = 0.7, 0.1
+
+
+class Variations(Proposer):
+    def __init__(self, indices: Indices) -> None:
+        self._indices = indices
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case, indices = pool.cases, pool.fresh, self._indices
+        free = ~cases.held[indices]
+        if not (len(case) and free.any()):
+            return
+        x, precision = pool.x[case], cases.likelihood.constraints.precision[indices, None]
+        steps = TRIAL_VALUES - x[:, indices, None]
+        nonlinear = _nonlinear_changes(pool, case)
+        change = nonlinear + 0.5 * (precision - _MARGINS[pool.thorough]) * steps * steps
+        # The other minimum is where the parameter has the opposite sign.
+        allowed = (change < 0) & (TRIAL_VALUES * x[:, indices, None] <= 1e-6) & free[:, None]
+        if allowed.any():
+            allowed &= (cases.lower[indices, None] <= TRIAL_VALUES) & (cases.upper[indices, None] >= TRIAL_VALUES)
+            rows, columns = best_of(np.where(allowed, -change, -np.inf).max(axis=2), _MAX_TRIALS)
+            from_mirror = np.where(allowed[rows, columns], abs(TRIAL_VALUES + x[rows, indices[columns], None]), np.inf)
+            yield Moves(case[rows], changed(x[rows], indices[columns], TRIAL_VALUES[from_mirror.argmin(axis=1)]))
+        if free.sum() > 1 and (pool.thorough or len(indices) <= _FEW):
+            is_curved = (abs(nonlinear) > 0.5 * _NONLINEARITY * precision * steps * steps + 1e-6)[:, free]
+            yield self._scattered(pool, case[is_curved.any(axis=(1, 2)) | pool.thorough], indices[free])
+
+    def _scattered(self, pool: Pool, case: Indices, free: Indices) -> Moves:
+        """With few systematics each is large, and minima can differ in several at once; but fits are cheap."""
+        pulls = pool.x[case[:, None], free] - pool.cases.centres(case)[:, free]
+        sizes = np.linalg.norm(pulls, axis=1)
+        case, pulls, sizes = (column[sizes > _TENSION] for column in (case, pulls, sizes))
+        if not len(case):
+            return Moves(case, pool.x[case])
+        draws = np.random.default_rng(0).standard_normal((_SCATTERED if len(self._indices) <= _FEW else 1, len(free)))
+        draws = np.concatenate([draws, -draws]) / np.tile(np.linalg.norm(draws, axis=1), 2)[:, None]
+        x = pool.x[case].repeat(len(draws), axis=0)
+        x[:, free] += (sizes.clip(1.5)[:, None, None] * dealt(draws, pulls) - pulls[:, None]).reshape(-1, len(free))
+        return Moves(case.repeat(len(draws)), x)
+
+
+def _nonlinear_changes(pool: Pool, case: Indices) -> Floats:
+    """By (case, parameter, trial value): what the variations' departure from straight lines adds to -ln L."""
+    likelihood, found = pool.cases.likelihood, []
+    assert likelihood.templates is not None
+    centres = np.broadcast_to(pool.cases.centres(case), pool.x[case].shape)
+    profiled = ~pool.cases.held[likelihood.outer :]
+    for x, own, counts in zip(pool.x[case], centres, pool.cases.part(0, case), strict=True):
+        found.append(
+            likelihood.templates.trial_changes(Evaluation(x, own, likelihood.outer, GRADIENT, profiled), counts)[1]
+        )
+    return np.array(found)
