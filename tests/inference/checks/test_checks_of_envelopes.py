@@ -42,7 +42,8 @@ def test_an_envelope_is_one_entry_of_the_breakdown(seed):
     share = result.groups["envelope family"]
     assert (result.total.down, result.total.up) == pytest.approx(total, abs=2e-3)
     assert np.hypot([share.down, share.up], [plain.total.down, plain.total.up]) == pytest.approx(total, abs=2e-3)
-    assert np.isnan(share.shifted)
+    assert share.shifted >= 0
+    assert result.total.shifted == pytest.approx(hp.fit(model).errors["mu"])
     assert result.statistical.up == pytest.approx(plain.statistical.up, abs=2e-3)
     assert result.systematic.shifted == pytest.approx(plain.systematic.shifted, rel=1e-2)
 
