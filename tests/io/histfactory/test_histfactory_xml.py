@@ -1,6 +1,8 @@
 import json
 import random
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,9 @@ from support.formats import assert_matches_pyhf, assert_same_rises, poisson, ran
 
 import hepprof as hp
 
+TESTS = Path(__file__).parents[2]
+COMPARISON = runpy.run_path(str(TESTS.parent / "scripts/compare_xml.py"))
+ROOT_CASES = json.loads((TESTS / "data/histfactory/root.json").read_text())
 TOP = """<!DOCTYPE Combination SYSTEM 'HistFactorySchema.dtd'>
 <Combination OutputFilePrefix="out">{functions}
   <Input>config/sr.xml</Input>
@@ -34,9 +39,10 @@ def read(tmp_path):
         {"sr/data": DATA, "sr/signal": SIGNAL, "sr/top": TOPS, "sr/errors": RELATIVE, "three": [1, 2, 3]},
     )
 
-    def read(functions="", settings="", config="", top="", factor="mu", **options):
+    def read(functions="", settings="", config="", top="", factor="mu", defaults="pyhf", **options):
         save(tmp_path / "config/sr.xml", CHANNEL.format(config=config, top=top, factor=factor))
-        return hp.read(save(tmp_path / "config/top.xml", TOP.format(functions=functions, settings=settings)), **options)
+        path = save(tmp_path / "config/top.xml", TOP.format(functions=functions, settings=settings))
+        return hp.read(path, defaults=defaults, **options)
 
     return read
 
@@ -53,10 +59,58 @@ def test_the_xml_that_pyhf_writes(tmp_path, seed):
                 if item["type"] == "staterror":  # XML holds relative errors, and has one name for a channel's
                     item.update(name=f"staterror_{channel['name']}", data=(0.1 * np.array(sample["data"])).tolist())
     (tmp_path / "top.xml").write_bytes(writexml.writexml(spec, tmp_path, tmp_path, "fit"))
-    assert_matches_pyhf(hp.read(tmp_path / "top.xml"), spec)
+    assert_matches_pyhf(hp.read(tmp_path / "top.xml", defaults="pyhf"), spec)
 
 
-def test_luminosity_scales_every_sample_and_varies_those_normalised_by_theory(read):
+@pytest.mark.parametrize("index", range(len(ROOT_CASES)))
+def test_random_measurements_have_the_likelihood_that_root_gave(tmp_path, index):
+    COMPARISON["write_case"](ROOT_CASES[index], tmp_path / "case")
+    assert not list(COMPARISON["differences"](tmp_path / "case/top.xml", ROOT_CASES[index]["root"]))
+
+
+def test_in_root_the_luminosity_varies_every_sample(read):
+    def nll(mu=1, lumi=2):
+        return poisson(DATA, lumi * (mu * SIGNAL + TOPS)) + (lumi - 2) ** 2 / (2 * 0.2**2)
+
+    with pytest.warns(hp.InputWarning, match="sr.xml, line 2: as in ROOT, Lumi varies every sample"):
+        assert_same_rises(read(defaults="root"), nll, [{"mu": 1.5, "lumi": 2.3}])
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"top": '<HistoFactor Name="h" InputFileLow="h.root" HistoNameLow="a"/>'}, "HistoFactor 'h' has no effect"),
+        ({"top": '<NormFactor Name="k" Val="1" Low="0" High="3" Const="True"/>'}, "'k' stays free"),
+        ({"top": '<NormFactor Name="mu" Val="1" Low="0" High="3"/>'}, "two ranges"),
+        ({"top": '<ShapeSys Name="s" HistoName="errors" InputFile="/afs/me/h.root"/>'}, "h.root does not exist, so"),
+        ({"settings": '<ParamSetting Const="True">lumi</ParamSetting>'}, "whose name there is 'Lumi'"),
+    ],
+)
+def test_notices(read, parts, message):
+    with pytest.warns(hp.InputWarning, match=message):
+        assert not any(parameter.fixed for parameter in read(defaults="root", **parts).parameters.values())
+
+
+def test_what_print_xml_writes_for_no_data_and_a_dropped_systematic(read, tmp_path):
+    read(top='<OverallSys Name="a" High="2" Low="0.5"/>', settings='<ConstraintTerm Type="NoSyst">a</ConstraintTerm>')
+    path = tmp_path / "config/sr.xml"
+    save(path, path.read_text().replace('HistoName="data"', 'HistoName="" InputFile="" HistoPath=""'))
+    with pytest.warns(hp.InputWarning, match="has no <Data>"):
+        model = hp.read(tmp_path / "config/top.xml")
+    assert list(model.parameters) == ["lumi", "mu"]
+    assert model.channels["sr"].counts == pytest.approx(2 * (SIGNAL + TOPS))
+
+
+def test_a_formula_with_two_readings_needs_strict_false(read):
+    parts = {"functions": '<Function Name="f" Expression="mu+1/2" Dependents="mu[1,0,10]"/>', "factor": "f"}
+    with pytest.raises(hp.InputError, match=r"top.xml, line 2: .* is 0, and in Python 0.5"):
+        read(**parts)
+    with pytest.warns(hp.InputWarning, match="'1/2' is 0"):
+        model = read(strict=False, **parts)
+    assert_same_rises(model, lambda mu=1: poisson(DATA, 2 * (mu * SIGNAL + TOPS)), [{"mu": 2}])
+
+
+def test_in_pyhf_the_luminosity_scales_every_sample_and_varies_those_normalised_by_theory(read):
     def nll(mu=1, lumi=2):
         return poisson(DATA, mu * lumi * SIGNAL + 2 * TOPS) + (lumi - 2) ** 2 / (2 * 0.2**2)
 
@@ -108,9 +162,10 @@ def test_functions(read):
         ({"top": "<a>" * 1000}, "nested beyond the limit"),
         ({"factor": "mu&unknown;"}, "undefined entity"),
         ({"factor": "nu"}, r"top\.xml, line 4: unknown parameter of interest"),
-        ({"settings": '<ConstraintTerm Type="Gamma">a</ConstraintTerm>'}, "not 'Gamma'"),
+        ({"settings": '<ConstraintTerm Type="Gamma">a</ConstraintTerm>'}, "needs a positive RelativeUncertainty"),
         ({"measurement": "exakt"}, "did you mean 'exact'"),
         ({"basedir": "elsewhere"}, "line 3: elsewhere"),
+        ({"defaults": "ROOT"}, "did you mean 'root'"),
     ],
 )
 def test_faults_are_named_with_their_line(read, parts, message):
@@ -131,6 +186,7 @@ def test_a_file_cannot_include_itself(tmp_path):
         hp.read(save(tmp_path / "top.xml", TOP.format(functions="", settings="").replace("config/sr", "top")))
 
 
+@pytest.mark.filterwarnings("ignore::hepprof.errors.InputWarning")
 def test_any_damage_gives_a_model_or_an_input_error(read, tmp_path):
     read(
         functions='<Function Name="f" Expression="2*mu" Dependents="mu[1,0,5]"/>',

@@ -27,6 +27,9 @@ def read_datacards(
     mass: float | None,
     basedir: PathLike | None,
     signals: Mapping[str, str] | None,
+    *,
+    strict: bool = True,
+    keywords: Mapping[str, str] | None = None,
 ) -> Model:
     """The model of one or more cards, each given with a prefix for its channels."""
     cards = [parse_card(path) for _, path in inputs]

@@ -38,7 +38,9 @@ class Element:
             self.line.fail(f"<{self.tag}> needs the attribute {attribute}")
         return self.attributes[attribute]
 
-    def number(self, attribute: str) -> float:
+    def number(self, attribute: str, default: float | None = None) -> float:
+        if default is not None and attribute not in self.attributes:
+            return default
         return self.line.number(self.get(attribute).strip(), f"{attribute} of <{self.tag}>")
 
     def choice(self, attribute: str, choices: Collection[str], default: str) -> str:
@@ -49,8 +51,8 @@ class Element:
                 return choice
         self.line.fail(f"{attribute} of <{self.tag}> must be {' or '.join(choices)}, not {given[:40]!r}")
 
-    def flag(self, attribute: str) -> bool:
-        return self.choice(attribute, ("True", "False"), "False") == "True"
+    def flag(self, attribute: str, default: str = "False") -> bool:
+        return self.choice(attribute, ("True", "False"), default) == "True"
 
     def check(self, grammar: dict[str, tuple[str, str]]) -> None:
         """Refuses what the grammar lacks. For each tag it holds the names of attributes, and those of children."""

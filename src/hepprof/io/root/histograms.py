@@ -1,73 +1,103 @@
-"""The contents of a TH1D or TH1F, taken straight from its bytes.
+"""ROOT's histograms: a TH1D or TH1F straight from its bytes, and any other from uproot.
 
-A model has thousands of histograms with a few binnings, and uproot spends most of its time on each one's three axes
-and its looks. ROOT starts each of those with its length, so they can be stepped over.
+A model has thousands of histograms with a few binnings. ROOT starts the axes and the looks of each with their length,
+so they can be stepped over, and each binning is decoded once.
 """
 
 import struct
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.model.templates.histograms import Histogram
+from hepprof.errors import InputError
+from hepprof.io.root.keys import string_at
+from hepprof.model.templates.histograms import Axis
 
-_TYPES = {"TH1D": ">f8", "TH1F": ">f4"}
+CELL_TYPES = {b"TH1D": ">f8", b"TH1F": ">f4"}
+_TH1_VERSIONS, _AXIS_VERSIONS = range(5, 9), range(9, 11)
 _HAS_LENGTH = 0x40000000
 _HEADER = 6  # an object's length and version
 _STATISTICS = 2 * 2 + 8 * 8  # from fBarOffset to fNormFactor
+_IS_REFERENCED, _CAN_EXTEND = 1 << 4, 1 << 21
+_integer_at = struct.Struct(">I").unpack_from
 
 
-@dataclass(frozen=True)
-class BareTH1:
-    """A UHI histogram without axes. Those with the same `binning` have the same class, version and axis."""
+class PackedTH1(NamedTuple):
+    """A histogram's members as the file has them. `binning` is the name of its class, followed by its x axis."""
 
-    binning: tuple[str, bytes, bytes]
-    cells: Floats
-    squares: Floats
-    axes = ()
-    kind = "COUNT"
+    binning: bytes
+    cells: bytes
+    squares: bytes
 
-    @classmethod
-    def of(cls, key: Any) -> Self | None:
-        """From uproot's key; None for another class, or bytes that are not laid out as expected."""
-        if key.fClassName not in _TYPES:
-            return None
-        raw = key.get_uncompressed_chunk_cursor()[0].raw_data.tobytes()
-        try:
-            axis = _after(raw, 2 * _HEADER, 4) + 4  # TNamed, three kinds of attributes, and fNcells
-            _, after_contours = _array(raw, _after(raw, axis, 3) + _STATISTICS, ">f8")
-            squares, _ = _array(raw, after_contours, ">f8")
-            cells, end = _array(raw, _after(raw, _HEADER), _TYPES[key.fClassName])
-        except (struct.error, ValueError):
-            return None
-        if end != len(raw) or len(cells) != int.from_bytes(raw[axis - 4 : axis]):
-            return None
-        binning = key.fClassName, raw[_HEADER + 4 : 2 * _HEADER], raw[axis - 4 : _after(raw, axis)]
-        return cls(binning, cells, np.where(squares > 0, squares, 0.0) if len(squares) == len(cells) else abs(cells))
+    @property
+    def cell_type(self) -> str:
+        return CELL_TYPES[self.binning[:4]]
 
-    def values(self, flow: bool = False) -> Floats:
-        return self.cells if flow else self.cells[1:-1]
 
-    def variances(self) -> Floats:
-        return self.squares[1:-1]
+def packed_th1(class_name: bytes, raw: bytes) -> PackedTH1 | None:
+    """None if the bytes are not laid out as expected, or if entries wait in a buffer."""
+    try:
+        axis = _after(raw, 2 * _HEADER, 4) + 4  # TNamed, three kinds of attributes, and fNcells
+        axis_end, (size,) = _after(raw, axis), _integer_at(raw, axis - 4)
+        contours = _after(raw, axis_end, 2) + _STATISTICS
+        squares = contours + 8 + 8 * _integer_at(raw, contours)[0]
+        option = squares + 8 * _integer_at(raw, squares - 4)[0]
+        (buffer_size,) = _integer_at(raw, _after(raw, string_at(raw, option)[1]))  # after the list of functions
+        cells = _after(raw, _HEADER) + 4
+    except (struct.error, ValueError, IndexError):
+        return None
+    is_whole = len(raw) - cells == size * (8 if class_name == b"TH1D" else 4) and option - squares in (0, 8 * size)
+    if buffer_size or not is_whole or size < 3 or raw[2 * _HEADER - 1] not in _TH1_VERSIONS:
+        return None
+    return PackedTH1(class_name + raw[axis:axis_end], raw[cells:], raw[squares:option])
 
-    def agrees_with(self, whole: Histogram) -> bool:
-        same_variances = whole.variances is not None and np.array_equal(self.variances(), whole.variances)
-        return same_variances and np.array_equal(self.values(), whole.values)
+
+def plain_axis(binning: bytes) -> Axis | None:
+    """None for an axis with labels, or one that is not laid out as expected."""
+    raw = binning[4:]
+    try:
+        (bits,) = _integer_at(raw, 2 * _HEADER + 6)
+        title = string_at(raw, string_at(raw, 2 * _HEADER + (12 if bits & _IS_REFERENCED else 10))[1])[0]
+        position = _after(raw, _HEADER, 2)
+        bins, low, high, count = struct.unpack_from(">iddI", raw, position)
+        edges = np.frombuffer(raw, ">f8", count, position + 24).astype(float)
+        (labels,) = _integer_at(raw, string_at(raw, position + 24 + 8 * count + 11)[1])  # after the format of times
+    except (struct.error, ValueError, IndexError):
+        return None
+    if labels or raw[_HEADER - 1] not in _AXIS_VERSIONS or count not in (0, bins + 1) or not 0 < bins < 2**24:
+        return None
+    return Axis(edges if count else np.linspace(low, high, bins + 1), title.decode(errors="surrogateescape"))
+
+
+def cells_and_squares(histogram: Any, what: str) -> tuple[Floats, Floats]:
+    """The contents of uproot's histogram and its sums of squared weights, with flow bins.
+
+    ROOT fills in the entries of a histogram's buffer when it is first read.
+    """
+    cells = np.array(histogram.values(flow=True), dtype=float)
+    kept = np.array(histogram.member("fSumw2"), dtype=float)
+    squares = kept.reshape(cells.shape[::-1]).T if kept.size == cells.size else np.abs(cells)
+    buffer = np.asarray(histogram.member("fBuffer", none_if_missing=True) if histogram.member("fBufferSize") else [])
+    if not buffer.size or buffer[0] <= 0:  # a negative count marks entries that are filled in already
+        return cells, squares
+    weights, *points = buffer[1 : 1 + int(buffer[0]) * (1 + cells.ndim)].reshape(-1, 1 + cells.ndim).T
+    bins = tuple(np.searchsorted(axis.edges(), x, "right") for axis, x in zip(histogram.axes, points, strict=True))
+    for axis, index in zip(histogram.axes, bins, strict=True):
+        grows = axis.member("@fBits") & _CAN_EXTEND and ((index == 0) | (index > len(axis))).any()
+        if grows or axis.low >= axis.high:
+            raise InputError(
+                f"{what} was written before ROOT had chosen its bins; call BufferEmpty(1) on it before writing"
+            )
+    np.add.at(cells, bins, weights)
+    np.add.at(squares, bins, weights**2)
+    return cells, squares
 
 
 def _after(raw: bytes, position: int, objects: int = 1) -> int:
     for _ in range(objects):
-        (length,) = struct.unpack_from(">I", raw, position)
+        (length,) = _integer_at(raw, position)
         if not length & _HAS_LENGTH:
             raise ValueError
         position += 4 + length - _HAS_LENGTH
     return position
-
-
-def _array(raw: bytes, position: int, dtype: str) -> tuple[Floats, int]:
-    (count,) = struct.unpack_from(">I", raw, position)
-    array = np.frombuffer(raw, dtype, count, position + 4)
-    return array.astype(np.float64), position + 4 + array.nbytes
