@@ -8,7 +8,7 @@ import numpy as np
 from hepprof.errors import FormulaError
 from hepprof.formula.nodes import Formula
 
-# Which code runs a kernel. "auto" starts with NumPy and compiles once the work repays that.
+# Which code runs a kernel. "auto" compiles only for many rows.
 Route = Literal["auto", "numpy", "compiled"]
 # A partial derivative, as the sorted positions of the operands that it is taken by; () is the value.
 Partial = tuple[int, ...]

@@ -1,143 +1,130 @@
 """The constraint terms of single parameters. Their data are the centres of the auxiliary measurements."""
 
+import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Annotated, Any, Final, NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
+from hepprof.arrays import Floats, Records
+from hepprof.formula.compile.jit import entry, helper, unpack
+from hepprof.formula.compile.packing import pack
 from hepprof.likelihood.curvature import add_diagonal
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation
 from hepprof.model.constraints import AsymmetricGaussian, Gaussian, LogNormal, Poisson
 from hepprof.model.parameters import Parameter
 
-C = TypeVar("C")
-Terms = tuple[Floats, Floats, Floats]  # value, slope and curvature of each constraint
+_GAUSSIAN: Final = 0
+_LOG_NORMAL: Final = 1
+_POISSON: Final = 2
+# The widths below and above the centre: for a log-normal of the logarithm, and for a Poisson the count per unit.
+_CONSTRAINT: Final = np.dtype([("index", np.intp), ("kind", np.intp), ("down", np.float64), ("up", np.float64)])
+
+
+class _Table(NamedTuple):
+    rows: Annotated[Records, _CONSTRAINT]
+
+
+class ConstraintCall(NamedTuple):
+    """`gradient` is added to. `diagonal` becomes the curvature by each outer parameter."""
+
+    order: int
+    x: Floats
+    centres: Floats
+    gradient: Floats
+    diagonal: Floats
+
+
+@entry
+def add_constraints(tables: int, arguments: int) -> float:
+    rows, call, total = unpack(tables, _Table).rows, unpack(arguments, ConstraintCall), 0.0
+    for index in range(len(call.diagonal)):
+        call.diagonal[index] = 0.0
+    for k in range(len(rows)):
+        row = rows[k]
+        value, slope, call.diagonal[row.index] = _terms(row, call.x[row.index], call.centres[row.index])
+        call.gradient[row.index] += slope if call.order >= GRADIENT else 0.0
+        total += value
+    return total
+
+
+@helper
+def _terms(row: Any, x: float, centre: float) -> tuple[float, float, float]:
+    """The value of one constraint, and its first two derivatives."""
+    offset = x - centre
+    if row.kind == _POISSON:
+        if centre == 0:
+            return row.up * x if x >= 0 else math.inf, row.up, 0.0
+        # As a deviance, because counts of 1e11 occur and would drown n ln(nu) - nu in rounding.
+        return row.up * (offset - centre * math.log1p(offset / centre)), row.up * offset / x, row.up * centre / (x * x)
+    precision = 1 / (row.down * row.down if offset < 0 else row.up * row.up)
+    if row.kind == _LOG_NORMAL:
+        distance = math.log(x / centre)
+        return 0.5 * precision * distance * distance, precision * distance / x, precision * (1 - distance) / (x * x)
+    return 0.5 * precision * offset * offset, precision * offset, precision
+
+
+def _row(constraint: Any) -> tuple[int, float, float]:
+    if isinstance(constraint, AsymmetricGaussian):
+        return _GAUSSIAN, constraint.down, constraint.up
+    if isinstance(constraint, LogNormal):
+        return _LOG_NORMAL, math.log(constraint.kappa), math.log(constraint.kappa)
+    if isinstance(constraint, Poisson):
+        return _POISSON, constraint.scale, constraint.scale
+    return _GAUSSIAN, constraint.sigma, constraint.sigma
 
 
 class Constraints:
     """Evaluates the outer parameters' constraints, and draws new measurements for all parameters."""
 
     def __init__(self, parameters: Sequence[Parameter], outer: int) -> None:
-        def of_kind(kind: type[C]) -> tuple[Indices, list[C]]:
-            found = {i: p.constraint for i, p in enumerate(parameters) if isinstance(p.constraint, kind)}
-            return np.array(list(found), dtype=np.intp), list(found.values())
-
-        self.constrained = np.array([p.constraint is not None for p in parameters], dtype=bool)
-        self.centres = np.array([p.constraint.centre if p.constraint else 0.0 for p in parameters])
-        self.widths = np.array([p.constraint.width for p in parameters if p.constraint])
-        self._any = bool(self.constrained.any())
-        self._gaussian, gaussians = of_kind(Gaussian)
-        self._sigma = np.array([constraint.sigma for constraint in gaussians])
-        precision = np.zeros(len(parameters))
-        precision[self._gaussian] = self._sigma**-2
-        self.precision = precision[:outer]
-        asymmetric, sides = of_kind(AsymmetricGaussian)
-        log_normal, logs = of_kind(LogNormal)
-        poisson, counts = of_kind(Poisson)
-        kinds: list[tuple[Indices, _Kind]] = [
-            (asymmetric, _Asymmetric(np.array([(c.down, c.up) for c in sides]))),
-            (log_normal, _LogNormal(np.log([c.kappa for c in logs]))),
-            (poisson, _Poisson(np.array([c.scale for c in counts]))),
-        ]
-        self._others = [(indices, kind) for indices, kind in kinds if len(indices)]
-        self.are_gaussian = not self._others
-        self._outer_others = [
-            (indices[indices < outer], type(kind)(kind.widths[indices < outer]))
-            for indices, kind in self._others
-            if indices[0] < outer
-        ]
+        constraints = [parameter.constraint for parameter in parameters]
+        self.constrained = np.array([constraint is not None for constraint in constraints], dtype=bool)
+        self.centres = np.array([constraint.centre if constraint else 0.0 for constraint in constraints])
+        self.widths = np.array([constraint.width for constraint in constraints if constraint])
+        self.precision = np.array([c.sigma**-2 if isinstance(c, Gaussian) else 0.0 for c in constraints[:outer]])
+        self._rows = np.array([(index, *_row(c)) for index, c in enumerate(constraints) if c], _CONSTRAINT)
+        self._normal = self._rows[self._rows["kind"] != _POISSON]
+        self._poisson = self._rows[self._rows["kind"] == _POISSON]
+        self.packed = pack(_Table(self._rows[self._rows["index"] < outer]))
 
     def add(self, total: Evaluation) -> None:
-        if not self._any:
-            return
-        size, centres = total.size, total.centres
-        offset = total.x[:size] - centres[:size]
-        slope, curvature = offset * self.precision, self.precision
-        total.value += 0.5 * float(slope.dot(offset))
-        for indices, kind in self._outer_others:
-            curvature = curvature.copy()
-            with np.errstate(all="ignore"):
-                values, slope[indices], curvature[indices] = kind.terms(total.x[indices], centres[indices])
-            total.value += float(values.sum())
-        if total.order >= GRADIENT:
-            total.gradient[:size] += slope
-        if total.order >= FISHER:
-            add_diagonal(total.own_curvature(), curvature)
+        if len(self.packed.source.rows):
+            call = pack(ConstraintCall(total.order, total.x, total.centres, total.gradient, np.empty(total.size)))
+            total.value += add_constraints(self.packed.address, call.address)
+            if total.order >= FISHER:
+                add_diagonal(total.own_curvature(), call.source.diagonal)
 
     def expected(self, x: Floats) -> Floats:
         return np.where(self.constrained, x, 0.0)
 
-    def sample(self, x: Floats, random: np.random.Generator) -> Floats:
-        centres = np.zeros(len(x))
-        if not self._any:
-            return centres
-        centres[self._gaussian] = x[self._gaussian] + self._sigma * random.standard_normal(len(self._sigma))
-        for indices, kind in self._others:
-            centres[indices] = kind.sample(x[indices], random)
-        return centres
+    def sample(self, x: Floats, random: np.random.Generator, count: int | None = None) -> Floats:
+        """The centres of new measurements of `x`; with a `count`, a row for each."""
+        centres, scales = self._scattered(x, random, count or 1, 1.0), self._poisson["up"]
+        means = scales * x[self._poisson["index"]].clip(0)
+        centres[:, self._poisson["index"]] = random.poisson(means, (len(centres), len(means))) / scales
+        return centres if count else centres[0]
 
     def sample_prior(self, centres: Floats, random: np.random.Generator) -> Floats:
         """Parameter values drawn from the constraints, taken as densities of the parameters."""
-        x = self.sample(centres, random)  # the same thing where a constraint is symmetric in the two
-        for indices, kind in self._others:
-            if isinstance(kind, _Poisson):
-                x[indices] = random.gamma(kind.widths * centres[indices] + 1) / kind.widths
-            elif isinstance(kind, _Asymmetric):
-                x[indices] = 2 * centres[indices] - x[indices]
+        x: Floats = self._scattered(centres, random, 1, -1.0)[0]
+        indices, scales = self._poisson["index"], self._poisson["up"]
+        x[indices] = random.gamma(scales * centres[indices] + 1) / scales
         return x
+
+    def _scattered(self, x: Floats, random: np.random.Generator, count: int, sign: float) -> Floats:
+        """A measurement lies above the parameter, by the lower width, where the parameter lies below it."""
+        rows, scattered = self._normal, np.zeros((count, len(x)))
+        down, up, here = rows["down"], rows["up"], x[rows["index"]]
+        shifts = random.standard_normal((count, len(rows))) * down
+        if (down != up).any():
+            shifts = sign * abs(shifts) * np.where(random.random(shifts.shape) * (down + up) < down, 1.0, -up / down)
+        logarithmic = rows["kind"] == _LOG_NORMAL
+        shifts[:, logarithmic] = here[logarithmic] * np.expm1(shifts[:, logarithmic])
+        scattered[:, rows["index"]] = here + shifts
+        return scattered
 
     def impossible(self, x: Floats, centres: Floats) -> list[int]:
         """The parameters that lie outside the domain of their constraint."""
-        with np.errstate(all="ignore"):
-            values = [(indices, kind.terms(x[indices], centres[indices])[0]) for indices, kind in self._others]
-        return [int(index) for indices, value in values for index in indices[~np.isfinite(value)]]
-
-
-class _Asymmetric:
-    def __init__(self, widths: Floats) -> None:
-        self.widths = widths
-
-    def terms(self, x: Floats, centre: Floats) -> Terms:
-        offset = x - centre
-        precision = np.where(offset < 0, self.widths[:, 0], self.widths[:, 1]) ** -2
-        return 0.5 * precision * offset**2, precision * offset, precision
-
-    def sample(self, x: Floats, random: np.random.Generator) -> Floats:
-        down, up = self.widths.T
-        measured_high = random.random(len(x)) * (down + up) < down
-        centres: Floats = x + np.where(measured_high, down, -up) * abs(random.standard_normal(len(x)))
-        return centres
-
-
-class _LogNormal:
-    def __init__(self, widths: Floats) -> None:
-        self.widths = widths
-
-    def terms(self, x: Floats, centre: Floats) -> Terms:
-        distance, precision = np.log(x / centre), self.widths**-2
-        return 0.5 * precision * distance**2, precision * distance / x, precision * (1 - distance) / x**2
-
-    def sample(self, x: Floats, random: np.random.Generator) -> Floats:
-        return x * np.exp(self.widths * random.standard_normal(len(x)))
-
-
-class _Poisson:
-    def __init__(self, widths: Floats) -> None:
-        self.widths = widths  # the counts expected per unit of the parameter
-
-    def terms(self, x: Floats, centre: Floats) -> Terms:
-        # As a deviance, because counts of 1e11 occur and would drown n ln(nu) - nu in rounding.
-        seen, excess = centre > 0, x - centre
-        deviance = excess - np.where(seen, centre * np.log1p(excess / centre), 0)
-        return (
-            self.widths * np.where(x < 0, np.inf, deviance),
-            self.widths * np.where(seen, excess / x, 1),
-            self.widths * np.where(seen, centre / x**2, 0),
-        )
-
-    def sample(self, x: Floats, random: np.random.Generator) -> Floats:
-        return random.poisson(self.widths * x) / self.widths
-
-
-_Kind = _Asymmetric | _LogNormal | _Poisson
+        indices = self._rows["index"][self._rows["kind"] != _GAUSSIAN]
+        return [int(index) for index in indices if x[index] < 0 or x[index] == 0 < centres[index]]

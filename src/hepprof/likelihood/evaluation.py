@@ -20,6 +20,9 @@ VALUE: Final = 0
 GRADIENT: Final = 1
 FISHER: Final = 2
 HESSIAN: Final = 3
+# At a point like sqrt(0) the slope is infinite. Beyond HUGE, where products would overflow, a slope becomes STEEP.
+HUGE: Final = 1e50
+STEEP: Final = 1e15
 
 
 class Evaluation:
@@ -29,12 +32,12 @@ class Evaluation:
     The rest are *local* to one bin each; those in `profiled` are solved for during the pass.
     `centres` are the outcomes of the parameters' auxiliary measurements.
 
-    In a fit, walls keep expectations from going negative. `softness` widens them, and `walled` tells
-    whether one is touched.
+    In a fit, quadratic barriers keep expectations from going negative. `softness` widens them, and `barrier` is
+    their share of the value.
     """
 
     __slots__ = (
-        "centres", "curvature", "gradient", "order", "pattern", "profiled", "size", "softness", "value", "walled", "x",
+        "barrier", "centres", "curvature", "gradient", "order", "pattern", "profiled", "size", "softness", "value", "x",
     )  # fmt: skip
 
     def __init__(
@@ -47,9 +50,17 @@ class Evaluation:
         pattern: BlockPattern | None = None,
     ) -> None:
         self.x, self.centres, self.size, self.order, self.profiled = x, centres, size, order, profiled
-        self.value, self.softness, self.walled, self.pattern = 0.0, 1.0, False, pattern
+        self.value, self.softness, self.barrier, self.pattern = 0.0, 1.0, 0.0, pattern
         self.gradient: Floats = np.zeros(len(x))
         self.curvature: Curvature = _NOT_YET
+
+    @property
+    def walled(self) -> bool:
+        return self.barrier > 0
+
+    @walled.setter
+    def walled(self, is_touched: bool) -> None:
+        self.barrier = max(self.barrier, 1e-300 * is_touched)
 
     def again(self, order: int) -> "Evaluation":
         """An empty evaluation at the same point."""
@@ -90,7 +101,7 @@ class Evaluator(ABC):
     parameters: Indices
     """The positions in `x` that it depends on."""
     is_density = True
-    """Whether it is the very density that `sample` draws from, so that toys can be reweighted with it."""
+    """Whether it is the very density that `batch_sampler` draws from, so that toys can be reweighted with it."""
 
     @abstractmethod
     def observed(self) -> Any:
@@ -126,16 +137,16 @@ class Evaluator(ABC):
         return partial(self.sample, x)
 
     def entries(self, data: Any) -> list[Entry] | None:
-        """What `add` does, for compiled callers; None if it needs Python."""
+        """What `add` does, for compiled callers and data like these; None if it needs Python."""
         return None
+
+    def flat(self, data: Any) -> Floats:
+        """The data as its entries read them."""
+        return np.ascontiguousarray(data, np.float64)
 
     def blocks(self) -> Iterable[Indices]:
         """The sets of parameters that its curvature couples."""
         return [self.parameters]
-
-    def touches_wall(self, x: Floats, data: Any) -> bool:
-        """For a channel of shapes: whether its expectation is negative anywhere."""
-        return False
 
     def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
         """(code, message) for whatever a reader of a fit that ended at `x` should know."""
@@ -147,7 +158,3 @@ class Evaluator(ABC):
         None where the two are equal on average, as for any true likelihood.
         """
         return None
-
-    def for_many_fits(self) -> "Evaluator":
-        """The evaluator that toys and batch tasks use. Its numbers do not depend on what ran before."""
-        return self

@@ -2,18 +2,19 @@
 
 import copy
 import math
-import operator
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError, check_choice
+from hepprof.likelihood.compiled.tables import CompiledLikelihood
 from hepprof.likelihood.constraints import Constraints
 from hepprof.likelihood.curvature import LARGE, block_pattern, entries
 from hepprof.likelihood.datasets import Dataset as Dataset
-from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation, Evaluator
+from hepprof.likelihood.datasets import Datasets
+from hepprof.likelihood.evaluation import FISHER, HUGE, STEEP, VALUE, Evaluation, Evaluator
 from hepprof.likelihood.formulas import turning_parameters
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
 from hepprof.model.blinding.hidden import ShiftedParameter
@@ -25,15 +26,13 @@ from hepprof.model.restarts import Restarted
 from hepprof.model.templates.channel import TemplateChannel
 
 if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported where a model needs them
-    from hepprof.likelihood.compiled.tables import Linked
     from hepprof.likelihood.envelopes.categories import Category
     from hepprof.likelihood.envelopes.evaluator import Envelopes
     from hepprof.likelihood.templates.evaluator import TemplateEvaluator
     from hepprof.model.parametric.channel import Component
 
-T = TypeVar("T")
-_MANY_CHOICES = 5
-_HUGE = 1e50  # a derivative beyond this counts as infinite, since products of it would overflow
+# With more parameters, BLAS gains more than compiled loops save. The second limit includes envelopes' functions.
+_MOST_COMPILED, _MOST_WITH_FUNCTIONS = 100, 500
 
 
 class Likelihood:
@@ -63,7 +62,8 @@ class Likelihood:
             self.envelopes = envelopes.Envelopes(model, others, self.position)
         self.parts = others  # those of the last evaluators, one each
         self.evaluators = [_evaluator(part, self.position, self.envelopes) for part in others]
-        self.parameters, self.is_for_many_fits = dict(model.parameters), False
+        self.parameters = dict(model.parameters)
+        self._datasets: Datasets | None = None
         self.cache: dict[str, Any] = {}  # between copies
         if channels:
             from hepprof.likelihood.templates import evaluator
@@ -90,22 +90,27 @@ class Likelihood:
     def evaluate(self, x: Floats, order: int, profiled: Mask | None = None, softness: float = 1.0) -> Evaluation:
         """One pass. With `profiled`, a mask over the local parameters, it is the objective of a fit: those
         are solved for in the result's copy of `x`. The value is infinite wherever it is undefined."""
-        total = Evaluation(x.copy(), self.data.centres, self.outer, order, profiled, self.pattern)
+        total = Evaluation(x.astype(np.float64), self.data.centres, self.outer, order, profiled, self.pattern)
         total.softness = softness
+        if (compiled := self.compiled) is None or not compiled.add(total, self.datasets.spans(self.evaluators)[0]):
+            self.add_in_python(total)
+        return total
+
+    def add_in_python(self, total: Evaluation) -> None:
+        """What the compiled pass does, for models that are too large for it or call Python."""
         with np.errstate(all="ignore"):
             for evaluator, data in zip(self.evaluators, self.data.parts, strict=True):
                 evaluator.add(total, data)
             self.constraints.add(total)
             if self.envelopes is not None:
-                total.value += self.envelopes.penalty(x)
+                total.value += self.envelopes.penalty(total.x)
             if not math.isfinite(total.value):
                 total.value = math.inf
             elif (
-                order >= FISHER
-                and not abs(total.own_curvature().diagonal().dot(total.gradient[: self.outer])) < _HUGE**3
+                total.order >= FISHER
+                and not abs(total.own_curvature().diagonal().dot(total.gradient[: self.outer])) < HUGE**3
             ):
                 _drop_undefined_derivatives(total)
-        return total
 
     def log_density(self, x: Floats) -> float:
         """ln L, up to a constant that is set by the data alone."""
@@ -114,16 +119,13 @@ class Likelihood:
     def with_data(self, data: Dataset) -> Self:
         """The same layout over another outcome."""
         changed = copy.copy(self)
-        changed.data = data
+        changed.data, changed._datasets = data, None
         return changed
 
     def for_many_fits(self) -> Self:
-        """The same likelihood, prepared for toys and batch tasks."""
-        if "many" not in self.cache:
-            self.cache["many"] = [evaluator.for_many_fits() for evaluator in self.evaluators]
-        changed = copy.copy(self)
-        changed.evaluators, changed.is_for_many_fits = self.cache["many"], True
-        return changed
+        return self
+
+    linked = None
 
     @property
     def components(self) -> "list[Component]":
@@ -141,24 +143,34 @@ class Likelihood:
         return categories
 
     @property
-    def repays_linking(self) -> bool:
-        """Whether there are enough small fits ahead to be worth loading the compiled ones."""
-        return self.envelopes is not None and (self.is_for_many_fits or len(self.envelopes.choices) >= _MANY_CHOICES)
+    def compiled(self) -> CompiledLikelihood | None:
+        """The form that compiled code evaluates, unless the model is too large for that or needs Python."""
+        if "compiled" not in self.cache:
+            self.cache["compiled"] = self._compile()
+        compiled: CompiledLikelihood | None = self.cache["compiled"]
+        return compiled
+
+    def _compile(self) -> CompiledLikelihood | None:
+        envelopes = self.envelopes
+        optional = np.count_nonzero(envelopes.optional) + len(envelopes.positions) if envelopes else 0
+        if self.outer - optional > _MOST_COMPILED or self.outer > _MOST_WITH_FUNCTIONS:
+            return None
+        found = [own for part in self.evaluators if (own := part.entries(part.observed())) is not None]
+        if len(found) < len(self.evaluators):
+            return None
+        choices = (envelopes.positions, envelopes.penalties) if envelopes else (np.zeros(0, np.intp), np.zeros((0, 0)))
+        compiled = CompiledLikelihood(found, self.position, self.constraints, *choices)
+        return compiled if compiled.is_usable else None
 
     @property
-    def linked(self) -> "Linked | None":
-        """The form that compiled fits take, if it has one."""
-        if not self.repays_linking:
-            return None
-        linked: Linked | None = self.cache.get("linked")
-        if linked is None or not all(map(operator.is_, linked.data, self.data.parts)):
-            from hepprof.likelihood.compiled.tables import link
+    def datasets(self) -> Datasets:
+        """Its own data, as a batch of one."""
+        if self._datasets is None:
+            self._datasets = Datasets([[part] for part in self.data.parts], self.data.centres[None])
+        return self._datasets
 
-            linked = self.cache["linked"] = link(self)
-        return linked
-
-    def touches_wall(self, x: Floats) -> bool:
-        return any(part.touches_wall(x, data) for part, data in zip(self.evaluators, self.data.parts, strict=True))
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": {}, "_datasets": None}  # addresses mean nothing in another process
 
     def __copy__(self) -> Self:
         changed = object.__new__(type(self))  # every toy makes one, and the general way is slow
@@ -183,10 +195,15 @@ class Likelihood:
         """The Asimov dataset of `x`, auxiliary measurements included."""
         return Dataset(tuple(part.expected(x) for part in self.evaluators), self.constraints.expected(x))
 
+    def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Datasets]:
+        """Draws so many random datasets at `x`, auxiliary measurements included."""
+        parts, measure = [part.batch_sampler(x) for part in self.evaluators], self.constraints.sample
+        return lambda random, count: Datasets([draw(random, count) for draw in parts], measure(x, random, count))
+
     def sampler(self, x: Floats) -> Callable[[np.random.Generator], Dataset]:
-        """Draws random datasets at `x`, auxiliary measurements included."""
-        parts, constraints = [part.sampler(x) for part in self.evaluators], self.constraints
-        return lambda random: Dataset(tuple([draw(random) for draw in parts]), constraints.sample(x, random), True)
+        """Draws one."""
+        draw = self.batch_sampler(x)
+        return lambda random: draw(random, 1)[0]._replace(is_random=True)
 
     def prior_sampler(self, x: Floats, held: Mask) -> Callable[[np.random.Generator], Dataset]:
         """Draws the constrained parameters from their constraints, within their bounds, and then the events."""
@@ -257,14 +274,7 @@ def likelihood_of(model: Model) -> Likelihood:
 
 
 def for_many_fits(model: Model) -> Model:
-    """A copy whose formulas all run as machine code, so that no result depends on what its process did before."""
-    return _ModelForManyFits(model.parts, model.poi, parameters=list(model.parameters.values())).mask(*model.masked)
-
-
-class _ModelForManyFits(Model):
-    def derived(self, build: Callable[[Model], T]) -> T:
-        found: Any = super().derived(build)
-        return cast(T, found.for_many_fits() if isinstance(found, Likelihood) else found)
+    return model
 
 
 def _local_parameters(model: Model, channels: list[TemplateChannel], others: list[Part]) -> dict[str, int]:
@@ -292,9 +302,9 @@ def _evaluator(part: Part, position: Mapping[str, int], envelopes: "Envelopes | 
 
 
 def _drop_undefined_derivatives(total: Evaluation) -> None:
-    """At a point like sqrt(0) the slope is infinite. A steep one with its sign keeps the others usable."""
+    """A steep slope with the sign of an infinite one keeps the others usable."""
     total.gradient = np.where(
-        abs(total.gradient) < _HUGE, total.gradient, 1e15 * np.nan_to_num(np.sign(total.gradient))
+        abs(total.gradient) < HUGE, total.gradient, STEEP * np.nan_to_num(np.sign(total.gradient))
     )
     numbers = entries(total.curvature)
-    numbers[~(abs(numbers) < _HUGE)] = 0.0
+    numbers[~(abs(numbers) < HUGE)] = 0.0

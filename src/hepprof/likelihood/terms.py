@@ -1,16 +1,45 @@
 """Evaluators for the parts without events: users' terms and correlated constraints."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.formula.compile.jit import entry, unpack
+from hepprof.formula.compile.packing import Matrix
+from hepprof.formula.nodes import Symbol
+from hepprof.likelihood.compiled.entry import Call, Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.model.parts import MultivariateGaussian, Term
 
 _UNIT_WEIGHT = np.ones(1)
+
+
+class _Precision(NamedTuple):
+    matrix: Matrix
+
+
+@entry
+def _add_term(tables: int, arguments: int) -> float:
+    """The inputs are the term's formula, and then its parameters."""
+    call = unpack(arguments, Call)
+    value, call.gradient[0] = call.inputs[0], 1.0
+    for i in range(len(call.data)):
+        value, call.gradient[1 + i] = value - call.data[i] * call.inputs[1 + i], -call.data[i]
+    return float(value)
+
+
+@entry
+def _add_gaussian(tables: int, arguments: int) -> float:
+    precision, call, value = unpack(tables, _Precision).matrix, unpack(arguments, Call), 0.0
+    for i in range(len(call.data)):
+        for j in range(len(call.data)):
+            call.gradient[i] += precision[i, j] * (call.inputs[j] - call.data[j])
+            call.curvature[i, j] = precision[i, j]
+        value += 0.5 * call.gradient[i] * (call.inputs[i] - call.data[i])
+    return value
 
 
 class TermEvaluator(Evaluator):
@@ -22,7 +51,7 @@ class TermEvaluator(Evaluator):
     is_density = False
 
     def __init__(self, term: Term, position: Mapping[str, int]) -> None:
-        self._name = term.name
+        self._name, self._formula = term.name, term.formula
         self._function = ParameterFunctions([term.formula], position)
         self.parameters = self._function.parameters
         self._names = sorted({p.name for p in term.declared_parameters()}, key=position.__getitem__)
@@ -41,11 +70,13 @@ class TermEvaluator(Evaluator):
         slopes: Floats = self._function.jacobian(x)[0]
         return slopes
 
-    def sample(self, x: Floats, random: np.random.Generator) -> Floats:
+    def entries(self, data: Floats) -> list[Entry]:
+        return [Entry(_add_term, _Precision(np.empty((0, 0))), [self._formula, *map(Symbol, self._names)], exact=True)]
+
+    def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Floats]:
         # The score of a measurement scatters with the measurement's information.
         information, axes = np.linalg.eigh(self._function.weighted_hessian(x, _UNIT_WEIGHT))
-        scatter: Floats = axes @ (np.sqrt(information.clip(0)) * random.standard_normal(len(information)))
-        return self.expected(x) + scatter
+        return _normal_sampler(self.expected(x), axes * np.sqrt(information.clip(0)))
 
     def as_model_data(self, data: Floats) -> Mapping[str, Any]:
         return {self._name: dict(zip(self._names, data.tolist(), strict=True))}
@@ -79,11 +110,18 @@ class MultivariateGaussianEvaluator(Evaluator):
     def expected(self, x: Floats) -> Floats:
         return x[self.parameters]
 
-    def sample(self, x: Floats, random: np.random.Generator) -> Floats:
-        return x[self.parameters] + self._root @ random.standard_normal(len(self.parameters))
+    def entries(self, data: Floats) -> list[Entry]:
+        return [Entry(_add_gaussian, _Precision(self._precision), self._constraint.parameters)]
+
+    def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Floats]:
+        return _normal_sampler(x[self.parameters], self._root)
 
     def as_model_data(self, data: Floats) -> Mapping[str, Any]:
         return {self._constraint.name: data}
 
     def why_impossible(self, x: Floats, data: Floats) -> str | None:
         return None
+
+
+def _normal_sampler(mean: Floats, root: Floats) -> Callable[[np.random.Generator, int], Floats]:
+    return lambda random, count: mean + random.standard_normal((count, len(mean))) @ root.T

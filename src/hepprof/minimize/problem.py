@@ -10,7 +10,7 @@ from hepprof.likelihood.curvature import clear_parameter
 from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Likelihood
 
-_FAINT = 1e-7
+FAINT = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Problem:
         point = self.likelihood.evaluate(x, order, self.profiled, self.softness)
         if order >= FISHER and point.size and point.value < math.inf:
             diagonal = abs(point.curvature.diagonal()) + self.held
-            if diagonal[diagonal.argmin()] < _FAINT:
+            if diagonal[diagonal.argmin()] < FAINT:
                 self._drop_rounding(point, diagonal)
         return point
 
@@ -45,7 +45,7 @@ class Problem:
         """A parameter that cancels, like the only yield of a fit that is not extended, leaves derivatives of
         mere rounding. They look like those of a very weak one, until a step of that one's error shows nothing."""
         x = point.x[: point.size]
-        for index in ((diagonal > 0) & (diagonal * np.maximum(x * x, 1) < _FAINT)).nonzero()[0]:
+        for index in ((diagonal > 0) & (diagonal * np.maximum(x * x, 1) < FAINT)).nonzero()[0]:
             step = np.where(np.arange(point.size) == index, diagonal[index] ** -0.5, 0.0)
             trials = [self.moved(point.x, sign * step) for sign in (1, -1)]
             changes = [abs(self.evaluate(y, VALUE).value - point.value) for y in trials if y[index] != x[index]]
@@ -69,11 +69,11 @@ class Problem:
         return self.held | (low & (slope > 0)) | (high & (slope < 0))
 
     def is_through_wall(self, point: Evaluation) -> bool:
-        """Whether an expectation is negative by more than a fit that merely rests against the wall would leave it."""
-        if not point.walled:
+        """Whether an expectation is more negative than a fit that merely rests against the barrier leaves it."""
+        if not point.barrier:
             return False
-        without_walls = self.likelihood.evaluate(point.x, VALUE, np.zeros_like(self.profiled), softness=1e15)
-        return point.value - without_walls.value > 1
+        without = self.likelihood.evaluate(point.x, VALUE, np.zeros_like(self.profiled), softness=1e15)
+        return point.value - without.value > 1
 
     def contains(self, x: Floats) -> bool:
         outer = x[: len(self.lower)]

@@ -109,6 +109,11 @@ def call_loop(address: int, scalars: int, columns: int, rows: int, out: int) -> 
     raise NotImplementedError
 
 
+def call_fortran(address: int, arguments: tuple[Any, ...]) -> None:
+    """In compiled code: call a BLAS routine. Numbers are passed by reference, integers and letters as 32 bits."""
+    raise NotImplementedError
+
+
 @cache
 def announce() -> None:
     from hepprof.formula.compile.cache import cache_directory

@@ -1,4 +1,4 @@
-"""Formulas over many rows, run by NumPy at once and as machine code when the work repays compiling."""
+"""Formulas over many rows, run by NumPy or as machine code."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, lru_cache
@@ -16,10 +16,7 @@ from hepprof.formula.structure import Tape, record, replay, simplified
 if TYPE_CHECKING:
     from hepprof.formula.compile.native import NativeLoop
 
-# Work is counted in rows, not seconds, so that a script takes the same route each time it runs.
-_WORK_THAT_REPAYS = 200_000
-_WORK_OF_A_CALL = 1000
-_PASSES_OF_A_FIT = 6
+_ROWS_THAT_REPAY = 30_000  # compiling, for a single call
 _NUMPY_BLOCK = 4096
 NATIVE_BLOCK = 65536
 
@@ -40,10 +37,10 @@ def as_they_are(formulas: Sequence[Formula]) -> Outputs:
 
 
 class Structure:
-    """The kernels made from one tape, and the work that they have done."""
+    """The kernels made from one tape."""
 
     def __init__(self, tape: Tape) -> None:
-        self.tape, self.work = tape, 0
+        self.tape = tape
         self._kernels: dict[Hashable, Kernel] = {}
 
     def kernel(self, varying: tuple[bool, ...], recipe: Recipe = as_they_are, *options: Hashable) -> "Kernel":
@@ -51,7 +48,7 @@ class Structure:
         key = (varying, recipe, options)
         if key not in self._kernels:
             formulas = replay(self.tape, [Symbol(str(i)) for i in range(len(varying))], range(len(self.tape.steps)))
-            self._kernels[key] = Kernel(recipe(formulas, *options), varying, self)
+            self._kernels[key] = Kernel(recipe(formulas, *options), varying)
         return self._kernels[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -102,8 +99,8 @@ class _Stage(NamedTuple):
 class Kernel:
     """Gives an array of (output, row), or of one sum for each output. Without columns there is one row."""
 
-    def __init__(self, outputs: Outputs, varying: Sequence[bool], structure: Structure) -> None:
-        self._structure, size = structure, len(outputs.per_row)
+    def __init__(self, outputs: Outputs, varying: Sequence[bool]) -> None:
+        size = len(outputs.per_row)
         self._scalars = [str(index) for index, varies in enumerate(varying) if not varies]
         self._columns = [str(index) for index, varies in enumerate(varying) if varies]
         self._stages: list[_Stage] = []
@@ -121,20 +118,13 @@ class Kernel:
         found = self._run(scalars, columns, functions, route)
         return found if self._outputs.once is None else found[self._places]
 
-    @property
-    def is_one_loop(self) -> bool:
-        """Whether it needs nothing from Python."""
-        return not self._stages
-
     def machine_code(self) -> tuple[int, Indices]:
-        """The address of that loop, and the place of each output among those that it writes."""
+        """The address of the loop, which has no externals, and each output's place among those that it writes."""
         return self._native.address, self._places
 
     def _run(self, scalars: Floats, columns: Sequence[Floats], functions: Sequence[Any], route: Route) -> Floats:
         rows = len(columns[0]) if columns else 1
-        self._structure.work += rows + _WORK_OF_A_CALL
-        planned = self._structure.work + _PASSES_OF_A_FIT * rows
-        native = route == "compiled" or (route == "auto" and planned > _WORK_THAT_REPAYS)
+        native = route == "compiled" or (route == "auto" and rows > _ROWS_THAT_REPAY)
         sums = self._outputs.once is not None
         loop, size = (self._native, NATIVE_BLOCK) if native and (rows or sums) else (self._interpret, _NUMPY_BLOCK)
         if rows <= size and not self._stages:

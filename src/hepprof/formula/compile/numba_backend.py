@@ -160,3 +160,22 @@ def _call_loop(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     scalars, columns, out = (builder.inttoptr(arguments[index], _POINTER) for index in (1, 2, 4))
     builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [scalars, columns, arguments[3], _WORD(1), out])
     return context.get_dummy_value()
+
+
+@type_callable(jit.call_fortran)  # type: ignore[untyped-decorator]
+def _type_call_fortran(context: Any) -> Any:
+    return lambda address, arguments: types.none
+
+
+@lower_builtin(jit.call_fortran, types.Integer, types.BaseTuple)  # type: ignore[untyped-decorator]
+def _call_fortran(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    pointers = []
+    for value, kind in zip(cgutils.unpack_tuple(builder, arguments[1]), signature.args[1], strict=True):
+        if isinstance(kind, types.Array):
+            pointers.append(context.make_array(kind)(context, builder, value).data)
+        else:
+            number = context.cast(builder, value, kind, types.int32) if isinstance(kind, types.Integer) else value
+            pointers.append(cgutils.alloca_once_value(builder, number))
+    routine = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
+    builder.call(builder.inttoptr(arguments[0], routine.as_pointer()), pointers)
+    return context.get_dummy_value()

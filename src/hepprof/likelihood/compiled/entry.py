@@ -45,18 +45,20 @@ class Entry(NamedTuple):
     """Part of a likelihood, as a compiled function of some formulas of the outer parameters.
 
     Attributes:
-        function: It takes the addresses of the packed `tables` and of a `Call`.
+        function: It takes the addresses of the packed `tables` and of a `Call`. None leaves its choices to Python.
         tables: A named tuple of numbers and arrays, which it only reads.
         inputs: Symbols of parameters, or formulas of them. The caller applies the chain rule.
         scratch: How many numbers of working space it needs.
         choices: The (position, option) of each envelope's choice under which it counts.
         supply: Compiles a formula's loop on first need. The function asks for it by putting a positive
             number in `barrier[1]`, and the pass is made again.
+        exact: Whether the inputs' second derivatives also belong to the FISHER curvature.
     """
 
-    function: entry
+    function: entry | None
     tables: Any
     inputs: Sequence[Formula]
     scratch: int = 0
     choices: tuple[tuple[int, int], ...] = ()
     supply: Callable[[int], None] | None = None
+    exact: bool = False

@@ -1,77 +1,140 @@
-"""One pass over a linked likelihood, for compiled callers."""
+"""One pass over a likelihood in compiled code: each entry's inputs, the entry itself, and the chain rule."""
 
-from typing import NamedTuple
+import math
+from typing import Annotated, Final, NamedTuple
 
-from hepprof.arrays import Floats, Indices, Mask
-from hepprof.formula.compile.jit import call_loop, helper
-from hepprof.likelihood.compiled.tables import CHOICE, CLEAR, MEMORY, OPTION, PARAMETERS, PROGRAM, ROWS, SIZE
+import numpy as np
+
+from hepprof.arrays import Floats, Indices, Mask, Records
+from hepprof.formula.compile.jit import array_at, call_entry, call_loop, entry, helper, unpack
+from hepprof.formula.compile.packing import Matrix
+from hepprof.likelihood.compiled.entry import Call
+from hepprof.likelihood.constraints import ConstraintCall
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, HUGE, STEEP, VALUE
+
+# An `Entry`, whose function is 0 if it needs Python. `input` and `choice` start its runs of `inputs` and `indices`.
+BLOCK: Final = np.dtype(
+    [(name, np.intp) for name in ("function", "tables", "part", "input", "inputs", "choice", "choices", "exact")]
+)
+# A formula, or with a loop of 0 a bare parameter. From `first` on, `indices` has its parameters' positions, then a
+# pair of them for each second derivative. `memory` has the loop's scalars, parameters first, and at `out` its value,
+# first derivatives and second derivatives.
+INPUT: Final = np.dtype([(name, np.intp) for name in ("loop", "first", "parameters", "pairs", "scalars", "out")])
+# The places in `Pass.state`. A request is that of `Entry.supply`, or negative for Python.
+BARRIER: Final = 0
+REQUEST: Final = 1
+REQUESTER: Final = 2
+SOFTNESS: Final = 3
 
 
-class Tables(NamedTuple):
-    """A `Linked` with the constraints. A pass writes to `memory` and to `inputs`, which is as long."""
+class Pass(NamedTuple):
+    """A likelihood's tables, then what a pass reads, then what it writes. `spans` has each part's (address, size)."""
 
-    pieces: Indices
-    words: Indices
-    memory: Floats
-    inputs: Floats
-    offsets: Floats
+    blocks: Annotated[Records, BLOCK]
+    inputs: Annotated[Records, INPUT]
+    indices: Indices
+    add_constraints: int
+    constraints: int
+    choices: Indices
+    penalties: Matrix
+    x: Floats
+    profiled: Mask
     centres: Floats
-    precision: Floats
+    spans: Indices
+    state: Floats
+    gradient: Floats
+    curvature: Matrix
+    row: Floats
+    memory: Floats
+    scratch: Floats
+
+
+@entry
+def run_pass(address: int, order: int) -> float:
+    """-ln L, which is infinite wherever it is undefined, and for as long as a request is open."""
+    p = unpack(address, Pass)
+    x, gradient, curvature, state, outer = p.x, p.gradient, p.curvature, p.state, len(p.row)
+    if state[REQUEST]:
+        return math.inf
+    state[BARRIER] = 0.0
+    _clear(gradient.ctypes.data, len(x) * (order >= GRADIENT))
+    _clear(curvature.ctypes.data, outer * outer * (order >= FISHER))
+    value = call_entry(p.add_constraints, p.constraints, ConstraintCall(order, x, p.centres, gradient, p.row))
+    for i in range(outer * (order >= FISHER)):
+        curvature[i, i] = p.row[i]
+    for k in range(len(p.choices)):
+        if not 0 <= x[p.choices[k]] < p.penalties.shape[1]:
+            return math.inf
+        value += p.penalties[k, int(x[p.choices[k]])]
+    for b in range(len(p.blocks)):
+        block, is_chosen = p.blocks[b], True
+        for k in range(block.choice, block.choice + 2 * block.choices, 2):
+            is_chosen &= x[p.indices[k]] == p.indices[k + 1]
+        if is_chosen:
+            value += _add_block(address, b, order)
+        if state[REQUEST]:
+            state[REQUESTER] = b
+            return math.inf
+    if not math.isfinite(value):
+        return math.inf
+    size = 0.0
+    for i in range(outer * (order >= FISHER)):
+        size += curvature[i, i] * gradient[i]
+    for i in range(0 if abs(size) < HUGE**3 else outer):
+        if not abs(gradient[i]) < HUGE:
+            gradient[i] = STEEP if gradient[i] > 0 else -STEEP if gradient[i] < 0 else 0.0
+        for j in range(outer):
+            curvature[i, j] = curvature[i, j] if abs(curvature[i, j]) < HUGE else 0.0
+    return value
 
 
 @helper
-def mark_used(tables: Tables, x: Floats, used: Mask) -> bool:
-    """The parameters of the functions chosen in `x`, and the constrained ones. False if a function is not linked."""
-    pieces = tables.pieces
-    for index in range(len(x)):
-        used[index] = tables.precision[index] > 0
-    for piece in range(len(pieces)):
-        if pieces[piece, CHOICE] < 0 or x[pieces[piece, CHOICE]] == pieces[piece, OPTION]:
-            if pieces[piece, SIZE] < 0:
-                return False
-            for index in range(pieces[piece, SIZE]):
-                used[tables.words[pieces[piece, PARAMETERS] + index]] = True
-    return True
+def _clear(address: int, count: int) -> None:
+    numbers = array_at(address, (count,), np.float64)
+    for i in range(count):
+        numbers[i] = 0.0
 
 
 @helper
-def evaluate(tables: Tables, x: Floats, place: Indices, gradient: Floats, hessian: Floats) -> tuple[float, bool]:
-    """-ln L, and whether it is sure to be clear of all walls. Derivatives go to each parameter's `place`, if any."""
-    pieces, words, memory, inputs = tables.pieces, tables.words, tables.memory, tables.inputs
-    offsets, centres, precision = tables.offsets, tables.centres, tables.precision
-    value, is_clear = 0.0, True
-    gradient.fill(0.0)
-    hessian.fill(0.0)
-    for index in range(len(x)):
-        if precision[index] > 0:
-            slope = precision[index] * (x[index] - centres[index])
-            value += 0.5 * slope * (x[index] - centres[index])
-            if place[index] >= 0:
-                gradient[place[index]] = slope
-                hessian[place[index], place[index]] = precision[index]
-    for piece in range(len(pieces)):
-        if pieces[piece, CHOICE] >= 0 and x[pieces[piece, CHOICE]] != pieces[piece, OPTION]:
-            continue
-        size, parameters, base = pieces[piece, SIZE], pieces[piece, PARAMETERS], pieces[piece, MEMORY]
-        for index in range(size):
-            memory[base + index] = x[words[parameters + index]]
-        columns = words.ctypes.data + 8 * (parameters + size)
-        at = pieces[piece, PROGRAM] + 1
-        for _ in range(words[at - 1]):
-            for index in range(words[at + 3]):
-                inputs[index] = memory[base + words[at + 4 + index]]
-            rows = words[at + 1] * pieces[piece, ROWS]
-            out = memory.ctypes.data + 8 * (base + words[at + 2])
-            call_loop(words[at], inputs.ctypes.data, columns, rows, out)
-            at += 4 + words[at + 3]
-        value += memory[base + words[at]] + offsets[piece]
-        is_clear &= (memory[base + words[at + 1]] != 0) == pieces[piece, CLEAR]
-        for i in range(size):
-            row = place[words[parameters + i]]
-            if row >= 0:
-                gradient[row] += memory[base + words[at + 2 + i]]
-                for j in range(size):
-                    column = place[words[parameters + j]]
-                    if column >= 0:
-                        hessian[row, column] += memory[base + words[at + 2 + (1 + i) * size + j]]
-    return value, is_clear
+def _add_block(address: int, number: int, order: int) -> float:
+    p = unpack(address, Pass)
+    block, indices, memory, row, x = p.blocks[number], p.indices, p.memory, p.row, p.x
+    size, outer, inputs = block.inputs, len(row), p.inputs[block.input :]
+    if not block.function:
+        p.state[REQUEST] = -1.0
+        return math.inf
+    values, slopes, rest = p.scratch[:size], p.scratch[size : 2 * size], p.scratch[(2 + size) * size :]
+    second = array_at(p.scratch.ctypes.data + 16 * size, (size, size), np.float64)
+    _clear(slopes.ctypes.data, size + size * size * (order >= FISHER))
+    for i in range(size):
+        own = inputs[i]
+        for a in range(own.parameters):
+            memory[own.scalars + a] = x[indices[own.first + a]]
+        if own.loop:
+            call_loop(own.loop, memory.ctypes.data + 8 * own.scalars, 0, 0, memory.ctypes.data + 8 * own.out)
+        values[i] = memory[own.out]
+    data = array_at(p.spans[2 * block.part], (p.spans[2 * block.part + 1],), np.float64)
+    call = Call(
+        order, p.state[SOFTNESS], data, values, slopes, second,
+        x[outer:], p.gradient[outer:], p.profiled, p.centres[outer:], rest, p.state,
+    )  # fmt: skip
+    value = call_entry(block.function, block.tables, call)
+    for i in range(0 if order == VALUE else size):
+        own = inputs[i]
+        if order >= FISHER:
+            _clear(row.ctypes.data, outer)
+            for j in range(size):
+                other = inputs[j]
+                for a in range(other.parameters if second[i, j] else 0):
+                    row[indices[other.first + a]] += second[i, j] * memory[other.out + 1 + a]
+        for a in range(own.parameters):
+            target, slope = indices[own.first + a], memory[own.out + 1 + a]
+            p.gradient[target] += slopes[i] * slope
+            for j in range(outer if order >= FISHER and slope else 0):
+                p.curvature[target, j] += slope * row[j]
+        for k in range(own.pairs if order == HESSIAN or (order == FISHER and block.exact) else 0):
+            first, last = indices[own.first + own.parameters + 2 * k], indices[own.first + own.parameters + 2 * k + 1]
+            share = slopes[i] * memory[own.out + 1 + own.parameters + k]
+            p.curvature[first, last] += share
+            p.curvature[last, first] += share if first != last else 0.0
+    return value

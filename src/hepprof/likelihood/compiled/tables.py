@@ -1,85 +1,110 @@
-"""The tables of a likelihood, for one dataset."""
+"""The tables that a compiled pass reads, from the entries of a likelihood's evaluators."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Final
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
-from hepprof.formula.compile.packing import address_of
-from hepprof.likelihood.compiled.wiring import Piece
-from hepprof.likelihood.envelopes.evaluator import EnvelopeEvaluator
-from hepprof.likelihood.evaluation import Evaluator
-from hepprof.likelihood.parametric.evaluator import ParametricEvaluator
+from hepprof.formula.compile.packing import Packed, pack
+from hepprof.formula.compile.scalars import scalar_loop
+from hepprof.formula.nodes import Formula, Symbol
+from hepprof.likelihood.compiled.entry import Entry
+from hepprof.likelihood.compiled.passes import BARRIER, BLOCK, INPUT, REQUEST, REQUESTER, SOFTNESS, Pass, run_pass
+from hepprof.likelihood.constraints import Constraints, add_constraints
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation
 
-if TYPE_CHECKING:
-    from hepprof.likelihood.likelihood import Likelihood
-
-# The columns of `pieces`. A piece counts where the parameter at CHOICE, if any, is OPTION. It has SIZE parameters,
-# or -1 if it could not be linked. The last three are the starts of its parts of `words` and `memory`.
-CHOICE: Final = 0
-OPTION: Final = 1
-SIZE: Final = 2
-ROWS: Final = 3
-CLEAR: Final = 4
-PARAMETERS: Final = 5
-PROGRAM: Final = 6
-MEMORY: Final = 7
+T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
-class Linked:
-    """`words` has each piece's parameters, the addresses of its columns, and its program; see `Wiring`."""
+class CompiledLikelihood:
+    """For the `entries` of each evaluator. `penalties` has a row for each envelope's choice, which is at `choices`."""
 
-    pieces: Indices
-    words: Indices
-    memory: Floats
-    offsets: Floats
-    data: tuple[Any, ...]
-    owners: Sequence[Piece | None]  # of what the addresses point to
+    def __init__(
+        self,
+        entries: Sequence[Sequence[Entry]],
+        position: Mapping[str, int],
+        constraints: Constraints,
+        choices: Indices,
+        penalties: Floats,
+    ) -> None:
+        self._entries = [one for own in entries for one in own]
+        self._position, self._constraints, self._parts = position, constraints, len(entries)
+        self._indices: list[int] = []
+        self._memory: list[float] = []
+        self._owners: list[Any] = []  # of what the addresses point to
+        self._local = threading.local()
+        blocks, inputs = [], list[Any]()
+        for part, one in ((part, one) for part, own in enumerate(entries) for one in own):
+            own = [self._input(formula) for formula in one.inputs]
+            function = tables = 0
+            if one.function is not None and None not in own:
+                self._owners.append(packed := pack(one.tables))
+                function, tables = one.function.address, packed.address
+            size = len(own) if function else 0
+            blocks.append((function, tables, part, len(inputs), size, len(self._indices), len(one.choices), one.exact))
+            inputs += own[:size]
+            self._indices += [number for choice in one.choices for number in choice]
+        self.is_usable = all(block[0] or one.choices for block, one in zip(blocks, self._entries, strict=True))
+        self._tables = (
+            np.array(blocks, BLOCK), np.array(inputs, INPUT), np.array(self._indices, np.intp),
+            add_constraints.address, constraints.packed.address, choices, penalties,
+        )  # fmt: skip
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # addresses mean nothing in another process
-
-
-def link(likelihood: "Likelihood") -> Linked | None:
-    """None unless it has only channels of shapes and Gaussian constraints, and a function to link in each channel."""
-    only_shapes = all(isinstance(part, EnvelopeEvaluator | ParametricEvaluator) for part in likelihood.evaluators)
-    if not (only_shapes and likelihood.constraints.are_gaussian) or likelihood.turning:
-        return None
-    listed: list[tuple[int, int, Piece | None]] = []
-    for evaluator, data in zip(likelihood.evaluators, likelihood.data.parts, strict=True):
-        if isinstance(evaluator, EnvelopeEvaluator):
-            choice, variants = evaluator.plain_variants()
-        else:
-            choice, variants = -1, [evaluator]
-        own = [_piece(likelihood, variant, data) for variant in variants]
-        if not any(own):
+    def _input(self, formula: Formula) -> tuple[int, ...] | None:
+        first, start = len(self._indices), len(self._memory)
+        if isinstance(formula, Symbol):
+            self._indices.append(self._position[formula.name])
+            self._memory += [0.0, 1.0]
+            return 0, first, 1, 0, start, start
+        if (found := scalar_loop(formula)) is None:
             return None
-        listed += [(choice, option, piece) for option, piece in enumerate(own)]
-    penalties = likelihood.envelopes.penalties() if likelihood.envelopes else {}
-    words: list[Any] = []
-    memory: list[Floats] = []
-    rows, offsets, first_word, first_number = [], [], 0, 0
-    for choice, option, piece in listed:
-        if piece is None:
-            rows.append([choice, option, -1, 0, 0, 0, 0, 0])
-            offsets.append(0.0)
-            continue
-        size, wiring, columns = len(piece.parameters), piece.wiring, piece.columns
-        program = first_word + size + len(columns)
-        rows.append([choice, option, size, len(columns[0]), piece.clear, first_word, program, first_number])
-        offsets.append(piece.offset + penalties.pop((choice, option), 0.0))  # once, however many channels share it
-        words += [piece.parameters, [address_of(column) for column in columns], wiring.program]
-        memory += [np.zeros(size), piece.scalars, wiring.rest]
-        first_word, first_number = program + len(wiring.program), first_number + sum(map(len, memory[-3:]))
-    tables = np.array(rows), np.concatenate(words), np.concatenate(memory), np.array(offsets)
-    return Linked(*tables, likelihood.data.parts, [piece for *_, piece in listed])
+        loop, names, numbers, pairs = found
+        places = [self._position[name] for name in names]
+        self._owners.append(loop)
+        self._indices += [*places, *(places[index] for pair in pairs for index in pair)]
+        self._memory += [*[0.0] * len(names), *numbers, *[0.0] * (1 + len(names) + len(pairs))]
+        return loop.address, first, len(names), len(pairs), start, start + len(names) + len(numbers)
 
+    def own(self, build: Callable[..., T], *arguments: Any) -> T:
+        """What `build` makes of this, once for each thread: working space."""
+        known: dict[Any, T] = vars(self._local)  # type: ignore[assignment]
+        if build not in known:
+            known[build] = build(self, *arguments)
+        return known[build]
 
-def _piece(likelihood: "Likelihood", evaluator: Evaluator, data: Any) -> Piece | None:
-    """A function that is known to have several minima needs the general search."""
-    if isinstance(evaluator, ParametricEvaluator) and not likelihood.restarted[evaluator.parameters].any():
-        return evaluator.piece(data)
-    return None
+    def workspace(self) -> Packed:
+        """A new `Pass`."""
+        size, outer = len(self._position), len(self._constraints.precision)
+        scratch = max(((2 + len(one.inputs)) * len(one.inputs) + one.scratch for one in self._entries), default=0)
+        read = np.zeros(size), np.zeros(size - outer, bool), np.zeros(size), np.zeros(2 * self._parts, np.intp)
+        written = np.zeros(4), np.zeros(size), np.zeros((outer, outer)), np.zeros(outer), np.array(self._memory)
+        return pack(Pass(*self._tables, *read, *written, np.zeros(scratch)))
+
+    def serve(self, state: Floats) -> bool:
+        """Close the request that ended a pass. False if the pass is one for Python."""
+        request, state[REQUEST] = int(state[REQUEST]), 0.0
+        if request > 0 and (supply := self._entries[int(state[REQUESTER])].supply):
+            supply(request)
+        return request > 0
+
+    def add(self, total: Evaluation, spans: Indices) -> bool:
+        """Fill in a new evaluation, unless it is one for Python."""
+        work = self.own(CompiledLikelihood.workspace)
+        p: Pass = work.source
+        p.centres[:], p.spans[:] = total.centres, spans
+        p.profiled[:], p.state[SOFTNESS] = (False, 0.0) if total.profiled is None else (total.profiled, total.softness)
+        while True:
+            p.x[:] = total.x
+            value = run_pass(work.address, total.order)
+            if not p.state[REQUEST]:
+                break
+            if not self.serve(p.state):
+                return False
+        total.value, total.barrier, total.x[:] = value, float(p.state[BARRIER]), p.x
+        if total.order >= GRADIENT:
+            total.gradient[:] = p.gradient
+        if total.order >= FISHER:
+            total.curvature = p.curvature.copy()
+        return True

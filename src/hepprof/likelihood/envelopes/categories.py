@@ -25,8 +25,7 @@ class Category:
 
     def within(self, whole: Likelihood) -> Likelihood:
         """With its share of the whole likelihood's data."""
-        own = self.likelihood.for_many_fits() if whole.repays_linking else self.likelihood
-        data = whole.data
+        own, data = self.likelihood, whole.data
         return own.with_data(Dataset(tuple(data.parts[part] for part in self.parts), data.centres[self.parameters]))
 
     def share_of(self, parameters: Indices) -> tuple[Indices, Indices]:

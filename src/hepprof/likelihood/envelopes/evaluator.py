@@ -1,16 +1,16 @@
 """Envelopes in the likelihood. A choice is an entry of the parameter vector, so whatever takes a point
 (a fit's start, an Asimov set, a toy) takes the functions with it."""
 
-import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from itertools import product
+from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc, chdtri, gammaln
 
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.errors import ModelError
+from hepprof.likelihood.compiled.entry import Entry
 from hepprof.likelihood.curvature import submatrix
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, Evaluation, Evaluator
 from hepprof.likelihood.parametric import parametric_evaluator
@@ -20,7 +20,7 @@ from hepprof.model.parametric.channel import BinnedChannel
 from hepprof.model.parametric.envelope import envelopes_in, names_outside_envelopes, with_choices
 from hepprof.model.parts import Part
 
-_MOST_REMEMBERED = 256
+_MOST_VARIANTS = 100  # of one channel, to lay out for compiled code
 
 
 class Envelopes:
@@ -35,15 +35,18 @@ class Envelopes:
         self.choices: list[Choice] = [model.choices[name] for name in sorted(used)]
         self.positions: Indices = np.array([position[choice.name] for choice in self.choices], dtype=np.intp)
         self._rows = np.arange(len(used))
-        self._held: dict[bytes, Mask] = {}
         self._uses = np.zeros((len(used), max(map(len, used.values()), default=0), len(position)), dtype=bool)
         for row, choice in enumerate(self.choices):
             for column, names in enumerate(used[choice.name]):
                 self._uses[row, column, [position[name] for name in names]] = True
         free = np.array([not model.parameters[name].fixed for name in position], dtype=bool)
         self.free_counts = (self._uses & free).sum(axis=2)
-        rates = [1.0 if choice.penalty == "p-value" else choice.penalty for choice in self.choices]
-        self._penalties: list[list[float]] = (self.free_counts * np.array(rates, dtype=float)[:, None] / 2).tolist()
+        self.penalties = np.zeros(self.free_counts.shape)
+        for row, counts, choice in zip(self.penalties, self.free_counts, self.choices, strict=True):
+            rate: Any = 1.0 if choice.penalty == "p-value" else choice.penalty
+            row[: len(choice.options)] = (
+                np.array(rate) / 2 if isinstance(rate, tuple) else (rate * counts / 2)[: len(choice.options)]
+            )
         self.optional: Mask = self._uses.any(axis=(0, 1)) & np.array(
             [not model.parameters[n].constraint for n in position]
         )
@@ -52,25 +55,17 @@ class Envelopes:
         ] = False
 
     def penalty(self, x: Floats) -> float:
-        chosen = x[self.positions].tolist()
-        if math.isnan(sum(chosen)):  # a step that is no number spoils the whole vector
+        chosen = x[self.positions]
+        if math.isnan(chosen.sum()):  # a step that is no number spoils the whole vector
             return math.inf
-        return sum(penalties[int(option)] for penalties, option in zip(self._penalties, chosen, strict=True))
-
-    def penalties(self) -> dict[tuple[int, int], float]:
-        """By the position of the choice, and the option."""
-        rows = zip(self.positions.tolist(), self._penalties, strict=True)
-        return {(position, option): penalty for position, row in rows for option, penalty in enumerate(row)}
+        return float(self.penalties[self._rows, chosen.astype(np.intp)].sum())
 
     def held(self, x: Floats) -> Mask:
-        """What a fit of the functions chosen in `x` leaves alone: the choices, and the others' parameters."""
-        chosen = x[self.positions]
-        if (held := self._held.get(key := chosen.tobytes())) is None:
-            held = self.optional & ~self._uses[self._rows, chosen.astype(np.intp)].any(axis=0)
-            held[self.positions] = True
-            if len(self._held) < _MOST_REMEMBERED:
-                self._held[key] = held
-        return held.copy()
+        """For `x` or each of its rows, what a fit leaves alone: the choices, and the other functions' parameters."""
+        chosen = x[..., self.positions].astype(np.intp)
+        held: Mask = self.optional & ~self._uses[self._rows, chosen].any(axis=-2)
+        held[..., self.positions] = True
+        return held
 
     def always_uses(self, index: int, x: Floats, held: Mask) -> bool:
         """Whether a parameter is part of the fit whatever is chosen, with the `held` choices as in `x`."""
@@ -87,12 +82,12 @@ class EnvelopeEvaluator(Evaluator):
     """A channel with envelopes: passes everything on to the evaluator of the chosen functions."""
 
     def __init__(self, channel: Part, position: Mapping[str, int], envelopes: Envelopes) -> None:
-        self._channel, self._many_fits = channel, False
+        self._channel = channel
         self._position = {parameter.name: position[parameter.name] for parameter in channel.declared_parameters()}
         self.parameters = np.array(sorted(self._position.values()), dtype=np.intp)
         self._names = sorted({envelope.name for envelope in envelopes_in(channel)})
         self._choices = np.array([position[name] for name in self._names], dtype=np.intp)
-        self._options = len(envelopes_in(channel)[0].children)
+        self._options = [len(choice.options) for choice in envelopes.choices if choice.name in self._names]
         self._variants: dict[bytes, Evaluator] = {}
         self._corrected = [
             (position[choice.name], counts)
@@ -106,16 +101,23 @@ class EnvelopeEvaluator(Evaluator):
     def variant(self, x: Floats) -> Evaluator:
         return self._variant(x[self._choices])
 
-    def plain_variants(self) -> tuple[int, list[Evaluator]]:
-        """The position of the choice, and each option's evaluator; none unless that is all there is to it."""
-        count = self._options if len(self._choices) == 1 and not self._corrected else 0
-        return int(self._choices[0]), [self._variant(option) for option in np.arange(float(count))[:, None]]
+    def entries(self, data: Any) -> list[Entry] | None:
+        if self._corrected or math.prod(self._options) > _MOST_VARIANTS:
+            return None
+        found = []
+        for options in product(*map(range, self._options)):
+            choices = tuple(zip(self._choices.tolist(), options, strict=True))
+            own = self._variant(np.array(options, dtype=float)).entries(data) or [Entry(None, None, ())]
+            found += [one._replace(choices=choices) for one in own]
+        return found if any(one.function for one in found) else None
+
+    def flat(self, data: Any) -> Floats:
+        return self._variant(np.zeros(len(self._choices))).flat(data)
 
     def _variant(self, chosen: Floats) -> Evaluator:
         if (key := chosen.tobytes()) not in self._variants:
             channel = with_choices(self._channel, dict(zip(self._names, chosen.tolist(), strict=True)))
-            evaluator = parametric_evaluator(channel, self._position)
-            self._variants[key] = evaluator.for_many_fits() if self._many_fits else evaluator
+            self._variants[key] = parametric_evaluator(channel, self._position)
         return self._variants[key]
 
     def add(self, total: Evaluation, data: Any) -> None:
@@ -129,14 +131,14 @@ class EnvelopeEvaluator(Evaluator):
         own = total.again(total.order)
         own.softness = total.softness
         self.variant(total.x).add(own, data)
-        total.walled |= own.walled
+        total.barrier += own.barrier
         free = sum(int(counts[int(total.x[index])]) for index, counts in self._corrected)
-        value, slope, bend = _p_value_correction(2 * own.value, len(data.values), free + 1, self._channel.name)
+        value, slope, second = _p_value_correction(2 * own.value, len(data.values), free + 1, self._channel.name)
         total.value += (value - free) / 2  # the likelihood adds the penalty of 1
         total.gradient += slope * own.gradient
         if total.order >= FISHER:
             gradient = own.gradient[self.parameters]
-            outer_product = (total.order == HESSIAN) * 2 * bend * np.outer(gradient, gradient)
+            outer_product = (total.order == HESSIAN) * 2 * second * np.outer(gradient, gradient)
             total.add_curvature(slope * submatrix(own.curvature, self.parameters) + outer_product, self.parameters)
 
     def observed(self) -> Any:
@@ -145,20 +147,14 @@ class EnvelopeEvaluator(Evaluator):
     def expected(self, x: Floats) -> Any:
         return self.variant(x).expected(x)
 
-    def sample(self, x: Floats, random: np.random.Generator) -> Any:
-        return self.variant(x).sample(x, random)
-
-    def sampler(self, x: Floats) -> Callable[[np.random.Generator], Any]:
-        return self.variant(x).sampler(x)
+    def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Any]:
+        return self.variant(x).batch_sampler(x)
 
     def as_model_data(self, data: Any) -> Mapping[str, Any]:
         return {self._channel.name: data}
 
     def why_impossible(self, x: Floats, data: Any) -> str | None:
         return self.variant(x).why_impossible(x, data)
-
-    def touches_wall(self, x: Floats, data: Any) -> bool:
-        return self.variant(x).touches_wall(x, data)
 
     def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
         return self.variant(x).remarks(x, data)
@@ -170,15 +166,12 @@ class EnvelopeEvaluator(Evaluator):
             )
         return None
 
-    def for_many_fits(self) -> Self:
-        changed = copy.copy(self)
-        changed._many_fits, changed._variants = True, {}
-        return self if self._many_fits else changed
-
 
 def _p_value_correction(deviance: float, bins: int, fitted: int, channel: str) -> tuple[float, float, float]:
     """The chi-squared of `bins` degrees of freedom with the p-value that the deviance has with `fitted` fewer;
     and its first two derivatives. Where that p-value is no number any more, it goes on at a fixed offset."""
+    from scipy.special import chdtrc, chdtri, gammaln
+
     freedom = bins - fitted
     if freedom < 1:
         raise ModelError(f"channel {channel!r} has too few bins for the p-value correction")

@@ -1,32 +1,31 @@
 """What the evaluators of unbinned and binned channels share."""
 
-import copy
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.formula.external import Route
+from hepprof.formula.compile.kernel import NATIVE_BLOCK
+from hepprof.formula.compile.packing import address_of
 from hepprof.formula.nodes import Symbol
-from hepprof.likelihood.compiled.wiring import Piece
-from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, Evaluation, Evaluator
+from hepprof.likelihood.compiled.entry import Entry
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, STEEP, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
+from hepprof.likelihood.parametric.rows import BARRIER, TEST, TOLERATED_PENALTY, RowTables, add_rows, barrier_width
 from hepprof.likelihood.parametric.sums import LossOf, RowSums
 from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
 
-# A fit that would gain from a negative expectation meets a wall there, soft by this many events.
-WALL = 1e-4
+# Every channel's formulas have these two numbers: the observed events, and the barrier's width.
+TOTAL, WIDTH = Symbol("\0total"), Symbol("\0width")
 _LEAST_WEIGHT = 0.1
-# Outside a fit, an expectation that is further below 0 than a fit could push it is impossible.
-TOLERATED_PENALTY = 1.0
 
 
-def _magnification(data: Any) -> float:
-    """With weights such as cross-sections, all of -ln L could be below the precision of a fit."""
-    return float(max(_LEAST_WEIGHT / data.typical_weight, 1.0))
+def magnification(weight: float | None) -> float:
+    """The factor on -ln L. With weights such as cross-sections, all of it could be below the precision of a fit."""
+    return 1.0 if weight is None else max(_LEAST_WEIGHT / weight, 1.0)
 
 
 class ParametricEvaluator(Evaluator):
@@ -34,7 +33,6 @@ class ParametricEvaluator(Evaluator):
 
     def __init__(self, channel: UnbinnedChannel | BinnedChannel, sums: RowSums, position: Mapping[str, int]) -> None:
         self._channel, self._sums, self._size = channel, sums, len(sums.arguments)
-        self._route: Route = "auto"
         self._position = {parameter.name: position[parameter.name] for parameter in channel.declared_parameters()}
         self._chain = None
         if len(names := [f.name for f in sums.arguments if isinstance(f, Symbol)]) == self._size:
@@ -44,15 +42,16 @@ class ParametricEvaluator(Evaluator):
             self.parameters = self._chain.parameters
 
     @abstractmethod
-    def _pass(self, arguments: Floats, data: Any, order: int, wall: float = WALL) -> tuple[Floats, float]:
-        """The sums, and how much of the value is the wall's."""
+    def _pass(self, arguments: Floats, data: Any, order: int, width: float = BARRIER) -> tuple[Floats, float]:
+        """The sums, and how much of the value is the barrier's."""
+
+    @abstractmethod
+    def _penalty(self, arguments: Floats, data: Any) -> float:
+        """The barrier's share of the value, without a pass over the events."""
 
     @abstractmethod
     def _scatter(self, arguments: Floats, data: Any) -> Floats:
         """Sums as for FISHER, whose curvature is the covariance of the gradient for weighted events."""
-
-    def sample(self, x: Floats, random: np.random.Generator) -> Any:
-        return self.sampler(x)(random)
 
     def observed(self) -> Any:
         return self._channel.data
@@ -60,17 +59,11 @@ class ParametricEvaluator(Evaluator):
     def as_model_data(self, data: Any) -> Mapping[str, Any]:
         return {self._channel.name: data}
 
-    def for_many_fits(self) -> Self:
-        changed = copy.copy(self)
-        changed._route = "compiled"
-        return changed
-
     def add(self, total: Evaluation, data: Any) -> None:
-        wall = max(WALL, 1e-6 * total.softness)  # as soft as that of templates, once that is the softer one
-        sums, penalty = self._pass(self._arguments(total.x), data, total.order, wall)
-        total.walled |= bool(penalty > 0)
-        if data.typical_weight is not None:
-            sums = sums * _magnification(data)
+        sums, penalty = self._pass(self._arguments(total.x), data, total.order, barrier_width(total.softness))
+        factor = magnification(data.typical_weight)
+        sums *= factor
+        total.barrier += factor * penalty
         total.value += math.inf if penalty > TOLERATED_PENALTY and total.profiled is None else float(sums[0])
         if total.order >= GRADIENT:
             gradient, curvature = self._by_parameters(total.x, sums, total.order)
@@ -78,24 +71,45 @@ class ParametricEvaluator(Evaluator):
             if curvature is not None:
                 total.add_curvature(curvature, self.parameters)
 
-    @abstractmethod
-    def piece(self, data: Any) -> Piece | None:
-        """What `add` does away from walls, for compiled callers; None if that cannot be had."""
-
-    def _piece(self, data: Any, loss: LossOf, named: Mapping[str, Any], offset: float, clear: bool) -> Piece | None:
-        if data.typical_weight is not None or (wired := self._sums.wired(loss, named)) is None:
+    def _entries(
+        self,
+        losses: tuple[LossOf, ...],
+        named: Mapping[str, Any],
+        own: list[str],
+        tests: Mapping[str, Any],
+        peaks: int = 0,
+    ) -> list[Entry] | None:
+        """For the loss of the data and that of the `tests`. The columns `own` are those of the flat data, in order."""
+        if not self._sums.is_one_loop or len(named[own[0]]) > NATIVE_BLOCK:  # so many rows repay threads
             return None
-        parameters = np.array([self._position[name] for name in wired[0].names], dtype=np.intp)
-        return Piece(*wired, parameters, offset, clear)
+        scalars, slots, names = self._sums.slots(named, TOTAL.name, WIDTH.name)
+        fixed = {name: np.ascontiguousarray(named[name], float) for name in names if name not in own}
+        columns = np.array([address_of(fixed[name]) if name in fixed else -1 - own.index(name) for name in names])
+        points = [np.ascontiguousarray(tests[name], float) for name in names] if tests else []
+        places = np.zeros((2 * TEST, 3 + peaks + self._size * (1 + self._size)), np.intp)
+        tables = RowTables(
+            np.zeros(2 * TEST, np.intp), places.reshape(-1), scalars, slots, columns,
+            np.array([address_of(column) for column in points], np.intp), len(points[0]) if points else 0,
+            peaks, names.index(own[0]),
+        )  # fmt: skip
+        kept: list[Any] = [fixed, points]  # what the addresses point to
 
-    def touches_wall(self, x: Floats, data: Any) -> bool:
-        with np.errstate(all="ignore"):
-            return self._penalty(self._arguments(x), data) > 0
+        def supply(request: int) -> None:
+            loop = request - 1
+            kept.append(kernel := self._sums.kernel(losses[loop // TEST], loop % TEST, named))
+            address, found = kernel.machine_code()
+            places[loop, : len(found)] = found
+            if loop < TEST:
+                places[loop, -2 - peaks :] = found[-2 - peaks :]
+            tables.loops[loop] = address
+
+        scratch = len(scalars) + len(columns) + peaks + places.shape[1]
+        return [Entry(add_rows, tables, self._sums.arguments, scratch, supply=supply)]
 
     def excess_score_covariance(self, x: Floats, data: Any) -> Floats | None:
         if data.typical_weight is None:
             return None
-        arguments, factor = self._arguments(x), _magnification(data)
+        arguments, factor = self._arguments(x), magnification(data.typical_weight)
         with np.errstate(all="ignore"):
             scatter = self._by_parameters(x, self._scatter(arguments, data), FISHER)[1]
             curvature = self._by_parameters(x, self._pass(arguments, data, HESSIAN)[0], HESSIAN)[1]
@@ -107,13 +121,10 @@ class ParametricEvaluator(Evaluator):
             found.append(("left_out", f"channel {name!r}: {data.left_out:,.10g} events lie outside the fitted range"))
         with np.errstate(all="ignore"):
             if self._penalty(self._arguments(x), data) > 1e-12:
-                cause = "the expected density is held at 0 somewhere in the range, so the errors are too small"
-                found.append(("zero_density", f"channel {name!r}: {cause}; use a profile interval or toys"))
+                found.append(
+                    ("zero_density", f"channel {name!r}: the expected density is held at 0 somewhere in the range")
+                )
         return found
-
-    @abstractmethod
-    def _penalty(self, arguments: Floats, data: Any) -> float:
-        """The wall's share of the value, without a pass over the events."""
 
     def _arguments(self, x: Floats) -> Floats:
         return x[self.parameters] if self._chain is None else self._chain.values(x)
@@ -128,7 +139,7 @@ class ParametricEvaluator(Evaluator):
         if self._chain is None:
             return gradient, curvature
         if not math.isfinite(sums.sum()):  # one undefined slope must not spread to the others
-            np.nan_to_num(sums[1:], copy=False, posinf=1e15, neginf=-1e15)
+            np.nan_to_num(sums[1:], copy=False, posinf=STEEP, neginf=-STEEP)
         jacobian = self._chain.jacobian(x)
         if curvature is not None:
             curvature = jacobian.T @ curvature @ jacobian

@@ -113,7 +113,7 @@ class Grids:
         return columns, np.broadcast_to(1 / (size * density), size)
 
     def test_points(self, observed: Events) -> tuple[dict[str, Floats], float]:
-        """Points that do not move during a fit, and the volume that a fit's wall gives each."""
+        """Points that do not move during a fit, and the volume that a fit's barrier gives each."""
         grids = [typical_conditions(self._expectation, observed, 3)] if self._expectation.conditional else []
         count = max(round((_TEST_POINTS * len(self._axes) ** 2) ** (1 / len(self._axes))), 3)
         volume = 1 / 64

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats
-from hepprof.formula.compile.kernel import NATIVE_BLOCK, Graph, Outputs
+from hepprof.arrays import Floats, Indices
+from hepprof.formula.compile.kernel import Graph, Kernel, Outputs
 from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import Route
 from hepprof.formula.nodes import Constant, Formula, Symbol, symbols
 from hepprof.formula.structure import simplified
-from hepprof.likelihood.compiled.wiring import Wiring, wiring_of
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ZERO
@@ -25,15 +24,15 @@ _BLOCK = 8192
 class Loss(NamedTuple):
     """A row's term of -ln L, and how it follows the parameters through `inner` and `exponent`.
 
-    With s = root * inner', the gradient is pull * (s + exponent'), and the Hessian is
-    weight * s sᵀ + pull * (root * inner'' + exponent''). The Fisher curvature is `information` times the outer
+    With s = root * inner', the gradient is slope * (s + exponent'), and the Hessian is
+    weight * s sᵀ + slope * (root * inner'' + exponent''). The Fisher curvature is `information` times the outer
     product of s + exponent'. `once` is added one time only. `extras` are further outputs, as (per row, once).
     """
 
     value: Formula
     inner: Formula
     root: Formula
-    pull: Formula
+    slope: Formula
     weight: Formula
     information: Formula
     exponent: Formula = ZERO
@@ -81,16 +80,21 @@ class RowSums:
         for start in range(0, len(columns[0]), _BLOCK):
             yield kernel(scalars, [column[start : start + _BLOCK] for column in columns], self._graph.functions, route)
 
-    def wired(self, loss: LossOf, named: Mapping[str, Any]) -> tuple[Wiring, Floats, list[Floats]] | None:
-        """The Hessian's pass for compiled callers, with its scalars and columns; None if it is more than one call."""
-        varying, scalars, columns = self._inputs(self._numbers[self._places], named)
-        if len(self.arguments) > _MOST_IN_CODE or len(columns[0]) > NATIVE_BLOCK:
-            return None
-        kernel = self._graph.structure.kernel(varying, _derived, loss, self._variables, HESSIAN)
-        slots = tuple([index - sum(varying[:index]) for index in self._variables])
-        if (wiring := wiring_of(kernel, tuple(self.arguments), slots, len(scalars))) is None:
-            return None
-        return wiring, scalars, [np.ascontiguousarray(column, np.float64) for column in columns]
+    @property
+    def is_one_loop(self) -> bool:
+        """Whether a sum needs nothing from Python."""
+        return not self._graph.functions and len(self.arguments) <= _MOST_IN_CODE
+
+    def slots(self, named: Mapping[str, Any], *names: str) -> tuple[Floats, Indices, list[str]]:
+        """The loops' scalars, the places among them of the arguments and then of `names`, and the columns' names."""
+        varying, scalars, _ = self._inputs(self._numbers[self._places], named)
+        place, by_name = np.cumsum(~np.array(varying)) - 1, {name: index for index, name in self._named}
+        slots = place[[*self._variables, *(by_name[name] for name in names)]]
+        return scalars, slots, [name for index, name in self._named if varying[index]]
+
+    def kernel(self, loss: LossOf, order: int, named: Mapping[str, Any]) -> Kernel:
+        varying = self._inputs(self._numbers[self._places], named)[0]
+        return self._graph.structure.kernel(varying, _derived, loss, self._variables, order)
 
     def _inputs(self, arguments: Floats, named: Mapping[str, Any]) -> tuple[tuple[bool, ...], Floats, list[Floats]]:
         inputs, columns, places = self._numbers.copy(), [], []
@@ -138,16 +142,16 @@ def _derived(formulas: Sequence[Formula], loss_of: LossOf, variables: tuple[int,
     entries: dict[tuple[int, int], tuple[Formula, Formula]] = {}
     if order >= GRADIENT:
         slopes = _Slopes(loss, variables)
-        outputs += [(loss.pull * score, once) for score, once in zip(slopes.scores, slopes.once, strict=True)]
+        outputs += [(loss.slope * score, once) for score, once in zip(slopes.scores, slopes.once, strict=True)]
     if order >= FISHER:
         weight, vector = slopes.outer_product(order)
         weighted = [weight * entry if size <= _MOST_IN_CODE else ZERO for entry in vector]
         entries = {(i, j): (weighted[i] * vector[j], ZERO) for i in range(size) for j in range(i, size)}
     if order == HESSIAN:
-        bends = tangents(simplified([*slopes.inner, *slopes.exponent, *slopes.once]), set(slopes.names))
+        second = tangents(simplified([*slopes.inner, *slopes.exponent, *slopes.once]), set(slopes.names))
         for (i, j), (outer, _) in entries.items():
-            inner, exponent, once = (bends[i + part * size].get(slopes.names[j], ZERO) for part in range(3))
-            entries[i, j] = (outer + loss.pull * loss.root * inner + loss.pull * exponent, once)
+            inner, exponent, once = (second[i + part * size].get(slopes.names[j], ZERO) for part in range(3))
+            entries[i, j] = (outer + loss.slope * loss.root * inner + loss.slope * exponent, once)
     if entries:
         outputs += [entries[min(i, j), max(i, j)] for i in range(size) for j in range(size)]
     return Outputs(*zip(*outputs, *loss.extras, strict=True))

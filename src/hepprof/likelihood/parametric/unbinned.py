@@ -3,72 +3,94 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 
-from hepprof.arrays import Floats
+from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.external import Route
 from hepprof.formula.functions import exp, log, where
 from hepprof.formula.nodes import Formula, Symbol
-from hepprof.likelihood.compiled.wiring import Piece
+from hepprof.formula.structure import argument
+from hepprof.likelihood.compiled.entry import Entry
+from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE
-from hepprof.likelihood.parametric.evaluator import TOLERATED_PENALTY, WALL, ParametricEvaluator
+from hepprof.likelihood.parametric.evaluator import TOTAL, WIDTH, ParametricEvaluator, magnification
 from hepprof.likelihood.parametric.grids import Grids, crossed, fixed_centres
-from hepprof.likelihood.parametric.shared_density import SharedDensityTest
+from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY
 from hepprof.likelihood.parametric.sums import Loss, RowSums
 from hepprof.model.observables import observables_in
 from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric.channel import Expectation, UnbinnedChannel
 from hepprof.model.parametric.events import Events
-from hepprof.model.shapes.curves import at_rows
-from hepprof.model.shapes.density import ONE, ZERO
+from hepprof.model.shapes.curves import Intervals, at_rows
+from hepprof.model.shapes.density import ONE, ZERO, total
 from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.queries import why_undefined
-from hepprof.model.shapes.sampling import Sampler, within
-from hepprof.tables import listing
+from hepprof.model.shapes.sampling import Sampler
 
-_WEIGHT, _OFFSET = Symbol("\0weight"), Symbol("\0offset")
+_WEIGHT = Symbol("\0weight")
 _NO_ROWS = np.empty(0)
 
 
-def _events(
-    factor: Formula, exponent: Formula, weight: Formula, offset: Formula, count: Formula, x: Formula, *checks: Formula
-) -> Loss:
-    """`x` is an input even if the density is a constant, because the columns tell how many rows there are."""
+def _events(factor: Formula, exponent: Formula, weight: Formula, *others: Formula) -> Loss:
+    offset, count, _, _, _, _, *checks = others
     value = -weight * (log(factor) + (exponent - offset))
-    return Loss(value, factor, 1 / factor, -weight, weight, weight, exponent, count, [(ZERO, c) for c in checks])
+    extras = [(ZERO, ZERO), *((ZERO, check) for check in checks)]  # events add nothing to the barrier
+    return Loss(value, factor, 1 / factor, -weight, weight, weight, exponent, count, extras)
 
 
-def _wall(factor: Formula, exponent: Formula, weight: Formula, *unused: Formula) -> Loss:
+def _barrier(factor: Formula, exponent: Formula, weight: Formula, *others: Formula) -> Loss:
     """Here a row is a test point, and its weight turns the density into events."""
-    events = weight * factor * exp(exponent)
+    _, _, scale, width, *_ = others
+    events = weight * scale * factor * exp(exponent)
     below = events < 0
-    deficit, stiffness = where(below, events, 0), below / WALL
-    return Loss(deficit * deficit / (2 * WALL), deficit, ONE, deficit / WALL, stiffness, stiffness)
+    deficit, stiffness = where(below, events, 0), below / width
+    return Loss(deficit * deficit / (2 * width), deficit, ONE, deficit / width, stiffness, stiffness)
+
+
+def _inside(centre: Formula, intervals: Intervals) -> Formula:
+    """The centre, or an end of the range if it lies outside."""
+    ends = [(argument(low), argument(high)) for low, high in intervals]
+    end = next((end for interval in intervals for end in interval if math.isfinite(end)), 0.0)
+    return where(reduce(or_, ((centre >= low) & (centre <= high) for low, high in ends)), centre, argument(end))
+
+
+def _unflattened(names: list[str], weight: float | None, flat: Floats) -> Events:
+    *columns, weights = flat[HEADER:].reshape(len(names) + 1, -1)
+    is_weighted = weight is not None and len(weights) > 0
+    return Events(dict(zip(names, columns, strict=True)), *((weights, weight) if is_weighted else ()))
 
 
 class _Layout:
     """All that follows from the components alone."""
 
     def __init__(self, expectation: Expectation) -> None:
-        self.expectation, mixture = expectation, expectation.mixture
+        self.expectation, mixture, extended = expectation, expectation.mixture, expectation.extended
         self.density, self.count = mixture.density(), marginal(mixture, expectation.region)
-        if not expectation.extended:
+        if not extended:
             self.density, self.count = self.density.scaled(expectation.per_fitted_event), ZERO
         # A narrow negative peak could slip between fixed test points, so its centre is one too.
-        centres = fixed_centres(expectation, mixture.observables[0]) if len(mixture.observables) == 1 else []
-        centres = [centre for centre in centres if parameters_in([centre])]  # the others are among the fixed ones
-        self.checks = 1 + len(centres)
-        never_negative = mixture.never_negative()
-        never_negative = ZERO if observables_in([never_negative]) else never_negative
         x = mixture.observables[0]
-        self.sums = RowSums([*self.density, _WEIGHT, _OFFSET, self.count, x, *centres, never_negative])
-        widths = [o.upper - o.lower for o in expectation.observables if o.is_finite]
-        self.log_volume = sum(map(math.log, widths))
+        centres = fixed_centres(expectation, x) if len(mixture.observables) == 1 else []
+        centres = [_inside(centre, expectation.intervals(x)) for centre in centres if parameters_in([centre])]
+        never_negative = mixture.never_negative()
+        needs_test = ONE if observables_in([never_negative]) else ~never_negative
+        # The log density of a flat distribution is taken off each event, which keeps the sum small.
+        offset = argument(-sum(math.log(o.upper - o.lower) for o in expectation.observables if o.is_finite))
+        offset = offset + log(where(TOTAL > 0, TOTAL, 1)) if extended else offset
+        count, scale = (self.count - TOTAL, ONE) if extended else (ZERO, TOTAL)
+        # Every observable is an input even if the density ignores it, because the flat data have all.
+        self.names = [
+            x.name,
+            *sorted({o.name for o in (*expectation.observables, *expectation.conditional)} - {x.name}),
+        ]
+        inputs = total(map(Symbol, self.names))
+        self.peaks = len(centres)
+        self.sums = RowSums([*self.density, _WEIGHT, offset, count, scale, WIDTH, TOTAL, inputs, needs_test, *centres])
 
     @cached_property
     def grids(self) -> Grids:
@@ -77,10 +99,6 @@ class _Layout:
     @cached_property
     def sampler(self) -> Sampler:
         return Sampler(self.expectation.mixture, dict(self.expectation.ranges))
-
-    @cached_property
-    def shared_density(self) -> SharedDensityTest:
-        return SharedDensityTest(self.expectation)
 
     @cached_property
     def density_graph(self) -> Graph:
@@ -102,60 +120,54 @@ class UnbinnedEvaluator(ParametricEvaluator):
         super().__init__(channel, self._layout.sums, position)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._channel, self._position), {"_route": self._route}
+        return type(self), (self._channel, self._position)
 
-    def _named(self, data: Events, weights: Floats | None) -> dict[str, Any]:
-        # The log density of a flat distribution is taken off each event, which keeps the sum small.
-        offset = (math.log(data.total) if self._extended and data.total > 0 else 0.0) - self._layout.log_volume
-        return {**data.columns, _WEIGHT.name: 1.0 if weights is None else weights, _OFFSET.name: offset}
+    def _named(self, data: Events, weights: Floats | None, width: float = BARRIER) -> dict[str, Any]:
+        numbers = {TOTAL.name: data.total, WIDTH.name: width}
+        return {**data.columns, _WEIGHT.name: 1.0 if weights is None else weights, **numbers}
 
-    def _pass(self, arguments: Floats, data: Events, order: int, wall: float = WALL) -> tuple[Floats, float]:
-        sums = self._sums(_events, order, arguments, self._named(data, data.weights), self._route)
-        if self._extended:
-            sums[0] -= data.total
-        if sums[-1] or not math.isfinite(sums[0]):
+    def _pass(self, arguments: Floats, data: Events, order: int, width: float = BARRIER) -> tuple[Floats, float]:
+        sums = self._sums(_events, order, arguments, self._named(data, data.weights, width), "compiled")
+        needs_test, *centres = sums[-1 - self._layout.peaks :]
+        if not (needs_test and math.isfinite(sums[0])):
             return sums, 0.0
-        named = self._test_points(sums[-self._layout.checks : -1], data)
-        penalty = self._sums(_wall, VALUE, arguments, named, self._route)
+        named = self._named(data, None, width) | self._test_points(centres)
+        penalty = self._sums(_barrier, VALUE, arguments, named, "compiled")
         if penalty[0] > 0:
-            penalty = self._sums(_wall, order, arguments, named, self._route) if order != VALUE else penalty
-            sums[: len(penalty)] += penalty * (WALL / wall)
+            penalty = self._sums(_barrier, order, arguments, named, "compiled") if order != VALUE else penalty
+            sums[: len(penalty)] += penalty
         return sums, penalty[0]
 
-    def piece(self, data: Events) -> Piece | None:
-        return self._piece(data, _events, self._named(data, data.weights), -data.total * self._extended, clear=True)
+    def entries(self, data: Events) -> list[Entry] | None:
+        own, named = [*self._layout.names, _WEIGHT.name], self._named(data, _NO_ROWS)
+        return self._entries((_events, _barrier), named, own, self._fixed_test_points, self._layout.peaks)
+
+    def flat(self, data: Events) -> Floats:
+        weights = np.ones(len(data)) if data.weights is None else data.weights
+        header = [data.total, magnification(data.typical_weight)]
+        return np.concatenate([header, *(data.columns[name] for name in self._layout.names), weights])
 
     def _penalty(self, arguments: Floats, data: Events) -> float:
-        checks = self._checks(arguments, data, self._route)
-        if checks[-1]:
-            return 0.0
-        return float(self._sums(_wall, VALUE, arguments, self._test_points(checks[:-1], data), self._route)[0])
+        named = self._tests(arguments, data)
+        return 0.0 if named is None else float(self._sums(_barrier, VALUE, arguments, named, "numpy")[0])
 
-    def touches_wall(self, x: Floats, data: Events) -> bool:
-        if self._layout.checks > 1:
-            return super().touches_wall(x, data)
-        return bool(self._sums(_wall, VALUE, self._arguments(x), self._test_points(_NO_ROWS, data), self._route)[0] > 0)
-
-    def _checks(self, arguments: Floats, data: Events, route: Route) -> Floats:
-        """The peaks' centres, and whether the density is sure not to be negative."""
-        named = {**dict.fromkeys(data.columns, _NO_ROWS), _WEIGHT.name: 1.0, _OFFSET.name: 0.0}
-        return self._sums(_events, VALUE, arguments, named, route)[1:]
+    def _tests(self, arguments: Floats, data: Events) -> dict[str, Any] | None:
+        """The inputs of the barrier; None if the density is sure not to be negative."""
+        named = self._named(data, None) | dict.fromkeys(data.columns, _NO_ROWS)
+        needs_test, *centres = self._sums(_events, VALUE, arguments, named, "numpy")[2:]
+        return named | self._test_points(centres) if needs_test else None
 
     @cached_property
-    def _fixed_test_points(self) -> tuple[dict[str, Floats], float]:
-        return self._layout.grids.test_points(self.observed())
+    def _fixed_test_points(self) -> dict[str, Floats]:
+        points, volume = self._layout.grids.test_points(self.observed())
+        return points | {_WEIGHT.name: np.full(len(points[self._layout.names[0]]), volume)}
 
-    def _test_points(self, centres: Floats, data: Events) -> dict[str, Any]:
-        points, volume = self._fixed_test_points
-        if len(centres):
-            x = self._channel.expectation.observables[0]
-            centres = centres[within(centres, self._channel.expectation.intervals(x))]
-            more = {name: centres if name == x.name else column[: len(centres)] for name, column in points.items()}
-            points = {name: np.concatenate([column, more[name]]) for name, column in points.items()}
-        return {**points, _WEIGHT.name: volume * (1.0 if self._extended else data.total), _OFFSET.name: 0.0}
+    def _test_points(self, centres: list[float]) -> dict[str, Floats]:
+        x, points = self._layout.names[0], self._fixed_test_points
+        return {name: np.append(own, centres if name == x else own[: len(centres)]) for name, own in points.items()}
 
     def _scatter(self, arguments: Floats, data: Events) -> Floats:
-        return self._sums(_events, FISHER, arguments, self._named(data, data.variances), self._route)
+        return self._sums(_events, FISHER, arguments, self._named(data, data.variances), "auto")
 
     def _count(self, x: Floats) -> float:
         """The expected events in the fitted ranges. Raises if the density is no density."""
@@ -195,25 +207,38 @@ class UnbinnedEvaluator(ParametricEvaluator):
         solution = np.linalg.lstsq(information * scale * scale[:, None], scale * np.append(0, gradient), 1e-10)[0]
         return np.asarray(weights * (1 + (scale * solution) @ scores).clip(0.01))
 
-    def sampler(self, x: Floats) -> Callable[[np.random.Generator], Events]:
-        count, observed = self._count(x), self.observed()
-        route: Route = "compiled" if self._route == "compiled" else "numpy"  # never by what ran before
-        source = self._layout.sampler.at(self._values(x), route) if count else None
+    def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], FlatBatch]:
+        expected, observed, names = self._count(x), self.observed(), self._layout.names
+        source = self._layout.sampler.at(self._values(x), "compiled") if expected else None
         weight = observed.typical_weight
-        mean = count / (weight or 1.0)
+        mean = expected / (weight or 1.0)
         conditions = {o.name: observed.columns[o.name] for o in self._channel.expectation.conditional}
         running = observed.weights.clip(0).cumsum() if conditions and observed.weights is not None else None
 
-        def draw(random: np.random.Generator) -> Events:
-            size, given = int(random.poisson(mean)) if self._extended else max(round(mean), 1), conditions
-            if source is None or size == 0:
-                return Events(at_rows(observed.columns, slice(0)))
+        def events(random: np.random.Generator, sizes: Indices) -> dict[str, Floats]:
+            assert source is not None
+            size, given = int(sizes.sum()), conditions
+            if self._layout.sampler.whole is not None:  # each toy in order, so that the table is read faster
+                unused = np.arange(sizes.max()) >= sizes[:, None]
+                return {names[0]: source._whole(np.sort(random.random(unused.shape) + 2.0 * unused)[~unused])}
             if running is not None:
                 given = at_rows(given, running.searchsorted(running[-1] * random.random(size)))
-            elif given and self._extended:
-                given = at_rows(given, random.integers(len(observed), size=size))
-            weights = None if weight is None else np.full(size, weight)
-            return Events(source.draw(size, random, given) | given, weights, weight)
+            elif given:
+                rows = len(observed)
+                given = at_rows(given, random.integers(rows, size=size) if self._extended else np.arange(size) % rows)
+            return source.draw(size, random, given) | given
+
+        def draw(random: np.random.Generator, count: int) -> FlatBatch:
+            sizes = random.poisson(mean, count) if self._extended else np.full(count, max(round(mean), 1))
+            lengths = HEADER + (len(names) + 1) * sizes
+            starts, numbers = lengths.cumsum() - lengths, np.full(lengths.sum(), weight or 1.0)
+            numbers[starts] = sizes * (weight or 1.0)
+            numbers[starts + 1] = np.where(sizes > 0, magnification(weight), 1.0)
+            if sizes.any():
+                columns, first = events(random, sizes), starts + HEADER - (sizes.cumsum() - sizes)
+                for index, name in enumerate(names):
+                    numbers[np.arange(sizes.sum()) + (first + index * sizes).repeat(sizes)] = columns[name]
+            return FlatBatch(numbers, starts, lengths, partial(_unflattened, names, weight))
 
         return draw
 
@@ -231,25 +256,11 @@ class UnbinnedEvaluator(ParametricEvaluator):
     def _why_negative(self, x: Floats) -> str | None:
         observed, arguments = self.observed(), self._arguments(x)
         with np.errstate(all="ignore"):
-            checks = self._checks(arguments, observed, "numpy")
-            named = self._test_points(checks[:-1], observed)
-            if checks[-1] or self._sums(_wall, VALUE, arguments, named, "numpy")[0] <= TOLERATED_PENALTY:
+            named = self._tests(arguments, observed)
+            if named is None or self._sums(_barrier, VALUE, arguments, named, "numpy")[0] <= TOLERATED_PENALTY:
                 return None
         lowest = int(np.nanargmin(self._layout.density_graph.values(self._values(x) | named)[0]))
         return f"the expected density is negative at {_place({name: named[name] for name in observed.columns}, lowest)}"
-
-    def remarks(self, x: Floats, data: Events) -> list[tuple[str, str]]:
-        found = super().remarks(x, data)
-        if conditional := self._channel.expectation.conditional:
-            p_value = self._layout.shared_density.p_value(self._values(x), data, self._route)
-            if p_value < SharedDensityTest.LEVEL:
-                message = (
-                    f"channel {self._channel.name!r}: the components do not share one density of "
-                    f"{listing([o.name for o in conditional])} (p = {p_value:.2g}), so this fit is biased. "
-                    "Give each its own in place of conditional=; hp.punzi_check shows the shifts"
-                )
-                found.append(("punzi", message))
-        return found
 
 
 def _place(columns: Mapping[str, Floats], row: int) -> str:

@@ -6,12 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
+from hepprof.formula.compile.packing import Packed, pack
+from hepprof.likelihood.compiled.passes import REQUEST, run_pass
+from hepprof.likelihood.compiled.tables import CompiledLikelihood
 from hepprof.likelihood.datasets import Datasets
-from hepprof.likelihood.evaluation import FISHER, HESSIAN
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.local import Minimum, local_minimum
 from hepprof.minimize.local.migrad import EDM_GOAL
-from hepprof.minimize.local.newton import descend
+from hepprof.minimize.local.newton import Guide, descend, first_point
+from hepprof.minimize.local.solver import CONVERGED, SETTLED, UNSETTLED, Batch, fit_rows
+from hepprof.minimize.local.steps import Solver
 from hepprof.minimize.problem import Problem
 
 
@@ -48,6 +53,8 @@ def fit_many(
     tolerance: float = EDM_GOAL,
     rivals: Floats | float = math.inf,
     curvature: bool = False,
+    fallback: bool = True,
+    guide: Guide | None = None,
 ) -> Fits:
     """Descend from each start to the nearest minimum. No row depends on another, except through `after`.
 
@@ -67,34 +74,122 @@ def fit_many(
         tolerance: The estimated fall in -ln L at which a fit ends. The default is MIGRAD's; 1e-2 serves to screen.
         rivals: A value of -ln L, or one for each row. The further a fit is above it, the sooner it ends.
         curvature: Whether to return the Hessians.
+        fallback: Whether the Python descent and MIGRAD go on with each fit that the compiled solver does not settle.
+        guide: A minimum nearby, whose curvature serves the fits of a large model.
     """
-    rows, size = starts.shape
-    held, rivals, outer = np.broadcast_to(held, starts.shape), np.broadcast_to(rivals, rows), likelihood.outer
-    nll, edm = np.full((2, rows), math.inf)
-    hessians = np.zeros((rows * curvature, outer, outer))
-    fits = Fits(starts.copy(), nll, edm, np.zeros(rows, dtype=bool), np.zeros((rows, size)), hessians)
-    for row, x in enumerate(fits.x):
-        own = likelihood if data is None else likelihood.with_data(data[row if which is None else which[row]])
-        follows = after is not None and after[row] >= 0 and nll[after[row]] < math.inf
-        x[:] = np.where(held[row], x, (fits.x[after[row]] if after is not None and follows else x).clip(lower, upper))
-        problem = Problem.of(own, held[row], lower, upper, x)
-        if (point := problem.evaluate(x, FISHER)).value == math.inf:
-            continue
-        point, metric, arrived = descend(problem, point, tolerance, rivals[row])
-        whitened = metric.whiten(point.gradient[:outer])
-        fall = 0.5 * float(whitened @ whitened)
-        if not arrived and point.value - fall <= rivals[row]:
-            minimum = local_minimum(problem, point)
-            point, arrived, fall = problem.evaluate(minimum.x, HESSIAN), minimum.valid, minimum.edm
-        x[:], fits.gradient[row] = point.x, point.gradient
-        if not problem.is_through_wall(point):
-            nll[row], edm[row], fits.converged[row] = point.value, fall, arrived
-        if curvature:
-            hessians[row] = point.curvature
-    return fits
+    fits = _Rows(likelihood, starts, held, lower, upper, data, which, after, tolerance, rivals, curvature)
+    fits.run(guide)
+    batch, outer = fits.batch, likelihood.outer
+    for row in (batch.status == UNSETTLED).nonzero()[0].tolist() if fallback else ():
+        fits.in_python(row, row, guide)
+    hessians = batch.curvature.reshape(len(starts) * curvature, outer, outer)
+    return Fits(batch.x, batch.nll, batch.edm, batch.status == CONVERGED, batch.gradient, hessians)
 
 
-def finish(likelihood: Likelihood, x: Floats, held: Mask, lower: Floats, upper: Floats) -> Minimum:
+def finish(
+    likelihood: Likelihood, x: Floats, held: Mask, lower: Floats, upper: Floats, guide: Guide | None = None
+) -> Minimum:
     """MIGRAD's minimum and verdict, from the end `x` of one of `fit_many`'s fits with a finite value."""
     problem = Problem.of(likelihood, held, lower, upper, x)
-    return local_minimum(problem, problem.evaluate(x, HESSIAN))
+    return local_minimum(problem, first_point(problem, x, HESSIAN, guide), guide)
+
+
+def values_at(
+    likelihood: Likelihood, points: Floats, data: Datasets | None = None, which: Indices | None = None
+) -> Floats:
+    """-ln L outside a fit at each row of `points`: nothing is profiled. `data` and `which` are as in `fit_many`."""
+    everything, bounds = np.ones(points.shape[1], dtype=bool), (likelihood.lower, likelihood.upper)
+    rows = _Rows(likelihood, points, everything, *bounds, data, which, None, 0.0, math.inf, False, softness=0.0)
+    rows.run(None)
+    return rows.batch.nll
+
+
+class _Rows:
+    """The arguments and results of `fit_many`, as the compiled solver and the Python descent both use them."""
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        starts: Floats,
+        held: Mask,
+        lower: Floats,
+        upper: Floats,
+        data: Datasets | None,
+        which: Indices | None,
+        after: Indices | None,
+        tolerance: float,
+        rivals: Floats | float,
+        curvature: bool,
+        softness: float = 1.0,
+    ) -> None:
+        self.likelihood, self.data = likelihood, likelihood.datasets if data is None else data
+        x, rows, outer = np.array(starts, np.float64, order="C"), len(starts), likelihood.outer
+        self.held, numbers, indices = np.empty(x.shape, bool), np.empty((3, rows)), np.zeros((3, rows), np.intp)
+        self.held[:] = held if likelihood.envelopes is None else held | likelihood.envelopes.held(x)
+        numbers[0], indices[1] = rivals, -1 if after is None else after
+        if data is not None:
+            indices[0] = np.arange(rows) if which is None else which
+        # Machine code checks nothing itself.
+        in_range = data is None or not rows or 0 <= indices[0].min() <= indices[0].max() < len(data)
+        sizes = {x.shape[1], len(lower), len(upper), self.data.centres.shape[1], len(likelihood.names)}
+        if len(sizes) > 1 or not in_range or (after is not None and (after >= np.arange(rows)).any()):
+            raise ValueError("the rows do not match the likelihood, their data or each other")
+        spans = self.data.spans(likelihood.evaluators).reshape(-1) if likelihood.compiled else indices[0]
+        self.batch = Batch(
+            np.zeros(1, np.intp), tolerance, softness, self.held.reshape(-1),
+            np.ascontiguousarray(lower, float), np.ascontiguousarray(upper, float), self.data.centres, spans,
+            indices[0], indices[1], numbers[0], x, numbers[1], numbers[2], indices[2],
+            np.zeros(x.shape), np.zeros((rows * outer * curvature, outer)),
+        )  # fmt: skip
+
+    def run(self, guide: Guide | None) -> None:
+        """Each row in turn: in compiled code where the likelihood has that, else in Python."""
+        batch, compiled, rows = self.batch, self.likelihood.compiled, len(self.batch.x)
+        if compiled is not None:
+            solver, packed = compiled.own(_solver, self.likelihood)[0], pack(batch)
+        while (row := int(batch.next_row[0])) < rows:
+            if compiled is not None:
+                fit_rows(solver.address, packed.address)
+                if not solver.source.state[REQUEST] or compiled.serve(solver.source.state):
+                    continue
+                row = int(batch.next_row[0])
+            earlier = int(batch.after[row])
+            self.in_python(row, earlier if earlier >= 0 and batch.nll[earlier] < math.inf else row, guide)
+            batch.next_row[0] += 1
+
+    def in_python(self, row: int, origin: int, guide: Guide | None) -> None:
+        """The safeguarded descent from where the row `origin` is, and MIGRAD if that does not arrive."""
+        b, held, outer = self.batch, self.held[row], self.likelihood.outer
+        own = self.likelihood.with_data(self.data[b.which[row]])
+        x = b.x[row] = np.where(held, b.x[row], b.x[origin].clip(b.lower, b.upper))
+        b.status[row], b.nll[row], b.edm[row] = SETTLED, math.inf, math.inf
+        if not b.softness:
+            b.nll[row] = own.evaluate(x, VALUE).value
+            return
+        problem, arrived, fall = Problem.of(own, held, b.lower, b.upper, x), True, 0.0
+        if problem.held.all():
+            point = problem.evaluate(x, HESSIAN if len(b.curvature) else GRADIENT)
+        elif (point := first_point(problem, x, FISHER, guide)).value < math.inf:
+            point, metric, arrived = descend(problem, point, b.tolerance, b.rivals[row], guide)
+            whitened = metric.whiten(point.gradient[:outer])
+            fall = 0.5 * float(whitened @ whitened)
+            if not arrived and point.value - fall <= b.rivals[row]:
+                minimum = local_minimum(problem, point, guide)
+                point, arrived, fall = first_point(problem, minimum.x, HESSIAN, guide), minimum.valid, minimum.edm
+        b.x[row], b.gradient[row] = point.x, point.gradient
+        if point.value < math.inf and not problem.is_through_wall(point):
+            b.nll[row], b.edm[row], b.status[row] = point.value, fall, CONVERGED if arrived else SETTLED
+            if len(b.curvature):
+                b.curvature[row * outer : (row + 1) * outer] = point.curvature
+
+
+def _solver(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Packed, Packed]:
+    """Working space, and the pass that it points to."""
+    work, outer = compiled.workspace(), likelihood.outer
+    p, kinked = work.source, likelihood.templates.kinked if likelihood.templates else ()
+    solver = Solver(
+        run_pass.address, work.address, p.x, p.gradient, p.curvature, p.state,
+        likelihood.constraints.precision, np.array(kinked, np.intp), np.zeros(outer, bool),
+        *np.zeros((6, outer)), np.zeros(outer, np.intp), np.zeros((outer, outer)),
+    )  # fmt: skip
+    return pack(solver), work

@@ -15,13 +15,13 @@ from hepprof.minimize.problem import Problem
 
 MAX_STEPS = 300
 # Far from the minimum the Fisher curvature is safer than the exact one, and cheaper; but it converges slowly.
-_FISHER_STEPS = 6
+FISHER_STEPS = 6
 _FISHER_DISTANCE = 1.0
-_RIDGE = 1e-8
-_REACH = 3.0  # the longest step of a constrained parameter from a poor start, in its constraint's widths
-_SOFTNESS = (1e5, 3e3, 60.0)
+RIDGE = 1e-8
+REACH = 3.0  # the longest step of a constrained parameter from a poor start, in its constraint's widths
+SOFT_BARRIERS = (1e5, 3e3, 60.0)
 # Singular curvature hides how far the minimum is, so such fits get closer before they hand over.
-_SINGULAR_GOAL = 1e-11
+SINGULAR_GOAL = 1e-11
 # A large fit gets this close by gradients, so that its one Hessian also serves for the errors.
 _SETTLED = 1e-15
 _GUIDED_GOAL = 1e-6
@@ -66,20 +66,20 @@ def descend(
                 return Descent(point, metric, arrived=True)
         point = problem.evaluate(point.x, FISHER)
     try:
-        return _descend(problem, point, goal, rival, stop_at_walls=True)
+        return _descend(problem, point, goal, rival, may_jam=True)
     except _Jammed as jammed:
         x = jammed.args[0]
-    # Along a steep, bent wall only tiny steps succeed. So start with a soft one, and harden it by stages.
+    # Along a steep, curved barrier only tiny steps succeed. So start with a soft one, and harden it by stages.
     # Each stage begins with the Fisher curvature, which the suddenly steeper slope does not enter.
-    for softness in _SOFTNESS:
+    for softness in SOFT_BARRIERS:
         soft = replace(problem, softness=softness)
         near = _descend(soft, soft.evaluate(x, FISHER), max(goal, 1e-4), rival)
         x = near.point.x
-        if near.point.value > rival + 1:  # a harder wall only adds to that
+        if near.point.value > rival + 1:  # a harder barrier only adds to that
             return near
-        if not near.point.walled:
+        if not near.point.barrier:
             break
-    return _descend(problem, problem.evaluate(x, FISHER if near.point.walled else HESSIAN), goal, rival)
+    return _descend(problem, problem.evaluate(x, FISHER if near.point.barrier else HESSIAN), goal, rival)
 
 
 def _guided(
@@ -99,15 +99,15 @@ def _guided(
 
 
 class _Jammed(Exception):
-    """A step from the point in the argument ran into a wall."""
+    """A step from the point in the argument ran into a barrier."""
 
 
-def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, stop_at_walls: bool = False) -> Descent:
+def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, may_jam: bool = False) -> Descent:
     def advance(step: Floats, metric: Metric, order: int) -> Evaluation | None:
         """A lower point. In a large model the factor serves for further steps before the next is made."""
         if not problem.likelihood.is_large:
-            return _search(problem, point, step, order, stop_at_walls)
-        if (lower := _search(problem, point, step, GRADIENT, stop_at_walls)) is None:
+            return _search(problem, point, step, order, may_jam)
+        if (lower := _search(problem, point, step, GRADIENT, may_jam)) is None:
             return None
         lower, arrived = quasi_newton(problem, lower, metric, goal / 10 if goal > 1e-3 else _SETTLED, rival)
         return problem.evaluate(lower.x, HESSIAN if arrived else order)
@@ -115,8 +115,8 @@ def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, sto
     fisher_steps = 0.0
     for _ in range(MAX_STEPS):
         slope, pinned = point.gradient[: point.size], _pinned(problem, point)
-        metric: Metric | None = cholesky_metric(point.curvature, pinned, _RIDGE if point.order == FISHER else 0.0)
-        if metric is None and point.order == HESSIAN and fisher_steps < _FISHER_STEPS:
+        metric: Metric | None = cholesky_metric(point.curvature, pinned, RIDGE if point.order == FISHER else 0.0)
+        if metric is None and point.order == HESSIAN and fisher_steps < FISHER_STEPS:
             point = problem.evaluate(point.x, FISHER)
             continue
         regular = metric is not None
@@ -125,17 +125,17 @@ def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, sto
         distance = 0.5 * float(whitened.dot(whitened))
         better = None
         if point.order == FISHER:
-            fisher_steps = _FISHER_STEPS if distance < 1e-2 else fisher_steps + (1 if distance < 1e3 else 0.2)
-            order = FISHER if distance > _FISHER_DISTANCE and fisher_steps < _FISHER_STEPS else HESSIAN
+            fisher_steps = FISHER_STEPS if distance < 1e-2 else fisher_steps + (1 if distance < 1e3 else 0.2)
+            order = FISHER if distance > _FISHER_DISTANCE and fisher_steps < FISHER_STEPS else HESSIAN
             if distance > 1e-12:
                 better = advance(_cautious_step(problem, point, metric, whitened), metric, order)
             if better is None:
-                better, fisher_steps = problem.evaluate(point.x, HESSIAN), _FISHER_STEPS
+                better, fisher_steps = problem.evaluate(point.x, HESSIAN), FISHER_STEPS
         else:
             if metric.downhill is not None and distance < 1e-4:
                 better = _leave_saddle(problem, point, metric.downhill)
             lead = point.value - distance - rival
-            enough = goal if regular else min(goal, _SINGULAR_GOAL)
+            enough = goal if regular else min(goal, SINGULAR_GOAL)
             if lead > 0:
                 enough = max(enough, min(lead / 10, 0.3) if regular else min(lead / 1000, 1e-3))
             if better is None and distance > enough:
@@ -147,7 +147,7 @@ def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, sto
 
 
 def _pinned(problem: Problem, point: Evaluation) -> Mask:
-    """Those at a bound, and those with no effect at all."""
+    """The parameters that are held, pressed against a bound, or without any effect."""
     pinned = problem.pinned(point)
     if np.count_nonzero(point.curvature.diagonal()) < point.size:
         pinned |= (point.gradient[: point.size] == 0) & ~point.curvature.any(axis=0)
@@ -158,22 +158,22 @@ def _cautious_step(problem: Problem, point: Evaluation, metric: Metric, whitened
     """From a poor start, with much to gain, a step would happily throw constrained parameters far out to
     where nothing is linear any more. So it is made as if their constraints were tight."""
     step, precision = _bounded_step(problem, point, metric, whitened), problem.likelihood.constraints.precision
-    if whitened.dot(whitened) < 100 or (reach := (precision * step * step).max()) < _REACH**2:
+    if whitened.dot(whitened) < 100 or (reach := (precision * step * step).max()) < REACH**2:
         return step
     tightened = point.again(FISHER)
     tightened.gradient, tightened.curvature = point.gradient, point.curvature.copy()
     for _ in range(8):
         add_diagonal(tightened.curvature, precision := precision * max(math.sqrt(reach), 10))
-        if (tight := cholesky_metric(tightened.curvature, metric.pinned, _RIDGE)) is None:
+        if (tight := cholesky_metric(tightened.curvature, metric.pinned, RIDGE)) is None:
             break
         step = _bounded_step(problem, tightened, tight, tight.whiten(point.gradient[: point.size]))
-        if (reach := (problem.likelihood.constraints.precision * step * step).max()) < _REACH**2:
+        if (reach := (problem.likelihood.constraints.precision * step * step).max()) < REACH**2:
             break
     return step
 
 
 def _bounded_step(problem: Problem, point: Evaluation, metric: Metric, whitened: Floats) -> Floats:
-    """The Newton step, bent along each bound that it meets. Merely cutting it off could lead uphill."""
+    """The Newton step, turned along each bound that it meets. Merely cutting it off could lead uphill."""
     x, slope = point.x[: point.size], point.gradient[: point.size]
     taken, direction, pinned = np.zeros(point.size), -metric.step(whitened), metric.pinned
     while True:
@@ -190,12 +190,12 @@ def _bounded_step(problem: Problem, point: Evaluation, metric: Metric, whitened:
         pinned[blocked[first]] = True
         if problem.likelihood.is_large and (rest := reused_metric(metric, point.curvature, pinned)):
             metric = metric if isinstance(rest, RestrictedMetric) else rest
-        elif (rest := cholesky_metric(point.curvature, pinned, _RIDGE)) is None:
+        elif (rest := cholesky_metric(point.curvature, pinned, RIDGE)) is None:
             return taken
         direction = -rest.solve(slope + point.curvature @ taken)
 
 
-def _search(problem: Problem, point: Evaluation, step: Floats, order: int, stop_at_walls: bool) -> Evaluation | None:
+def _search(problem: Problem, point: Evaluation, step: Floats, order: int, may_jam: bool) -> Evaluation | None:
     """A clearly lower point along the step, evaluated to `order`."""
     slope = float(point.gradient[: point.size].dot(step))
     if not slope < 0:
@@ -212,7 +212,7 @@ def _search(problem: Problem, point: Evaluation, step: Floats, order: int, stop_
                 break
             trial, length = further, 3 * length
         return trial if length == 1 else problem.evaluate(trial.x, order)
-    if trial.walled and stop_at_walls:
+    if trial.barrier and may_jam:
         raise _Jammed(point.x)
     while -slope * length > 1e-14 * (1 + abs(point.value)):
         excess = trial.value - point.value - slope * length

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import Likelihood
+from hepprof.minimize.local.many import values_at as values_at
 
 NONE_WATCHED: Indices = np.zeros(0, dtype=np.intp)
 
@@ -43,25 +43,4 @@ def plain_minima(
     A row that `follows` has the functions of the row before, and starts from what that minimum predicts.
     """
     x, rows, size = starts.copy(), len(starts), len(watched)
-    if (linked := likelihood.linked) is None:
-        return Minima(x, np.full(rows, math.nan), np.zeros((rows, size)), np.zeros((rows, size, size)), 0 * x)
-    from hepprof.minimize.local.plain_kernel import plain_fits
-
-    constraints = likelihood.data.centres, likelihood.constraints.precision
-    fixed = linked.pieces, linked.words, linked.memory, linked.offsets, *constraints, *box
-    follows = np.zeros(rows, dtype=bool) if follows is None else follows
-    values, are_clear, *derivatives = plain_fits(*fixed, x, follows, watched, goal)
-    for row in (~are_clear).nonzero()[0].tolist():
-        if likelihood.touches_wall(x[row]):
-            x[row], values[row] = starts[row], math.nan
-    return Minima(x, values, *derivatives)
-
-
-def values_at(likelihood: Likelihood, points: Floats) -> Floats:
-    """What fits that hold every parameter would give."""
-    box = np.ones(points.shape[1], dtype=bool), likelihood.lower, likelihood.upper
-    values = plain_minima(likelihood, box, points, NONE_WATCHED, math.inf).values
-    no_locals = ~box[0][likelihood.outer :]
-    for row in np.isnan(values).nonzero()[0].tolist():
-        values[row] = likelihood.evaluate(points[row], VALUE, no_locals).value
-    return values
+    return Minima(x, np.full(rows, math.nan), np.zeros((rows, size)), np.zeros((rows, size, size)), 0 * x)

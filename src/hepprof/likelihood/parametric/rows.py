@@ -1,0 +1,107 @@
+"""The compiled entry of channels of shapes: it runs the loops that `sums` derives from their formulas."""
+
+import math
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices
+from hepprof.formula.compile.jit import array_at, call_loop, entry, helper, unpack
+from hepprof.likelihood.compiled.entry import Call
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE
+
+# A fit that would gain from a negative expectation meets a quadratic barrier there, soft by this many events.
+BARRIER: Final = 1e-4
+# Outside a fit, an expectation that is further below 0 than a fit could push it is impossible.
+TOLERATED_PENALTY: Final = 1.0
+# Flat data are the number of events and a factor on -ln L, and then their columns.
+HEADER: Final = 2
+# Loop `order` sums over the data, and loop `TEST + order` sums the barrier over the test points.
+TEST: Final = 4
+
+
+class RowTables(NamedTuple):
+    """A loop's outputs end with the barrier's share, whether the test points are needed, and the peaks' centres.
+
+    Attributes:
+        loops: Their addresses; 0 until they are needed.
+        places: For each loop in turn, the place of each output among those that it writes.
+        scalars: The loops' scalars.
+        slots: The places among those of the inputs, the number of events and the barrier's width.
+        columns: The address of each column, or -1 - k for the data's column k.
+        test_columns: The addresses of the test points' columns.
+        test_rows: Their length.
+        peaks: The number of peaks whose centres are test points too.
+        observable: The column that has those.
+    """
+
+    loops: Indices
+    places: Indices
+    scalars: Floats
+    slots: Indices
+    columns: Indices
+    test_columns: Indices
+    test_rows: int
+    peaks: int
+    observable: int
+
+
+@helper
+def barrier_width(softness: float) -> float:
+    """As wide as that of templates, once that is the wider one."""
+    return max(BARRIER, 1e-6 * softness)
+
+
+@entry
+def add_rows(tables: int, arguments: int) -> float:
+    t, call = unpack(tables, RowTables), unpack(arguments, Call)
+    size, order, scratch, own = len(call.inputs), call.order, call.scratch, 0
+    columns = array_at(scratch.ctypes.data + 8 * len(t.scalars), (len(t.columns),), np.int64)
+    centres = scratch[len(t.scalars) + len(columns) :]
+    out = centres[t.peaks :]
+    for k in range(len(t.scalars)):
+        scratch[k] = t.scalars[k]
+    for k in range(size):
+        scratch[t.slots[k]] = call.inputs[k]
+    scratch[t.slots[size]], scratch[t.slots[size + 1]] = call.data[0], barrier_width(call.softness)
+    for k in range(len(columns)):
+        own += t.columns[k] < 0
+    rows = (len(call.data) - HEADER) // own
+    for k in range(len(columns)):
+        columns[k] = (
+            t.columns[k] if t.columns[k] >= 0 else call.data.ctypes.data + 8 * (HEADER - (1 + t.columns[k]) * rows)
+        )
+    value = _add_loop(tables, arguments, order, columns.ctypes.data, rows, out.ctypes.data)
+    if not math.isfinite(value):
+        return math.inf
+    extras = t.places[(order + 1) * len(t.places) // len(t.loops) - 2 - t.peaks :]
+    penalty = out[extras[0]]
+    if out[extras[1]]:
+        for k in range(t.peaks):
+            centres[k] = out[extras[2 + k]]
+        for k in range(len(columns)):
+            columns[k] = t.test_columns[k]
+        for count in (t.test_rows, t.peaks):
+            more = _add_loop(tables, arguments, TEST + VALUE, columns.ctypes.data, count, out.ctypes.data)
+            if more > 0 and order != VALUE:
+                _add_loop(tables, arguments, TEST + order, columns.ctypes.data, count, out.ctypes.data)
+            value, penalty, columns[t.observable] = value + more, penalty + more, centres.ctypes.data
+    call.barrier[0] += call.data[1] * penalty
+    return math.inf if penalty > TOLERATED_PENALTY and not call.softness else call.data[1] * value
+
+
+@helper
+def _add_loop(tables: int, arguments: int, loop: int, columns: int, rows: int, address: int) -> float:
+    """Runs one loop, adds its derivatives, and returns its value."""
+    t, call = unpack(tables, RowTables), unpack(arguments, Call)
+    if not t.loops[loop]:
+        call.barrier[1] = 1 + loop
+        return math.nan
+    size, factor, stride = len(call.inputs), call.data[1], len(t.places) // len(t.loops)
+    call_loop(t.loops[loop], call.scratch.ctypes.data, columns, rows, address)
+    out, places = array_at(address, (stride,), np.float64), t.places[loop * stride :]
+    for i in range(size if loop % TEST >= GRADIENT else 0):
+        call.gradient[i] += factor * out[places[1 + i]]
+        for j in range(size if loop % TEST >= FISHER else 0):
+            call.curvature[i, j] += factor * out[places[1 + (1 + i) * size + j]]
+    return float(out[places[0]])
