@@ -1,6 +1,7 @@
-"""Fits keep BLAS to one thread: on matrices of this size more threads only wait for each other."""
+"""Fits keep BLAS to one thread, since on small matrices threads only wait for each other. Large ones get them back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -8,6 +9,10 @@ from threadpoolctl import ThreadpoolController
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# From this many parameters on, the products and factors of a dense curvature gain from threads.
+WORTH_THREADS = 500
+_users_threads: ContextVar[Sequence[tuple[Any, int]]] = ContextVar("hepprof_blas_threads", default=())
 
 
 @cache
@@ -25,10 +30,17 @@ def single_threaded(function: Callable[P, T]) -> Callable[P, T]:
         threaded = [(library, count) for library in _libraries() if (count := library.get_num_threads()) != 1]
         for library, _ in threaded:
             library.set_num_threads(1)
+        token = _users_threads.set(threaded)
         try:
             return function(*args, **kwargs)
         finally:
-            for library, count in threaded:
-                library.set_num_threads(count)
+            restore_threads()
+            _users_threads.reset(token)
 
     return wrapper
+
+
+def restore_threads() -> None:
+    """Go back to the user's setting for the rest of the innermost `single_threaded` call."""
+    for library, count in _users_threads.get():
+        library.set_num_threads(count)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from hepprof.errors import ModelError
 
 T = TypeVar("T")
+_REAL = (float, int, numbers.Real)  # the test for the last is slow
 
 
 def settle(frozen: object, **attributes: Any) -> None:
@@ -31,7 +32,7 @@ def checked_name(name: object, kind: str) -> str:
 
 
 def finite(value: object, what: str) -> float:
-    if not isinstance(value, float | numbers.Real) or not math.isfinite(value):
+    if not isinstance(value, _REAL) or not math.isfinite(value):
         raise ModelError(f"{what} must be a finite number, not {value!r}")
     return float(value)
 
@@ -59,9 +60,9 @@ def tuple_of(items: Iterable[T], kind: type, what: str) -> tuple[T, ...]:
     if isinstance(items, str) or not isinstance(items, Iterable):
         raise ModelError(f"{what} must be a list, not {type(items).__name__}")
     collected = tuple(items)
-    for item in collected:
-        if not isinstance(item, kind):
-            raise ModelError(f"{what} cannot hold a {type(item).__name__}")
+    for found in dict.fromkeys(map(type, collected)):
+        if not issubclass(found, kind):
+            raise ModelError(f"{what} cannot hold a {found.__name__}")
     return collected
 
 
@@ -73,6 +74,8 @@ def dict_of(given: Mapping[str, T] | None, what: str) -> Mapping[str, T]:
 
 
 def refuse_repeats(names: Iterable[str], kind: str, owner: str) -> None:
-    for name, count in Counter(names).items():
+    if len(set(listed := list(names))) == len(listed):
+        return
+    for name, count in Counter(listed).items():
         if count > 1:
             raise ModelError(f"{owner} has {kind} {name!r} {'twice' if count == 2 else f'{count} times'}")

@@ -10,7 +10,12 @@ from hepprof.model.checks import finite, positive, settle
 
 @dataclass(frozen=True)
 class Gaussian:
-    """-ln L = (x - mean)² / 2 sigma²."""
+    """A Gaussian measurement of a parameter x: -ln L = (x - mean)² / 2 sigma².
+
+    Args:
+        mean: The measured value.
+        sigma: Its uncertainty.
+    """
 
     mean: float = 0.0
     sigma: float = 1.0
@@ -30,13 +35,23 @@ class Gaussian:
         return self.sigma
 
     def centred(self, centre: float) -> Self:
-        """The same measurement with another outcome."""
+        """The same measurement with another outcome.
+
+        Args:
+            centre: The parameter value that it favours.
+        """
         return replace(self, mean=centre)
 
 
 @dataclass(frozen=True)
 class AsymmetricGaussian:
-    """A Gaussian of width `down` below the mean and `up` above it."""
+    """A measurement with different uncertainties on its two sides: two half Gaussians, joined at the mean.
+
+    Args:
+        mean: The measured value.
+        down: The uncertainty below it, as a positive number.
+        up: The uncertainty above it.
+    """
 
     mean: float
     down: float
@@ -49,19 +64,33 @@ class AsymmetricGaussian:
 
     @property
     def centre(self) -> float:
+        """The parameter value that the measurement favours."""
         return self.mean
 
     @property
     def width(self) -> float:
+        """The measurement's uncertainty on the parameter: the unit of pulls."""
         return (self.down + self.up) / 2
 
     def centred(self, centre: float) -> Self:
+        """The same measurement with another outcome.
+
+        Args:
+            centre: The parameter value that it favours.
+        """
         return replace(self, mean=centre)
 
 
 @dataclass(frozen=True)
 class LogNormal:
-    """-ln L = ln²(x / median) / 2 ln² kappa: the same likelihood as x = median * kappa**nuisance."""
+    """A measurement of a positive parameter x, up to a factor: -ln L = ln²(x / median) / 2 ln² kappa.
+
+    It is the same likelihood as that of x = median * kappa**nuisance.
+
+    Args:
+        median: The measured value.
+        kappa: The factor of one standard deviation, such as 1.1 for 10%.
+    """
 
     median: float
     kappa: float
@@ -74,19 +103,31 @@ class LogNormal:
 
     @property
     def centre(self) -> float:
+        """The parameter value that the measurement favours."""
         return self.median
 
     @property
     def width(self) -> float:
+        """The measurement's uncertainty on the parameter: the unit of pulls."""
         return self.median * math.log(self.kappa)
 
     def centred(self, centre: float) -> Self:
+        """The same measurement with another outcome.
+
+        Args:
+            centre: The parameter value that it favours.
+        """
         return replace(self, median=centre)
 
 
 @dataclass(frozen=True)
 class Poisson:
-    """An auxiliary region saw `count` events and expects `scale * x`."""
+    """A measurement of a parameter x by counting events in an auxiliary region.
+
+    Args:
+        count: The events seen there.
+        scale: The events expected there for each unit of x.
+    """
 
     count: float
     scale: float = 1.0
@@ -99,13 +140,20 @@ class Poisson:
 
     @property
     def centre(self) -> float:
+        """The parameter value that the measurement favours."""
         return self.count / self.scale
 
     @property
     def width(self) -> float:
+        """The measurement's uncertainty on the parameter: the unit of pulls."""
         return math.sqrt(self.count or 1.0) / self.scale
 
     def centred(self, centre: float) -> Self:
+        """The same measurement with another outcome.
+
+        Args:
+            centre: The parameter value that it favours.
+        """
         return replace(self, count=centre * self.scale)
 
 

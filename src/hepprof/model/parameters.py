@@ -12,11 +12,26 @@ from hepprof.model.constraints import Constraint, Gaussian, LogNormal, Poisson
 
 Bounds = tuple[float | None, float | None]
 UNIT_GAUSSIAN = Gaussian()
+_OF_POSITIVE_VALUES = (Poisson, LogNormal)
 
 
 @dataclass(frozen=True)
 class Parameter(Symbol):
-    """A parameter and the value that fits start from. `bounds` takes None for an open end."""
+    """A named parameter. Arithmetic on parameters gives formulas, and parameters of one name are the same.
+
+    Args:
+        name: Its name in fits and results.
+        value: The value that fits start from, or at which it is fixed.
+        bounds: The lower and upper bound, with None for an open end.
+        fixed: Whether fits leave it at `value`.
+        constraint: An auxiliary measurement of it, from `hp.constraints`.
+        group: The group under which `breakdown` counts it.
+
+    Example:
+        >>> mu = hp.Parameter("mu", 1.0, bounds=(0, None))
+        >>> lumi = hp.Parameter("lumi", 1.0, constraint=hp.constraints.Gaussian(1.0, 0.02))
+        >>> signal = hp.Sample("signal", [12.0], scale=mu * lumi)
+    """
 
     name: str
     value: float
@@ -28,8 +43,8 @@ class Parameter(Symbol):
 
     def __post_init__(self) -> None:
         owner = f"parameter {checked_name(self.name, 'parameter')!r}"
-        settle(self, value=finite(self.value, f"the value of {owner}"), fixed=bool(self.fixed))
-        settle(self, bounds=checked_bounds(self.bounds, owner))
+        value, bounds = finite(self.value, f"the value of {owner}"), checked_bounds(self.bounds, owner)
+        settle(self, value=value, bounds=bounds, fixed=bool(self.fixed))
         if not (self.constraint is None or isinstance(self.constraint, Constraint)):
             raise ModelError(f"the constraint of {owner} must come from hp.constraints, not {self.constraint!r}")
         if self.group is not None:
@@ -42,14 +57,21 @@ class Parameter(Symbol):
     def limits(self) -> tuple[float, float]:
         """The range that a fit may explore: the bounds, within the domain of the constraint."""
         lower = -math.inf if self.bounds[0] is None else self.bounds[0]
-        if isinstance(self.constraint, Poisson | LogNormal):
+        if isinstance(self.constraint, _OF_POSITIVE_VALUES):
             lower = max(lower, 0.0)
         return lower, math.inf if self.bounds[1] is None else self.bounds[1]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Choice(Parameter):
-    """An envelope's discrete parameter. Its value is a position in `options`, and can be given as the name."""
+    """The discrete parameter of an envelope, which says which function it uses.
+
+    Attributes:
+        value: A position in `options`. It can be given as the function's name.
+        options: The names of the functions.
+        penalty: What each free parameter of a function adds to -2 ln L, the name of a correction, or what each
+            function adds.
+    """
 
     options: tuple[str, ...]
     penalty: float | str | tuple[float, ...]
@@ -61,6 +83,11 @@ class Choice(Parameter):
         super().__post_init__()
 
     def position(self, value: object) -> int:
+        """The position of a function in `options`.
+
+        Args:
+            value: Its name or position.
+        """
         for position, option in enumerate(self.options):
             if value in (position, option):
                 return position
@@ -75,7 +102,22 @@ def Nuisance(
     fixed: bool = False,
     group: str | None = None,
 ) -> Parameter:
-    """A parameter with a unit Gaussian constraint at 0."""
+    """A parameter with a Gaussian constraint of mean 0 and width 1.
+
+    Args:
+        name: Its name. A systematic of the same name uses it.
+        value: The value that fits start from, or at which it is fixed.
+        bounds: The lower and upper bound, with None for an open end.
+        fixed: Whether fits leave it at `value`.
+        group: The group under which `breakdown` counts it.
+
+    Returns:
+        The `Parameter`.
+
+    Example:
+        >>> scale = hp.Nuisance("energy_scale", group="detector")
+        >>> mass = 125 * (1 + 0.002 * scale)
+    """
     return Parameter(name, value, bounds=bounds, fixed=fixed, constraint=UNIT_GAUSSIAN, group=group)
 
 

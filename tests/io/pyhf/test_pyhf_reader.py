@@ -188,3 +188,11 @@ def test_gzip_byte_order_mark_and_windows_line_ends(tmp_path, published):
     text = json.dumps(json.loads(background.read_text()), indent=2).replace("\n", "\r\n")
     packed.write_bytes(gzip.compress(text.encode("utf-8-sig")))
     assert best_fit(hp.read(packed, patch=patchset, patch_name="light")) == 3
+
+
+def test_a_parameter_of_interest_in_the_wrong_case_names_the_nearest(tmp_path):
+    samples = [("s", [1.0], [modifier("mu", "normfactor")])]
+    path = tmp_path / "workspace.json"
+    path.write_text(json.dumps(workspace({"sr": samples}, {"sr": [5]}, poi="Mu")))
+    with pytest.raises(hp.InputError, match="parameter of interest 'Mu'; did you mean 'mu'"):
+        hp.read(path)

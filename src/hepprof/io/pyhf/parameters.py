@@ -1,7 +1,6 @@
 """The parameters of a pyhf workspace: each modifier type's defaults, and a measurement's changes to them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,8 +31,8 @@ def bin_factors(
         for width, count in zip(widths.tolist(), counts.tolist(), strict=True)
     ]
     return [
-        Parameter(f"{name}[{i}]", 1.0, bounds=BIN_BOUNDS, fixed=not valid[i], constraint=constraint, group=group)
-        for i, constraint in enumerate(constraints)
+        Parameter(f"{name}[{i}]", 1.0, bounds=BIN_BOUNDS, fixed=not is_valid, constraint=constraint, group=group)
+        for i, (constraint, is_valid) in enumerate(zip(constraints, valid.tolist(), strict=True))
     ]
 
 
@@ -104,7 +103,12 @@ def _configured(default: Parameter, stated: dict[str, Any], entry: dict[str, Any
             lower, upper = min(lower, value), max(upper, value)
         elif "inits" not in stated:
             value = min(max(value, lower), upper)
-    return replace(default, value=value, bounds=(lower, upper), fixed=fixed, constraint=_constraint(default, stated))
+    constraint = _constraint(default, stated)
+    if (value, (lower, upper), fixed, constraint) == (default.value, default.limits, default.fixed, default.constraint):
+        return default
+    return Parameter(
+        default.name, value, bounds=(lower, upper), fixed=fixed, constraint=constraint, group=default.group
+    )
 
 
 def _constraint(default: Parameter, stated: dict[str, Any]) -> Constraint | None:

@@ -18,9 +18,16 @@ _DIGESTS = ("sha256", "md5")
 
 
 class PatchSet:
-    """A background-only workspace and its signal patches, read and checked once.
+    """A background-only pyhf workspace and its signal patches, read and checked once.
 
-    `points` gives each patch's values by label, such as `{"m1": 900, "m2": 250}`.
+    Args:
+        workspace: The file of the workspace.
+        patchset: The file of the patches. Its digest must be that of the workspace.
+        measurement: The name of the measurement to use; by default the first.
+
+    Attributes:
+        labels: The names of the signal grid's coordinates.
+        points: Each patch's coordinates by its name, such as `{"m1": 900, "m2": 250}`.
     """
 
     def __init__(self, workspace: PathLike, patchset: PathLike, *, measurement: str | None = None) -> None:
@@ -31,7 +38,11 @@ class PatchSet:
         self.points: Mapping[str, Mapping[str, float | str]] = self._patches.points
 
     def model(self, name: str) -> Model:
-        """The model with one patch applied."""
+        """The model with one patch applied.
+
+        Args:
+            name: A key of `points`.
+        """
         patched = self._patches.apply(name, marshal.loads(self._background))
         return workspace_model(patched, f"{self._source} with patch {name!r}", self._measurement)
 
@@ -40,7 +51,12 @@ class PatchSet:
 
 
 def read_pyhf(
-    path: PathLike, patches: Sequence[PathLike], patch_name: str | None, measurement: str | None, prefix: str
+    path: PathLike,
+    patches: Sequence[PathLike],
+    patch_name: str | None,
+    measurement: str | None,
+    prefix: str,
+    poi: str | None = None,
 ) -> Model:
     """The model of a workspace, after the patches in their order. `patch_name` picks from a patchset."""
     workspace = load_json(path)
@@ -56,7 +72,7 @@ def read_pyhf(
             with document(source):
                 workspace = _apply(of_kind(step, list, "a JSON patch"), workspace)
     described = f"{path} patched by {', '.join(map(str, patches))}" if patches else path
-    return workspace_model(workspace, described, measurement, prefix)
+    return workspace_model(workspace, described, measurement, prefix, poi)
 
 
 def _is_set(loaded: object) -> bool:

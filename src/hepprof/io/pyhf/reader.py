@@ -4,15 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.errors import ModelError, check_choice
+from hepprof.errors import ModelError, check_choice, unknown_name
 from hepprof.files import PathLike
 from hepprof.io.pyhf.parameters import FREE_BOUNDS, VARIATION_BOUNDS, Measurement, bin_factors
-from hepprof.io.pyhf.schema import document, each, name_of, number, numbers, of_kind, record
+from hepprof.io.pyhf.schema import Located, are_numbers, document, each, name_of, number, numbers, of_kind, record
 from hepprof.model.checks import refuse_repeats
 from hepprof.model.constraints import Gaussian
 from hepprof.model.model import Model
@@ -25,13 +27,17 @@ from hepprof.model.templates.samples import Sample
 
 SCHEMA_VERSION = "1.0.0"
 _TYPES = ("normsys", "histosys", "normfactor", "lumi", "staterror", "shapesys", "shapefactor")
+_VARIATIONS = _TYPES[:2]
 _MODIFIER_KEYS, _NORMSYS_KEYS, _HISTOSYS_KEYS = {"name", "type", "data"}, {"hi", "lo"}, {"hi_data", "lo_data"}
 
 
-def workspace_model(workspace: Any, source: PathLike, measurement: str | None = None, prefix: str = "") -> Model:
+def workspace_model(
+    workspace: Any, source: PathLike, measurement: str | None = None, prefix: str = "", poi: str | None = None
+) -> Model:
     """The model of a parsed workspace. `prefix` goes before the names of channels and of their bins' constraints.
 
     The model has no parameter of interest if no modifier has its name, as in a background-only workspace.
+    `poi` is one that the caller will set, so that a slip in the workspace's own does no harm.
     """
     with document(source):
         if isinstance(workspace, list) or (isinstance(workspace, dict) and "patches" in workspace):
@@ -39,7 +45,12 @@ def workspace_model(workspace: Any, source: PathLike, measurement: str | None = 
         record(workspace, "a pyhf workspace", {"channels", "observations", "measurements", "version"})
         if workspace["version"] != SCHEMA_VERSION:
             raise ModelError(f"only version {SCHEMA_VERSION} of the format is known, not {workspace['version']!r}")
-        return _Reader(workspace, Measurement(workspace, measurement), prefix).model()
+        chosen = Measurement(workspace, measurement)
+        model = _Reader(workspace, chosen, prefix).model()
+        is_missing = model.poi is None and poi is None
+        if is_missing and (alike := [name for name in model.parameters if name.lower() == chosen.poi.strip().lower()]):
+            raise ModelError(unknown_name("parameter of interest", chosen.poi, alike))
+        return model
 
 
 @dataclass
@@ -60,6 +71,7 @@ class _Reader:
         refuse_repeats((name for name, _ in observations), "an observation for", "the workspace")
         self.observed = dict(observations)
         self.kinds: dict[str, str] = {}
+        self.nuisances: dict[str, Parameter] = {}
         self.defaults: dict[str, list[Parameter]] = {}
         self.stat_sums: dict[str, dict[str, Floats]] = {}  # yields and variances, by modifier and channel
         self.first_bin: dict[tuple[str, str], int] = {}
@@ -68,15 +80,15 @@ class _Reader:
         channels = each(self.workspace, "channels", self._channel)
         self._add_stat_errors()
         parameters = {name: self.measurement.configured(name, items) for name, items in self.defaults.items()}
-        # The variations were built on the defaults, which the model's own list overrides.
-        model = Model(
-            [self._built(name, samples, parameters) for name, samples in channels],
-            parameters=[items[0] for name, items in parameters.items() if self.kinds[name] == "normsys"],
-        )
         candidates = parameters.get(self.measurement.poi, ())
         if len(candidates) > 1:
             raise ModelError(f"the parameter of interest {self.measurement.poi!r} has one value for each bin")
-        return model.with_poi(candidates[0].name) if candidates else model
+        # The variations were built on the defaults, which the model's own list overrides.
+        return Model(
+            [self._built(name, samples, parameters) for name, samples in channels],
+            candidates[0].name if candidates else None,
+            parameters=[parameters[name][0] for name in self.nuisances],
+        )
 
     def _channel(self, item: object) -> tuple[str, list[_RawSample]]:
         channel = record(item, "a channel", {"name", "samples"})
@@ -89,36 +101,45 @@ class _Reader:
         name = name_of(entry)
         what = f"the data of sample {name!r} in channel {channel!r}"
         sample = _RawSample(name, numbers(entry["data"], what, self.observed[channel].size))
-        listed = each(entry, "modifiers", partial(self._modifier, channel, sample))
-        if len(set(listed)) < len(listed):
+        modifiers, known = of_kind(entry["modifiers"], list, "'modifiers'"), self.nuisances
+        # Workspaces hold tens of thousands of variations, so a sample's are checked together. One by one is only
+        # for finding the fault, and for those that bring a new parameter.
+        columns = _columns(modifiers, sample.nominal.size)
+        for index, modifier in enumerate(modifiers):
+            if columns is None or modifier["type"] not in _VARIATIONS or modifier["name"] not in known:
+                try:
+                    self._modifier(channel, sample, modifier)
+                except ModelError as error:
+                    raise Located(f"modifiers/{index}", error) from None
+        assert columns is not None
+        if len(set(listed := list(map(itemgetter("type", "name"), modifiers)))) < len(listed):
             refuse_repeats(map(" ".join, listed), "the modifier", f"sample {name!r} in channel {channel!r}")
+        norms = NormSys.many([known[name] for kind, name in listed if kind == "normsys"], columns[0])
+        shapes = HistoSys.many([known[name] for kind, name in listed if kind == "histosys"], columns[1])
+        sample.variations += [*norms, *shapes]
         return sample
 
-    def _modifier(self, channel: str, sample: _RawSample, entry: Any) -> tuple[str, str]:
-        # Workspaces hold tens of thousands of these, so the usual case is let through before any call.
-        if type(entry) is not dict or entry.keys() != _MODIFIER_KEYS:
-            record(entry, "a modifier", _MODIFIER_KEYS)
+    def _modifier(self, channel: str, sample: _RawSample, item: object) -> None:
+        """Check one modifier and declare its parameters."""
+        entry = record(item, "a modifier", _MODIFIER_KEYS)
         name, kind, data = name_of(entry), entry["type"], entry["data"]
+        check_choice("modifier type", kind, _TYPES)
         if kind == "normsys":
-            if type(data) is not dict or data.keys() != _NORMSYS_KEYS:
-                record(data, "the data of a normsys", _NORMSYS_KEYS)
-            high, low = data["hi"], data["lo"]
-            if type(high) is not float or type(low) is not float:
-                high, low = number(high, "'hi'"), number(low, "'lo'")
-            sample.variations.append(NormSys.of_floats(self._nuisance(name), high, low))
+            record(data, "the data of a normsys", _NORMSYS_KEYS)
+            if min(factors := (number(data["hi"], "'hi'"), number(data["lo"], "'lo'"))) <= 0:
+                NormSys(name, *factors)  # for its message
         elif kind == "histosys":
             record(data, "the data of a histosys", _HISTOSYS_KEYS)
-            up = Histogram(numbers(data["hi_data"], "'hi_data'", sample.nominal.size))
-            down = Histogram(numbers(data["lo_data"], "'lo_data'", sample.nominal.size))
-            sample.variations.append(HistoSys.of_histograms(self._nuisance(name), up, down))
+            for side in ("hi_data", "lo_data"):
+                numbers(data[side], repr(side), sample.nominal.size)
+        elif kind in ("staterror", "shapesys"):
+            self._bin_errors(name, kind, data, channel, sample)
         else:
-            check_choice("modifier type", kind, _TYPES)
-            if kind in ("staterror", "shapesys"):
-                self._bin_errors(name, kind, data, channel, sample)
-            else:
-                of_kind(data, type(None), f"the data of a {kind}")
-                self._factor(name, kind, sample)
-        return kind, name
+            of_kind(data, type(None), f"the data of a {kind}")
+            self._factor(name, kind, sample)
+        if kind in _VARIATIONS and self._is_new(name, "normsys"):
+            self.nuisances[name] = Nuisance(name, bounds=VARIATION_BOUNDS)
+            self.defaults[name] = [self.nuisances[name]]
 
     def _is_new(self, name: str, kind: str) -> bool:
         if (earlier := self.kinds.get(name)) not in (None, kind):
@@ -126,11 +147,6 @@ class _Reader:
             raise ModelError(f"{name!r} names modifiers that cannot share a parameter: {kinds}")
         self.kinds[name] = kind
         return earlier is None
-
-    def _nuisance(self, name: str) -> Parameter:
-        if self.kinds.get(name) != "normsys" and self._is_new(name, "normsys"):
-            self.defaults[name] = [Nuisance(name, bounds=VARIATION_BOUNDS)]
-        return self.defaults[name][0]
 
     def _factor(self, name: str, kind: str, sample: _RawSample) -> None:
         size = sample.nominal.size
@@ -186,7 +202,31 @@ class _Reader:
             )
             for sample in samples
         ]
-        return TemplateChannel(self.prefix + channel, Histogram(observed), built)
+        return TemplateChannel(self.prefix + channel, Histogram(observed), built, mc_stat=False)
+
+
+def _columns(modifiers: list[Any], size: int) -> tuple[list[float], Floats] | None:
+    """The (up, down) factors of each normsys in turn, and likewise rows for each histosys. None if any is amiss."""
+    try:
+        names = list(map(itemgetter("name"), modifiers))
+        norms = [modifier["data"] for modifier in modifiers if modifier["type"] == "normsys"]
+        shapes = [modifier["data"] for modifier in modifiers if modifier["type"] == "histosys"]
+        factors = list(chain.from_iterable(map(itemgetter("hi", "lo"), norms)))
+        sides = list(chain.from_iterable(map(itemgetter("hi_data", "lo_data"), shapes)))
+        contents = list(chain.from_iterable(sides))
+    except (KeyError, TypeError):
+        return None
+    if not (
+        {str}.issuperset(map(type, names))
+        and {3}.issuperset(map(len, modifiers))
+        and {2}.issuperset(map(len, chain(norms, shapes)))
+        and {size}.issuperset(map(len, sides))
+        and are_numbers(factors)
+        and are_numbers(contents)
+        and min(factors, default=1) > 0
+    ):
+        return None
+    return list(map(float, factors)), np.array(contents, dtype=np.float64).reshape(-1, size)
 
 
 def _observation(item: object) -> tuple[str, Floats]:

@@ -19,12 +19,12 @@ _NUMBERS = frozenset({int, float})
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", type(None): "null"}
 
 
-class _Located(ModelError):
+class Located(ModelError):
     """A fault, with the JSON pointer that has been collected on the way out."""
 
     def __init__(self, step: str, error: ModelError) -> None:
         super().__init__(*error.args)
-        self.pointer: str = f"/{step}{error.pointer if isinstance(error, _Located) else ''}"
+        self.pointer: str = f"/{step}{error.pointer if isinstance(error, Located) else ''}"
 
 
 def load_json(path: PathLike) -> Any:
@@ -58,7 +58,7 @@ def document(source: PathLike) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        place = f", at {error.pointer}" if isinstance(error, _Located) else ""
+        place = f", at {error.pointer}" if isinstance(error, Located) else ""
         raise InputError(f"{source}{place}: {error}") from None
     except RecursionError:
         raise InputError(f"{source}: the JSON is nested too deeply") from None
@@ -70,7 +70,7 @@ def at(step: str) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        raise _Located(step, error) from None
+        raise Located(step, error) from None
 
 
 def each(parent: dict[str, Any], key: str, read: Callable[[Any], T]) -> list[T]:
@@ -80,7 +80,7 @@ def each(parent: dict[str, Any], key: str, read: Callable[[Any], T]) -> list[T]:
         for item in items:
             results.append(read(item))
     except ModelError as error:
-        raise _Located(f"{key}/{len(results)}", error) from None
+        raise Located(f"{key}/{len(results)}", error) from None
     return results
 
 
@@ -122,7 +122,7 @@ def numbers(values: Any, what: str, size: int | None = None) -> Floats:
         raise ModelError(f"{what} is empty")
     if size is not None and len(values) != size:
         raise ModelError(f"{what} has {len(values)} entries, but needs {size}")
-    if not _plainly_finite(values):
+    if not are_numbers(values):
         for index, value in enumerate(values):
             number(value, f"entry {index} of {what}")
     array = np.array(values, dtype=np.float64)
@@ -130,8 +130,11 @@ def numbers(values: Any, what: str, size: int | None = None) -> Floats:
     return array
 
 
-def _plainly_finite(values: list[Any]) -> bool:
+def are_numbers(values: list[Any]) -> bool:
+    """Whether `number` would take every one."""
+    if not _NUMBERS.issuperset(map(type, values)):
+        return False
     try:
-        return _NUMBERS.issuperset(map(type, values)) and math.isfinite(sum(values, 0.0))
+        return math.isfinite(sum(values, 0.0)) or all(map(math.isfinite, values))
     except OverflowError:
         return False

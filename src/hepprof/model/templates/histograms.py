@@ -40,9 +40,18 @@ class Histogram:
     outside: float = 0.0
 
 
+def histograms_of_rows(rows: Floats) -> list[Histogram]:
+    """A view of each row, without axes. Three times faster than the constructor, for readers that make thousands."""
+    rows.flags.writeable = False
+    made = list(map(object.__new__, [Histogram] * len(rows)))
+    for histogram, values in zip(made, rows, strict=True):
+        histogram.__dict__["values"] = values  # the class has the other fields' defaults
+    return made
+
+
 def float_array(values: Any, what: str) -> Floats:
     """A read-only float64 copy with at least one dimension and only finite entries."""
-    if np.ma.is_masked(values):
+    if type(values) is not np.ndarray and np.ma.is_masked(values):
         raise ModelError(f"{what} has masked entries; fill or remove them first")
     try:
         given = np.asarray(values)
@@ -53,7 +62,7 @@ def float_array(values: Any, what: str) -> Floats:
         raise ModelError(f"{what} must be an array of numbers, not {_brief(values)}") from None
     if array.size == 0:
         raise ModelError(f"{what} is empty")
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:
         index = int(np.flatnonzero(~np.isfinite(array))[0])
         raise ModelError(f"{what} holds {array.flat[index]} in {bin_name(index, array.shape)}")
     array.flags.writeable = False
@@ -68,7 +77,7 @@ def checked_edges(edges: Any, what: str) -> Floats:
 
 
 def non_negative(values: Floats, what: str) -> Floats:
-    if (values < 0).any():
+    if np.count_nonzero(values < 0):
         index = int(np.flatnonzero(values < 0)[0])
         raise ModelError(f"{what} cannot be negative, but {bin_name(index, values.shape)} holds {values.flat[index]:g}")
     return values
@@ -93,6 +102,8 @@ def as_histogram(source: HistogramLike, what: str) -> Histogram:
     """The contents of an array, of the pair from `numpy.histogram`, or of anything that follows the UHI protocol."""
     if isinstance(source, Histogram):
         return source
+    if type(source) is np.ndarray:
+        return Histogram(float_array(source, what))
     if _is_counts_and_edges(source):
         values, edges = float_array(source[0], what), checked_edges(source[1], what)
         if values.shape != (len(edges) - 1,):

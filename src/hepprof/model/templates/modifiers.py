@@ -1,6 +1,5 @@
 """The ways in which a nuisance parameter changes a sample's histogram."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, get_args
@@ -10,7 +9,7 @@ from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula
 from hepprof.model.checks import checked_name, finite, positive, settle
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.histograms import Histogram, HistogramLike, as_histogram, non_negative
+from hepprof.model.templates.histograms import Histogram, HistogramLike, as_histogram, histograms_of_rows, non_negative
 
 NormInterpolation = Literal["polynomial", "exponential", "linear", "combine"]
 HistoInterpolation = Literal["polynomial", "linear", "quadratic"]
@@ -42,7 +41,19 @@ class Variation(Modifier):
 
 @dataclass(frozen=True, eq=False, init=False)
 class NormSys(Variation):
-    """Scales the sample by `up` at +1 and by `down` at -1. A missing side is the inverse of the other."""
+    """An uncertainty on a sample's rate.
+
+    Args:
+        name: The name of its nuisance parameter, which has a unit Gaussian constraint; or a `Parameter` to use.
+        up: The factor on the sample at +1, such as 1.05 for +5%. By default the inverse of `down`.
+        down: The factor at -1. By default the inverse of `up`.
+        interpolation: "polynomial" (HistFactory's code 4) and "combine" join the two exponential sides smoothly.
+            "exponential" and "linear" leave a kink at 0.
+
+    Example:
+        >>> hp.NormSys("cross_section", 1.25).down
+        0.8
+    """
 
     up: float
     down: float
@@ -58,28 +69,44 @@ class NormSys(Variation):
     ) -> None:
         owner = self._follow(name, up, down)
         check_choice("interpolation", interpolation, _NORM_INTERPOLATIONS)
-        given = [
-            None if factor is None else positive(factor, f"the {side} factor of {owner} (1.05 for +5%)")
-            for side, factor in (("up", up), ("down", down))
-        ]
-        high, low = given
+        high = None if up is None else positive(up, f"the up factor of {owner} (1.05 for +5%)")
+        low = None if down is None else positive(down, f"the down factor of {owner} (1.05 for +5%)")
         settle(self, up=high or 1 / (low or 1), down=low or 1 / (high or 1), interpolation=interpolation)
 
     @classmethod
-    def of_floats(cls, parameter: Parameter, up: float, down: float) -> Self:
-        """The same as the constructor, for readers that make thousands."""
-        if not (0 < up < math.inf and 0 < down < math.inf):
-            return cls(parameter, up, down)
-        made = object.__new__(cls)
-        vars(made).update(name=parameter.name, parameter=parameter, up=up, down=down, interpolation="polynomial")
+    def many(
+        cls, parameters: Sequence[Parameter], factors: Sequence[float], interpolation: NormInterpolation = "polynomial"
+    ) -> list[Self]:
+        """One for each parameter, quickly and without checks, for readers of files.
+
+        Args:
+            parameters: The nuisance parameters.
+            factors: The positive factors up and down of each, in turn.
+            interpolation: That of all of them.
+        """
+        made = list(map(object.__new__, [cls] * len(parameters)))
+        for item, parameter, up, down in zip(made, parameters, factors[::2], factors[1::2], strict=True):
+            own = item.__dict__
+            own["name"], own["parameter"], own["up"], own["down"] = parameter.name, parameter, up, down
+            own["interpolation"] = interpolation
         return made
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class HistoSys(Variation):
-    """Turns the sample into `up` at +1 and `down` at -1. A missing side mirrors the other about the nominal.
+    """An uncertainty on a sample's shape and rate, given as two varied histograms.
 
-    The two sides join smoothly within ±`width`, and continue as straight lines beyond.
+    Args:
+        name: The name of its nuisance parameter, which has a unit Gaussian constraint; or a `Parameter` to use.
+        up: The sample at +1. By default `down`, mirrored about the nominal.
+        down: The sample at -1. By default `up`, mirrored about the nominal.
+        interpolation: "polynomial" (HistFactory's code 4p) and "quadratic" join the two straight sides smoothly.
+            "linear" leaves a kink at 0.
+        width: The sides are joined within ± this, which is at most 1.
+
+    Example:
+        >>> scale = hp.HistoSys("jet_scale", up=[48.0, 33.0], down=[53.0, 28.0])
+        >>> background = hp.Sample("background", [50.0, 30.0], systematics=[scale])
     """
 
     up: Histogram | None
@@ -109,18 +136,30 @@ class HistoSys(Variation):
         )
 
     @classmethod
-    def of_histograms(cls, parameter: Parameter, up: Histogram, down: Histogram) -> Self:
-        """The same as the constructor, for readers that make thousands."""
-        made = object.__new__(cls)
-        vars(made).update(
-            name=parameter.name, parameter=parameter, up=up, down=down, interpolation="polynomial", width=1.0
-        )
+    def many(cls, parameters: Sequence[Parameter], sides: Floats, width: float = 1.0) -> list[Self]:
+        """One for each parameter, quickly and without checks, for readers of files.
+
+        Args:
+            parameters: The nuisance parameters.
+            sides: The finite contents up and down of each, as rows in turn. The array is kept, and made read-only.
+            width: That of all of them.
+        """
+        made, histograms = list(map(object.__new__, [cls] * len(parameters))), histograms_of_rows(sides)
+        for item, parameter, up, down in zip(made, parameters, histograms[::2], histograms[1::2], strict=True):
+            own = item.__dict__
+            own["name"], own["parameter"], own["up"], own["down"] = parameter.name, parameter, up, down
+            own["interpolation"], own["width"] = "polynomial", width
         return made
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class ShapeSys(Modifier):
-    """An absolute uncertainty on each bin, independent between bins: Poisson-constrained factors `name[i]`."""
+    """An uncertainty on each bin of a sample, independent between bins: Poisson-constrained factors `name[i]`.
+
+    Args:
+        name: The stem of the parameters' names.
+        errors: The absolute uncertainty of each bin.
+    """
 
     errors: Floats
 
@@ -131,7 +170,11 @@ class ShapeSys(Modifier):
 
 @dataclass(frozen=True, eq=False)
 class ShapeFactor(Modifier):
-    """A free, non-negative factor `name[i]` on each bin. Channels that use one name share the factors."""
+    """A free, non-negative factor `name[i]` on each bin of a sample.
+
+    Args:
+        name: The stem of the parameters' names. Samples and channels that use one name share the factors.
+    """
 
     def __post_init__(self) -> None:
         checked_name(self.name, "shape factor")
@@ -160,8 +203,10 @@ class BinShifts(Modifier):
 class Morphing:
     """How a sample's `HistoSys` variations combine. By default their shifts add, as in HistFactory.
 
-    With `logarithmic` their ratios multiply. No bin goes below `floor`. With `keep_total` the
-    result is rescaled to the nominal sum.
+    Args:
+        logarithmic: Whether their ratios to the nominal multiply instead.
+        floor: The content below which no bin goes.
+        keep_total: Whether the result is rescaled to the nominal sum.
     """
 
     logarithmic: bool = False

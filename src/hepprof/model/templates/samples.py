@@ -1,5 +1,6 @@
 """One process in a template channel."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,18 +13,30 @@ from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.model.checks import checked_name, refuse_repeats, settle, tuple_of
 from hepprof.model.parameters import only_parameters
 from hepprof.model.templates.histograms import Histogram, HistogramLike, as_histogram, non_negative
-from hepprof.model.templates.modifiers import BinFactors, HistoSys, Modifier, Morphing, ShapeSys
+from hepprof.model.templates.modifiers import BinFactors, HistoSys, Modifier, Morphing, NormSys, ShapeSys
 
 _ADDITIVE = Morphing()
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Sample:
-    """A histogram of expected counts, times `scale`, changed by `systematics`.
+    """One process in a template channel: a histogram of expected counts, with what scales and varies it.
 
-    `variances` (sums of squared weights) default to the histogram's own; plain arrays have none.
-    `mc_stat=False` ignores them. `"separate"` gives this sample Poisson parameters of its own,
-    `staterror_CHANNEL_SAMPLE[i]`, in place of a share in the channel's.
+    Args:
+        name: Its name within the channel.
+        histogram: An array, the pair from `numpy.histogram`, or a histogram of boost-histogram, hist or uproot.
+        scale: A number, parameter or formula that multiplies it; or a list with one for each bin.
+        systematics: Its `NormSys`, `HistoSys`, `ShapeSys` and `ShapeFactor` modifiers.
+        variances: The sums of squared MC weights; by default the histogram's own. A plain array has none.
+        mc_stat: False ignores the variances. "separate" gives the sample Poisson parameters of its own,
+            `staterror_CHANNEL_SAMPLE[i]`, in place of a share in the channel's.
+        morphing: How its `HistoSys` variations combine.
+
+    Example:
+        >>> mu = hp.Parameter("mu", 1.0)
+        >>> signal = hp.Sample("signal", [2.0, 8.0], scale=mu, systematics=[hp.NormSys("lumi", 1.02)])
+        >>> signal.nominal.tolist()
+        [2.0, 8.0]
     """
 
     name: str
@@ -55,9 +68,9 @@ class Sample:
         if mc_stat not in (True, False, "separate"):
             raise ModelError(f"mc_stat of {owner} must be True, False or 'separate', not {mc_stat!r}")
         systematics = tuple_of(systematics, Modifier, f"the systematics of {owner}")
-        by_kind: dict[type, list[str]] = {}
+        by_kind: dict[type, list[str]] = defaultdict(list)
         for modifier in systematics:
-            by_kind.setdefault(type(modifier), []).append(modifier.name)
+            by_kind[type(modifier)].append(modifier.name)
         for kind, names in by_kind.items():
             refuse_repeats(names, kind.__name__, owner)
         if isinstance(scale, Sequence | np.ndarray) and not isinstance(scale, str):
@@ -74,13 +87,19 @@ class Sample:
         return self.histogram.values.reshape(-1)
 
     def histograms(self) -> Iterator[tuple[str, Histogram]]:
-        """Every histogram that must have the channel's binning, with a description."""
-        owner = f"sample {self.name!r}"
+        """Every histogram that must have the channel's binning, with a description.
+
+        Variations that are plain arrays of the nominal's shape are left out, since they add nothing to check.
+        """
+        owner, shape = f"sample {self.name!r}", self.histogram.values.shape
         yield owner, self.histogram
         for modifier in self.systematics:
+            if type(modifier) is NormSys:
+                continue
             if isinstance(modifier, HistoSys):
-                for side, varied in (("up", modifier.up), ("down", modifier.down)):
-                    if varied is not None:
-                        yield f"the {side} variation {modifier.name!r} of {owner}", varied
+                if (up := modifier.up) is not None and (up.axes or up.values.shape != shape):
+                    yield f"the up variation {modifier.name!r} of {owner}", up
+                if (down := modifier.down) is not None and (down.axes or down.values.shape != shape):
+                    yield f"the down variation {modifier.name!r} of {owner}", down
             elif isinstance(modifier, ShapeSys):
                 yield f"ShapeSys {modifier.name!r} of {owner}", Histogram(modifier.errors)

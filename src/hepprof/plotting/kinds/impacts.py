@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from hepprof.inference.systematics.breakdown import BreakdownResult, Share
-from hepprof.inference.systematics.impacts import ImpactsResult
+from hepprof.inference.systematics.ranking import SHIFTS, ImpactsResult
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.curves import RISE_LABEL, draw_curve, frame_curves
 from hepprof.plotting.kinds.fits import PULL_LABEL
@@ -19,12 +19,15 @@ from hepprof.plotting.views import MAIN, Views, pages, views
 from hepprof.tables import rounded_like
 
 _RANKED_PER_PAGE = 25
+_MOST_DRAWN = 500  # the table has the rest
 _WIDEST_PULL = 5.0
+_BARS = (*SHIFTS[2:], *SHIFTS[:2])
 
 
 @views.register
 def _(result: ImpactsResult, style: Style) -> Views:
-    return pages(MAIN, list(result.impacts), partial(_ranking, result=result, style=style), _RANKED_PER_PAGE)
+    names = list(result.impacts)[:_MOST_DRAWN]
+    return pages(MAIN, names, partial(_ranking, result=result, style=style), _RANKED_PER_PAGE)
 
 
 @views.register
@@ -63,6 +66,9 @@ def _ranking(names: Sequence[str], result: ImpactsResult, style: Style) -> Canva
             texts[row] = f"envelope: {style.label(impact.chosen)}"
         elif free[row] or abs(pulls[row, 0]) > reach:
             texts[row] = measurement(*pulls[row])
+    if (cut := np.array([[shift in impact.cut for shift in _BARS] for impact in impacts])).any():
+        places = scale * changes[cut], cut.nonzero()[0]
+        (entries["Cut short"],) = axes.plot(*places, "*", color=RED, markersize=8, zorder=4)
     canvas.beside_rows(texts)
     axes.set_xlim(-reach, reach)
     axes.tick_params(which="both", top=False)
@@ -76,7 +82,9 @@ def _ranking(names: Sequence[str], result: ImpactsResult, style: Style) -> Canva
     estimate = " ± ".join(rounded_like(value, result.error) for value in (result.best_fit, result.error))
     estimate = estimate.replace("-", "−").removesuffix(" ± −")
     ranks = f"; ranks {first_rank} to {first_rank + len(names) - 1} of {len(result.impacts)}"
-    canvas.legend_below(entries, f"{target} = {estimate}" + ranks * (len(names) < len(result.impacts)))
+    linear = sum(impact.linear for impact in impacts)
+    remark = f"; {linear} without a refit" if linear else ""
+    canvas.legend_below(entries, f"{target} = {estimate}" + ranks * (len(names) < len(result.impacts)) + remark)
     return canvas
 
 
