@@ -15,9 +15,13 @@ class Region(NamedTuple):
     effects: np.ndarray
 
 
+def _varied(nominal, which, where, effects, x):
+    return nominal * np.exp(np.where(where == np.arange(len(nominal))[:, None], x[which], 0.0) @ effects)
+
+
 def _observed(nominal, which, where, effects, truth, random):
-    logs = np.array([truth[which[where == sample]] @ effects[where == sample] for sample in range(len(nominal))])
-    return Region(1.0 * random.poisson((nominal * np.exp(logs)).sum(axis=0)), nominal, which, where, effects)
+    expected = _varied(nominal, which, where, effects, truth).sum(axis=0)
+    return Region(1.0 * random.poisson(expected), nominal, which, where, effects)
 
 
 def precision(systematics, bins=2880, seed=0):
@@ -74,3 +78,29 @@ def as_model(regions, mc_events=None):
             )
         channels.append(hp.TemplateChannel(f"region{number}", region.observed, samples))
     return hp.Model(channels, poi="mu")
+
+
+def gradient(regions, x):
+    """The gradient of -ln L by the systematics and, last, the signal strength; written without hepprof."""
+    slopes = np.append(x[:-1], 0.0)
+    for region in regions:
+        yields = _varied(region.nominal, region.which, region.where, region.effects, x)
+        signal = yields[0].copy()
+        yields[0] *= x[-1]
+        residual = 1 - region.observed / yields.sum(axis=0)
+        by_sample = region.effects @ (yields * residual).T
+        np.add.at(slopes, region.which, by_sample[np.arange(len(region.where)), region.where])
+        slopes[-1] += signal @ residual
+    return slopes
+
+
+def misfit(regions, fit, systematics):
+    """How far a fit is from `gradient`, in errors: its minimum, and its covariance with the signal strength."""
+    index = {name: position for position, name in enumerate(fit.covariance.names)}
+    names, row = [*(f"nuisance{number}" for number in range(systematics)), "mu"], fit.covariance["mu"]
+    x, errors = (np.array([known.get(name, 0.0) for name in names]) for known in (fit.values, fit.errors))
+    step = 1e-3 * np.array([row[index[name]] if name in index else 0.0 for name in names]) / errors[-1]
+    # Along that row of the covariance only the signal strength's own slope changes, by one over its error.
+    change = (gradient(regions, x + step) - gradient(regions, x - step)) / 2e-3 * errors
+    change[-1] -= 1
+    return max(abs(gradient(regions, x) * errors).max(), abs(change).max())
