@@ -13,7 +13,7 @@ from hepprof.likelihood.datasets import Dataset, Datasets
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Likelihood, likelihood_of
 from hepprof.minimize.local.local import Alternative, Minimum, local_minimum, migrad_minimum
-from hepprof.minimize.local.newton import descend
+from hepprof.minimize.local.newton import descend, first_point
 from hepprof.minimize.problem import Problem
 from hepprof.minimize.search.loop import TIE, search
 from hepprof.minimize.search.pool import Cases, Moves, Pool
@@ -91,31 +91,35 @@ class Fitter:
         return dict(zip(self.likelihood.names, x.tolist(), strict=True))
 
     def minimize(
-        self, fix: Mapping[int, float] = _NOTHING, near: Sequence[Floats] = (), known: Sequence[Alternative] = ()
+        self,
+        fix: Mapping[int, float] = _NOTHING,
+        near: Sequence[Floats] = (),
+        guide: Minimum | None = None,
     ) -> Minimum:
         """The lowest minimum found with the parameters at these positions held too, with MIGRAD's verdict.
 
-        `near` are guesses at the minimum, the best first; the model's own start is the last resort. `known` are
-        minima with fewer parameters held, which are starts wherever they are low enough to compete.
+        `near` are guesses at the minimum, the best first; the model's own start is the last resort. The `guide` is
+        a minimum of the same data with fewer parameters held. Its other minima are starts wherever they are low enough
+        to compete, and a large model reuses its Hessian.
         """
-        (found,) = self.searched([self.nearest(fix, near)], known)
+        (found,) = self.searched([self.nearest(fix, near, guide)], guide)
         if isinstance(found, FitError):
             raise found
         return found
 
-    def nearest(self, fix: Mapping[int, float], near: Sequence[Floats] = ()) -> Attempt:
+    def nearest(self, fix: Mapping[int, float], near: Sequence[Floats] = (), guide: Minimum | None = None) -> Attempt:
         """A local fit from each guess in turn, and last from the start, until one converges."""
         held, start, failed = self.held.copy(), self.start.copy(), None
         held[list(fix)], start[list(fix)] = True, list(fix.values())
         guesses = [np.where(held, start, np.minimum(np.maximum(x, self.lower), self.upper)) for x in (*near, start)]
         for count, x in enumerate(guesses):
             problem, is_last = Problem.of(self.likelihood, held, self.lower, self.upper, x), count == len(near)
-            point = problem.evaluate(x, FISHER if is_last else HESSIAN)
+            point = first_point(problem, x, FISHER if is_last else HESSIAN, guide)
             if point.value == math.inf and is_last and failed is None:
                 point = _approached(problem, point, near[-1] if len(near) else self.likelihood.start)
             if point.value == math.inf:
                 continue
-            minimum = self._local(problem, point)
+            minimum = self._local(problem, point, guide)
             if problem.is_through_wall(minimum.point):
                 guesses[0] = minimum.x if is_last and failed is None else guesses[0]
             elif minimum.valid and (failed is None or minimum.nll < failed.nll + _UNSETTLED):
@@ -125,7 +129,7 @@ class Fitter:
         return Attempt(fix, guesses[0], failed)
 
     def searched(
-        self, attempts: Sequence[Attempt], known: Sequence[Alternative] = (), thorough: bool = False
+        self, attempts: Sequence[Attempt], guide: Minimum | None = None, thorough: bool = False
     ) -> list[Minimum | FitError]:
         """The lowest minimum for each attempt, or the error to raise. All must hold the same parameters."""
         cases = self._cases(attempts[0].fix, np.array([attempt.start for attempt in attempts]))
@@ -134,7 +138,7 @@ class Fitter:
             return [minimum for minimum in firsts if minimum]
         x = np.array([attempt.minimum.x if attempt.minimum else attempt.start for attempt in attempts])
         nll = np.array([first.nll + _UNSETTLED * (not first.valid) if first else math.inf for first in firsts])
-        seeds = [(np.flatnonzero(other.nll < nll - TIE), other.x) for other in known]
+        seeds = [(np.flatnonzero(other.nll < nll - TIE), other.x) for other in (guide.others if guide else ())]
         moves = [Moves(case, np.where(cases.held, cases.starts[case], other)) for case, other in seeds]
         pool = search(Pool(cases, x, nll, thorough), proposers, moves)
         return [self._reported(pool, case, attempt) for case, attempt in enumerate(attempts)]
@@ -196,8 +200,8 @@ class Fitter:
         held[list(fix)] = True
         return Cases(self.likelihood, starts, held, self.lower, self.upper, data, rows, self.minimizer == "migrad")
 
-    def _local(self, problem: Problem, start: Evaluation) -> Minimum:
-        return migrad_minimum(problem, start.x) if self.minimizer == "migrad" else local_minimum(problem, start)
+    def _local(self, problem: Problem, start: Evaluation, guide: Minimum | None = None) -> Minimum:
+        return migrad_minimum(problem, start.x) if self.minimizer == "migrad" else local_minimum(problem, start, guide)
 
     def _reported(self, pool: Pool, case: int, attempt: Attempt) -> Minimum | FitError:
         """MIGRAD finishes the pool's lowest minimum, unless that is the attempt's."""

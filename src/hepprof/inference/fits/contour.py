@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from hepprof.blas import single_threaded
 from hepprof.errors import ModelError, ZeroLikelihoodError
 from hepprof.inference.arguments import ONE_SIGMA, Target, freed, values_within_bounds
 from hepprof.inference.fits.diagnostics import review
+from hepprof.inference.fits.refits import with_functions_of
 from hepprof.inference.fits.scan import automatic_range
 from hepprof.inference.result import Notice, Result
 from hepprof.likelihood.evaluation import VALUE
@@ -36,7 +37,17 @@ _AUTOMATIC_REACH = 3.6  # in one parameter: the 99.7% contour of two is at 3.44
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Scan2DResult(Result):
-    """`twice_delta_nll[i, j]` is at `x_values[i]`, `y_values[j]`; the other two arrays are as in a `ScanResult`."""
+    """The profile likelihood of two parameters on a grid.
+
+    Attributes:
+        parameters: The names of x and y.
+        x_values: The grid along x.
+        y_values: The grid along y.
+        twice_delta_nll: 2 Δ(-ln L) with the other parameters profiled; `[i, j]` is at `x_values[i]`, `y_values[j]`.
+        fixed_nuisances: The same with the other parameters held at their best fit.
+        parabola: What the covariance predicts.
+        best_fit: x and y at the lowest minimum.
+    """
 
     parameters: tuple[str, str]
     x_values: Floats
@@ -59,17 +70,33 @@ class Scan2DResult(Result):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ContourResult(Result):
-    """`curves[i]` is the closed contour for `cl[i]`, as rows of (x, y)."""
+    """The confidence regions of two parameters.
+
+    Attributes:
+        parameters: The names of x and y.
+        cl: The confidence levels.
+        curves: For each level the closed contour, as rows of (x, y). Several islands follow one another.
+        best_fit: x and y at the lowest minimum.
+        island_sizes: For each level, the number of rows that each island has in `curves`; empty if each has one island.
+    """
 
     parameters: tuple[str, str]
     cl: tuple[float, ...]
     curves: tuple[Floats, ...]
     best_fit: tuple[float, float]
+    island_sizes: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def islands(self) -> tuple[tuple[Floats, ...], ...]:
+        """For each level, the closed contour of each separate region; that of the best fit comes first."""
+        sizes = self.island_sizes or [(len(curve),) for curve in self.curves]
+        return tuple(tuple(np.split(c, np.cumsum(own)[:-1])) for c, own in zip(self.curves, sizes, strict=True))
 
     def table(self) -> Table:
         rows = [
-            [percent(cl), *(f"{number(values.min())} to {number(values.max())}" for values in curve.T)]
-            for cl, curve in zip(self.cl, self.curves, strict=True)
+            [percent(cl), *(f"{number(values.min())} to {number(values.max())}" for values in island.T)]
+            for cl, islands in zip(self.cl, self.islands, strict=True)
+            for island in islands
         ]
         rows.append(["best fit", *map(number, self.best_fit)])
         return self._table("Extent of the confidence regions", ["level", *self.parameters], rows)
@@ -91,14 +118,14 @@ class _Surface:
         distances = (((np.array(self._places[recent]) - place) / self.widths) ** 2).sum(axis=1)
         try:
             held = dict(zip(self.indices, place.tolist(), strict=True))
-            minimum = self.fitter.minimize(held, [self._minima[recent][distances.argmin()]])
+            minimum = self.fitter.minimize(held, [self._minima[recent][distances.argmin()]], self.best)
         except ZeroLikelihoodError:
             return math.inf, np.full(2, math.nan)
         self._minima.append(minimum.x)
         self._places.append(place)
         rise = minimum.nll - self.best.nll
-        if rise < -NOISE:
-            raise _LowerMinimum(self.fitter.minimize(near=[minimum.x]))
+        if rise < -NOISE and (lower := self.fitter.minimize(near=[minimum.x])).nll < self.best.nll - NOISE:
+            raise _LowerMinimum(lower)
         return max(2 * rise, 0.0), 2 * minimum.point.gradient[self.indices]
 
     def over(self, measure: Callable[["_Surface", T], R], tasks: Sequence[T], workers: Workers, what: str) -> list[R]:
@@ -151,9 +178,26 @@ def scan2d(
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> Scan2DResult:
-    """The profile of two parameters on a grid. An axis without values gets `points` that cover the 99.7% region."""
+    """Profile the likelihood on a grid of two parameters.
+
+    Args:
+        model: The model, with its data.
+        x: The first parameter.
+        y: The second parameter.
+        x_values: The values of the first parameter; by default `points` that cover the 99.7% region.
+        y_values: The values of the second parameter; by default `points` that cover the 99.7% region.
+        points: The number of values along an axis that has none given.
+        fix: Parameters to hold, with their values, by name.
+        workers: The number of processes; by default all cores, if the job is long enough.
+        executor: An executor to run on in place of local processes, such as a cluster's.
+        minimizer: "newton+migrad" searches for the lowest minimum; "migrad" does too, and leaves every local fit to
+            Minuit; "local" takes the minimum nearest to the start.
+
+    Returns:
+        2 Δ(-ln L) at each point of the grid.
+    """
     fitter, indices = freed(model, [x, y], fix, minimizer)
-    fitter, pool = fitter.for_many_fits(), Workers(workers, executor)
+    pool = Workers(workers, executor)
 
     def axis(surface: _Surface, index: int, values: ArrayLike | None) -> Floats:
         if values is not None:
@@ -210,51 +254,130 @@ def contour(
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> ContourResult:
-    """The confidence regions of two parameters around the best fit, each as `points` points on its edge."""
+    """Trace the edges of the confidence regions of two parameters, with an island around each minimum that counts.
+
+    Args:
+        model: The model, with its data.
+        x: The first parameter.
+        y: The second parameter.
+        cl: The confidence level, or several, for two degrees of freedom.
+        points: The number of points on the edge of each island.
+        fix: Parameters to hold, with their values, by name.
+        workers: The number of processes; by default all cores, if the job is long enough.
+        executor: An executor to run on in place of local processes, such as a cluster's.
+        minimizer: "newton+migrad" searches for the lowest minimum; "migrad" does too, and leaves every local fit to
+            Minuit; "local" takes the minimum nearest to the start.
+
+    Returns:
+        The closed contours.
+
+    Example:
+        >>> a, b = hp.Parameter("a", 0.5), hp.Parameter("b", 0.0)
+        >>> model = hp.Model([hp.Term("t", 50 * (a**2 - 1) ** 2 + b**2 / 2)])
+        >>> (islands,) = hp.contour(model, "a", "b", cl=0.95, points=12).islands
+        >>> [float(island[:, 0].mean().round(1)) for island in islands]
+        [1.0, -1.0]
+    """
     fitter, indices = freed(model, [x, y], fix, minimizer)
     levels = tuple(probability(level, "cl") for level in np.atleast_1d(cl).tolist())
     count = whole_number(points, "points", least=8)
-    fitter, pool, tasks = fitter.for_many_fits(), Workers(workers, executor), [(level, count) for level in levels]
-    curves, best = _settled(fitter, indices, lambda surface: surface.over(_trace, tasks, pool, "tracing contours"))
+    pool, tasks = Workers(workers, executor), [(level, count) for level in levels]
+    found, best = _settled(fitter, indices, lambda surface: surface.over(_islands, tasks, pool, "tracing contours"))
     first, second = (fitter.likelihood.names[index] for index in indices)
-    edge = np.concatenate(curves)
-    bounded = ((edge <= fitter.lower[indices]) | (edge >= fitter.upper[indices])).any()
+    curves, warnings = tuple(np.concatenate(islands) for islands in found), list(review(fitter, best))
+    if any(((curve <= fitter.lower[indices]) | (curve >= fitter.upper[indices])).any() for curve in curves):
+        warnings.append(Notice("open_contour", "a contour runs along a bound"))
+    split = [(cl, len(islands)) for cl, islands in zip(levels, found, strict=True) if len(islands) > 1]
+    warnings += [Notice("disjoint", f"the {percent(cl)} region has {count} islands") for cl, count in split]
     return ContourResult(
         parameters=(first, second),
         cl=levels,
-        curves=tuple(curves),
+        curves=curves,
         best_fit=(float(best.x[indices[0]]), float(best.x[indices[1]])),
-        warnings=(*review(fitter, best), *[Notice("open_contour", "a contour runs along a bound")] * int(bounded)),
+        island_sizes=tuple(tuple(map(len, islands)) for islands in found) if split else (),
+        warnings=tuple(warnings),
     )
 
 
-def _trace(surface: _Surface, task: tuple[float, int]) -> Floats:
-    """Starts from each parameter's extremes, then keeps splitting the longest side at right angles, as MINUIT
-    does. Unlike rays from the best fit, that follows a bent region."""
+def _islands(surface: _Surface, task: tuple[float, int]) -> list[Floats]:
+    """The contour of each group of minima that no ridge above the level sets apart."""
     cl, count = task
-    fitter, indices, level = surface.fitter, surface.indices, math.sqrt(-2 * math.log1p(-cl))
-    profiles = [Profile(fitter, index, surface.best) for index in indices]
-    ends = np.array([profile.interval(level) for profile in profiles])
-    for profile, extremes in zip(profiles, ends, strict=True):
-        if profile.best is not surface.best:
-            raise _LowerMinimum(profile.best)
-        if not np.isfinite(extremes).all():
-            name = fitter.likelihood.names[profile.index]
-            raise ModelError(f"the {percent(cl)} region is not closed along {name!r}; bound it or use scan2d")
-    corners = ((0, 0), (1, 0), (0, 1), (1, 1))  # left, bottom, right, top: anticlockwise
-    edge = [profiles[axis].at(float(ends[axis, side])).x[indices] for axis, side in corners]
-    scale = np.ptp(ends, axis=1)
+    fitter, indices, best, level = surface.fitter, surface.indices, surface.best, math.sqrt(-2 * math.log1p(-cl))
+    others = fitter.other_minima(best, level**2 / 2, thorough=True)
+    apart = (a for a in best.alternatives if (abs(a.x - best.x)[indices] > surface.widths).any())
+    groups = [[best.x]]
+    for x in [other.x for other in (*others, *apart) if other.nll < best.nll + level**2 / 2]:
+        joined = [group for group in groups if any(_is_joined(surface, x, other, level) for other in group)]
+        if joined:
+            joined[0] += [x, *(other for group in joined[1:] for other in group)]
+            groups = [group for group in groups if not any(group is other for other in joined[1:])]
+        elif surface.twice_delta(x[indices])[0] < level**2:
+            groups.append([x])
+    islands: list[Floats] = []
+    for group in groups:
+        if not any(_encloses(island, group[0][indices]) for island in islands):
+            corners = _corners(surface, group if len(groups) > 1 else [], level, cl)
+            islands.append(_traced(surface, corners, group[0][indices], level, count))
+    return islands
+
+
+def _is_joined(surface: _Surface, one: Floats, other: Floats, level: float) -> bool:
+    between = (one + share * (other - one) for share in (0.5, 0.25, 0.75))
+    return all(surface.twice_delta(x[surface.indices])[0] < level**2 for x in between)
+
+
+def _encloses(polygon: Floats, place: Floats) -> bool:
+    angles = np.unwrap(np.arctan2(*(polygon - place).T))
+    return bool(abs(angles[-1] - angles[0]) > math.pi)
+
+
+def _corners(surface: _Surface, group: Sequence[Floats], level: float, cl: float) -> Floats:
+    """The left, lowest, right and highest point of the island around some minima; without any, of the whole region."""
+    fitter, indices, places = surface.fitter, surface.indices, []
+    for x in group or [surface.best.x]:
+        # Local fits stay on their own island.
+        own = with_functions_of(replace(fitter, minimizer="local"), x) if group else fitter
+        minimum = own.minimize(near=[x]) if group else surface.best
+        reach = math.sqrt(max(level**2 - 2 * (minimum.nll - surface.best.nll), 1e-4))
+        for profile in (Profile(own, index, minimum) for index in indices):
+            pieces = profile.intervals(reach)
+            if profile.best.nll < surface.best.nll - NOISE:
+                raise _LowerMinimum(fitter.minimize(near=[profile.best.x]))
+            if not math.isfinite(pieces[-1][1] - pieces[0][0]):
+                name = fitter.likelihood.names[profile.index]
+                raise ModelError(f"the {percent(cl)} region is not closed along {name!r}; bound it or use scan2d")
+            places += [profile.at(end).x[indices] for end in (pieces[0][0], pieces[-1][1])]
+    # Where a bound makes several places extreme, each axis keeps its own.
+    by_axis, outwards = np.reshape(places, (-1, 2, 2, 2)), np.array([[-1.0, 0], [0, -1], [1, 0], [0, 1]])
+    own_ends = [by_axis[:, axis, side] for side in (0, 1) for axis in (0, 1)]
+    corners = np.array([ends[(ends @ way).argmax()] for ends, way in zip(own_ends, outwards, strict=True)])
+    if not group:
+        return corners
+    steps, inside = 0.1 * outwards * np.ptp(corners, axis=0), group[0][indices]
+    return np.array([_edge_point(surface, *pair, level, inside) for pair in zip(corners, steps, strict=True)])
+
+
+def _traced(surface: _Surface, corners: Floats, inside: Floats, level: float, count: int) -> Floats:
+    """Keeps splitting the longest side at right angles, as MINUIT does. Unlike rays, that follows a bent region."""
+    edge, scale = list(corners), np.ptp(corners, axis=0)
     for _ in range(count - len(edge)):
         sides = (np.roll(edge, -1, axis=0) - edge) / scale
         longest = int(np.hypot(*sides.T).argmax())
         middle = edge[longest] + sides[longest] * scale / 2
         outwards = np.array([sides[longest, 1], -sides[longest, 0]]) * scale
-        edge.insert(longest + 1, _edge_point(surface, middle, outwards, level))
+        edge.insert(longest + 1, _edge_point(surface, middle, outwards, level, inside))
     return np.array([*edge, edge[0]])
 
 
-def _edge_point(surface: _Surface, middle: Floats, outwards: Floats, level: float) -> Floats:
-    """Where the line through the middle of a side meets the contour, or else a bound."""
+def _edge_point(surface: _Surface, middle: Floats, outwards: Floats, level: float, inside: Floats) -> Floats:
+    """Where the line through the middle of a side meets the contour, or else a bound, confirmed by a fit there."""
+    place = _edge_estimate(surface, middle, outwards, level, inside)
+    if abs(math.sqrt(surface.twice_delta(place)[0]) - level) > _ON_EDGE and place is not middle:
+        surface.twice_delta(place := _edge_estimate(surface, place, outwards, level, inside))
+    return place
+
+
+def _edge_estimate(surface: _Surface, middle: Floats, outwards: Floats, level: float, inside: Floats) -> Floats:
     lower, upper = surface.fitter.lower[surface.indices], surface.fitter.upper[surface.indices]
     at_middle = surface.twice_delta(middle)
     sign = 1.0 if at_middle[0] < level**2 else -1.0
@@ -277,7 +400,7 @@ def _edge_point(surface: _Surface, middle: Floats, outwards: Floats, level: floa
     if -excess < _ON_EDGE and newton < min(room, 0.1):
         return place(newton)
     found = crossing(probe, 0.0, newton if 0 < newton < 0.5 else 0.03, room if sign > 0 else min(room, 2.0))
-    if found is None and sign < 0:  # the line missed a thin region, so head for the best fit instead
-        direction = surface.best.x[surface.indices] - middle
+    if found is None and sign < 0:  # the line missed a thin region, so head for its minimum instead
+        direction = inside - middle
         found, room = crossing(probe, 0.0, 0.1, 1.0), 1.0
     return place(room * (1 + 1e-12) if found is None else found)

@@ -9,7 +9,6 @@ from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import NOISE, Profile
-from hepprof.minimize.profile.regions import confidence_set
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,7 +27,7 @@ def with_functions_of(fitter: Fitter, x: Floats) -> Fitter:
 
 def one_sigma_ends(profile: Profile) -> tuple[float, float]:
     """The outermost ends of the 68% confidence set, which under an envelope may have several pieces."""
-    pieces = confidence_set(profile, 1.0)
+    pieces = profile.intervals(1.0)
     return pieces[0][0], pieces[-1][1]
 
 

@@ -15,18 +15,18 @@ from hepprof.blas import single_threaded
 from hepprof.errors import check_choice
 from hepprof.inference.arguments import Target, freed, values_within_bounds
 from hepprof.inference.fits.diagnostics import review
-from hepprof.inference.result import Result
+from hepprof.inference.result import Notice, Result
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.local.many import fit_many
 from hepprof.minimize.profile.profile import Profile, ProfilePoint
-from hepprof.minimize.profile.regions import confidence_set
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
 from hepprof.tables import Table, number
 
 _AUTOMATIC_REACH = 3.2  # standard deviations
+_LEVELS = {1.0: "68%", 1.96: "95%"}
 _STRETCH = 10  # the most points in one task
 _SHORT_SCAN = 25  # points; each stretch starts cold, so up to here a whole side is one task
 _HERE = Workers(1)
@@ -34,12 +34,18 @@ _HERE = Workers(1)
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ScanResult(Result):
-    """2 Δ(-ln L) at each of `values`, three ways; infinite where the data are impossible.
+    """The profile likelihood along one parameter. Its curves are infinite where the data are impossible.
 
-    `twice_delta_nll` is profiled. `fixed_nuisances` holds every other parameter at its best fit. `parabola`
-    follows the slope and curvature at the best fit. `choices` has each envelope's function at each value, and
-    `functions` the curve of each of its functions on the same scale, to about 1%; that of a losing function
-    which would turn negative may be lower.
+    Attributes:
+        parameter: The name of the scanned parameter.
+        values: Its values.
+        twice_delta_nll: 2 Δ(-ln L) at each value, with the other parameters profiled.
+        fixed_nuisances: The same with every other parameter held at its best fit.
+        parabola: What the slope and curvature at the best fit predict.
+        best_fit: The value at the lowest minimum.
+        choices: For each envelope, its function at each value.
+        functions: For each envelope, the curve of each function on the same scale, to about 1%.
+        intervals: The pieces of the 68% confidence set, if the profile has several minima; otherwise empty.
     """
 
     parameter: str
@@ -50,9 +56,17 @@ class ScanResult(Result):
     best_fit: float
     choices: dict[str, tuple[str, ...]] = field(default_factory=dict)
     functions: dict[str, dict[str, Floats]] = field(default_factory=dict)
+    intervals: tuple[tuple[float, float], ...] = ()
 
     def switches(self, envelope: str) -> list[tuple[float, str, str]]:
-        """Each value at which the envelope changes its function, with the functions below and above."""
+        """The places at which an envelope changes its function.
+
+        Args:
+            envelope: The envelope's name.
+
+        Returns:
+            For each place, the parameter's value and the functions below and above it.
+        """
         check_choice("envelope", envelope, self.choices)
         chosen, found = self.choices[envelope], []
         for low, high in pairwise(np.argsort(self.values).tolist()):
@@ -85,13 +99,35 @@ def scan(
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> ScanResult:
-    """The profile of a parameter at `values`, or at `points` values that reach past 3 standard deviations."""
+    """Profile the likelihood along one parameter.
+
+    Args:
+        model: The model, with its data.
+        parameter: The parameter to scan; by default the parameter of interest.
+        values: The values to fit at; by default they reach past 3 standard deviations around every minimum.
+        points: The number of values, if none are given.
+        fix: Parameters to hold, with their values, by name.
+        workers: The number of processes; by default all cores, if the job is long enough.
+        executor: An executor to run on in place of local processes, such as a cluster's.
+        minimizer: "newton+migrad" searches for the lowest minimum; "migrad" does too, and leaves every local fit to
+            Minuit; "local" takes the minimum nearest to the start.
+
+    Returns:
+        2 Δ(-ln L) at each value: profiled, with the other parameters held, and as a parabola.
+
+    Example:
+        >>> mu = hp.Parameter("mu", 1.0)
+        >>> channel = hp.TemplateChannel("sr", [25], [hp.Sample("s", [5], scale=mu), hp.Sample("b", [20])])
+        >>> hp.scan(hp.Model([channel], poi="mu"), values=[0, 1, 2]).twice_delta_nll.round(2).tolist()
+        [1.16, 0.0, 0.88]
+    """
     fitter, (index,) = freed(model, [parameter], fix, minimizer)
     grid = None if values is None else values_within_bounds(fitter, index, values)
-    profile = Profile(fitter := fitter.for_many_fits(), index)
+    profile = Profile(fitter, index)
     if grid is None:
-        grid = np.linspace(*automatic_range(profile, _AUTOMATIC_REACH), whole_number(points, "points", least=2))
+        grid = _automatic_grid(profile, whole_number(points, "points", least=2))
     twice_delta = profile_on(profile, grid, Workers(workers, executor))
+    intervals, notices = _several_minima(profile, twice_delta[np.argsort(grid)])
     best, lowest, steps = profile.best, profile.at(profile.estimate), grid - profile.estimate
     moved = best.x[None].repeat(len(grid), axis=0)
     moved[:, index] = grid
@@ -107,8 +143,33 @@ def scan(
         parabola=profile.calibration * steps * (2 * lowest.slope + curvature * steps),
         best_fit=profile.estimate,
         **_envelope_fields(profile, grid, twice_delta),
-        warnings=tuple(review(fitter, best)),
+        intervals=intervals,
+        warnings=(*review(fitter, best), *notices),
     )
+
+
+def _automatic_grid(profile: Profile, count: int) -> Floats:
+    """Evenly spaced values. Minima that are far apart share them, with one on each ridge."""
+    pieces, (low, high) = np.array(profile.intervals(_AUTOMATIC_REACH)), automatic_range(profile, _AUTOMATIC_REACH)
+    if np.diff(pieces.clip(low, high)).sum() > 0.8 * (high - low) or count < 6 * len(pieces):
+        return np.linspace(low, high, count)
+    shares = np.array_split(range(count + 1 - len(pieces)), len(pieces))
+    values = [np.linspace(*piece, len(share)) for piece, share in zip(pieces.clip(low, high), shares, strict=True)]
+    return np.sort(np.concatenate([*values, (pieces[1:, 0] + pieces[:-1, 1]) / 2]))
+
+
+def _several_minima(profile: Profile, rises: Floats) -> tuple[tuple[tuple[float, float], ...], list[Notice]]:
+    """The 68% set and a warning, if the pool or the curve, in the order of its values, shows a second minimum."""
+    runs = max(np.count_nonzero(np.diff(rises < level**2, prepend=False, append=False)) // 2 for level in _LEVELS)
+    if runs < 2 and not profile.other_minima(max(_LEVELS)):
+        return (), []
+    sets, name = [profile.intervals(level) for level in _LEVELS], profile.fitter.likelihood.names[profile.index]
+    notices = [
+        Notice("disjoint", f"the {cl} confidence set of {name!r} is {len(pieces)} separate intervals")
+        for cl, pieces in zip(_LEVELS.values(), sets, strict=True)
+        if len(pieces) > 1
+    ]
+    return tuple(sets[0]), notices[:1]
 
 
 def _envelope_fields(profile: Profile, grid: Floats, twice_delta: Floats) -> dict[str, Any]:
@@ -158,7 +219,7 @@ def _fit_stretch(shared: tuple[Fitter, int, Minimum], values: list[float]) -> li
 
 def automatic_range(profile: Profile, reach: float) -> tuple[float, float]:
     """Out to `reach` standard deviations or to a bound; some widths on a side that never rises that far."""
-    pieces = confidence_set(profile, reach)
+    pieces = profile.intervals(reach)
     lower, upper = pieces[0][0], pieces[-1][1]
     span = max(abs(end - profile.estimate) for end in (lower, upper, profile.estimate) if math.isfinite(end))
     span = 2 * span or reach * profile.width

@@ -20,6 +20,8 @@ from hepprof.minimize.profile.roots import crossing
 T = TypeVar("T")
 # A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
 NOISE = 1e-5
+_ON_LEVEL = 5e-4  # standard deviations
+_RIDGE_STEPS = 6
 _FURTHEST_BOUND = 1e4  # times the way gone; a bound further off is only reached by a tangent's rounding
 
 
@@ -66,7 +68,7 @@ class Profile:
 
     def refitted(self, value: float) -> Minimum:
         """The conditional fit in full, which is too large to keep for every point."""
-        minimum = self.fitter.minimize({self.index: value}, self._guesses(value), self.best.others)
+        minimum = self.fitter.minimize({self.index: value}, self._guesses(value), self.best)
         self._keep(minimum)
         return minimum
 
@@ -74,10 +76,10 @@ class Profile:
         """`at` for each value where the data are possible: local fits one after another, then one search for all."""
         attempts = []
         for value in values:
-            attempts.append(attempt := self.fitter.nearest({self.index: value}, self._guesses(value)))
+            attempts.append(attempt := self.fitter.nearest({self.index: value}, self._guesses(value), self.best))
             if attempt.minimum is not None and attempt.minimum.valid:
                 self._points[value] = self.point_of(attempt.minimum)
-        for attempt, found in zip(attempts, self.fitter.searched(attempts, self.best.others), strict=True):
+        for attempt, found in zip(attempts, self.fitter.searched(attempts, self.best), strict=True):
             if isinstance(found, Minimum):
                 if found is not attempt.minimum:
                     self._keep(found)
@@ -141,6 +143,15 @@ class Profile:
         return found
 
     def _crossing(self, level: float, inside: float, guess: float, edge: float) -> float | None:
+        """The root, confirmed by a fit there. That finds a kink or another minimum that the last step passed."""
+        found = self._root(level, inside, guess, edge, tolerance=1e-2)
+        if found is not None and abs(math.sqrt(self.twice_delta(found)[0]) - level) > _ON_LEVEL:
+            found = self._root(level, inside, found, edge, tolerance=_ON_LEVEL / 10)
+            if found is not None:
+                self.twice_delta(found)
+        return found
+
+    def _root(self, level: float, inside: float, guess: float, edge: float, tolerance: float) -> float | None:
         side = math.copysign(1.0, edge - inside)
 
         def probe(value: float) -> tuple[float, float]:
@@ -156,14 +167,14 @@ class Profile:
 
         # Next to a bound or a pole, the curvature can make the guess far too short.
         scale = max(abs(inside), abs(float(self.fitter.likelihood.start[self.index]))) or 1.0
-        found = crossing(probe, inside, guess, edge, tolerance=1e-2, scale=scale)
+        found = crossing(probe, inside, guess, edge, tolerance, scale)
         if found is None and math.isinf(edge):  # a level valley may still end, where another parameter meets its bound
             last = max(self._points.values(), key=lambda point: side * point.value)
             rooms = self._rooms(last, side)
             if room := rooms[rooms < _FURTHEST_BOUND * abs(last.value - inside)].max(initial=0.0):
                 with suppress(FitError):
                     if probe(beyond := last.value + 2 * side * room)[0] > 0:
-                        return crossing(probe, last.value, beyond, edge, tolerance=1e-2)
+                        return crossing(probe, last.value, beyond, edge, tolerance)
         return found
 
     def interval(self, level: float) -> tuple[float, float]:
@@ -180,8 +191,7 @@ class Profile:
         return self.settled(lambda: self._intervals(level))
 
     def _intervals(self, level: float) -> list[tuple[float, float]]:
-        others = [float(other.x[self.index]) for other in self.other_minima(level)]
-        valleys = sorted({self.estimate, *others})
+        valleys = self._separate_valleys(level)
         if len(valleys) == 1:
             return [self.interval(level)]
 
@@ -192,11 +202,32 @@ class Profile:
 
         ends = [end(valleys[0], float(self.fitter.lower[self.index]))]
         for low, high in pairwise(valleys):
-            ridge = max(np.linspace(low, high, 9)[1:-1].tolist(), key=lambda value: self.twice_delta(value)[0])
-            if self.twice_delta(ridge)[0] > level**2:
+            if (ridge := self._ridge(low, high, level)) is not None:
                 ends += [end(low, ridge), end(high, ridge)]
         ends.append(end(valleys[-1], float(self.fitter.upper[self.index])))
         return list(zip(ends[::2], ends[1::2], strict=True))
+
+    def _separate_valleys(self, level: float) -> list[float]:
+        """`valleys`, without those so close to a lower one that no ridge between them can reach the level."""
+        points = [self._lowest, *map(self.point_of, self.other_minima(level))]
+        known = [(p.nll, p.value, self._distance(p, 0.5, math.copysign(1.0, p.slope))) for p in points]
+        known += [(nll, float(x[self.index]), self.width) for nll, x in self.best.alternatives]
+        room, kept = level**2 / (2 * self.calibration), known[:1]
+        for nll, value, width in sorted(known[1:]):
+            spare = self.best.nll + room - nll
+            is_apart = all((value - other) ** 2 >= 2 * spare * min(width, own) ** 2 for _, other, own in kept)
+            if spare > -0.05 and is_apart and self.twice_delta(value)[0] < level**2:
+                kept.append((nll, value, width))
+        return sorted({value for _, value, _ in kept})
+
+    def _ridge(self, low: float, high: float, level: float) -> float | None:
+        """A value between two valleys at which the profile is above the level, found by walking uphill."""
+        for _ in range(_RIDGE_STEPS):
+            rise, slope = self.twice_delta(middle := (low + high) / 2)
+            if rise > level**2:
+                return middle
+            low, high = (middle, high) if slope > 0 else (low, middle)
+        return None
 
     def revisit(self, value: float, neighbour: float) -> bool:
         """Refit at `value` from the minimum at `neighbour`, if that may lie in another, lower valley."""
@@ -211,7 +242,7 @@ class Profile:
         if self.fitter.likelihood.choices(point.x) != self.fitter.likelihood.choices(other.x):
             return False  # a kink that the search over functions has already settled
         try:
-            again = self.fitter.minimize({self.index: value}, [other.x + step * other.tangent, other.x])
+            again = self.fitter.minimize({self.index: value}, [other.x + step * other.tangent, other.x], self.best)
         except FitError:  # the point already has a converged fit
             return False
         if improved := again.nll < point.nll - NOISE:

@@ -20,6 +20,7 @@ from hepprof.plotting.text import measurement
 from hepprof.plotting.views import MAIN, Views, views
 from hepprof.tables import number
 
+_LISTED = 2  # intervals in a title
 _DASHES: Sequence[Any] = ("-", "--", ":", "-.")
 
 
@@ -38,7 +39,12 @@ def _(result: ScanResult, style: Style) -> Views:
                 entries[label] = draw_curve(axes, values, curve, top, color=color, linestyle=dashes)
         lower, upper = one_sigma_ends(values, rises, result.best_fit)
         title = f"Best fit {name} = {number(result.best_fit)}"
-        if not math.isnan(upper - lower):
+        if len(result.intervals) > 1:
+            pieces = " and ".join(f"[{number(low)}, {number(high)}]" for low, high in result.intervals[:_LISTED])
+            title = f"{name} in {pieces}" + " and more" * (len(result.intervals) > _LISTED)
+            for ends in np.clip(result.intervals, values.min(), values.max()):
+                entries["68.3% intervals"] = axes.fill_between(ends, 0, 1, color=BLUE, alpha=0.2, linewidth=0)
+        elif not math.isnan(upper - lower):
             title = f"{name} = {measurement(result.best_fit, lower, upper)}"
             entries["68.3% interval"] = axes.fill_between([lower, upper], 0, 1, color=BLUE, alpha=0.2, linewidth=0)
         canvas.name_axes(name, RISE_LABEL)
@@ -119,9 +125,9 @@ def _(result: ContourResult, style: Style) -> Views:
         canvas = Canvas.of(style)
         axes, entries = canvas.axes[0], _plane(canvas, result.parameters, result.best_fit)
         for rank, index in enumerate(np.argsort(result.cl)):
-            x, y = result.curves[index].T
-            area = axes.fill(x, y, color=BLUE, alpha=0.25, linewidth=0)[0]
-            line = axes.plot(x, y, color="black", linestyle=_DASHES[rank % len(_DASHES)])[0]
+            for x, y in (island.T for island in result.islands[index]):
+                area = axes.fill(x, y, color=BLUE, alpha=0.25, linewidth=0)[0]
+                line = axes.plot(x, y, color="black", linestyle=_DASHES[rank % len(_DASHES)])[0]
             entries[_level(result.cl[index])] = (area, line)
         axes.margins(0.1)
         canvas.legend_inside(entries)
