@@ -1,0 +1,190 @@
+"""The question that a limit or test asks of the parameter of interest: against which value, and in which direction."""
+
+import math
+import numbers
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hepprof.arrays import Floats
+from hepprof.errors import ModelError, check_choice
+from hepprof.inference.arguments import freed
+from hepprof.inference.limits.poi.null import null_of, vanishing
+from hepprof.inference.limits.poi.scales import Scales, monotonic_length, steps, trends
+from hepprof.inference.limits.poi.strength import Strength, strength_of
+from hepprof.inference.result import Notice
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
+from hepprof.model.model import Model
+
+Alternative = Literal["auto", "greater", "less", "two-sided"]
+# A parameter whose templates are negative for more than this share is a coupling, of which both signs count.
+# Less than that are the negative bins of a signal simulated with weights of both signs.
+_MOST_NEGATIVE = 0.1
+_MOST_TURNS = 20
+
+
+class Side(NamedTuple):
+    """The values on one side of the null, as far as `edge`, in the terms of the fitter.
+
+    If `is_linear`, the expectation moves along one straight line, so each test statistic rises steadily.
+    """
+
+    sign: float
+    edge: float
+    is_linear: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Interest:
+    """The parameter of interest `name`, with its `null` and stated `bounds`, and the `sides` of the null that count.
+
+    The `fitter` has at `index` either that parameter or its `strength`, and the null is at `origin` there.
+    If `is_even`, the model does not tell the two sides apart, and the one in `sides` stands for both.
+    """
+
+    name: str
+    null: float
+    bounds: tuple[float, float]
+    start: float
+    fitter: Fitter
+    index: int
+    origin: float
+    sides: tuple[Side, ...]
+    strength: Strength | None
+    is_even: bool
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        null: float | None = None,
+        alternative: Alternative = "auto",
+        fix: Fix | None = None,
+        minimizer: Minimizer = "newton+migrad",
+    ) -> Self:
+        check_choice("alternative", alternative, get_args(Alternative))
+        fitter, (index,) = freed(model, [None], fix, minimizer)
+        if model.poi in model.blind_parameters:
+            raise ModelError(
+                f"{model.poi!r} has a secret offset, and a limit or significance would give its true value away; "
+                "for expected ones, pass blind=True with the model as it was before hp.blind"
+            )
+        scales = Scales(model, fitter, index)
+        origin = null = null_of(scales) if null is None else _checked_null(scales, null)
+        signs, is_even = _signs(scales, null, alternative)
+        strength, own = strength_of(model, scales, null, signs[0]) if len(signs) == 1 else None, scales
+        if strength is not None:
+            kept = {name: value for name, value in (fix or {}).items() if name in strength.model.parameters}
+            fitter, (index,) = freed(strength.model, [None], kept, minimizer)
+            own, origin, signs = Scales(strength.model, fitter, index), 0.0, [1.0]
+        elif math.isinf(null):
+            raise ModelError(
+                f"the signal vanishes only at {scales.name} = {null:g}, and the model is no function of one signal "
+                "strength. Write it with that strength as a parameter, or measure this one with hp.interval"
+            )
+        sides, bounds = tuple(_side(own, origin, sign) for sign in signs), (scales.lower, scales.upper)
+        return cls(scales.name, null, bounds, scales.start, fitter, index, origin, sides, strength, is_even)
+
+    @property
+    def alternative(self) -> str:
+        """Which values of the parameter itself count as a signal."""
+        if len(self.sides) > 1:
+            return "two-sided"
+        values = self.strength.values if self.strength else [0, self.sides[0].sign]
+        return "greater" if values[-1] > values[0] else "less"
+
+    def shown(self, fitted: ArrayLike) -> Floats:
+        """Values of the fitter's parameter as those of the user's."""
+        values = np.asarray(fitted, dtype=np.float64)
+        return self.strength.inverse(values.reshape(-1)).reshape(values.shape) if self.strength else values
+
+    def fitted(self, value: float) -> float:
+        """A value of the user's parameter as that of the fitter's."""
+        mirrored = self.null + abs(value - self.null) if self.is_even else value
+        if math.isnan(found := self.strength.of(mirrored) if self.strength else mirrored):
+            raise ModelError(f"{self.name!r} cannot be {value:g}: the signal does not grow from {self.null:g} to there")
+        return found
+
+    def bound_notices(self, values: Sequence[float]) -> Iterator[Notice]:
+        """About values of the user's parameter that lie beyond its stated bounds."""
+        finite = [value for value in values if math.isfinite(value) and value != self.null]
+        for side, sign, bound in zip(("lower", "upper"), (-1, 1), self.bounds, strict=True):
+            if any(sign * value > sign * bound for value in finite):
+                message = f"this goes beyond the {side} bound of {self.name!r}, {bound:g}, which was lifted"
+                yield Notice("beyond_bound", message)
+
+
+def _checked_null(scales: Scales, null: object) -> float:
+    if not isinstance(null, numbers.Real) or math.isnan(value := float(null)):
+        raise ModelError(f"null must be a value of {scales.name!r}, not {null!r}")
+    if math.isfinite(value) and not np.isfinite(scales.at(value)).all():
+        raise ModelError(f"the model is undefined at {scales.name} = {value:g}, so that cannot be the null")
+    if math.isfinite(value) and not (scales.lower <= value <= scales.upper or _is_natural(scales, value)):
+        raise ModelError(f"null={value:g} is outside the bounds of {scales.name!r}, [{scales.lower:g}, {scales.upper:g}]")
+    return value
+
+
+def _is_natural(scales: Scales, null: float) -> bool:
+    """Whether the null is the absence of a signal, and not some prediction for it."""
+    return null == 0 or bool(vanishing(scales, null).any())
+
+
+def _signs(scales: Scales, null: float, alternative: Alternative) -> tuple[list[float], bool]:
+    """The sides of the null that count as a signal, and whether the model is the same on both."""
+    inside = scales.grid[scales.within_bounds(scales.grid)]
+    possible = [sign for sign in (-1.0, 1.0) if (sign * inside > sign * null).any()]
+    stated = {"auto": possible, "greater": [1.0], "less": [-1.0], "two-sided": [-1.0, 1.0]}[alternative]
+    if not stated or not set(stated) <= set(possible):
+        raise ModelError(
+            f"{scales.name!r} has no values {'below' if -1 not in possible else 'above'} the null, {null:g}, within "
+            f"its bounds [{scales.lower:g}, {scales.upper:g}]; widen them, or change alternative= or null="
+        )
+    if len(stated) == 1:
+        return stated, False
+    if scales.is_only_in_scales:
+        above = scales.outwards(null, 1.0)
+        if np.allclose(scales.at(above), scales.at(2 * null - above), rtol=1e-9, atol=0):
+            return [1.0], True
+    return [1.0] if alternative == "auto" and _adds_events(scales, null) else stated, False
+
+
+def _adds_events(scales: Scales, null: float) -> bool:
+    """Whether it is a signal strength, whose values below the null would be a negative number of events."""
+    if scales.in_shapes or not _is_natural(scales, null):
+        return False
+    trend = trends(scales.table[:, scales.within_bounds(scales.grid)])
+    signals = vanishing(scales, null)
+    signals |= not signals.any()
+    added, removed = np.where(trend > 0, [scales.added, scales.removed], [scales.removed, scales.added])[:, signals]
+    return bool(trend.all() and removed.sum() <= _MOST_NEGATIVE * (added + removed).sum())
+
+
+def _side(scales: Scales, null: float, sign: float) -> Side:
+    """A limit is never the edge of a range, so the stated bound is lifted as far as the scales keep their trend."""
+    values, bound = scales.outwards(null, sign), scales.upper if sign > 0 else scales.lower
+    table, stated = scales.at(values), max(np.count_nonzero(sign * values <= sign * bound), 2)
+    last = stated - 1
+    if _is_natural(scales, null) and not scales.in_shapes:
+        last = max(last, monotonic_length(table) - 1)
+        if monotonic_length(table[:, stated - 1 :]) == len(values) - stated + 1:
+            last = len(values) - 1
+    is_open = last == len(values) - 1 and (abs(values[last]) > 1e19 or np.isinf(scales.at(1.1 * values[last])).any())
+    signs = steps(table[:, : last + 1])
+    if is_open and (signs[:, 1:] * signs[:, :-1] < 0).sum(axis=1).max(initial=0) > _MOST_TURNS:
+        raise ModelError(f"the model is periodic in {scales.name!r}, which has no bound; bound it to one period")
+    edge = sign * math.inf if is_open else float(values[last])
+    is_linear = not (scales.in_shapes or scales.in_terms) and _is_one_line(table[:, : last + 1])
+    return Side(sign, edge, is_linear)
+
+
+def _is_one_line(table: Floats) -> bool:
+    """Whether all rows are straight functions of one monotonic row."""
+    if not trends(table).all():
+        return False
+    changes, slack = table - table[:, :1], 1e-9 * abs(table[:, :1])
+    with np.errstate(all="ignore"):
+        expected = changes[:1] * (changes[:, -1:] / changes[:1, -1:])
+        return bool((abs(changes - expected) <= 1e-6 * abs(changes) + slack + slack[:1] * (expected == 0)).all())

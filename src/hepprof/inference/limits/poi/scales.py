@@ -1,0 +1,189 @@
+"""The scales of a model's samples and components, as functions of the parameter of interest alone."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats, Mask
+from hepprof.formula.compile.program import Program
+from hepprof.formula.nodes import Call, Constant, Formula, Symbol, symbols, walk
+from hepprof.formula.structure import simplified
+from hepprof.minimize.fitter import Fitter
+from hepprof.model.model import Model
+from hepprof.model.parts import Channel, Part, Term
+from hepprof.model.templates.channel import TemplateChannel
+
+_MAGNITUDES = np.geomspace(1e-20, 1e20, 1201)
+_ROUNDING = 1e-12
+
+
+class _Use(NamedTuple):
+    """One scale: `factor` is its factor that depends on the parameter, and `events` is what that multiplies."""
+
+    factor: Formula
+    events: Floats
+
+
+class Scales:
+    """The distinct factors through which one parameter scales expected events, on a grid of its values.
+
+    Other parameters keep their start values. The grid is the stretch around the start on which all factors are
+    finite. It covers forty orders of magnitude, so that nothing depends on the parameter's unit.
+    """
+
+    def __init__(self, model: Model, fitter: Fitter, index: int) -> None:
+        self._fitter, self.name = fitter, fitter.likelihood.names[index]
+        self.start, self.lower, self.upper = (float(x[index]) for x in (fitter.start, fitter.lower, fitter.upper))
+        self.in_shapes = False  # in a shape or a variation, where any value may matter
+        self.in_terms = False
+        self.is_measured = model.parameters[self.name].constraint is not None
+        self.fills_a_channel = False  # some channel has no sample without it
+        self.is_only_in_scales = not self.is_measured
+        uses = [use for part in model.parts if part.name not in model.masked for use in self._uses(part)]
+        factors = simplified([use.factor for use in uses])
+        row = {key: row for row, key in enumerate(dict.fromkeys(map(id, factors)))}
+        self.factors = list({id(factor): factor for factor in factors}.values())
+        self.added, self.removed = np.zeros((2, len(row)))  # the events that one unit of each factor adds and removes
+        for use, factor in zip(uses, factors, strict=True):
+            self.added[row[id(factor)]] += use.events.clip(0).sum()
+            self.removed[row[id(factor)]] -= use.events.clip(max=0).sum()
+        self.grid, self.table = self._tabulated()
+
+    def at(self, values: Floats | float, formulas: Sequence[Formula] | None = None) -> Floats:
+        """A row for each factor, or for each of `formulas`, and a column for each value."""
+        values = np.atleast_1d(np.asarray(values, dtype=np.float64))
+        program, names = self._program if formulas is None else _program_of(formulas)
+        start, position = self._fitter.start, self._fitter.likelihood.position
+        rows = program([values if name == self.name else start[position[name]] for name in names])
+        return np.array([np.broadcast_to(row, values.shape) for row in rows]).reshape(len(rows), len(values))
+
+    def is_constant(self, symbol: Symbol) -> bool:
+        return symbol.name != self.name and bool(self._fitter.held[self._fitter.likelihood.position[symbol.name]])
+
+    @property
+    def has_other_parameters(self) -> bool:
+        return not all(symbol.name == self.name or self.is_constant(symbol) for symbol in symbols(self.factors))
+
+    def outwards(self, origin: float, sign: float) -> Floats:
+        """The grid's values from `origin` on, in the direction of `sign`."""
+        beyond = self.grid[sign * self.grid > sign * origin + _ROUNDING * abs(np.nan_to_num(origin, posinf=0, neginf=0))]
+        return np.concatenate([[origin], beyond[:: int(sign)]])
+
+    def within_bounds(self, values: Floats) -> Mask:
+        return (self.lower <= values) & (values <= self.upper)
+
+    @cached_property
+    def _program(self) -> tuple[Program, list[str]]:
+        return _program_of(self.factors)
+
+    def _tabulated(self) -> tuple[Floats, Floats]:
+        special = [value for value in (0.0, self.start, self.lower, self.upper) if np.isfinite(value)]
+        even = np.linspace(self.lower, self.upper, 401) if np.isfinite(self.upper - self.lower) else []
+        grid = np.unique(np.concatenate([-_MAGNITUDES, _MAGNITUDES, special, even]))
+        table, start = self.at(grid), grid.searchsorted(self.start)
+        undefined = np.flatnonzero(~np.isfinite(table).all(axis=0))
+        first = undefined[undefined <= start].max(initial=-1) + 1
+        kept = slice(first, undefined[undefined > start].min(initial=len(grid)))
+        return grid[kept], table[:, kept]
+
+    def _uses(self, part: Part) -> Iterator[_Use]:
+        if not isinstance(part, Channel):
+            if self.name in part.parameter_names():
+                self.is_measured, self.is_only_in_scales = True, False
+                self.in_terms |= isinstance(part, Term)
+            return
+        scales = list(self._template_scales(part) if isinstance(part, TemplateChannel) else self._yields(part))
+        uses = [use for formula, events in scales if (use := _use_of(formula, events, self.name))]
+        self.fills_a_channel |= len(uses) == len(scales)
+        yield from uses
+
+    def _template_scales(self, channel: TemplateChannel) -> Iterator[tuple[Formula, Floats]]:
+        for sample in channel.samples:
+            if any(modifier.name == self.name for modifier in sample.systematics):
+                self.in_shapes, self.is_only_in_scales = True, False
+            yield sample.scale, sample.nominal
+
+    def _yields(self, channel: Part) -> Iterator[tuple[Formula, Floats]]:
+        from hepprof.model.parametric.channel import ParametricChannel
+        from hepprof.model.parametric.envelope import Envelope
+
+        assert isinstance(channel, ParametricChannel)
+        for component in channel.components:
+            weights: list[Formula] = [Constant(1)]
+            if self._is_in(component.shape.symbols):
+                self.is_only_in_scales = False
+                if any(isinstance(shape, Envelope) for shape in component.shape.walk()):
+                    self.in_shapes = True
+                else:  # a fraction of a sum of shapes is a scale too
+                    terms = component.shape.terms()
+                    weights = [term.weight for term in terms]
+                    self.in_shapes |= any(self._is_in(shape.symbols) for term in terms for shape in term.factors)
+            for weight in weights:
+                yield component.events * weight, np.ones(1)
+
+    def _is_in(self, found: Sequence[Symbol]) -> bool:
+        return any(symbol.name == self.name for symbol in found)
+
+
+def steps(table: Floats) -> Floats:
+    """+1, -1 or 0 for each step along each row: it rises, falls, or is level to rounding."""
+    change = np.diff(table)
+    found: Floats = np.sign(change) * (abs(change) > _ROUNDING * abs(table[..., 1:]))
+    return found
+
+
+def trends(table: Floats) -> Floats:
+    """For each row, +1 if it only rises, -1 if it only falls, and else 0."""
+    signs = steps(table)
+    found: Floats = (signs > 0).any(axis=-1) * 1.0 - (signs < 0).any(axis=-1)
+    return found
+
+
+def monotonic_length(table: Floats) -> int:
+    """The number of leading columns over which no row turns back."""
+    signs = steps(table)
+    has_turned = (np.maximum.accumulate(signs, axis=1) > 0) & (np.minimum.accumulate(signs, axis=1) < 0)
+    return int(np.flatnonzero(has_turned.any(axis=0)).min(initial=signs.shape[1])) + 1
+
+
+def depending_on(formulas: Sequence[Formula], name: str) -> set[int]:
+    """The ids of the nodes that depend on a parameter."""
+    found: set[int] = set()
+    for node in walk(formulas):
+        if (isinstance(node, Symbol) and node.name == name) or any(id(operand) in found for operand in node.operands):
+            found.add(id(node))
+    return found
+
+
+def _program_of(formulas: Sequence[Formula]) -> tuple[Program, list[str]]:
+    names = list(dict.fromkeys(symbol.name for symbol in symbols(formulas)))
+    return Program(formulas, names), names
+
+
+def _use_of(scale: Formula, events: Floats, name: str) -> _Use | None:
+    """Takes a product apart. Its factors of other parameters, such as a luminosity, are taken to be positive."""
+    if isinstance(scale, Constant) or id(scale) not in (dependent := depending_on([scale], name)):
+        return None
+    coefficient, factors, pending = 1.0, [], [scale]
+    while pending:
+        node = pending.pop()
+        operation = node.operation if isinstance(node, Call) else ""
+        if isinstance(node, Constant):
+            coefficient *= node.value
+        elif id(node) not in dependent:
+            continue
+        elif operation in ("mul", "neg"):
+            coefficient *= -1 if operation == "neg" else 1
+            pending += node.operands
+        elif operation == "div":
+            numerator, denominator = node.operands
+            pending.append(numerator)
+            if id(denominator) in dependent:
+                factors.append(1 / denominator)
+            elif isinstance(denominator, Constant):
+                pending.append(1 / denominator)
+        else:
+            factors.append(node)
+    return _Use(reduce(Formula.__mul__, factors), coefficient * events)
