@@ -25,7 +25,7 @@ def test_the_default_limit_and_bands_are_near_the_exact_ones(n, b):
     limit = hp.limit(known_background(n, b), seed=1)
     exact = [exact_limit(count, b) for count in (n, *(stats.poisson.ppf(limit.quantiles, b) if b else [0] * 5))]
     assert limit.method == ("toys" if b < 40 else "asymptotic")
-    assert "background events carry the sensitivity" in limit.reason
+    assert ("less than one event" if b < 1 else f"about {b}") in limit.reason
     assert [limit.observed, *limit.expected] == pytest.approx(exact, rel=0.03 if b < 40 else 0.1)
 
 

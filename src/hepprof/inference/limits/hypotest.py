@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from itertools import starmap, zip_longest
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,26 +13,48 @@ from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers
 from hepprof.blas import single_threaded
 from hepprof.errors import ModelError, check_choice
-from hepprof.inference.arguments import band_labels, checked_quantiles, values_within_bounds
-from hepprof.inference.limits.asymptotics import BAND_QUANTILES, Asymptotics, Statistic, expected_log_tails, log_tails
-from hepprof.inference.limits.method import Method, MethodResult, chosen
-from hepprof.inference.limits.toys.cls import DEFAULT_TOYS, cls_curves, mc_error, populate
-from hepprof.inference.limits.toys.ensemble import Ensemble, ToySettings
+from hepprof.inference.arguments import band_labels, checked_quantiles
+from hepprof.inference.limits.allowed import Allowed
+from hepprof.inference.limits.asymptotics import BAND_QUANTILES, STATISTICS, Statistic, expected_log_tails, log_tails
+from hepprof.inference.limits.hypotheses import SignalTest
+from hepprof.inference.limits.limit import check_sensitivity
+from hepprof.inference.limits.method import Method, MethodResult, for_limits, stated
+from hepprof.inference.limits.poi.interest import Alternative, Interest
+from hepprof.inference.limits.toys.cls import DEFAULT_TOYS, cls_curves, populate
+from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.limits.toys.histogram import StatisticHistogram, histogram_of
+from hepprof.inference.limits.toys.pool import ToyPool, mc_error, toy_fields
+from hepprof.inference.result import distinct
 from hepprof.inference.toys.source import Nuisances
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import finite, probability, whole_number
 from hepprof.model.model import Model
+from hepprof.model.templates.histograms import float_array
 from hepprof.progress import track
 from hepprof.tables import Table, number, with_error
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class HypotestResult(MethodResult):
-    """`cls` is `p_value` (CLs+b) over `clb`. `expected` is CLs at each of `quantiles` if there is no signal.
+    """The CLs test of one value. Observed numbers are NaN when blind, and errors are those of the toys.
 
-    `q` and `q_asimov` are the statistic of the data and of the Asimov set. Observed numbers are NaN when
-    blind. The errors are those of the toys, and 0 for the asymptotic formulae.
+    Attributes:
+        parameter: The name of the parameter of interest.
+        value: Its tested value.
+        statistic: The test statistic.
+        cls: `p_value` over `clb`.
+        p_value: The chance of a statistic at least as large as the data's, if the tested value is true (CLs+b).
+        clb: The same chance if the null is true.
+        q: The statistic of the data.
+        q_asimov: The statistic of the null's Asimov set.
+        expected: CLs for the outcome of the null at each of `quantiles`.
+        quantiles: The quantiles of `expected`.
+        cls_error: The MC error of `cls`.
+        p_value_error: The MC error of `p_value`.
+        clb_error: The MC error of `clb`.
+        expected_errors: The MC errors of `expected`.
+        distributions: Histograms of the toys' statistic, for the plot.
+        null: The value at which there is no signal.
     """
 
     parameter: str
@@ -51,21 +72,30 @@ class HypotestResult(MethodResult):
     clb_error: float = 0.0
     expected_errors: tuple[float, ...] = ()
     distributions: StatisticHistogram | None = None
+    null: float = 0.0
 
     def table(self) -> Table:
         labels = ["CLs", "CLs+b", "CLb", self.statistic, *(f"CLs {label}" for label in band_labels(self.quantiles))]
         values = [self.cls, self.p_value, self.clb, self.q, *self.expected]
         errors = [self.cls_error, self.p_value_error, self.clb_error, 0.0, *self.expected_errors]
         rows = zip(labels, starmap(with_error, zip_longest(values, errors, fillvalue=0.0)), strict=True)
-        title = f"Test of {self.parameter} = {self.value:g} ({self.method})"
+        against = f" against {self.null:g}" * (self.null != 0)
+        title = f"Test of {self.parameter} = {self.value:g}{against} ({self.method})"
         return self._table(title, ["quantity", "value"], rows, self._method_notes())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ClsScanResult(MethodResult):
-    """CLs at each of `values`: `observed` (NaN when blind), and `expected[i]` for `quantiles[i]`.
+    """CLs as a function of the parameter of interest.
 
-    `observed_errors` are those of the toys.
+    Attributes:
+        parameter: Its name.
+        cl: The confidence level that the plot marks.
+        values: Its tested values.
+        observed: CLs of the data at each value; NaN when blind.
+        expected: CLs for the outcomes of the null, with a row for each of `quantiles`.
+        quantiles: The quantiles of `expected`.
+        observed_errors: The MC errors of `observed`, if toys were used.
     """
 
     parameter: str
@@ -94,6 +124,8 @@ def hypotest(
     method: Method = "auto",
     statistic: Statistic = "qtilde",
     quantiles: Sequence[float] = BAND_QUANTILES,
+    null: float | None = None,
+    alternative: Alternative = "auto",
     blind: bool = False,
     fix: Fix | None = None,
     toys: int | None = None,
@@ -103,24 +135,57 @@ def hypotest(
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> HypotestResult:
-    """CLs for one value of the parameter of interest, against the hypothesis that it is 0."""
+    """Compute CLs for one value of the parameter of interest, against the null.
+
+    Args:
+        model: The model with its data.
+        value: The value to test.
+        method: "asymptotic" uses the large-sample formulae, and "toys" pseudo-experiments. "auto" takes the formulae
+            where they hold, and else toys.
+        statistic: "qtilde" or "q" for a one-sided test, "ttilde" or "t" for a two-sided one. With a tilde the best fit
+            stays on the signal's side of the null.
+        quantiles: The quantiles of the expected CLs. By default those from -2 to +2 standard deviations.
+        null: The value at which there is no signal. By default it follows from the model, and is 0 for a strength.
+        alternative: The values that count as a signal: "greater" or "less" than the null, or "two-sided". "auto"
+            takes one side for a signal strength, and both for a coupling.
+        blind: Never look at the data. Expected results then rest on the start values, and not on a fit.
+        fix: Parameters to hold, with their values.
+        toys: The number of toys for the null, and again for the signal. With method "auto", giving it chooses toys.
+        seed: The seed of the toys.
+        nuisances: "fitted" draws toys at the fit to the data, with new auxiliary measurements. "prior" draws the
+            constrained parameters from their constraints.
+        workers: The number of processes for toys. By default all cores, if the job is long.
+        executor: An executor for the toys, such as a cluster's, in place of `workers`.
+        minimizer: "migrad" gives Minuit every local fit, without Newton steps before it.
+
+    Returns:
+        CLs with its two p-values, the expected CLs, and the method used and why.
+
+    Example:
+        >>> samples = [hp.Sample("signal", [10], scale=hp.Parameter("mu", 1)), hp.Sample("background", [100])]
+        >>> round(hp.hypotest(hp.Model([hp.TemplateChannel("sr", [100], samples)], poi="mu"), 2).cls, 3)
+        0.06
+    """
     if statistic == "q0":
         raise ModelError("q0 tests the background-only hypothesis; use hp.significance")
+    check_choice("statistic", statistic, STATISTICS)
+    quantiles, verdict, value = checked_quantiles(quantiles), stated(method, toys), finite(value, "the tested value")
     settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
-    test, quantiles = Asymptotics(model, statistic, blind, fix, minimizer), checked_quantiles(quantiles)
-    (value,) = values_within_bounds(test.fitter, test.index, [finite(value, "the tested value")]).tolist()
-    used, reason = chosen(method, test, toys)
-    result = replace(_asymptotic(test, value, quantiles), method=used, reason=reason, choices=test.choices())
-    if used == "asymptotic":
-        return replace(result, warnings=tuple(test.notices([value])))
-    ensemble = Ensemble(test, settings)
-    populate(test, ensemble, [value], ensemble.default_count(DEFAULT_TOYS, value))
-    (cls,), *expected = cls_curves(test, ensemble, [value], quantiles)
-    (distribution,) = ensemble.distributions([value], other=0.0)
-    p_value, clb = np.array(distribution.tails(result.q)) * (math.nan if blind else 1.0)
+    interest = Interest.of(model, null, alternative, fix, minimizer, blind)
+    test, distance = _located([SignalTest(interest, side, statistic, blind) for side in interest.sides], value)
+    verdict = verdict or for_limits([Allowed(test)])
+    notices = (*test.notices(), *interest.bound_notices([value]))
+    result = replace(_asymptotic(test, distance, quantiles), value=value, warnings=notices, **verdict.fields())
+    if not verdict.needs_toys:
+        return result
+    pool = ToyPool(test, settings)
+    populate(test, pool, [distance], pool.default_count(DEFAULT_TOYS, distance))
+    (cls,), *expected = cls_curves(pool, [distance], quantiles)
+    (distribution,), q = pool.distributions([distance], other=0.0), test.uncalibrated(distance)
+    p_value, clb = np.array(distribution.tails(q)) * (math.nan if blind else 1.0)
     return replace(
         result,
-        **ensemble.fields(),
+        **toy_fields([pool]),
         cls=float(cls[0]),
         cls_error=mc_error(cls),
         p_value=float(p_value[0]),
@@ -129,8 +194,8 @@ def hypotest(
         clb_error=mc_error(clb),
         expected=tuple(float(band[0, 0]) for band in expected),
         expected_errors=tuple(mc_error(band[0]) for band in expected),
-        distributions=histogram_of(distribution, statistic, result.q, result.q_asimov),
-        warnings=(*test.notices([value]), *ensemble.notices()),
+        distributions=histogram_of(distribution, statistic, q, result.q_asimov),
+        warnings=(*notices, *pool.notices()),
     )
 
 
@@ -144,6 +209,8 @@ def cls_scan(
     method: Method = "auto",
     statistic: Statistic = "qtilde",
     quantiles: Sequence[float] = BAND_QUANTILES,
+    null: float | None = None,
+    alternative: Alternative = "auto",
     blind: bool = False,
     fix: Fix | None = None,
     toys: int | None = None,
@@ -153,51 +220,112 @@ def cls_scan(
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> ClsScanResult:
-    """CLs at `values`, or at `points` values (41, or 13 with toys) from 0 to past the limits at `cl`."""
+    """Compute CLs for a series of values of the parameter of interest.
+
+    Args:
+        model: The model with its data.
+        values: The values to test. By default they go from the null to past the limits.
+        cl: The confidence level of those limits.
+        points: The number of default values on each side of the null: 41, or 13 with toys.
+        method: "asymptotic" uses the large-sample formulae, and "toys" pseudo-experiments. "auto" takes the formulae
+            where they hold, and else toys.
+        statistic: "qtilde" keeps the best fit on the signal's side of the null, and "q" does not.
+        quantiles: The quantiles of the expected CLs. By default those from -2 to +2 standard deviations.
+        null: The value at which there is no signal. By default it follows from the model, and is 0 for a strength.
+        alternative: The values that count as a signal: "greater" or "less" than the null, or "two-sided". "auto"
+            takes one side for a signal strength, and both for a coupling.
+        blind: Never look at the data. Expected results then rest on the start values, and not on a fit.
+        fix: Parameters to hold, with their values.
+        toys: The number of toys for the null, and again for the signal. With method "auto", giving it chooses toys.
+        seed: The seed of the toys.
+        nuisances: "fitted" draws toys at the fit to the data, with new auxiliary measurements. "prior" draws the
+            constrained parameters from their constraints.
+        workers: The number of processes for toys. By default all cores, if the job is long.
+        executor: An executor for the toys, such as a cluster's, in place of `workers`.
+        minimizer: "migrad" gives Minuit every local fit, without Newton steps before it.
+
+    Returns:
+        The observed and expected CLs at each value, and the method used and why.
+    """
     check_choice("statistic for limits", statistic, ["qtilde", "q"])
+    cl, quantiles, verdict = probability(cl, "cl"), checked_quantiles(quantiles), stated(method, toys)
     settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
-    test, cl = Asymptotics(model, statistic, blind, fix, minimizer), probability(cl, "cl")
-    quantiles, (used, reason) = checked_quantiles(quantiles), chosen(method, test, toys)
+    interest = Interest.of(model, null, alternative, fix, minimizer, blind)
+    tests = [SignalTest(interest, side, statistic, blind) for side in interest.sides]
+    sides = [Allowed(test) for test in tests]
+    verdict = verdict or for_limits(sides)
     if values is None:
-        band = (test.expected_limit(cl, quantile) for quantile in sorted({0.5, *quantiles}, reverse=True))
-        highest = max(next(filter(math.isfinite, band)), 0.0 if blind else test.observed_limit(cl))
-        count = whole_number((13 if used == "toys" else 41) if points is None else points, "points", least=2)
-        values = np.linspace(0, 1.15 * highest, count)
-    grid = values_within_bounds(test.fitter, test.index, values).tolist()
-    fields: dict[str, Any] = {"warnings": ()}
-    if used == "asymptotic":
-        results = [_asymptotic(test, value, quantiles) for value in track(grid, "testing", len(grid))]
-        table = np.array([[result.cls, *result.expected] for result in results]).T
-    else:
-        ensemble = Ensemble(test, settings)
-        populate(test, ensemble, grid, ensemble.default_count(DEFAULT_TOYS, max(grid)))
-        curves = cls_curves(test, ensemble, grid, quantiles)
-        table, errors = curves[:, :, 0], tuple(map(mc_error, curves[0]))
-        fields = {**ensemble.fields(), "observed_errors": errors, "warnings": ensemble.notices()}
-    fields["warnings"] = (*test.notices(grid), *fields["warnings"])
+        count = whole_number((13 if verdict.needs_toys else 41) if points is None else points, "points", least=2)
+        values = _past_the_limits(sides, cl, quantiles, count)
+    if (grid := float_array(values, f"the list of values of {interest.name!r}")).ndim != 1 or not len(grid):
+        raise ModelError(f"the values of {interest.name!r} must be a flat list")
+    located = [_located(tests, value) for value in grid.tolist()]
+    table, errors, pools = np.empty((1 + len(quantiles), len(grid))), np.zeros(len(grid)), []
+    for test in tests:
+        if not (own := {column: distance for column, (side, distance) in enumerate(located) if side is test}):
+            continue
+        distances = list(own.values())
+        if verdict.needs_toys:
+            pools.append(pool := ToyPool(test, settings))
+            populate(test, pool, distances, pool.default_count(DEFAULT_TOYS, max(distances)))
+            curves = cls_curves(pool, distances, quantiles)
+            table[:, list(own)], errors[list(own)] = curves[:, :, 0], list(map(mc_error, curves[0]))
+        else:
+            results = [_asymptotic(test, distance, quantiles) for distance in track(distances, "testing", len(own))]
+            table[:, list(own)] = np.transpose([[result.cls, *result.expected] for result in results])
+    notices = [notice for source in (*tests, *pools) for notice in source.notices()]
     return ClsScanResult(
-        parameter=test.parameter,
+        parameter=interest.name,
         cl=cl,
-        method=used,
-        reason=reason,
-        choices=test.choices(),
+        choices=tests[-1].choices(),
         values=np.array(grid),
         observed=table[0],
         expected=table[1:],
         quantiles=quantiles,
-        **fields,
+        observed_errors=tuple(errors.tolist()) if pools else (),
+        warnings=distinct([*notices, *interest.bound_notices(grid.tolist())]),
+        **verdict.fields(),
+        **toy_fields(pools),
     )
 
 
-def _asymptotic(test: Asymptotics, value: float, quantiles: tuple[float, ...]) -> HypotestResult:
-    asimov = test.background.twice_delta(value)[0]
-    observed = math.nan if test.blind else test.observed(value)[0]
+def _located(tests: Sequence[SignalTest], value: float) -> tuple[SignalTest, float]:
+    """The test of the side that a value of the user's parameter is on, and its distance from the null."""
+    interest = tests[0].interest
+    place = interest.fitted(value)
+    test = max(reversed(tests), key=lambda test: test.value_at(place))
+    if not (lower := test.fitter.lower[test.index]) <= place <= (upper := test.fitter.upper[test.index]):
+        raise ModelError(
+            f"{interest.name!r} cannot be {value:g}: its bounds in this test are [{lower:g}, {upper:g}]; "
+            "change the value, or null= or alternative="
+        )
+    return test, test.value_at(place)
+
+
+def _past_the_limits(sides: Sequence[Allowed], cl: float, quantiles: tuple[float, ...], count: int) -> Floats:
+    check_sensitivity(sides, cl)
+    values: list[float] = []
+    for side in sides:
+        sets = [side.expected(cl, quantile) for quantile in (0.5, *quantiles)]
+        roots = [
+            root for pieces in (*sets, () if side.test.blind else side.observed(cl)) for root in side.roots(pieces)
+        ]
+        furthest = min(1.15 * max(roots, default=10 * side.faintest), side.test.reach)
+        values += map(side.test.shown, np.linspace(0, furthest, count).tolist())
+    return np.unique([value for value in values if math.isfinite(value)])
+
+
+def _asymptotic(test: SignalTest, distance: float, quantiles: tuple[float, ...]) -> HypotestResult:
+    asimov = test.ratio(test.background, distance)[0]
+    observed = math.nan if test.blind else test.observed(distance)[0]
     tails = log_tails(test.statistic, observed, asimov)
     return HypotestResult(
-        parameter=test.parameter,
-        value=value,
+        parameter=test.interest.name,
+        value=test.shown(distance),
+        null=test.interest.null,
         statistic=test.statistic,
         method="asymptotic",
+        choices=test.choices(),
         cls=math.exp(tails.log_cls),
         p_value=math.exp(tails.tested),
         clb=math.exp(tails.other),

@@ -1,48 +1,126 @@
 """Values of one parameter as hypotheses: what the data say of each, and where each one's data come from."""
 
+import math
+from collections.abc import Iterator
 from functools import cached_property
+from typing import Self
 
 from hepprof.arrays import Floats
 from hepprof.errors import ZeroLikelihoodError
+from hepprof.inference.fits.diagnostics import review
+from hepprof.inference.limits.asymptotics import Statistic
+from hepprof.inference.limits.poi.interest import Interest, Side
+from hepprof.inference.result import Notice
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.profile.profile import Profile
 
 
 class Hypotheses:
-    """A `one_sided` statistic is 0 for values below the best fit. When `blind`, the data are never looked at."""
+    """The values of the fitter's parameter at `index`, tested with a two-sided likelihood ratio.
 
-    def __init__(self, fitter: Fitter, index: int, one_sided: bool, blind: bool = False) -> None:
-        self.fitter, self.index, self.one_sided, self.blind = fitter, index, one_sided, blind
-        self.parameter = fitter.likelihood.names[index]
+    When `blind`, the data are never looked at.
+    """
+
+    origin, sign, one_sided = 0.0, 1.0, False
+
+    def __init__(self, fitter: Fitter, index: int, blind: bool = False) -> None:
+        self.fitter, self.index, self.blind = fitter, index, blind
 
     @cached_property
     def data(self) -> Profile:
         return Profile(self.fitter, self.index)
 
+    def place(self, value: float) -> float:
+        """The fitter's parameter under a hypothesis."""
+        return self.origin + self.sign * value
+
+    def value_at(self, place: float) -> float:
+        return self.sign * (place - self.origin)
+
     def generator(self, value: float) -> Floats:
         """The parameters behind this hypothesis's Asimov data and toys: its fit to the data, or the start values."""
         try:
-            x = (self.fitter.start if self.blind else self.data.at(value).x).copy()
+            x = (self.fitter.start if self.blind else self.data.at(self.place(value)).x).copy()
         except ZeroLikelihoodError:  # such as no signal, for events without any background
             x = self.data.best.x.copy()
-        x[self.index] = value
+        x[self.index] = self.place(value)
         return x
 
+    def ratio(self, profile: Profile, value: float) -> tuple[float, float]:
+        """Twice the log-likelihood ratio against a hypothesis, and its slope by the value."""
+        twice_delta, slope = profile.twice_delta(self.place(value))
+        return twice_delta, self.sign * slope
+
     def observed(self, value: float) -> tuple[float, float]:
-        """The statistic of the data, and its slope by the tested value."""
-        return statistic_of(self.data, value, self.one_sided)
+        """The statistic of the data, and its slope. A one-sided one is 0 for values short of the best fit."""
+        if self.one_sided and value < self.value_at(self.data.estimate):
+            return 0.0, 0.0
+        ratio = self.ratio(self.data, value)  # this fit may move the best one
+        return (0.0, 0.0) if self.one_sided and value < self.value_at(self.data.estimate) else ratio
+
+    def uncalibrated(self, value: float) -> float:
+        """The statistic of the data as toys compute it, without the factor that allows for event weights."""
+        return math.nan if self.blind else self.observed(value)[0] / self.data.calibration
 
     def choices(self) -> dict[str, str]:
         """Each envelope's function in the best fit to the data."""
         return {} if self.blind else self.fitter.likelihood.choices(self.data.best.x)
 
     def name(self, value: float) -> str:
-        return f"{self.parameter} = {value:.4g}"
+        return f"{self.fitter.likelihood.names[self.index]} = {self.place(value):.4g}"
+
+
+class SignalTest(Hypotheses):
+    """Hypotheses about a signal. Each is given by its distance from the null, on one `side` of it.
+
+    The parameter's range is that of the `statistic`: the side, and for q and t also what lies behind the null.
+    """
+
+    def __init__(self, interest: Interest, side: Side, statistic: Statistic, blind: bool) -> None:
+        self.interest, self.side, self.statistic = interest, side, statistic
+        self.origin, self.sign, self.one_sided = interest.origin, side.sign, statistic in ("q", "qtilde")
+        self.reach = self.value_at(side.edge)
+        behind = -side.sign * math.inf if statistic in ("q", "t") else interest.origin
+        if statistic in ("q", "t", "q0"):
+            behind = next((other.edge for other in interest.sides if other != side), behind)
+        bounds = min(behind, side.edge), max(behind, side.edge)
+        super().__init__(interest.fitter.freeing(interest.index, bounds), interest.index, blind)
+
+    @classmethod
+    def of_null(cls, interest: Interest, blind: bool = False) -> Self:
+        """The test of the null against all its sides. Values on a second side are negative."""
+        return cls(interest, interest.sides[-1], "q0", blind)
+
+    @cached_property
+    def data(self) -> Profile:
+        profile = Profile(self.fitter, self.index)
+        profile.confirm(self.origin)  # the significance and the Asimov set rest on it
+        return profile
+
+    @cached_property
+    def background(self) -> Profile:
+        """The profile of the null's Asimov set."""
+        return self.asimov(0.0)
+
+    def asimov(self, value: float) -> Profile:
+        x = self.generator(value)
+        subject = f"the Asimov data of {self.name(value)}"
+        fitter = self.fitter.with_data(self.fitter.likelihood.expected(x), subject, x)
+        return Profile(fitter, self.index, fitter.minimize(near=[x]))
+
+    def shown(self, value: float) -> float:
+        """The user's parameter under a hypothesis."""
+        return float(self.interest.shown(self.place(value)))
+
+    def name(self, value: float) -> str:
+        return f"{self.interest.name} = {self.shown(value):.4g}"
+
+    def notices(self) -> Iterator[Notice]:
+        """Those about the fit to the data."""
+        if not self.blind:
+            yield from review(self.fitter, self.data.best, ignore=[self.index])
 
 
 def statistic_of(profile: Profile, value: float, one_sided: bool) -> tuple[float, float]:
     """The likelihood ratio of a value, and its slope."""
-    if one_sided and value < profile.estimate:
-        return 0.0, 0.0
-    ratio = profile.twice_delta(value)
-    return (0.0, 0.0) if one_sided and value < profile.estimate else ratio  # that fit may have moved the best one
+    return (0.0, 0.0) if one_sided and value < profile.estimate else profile.twice_delta(value)

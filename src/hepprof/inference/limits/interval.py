@@ -1,20 +1,33 @@
 """Confidence intervals, from the profile likelihood or by the construction of Feldman and Cousins."""
 
+import math
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, get_args
 
 from hepprof.batch.tasks import Workers
 from hepprof.blas import single_threaded
-from hepprof.errors import check_choice
+from hepprof.errors import FitError, ModelError
 from hepprof.inference.arguments import ONE_SIGMA, Target, freed, two_sided_level
 from hepprof.inference.fits.diagnostics import review
-from hepprof.inference.limits.hypotheses import Hypotheses
-from hepprof.inference.limits.method import MethodResult
-from hepprof.inference.limits.toys.cls import mc_error
+from hepprof.inference.limits.hypotheses import Hypotheses, SignalTest
+from hepprof.inference.limits.method import (
+    ENOUGH_FOR_INTERVALS,
+    MethodResult,
+    Verdict,
+    by_events,
+    floating_parameters,
+    stated,
+    unknown_without_signal,
+)
+from hepprof.inference.limits.poi.interest import Interest
+from hepprof.inference.limits.stretches import Pieces
 from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.limits.toys.feldman_cousins import feldman_cousins
+from hepprof.inference.limits.toys.pool import ToyPool, toy_fields
+from hepprof.inference.limits.validity import Comparison
 from hepprof.inference.result import Notice
 from hepprof.inference.toys.source import Nuisances
 from hepprof.minimize.fitter import Fix, Minimizer
@@ -22,15 +35,33 @@ from hepprof.minimize.profile.regions import confidence_set
 from hepprof.model.model import Model
 from hepprof.tables import Table, number, percent, rounded_like
 
-IntervalMethod = Literal["profile", "feldman-cousins"]
+IntervalMethod = Literal["auto", "profile", "feldman-cousins"]
+METHODS = get_args(IntervalMethod)
+_CLEAR_SIGNAL = 5.0  # standard deviations from which no fluctuation elsewhere competes with a peak
+_CUTS = {
+    "bound": "is a bound of {name!r}",
+    "zero expectation": "is where an expected count reaches zero",
+    "open": "does not exist: the data allow any such {name!r}",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class IntervalResult(MethodResult):
-    """The confidence set is the union of `intervals`, usually one; `lower` and `upper` enclose them all.
+    """A confidence interval of one parameter.
 
-    An end that the likelihood does not close is the parameter's bound, or infinite, with a warning. The
-    errors are those of the toys.
+    Attributes:
+        parameter: Its name.
+        cl: The confidence level.
+        best_fit: Its value at the minimum.
+        lower: The lower end, which encloses all `intervals`.
+        upper: The upper end, likewise.
+        intervals: The pieces of the confidence set; usually one.
+        profile: The pieces by the profile likelihood, to compare with; `intervals` too if that was the method.
+        lower_error: The MC error of `lower`, if toys were used.
+        upper_error: The same for `upper`.
+        lower_cut: What ends the interval at `lower` if the data do not: "bound", "zero expectation", or "open"
+            for an infinite end. Otherwise empty.
+        upper_cut: The same for `upper`.
     """
 
     parameter: str
@@ -39,19 +70,26 @@ class IntervalResult(MethodResult):
     lower: float
     upper: float
     intervals: tuple[tuple[float, float], ...] = ()
+    profile: tuple[tuple[float, float], ...] = ()
     lower_error: float = 0.0
     upper_error: float = 0.0
+    lower_cut: str = ""
+    upper_cut: str = ""
 
     def table(self) -> Table:
-        rows = []
-        for lower, upper in self.intervals or [(self.lower, self.upper)]:
-            shown = partial(rounded_like, error=(upper - lower) / 2)
-            best = f"{shown(self.best_fit)} +{shown(upper - self.best_fit)} -{shown(self.best_fit - lower)}"
-            rows.append([self.parameter, best if lower <= self.best_fit <= upper else "", shown(lower), shown(upper)])
+        marks = {self.lower: self.lower_cut, self.upper: self.upper_cut}
+        rows = [self._row(self.parameter, piece, marks) for piece in self.intervals or [(self.lower, self.upper)]]
         if self.toys:
             rows.append(["MC error", "", number(self.lower_error, 2), number(self.upper_error, 2)])
+            rows += [self._row("by profile", piece, {}) for piece in self.profile]
         title = f"{percent(self.cl)} confidence interval ({self.method})"
         return self._table(title, ["parameter", "best fit", "lower", "upper"], rows, self._method_notes())
+
+    def _row(self, label: str, piece: tuple[float, float], marks: dict[float, str]) -> list[str]:
+        (lower, upper), shown = piece, partial(rounded_like, error=(piece[1] - piece[0]) / 2)
+        best = f"{shown(self.best_fit)} +{shown(upper - self.best_fit)} -{shown(self.best_fit - lower)}"
+        ends = [f"{shown(end)} ({marks[end]})" if marks.get(end) else shown(end) for end in piece]
+        return [label, best if lower <= self.best_fit <= upper else "", *ends]
 
 
 @single_threaded
@@ -60,7 +98,7 @@ def interval(
     parameter: Target = None,
     *,
     cl: float = ONE_SIGMA,
-    method: IntervalMethod = "profile",
+    method: IntervalMethod = "auto",
     fix: Fix | None = None,
     toys: int | None = None,
     seed: int = 0,
@@ -69,36 +107,86 @@ def interval(
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> IntervalResult:
-    """The values of a parameter (by default that of interest) whose profile likelihood ratio is acceptable.
+    """Find the confidence interval of a parameter, within its bounds.
 
-    `"profile"` takes the ratio's distribution to be chi-squared. `"feldman-cousins"` finds it from toys.
+    Args:
+        model: The model with its data.
+        parameter: The parameter or its name. By default the parameter of interest.
+        cl: The confidence level. By default one standard deviation, 68.27%.
+        method: "profile" takes twice the log-likelihood ratio to be chi-squared, as MINOS does. "feldman-cousins" finds
+            its distribution from toys. "auto" takes the first where it holds, and else the second.
+        fix: Parameters to hold, with their values.
+        toys: The number of toys for each end. With method "auto", giving it chooses Feldman-Cousins.
+        seed: The seed of the toys.
+        nuisances: "fitted" draws toys at the fit to the data, with new auxiliary measurements. "prior" draws the
+            constrained parameters from their constraints.
+        workers: The number of processes for toys. By default all cores, if the job is long.
+        executor: An executor for the toys, such as a cluster's, in place of `workers`.
+        minimizer: "migrad" gives Minuit every local fit, without Newton steps before it.
+
+    Returns:
+        The interval, with the method used and why. Its set has several pieces if the likelihood has several minima.
+
+    Example:
+        >>> signal = hp.Sample("signal", [1], scale=hp.Parameter("s", 1, bounds=(0, None)))
+        >>> found = hp.interval(hp.Model([hp.TemplateChannel("sr", [400], [signal])], poi="s"))
+        >>> found.method, round(found.lower), round(found.upper)
+        ('profile', 380, 420)
     """
-    check_choice("method", method, get_args(IntervalMethod))
+    verdict = stated(method, toys, METHODS)
     settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
     fitter, (index,) = freed(model, [parameter], fix, minimizer)
-    test = Hypotheses(fitter, index, one_sided=False)
-    pieces = confidence_set(test.data, two_sided_level(cl))
+    test, name = Hypotheses(fitter, index), fitter.likelihood.names[index]
+    pieces = profile = tuple(confidence_set(test.data, two_sided_level(cl)))
+    verdict = verdict or _weak_peak(model, name, fix, minimizer) or _by_events(test, profile)
     notices: list[Notice] = []
-    fields: dict[str, Any] = {}
-    if method == "feldman-cousins":
-        (lower, upper), ensemble = feldman_cousins(test, settings, cl, (pieces[0][0], pieces[-1][1]))
-        pieces = [(float(lower[0]), float(upper[0]))]
-        fields = {**ensemble.fields(), "lower_error": mc_error(lower), "upper_error": mc_error(upper)}
-        notices += ensemble.notices()
-    for side, end, edges in (("lower", pieces[0][0], fitter.lower), ("upper", pieces[-1][1], fitter.upper)):
-        if end == edges[index]:
-            notices.append(Notice("open_interval", f"the {side} end is the edge of the range of {test.parameter!r}"))
+    fields: dict[str, Any] = verdict.fields(METHODS[1:])
+    if verdict.needs_toys:
+        pool = ToyPool(test, settings)
+        pieces, errors = feldman_cousins(pool, cl)
+        fields |= {**toy_fields([pool]), "lower_error": errors[0], "upper_error": errors[1]}
+        notices += pool.notices()
+    for side, end in (("lower", pieces[0][0]), ("upper", pieces[-1][1])):
+        if cut := _cut(test, end):
+            fields[f"{side}_cut"] = cut
+            notices.append(Notice("open_interval", f"the {side} end {_CUTS[cut].format(name=name)}"))
     if len(pieces) > 1:
         notices.append(Notice("disjoint", f"the confidence set is {len(pieces)} separate intervals"))
     return IntervalResult(
-        parameter=test.parameter,
+        parameter=name,
         cl=cl,
-        method=method,
         best_fit=test.data.estimate,
         lower=pieces[0][0],
         upper=pieces[-1][1],
-        intervals=tuple(pieces),
+        intervals=pieces,
+        profile=profile,
         choices=test.choices(),
         warnings=(*review(fitter, test.data.best), *notices),
         **fields,
     )
+
+
+def _by_events(test: Hypotheses, profile: Pieces) -> Verdict:
+    ends = [end for end in (profile[0][0], profile[-1][1]) if math.isfinite(end)]
+    pairs = [(test.data.best.x, test.generator(end)) for end in ends]
+    return by_events(Comparison(test.fitter, test.data.calibration), pairs, ENOUGH_FOR_INTERVALS)
+
+
+def _weak_peak(model: Model, name: str, fix: Fix | None, minimizer: Minimizer) -> Verdict | None:
+    """Toys for the size or place of a signal that is free to move, if fluctuations elsewhere may rival it."""
+    with suppress(ModelError, FitError):  # a model need not have a signal
+        test = SignalTest.of_null(Interest.of(model, fix=fix, minimizer=minimizer))
+        floating = floating_parameters(test)
+        if floating and name in (model.poi, *floating) and test.observed(0.0)[0] < _CLEAR_SIGNAL**2:
+            return Verdict(True, unknown_without_signal(floating))
+    return None
+
+
+def _cut(test: Hypotheses, end: float) -> str:
+    """What ends an interval there, if the data do not."""
+    if math.isinf(end):
+        return "open"
+    if end in (test.fitter.lower[test.index], test.fitter.upper[test.index]):
+        return "bound"
+    codes = {code for code, _ in test.fitter.likelihood.remarks(test.generator(end))}
+    return "zero expectation" if codes & {"zero_expectation", "zero_density"} else ""

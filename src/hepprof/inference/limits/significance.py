@@ -1,26 +1,28 @@
-"""The significance of an excess."""
+"""The significance with which the data reject the null."""
 
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
-import numpy as np
 from scipy.special import ndtr, ndtri
 
 from hepprof.batch.tasks import Workers
 from hepprof.blas import single_threaded
-from hepprof.errors import FitError
-from hepprof.inference.limits.asymptotics import Asymptotics
-from hepprof.inference.limits.method import Method, MethodResult, chosen
-from hepprof.inference.limits.toys.cls import discovery, mc_error
+from hepprof.errors import FitError, ModelError
+from hepprof.inference.limits.hypotheses import SignalTest
+from hepprof.inference.limits.method import Method, MethodResult, Verdict, floating_parameters, for_significance, stated
+from hepprof.inference.limits.poi.interest import Alternative, Interest
+from hepprof.inference.limits.toys.discovery import discovery
 from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.limits.toys.histogram import StatisticHistogram, histogram_of
+from hepprof.inference.limits.toys.pool import mc_error, toy_fields
+from hepprof.inference.result import Notice
 from hepprof.inference.toys.source import Nuisances
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.minimize.profile.profile import Profile
-from hepprof.model.checks import positive
+from hepprof.model.checks import finite
 from hepprof.model.model import Model
-from hepprof.tables import Table, with_error
+from hepprof.tables import Table, listing, with_error
 
 # Beyond this a p-value is no longer a floating-point number, and nobody needs toys to believe it.
 _MOST_FOR_TOYS = 30.0
@@ -28,9 +30,25 @@ _MOST_FOR_TOYS = 30.0
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SignificanceResult(MethodResult):
-    """Local significances in standard deviations, 0 for a deficit. Observed numbers are NaN when blind.
+    """The test of the null. Observed numbers are NaN when blind, and errors are those of the toys.
 
-    `expected` is the median if the parameter of interest is `signal`. The errors are those of the toys.
+    Attributes:
+        parameter: The name of the parameter of interest.
+        observed: The significance in standard deviations of a Gaussian: of one tail, or of both if the test is
+            two-sided. It is 0 for a deficit in a one-sided test.
+        p_value: The chance of data that fit the null at least as badly.
+        expected: The median significance if the parameter is `signal`.
+        expected_p_value: The p-value of `expected`.
+        signal: The value for which the significance is expected.
+        observed_error: The MC error of `observed`.
+        p_value_error: The MC error of `p_value`.
+        expected_error: The MC error of `expected`.
+        distributions: Histograms of the toys' statistic, for the plot.
+        null: The value that is tested.
+        alternative: The values that count as a signal: "greater" or "less" than the null, or "two-sided".
+        floating: The free parameters that only a signal has, such as its mass. With toys, the significances are
+            global: they allow for the search over those.
+        local: The root of q0: the asymptotic significance, without any allowance for that search.
     """
 
     parameter: str
@@ -43,6 +61,15 @@ class SignificanceResult(MethodResult):
     p_value_error: float = 0.0
     expected_error: float = 0.0
     distributions: StatisticHistogram | None = None
+    null: float = 0.0
+    alternative: str = "greater"
+    floating: tuple[str, ...] = ()
+    local: float | None = None
+
+    @property
+    def is_global(self) -> bool:
+        """Whether the significances allow for a search over `floating` parameters."""
+        return bool(self.floating and self.toys)
 
     def table(self) -> Table:
         rows = [
@@ -53,8 +80,14 @@ class SignificanceResult(MethodResult):
                 with_error(self.expected_p_value, 0.0),
             ],
         ]
-        header = ["", "standard deviations", "p-value"]
-        return self._table(f"Significance ({self.method}, q0)", header, rows, self._method_notes())
+        if self.is_global and self.local is not None:
+            rows.insert(1, ["observed, local", with_error(self.local, 0.0), ""])
+        notes = self._method_notes()
+        if (self.null, self.alternative) != (0, "greater"):
+            sides = {"greater": "larger values", "less": "smaller values"}.get(self.alternative, "values on both sides")
+            notes.insert(0, f"tests {self.parameter} = {self.null:g} against {sides}")
+        title = f"{'Global significance' if self.is_global else 'Significance'} ({self.method}, q0)"
+        return self._table(title, ["", "standard deviations", "p-value"], rows, notes)
 
 
 @single_threaded
@@ -62,7 +95,9 @@ def significance(
     model: Model,
     *,
     method: Method = "auto",
-    signal: float = 1.0,
+    signal: float | None = None,
+    null: float | None = None,
+    alternative: Alternative = "auto",
     blind: bool = False,
     fix: Fix | None = None,
     toys: int | None = None,
@@ -72,53 +107,116 @@ def significance(
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> SignificanceResult:
-    """How strongly the data reject 0 for the parameter of interest, in favour of a positive value."""
-    settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
-    test = Asymptotics(model, "q0", blind, fix, minimizer)
-    observed = math.nan if blind else _rejection(test.data)
-    expected = _rejection(test.asimov(positive(signal, "signal")))
-    used, reason = chosen(method, test, toys)
-    if method == "auto" and used == "toys" and np.nanmax([observed, expected]) > _MOST_FOR_TOYS:
-        used, reason = "asymptotic", "the significance is beyond the reach of toys"
+    """Find how strongly the data reject the null in favour of a signal.
+
+    If the signal has free parameters of its own, such as a mass, the result is the global significance over their
+    ranges. Hold them with `fix` for a local one.
+
+    Args:
+        model: The model with its data.
+        method: "asymptotic" uses the large-sample formulae, and "toys" pseudo-experiments. "auto" takes the formulae
+            where they hold, and else toys.
+        signal: The value of the parameter of interest for the expected significance. By default its start value, or
+            one more than the null if it starts there.
+        null: The value at which there is no signal. By default it follows from the model, and is 0 for a strength.
+        alternative: The values that count as a signal: "greater" or "less" than the null, or "two-sided". "auto"
+            takes one side for a signal strength, and both for a coupling.
+        blind: Never look at the data. Expected results then rest on the start values, and not on a fit.
+        fix: Parameters to hold, with their values.
+        toys: The number of toys for the null, and again for the signal. With method "auto", giving it chooses toys.
+        seed: The seed of the toys.
+        nuisances: "fitted" draws toys at the fit to the data, with new auxiliary measurements. "prior" draws the
+            constrained parameters from their constraints.
+        workers: The number of processes for toys. By default all cores, if the job is long.
+        executor: An executor for the toys, such as a cluster's, in place of `workers`.
+        minimizer: "migrad" gives Minuit every local fit, without Newton steps before it.
+
+    Returns:
+        The observed and expected significances with their p-values, and the method used and why.
+
+    Example:
+        >>> samples = [hp.Sample("signal", [10], scale=hp.Parameter("mu", 1)), hp.Sample("background", [100])]
+        >>> round(hp.significance(hp.Model([hp.TemplateChannel("sr", [130], samples)], poi="mu")).observed, 2)
+        2.87
+    """
+    verdict, settings = stated(method, toys), ToySettings(toys, seed, nuisances, Workers(workers, executor))
+    interest = Interest.of(model, null, alternative, fix, minimizer, blind)
+    test, tails = SignalTest.of_null(interest, blind), len(interest.sides)
+    signal, distance = _signal(test, signal)
+    observed = math.nan if blind else _rejection(test, test.data)
+    expected, floating = _rejection(test, test.asimov(distance)), floating_parameters(test)
+    if verdict is None and (expected if blind else observed) > _MOST_FOR_TOYS:
+        verdict = Verdict(False, "the significance is beyond the reach of toys")
+    verdict = verdict or for_significance(test)
+    notices = [
+        *test.notices(),
+        *interest.bound_notices([] if blind else [test.shown(test.value_at(test.data.estimate))]),
+    ]
+    if floating and not verdict.needs_toys:
+        notices.append(Notice("local", f"this is local: the formulae leave out the search over {listing(floating)}"))
     result = SignificanceResult(
-        parameter=test.parameter,
-        method=used,
-        reason=reason,
+        parameter=interest.name,
         choices=test.choices(),
         observed=observed,
-        p_value=float(ndtr(-observed)),
+        p_value=tails * float(ndtr(-observed)),
         expected=expected,
-        expected_p_value=float(ndtr(-expected)),
-        signal=float(signal),
-        warnings=tuple(test.notices([] if blind else [test.data.estimate])),
+        expected_p_value=tails * float(ndtr(-expected)),
+        signal=signal,
+        null=interest.null,
+        alternative=interest.alternative,
+        floating=tuple(floating),
+        local=observed,
+        warnings=tuple(notices),
+        **verdict.fields(),
     )
-    return result if used == "asymptotic" else _from_toys(test, settings, result)
+    return _from_toys(test, settings, distance, result) if verdict.needs_toys else result
 
 
-def _rejection(profile: Profile) -> float:
-    profile.at(0.0)  # data that are impossible without a signal are an error, not an infinite significance
-    return math.sqrt(profile.twice_delta(0.0)[0])
+def _signal(test: SignalTest, signal: float | None) -> tuple[float, float]:
+    """The value for the expected significance, and its distance from the null."""
+    interest, lower, upper = test.interest, test.fitter.lower[test.index], test.fitter.upper[test.index]
+    if signal is None:
+        if (start := float(interest.fitter.start[test.index])) != test.origin and lower <= start <= upper:
+            return interest.start, test.value_at(start)
+        return test.shown(min(1.0, test.reach)), min(1.0, test.reach)
+    place = interest.fitted(signal := finite(signal, "signal"))
+    if place == test.origin or not lower <= place <= upper:
+        side = {"greater": "above", "less": "below"}.get(interest.alternative, "other than")
+        raise ModelError(f"signal must be a value of {interest.name!r} {side} {interest.null:g}, not {signal:g}")
+    return signal, test.value_at(place)
 
 
-def _from_toys(test: Asymptotics, settings: ToySettings, asymptotic: SignificanceResult) -> SignificanceResult:
-    distribution, ensemble = discovery(test, settings, asymptotic.signal)
-    q = asymptotic.observed**2
-    p_value = distribution.tails(q)[0] * (math.nan if test.blind else 1.0)
-    expected_p_value = distribution.tails(distribution.quantile(0.5))[0]
+def _rejection(test: SignalTest, profile: Profile) -> float:
+    profile.at(test.origin)  # data that are impossible without a signal are an error, not an infinite significance
+    return math.sqrt(test.ratio(profile, 0.0)[0])
+
+
+def _from_toys(
+    test: SignalTest, settings: ToySettings, signal: float, asymptotic: SignificanceResult
+) -> SignificanceResult:
+    # An expected significance that is out of reach keeps its asymptotic value.
+    is_expected = asymptotic.expected <= _MOST_FOR_TOYS
+    found = discovery(test, settings, signal if is_expected else 0.0, len(asymptotic.floating))
+    q, tails = test.uncalibrated(0.0), len(test.interest.sides)
+    p_value = found.p_value(q) * (math.nan if test.blind else 1.0)
+    expected_p_value = found.p_value(found.distribution.quantile(0.5))
     if p_value[0] == 0:
         raise FitError("no background toy has an excess as large as that of the data; use more toys")
-    resolved = ensemble.pooled or expected_p_value[0] > 0  # pooled toys give 0 only where there is no background
-    observed, expected = (-ndtri(p.clip(max=0.5)) + 0.0 for p in (p_value, expected_p_value))
-    return replace(
+    observed, expected = (-ndtri((p / tails).clip(max=0.5)) + 0.0 for p in (p_value, expected_p_value))
+    notices = [*asymptotic.warnings, *found.pool.notices()]
+    if found.is_extrapolated(q):
+        notices.append(Notice("extrapolated", "few toys are as extreme as the data, so their tail is extrapolated"))
+    result = replace(
         asymptotic,
-        **ensemble.fields(),
+        **toy_fields([found.pool]),
         observed=float(observed[0]),
         observed_error=mc_error(observed),
         p_value=float(p_value[0]),
         p_value_error=mc_error(p_value),
-        expected=float(expected[0]) if resolved else math.nan,
-        expected_error=mc_error(expected),
-        expected_p_value=float(expected_p_value[0]) if resolved else math.nan,
-        distributions=histogram_of(distribution, "q0", q, asymptotic.expected**2),
-        warnings=(*asymptotic.warnings, *ensemble.notices()),
+        distributions=histogram_of(found.distribution, "q0" if tails == 1 else "t", q, asymptotic.expected**2),
+        warnings=tuple(notices),
     )
+    if not is_expected:
+        return result
+    numbers = float(expected[0]), mc_error(expected), float(expected_p_value[0])
+    return replace(result, expected=numbers[0], expected_error=numbers[1], expected_p_value=numbers[2])

@@ -17,7 +17,7 @@ from hepprof.inference.limits.poi.scales import Scales, monotonic_length, steps,
 from hepprof.inference.limits.poi.strength import Strength, strength_of
 from hepprof.inference.result import Notice
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
-from hepprof.model.model import Model
+from hepprof.model.model import Model, checked_model
 
 Alternative = Literal["auto", "greater", "less", "two-sided"]
 # A parameter whose templates are negative for more than this share is a coupling, of which both signs count.
@@ -64,14 +64,11 @@ class Interest:
         alternative: Alternative = "auto",
         fix: Fix | None = None,
         minimizer: Minimizer = "newton+migrad",
+        blind: bool = False,
     ) -> Self:
         check_choice("alternative", alternative, get_args(Alternative))
+        _check_blinding(checked_model(model), blind)
         fitter, (index,) = freed(model, [None], fix, minimizer)
-        if model.poi in model.blind_parameters:
-            raise ModelError(
-                f"{model.poi!r} has a secret offset, and a limit or significance would give its true value away; "
-                "for expected ones, pass blind=True with the model as it was before hp.blind"
-            )
         scales = Scales(model, fitter, index)
         origin = null = null_of(scales) if null is None else _checked_null(scales, null)
         signs, is_even = _signs(scales, null, alternative)
@@ -96,6 +93,16 @@ class Interest:
         values = self.strength.values if self.strength else [0, self.sides[0].sign]
         return "greater" if values[-1] > values[0] else "less"
 
+    @property
+    def tested_range(self) -> tuple[float, float]:
+        """The stated bounds, less a side that does not count."""
+        (lower, upper), both = self.bounds, self.is_even or len(self.sides) > 1
+        if self.strength and not both:  # its formula may be undefined within the bounds, as 1 / x is beyond 0
+            lower, upper = max(lower, self.strength.scales.domain[0]), min(upper, self.strength.scales.domain[1])
+        if both:
+            return lower, upper
+        return (max(lower, self.null), upper) if self.alternative == "greater" else (lower, min(upper, self.null))
+
     def shown(self, fitted: ArrayLike) -> Floats:
         """Values of the fitter's parameter as those of the user's."""
         values = np.asarray(fitted, dtype=np.float64)
@@ -117,13 +124,28 @@ class Interest:
                 yield Notice("beyond_bound", message)
 
 
+def _check_blinding(model: Model, blind: bool) -> None:
+    if model.poi in model.blind_parameters:
+        raise ModelError(
+            f"{model.poi!r} has a secret offset, and a limit or significance would give its true value away; "
+            "for expected ones, pass blind=True with the model as it was before hp.blind"
+        )
+    for name in sorted(model.blind_channels) if blind else ():
+        if model.poi in model.channels[name].parameter_names():
+            raise ModelError(
+                f"the blind channel {name!r} has a signal, and would be left out of the expected result. "
+                f"For one with all channels, use the model hp.asimov(model, {{{model.poi!r}: 0}}).unmask()"
+            )
+
+
 def _checked_null(scales: Scales, null: object) -> float:
     if not isinstance(null, numbers.Real) or math.isnan(value := float(null)):
         raise ModelError(f"null must be a value of {scales.name!r}, not {null!r}")
     if math.isfinite(value) and not np.isfinite(scales.at(value)).all():
         raise ModelError(f"the model is undefined at {scales.name} = {value:g}, so that cannot be the null")
     if math.isfinite(value) and not (scales.lower <= value <= scales.upper or _is_natural(scales, value)):
-        raise ModelError(f"null={value:g} is outside the bounds of {scales.name!r}, [{scales.lower:g}, {scales.upper:g}]")
+        bounds = f"[{scales.lower:g}, {scales.upper:g}]"
+        raise ModelError(f"null={value:g} is outside the bounds of {scales.name!r}, {bounds}")
     return value
 
 
@@ -171,7 +193,7 @@ def _side(scales: Scales, null: float, sign: float) -> Side:
         last = max(last, monotonic_length(table) - 1)
         if monotonic_length(table[:, stated - 1 :]) == len(values) - stated + 1:
             last = len(values) - 1
-    is_open = last == len(values) - 1 and (abs(values[last]) > 1e19 or np.isinf(scales.at(1.1 * values[last])).any())
+    is_open = last == len(values) - 1 and math.isinf(scales.domain[sign > 0])
     signs = steps(table[:, : last + 1])
     if is_open and (signs[:, 1:] * signs[:, :-1] < 0).sum(axis=1).max(initial=0) > _MOST_TURNS:
         raise ModelError(f"the model is periodic in {scales.name!r}, which has no bound; bound it to one period")

@@ -18,7 +18,7 @@ def null_of(scales: Scales) -> float:
     at_zero, at_minus_infinity = scales.at(np.array([0.0, -math.inf])).T
     trend = trends(scales.table[:, scales.within_bounds(scales.grid)])
     if scales.is_only_in_scales or not scales.is_measured:
-        settles = scales.grid[0] < -1e19 and np.isfinite(at_minus_infinity).all()
+        settles = scales.domain[0] == -math.inf and np.isfinite(at_minus_infinity).all()
         if settles and (vanishing(scales, -math.inf) & (trend > 0)).any():  # such as 10**x
             return -math.inf
         if settles and ((at_zero == 0) & (trend < 0) & (at_minus_infinity > 0)).all():  # such as 1 - 10**x

@@ -66,9 +66,18 @@ class Scales:
     def has_other_parameters(self) -> bool:
         return not all(symbol.name == self.name or self.is_constant(symbol) for symbol in symbols(self.factors))
 
+    @property
+    def domain(self) -> tuple[float, float]:
+        """The range on which the factors are defined, to the precision of the grid."""
+        ends = self.grid[[0, -1]]
+        goes_on = (abs(ends) >= _MAGNITUDES[-1]) | np.isinf(self.at(1.1 * ends)).any(axis=0)  # or merely overflows
+        lower, upper = np.where(goes_on, [-np.inf, np.inf], ends * (abs(ends) > _MAGNITUDES[0])).tolist()
+        return lower, upper
+
     def outwards(self, origin: float, sign: float) -> Floats:
         """The grid's values from `origin` on, in the direction of `sign`."""
-        beyond = self.grid[sign * self.grid > sign * origin + _ROUNDING * abs(np.nan_to_num(origin, posinf=0, neginf=0))]
+        gap = _ROUNDING * abs(origin) if np.isfinite(origin) else 0.0
+        beyond = self.grid[sign * self.grid > sign * origin + gap]
         return np.concatenate([[origin], beyond[:: int(sign)]])
 
     def within_bounds(self, values: Floats) -> Mask:

@@ -1,4 +1,4 @@
-"""CLs, limits and significance from toys. Arrays have the estimate first, then its bootstrap replicas."""
+"""CLs and limits from toys. Arrays have the estimate first, then its bootstrap replicas."""
 
 import math
 from collections.abc import Sequence
@@ -9,32 +9,34 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import FitError
-from hepprof.inference.limits.asymptotics import Asymptotics, log_tails
-from hepprof.inference.limits.toys.ensemble import Distribution, Ensemble, ToySettings
+from hepprof.inference.limits.allowed import Allowed
+from hepprof.inference.limits.asymptotics import log_tails
+from hepprof.inference.limits.hypotheses import SignalTest
+from hepprof.inference.limits.stretches import Pieces
+from hepprof.inference.limits.toys.pool import Distribution, ToyPool
 
 DEFAULT_TOYS = 1500
-_PILOT_SHARE = 8
-_LEAST_PILOT = 100
 _DEFICIT = 0.1  # a CLb below which the background's own toys seldom resemble the data
 # The ratio of neighbouring tested values. Discrete data make toys cheap, and their MC errors small.
 _STEP, _DISCRETE_STEP = 1.5, 1.1
-_MARGIN = 1.15
-_MAX_EXTENSIONS = 40
+_SOURCE_STEP = 2.2  # the ratio of neighbouring values at which shared toys are drawn
+_BELOW, _ABOVE = 1.05, 1.25  # the margins around asymptotic limits, which are too low where events are few
+_FURTHEST = 100.0  # times the largest asymptotic limit: a signal that is still allowed there is allowed at any size
+_MOST_ROUNDS = 40
 
 
-def cls_curves(test: Asymptotics, ensemble: Ensemble, values: Sequence[float], quantiles: Sequence[float]) -> Floats:
+def cls_curves(pool: ToyPool, values: Sequence[float], quantiles: Sequence[float]) -> Floats:
     """CLs by (observed, then each quantile; value; replica). The observed one is NaN when blind."""
     columns = []
-    for value, distribution in zip(values, ensemble.distributions(values, other=0.0), strict=True):
-        outcomes: list[Floats | float] = [
-            math.nan if test.blind else test.observed(value)[0],
-            *map(distribution.quantile, quantiles),
-        ]
+    for value, distribution in zip(values, pool.distributions(values, other=0.0), strict=True):
+        outcomes: list[Floats | float] = [pool.test.uncalibrated(value), *map(distribution.quantile, quantiles)]
         columns.append([_cls(distribution, q) for q in outcomes])
     curves = np.array(columns).swapaxes(0, 1)
-    if test.blind:
+    if pool.test.blind:
         curves[0] = math.nan
-    elif np.isnan(curves[0, :, 0]).any():
+        return curves
+    curves[0, [pool.test.uncalibrated(value) == math.inf for value in values]] = 0.0  # the data are impossible there
+    if np.isnan(curves[0, :, 0]).any():
         raise FitError("no background toy has a deficit as large as that of the data; use more toys")
     return curves
 
@@ -45,103 +47,85 @@ def _cls(distribution: Distribution, q: Floats | float) -> Floats:
     return ratio.clip(max=1.0)
 
 
-def populate(test: Asymptotics, ensemble: Ensemble, values: Sequence[float], count: int) -> None:
-    """Draws `count` toys of the background, and as many of the tested values together if they can be pooled."""
-    ensemble.draw(0.0, count)
+def populate(test: SignalTest, pool: ToyPool, values: Sequence[float], count: int) -> None:
+    """Draws `count` toys of the background, and as many of the tested values together if they can be shared."""
+    pool.draw(0.0, count)
     for value in values:
-        ensemble.draw(value, ensemble.share(count, len(values)))
+        pool.draw(value, max(count // len(values), 10) if pool.shared else count)
     top = max(values)
-    if ensemble.pooled and not test.blind and top > 0:
-        clb = math.exp(log_tails(test.statistic, test.observed(top)[0], test.background.twice_delta(top)[0]).other)
+    if not pool.shared or test.blind or top <= 0:
+        return
+    tails = log_tails(test.statistic, test.observed(top)[0], test.ratio(test.background, top)[0])
+    if math.exp(tails.other) < _DEFICIT:
+        behind = sorted([test.origin, test.place(-math.inf)])
         with suppress(FitError):  # the model need not make sense for a negative signal
-            if clb < _DEFICIT and (x := test.fitter.freeing(test.index, (-math.inf, 0.0)).minimize().x)[test.index] < 0:
-                ensemble.draw(float(x[test.index]), count // 3, x)
+            x = test.fitter.freeing(test.index, (behind[0], behind[1])).minimize().x
+            if (value := test.value_at(float(x[test.index]))) < 0:
+                pool.draw(value, count // 3, x)
 
 
 def toy_limits(
-    test: Asymptotics, settings: ToySettings, cl: float, quantiles: Sequence[float]
-) -> tuple[Floats, Ensemble]:
-    """Limits by (observed, then each quantile; replica). A pilot finds where to spend the toys."""
-    guesses = [test.expected_limit(cl, quantile) for quantile in quantiles]
-    guesses += [] if test.blind else [test.observed_limit(cl)]
-    if math.inf in guesses:
-        raise FitError(
-            "nuisance parameters can hide any signal, so part of the band has no end; choose other quantiles"
-        )
-    main, pilot = Ensemble(test, settings), Ensemble(test, settings, " (pilot)")
-    count = main.default_count(DEFAULT_TOYS, max(guesses))
-    step = _DISCRETE_STEP if main.pooled and main.is_discrete(max(guesses)) else _STEP
-    found = _crossings(test, pilot, guesses, _STEP, max(count // _PILOT_SHARE, _LEAST_PILOT), cl, quantiles)[:, 0]
-    return _crossings(test, main, found[np.isfinite(found)].tolist(), step, count, cl, quantiles), main
+    allowed: Allowed, pool: ToyPool, guesses: Sequence[Pieces], cl: float, quantiles: Sequence[float]
+) -> list[tuple[Pieces, Floats]]:
+    """The allowed set and the replicas of its far end: observed, then at each quantile.
+
+    The asymptotic sets, `guesses`, say where to spend the toys.
+    """
+    test = allowed.test
+    marks = [value for pieces in guesses for value in allowed.roots(pieces)] or [3 * allowed.faintest]
+    marks += [math.sqrt(a * b) for pieces in guesses for a, b in pairwise(allowed.roots(pieces))]
+    count, furthest = pool.default_count(DEFAULT_TOYS, max(marks)), min(_FURTHEST * max(marks), test.reach)
+    step = _DISCRETE_STEP if pool.shared and pool.is_discrete(max(marks)) else _STEP
+    grid = _grid(marks, step, furthest)
+    sources = _grid(marks, _SOURCE_STEP if test.side.is_linear else _STEP, furthest) if pool.shared else grid
+    populate(test, pool, sources, count)
+    seen = slice(int(test.blind), None)
+    for _ in range(_MOST_ROUNDS):
+        curves = cls_curves(pool, grid, quantiles)
+        flags = np.pad(curves[seen, :, 0] > 1 - cl, ((0, 0), (1, 0)), constant_values=True)
+        if test.side.is_linear:  # all that is short of an allowed signal is allowed, whatever the MC noise says
+            flags = np.logical_or.accumulate(flags[:, ::-1], axis=1)[:, ::-1]
+        padded = [grid[0] / _STEP**2, *grid]
+        brackets = {(padded[i], padded[i + 1]) for i in np.diff(flags).nonzero()[1]}
+        more = [math.sqrt(low * high) for low, high in brackets if high > 1.1 * step * low]
+        more += [min(grid[-1] * _STEP, furthest)] * bool(flags[:, -1].any() and grid[-1] < furthest)
+        if not more:
+            found = [
+                _allowed(np.array(grid), *row, 1 - cl, test.reach) for row in zip(curves[seen], flags, strict=True)
+            ]
+            return [((), np.full(2, math.nan))] * test.blind + found
+        for value in sorted(more):
+            if not pool.shared or min(abs(math.log(value / source)) for source in sources) > math.log(1.1 * _STEP):
+                pool.draw(value, count // 3 if pool.shared else count)
+                sources = [*sources, value]
+        grid = sorted(grid + more)
+    raise FitError(f"the toys' CLs does not cross {1 - cl:.3g} between {test.name(grid[0])} and {test.name(grid[-1])}")
 
 
-def _grid(guesses: list[float], step: float) -> list[float]:
-    """Round values that enclose the guesses, in steps that interpolation can bridge, and skip wide gaps."""
-    ordered = sorted(guesses)
+def _grid(marks: list[float], step: float, furthest: float) -> list[float]:
+    """Values that enclose the marks, in steps that interpolation can bridge, and skip wide gaps."""
+    ordered = sorted(marks)
     breaks = [i for i in range(1, len(ordered)) if ordered[i] > 3 * ordered[i - 1]]
     values: list[float] = []
     for first, last in pairwise([0, *breaks, len(ordered)]):
-        low, high = ordered[first] / _MARGIN, ordered[last - 1] * _MARGIN
+        low, high = ordered[first] / _BELOW, min(ordered[last - 1] * _ABOVE, furthest)
         values += np.geomspace(low, high, 1 + math.ceil(math.log(high / low, step) - 1e-9)).tolist()
-    return [_rounded(value) for value in values]
+    return values
 
 
-def _rounded(value: float) -> float:
-    """So that the last digits of a fit cannot change which toys are drawn."""
-    return float(f"{value:.3g}")
+def _allowed(grid: Floats, curve: Floats, flags: np.ndarray, alpha: float, reach: float) -> tuple[Pieces, Floats]:
+    """-ln CLs is close to a power of the tested value, and is interpolated as one: the first for no events at all."""
+    heights = np.log(-np.log(np.nan_to_num(curve).clip(1e-12, 1 - 1e-3)))
+    level, replicas = math.log(-math.log(alpha)), np.arange(curve.shape[1])
 
+    def root(before: np.ndarray) -> Floats:
+        before = before.clip(0, len(grid) - 2)
+        below, rise = heights[before, replicas], heights[before + 1, replicas] - heights[before, replicas]
+        fraction = ((level - below) / np.copysign(abs(rise) + 1e-9, rise)).clip(-1, 2)
+        return np.asarray(grid[before] * (grid[before + 1] / grid[before]) ** fraction)
 
-def _crossings(
-    test: Asymptotics,
-    ensemble: Ensemble,
-    guesses: list[float],
-    step: float,
-    count: int,
-    cl: float,
-    quantiles: Sequence[float],
-) -> Floats:
-    grid = _grid(guesses, step)
-    populate(test, ensemble, grid, count)
-    share, seen = ensemble.share(count, len(grid)), slice(int(test.blind), None)
-    for _ in range(_MAX_EXTENSIONS):
-        curves = cls_curves(test, ensemble, grid, quantiles)
-        # The last value that each curve allows. A limit lies above all of them.
-        allowed = curves[seen, :, 0] > 1 - cl
-        last = np.where(allowed.any(axis=1), len(grid) - 1 - allowed[:, ::-1].argmax(axis=1), -1)
-        padded = [grid[0] / _STEP**2, *grid, grid[-1] * _STEP**2]
-        brackets = {(padded[i + 1], padded[i + 2]) for i in last}
-        more = [_rounded(math.sqrt(low * high)) for low, high in brackets if high > 1.1 * step * low]
-        if not more:
-            return _interpolated(np.array(grid), curves, 1 - cl)
-        for value in sorted(more):
-            ensemble.draw(value, share)
-        grid = sorted(grid + more)
-    raise FitError(f"the toys' CLs does not cross {1 - cl:.3g} between {test.name(grid[0])} and {grid[-1]:g}")
-
-
-def _interpolated(grid: Floats, curves: Floats, alpha: float) -> Floats:
-    """The last crossing. -ln CLs is close to a power of the tested value: the first for no events at all."""
-    heights = np.log(-np.log(curves.clip(1e-12, 1 - 1e-3)))
-    level = math.log(-math.log(alpha))
-    last = np.where(heights < level, np.arange(len(grid))[:, None], 0).max(axis=1).clip(max=len(grid) - 2)
-    below, above = (np.take_along_axis(heights, (last + step)[:, None], axis=1)[:, 0] for step in (0, 1))
-    fraction = ((level - below) / np.maximum(above - below, 1e-9)).clip(-1, 2)
-    crossings: Floats = grid[last] * (grid[last + 1] / grid[last]) ** fraction
-    return crossings
-
-
-def discovery(test: Asymptotics, settings: ToySettings, signal: float) -> tuple[Distribution, Ensemble]:
-    """The distribution of q0 without and with the signal. Toys at the best fit fill the tail beyond the data."""
-    ensemble = Ensemble(test, settings)
-    count = ensemble.default_count(DEFAULT_TOYS, signal)
-    ensemble.draw(0.0, count)
-    ensemble.draw(signal, count)
-    if ensemble.pooled and not test.blind and test.data.estimate > 0:
-        ensemble.draw(_rounded(test.data.estimate), count)
-    return ensemble.distributions([0.0], other=signal)[0], ensemble
-
-
-def mc_error(estimate_and_replicas: Floats) -> float:
-    replicas = estimate_and_replicas[1:]
-    replicas = replicas[np.isfinite(replicas)]
-    return float(replicas.std()) if len(replicas) else math.nan
+    ends = [0.0, *(float(root(np.full(len(replicas), i - 1))[0]) for i in np.flatnonzero(np.diff(flags)))]
+    far = root(np.where(heights < level, np.arange(len(grid))[:, None], 0).max(axis=0))
+    if flags[-1]:
+        ends, far = [*ends, reach], np.full(len(replicas), math.inf)
+    return tuple(zip(ends[::2], ends[1::2], strict=True)), far

@@ -1,100 +1,171 @@
-"""Feldman-Cousins intervals: the values whose own toys often fit worse than the data do."""
+"""Feldman-Cousins intervals: the values whose own toys often fit worse than the data do.
+
+The values to test are the ends of profile intervals at several levels, so the construction is the same under any
+monotonic map of the parameter, and follows each island of the likelihood.
+"""
 
 import math
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from hepprof.arrays import Floats
 from hepprof.errors import FitError
-from hepprof.inference.limits.hypotheses import Hypotheses
-from hepprof.inference.limits.toys.ensemble import REPLICAS, Ensemble, ToySettings
+from hepprof.inference.arguments import two_sided_level
+from hepprof.inference.limits.stretches import Pieces
+from hepprof.inference.limits.toys.pool import REPLICAS, ToyPool, mc_error
+from hepprof.minimize.profile.regions import confidence_set
+from hepprof.minimize.profile.roots import crossing
 
 DEFAULT_TOYS = 2000
-_MAX_ROUNDS = 30
-# Tested distances from the best fit, in units of the profile interval's; and the precision, in the same units.
+_MOST_ROUNDS = 30
+_LEVEL_STEP = 0.35  # standard deviations between the profile intervals whose ends are tested
+
+
+class _Resolution(NamedTuple):
+    """The levels to start with, in steps from the nominal one; the number of parts into which a gap between tested
+    values is split; and the widest gap at an end, in standard deviations."""
+
+    steps: tuple[int, ...]
+    parts: int
+    gap: float
+
+
+_SMOOTH = _Resolution((-1, 0, 1), 2, 1.5 * _LEVEL_STEP)
 # With discrete data the p-value jumps up and down, but toys are cheap.
-_SMOOTH = (np.array([0.75, 1.0, 1.3]), 0.1)
-_DISCRETE = (np.linspace(0.1, 3.0, 59), 2e-3)
+_DISCRETE = _Resolution((-1, 0, 1, 2, 3), 8, 2e-3)
 
 
-def feldman_cousins(
-    test: Hypotheses, settings: ToySettings, cl: float, guesses: tuple[float, float]
-) -> tuple[Floats, Ensemble]:
-    """Both ends, each as its estimate followed by bootstrap replicas. `guesses` is the profile interval."""
-    ensemble, estimate = Ensemble(test, settings), test.data.estimate
-    edges = float(test.fitter.lower[test.index]), float(test.fitter.upper[test.index])
-    central = min(guesses[1], estimate + test.data.width)
-    count = ensemble.default_count(DEFAULT_TOYS, central)
-    distances, precision = _DISCRETE if ensemble.pooled and ensemble.is_discrete(central) else _SMOOTH
-    sides = [_Side(estimate, guess, edge, distances) for guess, edge in zip(guesses, edges, strict=True)]
-    for _ in range(_MAX_ROUNDS):
-        values = [value for side in sides for value in side.pending]
-        if not values:
-            return np.array(np.broadcast_arrays(*(side.end(1 - cl) for side in sides))), ensemble
-        for side in sides:
-            for value in side.generators() if ensemble.pooled else side.pending:
-                if test.observed(value)[0] < math.inf:
-                    ensemble.draw(value, count // 3 if ensemble.pooled else count)
-        possible = [value for value in values if test.observed(value)[0] < math.inf]
-        distributions = ensemble.distributions(possible, other=None)
-        p_values = dict.fromkeys(values, np.zeros(1 + REPLICAS))
-        p_values |= {v: d.tails(test.observed(v)[0])[0] for v, d in zip(possible, distributions, strict=True)}
-        for side in sides:
-            side.learn(p_values, 1 - cl, precision, 12 if len(distances) > 3 else 1)
-    raise FitError(f"the Feldman-Cousins interval of {test.parameter!r} does not close")
+def feldman_cousins(pool: ToyPool, cl: float) -> tuple[Pieces, tuple[float, float]]:
+    """The confidence set, and the MC errors of its two outer ends."""
+    belt = _Belt(pool, cl)
+    for _ in range(_MOST_ROUNDS):
+        if not belt.refine():
+            return belt.pieces()
+    raise FitError(f"the Feldman-Cousins interval around {pool.test.name(pool.test.data.estimate)} does not close")
 
 
-class _Side:
-    """The search for the outermost accepted value between the best fit and one edge of the range."""
+class _Belt:
+    """`_sigmas` has, for each tested value, its p-value and that one's replicas as standard deviations."""
 
-    def __init__(self, estimate: float, guess: float, edge: float, distances: Floats) -> None:
-        self.estimate, self.edge, self.unit = estimate, edge, guess - estimate
-        self.p_values: dict[float, Floats] = {}
-        self._drawn_to = 0.0
-        self.pending = self._values(distances) if self.unit and math.isfinite(self.unit) else []
+    def __init__(self, pool: ToyPool, cl: float) -> None:
+        self._pool, self._test, self._level = pool, pool.test, two_sided_level(cl)
+        self._nominal = confidence_set(self._test.data, self._level)
+        estimate, ends = self._test.data.estimate, [e for piece in self._nominal for e in piece if math.isfinite(e)]
+        self._width = max((abs(end - estimate) for end in ends), default=0.0)
+        self._count = pool.default_count(DEFAULT_TOYS, max(ends, default=estimate))
+        self._resolution = _DISCRETE if pool.shared and pool.is_discrete(max(ends, default=estimate)) else _SMOOTH
+        self._sigmas = {estimate: np.zeros(1 + REPLICAS)}
+        self._sources: list[float] = []
+        self._step = self._resolution.steps[-1]
+        self._final: set[float] = set()  # the values beyond which there is nothing to test
+        levels = [max(self._level + _LEVEL_STEP * step, self._level / 2) for step in self._resolution.steps]
+        values = sorted({estimate, *(end for level in levels for end in self._ends(level))})
+        self._draw(values, is_first=True)
+        between = [np.linspace(*pair, self._resolution.parts + 1).tolist() for pair in pairwise(values)]
+        self._judge(values + [value for row in between for value in row] * (self._resolution is _DISCRETE))
 
-    def generators(self) -> list[float]:
-        """Where toys must be added, so that reweighting them covers the pending values."""
-        reach = max(map(self._distance, self.pending), default=0.0)
-        if reach <= 1.2 * self._drawn_to:
-            return []
-        steps = np.arange(self._drawn_to + 0.5, reach + 0.25, 0.5) if reach > 1.5 else np.array([0.75, 1.0, 1.3])
-        self._drawn_to = reach
-        return self._values(steps if len(steps) < 8 else np.linspace(steps[0], reach, 8))
+    def refine(self) -> bool:
+        """Test more values, further out or where an end is not yet sharp. False if there are none."""
+        values = sorted(self._sigmas)
+        more: list[float] = []
+        if any(self._is_accepted(value) and value not in self._final for value in (values[0], values[-1])):
+            self._step += max(self._step // 2, 1)
+            ends = self._ends(self._level + _LEVEL_STEP * self._step)
+            more += [end for end in ends if end < values[0] and self._is_accepted(values[0])]
+            more += [end for end in ends if end > values[-1] and self._is_accepted(values[-1])]
+            self._final |= {values[0]} if min(ends, default=math.inf) >= values[0] else set()
+            self._final |= {values[-1]} if max(ends, default=-math.inf) <= values[-1] else set()
+        for inside, outside in self._brackets():
+            is_blunt = abs(self._root(outside) - self._root(inside)) > self._resolution.gap
+            if is_blunt and abs(outside - inside) > 1e-3 * self._width and not self._is_barrier(inside, outside):
+                more += np.linspace(inside, outside, self._resolution.parts + 1)[1:-1].tolist()
+        self._draw(more, is_first=False)
+        self._judge(more)
+        return bool(more)
 
-    def learn(self, p_values: dict[float, Floats], alpha: float, precision: float, splits: int) -> None:
-        self.p_values.update({value: p_values[value] for value in self.pending})
-        accepted = [self._distance(value) for value, p in self.p_values.items() if p[0] > alpha]
-        inner = max(accepted, default=0.0)
-        outer = min((d for d in map(self._distance, self.p_values) if d > inner), default=math.inf)
-        if not self.pending or outer - inner < 1.6 * precision * max(inner, 1.0):
-            self.pending = []
-        else:
-            wanted = [1.4 * inner] if outer == math.inf else np.linspace(inner, outer, splits + 2)[1:-1]
-            self.pending = [value for value in self._values(np.array(wanted)) if value not in self.p_values]
+    def pieces(self) -> tuple[Pieces, tuple[float, float]]:
+        values, fitter, index = sorted(self._sigmas), self._test.fitter, self._test.index
+        ends = [self._end(*bracket) for bracket in self._brackets()]
+        if self._is_accepted(values[0]):
+            ends.insert(0, (float(fitter.lower[index]) if math.isinf(self._open[0]) else values[0], 0.0))
+        if self._is_accepted(values[-1]):
+            ends.append((float(fitter.upper[index]) if math.isinf(self._open[1]) else values[-1], 0.0))
+        places = [place for place, _ in ends]
+        return tuple(zip(places[::2], places[1::2], strict=True)), (ends[0][1], ends[-1][1])
 
-    def end(self, alpha: float) -> Floats:
-        if not self.p_values:
-            return np.array([self.edge])
-        values = np.array([self.estimate, *sorted(self.p_values, key=self._distance)])
-        table = np.array([self.p_values[value] for value in values[1:]])
-        # As a number of standard deviations, the p-value is close to a straight line.
-        heights = -ndtri(np.vstack([np.ones(table.shape[1]), table]).clip(1e-9) / 2)
-        level, replicas = -ndtri(alpha / 2), np.arange(table.shape[1])
-        last = np.where(heights < level, np.arange(len(values))[:, None], 0).max(axis=0)
-        beyond = np.minimum(last + 1, len(values) - 1)
-        below, above = heights[last, replicas], heights[beyond, replicas]
-        ends: Floats = values[last] + (values[beyond] - values[last]) * (level - below) / np.maximum(
-            above - below, 1e-9
-        )
-        return ends
+    def _ends(self, level: float) -> list[float]:
+        """The finite ends of a profile interval. The outermost of all its ends are kept in `_open`."""
+        ends = [end for piece in confidence_set(self._test.data, level) for end in piece]
+        self._open = ends[0], ends[-1]
+        return [end for end in ends if math.isfinite(end)]
 
-    def _distance(self, value: float) -> float:
-        return (value - self.estimate) / self.unit
+    def _root(self, value: float) -> float:
+        return math.sqrt(self._test.observed(value)[0])
 
-    def _values(self, distances: Floats) -> list[float]:
-        """Rounded, so that the last digits of a fit cannot change which toys are drawn."""
-        digits = 4 - math.floor(math.log10(abs(self.unit)))
-        values = (self.estimate + self.unit * distances).round(digits)
-        return list(dict.fromkeys((values.clip(max=self.edge) if self.unit > 0 else values.clip(self.edge)).tolist()))
+    def _is_accepted(self, value: float) -> bool:
+        return bool(self._sigmas[value][0] < self._level)
+
+    def _is_barrier(self, inside: float, outside: float) -> bool:
+        """Whether the ratio shoots up between two values, as it does where an expectation would turn negative."""
+        return abs(outside - inside) < 0.01 * self._width and self._root(outside) - self._root(inside) > 0.1
+
+    def _brackets(self) -> list[tuple[float, float]]:
+        """An accepted value and its rejected neighbour, for each end in order. Holes that the jumps of discrete
+        data leave are filled: only a ridge of the likelihood parts two pieces."""
+        values = sorted(self._sigmas)
+        accepted = [row for row, value in enumerate(values) if self._is_accepted(value)]
+        found = [(values[accepted[0]], values[accepted[0] - 1])] * (accepted[0] > 0)
+        for left, right in pairwise(accepted):
+            ridge = max(map(self._root, values[left + 1 : right]), default=0.0)
+            if ridge > max(self._root(values[left]), self._root(values[right])) + 1e-3:
+                found += [(values[left], values[left + 1]), (values[right], values[right - 1])]
+        return found + [(values[accepted[-1]], value) for value in values[accepted[-1] + 1 :][:1]]
+
+    def _end(self, inside: float, outside: float) -> tuple[float, float]:
+        """An end and its MC error. Against the data's root statistic, the sigmas are close to a straight line."""
+        near, far = self._root(inside), self._root(outside)
+        if not near < far < math.inf or self._resolution is _DISCRETE:
+            return self._discrete_end(inside, outside)
+        below, above = self._sigmas[inside], self._sigmas[outside]
+        shares = (self._level - below) / max(above[0] - below[0], 1e-9)
+        shares = shares + shares[0] * (below - below[0] - above + above[0]) / max(above[0] - below[0], 1e-9)
+        level = near + shares[0] * (far - near)
+
+        def probe(value: float) -> tuple[float, float]:
+            twice_delta, slope = self._test.observed(value)
+            return math.sqrt(twice_delta) - level, slope / (2 * math.sqrt(twice_delta) or math.nan)
+
+        end = crossing(probe, inside, inside + max(shares[0], 1e-3) * (outside - inside), outside)
+        self._root(end := outside if end is None else end)  # so that Minuit has judged the fit at each reported end
+        return end, mc_error(shares) * abs(outside - inside)
+
+    def _discrete_end(self, inside: float, outside: float) -> tuple[float, float]:
+        """The first rejected value. Its error is the scatter of the replicas' last accepted ones."""
+        side, estimate = math.copysign(1.0, outside - inside), self._test.data.estimate
+        values = np.array([value for value in self._sigmas if side * (value - estimate) >= 0])
+        accepted = np.array([self._sigmas[value] for value in values]) < self._level
+        return outside, mc_error(np.where(accepted, side * values[:, None], -np.inf).max(axis=0))
+
+    def _draw(self, values: list[float], is_first: bool) -> None:
+        """Shared toys also serve for the values between and near those at which they were drawn."""
+        for value in sorted(values, key=lambda value: abs(self._root(value) - self._level)):
+            near = [other for other in self._sources if abs(other - value) <= abs(value - self._test.data.estimate)]
+            is_served = any(abs(self._root(other) - self._root(value)) < 2.2 * _LEVEL_STEP for other in near)
+            if value not in self._sigmas and self._root(value) < math.inf and not (self._pool.shared and is_served):
+                self._pool.draw(value, self._count if is_first or not self._pool.shared else self._count // 2)
+                self._sources.append(value)
+
+    def _judge(self, values: list[float]) -> None:
+        values = [value for value in dict.fromkeys(values) if value not in self._sigmas]
+        self._sigmas |= {value: np.full(1 + REPLICAS, math.inf) for value in values}
+        possible = [value for value in values if self._root(value) < math.inf]
+        for value, distribution in zip(possible, self._pool.distributions(possible, other=None), strict=True):
+            self._sigmas[value] = _as_sigmas(distribution.tails(self._test.uncalibrated(value))[0])
+
+
+def _as_sigmas(p_values: Floats) -> Floats:
+    sigmas: Floats = -ndtri(p_values.clip(1e-9, 1.0) / 2)
+    return sigmas

@@ -7,7 +7,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.inference.limits.asymptotics import Statistic, log_tails
-from hepprof.inference.limits.toys.ensemble import Distribution
+from hepprof.inference.limits.toys.pool import Distribution
 
 _BINS = 40
 
