@@ -1,6 +1,7 @@
 """The same numbers wherever tasks run, and whatever dies."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -8,9 +9,10 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import psutil
@@ -134,6 +136,44 @@ def test_keys_follow_content_alone():
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": path}, text=True
     )
     assert elsewhere.strip() == key_of(used, random_templates(0).mask("cr", "sr"))
+
+
+@pytest.mark.parametrize(
+    "source", ["settings.inner.WIDTH", "__import__('os').environ['WIDTH']", "open('width').read()"]
+)
+def test_the_key_of_a_function_follows_what_it_returns(source, monkeypatch):
+    settings = ModuleType("settings")
+    settings.inner = ModuleType("settings.inner")
+    function = eval(
+        f"lambda x, mean: 1 / (1 + ((x - mean) / float({source})) ** 2)",
+        {"settings": settings, "open": lambda name: io.StringIO(Path(name).read_text())},
+    )
+    shape = hp.shapes.Function(hp.Observable("x", 0, 10), function, mean=hp.Parameter("mean", 5.0))
+
+    def key(width):
+        settings.inner.WIDTH = width
+        monkeypatch.setenv("WIDTH", width)
+        Path("width").write_text(width)
+        return key_of(shape)
+
+    assert key("1.5") != key("1.501") == key("1.501")
+
+
+def test_a_task_that_dask_blames_for_anothers_death_runs_again():
+    class KilledWorker(Exception):
+        pass
+
+    class Blaming(Executor):
+        """Loses the first three tasks together, and then one of them each time."""
+
+        calls = 0
+
+        def submit(self, function, *arguments):
+            self.calls, future, results = self.calls + 1, Future(), function(*arguments)
+            future.set_exception(KilledWorker()) if self.calls <= 3 or results == [1] else future.set_result(results)
+            return future
+
+    assert run_tasks(lambda _, task: task, None, range(4), Workers(None, Blaming()), if_lost=str) == [0, "1", 2, 3]
 
 
 def test_a_saved_task_is_exact_and_holds_only_data():

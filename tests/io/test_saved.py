@@ -122,7 +122,7 @@ def test_format_1_keeps_its_meaning():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "format 2.*upgrade"),
+        ('"format": 1', '"format": 99', "format 99.*upgrade"),
         ('"hepprof"', '"other"', "not a result saved by hepprof"),
         ('"FitResult"', '"this"', "unknown kind of result 'this'"),
         ('"edm"', '"edn"', "did you mean 'edm'"),

@@ -1,6 +1,7 @@
 """dask.distributed as an executor: a scheduler that is already running, or one that we start with its workers."""
 
 import importlib
+import inspect
 import ipaddress
 import logging
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hepprof.batch.errors import WorkerError
+from hepprof.batch.queues import queue_options
 from hepprof.errors import ModelError, check_choice
 from hepprof.files import PathLike
 from hepprof.model.checks import whole_number
@@ -25,9 +27,16 @@ _OURS = ("security", "protocol", "interface", "scheduler_options", "dashboard_ad
 def scheduler(
     address: str, *, ca: PathLike | None = None, certificate: PathLike | None = None, key: PathLike | None = None
 ) -> Iterator[Executor]:
-    """An executor on a running dask scheduler. Beyond loopback the address must start with `tls://`.
+    """Connect to a running dask scheduler, for a `with` block.
 
-    The three files for TLS default to those of dask's own configuration.
+    Args:
+        address: Such as `tls://HOST:8786`. Only one on this machine may start with `tcp://`.
+        ca: The certificate authority's file for TLS; by default that of dask's own configuration.
+        certificate: The client's certificate, with the same default.
+        key: The client's private key, with the same default.
+
+    Yields:
+        An executor, to give as `executor=`.
     """
     files = {"tls_ca_file": ca, "tls_client_cert": certificate, "tls_client_key": key}
     encrypted, distributed = is_encrypted(address), _extra("distributed")
@@ -62,15 +71,22 @@ def _is_loopback(host: str) -> bool:
 
 @contextmanager
 def cluster(kind: str, jobs: int, *, host: str = _LOOPBACK, wait: float = 3600, **options: Any) -> Iterator[Executor]:
-    """An executor on `jobs` dask workers, which are `"local"` processes or `"slurm"` or `"htcondor"` jobs.
+    """Start dask workers, for a `with` block. All traffic is encrypted with a key made for this run.
 
-    The scheduler listens on `host`: for workers on other machines, give this machine's name. All traffic is
-    encrypted with a key made for this run. `wait` is how many seconds the first worker may take to start.
-    `options` go to dask-jobqueue, such as `memory="4GB"`, `queue="short"` or `walltime="02:00:00"`.
+    Args:
+        kind: "local" for processes on this machine, or "slurm" or "htcondor" for batch jobs.
+        jobs: How many processes or jobs to start.
+        host: Where the scheduler listens. For workers on other machines, give this machine's name.
+        wait: How many seconds the first worker may take to start.
+        **options: dask-jobqueue's, such as `memory="4GB"` or `walltime="02:00:00"`, or the batch system's own, such as
+            `qos="long"` or `**{"+JobFlavour": "workday"}`.
+
+    Yields:
+        An executor, to give as `executor=`.
     """
     check_choice("kind of cluster", kind, ["local", *_QUEUES])
     whole_number(jobs, "jobs", least=1)
-    for name in options.keys() & set(_OURS):
+    for name in {name.lstrip("-").replace("-", "_") for name in options} & set(_OURS):
         raise ModelError(f"hepprof sets {name} itself, to keep the cluster private; give host= for other machines")
     if kind == "local" and options:
         raise ModelError(f"a local cluster takes no options, such as {min(options)!r}")
@@ -109,10 +125,13 @@ def _local_settings(jobs: int, host: str) -> dict[str, Any]:
     return {"n_workers": jobs, "host": host, "threads_per_worker": 1, "memory_limit": None, **ports}
 
 
-def _queue_settings(kind: str, host: str, options: dict[str, Any]) -> dict[str, Any]:
+def _queue_settings(kind: str, host: str, given: dict[str, Any]) -> dict[str, Any]:
+    jobqueue = _extra("dask_jobqueue")
+    takers = (getattr(jobqueue, _QUEUES[kind]).job_cls, jobqueue.core.Job)
+    known = {name for taker in takers for name in inspect.signature(taker).parameters} | {"shared_temp_directory"}
+    options = queue_options(kind, given, known, _extra("dask").config.get("jobqueue.slurm.walltime", None))
     arguments = ["--no-dashboard", "--dashboard-address", _PRIVATE_PORT, *options.get("worker_extra_args", ())]
     return {
-        **({"disk": "1GB"} if kind == "htcondor" else {}),
         "cores": 1,
         "processes": options.get("cores", 1),  # fits hold Python's lock, so threads would not help
         "memory": "2GB",

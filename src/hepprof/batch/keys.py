@@ -1,6 +1,7 @@
 """Digests of what a result depends on, which are the same in every process."""
 
 import hashlib
+import math
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
@@ -11,20 +12,29 @@ from typing import Any
 
 import numpy as np
 
+from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.model.parameters import Parameter
+from hepprof.model.shapes.custom import Function
 
 _PLAIN = (type(None), bool, int, float, complex, str, range, type(Ellipsis))
+_PROBES = 256
 _PACKAGE = Path(__file__).parents[1]
 
 
 def key_of(*contents: object) -> str:
     """Changes with any number, name or user's function inside the contents, and with hepprof itself."""
-    return _Digests(exact=True).of((_own_source(), contents)).hex()
+    return digest_of((_own_source(), contents))[:32]
+
+
+def digest_of(content: object) -> str:
+    """Like `key_of`, but the same from one hepprof to the next while its classes stay as they are."""
+    return _Digests(exact=True).of(content).hex()
 
 
 def outline_of(task: object) -> str:
     """Like `key_of`, but blind to the last digits of fits, which differ between processors."""
-    return _Digests(exact=False).of(task).hex()
+    return _Digests(exact=False).of(task).hex()[:32]
 
 
 @cache
@@ -38,7 +48,7 @@ def _hashed(*parts: bytes) -> bytes:
     for part in parts:
         digest.update(b"%d:" % len(part))
         digest.update(part)
-    return digest.digest()[:16]
+    return digest.digest()
 
 
 @cache
@@ -107,8 +117,7 @@ def _contents(value: Any) -> list[Any]:
         enclosed = [value.__qualname__, [cell.cell_contents for cell in value.__closure__ or ()], value.__defaults__]
         if _is_library(value.__globals__.get("__name__", "")):
             return [value.__module__, *enclosed]
-        used = {name: value.__globals__[name] for name in _names_in(value.__code__) if name in value.__globals__}
-        return [*enclosed, value.__kwdefaults__, value.__code__, used]
+        return [*enclosed, value.__kwdefaults__, value.__code__, vars(value), _referred_to(value)]
     if isinstance(value, type):
         if _is_library(value.__module__):
             return [value.__module__, value.__qualname__]
@@ -122,7 +131,51 @@ def _contents(value: Any) -> list[Any]:
         return [value.__wrapped__]
     if isinstance(value, BuiltinFunctionType | np.ufunc) and not hasattr(getattr(value, "__self__", 0), "__len__"):
         return [getattr(value, "__module__", None), value.__name__]
-    return _state(value)
+    return [_state(value), _probed(value)] if isinstance(value, Function) else _state(value)
+
+
+def _referred_to(function: FunctionType) -> dict[str, Any]:
+    """The globals that a function names, and whatever those names reach in the user's own modules."""
+    names = list(dict.fromkeys(_names_in(function.__code__)))
+    found = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
+    modules = {item.__name__: item for item in (*found.values(), *enclosed) if isinstance(item, ModuleType)}
+    for module in (waiting := list(modules.values())):
+        for name in () if _is_library(module.__name__) else filter(vars(module).__contains__, names):
+            found[f"{module.__name__}.{name}"] = item = vars(module)[name]
+            if isinstance(item, ModuleType) and modules.setdefault(item.__name__, item) not in waiting:
+                waiting.append(item)
+    return found
+
+
+def _probed(shape: Function) -> list[Any]:
+    """What a user's function returns: it may read the environment, a file or a library, which its code does not show.
+
+    Single precision, since the last digits differ between processors.
+    """
+    random, found = np.random.default_rng(0), list[Any]()
+    points = {x.name: _spread(x.lower, x.upper, random.random(_PROBES)) for x in (shape.x, *shape.given)}
+    parameters = sorted(
+        (one for one in shape.symbols if isinstance(one, Parameter)), key=lambda parameter: parameter.name
+    )
+    for reach in (0.0, 0.1, 0.5, 1.0):
+        values = {}
+        for one in parameters:
+            size = reach * (abs(one.value) or 1.0)
+            values[one.name] = float(np.clip(one.value + random.uniform(-size, size), *one.limits))
+        try:
+            with np.errstate(all="ignore"):
+                found.append(shape.pdf(points, values).astype(np.float32))
+        except Exception as error:  # the fit may never come here, and reports it if it does
+            found.append(type(error).__name__)
+    return found
+
+
+def _spread(lower: float, upper: float, shares: Floats) -> Floats:
+    """Points all over a range, which may be open."""
+    if math.isfinite(upper - lower):
+        return lower + (upper - lower) * shares
+    return np.tan(math.atan(lower) + (math.atan(upper) - math.atan(lower)) * shares)
 
 
 def _state(value: Any) -> list[Any]:

@@ -44,11 +44,16 @@ _job: ContextVar[_Job | None] = ContextVar("hepprof_job", default=None)
 
 
 class Batch:
-    """Runs hepprof's functions so that each task is saved in `folder` as it ends, and is never run again.
+    """Runs hepprof's functions so that each task is saved as it ends, and is never run again.
 
-    With `shard="3/20"` only that share of the tasks is run. With `merge` nothing is run: results come from `folder`
-    and from the folders that `merge` lists, if it is not just True. Both raise `Unfinished` where other shards have
-    work left. `workers` or `executor` serve functions that are given neither.
+    A shard or a merge raises `Unfinished` where other shards have work left.
+
+    Args:
+        folder: Where finished tasks are kept; None keeps none.
+        shard: Such as "3/20", to run only that share of the tasks.
+        merge: True to run nothing, and take all results from `folder`; or a list of further folders to take them from.
+        workers: The number of local processes, for functions that are given neither this nor an executor.
+        executor: Where tasks run, likewise.
     """
 
     def __init__(
@@ -71,7 +76,13 @@ class Batch:
         self._workers = Workers(workers, executor)
 
     def run(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        """`function(*args, **kwargs)`, such as `batch.run(hp.limit, model, toys=10_000)`."""
+        """Call one of hepprof's functions, as in `batch.run(hp.limit, model, toys=10_000)`, and return its result.
+
+        Args:
+            function: The function.
+            *args: Its arguments.
+            **kwargs: Its options.
+        """
         if not getattr(function, "__module__", "").startswith("hepprof."):
             raise ModelError("a batch runs hepprof's own functions, such as hp.limit; another's inputs cannot be known")
         given = inspect.signature(function).bind(*args, **kwargs).arguments
@@ -81,7 +92,12 @@ class Batch:
 
     @contextmanager
     def job(self, name: str, inputs: Callable[[], object]) -> Iterator[None]:
-        """All tasks inside the block are one job. `inputs()` must hold everything that they depend on."""
+        """Make all tasks inside a `with` block one job.
+
+        Args:
+            name: The job's name in messages, and its subfolder.
+            inputs: Returns everything that the tasks depend on.
+        """
         token = _job.set(_Job(name, cache(lambda: key_of(inputs())), self._store, self._workers))
         try:
             yield

@@ -12,6 +12,7 @@ from typing import Any
 
 from hepprof.batch.errors import WorkerError
 from hepprof.blas import single_threaded
+from hepprof.cores import slot_cores
 from hepprof.errors import ModelError
 from hepprof.model.checks import whole_number
 from hepprof.progress import tracking
@@ -34,7 +35,7 @@ _no_more_processes: ContextVar[bool] = ContextVar("hepprof_no_more_processes", d
 
 @dataclass(frozen=True)
 class Workers:
-    """Where tasks run. By default in this process, moving to all local cores if the work proves long.
+    """Where tasks run. By default in this process, moving to the cores of its slot if the work proves long.
 
     `count` fixes the number of local processes. `executor` is any `concurrent.futures.Executor`.
     """
@@ -68,7 +69,7 @@ def as_finished(work: Work, shared: Any, tasks: Mapping[int, Any], workers: Work
         yield from _in_pool(_Parcel((work, shared)), left, count)
     elif left and workers.executor is not None:
         try:
-            yield from _submitted(workers.executor, _Parcel((work, shared)), left, len(left) // _MOST_BUNDLES)
+            yield from _on_executor(workers.executor, _Parcel((work, shared)), left)
         except BrokenExecutor as error:
             raise WorkerError(f"the executor broke with {len(left)} of its tasks unfinished: {error}") from error
 
@@ -76,16 +77,20 @@ def as_finished(work: Work, shared: Any, tasks: Mapping[int, Any], workers: Work
 def _is_worth_a_pool(seconds: float) -> bool:
     if seconds < _WORTH_A_RUNNING_POOL or (seconds < _WORTH_A_POOL and not multiprocessing.active_children()):
         return False
-    import loky
+    return _cores() > 1 and not multiprocessing.current_process().daemon
 
-    return bool(loky.cpu_count() > 1) and not multiprocessing.current_process().daemon
+
+def _cores() -> int:
+    import loky  # it also knows a container's share of the processor
+
+    return min(int(loky.cpu_count()), slot_cores())
 
 
 def _in_pool(parcel: "_Parcel", left: dict[int, Any], count: int | None) -> Finished:
     """One death breaks the whole pool and names no task, so after repeated deaths the suspects run alone."""
     import loky
 
-    count = count or loky.cpu_count()
+    count = count or _cores()
 
     def attempts(tasks: dict[int, Any], tries: int) -> Finished:
         for attempt in range(tries):
@@ -102,6 +107,19 @@ def _in_pool(parcel: "_Parcel", left: dict[int, Any], count: int | None) -> Fini
             alone = {index: left.pop(index)}
             yield from attempts(alone, _TRIES_ALONE)
             yield from dict.fromkeys(alone, LOST).items()
+
+
+def _on_executor(executor: Executor, parcel: "_Parcel", left: dict[int, Any]) -> Finished:
+    """dask blames a death on every task that the worker held, so those that it gives up run again, each alone."""
+    suspects = dict(left)
+    for index, result in _submitted(executor, parcel, left, len(left) // _MOST_BUNDLES):
+        if result is not LOST:
+            del suspects[index]
+            yield index, result
+    left.update(suspects)
+    for index, task in suspects.items():
+        yield from _submitted(executor, parcel, {index: task}, 1)
+        del left[index]
 
 
 def _submitted(executor: Executor, parcel: "_Parcel", left: dict[int, Any], size: int) -> Finished:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import hepprof
 from hepprof.cli.output import note
-from hepprof.config.schema import Section, option
+from hepprof.config.schema import Many, Section, option
 from hepprof.errors import FitError, ModelError
 from hepprof.tables import listing
 from hepprof.workflow.searches import Report
@@ -17,8 +17,6 @@ from hepprof.workflow.step import Models, Step
 if TYPE_CHECKING:
     from hepprof.batch.tasks import Batch
     from hepprof.inference.result import Result
-
-_LISTS = ("job_extra_directives", "job_script_prologue", "job_directives_skip", "worker_extra_args")
 
 
 class BatchOptions(Section):
@@ -30,7 +28,7 @@ class BatchOptions(Section):
     scheduler: str | None = option("The address of a running dask scheduler.")
     cluster: str | None = option("Start dask workers: `slurm`, `htcondor` or `local`.")
     jobs: int | None = option("How many workers to start with --cluster.")
-    cluster_option: dict[str, str] | None = option("For dask-jobqueue, such as `memory=4GB`; or `host=THIS_MACHINE`.")
+    cluster_option: Many[str] | None = option("Such as `memory=4GB`, `+JobFlavour=workday` or `host=THIS_MACHINE`.")
 
     @contextmanager
     def runner(self, output: Path | None, merge: bool | Sequence[Path]) -> Iterator["Runner"]:
@@ -47,7 +45,7 @@ class BatchOptions(Section):
         with ExitStack() as stack:
             executor = None if self.scheduler is None else stack.enter_context(hepprof.scheduler(self.scheduler))
             if self.cluster is not None and self.jobs is not None:
-                options = {key: _typed(key, text) for key, text in (self.cluster_option or {}).items()}
+                options = _cluster_options(self.cluster_option or [])
                 executor = stack.enter_context(hepprof.cluster(self.cluster, self.jobs, **options))
             batch = hepprof.Batch(folder, shard=self.shard, merge=merge, workers=self.workers, executor=executor)
             runner = Runner(batch, hepprof.Batch(None, workers=self.workers, executor=executor), self.shard is not None)
@@ -55,8 +53,15 @@ class BatchOptions(Section):
         runner.finish()
 
 
-def _typed(key: str, text: str) -> Any:
-    return [text] if key in _LISTS else int(text) if text.isdecimal() else text
+def _cluster_options(texts: Sequence[str]) -> dict[str, Any]:
+    """An option that is given several times is a list."""
+    values: dict[str, list[Any]] = {}
+    for name, _, text in (text.partition("=") for text in texts):
+        values.setdefault(name.strip(), []).append(int(text) if text.isdecimal() else text.strip())
+    for name, given in values.items():
+        if len(given) > 1 and not name.endswith(("directives", "prologue", "skip", "args", "extra")):
+            raise ModelError(f"the cluster option {name!r} is given twice")
+    return {name: given[0] if len(given) == 1 else given for name, given in values.items()}
 
 
 class Runner:

@@ -87,7 +87,7 @@ def blinded(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
 
 def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
     """The whole model for methods that look at no data. Channels that hide some hold their expectation instead."""
-    from hepprof.inference.fits.asimov import asimov
+    from hepprof.inference.fits.asimov import asimov, visible_values
     from hepprof.model.blinding.blinding import check_predictable, without_data, without_overflow
 
     for section in hidden:  # a misspelt name must not pass
@@ -99,6 +99,11 @@ def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
         if name in model.blind_channels:
             raise ModelError(f"channel {name!r} is blind already; keep only the outermost 'blind'")
         check_predictable(without_data(model.channels[name]))
+    if any(
+        not any(one.hides_all_of(part.name) for one in hidden) for part in model.parts if part.name not in model.masked
+    ):
+        fitted = visible_values(without_hidden_data(model, hidden))  # free factors are not what they start at
+        model = model.with_parameters({name: {"value": value} for name, value in fitted.items()})
     expected = asimov(model).channels
     parts = [expected[part.name] if part.name in names else part for part in model.parts]
     return without_overflow(model.with_parts(parts))

@@ -12,6 +12,7 @@ from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import InputError, ModelError, check_choice
 from hepprof.files import PathLike, replacing
 from hepprof.inference.result import Result
+from hepprof.own_files import OwnFiles
 from hepprof.plotting import kinds
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.style import Style, house_style
@@ -20,12 +21,21 @@ from hepprof.plotting.views import Views, views
 # Without dates, so that the same result gives the same file.
 _METADATA: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "png": {}, "svg": {"Date": None}}
 _LONGEST_NAME = 100
+_PLOT_NAME = re.compile(r"[\w-]+\.(pdf|png|svg)", re.ASCII)
 
 
 def plot(result: Result, path: PathLike | None = None, *, view: str | None = None, **style: Any) -> Canvas:
-    """A matplotlib figure of the result, also written to `path` (.pdf, .png or .svg) if that is given.
+    """Draw a result.
 
-    `view` chooses among a result's figures, such as a channel's name or "correlations". See `Style` for the rest.
+    Args:
+        result: What one of hepprof's functions returned.
+        path: A .pdf, .png or .svg file to write the figure to.
+        view: Which of the result's figures to draw, such as a channel's name or "correlations"; by default the first.
+        **style: The look: `experiment`, `status`, `luminosity`, `energy`, `title`, `xlabel`, `ylabel`, `labels`,
+            `colors`, `log`, `density` and `theory`, as in the manual's page on plots.
+
+    Returns:
+        The matplotlib figure.
     """
     if path is not None:
         _format_of(Path(path))
@@ -36,7 +46,8 @@ def plot(result: Result, path: PathLike | None = None, *, view: str | None = Non
         check_choice("view", view, available)
     figure = drawn(available[next(iter(available)) if view is None else view])
     if path is not None:
-        _write(Path(path), rendered(figure, _format_of(Path(path))))
+        with replacing(path) as partial:
+            partial.write_bytes(rendered(figure, _format_of(Path(path))))
     return figure
 
 
@@ -49,18 +60,35 @@ def write_plots(
     workers: int | None = None,
     **style: Any,
 ) -> list[Path]:
-    """Write every figure of the result as `stem_VIEW.pdf` and `.png` in the directory, and return the paths."""
+    """Write every figure of a result, as `stem_VIEW.pdf` and `.png`.
+
+    Figures that an earlier call wrote under this stem, and that the result no longer has, are removed unless edited.
+
+    Args:
+        result: What one of hepprof's functions returned.
+        directory: The folder to write into.
+        stem: The start of the files' names.
+        formats: Any of "pdf", "png" and "svg".
+        workers: The number of processes that draw.
+        **style: The look, as in `plot`.
+
+    Returns:
+        The paths of the files.
+    """
     for suffix in formats:
         check_choice("plot format", suffix, _METADATA)
-    look, paths = Style.of(style), []
+    look = Style.of(style)
     available = list(views_of(result, look))
     names = file_names(f"{stem}_{view}" if view else stem for view in available)
     figures = run_tasks(_in_formats, (result, look, formats), available, Workers(workers), f"drawing {stem}")
-    for name, contents in zip(names, figures, strict=True):
-        for suffix, content in zip(formats, contents, strict=True):
-            paths.append(Path(directory, f"{name}.{suffix}"))
-            _write(paths[-1], content)
-    return paths
+    files = {
+        f"{name}.{suffix}": content
+        for name, contents in zip(names, figures, strict=True)
+        for suffix, content in zip(formats, contents, strict=True)
+    }
+    own = OwnFiles(Path(directory, f".hepprof-plots-{file_names([stem])[0]}.json"), _PLOT_NAME)
+    own.write(files, keep=lambda name: name.rpartition(".")[0] in names)
+    return [own.folder / name for name in files]
 
 
 def _in_formats(shared: tuple[Result, Style, Sequence[str]], view: str) -> list[bytes]:
@@ -94,11 +122,6 @@ def _format_of(path: Path) -> str:
     if (suffix := path.suffix[1:].lower()) not in _METADATA:
         raise InputError(f"{path}: the name of a plot must end in .pdf, .png or .svg")
     return suffix
-
-
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content)
 
 
 def file_names(wanted: Iterable[str]) -> list[str]:

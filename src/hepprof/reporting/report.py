@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
@@ -119,7 +120,7 @@ def report(
     moved = folder.set_aside([*files, SUMMARY, INDEX])
     lost = [Concern("problem", entry.outcome.part, message) for entry in entries for message in entry.lost]
     summary = ReportResult(
-        index=str(folder.path / INDEX),
+        index=str(Path(directory, INDEX)),
         created=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         attention=(*lost, *concerns(outcomes)),
         status={entry.stem: "failed" if entry.lost else entry.outcome.status for entry in entries},

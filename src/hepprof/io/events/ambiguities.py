@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from hepprof.errors import FormulaError
 from hepprof.formula.root_syntax import COMPARISONS, Node
 
-_ARITHMETIC = ("+", "-", "*", "/", "%")
-_SHIFTS = ("<<", ">>")
+# By operator, those in its operands that bind tighter in Python and C++, but not to TTree::Draw.
+_MISGROUPED = {**dict.fromkeys(("<<", ">>"), ("+", "-", "*", "/", "%", "<<", ">>")), "<": ("<<",), ">": (">>",)}
 
 
 def refuse_ambiguous(text: str, node: Node, are_verdicts: Sequence[bool], is_python: bool) -> None:
     """`are_verdicts` says which operands are true or false by their form, and `is_python` that ROOT is not meant."""
+    if node.kind == "unary" and node.label == "!" and not is_python and (power := node.operands[0]).is_bare("^"):
+        base, exponent = (_text(text, part) for part in power.operands)
+        _refuse(root=f"(!{base})^{exponent}", python=f"!({base}^{exponent})")
     if node.kind != "binary":
         return
     (left, right), operator = node.operands, node.label
@@ -35,7 +38,7 @@ def refuse_ambiguous(text: str, node: Node, are_verdicts: Sequence[bool], is_pyt
             continue
         if operator in COMPARISONS and inner.is_bare(*COMPARISONS):
             _refuse(root=regrouped(inner), python=_chain(text, node, inner))
-        if operator in _SHIFTS and inner.is_bare(*_ARITHMETIC, *_SHIFTS):
+        if inner.is_bare(*_MISGROUPED.get(operator, ())):
             _refuse(root=regrouped(inner), python=as_parsed(inner))
     if is_python:
         return

@@ -86,11 +86,12 @@ class Scope:
     size: int
     as_root: bool = False
     loop: tuple[Indices, ...] = ()
+    has_alternative: bool = False  # within Alt$
     missing: Mask | None = None
     contested: set[str] = field(default_factory=set)
 
-    def anew(self, as_root: bool) -> Self:
-        return type(self)(self.events, self.rows, self.size, as_root, self.loop)
+    def anew(self, as_root: bool, has_alternative: bool = False) -> Self:
+        return type(self)(self.events, self.rows, self.size, as_root, self.loop, has_alternative)
 
     def row_numbers(self) -> Indices:
         return np.arange(self.rows.start, self.rows.start + self.size) if isinstance(self.rows, slice) else self.rows
@@ -110,7 +111,7 @@ class Scope:
             if index is None and (index := next(loops, None)) is None:
                 raise OpenList(name, length)
             inside = (index > -1) & (index < length)
-            if not is_computed:  # beyond a computed index ROOT keeps the event, and reads NaN
+            if self.has_alternative or not is_computed:  # beyond a computed index ROOT keeps the event, and reads NaN
                 self.miss(found & ~inside)
             found &= inside
             position = np.where(found, starts[position] + np.where(found, index, 0).astype(np.intp), -1)

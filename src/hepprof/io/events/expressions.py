@@ -37,7 +37,7 @@ class _Element(NamedTuple):
         return scope.read(self.name, values, [index is None or index.is_number for index in self.indices])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Code:
     """Steps for a stack, each with the number of values that it takes.
 
@@ -212,7 +212,7 @@ def _applied(operator: Operator, operands: Sequence[Code], is_verdict: bool = Fa
 
 
 def _alternative(first: Code, scope: Scope, otherwise: Any) -> Any:
-    own = scope.anew(scope.as_root)
+    own = scope.anew(scope.as_root, has_alternative=True)
     values = first.run(own)
     scope.contested |= own.contested
     return values if own.missing is None else np.where(own.missing, real(otherwise), real(values))

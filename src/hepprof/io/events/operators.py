@@ -79,7 +79,7 @@ def _bitwise(function: np.ufunc) -> Operator:
         result = function(_bits(a), _bits(b))
         if ((a < 0) | (b < 0)).any() and (is_shift or (result >> np.uint64(63)).any()):
             scope.contested.add("ROOT takes the bits of a negative number as those of a large positive one")
-            result = result if scope.as_root else function(_bits(a).astype(np.int64), _bits(b).astype(np.int64))
+            result = real(result) if scope.as_root else function(_bits(a).astype(np.int64), _bits(b).astype(np.int64))
         return result
 
     return apply

@@ -13,7 +13,7 @@ _END = 65536
 
 
 class InputFile(NamedTuple):
-    """`mark` is a digest of the size and both ends, where ROOT keeps the file's UUID and its list of objects."""
+    """`mark` is a digest of the size and both ends: the header has the file's UUID, and the end its objects."""
 
     path: str
     mark: str
