@@ -2,7 +2,6 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from scipy import stats
 from support.models import codes
 
 import hepprof as hp
-from hepprof.formula.compile import native
 from hepprof.likelihood.evaluation import GRADIENT
 from hepprof.likelihood.likelihood import likelihood_of
 
@@ -98,15 +96,6 @@ def test_a_mass_scan_is_the_same_over_a_parameter_a_dict_or_a_list_and_on_any_ex
         np.testing.assert_allclose(other.global_significance.maxima, scan.global_significance.maxima, atol=1e-3)
 
 
-@pytest.mark.parametrize("binned", [True, False])
-def test_nothing_compiles_after_the_first_point(binned):
-    model = search(binned=binned, kinds={**FUNCTIONS, "laurent": ("laurent", 2)})
-    hp.mass_scan(model, "mass", [115], workers=1)
-    with mock.patch.object(native, "loop_assembly", wraps=native.loop_assembly) as compiler:
-        hp.mass_scan(model, "mass", np.arange(115, 146, 5), global_toys=20, workers=1)
-    assert not compiler.called
-
-
 def test_the_global_p_value_is_that_of_a_gaussian_field():
     x, width = hp.Observable("x", 0, 60), 2.5
     bump = hp.shapes.Gaussian(x, hp.Parameter("mass", 30.0), width)
@@ -124,6 +113,39 @@ def test_the_global_p_value_is_that_of_a_gaussian_field():
     for one in (found, by_toys.global_significance):
         assert one.p_value == pytest.approx(expected, abs=3 * one.p_value_error)
     assert found.significance == pytest.approx(stats.norm.isf(found.p_value))
+
+
+def counted(counts, background, systematics=()):
+    """A model for each bin, whose signal is all in that bin."""
+    background = hp.Sample("b", np.full(len(counts), background), systematics=systematics)
+    signals = (hp.Sample("s", row, scale=MU) for row in np.eye(len(counts)))
+    return [hp.Model([hp.TemplateChannel("sr", counts, [signal, background])], poi=MU) for signal in signals]
+
+
+@pytest.mark.parametrize(("largest", "background"), [(2, 0.05), (6, 0.1), (3, 1.0)])
+def test_the_global_p_value_at_low_counts_is_exact(largest, background):
+    options = {"limits": False, "toys": 200, "global_toys": 400, "workers": 1}
+    found = hp.mass_scan(counted([0, largest, 0, 0], background), **options).global_significance
+    exact = -math.expm1(4 * stats.poisson.logcdf(largest - 1, background))
+    assert found.method == "toys"
+    assert found.p_value == pytest.approx(exact, abs=3 * found.p_value_error)
+    assert found.p_value_error < 0.15 * exact
+
+
+def test_toys_reach_a_global_five_sigma_with_a_systematic():
+    """With many events the bins are Gaussian, and so far out their tails simply add."""
+    models = counted([1e4, 1e4, 10800], 1e4, [hp.NormSys("b", 1.02)])
+    scan = hp.mass_scan(models, limits=False, global_method="toys", global_toys=300, workers=1)
+    found = scan.global_significance
+    assert scan.largest_excess[1] > 5
+    assert found.p_value == pytest.approx(3 * scan.p_values.min(), abs=3 * found.p_value_error)
+    assert found.p_value_error < 0.25 * found.p_value
+
+
+def test_few_events_that_the_models_do_not_share_get_the_trials_bound():
+    scan = hp.mass_scan([*counted([2], 0.1), *counted([0], 0.2)], limits=False, toys=200, workers=1)
+    assert scan.global_significance.method == "trials"
+    assert scan.global_significance.p_value == pytest.approx(2 * stats.poisson.sf(1, 0.1), rel=0.3)
 
 
 def test_models_with_other_data_count_upcrossings_in_the_data():

@@ -71,3 +71,17 @@ def test_the_error_at_a_kink():
 
     assert "kink" in codes(fit)
     assert fit.errors["mu"] == pytest.approx((brentq(rise, 1, 4) - brentq(rise, -3, 1)) / 2, rel=5e-3)
+
+
+def test_a_fit_lists_the_other_minimum_of_a_coupling():
+    """The count allows (1 + c)^2 = 4, and a weak measurement prefers c = 1 to c = -3 by 1 in chi-squared."""
+    c = hp.Parameter("c", -2.5)
+    count = hp.TemplateChannel("sr", [40000], [hp.Sample("s", [10000], scale=(1 + c) ** 2)])
+    fit = hp.fit(hp.Model([count, hp.Term("weak", ((c - 1) / 4) ** 2 / 2)], poi="c"))
+    (other,) = fit.other_minima
+    assert (fit.values["c"], other.values["c"], other.twice_delta_nll) == pytest.approx((1, -3, 1), abs=1e-3)
+    assert codes(fit) == {"other_minimum"}
+    assert "1.00 higher in 2 Δ(-ln L): c = -3" in str(fit)
+    local = hp.fit(hp.Model([count, hp.Term("weak", ((c - 1) / 4) ** 2 / 2)]), minimizer="local")
+    assert local.values["c"] == pytest.approx(-3, abs=1e-3)
+    assert not hp.fit(hp.Model([count, hp.Term("strong", (c - 1) ** 2 / 2)])).other_minima

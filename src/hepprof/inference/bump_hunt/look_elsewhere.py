@@ -1,42 +1,45 @@
 """The chance of an excess anywhere among many signal hypotheses (Gross and Vitells, arXiv:1005.1891)."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import logsumexp, ndtri
 
 from hepprof.arrays import Floats
-from hepprof.batch.tasks import run_tasks
-from hepprof.errors import FitError
-from hepprof.inference.limits.asymptotics import Asymptotics
+from hepprof.batch.tasks import Workers, run_tasks
+from hepprof.inference.bump_hunt.toy_scans import Batch, Hypothesis, Scanner
+from hepprof.inference.limits.significance import SignificanceResult
 from hepprof.inference.limits.toys.ensemble import ToySettings, toy_p_value
 from hepprof.inference.result import Notice
-from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy
+from hepprof.inference.toys.source import chunks, failure_notices
 from hepprof.inference.toys.toy_study import mean_and_error
-from hepprof.likelihood.evaluation import VALUE
-from hepprof.likelihood.likelihood import Dataset
-from hepprof.minimize.fitter import Fitter, Fix
-from hepprof.minimize.local.local import Minimum
-from hepprof.model.constraints import LogNormal, Poisson
-from hepprof.model.model import Model
-from hepprof.model.parametric.events import Counts, Events
+from hepprof.minimize.fitter import Minimizer
 
-GlobalMethod = Literal["upcrossings", "toys"]
-Hypothesis = tuple[Model, Fix]
+GlobalMethod = Literal["auto", "upcrossings", "toys"]
 LEVEL = 0.5  # of q0: low enough to be crossed often, and high enough for the crossings to be apart
 _SCANS = {"upcrossings": 100, "toys": 1000}
-_SCANS_PER_TASK = 5
+_SCANS_PER_TASK = 25
+_ENOUGH_IN_THE_TAIL = 100  # background toys beyond the data; with fewer, toys with signals help out
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GlobalSignificance:
-    """Of the largest excess. By upcrossings the p-value is an upper bound, and a tight one below about 0.1.
+    """The chance of so large an excess anywhere in a mass scan.
 
-    `upcrossings` is the mean number of times that q0 rises through 0.5, in the `toys` or else in the data.
-    `maxima` has each toy's largest q0.
+    Attributes:
+        method: "upcrossings", which gives an asymptotic upper bound that is tight below about 0.1; "toys"; or
+            "trials", the upper bound of the local p-value times the number of hypotheses.
+        p_value: The global p-value.
+        p_value_error: Its MC error.
+        upcrossings: The mean number of times that q0 rises through 0.5, in the toys or else in the data.
+        upcrossings_error: Its error.
+        maxima: The largest q0 of each background toy.
+        toys: The number of toys that were scanned.
+        failed_toys: How many of them had a fit that failed.
+        seed: The seed of the toys.
     """
 
     method: str
@@ -51,10 +54,12 @@ class GlobalSignificance:
 
     @property
     def significance(self) -> float:
+        """The global p-value in standard deviations, one-sided."""
         return _sigmas(self.p_value)
 
     @property
     def significance_error(self) -> float:
+        """The MC error of `significance`."""
         z = self.significance
         return self.p_value_error * math.sqrt(2 * math.pi) * math.exp(z * z / 2) if 0 < z < 30 else 0.0
 
@@ -64,136 +69,97 @@ def _sigmas(p_value: float) -> float:
 
 
 def upcrossings_of(q: Floats) -> Floats:
-    """Along the last axis."""
+    """How often q0 rises through `LEVEL` along the last axis."""
     return np.asarray(((q[..., :-1] < LEVEL) & (q[..., 1:] >= LEVEL)).sum(axis=-1), dtype=np.float64)
 
 
 def global_significance(
-    hypotheses: Sequence[Hypothesis], local: Floats, method: GlobalMethod, settings: ToySettings
+    hypotheses: Sequence[Hypothesis],
+    local: Sequence[SignificanceResult],
+    method: GlobalMethod,
+    settings: ToySettings,
+    minimizer: Minimizer,
 ) -> tuple[GlobalSignificance, list[Notice]]:
-    """From the `local` significances of the hypotheses, which are in order."""
-    scanner, notices = _Scanner.of(hypotheses, settings), []
-    total = settings.toys or _SCANS[method]
+    """The global significance of the largest of the hypotheses' `local` ones, which are in order."""
+    scanner, notices = Scanner.of(hypotheses, settings, minimizer), []
+    significances, smallest = np.array([one.observed for one in local]), min(one.p_value for one in local)
+    needs_toys = any(one.method == "toys" for one in local)
+    used: str = method if method != "auto" else "toys" if needs_toys else "upcrossings"
+    total = settings.toys or _SCANS[used]
     if obstacle := scanner.obstacle():
-        notices.append(Notice("no_global_toys", f"{obstacle}, so the upcrossings are counted in the data"))
-        method, total, table = "upcrossings", 0, np.empty((0, len(local)))
-        count = max(float(upcrossings_of(local**2)), 1.0)  # none at all would claim that there is no effect
+        used, total, table = "trials" if needs_toys else "upcrossings", 0, np.empty((0, len(local)))
+        remedy = "p is bounded by the number of hypotheses" if needs_toys else "upcrossings are counted in the data"
+        notices.append(Notice("no_global_toys", f"{obstacle}, so {remedy}"))
+        count = max(float(upcrossings_of(significances**2)), 1.0)  # none at all would claim that there is no effect
         error = math.sqrt(count)
     else:
-        done = run_tasks(_scan_toys, scanner, chunks(total, _SCANS_PER_TASK), settings.workers, "scanning toys")
-        table = np.array([row for rows, _ in done for row in rows]).reshape(-1, len(local))
-        notices += failure_notices(total - len(table), total, next((text for _, text in done if text), ""))
+        observed = float(np.nanmax(scanner.observed(), initial=0.0)) if used == "toys" else 0.0
+        # The global p-value is at least the local one, so above this the background alone fills the tail.
+        if used == "toys" and 0 < observed < math.inf and smallest * total < _ENOUGH_IN_THE_TAIL:
+            scanner = scanner.with_signals(observed)
+        table, ratios = _scanned(
+            scanner, [Batch(None, some) for some in chunks(total, _SCANS_PER_TASK)], settings.workers
+        )
         count, error = mean_and_error(upcrossings_of(table))
-    maxima, highest = table.max(axis=1), float(local.max())
-    if method == "toys":
-        p_value, p_error = map(float, toy_p_value(maxima, scanner.q0(scanner.fitters).max()))
-        message = "no toy has as large an excess, so the global p-value is only a bound; use upcrossings or more toys"
-        notices += [Notice("few_toys", message)] * (p_value < 1.5 / (1 + len(table)))
+    maxima, fitted = table.max(axis=1), len(table)
+    if used == "toys":
+        p_value, p_error = map(float, toy_p_value(maxima, observed))
+        if scanner.signals and p_value * total < _ENOUGH_IN_THE_TAIL:
+            each = math.ceil(total / len(local))
+            p_value, p_error, more = _with_signal_toys(scanner, maxima, ratios, observed, each, settings.workers)
+            total, fitted = total + each * len(local), fitted + more
+        elif p_value < 1.5 / (1 + fitted):
+            notices.append(Notice("few_toys", "no toy has as large an excess, so the global p-value is only a bound"))
+            p_value = min(p_value, len(local) * smallest)
+        p_value = max(p_value, smallest)
+    elif used == "trials":
+        p_value, p_error = min(len(local) * smallest, 1.0), 0.0
     else:
-        fall = math.exp((LEVEL - highest**2) / 2)
-        p_value = min(float(ndtr(-highest)) + count * fall, 1.0)
+        fall = math.exp((LEVEL - float(significances.max()) ** 2) / 2)
+        p_value = min(smallest + count * fall, 1.0)
         p_error = error * fall * (p_value < 1)
+        message = "the upcrossing formula is asymptotic, and some hypotheses have too few events for that"
+        notices += [Notice("low_counts", message)] * needs_toys
+    notices += failure_notices(total - fitted, total, "a fit did not converge")
     found = GlobalSignificance(
-        method=method,
-        p_value=float(p_value),
+        method=used,
+        p_value=p_value,
         p_value_error=p_error,
         upcrossings=count,
         upcrossings_error=error,
         maxima=maxima,
         toys=total,
-        failed_toys=total - len(table),
+        failed_toys=total - fitted,
         seed=settings.seed,
     )
     return found, notices
 
 
-@dataclass(frozen=True, eq=False)
-class _Scanner:
-    """Tests every hypothesis on the same toy. Each fitter starts at its background-only fit to the data."""
-
-    fitters: list[Fitter]
-    indices: list[int]
-    source: ToySource
-
-    @classmethod
-    def of(cls, hypotheses: Sequence[Hypothesis], settings: ToySettings) -> Self:
-        fitters, indices = [], []
-        for model, fix in hypotheses:
-            test = Asymptotics(model, "q0", False, fix, "newton+migrad")
-            fitters.append(replace(test.fitter, start=test.generator(0.0)))
-            indices.append(test.index)
-        return cls(fitters, indices, ToySource(fitters[0].start, settings.seed, "the background", settings.nuisances))
-
-    def obstacle(self) -> str:
-        first, *others = self.fitters
-        if first.likelihood.is_weighted:
-            return "toys cannot be drawn for weighted events"
-        mine = first.likelihood.data.parts
-        for theirs in (other.likelihood.data.parts for other in others):
-            if len(mine) != len(theirs) or not all(map(_same, mine, theirs)):
-                return "the models do not have the same data, and cannot share toys"
-        return ""
-
-    def toys(self, numbers: range) -> Iterator[list[Fitter]]:
-        first = self.fitters[0]
-        for number, toy in zip(numbers, self.source.datasets(first.likelihood, numbers, first.held), strict=True):
-            random, shifts = np.random.default_rng([self.source.seed, number]), dict[str, float]()
-            _align(first, toy.centres, shifts)
-            fitters = []
-            for fitter in self.fitters:
-                centres, constraints = toy.centres, fitter.likelihood.constraints
-                if self.source.nuisances == "prior":
-                    centres = fitter.likelihood.data.centres
-                elif constraints is not first.likelihood.constraints:
-                    centres = _align(fitter, constraints.sample(fitter.start, random), shifts)
-                fitters.append(fitter.with_data(Dataset(toy.parts, centres), "a background toy"))
-            yield fitters
-
-    def q0(self, fitters: Sequence[Fitter]) -> Floats:
-        values: list[float] = []
-        null: Minimum | None = None
-        for index, fitter in zip(self.indices, fitters, strict=True):
-            held, near = fitter.held.copy(), None
-            held[index] = True
-            if null is not None and null.problem.likelihood.names == fitter.likelihood.names:
-                near = np.where(held, fitter.start, null.x)
-            # Without a signal the mass seldom matters, and then the fit before this one still stands.
-            if null is None or near is None or abs(fitter.likelihood.evaluate(near, VALUE).value - null.nll) > 1e-9:
-                null = fit_toy(replace(fitter, held=held))
-                near = null.x
-            best = fitter.minimize(near=[near])
-            values.append(2 * max(null.nll - best.nll, 0.0) * (best.x[index] > 0))
-        return np.array(values)
+def _scanned(scanner: Scanner, batches: list[Batch], workers: Workers) -> tuple[Floats, Floats]:
+    """What `Scanner.scan` gives for all the batches, without the toys in which a fit failed."""
+    q0, ratios = map(
+        np.concatenate, zip(*run_tasks(Scanner.scan, scanner, batches, workers, "scanning toys"), strict=True)
+    )
+    fitted = ~np.isnan(q0).any(axis=1)
+    return q0[fitted], ratios[fitted]
 
 
-def _align(fitter: Fitter, centres: Floats, shifts: dict[str, float]) -> Floats:
-    """Makes auxiliary measurements of one name fluctuate together in all models, each in its own width."""
-    likelihood, aligned = fitter.likelihood, centres.copy()
-    constraints = likelihood.constraints
-    for index, width in zip(np.flatnonzero(constraints.constrained).tolist(), constraints.widths, strict=True):
-        name, truth = likelihood.names[index], fitter.start[index]
-        aligned[index] = truth + width * shifts.setdefault(name, (centres[index] - truth) / width)
-        if aligned[index] <= 0 and isinstance(likelihood.parameters[name].constraint, Poisson | LogNormal):
-            aligned[index] = centres[index]
-    return aligned
+def _with_signal_toys(
+    scanner: Scanner, maxima: Floats, ratios: Floats, observed: float, each: int, workers: Workers
+) -> tuple[float, float, int]:
+    """The tail of the largest q0 by importance sampling, its error, and the number of further toys that were fitted.
+
+    `each` toys of every hypothesis's signal join those of the background. A toy's weight is its likelihood under
+    the background over that under this mixture, which resolves a tail of any depth to a few percent.
+    """
+    batches = [Batch(one, some) for one in range(len(scanner.signals)) for some in chunks(each, _SCANS_PER_TASK)]
+    table, more = _scanned(scanner, batches, workers)
+    mixture = np.logaddexp(math.log(len(maxima)), math.log(each) + logsumexp(np.vstack([ratios, more]), axis=1))
+    reached = toy_reaches(np.concatenate([maxima, table.max(axis=1)]), observed)
+    weights = np.exp(-mixture) * reached
+    return float(weights.sum()), float(weights.std() * math.sqrt(len(weights))), len(table)
 
 
-def _scan_toys(scanner: _Scanner, indices: range) -> tuple[list[Floats], str]:
-    """q0 under each hypothesis for each toy that could be fitted, and the last failure."""
-    rows, error = [], ""
-    for fitters in scanner.toys(indices):
-        try:
-            rows.append(scanner.q0(fitters))
-        except FitError as failure:
-            error = str(failure)
-    return rows, error
-
-
-def _same(one: Any, other: Any) -> bool:
-    if one is other or type(one) is not type(other):
-        return one is other
-    if isinstance(one, Events):
-        return one.columns.keys() == other.columns.keys() and all(
-            np.array_equal(column, other.columns[name]) for name, column in one.columns.items()
-        )
-    return np.array_equal(one.values, other.values) if isinstance(one, Counts) else np.array_equal(one, other)
+def toy_reaches(toys: Floats, observed: float) -> Floats:
+    """1 for each toy at least as large as the data, ties within the fits' tolerance included."""
+    return np.asarray(toys >= observed * (1 - 1e-5) - 1e-5, dtype=np.float64)

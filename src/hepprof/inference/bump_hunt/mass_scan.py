@@ -14,7 +14,8 @@ from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import Target, freed, values_within_bounds
-from hepprof.inference.bump_hunt.look_elsewhere import GlobalMethod, GlobalSignificance, Hypothesis, global_significance
+from hepprof.inference.bump_hunt.look_elsewhere import GlobalMethod, GlobalSignificance, global_significance
+from hepprof.inference.bump_hunt.toy_scans import Hypothesis
 from hepprof.inference.limits.asymptotics import BAND_QUANTILES
 from hepprof.inference.limits.limit import LimitResult, limit
 from hepprof.inference.limits.limit_series import LimitSeries
@@ -23,7 +24,7 @@ from hepprof.inference.limits.significance import SignificanceResult, significan
 from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.toys.source import Nuisances
-from hepprof.minimize.fitter import Fix
+from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import finite, tuple_of
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
@@ -35,9 +36,21 @@ Models = Model | Sequence[Model] | Mapping[float, Model]
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MassScan(Result):
-    """Local p-values and significances at each of `values` of `variable`. The observed ones are NaN when blind.
+    """Significances and limits for a series of signal hypotheses. The observed numbers are NaN when blind.
 
-    The expected ones are for `parameter` = `signal`. `choices` has each envelope's function at each best fit.
+    Attributes:
+        variable: The name of the scanned variable.
+        values: Its values, in rising order.
+        parameter: The parameter of interest.
+        signal: Its value for the expected significances.
+        p_values: The local p-value at each of `values`.
+        significances: The same in standard deviations.
+        expected_p_values: The median local p-values if the signal is there.
+        expected_significances: The same in standard deviations.
+        methods: Whether each point was "asymptotic" or took "toys".
+        limits: The observed and expected limits, unless they were left out.
+        global_significance: That of the largest excess, unless it was left out.
+        choices: Each envelope's function at each best fit.
     """
 
     variable: str
@@ -55,7 +68,7 @@ class MassScan(Result):
 
     @property
     def largest_excess(self) -> tuple[float, float]:
-        """Its place and its local significance."""
+        """The place of the largest excess, and its local significance."""
         index = int(self.significances.argmax())
         highest = float(self.significances[index])
         return math.nan if math.isnan(highest) else float(self.values[index]), highest
@@ -95,7 +108,7 @@ def mass_scan(
     quantiles: Sequence[float] = BAND_QUANTILES,
     signal: float = 1.0,
     method: Method = "auto",
-    global_method: GlobalMethod | None = "upcrossings",
+    global_method: GlobalMethod | None = "auto",
     global_toys: int | None = None,
     blind: bool = False,
     fix: Fix | None = None,
@@ -104,18 +117,49 @@ def mass_scan(
     nuisances: Nuisances = "fitted",
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> MassScan:
-    """`significance` and `limit` with the parameter `variable` held at each of `values`.
+    """Search for a signal at each of many masses, and give the global significance of the largest excess.
 
-    Or for each of several models: a dict by the variable's value, or a list, in the order of `values` if given.
-    The global significance comes from `global_toys` scans of background-only data: by default 100 for counting
-    upcrossings, or 1,000 for `global_method="toys"`. None leaves it out, as does `blind`.
+    Args:
+        model: A model with the mass as a parameter; or a model for each mass, as a dict by mass or a list.
+        variable: The parameter to scan; for several models, only its label.
+        values: The masses at which to hold it, or those of a list of models.
+        limits: Whether to set a limit at each mass too.
+        cl: The confidence level of the limits.
+        quantiles: The quantiles of the expected limits.
+        signal: The value of the parameter of interest for the expected significances.
+        method: "auto", "asymptotic" or "toys", for the local significances and the limits.
+        global_method: "upcrossings" or "toys". "auto" takes toys if any local significance does. None leaves
+            the global significance out.
+        global_toys: The number of background-only scans: by default 100 for upcrossings, and 1,000 for toys.
+        blind: Whether to give only expected results, without looking at the data.
+        fix: Further parameters to hold, with their values.
+        toys: The number of toys for each local test.
+        seed: The seed of all toys.
+        nuisances: "fitted" draws toys at the conditional fit; "prior" draws constrained parameters from their
+            constraints.
+        workers: The number of processes; by default all cores, for long jobs.
+        executor: An executor to run the tasks on instead.
+        minimizer: How each minimum is found, as in `fit`.
+
+    Returns:
+        The local p-values and limits at each mass, and the global significance.
+
+    Example:
+        >>> m, mass = hp.Observable("m", 0, 5), hp.Parameter("mass", 2.5)
+        >>> peak = hp.Component("peak", hp.shapes.Gaussian(m, mass, 0.3), 30 * hp.Parameter("mu", 1.0))
+        >>> flat = hp.Component("flat", hp.shapes.Uniform(m), 500)
+        >>> model = hp.Model([hp.BinnedChannel("c", [100, 96, 104, 135, 99], [peak, flat])], poi="mu")
+        >>> hp.mass_scan(model, "mass", [1.5, 2.5, 3.5], limits=False, global_method=None).largest_excess[0]
+        3.5
     """
     check_choice("global method", global_method or "toys", get_args(GlobalMethod))
     settings = ToySettings(global_toys, seed, nuisances, Workers(workers, executor))
     name = variable.name if isinstance(variable, Parameter) else variable or "mass"
     grid, hypotheses = _hypotheses(model, name, values, fix)
     common = {"method": method, "toys": toys, "blind": blind, "seed": seed, "nuisances": nuisances, "workers": 1}
+    common["minimizer"] = minimizer
     job = _Job(
         name,
         grid,
@@ -128,11 +172,8 @@ def mass_scan(
     significances, found = np.array([one.observed for one in local]), None
     notices = _placed(name, grid, [[*one.warnings, *(other.warnings if other else ())] for one, other in points])
     if global_method is not None and not blind and len(grid) > 1:
-        found, more = global_significance(hypotheses, significances, global_method, settings)
+        found, more = global_significance(hypotheses, local, global_method, settings, minimizer)
         notices += more
-        if found.method == "upcrossings" and any(one.method == "toys" for one in local) and toys is None:
-            message = "the upcrossing formula is asymptotic, and some hypotheses have too few events for that"
-            notices.append(Notice("low_counts", f'{message}; use global_method="toys"'))
     return MassScan(
         variable=name,
         values=grid,
@@ -151,7 +192,7 @@ def mass_scan(
 
 
 def _hypotheses(model: Models, name: str, values: ArrayLike | None, fix: Fix | None) -> tuple[Floats, list[Hypothesis]]:
-    """In rising order of the variable."""
+    """The values of the variable in rising order, and the model and fixed parameters of each."""
     if isinstance(model, Model):
         if values is None:
             raise ModelError(f"a mass scan of one model needs the values of {name!r}")

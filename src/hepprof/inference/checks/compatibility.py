@@ -12,7 +12,7 @@ from scipy.special import chdtrc
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.blas import single_threaded
-from hepprof.errors import FitError, ModelError, check_choice
+from hepprof.errors import ModelError, check_choice
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.fits.refits import one_sigma_ends, over_profiles
@@ -21,10 +21,9 @@ from hepprof.inference.limits.toys.ensemble import ToySettings, toy_p_value
 from hepprof.inference.names import Names, grouped
 from hepprof.inference.result import Notice, distinct
 from hepprof.inference.submodels import exchanged, fitted_parts, fix_within, rebuilt
-from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy
+from hepprof.inference.toys.source import ToySource, chunks, failure_notices
 from hepprof.inference.yields.summary import at_values
-from hepprof.likelihood.datasets import Dataset
-from hepprof.likelihood.evaluation import VALUE
+from hepprof.likelihood.datasets import Dataset, Datasets
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.likelihood.terms import TermEvaluator
 from hepprof.minimize.covariance import measured_directions
@@ -128,7 +127,11 @@ def compatibility(
     """
     check_choice("method", method, get_args(Method))
     settings = ToySettings(toys, seed, "fitted", Workers(workers, executor))
-    stated, (index,) = freed(model, [parameter], fix, minimizer)
+    freed(model, [parameter], fix, minimizer)  # its complaints know of the masked channels
+    # Those channels' constraints would be in the joint fit alone.
+    whole, parameter = model, model.poi if parameter is None else parameter
+    model = rebuilt(whole, fitted_parts(whole)) if whole.masked else whole
+    stated, (index,) = freed(model, [parameter], fix_within(model, fix), minimizer)
     name = stated.likelihood.names[index]
     if stated.likelihood.is_weighted:
         raise ModelError("with weighted events a likelihood ratio in several parameters has no known distribution")
@@ -137,7 +140,7 @@ def compatibility(
     combined = _estimate(joint)
     ends = (None if math.isinf(bounds[0]) else bounds[0], None if math.isinf(bounds[1]) else bounds[1])
     start = replace(model.parameters[name], value=combined.value, bounds=ends, fixed=False)
-    split, copies = _split(model, start, {} if groups is None else groups)
+    split, copies = _split(whole, start, {} if groups is None else groups)
     separate = Fitter.of(split, fix_within(split, fix), minimizer)
     indices = [separate.likelihood.index(copy) for copy in copies.values()]
     origins = [fitter.likelihood.position.get(own, index) for own in separate.likelihood.names]
@@ -145,7 +148,7 @@ def compatibility(
     best, estimates = over_profiles(
         pair.separate, lambda _: [(i, None) for i in indices], _estimate, settings.workers, "fitting channels"
     )
-    statistic = max(2 * (pair.separate.minimize(dict.fromkeys(indices, combined.value)).nll - best.nll), 0.0)
+    statistic = max(2 * (joint.best.nll - best.nll), 0.0)
     if (dof := _measured_copies(best, indices) - 1) < len(indices) - 1:
         # A copy may sit where its effect has no slope, as a coupling does at 0.
         away = {
@@ -245,9 +248,10 @@ def _from_toys(
     pair: _Pair, x: Floats, statistic: float, settings: ToySettings, notices: list[Notice]
 ) -> dict[str, Any]:
     total, source = settings.toys or _TOYS, ToySource(x, settings.seed, "the common fit")
-    done = run_tasks(_toy_statistics, (pair, source), chunks(total), settings.workers, "fitting toys")
-    statistics = np.array([value for values, _ in done for value in values])
-    notices += failure_notices(total - len(statistics), total, next((error for _, error in done if error), ""))
+    statistics = np.concatenate(
+        run_tasks(_toy_statistics, (pair, source), chunks(total, 100), settings.workers, "fitting toys")
+    )
+    notices += failure_notices(total - len(statistics), total, "a fit did not converge")
     p_value, error = map(float, toy_p_value(statistics, statistic))
     if p_value < 1.5 / (1 + len(statistics)):
         notices.append(Notice("few_toys", "no toy disagrees as much as the data, so the p-value is an upper bound"))
@@ -255,17 +259,15 @@ def _from_toys(
     return {"p_value": p_value, "p_value_error": error, "toys": total, "failed_toys": failed, "seed": settings.seed}
 
 
-def _toy_statistics(shared: tuple[_Pair, ToySource], indices: range) -> tuple[list[float], str]:
-    """The statistic of each toy that could be fitted, and the last failure."""
-    (pair, source), values, error = shared, [], ""
-    for toy in source.fitters(pair.joint, indices):
-        try:
-            start = fit_toy(toy).x[pair.origins]
-            separate = pair.separate.with_data(pair.translated(toy.likelihood.data), toy.subject, start)
-            values.append(2 * (separate.likelihood.evaluate(start, VALUE).value - fit_toy(separate).nll))
-        except FitError as failure:
-            error = str(failure)
-    return values, error
+def _toy_statistics(shared: tuple[_Pair, ToySource], indices: range) -> Floats:
+    """The statistic of each toy that could be fitted."""
+    pair, source = shared
+    toys = list(source.datasets(pair.joint.likelihood, indices, pair.joint.held))
+    joint = pair.joint.minimize_many(Datasets.of(toys), source.x)
+    translated, start = Datasets.of([pair.translated(toy) for toy in toys]), source.x[pair.origins]
+    separate = pair.separate.minimize_many(translated, start, near=[joint.x[:, pair.origins]])
+    fitted = joint.converged & separate.converged
+    return 2 * (joint.nll[fitted] - separate.nll[fitted])
 
 
 def _estimate(profile: Profile, _: None = None) -> Estimate:

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -28,7 +29,8 @@ from hepprof.inference.limits.method import Method, MethodResult
 from hepprof.inference.limits.toys.ensemble import ToySettings, toy_p_value
 from hepprof.inference.result import Notice
 from hepprof.inference.submodels import fitted_parts, fix_within
-from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy
+from hepprof.inference.toys.source import ToySource, chunks, failure_notices
+from hepprof.likelihood.datasets import Datasets
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.model.model import Model
@@ -132,7 +134,7 @@ def goodness_of_fit(
     if not (counts := counts_of(fitter.likelihood, best.x)):
         raise ModelError("the fit has no channel whose data could be tested")
     baseline = Baseline(model, fitter, best.x)
-    whole, spare = misfit(fitter, best, counts), spare_bins(fitter, best, counts) - fixed_totals(fitted_parts(model))
+    whole, spare = misfit(fitter, best.x, counts), spare_bins(fitter, best, counts) - fixed_totals(fitted_parts(model))
     least, spare_without = baseline.of(fitter.likelihood)
     statistic, dof = max(whole - least, 0.0), max(spare - spare_without, 0)
     notices, reason, sparse = list(review(fitter, best)), "", _too_sparse(counts)
@@ -192,7 +194,7 @@ def _without(shared: tuple[Model, Fitter, Floats], channel: str) -> tuple[float,
     fitter = fitter_of_parts(model, parts, whole, x)
     minimum = fitter.minimize()
     counts = counts_of(fitter.likelihood, minimum.x)
-    return misfit(fitter, minimum, counts), spare_bins(fitter, minimum, counts) - fixed_totals(parts)
+    return misfit(fitter, minimum.x, counts), spare_bins(fitter, minimum, counts) - fixed_totals(parts)
 
 
 def _from_toys(
@@ -205,9 +207,9 @@ def _from_toys(
     notices: list[Notice],
 ) -> dict[str, Any]:
     total, source = settings.toys or _TOYS, ToySource(best.x, settings.seed, "the best fit")
-    done = run_tasks(_toy_statistics, (fitter, source, baseline), chunks(total), settings.workers, "fitting toys")
-    table = np.array([row for rows, _ in done for row in rows]).reshape(-1, 1 + len(counts))
-    notices += failure_notices(total - len(table), total, next((error for _, error in done if error), ""))
+    done = run_tasks(_toy_statistics, (fitter, source, baseline), chunks(total, 50), settings.workers, "fitting toys")
+    table = np.array([row for rows in done for row in rows]).reshape(-1, 1 + len(counts))
+    notices += failure_notices(total - len(table), total, "a fit did not converge")
     observed = np.array([statistic, *(channel.deviance for channel in counts.values())])
     p_values, errors = toy_p_value(table, observed)
     means = table.mean(axis=0)
@@ -230,16 +232,15 @@ def _from_toys(
     }
 
 
-def _toy_statistics(shared: tuple[Fitter, ToySource, Baseline], indices: range) -> tuple[list[list[float]], str]:
-    """For each toy that could be fitted: the statistic, then each channel's deviance. Also the last failure."""
+def _toy_statistics(shared: tuple[Fitter, ToySource, Baseline], indices: range) -> list[list[float]]:
+    """For each toy that could be fitted: the statistic, then each channel's deviance."""
     fitter, source, baseline = shared
-    rows, error = [], ""
-    for toy in source.fitters(fitter, indices):
-        try:
-            minimum, (least, _) = fit_toy(toy), baseline.of(toy.likelihood)
-        except FitError as failure:
-            error = str(failure)
-            continue
-        counts = counts_of(toy.likelihood, minimum.x)
-        rows.append([misfit(toy, minimum, counts) - least, *(channel.deviance for channel in counts.values())])
-    return rows, error
+    data, rows = Datasets.of(list(source.datasets(fitter.likelihood, indices, fitter.held))), []
+    fits = fitter.minimize_many(data, fitter.start, near=[source.x])
+    for index in np.flatnonzero(fits.converged).tolist():
+        toy, x = fitter.with_data(data[index], "a toy of the best fit"), fits.x[index]
+        counts = counts_of(toy.likelihood, x)
+        with suppress(FitError):
+            statistic = misfit(toy, x, counts) - baseline.of(toy.likelihood)[0]
+            rows.append([statistic, *(channel.deviance for channel in counts.values())])
+    return rows

@@ -51,9 +51,9 @@ def _contents(data: Floats | Counts) -> Floats:
     return data.values if isinstance(data, Counts) else data
 
 
-def misfit(fitter: Fitter, minimum: Minimum, counts: dict[str, Bins]) -> float:
+def misfit(fitter: Fitter, x: Floats, counts: dict[str, Bins]) -> float:
     """The channels' deviances, and twice what the terms and the constraints of free parameters add to -ln L."""
-    likelihood, x = fitter.likelihood, minimum.x
+    likelihood = fitter.likelihood
     centres = np.where(fitter.held, x, likelihood.data.centres)
     total = Evaluation(x.copy(), centres, likelihood.outer, VALUE, None)
     likelihood.constraints.add(total)
@@ -102,4 +102,4 @@ class Baseline:
         centres = likelihood.data.centres[[likelihood.position[name] for name in self._fitter.likelihood.names]]
         fitter = self._fitter.with_data(Dataset(parts, centres), "the terms without the channels")
         minimum = fitter.minimize()
-        return misfit(fitter, minimum, {}), spare_bins(fitter, minimum, {})
+        return misfit(fitter, minimum.x, {}), spare_bins(fitter, minimum, {})

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -117,7 +117,7 @@ def classes_of(channel: UnbinnedChannel) -> dict[str, Shape]:
     first, *others = channel.components
     if others or len(terms := first.shape.terms()) == 1:
         return {component.name: component.shape for component in channel.components}
-    return {f"{first.name}_{index}": Product(term.factors) for index, term in enumerate(terms)}
+    return {f"{first.name}_{index}": Product(cast(Sequence[Shape], term.factors)) for index, term in enumerate(terms)}
 
 
 def with_densities(channel: UnbinnedChannel, edges: Mapping[tuple[str, str], Floats]) -> UnbinnedChannel:

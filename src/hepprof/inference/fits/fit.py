@@ -12,10 +12,10 @@ from hepprof.errors import ModelError
 from hepprof.inference.fits.diagnostics import conditional_channels, review
 from hepprof.inference.fits.profile_errors import LowerMinimum, fit_errors
 from hepprof.inference.fits.profile_errors import errors_of as errors_of
-from hepprof.inference.result import Result
+from hepprof.inference.result import Notice, Result
 from hepprof.likelihood.evaluation import GRADIENT, VALUE
 from hepprof.likelihood.likelihood import likelihood_of
-from hepprof.minimize.covariance import Covariance, uncertainty
+from hepprof.minimize.covariance import Covariance, Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import NOISE
@@ -25,6 +25,21 @@ from hepprof.tables import Table, number, rounded_like, with_error
 # Up to this many events a conditional fit is always compared with the complete one, which takes ten times as long.
 # A larger sample is only if it fails the test of a shared density.
 _FEW_EVENTS = 5000
+_LISTED, _WARNED = 9.0, 4.0  # in 2 Δ(-ln L), for other minima
+_MOST_MINIMA = 10
+
+
+@dataclass(frozen=True)
+class OtherMinimum:
+    """A local minimum of -ln L besides the best fit.
+
+    Attributes:
+        twice_delta_nll: How far it lies above the best fit, as 2 Δ(-ln L).
+        values: The parameters there, by name.
+    """
+
+    twice_delta_nll: float
+    values: dict[str, float]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -51,6 +66,8 @@ class FitResult(Result):
         punzi_shifts: For channels with `conditional=`: how far each parameter moves when every component gets its
             own density of the per-event arguments, and the error of that shift. It is left out for over 5,000
             events that pass the test of a shared density.
+        other_minima: Up to ten other minima within 9 in 2 Δ(-ln L) at which a free parameter lies over half its
+            error away, lowest first. The errors are those of the best minimum alone; `interval` covers them all.
     """
 
     values: dict[str, float]
@@ -67,6 +84,7 @@ class FitResult(Result):
     converged: bool = True
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     punzi_shifts: dict[str, tuple[float, float]] = field(default_factory=dict)
+    other_minima: tuple[OtherMinimum, ...] = ()
 
     @property
     def pulls(self) -> dict[str, tuple[float, float]]:
@@ -101,6 +119,10 @@ class FitResult(Result):
         header = ["parameter", "value", "error", "pull"]
         pieces = " and ".join(f"[{number(low)}, {number(high)}]" for low, high in self.envelope_intervals)
         notes = [f"68% interval of {self.poi} under the envelope: {pieces}"] * bool(pieces)
+        for other in self.other_minima:
+            moved = [name for name in names if abs(other.values[name] - self.values[name]) > self.errors[name] / 2]
+            place = ", ".join(f"{name} = {number(other.values[name])}" for name in (moved or names)[:3])
+            notes.append(f"another minimum, {other.twice_delta_nll:.2f} higher in 2 Δ(-ln L): {place}")
         if self.punzi_shifts:
             shifts = (f"{name} {with_error(*self.punzi_shifts[name])}" for name in names if name in self.punzi_shifts)
             notes.append("shifts with a free density for each component in place of conditional=: " + ", ".join(shifts))
@@ -182,6 +204,10 @@ def describe(model: Model, fitter: Fitter, minimum: Minimum) -> FitResult:
         found = fit_errors(fitter, minimum, spread, poi, measurements, {warning.code for warning in warnings})
     except LowerMinimum as lower:
         return describe(model, fitter, lower.minimum)
+    others = _other_minima(fitter, minimum, spread, poi)
+    if others and others[0].twice_delta_nll < _WARNED:
+        message = "another minimum fits nearly as well, and the errors leave it out; hp.interval includes it"
+        warnings += (Notice("other_minimum", message),)
     inactive = () if envelopes is None else np.flatnonzero(envelopes.held(minimum.x) & envelopes.optional)
     return FitResult(
         values=fitter.named(spread.point.x),
@@ -196,8 +222,22 @@ def describe(model: Model, fitter: Fitter, minimum: Minimum) -> FitResult:
         choices=likelihood.choices(minimum.x),
         envelope_intervals=tuple(found.pieces),
         inactive=tuple(names[index] for index in inactive),
+        other_minima=others,
         warnings=warnings,
     )
+
+
+def _other_minima(fitter: Fitter, minimum: Minimum, spread: Uncertainty, poi: int | None) -> tuple[OtherMinimum, ...]:
+    """The minima that matter. One in which only a systematic is on its other side changes no measurement."""
+    if not minimum.others:
+        return ()
+    measured = ~fitter.likelihood.constraints.constrained
+    measured[[] if poi is None else [poi]] = True
+    errors = np.nan_to_num(errors_of(spread), posinf=math.inf)
+    apart = np.where(measured & (errors > 0) | measured & spread.at_bound, errors / 2 + 1e-6, math.inf)
+    moved = tuple(other for other in minimum.others if (abs(other.x - minimum.x) > apart).any())
+    found = fitter.other_minima(replace(minimum, others=moved), _LISTED / 2)[:_MOST_MINIMA]
+    return tuple(OtherMinimum(max(2 * (other.nll - minimum.nll), 0.0), fitter.named(other.x)) for other in found)
 
 
 def minuit(model: Model) -> Any:

@@ -17,7 +17,6 @@ from hepprof.inference.marginal.laplace import conditional_covariance
 from hepprof.inference.marginal.posterior import Posterior
 from hepprof.likelihood.evaluation import GRADIENT, VALUE
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.search.basins import other_minima
 
 _PAIRS = 25  # of opposite samples in a block, the unit of random streams and of the error estimate
 _STIFF = 0.3  # a direction is stiff if its constraints give less than this share of its curvature
@@ -58,7 +57,10 @@ def proposals(posterior: Posterior, minimum: Minimum) -> list[Proposal]:
     errors = np.sqrt(conditional_covariance(posterior, minimum).variances())
     regions: list[tuple[Minimum, tuple[Side, ...]]] = []
     home: tuple[Side, ...] = ()
-    for index, other in other_minima(minimum, _NEGLIGIBLE_MODE):
+    for other in posterior.fitter.other_minima(minimum, _NEGLIGIBLE_MODE, thorough=True):
+        if not all(side.sign * (other.x[side.parameter] - side.divide) > 0 for side in home):
+            continue  # it lies in the region of a mode before it
+        index = int(posterior.free[(abs(other.x - minimum.x)[posterior.free] / errors[posterior.free]).argmax()])
         here, there = minimum.x[index], other.x[index]
         if abs(there - here) > _SEPARATE * errors[index]:
             away = Side(index, (here + there) / 2, math.copysign(1.0, there - here))

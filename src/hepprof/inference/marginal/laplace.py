@@ -14,7 +14,6 @@ from hepprof.likelihood.evaluation import VALUE
 from hepprof.minimize.covariance import Covariance, uncertainty
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
-from hepprof.minimize.search.basins import other_minima
 
 _MAX_POINTS = 150
 _FURTHEST = 1e13  # widths
@@ -41,7 +40,9 @@ class LaplaceCurve:
         self._log_integral(self.centre)
         _check_tails(posterior, self.minima[self.centre])
         _check_poles(posterior, self.minima[self.centre])
-        others = [other.x[index] for _, other in other_minima(self._profile.best, -math.log(negligible))]
+        others = [
+            other.x[index] for other in fitter.other_minima(self._profile.best, -math.log(negligible), thorough=True)
+        ]
         for peak in [self.centre, *(float(value) for value in others if abs(value - self.centre) > 3 * self.width)]:
             self._log_integral(peak)
             for edge in (fitter.lower[index], fitter.upper[index]):

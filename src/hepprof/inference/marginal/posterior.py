@@ -102,7 +102,8 @@ class Posterior:
             _check_peak(fitter, scales)
         free = np.array([i for i in np.flatnonzero(~fitter.held) if i != index], dtype=np.intp)
         pairs = [origins.get(fitter.likelihood.names[i], (math.nan, math.nan)) for i in free]
-        return cls(fitter, index, free, *np.array(pairs).reshape(-1, 2).T, poles=poles)
+        lower, upper = np.array(pairs).reshape(-1, 2).T
+        return cls(fitter, index, free, lower, upper, poles)
 
     def log_pole_ratio(self, points: Floats) -> Floats:
         """What the priors' poles add to ln density, for each row of parameter values."""
