@@ -1,41 +1,51 @@
 """One way in for every kind of model file."""
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from hepprof.errors import InputError, ModelError
 from hepprof.files import PathLike
+from hepprof.io.rooworkspace.options import WorkspaceOptions
+from hepprof.io.text import read_text
 from hepprof.model.model import Model, combine
 
-_WORKSPACE, _XML, _DATACARD, _CONFIG = "a pyhf workspace", "HistFactory XML", "a Combine datacard", "a YAML config"
+_PYHF, _XML, _DATACARD, _CONFIG = "a pyhf workspace", "HistFactory XML", "a Combine datacard", "a YAML config"
+_ROOT, _HS3, _SAVED = "a RooWorkspace", "HS3", "a saved model"
 _FORMATS = {
-    ".json": _WORKSPACE,
+    ".root": _ROOT,
     ".xml": _XML,
     ".yaml": _CONFIG,
     ".yml": _CONFIG,
     **dict.fromkeys((".txt", ".dat", ".dc", ".card"), _DATACARD),
 }
+_SAVED_START = re.compile(r'\s*\{\s*"hepprof"\s*:')
 _APPLIES_TO = {
-    "patch": (_WORKSPACE,),
-    "patch_name": (_WORKSPACE,),
-    "measurement": (_WORKSPACE, _XML),
-    "mass": (_DATACARD, _CONFIG),
+    **dict.fromkeys(("patch", "patch_name"), (_PYHF,)),
+    "measurement": (_PYHF, _XML),
+    "mass": (_DATACARD, _CONFIG, _ROOT, _HS3),
     "basedir": (_XML, _DATACARD),
-    "signals": (_DATACARD,),
+    "defaults": (_XML,),
+    **dict.fromkeys(("signals", "keywords"), (_DATACARD,)),
+    "workspace": (_ROOT,),
+    **dict.fromkeys(("pdf", "data", "snapshot", "fit_range"), (_ROOT, _HS3)),
+    **dict.fromkeys(("floating", "integrate_bins", "classes"), (_ROOT, _HS3, _DATACARD)),
 }
 
 
-@dataclass(frozen=True)
-class _Options:
+@dataclass(frozen=True, kw_only=True)
+class _Options(WorkspaceOptions):
     patch: Sequence[PathLike] | None
     patch_name: str | None
     measurement: str | None
-    mass: float | None
     basedir: PathLike | None
     signals: Mapping[str, str] | None
+    keywords: Mapping[str, str] | None
+    defaults: str | None
+    strict: bool
 
 
 @dataclass(frozen=True)
@@ -55,19 +65,72 @@ def read(
     measurement: str | None = None,
     poi: str | None = None,
     signals: Mapping[str, str] | None = None,
+    keywords: Mapping[str, str] | None = None,
+    defaults: Literal["root", "pyhf"] | None = None,
+    strict: bool = True,
+    workspace: str | None = None,
+    pdf: str | None = None,
+    data: str | None = None,
+    snapshot: str | None = None,
+    fit_range: str | None = None,
+    floating: Sequence[str] | None = None,
+    integrate_bins: bool = False,
+    classes: Mapping[str, Callable[[Any], Any]] | None = None,
 ) -> Model:
-    """The model in a pyhf workspace (.json), HistFactory XML (.xml), Combine datacard (.txt) or config (.yaml).
+    """The model in a file of any format.
 
-    Several files make one model, in which parameters of one name are the same. Give them as a list, or as a
-    mapping whose keys go before their channels' names.
+    That is a pyhf workspace, HS3 or a saved model (.json), HistFactory XML (.xml), a Combine datacard (.txt), a
+    RooWorkspace (.root) or a config (.yaml).
 
-    `patch` is a JSON patch, a list of them, or a patchset from which `patch_name` picks. `mass` fills in a
-    datacard's `$MASS` or a config's mass. `basedir` is where relative paths inside XML or a datacard start.
-    `measurement` picks another than the first, and `poi` another parameter of interest. `signals` maps a
-    datacard's processes to parameters, as in `{"ggH*": "r_ggH", "qqH*": "r_qqH"}`.
+    Args:
+        path: The file. Several make one model, in which parameters of one name are the same; give them as a list, or
+            as a mapping whose keys go before their channels' names.
+        patch: For pyhf, a JSON patch, a list of them, or a patchset.
+        patch_name: The patch to take from a patchset.
+        mass: Fills in a datacard's `$MASS` or a config's mass, and fixes the variable `MH`.
+        basedir: Where relative paths inside XML or a datacard start.
+        measurement: For pyhf and XML, another measurement than the first.
+        poi: Another parameter of interest than the file's.
+        signals: Maps a datacard's signal processes to parameters or formulas, as in `{"ggH*": "r_ggH"}`. Signals
+            that match no pattern stay at 1.
+        keywords: Values for further `$KEYWORD`s in a datacard's `shapes` lines.
+        defaults: Whose values stand for the attributes that XML leaves out; ROOT's by default.
+        strict: False reads slips and ambiguous formulas in XML and datacards as their own tools do, and lists them
+            in a warning.
+        workspace: The RooWorkspace, if the file has several.
+        pdf: The pdf, ModelConfig or HS3 likelihood to fit, if the file leaves that open.
+        data: The dataset of a RooWorkspace or HS3; by default the observed one.
+        snapshot: A snapshot or HS3 parameter point, whose values and constant flags replace the stored ones.
+        fit_range: A named range of the observables to fit in; several are separated by commas.
+        floating: Constant variables of a workspace that become free parameters.
+        integrate_bins: Integrate a workspace's pdfs over the bins of binned data. RooFit takes the bins' centres.
+        classes: Definitions of a workspace's own classes by name, each a function from the object's members to a
+            formula or a shape.
+
+    Returns:
+        The model.
     """
     inputs = _inputs(path)
-    options = _Options(_paths(patch, "patch") or None, patch_name, measurement, mass, basedir, signals)
+    options = _Options(
+        workspace,
+        pdf,
+        data,
+        snapshot,
+        fit_range,
+        poi,
+        mass,
+        floating,
+        integrate_bins or None,
+        classes,
+        patch=_paths(patch, "patch") or None,
+        patch_name=patch_name,
+        measurement=measurement,
+        basedir=basedir,
+        signals=signals,
+        keywords=keywords,
+        defaults=defaults,
+        strict=strict,
+    )
     _check_options(inputs, options)
     models = _models(inputs, options)
     channels = [name for model in models for name in model.channels]
@@ -101,13 +164,20 @@ def _inputs(given: object) -> list[_Input]:
 
 def _format(path: PathLike) -> str:
     suffix = Path(Path(path).name.lower().removesuffix(".gz")).suffix
-    if suffix == ".root":
-        raise InputError(f"{path}: a RooWorkspace cannot be read; give the datacard or XML that it was made from")
+    if suffix == ".json":
+        text = read_text(path)
+        return _SAVED if _SAVED_START.match(text) else _HS3 if _is_hs3(text) else _PYHF
     if suffix not in _FORMATS:
         raise InputError(
-            f"{path}: the name of a model file must end in .json (pyhf), .xml (HistFactory), .txt (datacard) or .yaml"
+            f"{path}: the name of a model file must end in .json (pyhf, HS3 or a saved model), .xml (HistFactory), "
+            ".txt (datacard), .root (RooWorkspace) or .yaml"
         )
     return _FORMATS[suffix]
+
+
+def _is_hs3(text: str) -> bool:
+    """pyhf has no key of this name."""
+    return '"distributions"' in text and re.search(r'"distributions"\s*:', text) is not None
 
 
 def _listed(inputs: Sequence[_Input]) -> str:
@@ -119,7 +189,7 @@ def _check_options(inputs: Sequence[_Input], options: _Options) -> None:
     for option, takers in _APPLIES_TO.items():
         if getattr(options, option) is not None and not set(takers) & set(formats):
             raise InputError(f"{_listed(inputs)}: {option} applies only to {' or '.join(takers)}")
-    if options.patch and formats.count(_WORKSPACE) > 1:
+    if options.patch and formats.count(_PYHF) > 1:
         raise InputError(f"{_listed(inputs)}: which workspace is the patch for? Read each, then use hp.combine")
 
 
@@ -129,22 +199,41 @@ def _models(inputs: Sequence[_Input], options: _Options) -> list[Model]:
     if cards := [(item.prefix, item.path) for item in inputs if item.format == _DATACARD]:
         from hepprof.io.datacard import read_datacards
 
-        models.append(read_datacards(cards, options.mass, options.basedir, options.signals))
+        models.append(
+            read_datacards(
+                cards, options.mass, options.basedir, options.signals, strict=options.strict, keywords=options.keywords
+            )
+        )
     return models
 
 
 def _model(item: _Input, options: _Options) -> Model:
     # Each reader is imported on use, so that a command loads only its own.
-    if item.format == _WORKSPACE:
+    if item.format == _PYHF:
         from hepprof.io.pyhf.patches import read_pyhf
 
-        return read_pyhf(item.path, options.patch or (), options.patch_name, options.measurement, item.prefix)
+        return read_pyhf(
+            item.path, options.patch or (), options.patch_name, options.measurement, item.prefix, options.poi
+        )
     if item.format == _XML:
         from hepprof.io.histfactory.reader import read_xml
 
-        return read_xml(item.path, options.basedir, options.measurement, item.prefix)
+        return read_xml(
+            item.path,
+            options.basedir,
+            options.measurement,
+            item.prefix,
+            defaults=options.defaults or "root",
+            strict=options.strict,
+        )
+    if item.format == _ROOT:
+        from hepprof.io.rooworkspace.reader import read_workspace
+
+        return read_workspace(item.path, options, item.prefix)
     if item.prefix:
-        raise InputError(f"{item.path}: a config names its own channels; give it the empty prefix ''")
+        raise InputError(
+            f"{item.path}: {item.format.replace(' YAML', '')} names its own channels; give it the empty prefix ''"
+        )
     from hepprof.config.config_file import ConfigFile
 
     return ConfigFile(item.path, read).model(options.mass)

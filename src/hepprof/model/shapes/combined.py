@@ -11,7 +11,7 @@ from hepprof.model.observables import distinct_observables
 from hepprof.model.parameters import only_parameters
 from hepprof.model.shapes.base import Shape
 from hepprof.model.shapes.density import Density, all_of, mixture, total
-from hepprof.model.shapes.distribution import Term, names_of
+from hepprof.model.shapes.distribution import Term, marked, names_of
 from hepprof.tables import listing
 
 
@@ -63,3 +63,23 @@ class Sum(Mixture):
         )
         weights = [argument(fraction) for fraction in self.formulas]
         self._weights = [*weights, 1 - total(weights)]
+
+
+class Scaled(Shape):
+    """A shape times a `factor` of parameters, so not normalised. Unlike a yield, the factor may hold integrals."""
+
+    def __init__(self, shape: Shape, factor: Formula) -> None:
+        self.children, self.formulas, self.observables = (shape,), (factor,), shape.observables
+        self._factor = marked(factor)
+
+    def arguments(self) -> tuple[Any, ...]:
+        return (*self.children, *self.formulas)
+
+    def density(self) -> Density:
+        return self.children[0].density().scaled(self._factor)
+
+    def terms(self) -> list[Term]:
+        return [Term(self._factor * term.weight, term.factors) for term in self.children[0].terms()]
+
+    def never_negative(self) -> Formula:
+        return all_of([super().never_negative(), self._factor >= 0])

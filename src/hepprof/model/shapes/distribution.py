@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import External
 from hepprof.formula.functions import where
 from hepprof.formula.integrate.integral import Landmarks, integral
@@ -139,6 +141,8 @@ class Factor(Distribution):
     @cached_property
     def normalisation(self) -> Formula:
         area = self.area(*self.x.ends)
+        if isinstance(area, External) and not symbols([area]):  # a fit would repeat the quadrature at every step
+            area = argument(Graph([area]).values({})[0, 0])
         # A curve that is negative everywhere must not pass for a density.
         return where(all_of([area > 0, *(test for _, test in self.requirements)]), 1, math.nan) / area
 
@@ -189,6 +193,22 @@ def marked(formula: Formula) -> Formula:
         elif isinstance(node, Call) and node.operation == "frozen":  # marking it would give it a derivative
             kept[id(node)] = Call("frozen", (argument(node.operands[0]),))
     return kept[id(formula)] if id(formula) in kept else argument(formula)
+
+
+def at_values(formula: Formula, values: Mapping[str, Formula]) -> Formula:
+    """The formula with other formulas in the place of the named observables, also as operands of tables."""
+    rebuilt: dict[int, Formula] = {}
+    for node in walk([formula]):
+        operands = tuple([rebuilt[id(operand)] for operand in node.operands])
+        if isinstance(node, Observable) and node.name in values:
+            rebuilt[id(node)] = values[node.name]
+        elif all(map(operator.is_, operands, node.operands)):
+            rebuilt[id(node)] = node
+        elif isinstance(node, External):
+            rebuilt[id(node)] = External(node.function, operands, node.by)
+        else:
+            rebuilt[id(node)] = Call(cast(Call, node).operation, operands)
+    return rebuilt[id(formula)]
 
 
 def depends_on(formula: Formula, observable: Observable) -> bool:

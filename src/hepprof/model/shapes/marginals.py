@@ -3,17 +3,15 @@
 import operator
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
-from typing import cast
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
-from hepprof.formula.external import External
 from hepprof.formula.functions import where
-from hepprof.formula.nodes import Call, Formula, Symbol, walk
+from hepprof.formula.nodes import Formula, Symbol
 from hepprof.model.observables import Observable
 from hepprof.model.shapes.density import ONE, total
-from hepprof.model.shapes.distribution import Distribution, Term, depends_on
+from hepprof.model.shapes.distribution import Distribution, Term, at_values, depends_on
 
 # For some observables, by name, the intervals to integrate over.
 Region = Mapping[str, Sequence[tuple[Formula, Formula]]]
@@ -51,18 +49,7 @@ def at_cell_centre(density: Formula, names: Collection[str]) -> Formula:
     """A density of the named observables at the centre of a cell, times the cell's volume."""
     ends = {name: intervals[0] for name, intervals in cell_region(names).items()}
     centres = {name: 0.5 * (low + high) for name, (low, high) in ends.items()}
-    rebuilt: dict[int, Formula] = {}
-    for node in walk([density]):
-        operands = tuple([rebuilt[id(operand)] for operand in node.operands])
-        if isinstance(node, Observable) and node.name in centres:
-            rebuilt[id(node)] = centres[node.name]
-        elif all(map(operator.is_, operands, node.operands)):
-            rebuilt[id(node)] = node
-        elif isinstance(node, External):
-            rebuilt[id(node)] = External(node.function, operands, node.by)
-        else:
-            rebuilt[id(node)] = Call(cast(Call, node).operation, operands)
-    return reduce(operator.mul, (high - low for low, high in ends.values()), rebuilt[id(density)])
+    return reduce(operator.mul, (high - low for low, high in ends.values()), at_values(density, centres))
 
 
 def cell_columns(axes: Sequence[Observable], edges: Sequence[Floats], kept: Sequence[Mask]) -> dict[str, Floats]:

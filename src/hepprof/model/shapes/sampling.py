@@ -56,7 +56,9 @@ class Source:
         self._sampler, self._values, self._route = sampler, values, route
         if sampler.whole is not None:
             x = sampler.whole.x
-            self._whole = Quantiles(sampler.whole, values, sampler.ranges.get(x.name, [(x.lower, x.upper)]), route)
+            self.quantiles = self._whole = Quantiles(
+                sampler.whole, values, sampler.ranges.get(x.name, [(x.lower, x.upper)]), route
+            )
             return
         self._tables = {
             factor: Quantiles(curve, values, [(factor.x.lower, factor.x.upper)], route)
@@ -77,7 +79,7 @@ class Source:
         if sampler.whole is not None:
             shares = random.random(size)
             shares.sort()  # the table is then read in order, several times faster
-            return {sampler.whole.x.name: self._whole(shares)}
+            return {sampler.whole.x.name: self.quantiles(shares)}
         drawn = {observable.name: np.empty(size) for observable in sampler.shape.observables}
         pending = np.arange(size)
         for _ in range(_MAX_ROUNDS):

@@ -53,6 +53,13 @@ def tabulated(x: Formula, knots: Floats, coefficients: Floats) -> Formula:
     return result
 
 
+def zero_beyond(knots: Floats, coefficients: Floats) -> tuple[Floats, Floats]:
+    """A table with a piece of zeros at each end. Its last piece includes the upper knot, as a range does."""
+    span = knots[-1] - knots[0]
+    padded = np.concatenate([[knots[0] - span], knots[:-1], [np.nextafter(knots[-1], np.inf), knots[-1] + span]])
+    return padded, np.pad(coefficients, ((0, 0), (1, 1)))
+
+
 def interpolating(edges: Floats, values: Floats, order: int) -> tuple[Floats, Floats]:
     """The knots and coefficients of a histogram that is interpolated between its bin centres as RooFit does it.
 

@@ -18,6 +18,7 @@ from hepprof.model.observables import Observable, limit
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import ONE, Density, all_of, total
+from hepprof.model.shapes.tables import Table, zero_beyond
 from hepprof.model.templates.histograms import HistogramLike, as_histogram, checked_edges, float_array, non_negative
 
 MAX_STEPS = 50
@@ -52,8 +53,6 @@ class Histogram(_Tabulated):
     """
 
     def __init__(self, observable: Observable, histogram: HistogramLike, edges: ArrayLike | None = None) -> None:
-        from scipy.interpolate import PPoly
-
         super().__init__(observable)
         contents = as_histogram(histogram, repr(self))
         if edges is None and contents.axes is None:
@@ -62,10 +61,20 @@ class Histogram(_Tabulated):
         if contents.values.shape != (len(bins) - 1,):
             raise ModelError(f"{self!r} has {len(bins)} edges for counts of shape {contents.values.shape}")
         heights = non_negative(contents.values, f"the counts of {self!r}") / np.diff(bins)
-        self._declared, span = (contents.values, bins), bins[-1] - bins[0]
-        # The last bin includes its upper edge, as the observable's range does.
-        padded = np.array([bins[0] - span, *bins[:-1], np.nextafter(bins[-1], math.inf), bins[-1] + span])
-        self._tabulate(PPoly(np.pad(heights, 1)[None], padded), bins)
+        self._declared = contents.values, bins
+        self._tabulate(Table(*zero_beyond(bins, heights[None])).polynomial, bins)
+
+    def arguments(self) -> tuple[Any, ...]:
+        return (self.x, *self._declared)
+
+
+class Piecewise(_Tabulated):
+    """A polynomial between each two `knots`, as in a `Table`, and 0 beyond them."""
+
+    def __init__(self, observable: Observable, knots: Floats, coefficients: Floats) -> None:
+        super().__init__(observable)
+        self._declared = knots, coefficients
+        self._tabulate(Table(*zero_beyond(knots, coefficients)).polynomial, knots)
 
     def arguments(self) -> tuple[Any, ...]:
         return (self.x, *self._declared)

@@ -1,0 +1,244 @@
+"""A workspace to a model: which pdf and data, which variables are parameters, and the channels."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NoReturn
+
+from hepprof.errors import InputError, check_choice
+from hepprof.formula.nodes import Constant, Formula
+from hepprof.io.rooworkspace import combine_classes, composites, roofit_classes
+from hepprof.io.rooworkspace.channels import Fitted, channels_of
+from hepprof.io.rooworkspace.constraints import Measurements, constraints_in
+from hepprof.io.rooworkspace.graph import CATEGORY, VARIABLE, Binning, Data, Node, Setup, Workspace
+from hepprof.io.rooworkspace.options import WorkspaceOptions
+from hepprof.io.rooworkspace.scope import Classes, Scope, Variables, check_ranges, intervals, observable
+from hepprof.model.checks import copy_with, finite, tuple_of
+from hepprof.model.model import Model
+from hepprof.model.parameters import Parameter
+from hepprof.model.parts import Channel, Part, Term
+from hepprof.model.shapes.density import total
+from hepprof.model.templates.bin_parameters import MC_STAT_GROUP
+
+_OBSERVED = ("data_obs", "obsData", "combData", "observed", "data")
+_MC_STAT = re.compile(r"gamma_stat_|prop_bin")
+_MOST_LISTED = 30
+
+
+def variables_for(options: WorkspaceOptions) -> Variables:
+    own = dict(options.classes or {})
+    if not all(isinstance(name, str) and callable(definition) for name, definition in own.items()):
+        raise InputError("classes must map the names of classes to functions of their members")
+    values = roofit_classes.VALUES | combine_classes.VALUES
+    shapes = roofit_classes.SHAPES | combine_classes.SHAPES | composites.SHAPES
+    variables = Variables(Classes(values | own, shapes | own))
+    if options.mass is not None:
+        variables.settings["MH"] = {"value": finite(options.mass, "the mass"), "constant": True, "binning": Binning()}
+    for name in floating_names(options):
+        variables.settings[name] = {key: v for key, v in variables.settings.get(name, {}).items() if key == "value"}
+        variables.settings[name]["constant"] = False
+    return variables
+
+
+def floating_names(options: WorkspaceOptions) -> Sequence[str]:
+    names = options.floating or ()
+    return tuple_of([names] if isinstance(names, str) else names, str, "floating")
+
+
+def choose(option: str, candidates: Sequence[str], what: str) -> NoReturn:
+    listed = ", ".join(map(repr, candidates[:_MOST_LISTED])) + (", ..." if len(candidates) > _MOST_LISTED else "")
+    raise InputError(f"it has several {what}; choose with {option}= among {listed}")
+
+
+def top_pdfs(workspace: Workspace) -> list[Node]:
+    """The pdfs that are part of no other."""
+    pdfs = [node for node in workspace.nodes.values() if node.is_pdf]
+    used = {node.name for node in reached(argument for pdf in pdfs for argument in pdf.arguments)}
+    return [pdf for pdf in pdfs if pdf.name not in used]
+
+
+def reached(nodes: Iterable[Node]) -> list[Node]:
+    """The nodes and all that they are computed from."""
+    seen = dict.fromkeys(nodes)
+    pending = list(seen)
+    for node in pending:
+        pending += (fresh := [argument for argument in dict.fromkeys(node.arguments) if argument not in seen])
+        seen.update(dict.fromkeys(fresh))
+    return pending
+
+
+def _setup(workspace: Workspace, options: WorkspaceOptions, variables: Variables) -> Setup:
+    setups = {name: setup for name, setup in workspace.setups.items() if setup.pdf in workspace.nodes}
+    if options.pdf is not None:
+        pdfs = (name for name, node in workspace.nodes.items() if node.is_pdf)
+        if options.pdf not in setups and not (options.pdf in workspace.nodes and workspace.nodes[options.pdf].is_pdf):
+            check_choice("pdf", options.pdf, [*setups, *pdfs])
+        own = [setup for name, setup in setups.items() if options.pdf in (name, setup.pdf)]
+        return (own or [replace(next(iter(setups.values()), Setup("")), pdf=options.pdf, data="", constraints=())])[0]
+    if setups:
+        names = [name for name, setup in setups.items() if options.data is not None and setup.data == options.data]
+        names = names or _preferred(list(setups), ["ModelConfig"], "bonly|asimov")
+        return setups[names[0]] if len({setups[name].pdf for name in names}) == 1 else choose("pdf", names, "models")
+    data = workspace.data.values() if options.data is None else [workspace.data[options.data]]
+    columns = {name for dataset in data for name in dataset.columns}
+    names = [pdf.name for pdf in top_pdfs(workspace) if not columns.isdisjoint(variables.leaves(pdf))]
+    if not names:
+        raise InputError("it has no pdf of the variables in its data; if it is the input of a datacard, read that")
+    return Setup(names[0]) if len(names) == 1 else choose("pdf", names, "pdfs and no ModelConfig")
+
+
+def _preferred(names: list[str], usual: Sequence[str], unwanted: str) -> list[str]:
+    others = [name for name in names if not re.search(unwanted, name, re.IGNORECASE)]
+    return [name for name in usual if name in names][:1] or others or names
+
+
+def _data(workspace: Workspace, name: str | None, pdf: Node, variables: Variables) -> Data:
+    names = [name] if name else _preferred(list(workspace.data), _OBSERVED, "asimov")
+    usable = [own for own in names if not variables.leaves(pdf).isdisjoint(workspace.data[own].columns)]
+    if not usable:
+        raise InputError(f"{pdf} depends on no variable of {names[0]!r}; choose others with pdf= and data=")
+    return workspace.data[usable[0]] if len(usable) == 1 else choose("data", usable, "datasets")
+
+
+def model_of(workspace: Workspace, options: WorkspaceOptions, prefix: str = "") -> Model:
+    """The likelihood that RooFit builds from a pdf of the workspace and a dataset."""
+    if not workspace.data:
+        raise InputError(f"workspace {workspace.name!r} has no data; if it is the input of a datacard, read that")
+    if options.data is not None:
+        check_choice("dataset", options.data, workspace.data)
+    variables = variables_for(options)
+    setup = _setup(workspace, options, variables)
+    pdf = workspace.nodes[setup.pdf]
+    data = _data(workspace, options.data or setup.data, pdf, variables)
+    external = [workspace.nodes[name] for name in setup.constraints]
+    nodes = reached([pdf, *external])
+    leaves = {node.name: node for node in nodes if node.kind in (VARIABLE, CATEGORY)}
+    measured = [name for name in (*setup.global_observables, *data.global_observables) if name in leaves]
+    observed = {name: leaves[name] for name in data.columns if name in leaves and name not in measured}
+    named = [options.poi] if options.poi in leaves else [n for n in setup.pois if n in leaves]
+    for name in (*named, *floating_names(options)):
+        check_choice("variable", name, [own for own in leaves if own not in observed])
+    _settle(variables, workspace, options, data, measured, named)
+    scope = Scope(variables, dict.fromkeys(observed, Constant(math.nan)))
+    constraints = list({node.name: node for node in (*constraints_in(scope, pdf), *external)}.values())
+    variables.kept |= _kept(variables, nodes, constraints, scope) - set(measured)
+    if options.fit_range is not None:
+        check_ranges((node for node in observed.values() if node.kind == VARIABLE), options.fit_range)
+    parts: list[Part] = []
+    masked: list[str] = []
+    for name, own, rows, states, is_masked in _split(scope, pdf, data, pdf.name, {}):
+        channels = _channels(prefix + name, own, rows, variables, observed, states, setup, options)
+        parts += channels
+        masked += [channel.name for channel in channels if is_masked]
+    measurements = Measurements(variables, constraints, measured)
+    parts += [_prefixed(part, prefix) for part in measurements.parts]
+    return _model(parts, measurements.constrained, variables, named, prefix).mask(*masked)
+
+
+def _prefixed(part: Part, prefix: str) -> Part:
+    return copy_with(part, name=prefix + part.name) if prefix else part
+
+
+def _settle(
+    variables: Variables,
+    workspace: Workspace,
+    options: WorkspaceOptions,
+    data: Data,
+    measured: Sequence[str],
+    pois: Sequence[str],
+) -> None:
+    """A snapshot, then what the roles of variables demand, then the user's own settings."""
+    settings: dict[str, dict[str, object]] = {}
+    if options.snapshot is not None:
+        check_choice("snapshot", options.snapshot, workspace.snapshots)
+        saved = workspace.snapshots[options.snapshot].items()
+        settings = {n: {"value": v["value"], "constant": v["constant"]} for n, v in saved if "constant" in v.members}
+    changes = [
+        *((name, {"constant": True}) for name in measured),
+        *((name, {"value": value}) for name, value in data.global_observables.items()),
+        *((name, {"constant": False}) for name in pois[:1]),
+        *variables.settings.items(),
+    ]
+    for name, change in changes:
+        settings[name] = {**settings.get(name, {}), **change}
+    variables.settings = settings
+    variables.kept.update(pois)
+
+
+def _kept(variables: Variables, nodes: Sequence[Node], constraints: Sequence[Node], scope: Scope) -> set[str]:
+    """The constants that stay as fixed parameters: those that are constrained, and those that morph templates."""
+    inside = set(constraints)
+    outside = (node for node in nodes if node not in inside and node.kind != "RooProdPdf" and scope.varies(node))
+    in_channels = {name for node in outside for a in node.arguments if not a.is_pdf for name in variables.leaves(a)}
+    kept = {name for node in constraints for name in variables.leaves(node)} & in_channels
+    return kept | morphing_names(nodes)
+
+
+def morphing_names(nodes: Iterable[Node]) -> set[str]:
+    return {
+        argument.name
+        for node in nodes
+        if node.kind.endswith(("FlexibleInterpVar", "PiecewiseInterpolation", "CMSHistFunc", "CMSHistSum"))
+        for member in ("_paramList", "_paramSet", "vmorphs_", "morphpars_")
+        for argument in node.get(member, ())
+    }
+
+
+def _split(
+    scope: Scope, pdf: Node, data: Data, name: str, states: Mapping[str, float]
+) -> Iterator[tuple[str, Node, Data, Mapping[str, float], bool]]:
+    """For each state of the categories: a name, the pdf, its rows, the states, and whether it is masked."""
+    inner = pdf
+    while inner.kind == "RooProdPdf" and len(own := [p for p in inner["_pdfList"] if scope.varies(p)]) == 1:
+        inner = own[0]
+    if not inner.kind.startswith("RooSimultaneous"):
+        yield name, pdf, data, states, False
+        return
+    index = inner["_indexCat"]
+    if index.kind != CATEGORY or index.name not in data.columns:
+        raise InputError(f"the index of {inner} must be a RooCategory in {data.name!r}, and is {index}")
+    masks = inner.get("_channelMasks") or []
+    for label, component in zip(inner["labels"], inner["components"], strict=True):
+        if label in index["states"] and scope.varies(component):
+            state = index["states"][label]
+            rows, own_name = data.where(data.columns[index.name] == state), f"{name}_{label}" if states else label
+            is_masked = state < len(masks) and bool(masks[state].get("value"))
+            for *found, within in _split(scope, component, rows, own_name, {**states, index.name: state}):
+                yield *found, is_masked or within  # type: ignore[misc]
+
+
+def _channels(
+    name: str,
+    pdf: Node,
+    data: Data,
+    variables: Variables,
+    observed: Mapping[str, Node],
+    states: Mapping[str, float],
+    setup: Setup,
+    options: WorkspaceOptions,
+) -> list[Channel]:
+    own = {key: node for key, node in observed.items() if key in variables.leaves(pdf) and key not in states}
+    known: dict[str, Formula] = {key: observable(node) for key, node in own.items()}
+    scope = Scope(variables, known | {key: Constant(state) for key, state in states.items()})
+    if not len(data) and not composites.is_extended(scope, pdf):
+        return []
+    ranges = {key: intervals(node, options.fit_range) for key, node in own.items() if options.fit_range}
+    ranges = {key: parts for key, parts in ranges.items() if parts != intervals(own[key], "")}
+    if options.fit_range and "," in options.fit_range and len(ranges) > 1:
+        raise InputError("several ranges of several observables are not supported")
+    fitted = Fitted(ranges, frozenset(setup.conditional), bool(options.integrate_bins))
+    return channels_of(name, scope, pdf, data, fitted)
+
+
+def _model(
+    parts: list[Part], constrained: Mapping[str, Parameter], variables: Variables, pois: Sequence[str], prefix: str
+) -> Model:
+    used = {name for part in parts for name in part.parameter_names()}
+    # A term of zero keeps them: they may belong to a model that is joined later.
+    if unused := [p for name, p in constrained.items() if name not in used and not p.fixed]:
+        parts = [*parts, Term(f"{prefix}only_constrained", total(p - p for p in unused))]
+        used.update(parameter.name for parameter in unused)
+    grouped = {n: replace(p, group=MC_STAT_GROUP) if _MC_STAT.match(n) else p for n, p in constrained.items()}
+    settled = [parameter for name, parameter in (grouped | variables.choices).items() if name in used]
+    return Model(parts, next((name for name in pois if name in used), None), parameters=settled)

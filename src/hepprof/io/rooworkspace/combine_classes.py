@@ -1,0 +1,248 @@
+"""The classes that ship with Combine."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from hepprof.errors import InputError
+from hepprof.formula.functions import cos, erf, exp, log, maximum, sin, where
+from hepprof.formula.integrate.quadrature import gauss_rule
+from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value
+from hepprof.io.rooworkspace import steps
+from hepprof.io.rooworkspace.higgs_widths import line_shape
+from hepprof.io.rooworkspace.interpolation import polynomial, shift, two_sided
+from hepprof.io.rooworkspace.roofit_classes import along, curve, on_observable, product
+from hepprof.io.rooworkspace.scope import Definition, Members
+from hepprof.model import shapes
+from hepprof.model.observables import Observable
+from hepprof.model.shapes import Shape
+from hepprof.model.shapes.density import total
+from hepprof.model.shapes.distribution import at_values
+from hepprof.model.shapes.tables import tabulated
+
+_Z_MASS, _Z_WIDTH = 91.2, 2.5
+_NODES_IN_A_BIN = 10
+
+
+def _normalisation(m: Members) -> Formula:
+    symmetric = (theta * float(size) for theta, size in zip(m.thetaList_, m.logKappa_, strict=True))
+    pairs = zip(m.asymmThetaList_, m.logAsymmKappa_, strict=True)
+    exponent = total([*symmetric, *(shift(theta, up, down, 0.5) for theta, (down, up) in pairs)])
+    return product([m.nominalValue_, 1 if constant_value(exponent) == 0 else exp(exponent), *m.otherFactorList_])
+
+
+def _spline(m: Members) -> Formula:
+    from scipy.interpolate import Akima1DInterpolator, CubicSpline
+
+    x, knots, values = m.xvar_, m.x_, m.y_
+    if (at := constant_value(x)) is not None and not knots[0] <= at <= knots[-1]:
+        raise InputError(f"{m.source['xvar_'].name} = {at:g} is outside its points, [{knots[0]:g}, {knots[-1]:g}]")
+    if m.type_ == "LINEAR":
+        return tabulated(x, knots, np.array([np.diff(values) / np.diff(knots), values[:-1]]))
+    if m.type_ not in ("CSPLINE", "AKIMA"):
+        raise InputError(f"the interpolation {m.type_!r} is not supported; CSPLINE, AKIMA and LINEAR are")
+    spline = (
+        CubicSpline(knots, values, bc_type="natural") if m.type_ == "CSPLINE" else Akima1DInterpolator(knots, values)
+    )
+    return tabulated(x, knots, np.asarray(spline.c, dtype=np.float64))
+
+
+def _vertical(m: Members, nominal: Formula, *varied: Formula) -> Formula:
+    algorithm, width, result = m._quadraticAlgo, m._quadraticRegion, nominal
+    if algorithm < 0:
+        raise InputError("its multiplicative interpolation is not supported")
+    for x, high, low in zip(m._coefList, varied[::2], varied[1::2], strict=True):
+        up, down = high - nominal, low - nominal
+        if algorithm == 0:
+            inside = x * (up * (width + x) - down * (width - x)) / (2 * width)
+        else:
+            inside = (up * (width + x) ** 2 + down * (width - x) ** 2) / (4 * width)
+        result += shift(x, up, down, width) if algorithm > 1 else where(abs(x) < width, inside, two_sided(x, up, down))
+    return maximum(result, 1e-15)
+
+
+def _vertical_histograms(m: Members) -> Formula:
+    """The older templates, whose arguments are normalised pdfs: nominal, up, down, up, ..."""
+    nominal, *varied = m._funcList
+    is_log = m._smoothAlgo < 0
+    changes = [
+        where((nominal > 0) & (side > 0), log(side / nominal), 0) if is_log else side - nominal for side in varied
+    ]
+    variations = zip(m._coefList, changes[::2], changes[1::2], strict=True)
+    change = total(shift(x, up, down, m._smoothRegion) for x, up, down in variations)
+    return maximum(nominal * exp(change) if is_log else nominal + change, steps.FLOOR)
+
+
+def _double_crystal_ball(m: Members) -> Shape | Formula:
+    mean = m.mean + m.optional("xp", 0)
+    found: Shape = along(m.x, shapes.DoubleCrystalBall, mean, m.width, m.width, m.alpha1, m.n1, m.alpha2, m.n2)
+    return found
+
+
+def _rotated(m: Members, first: Formula, second: Formula) -> tuple[Formula, Formula]:
+    return cos(m.theta) * first - sin(m.theta) * second, sin(m.theta) * first + cos(m.theta) * second
+
+
+def _rotated_crystal_ball(m: Members) -> Formula:
+    alpha, width = _rotated(m, m.alpha, m.width)
+    return curve((m.x - m.mean) / width, shapes.CrystalBall, 0, 1, alpha, m.n)
+
+
+def _levelled_exponential(m: Members) -> Formula:
+    sigma, alpha = _rotated(m, m.sigma, m.alpha)
+    return exp(-abs(m.x - m.m) / (sigma + alpha * abs(m.x - m.m)))
+
+
+def _gaussian_with_exponential_tail(m: Members) -> Formula:
+    z = (m.x - m.p0) / m.p1
+    return exp(where(z < m.p2, -0.5 * z * z, m.p2 * (0.5 * m.p2 - z)))
+
+
+def _modified_z(m: Members) -> Formula:
+    x, mass, power = m.x, m.optional("m", _Z_MASS), m.optional("c", 2)
+    value = exp(m.a * x + m.optional("b", 0) * x * x) / (
+        (x * x - mass * mass) ** power + (m.optional("w", _Z_WIDTH) * mass) ** power
+    )
+    if not (given := m.bernCoef):
+        return as_formula(value)
+    coefficients = [-total(given), *((len(given) + 1) * coefficient for coefficient in reversed(given))]
+    return as_formula(value * (1 + curve(x, shapes.Bernstein, coefficients, on=m.range_of("x"))))
+
+
+def _shifted_power(m: Members) -> Shape:
+    if not m.offset:
+        return shapes.PowerLaw(m.x, m.a1)
+    return shapes.Formula(m.x, (m.x - m.optional("m", _Z_MASS)) ** m.a1)
+
+
+def _step_bernstein(m: Members) -> Formula:
+    low, high = m.range_of("_x")
+    y = ((m._x - low) / (high - low) - m._stepThresh) / (1 - m._stepThresh)
+    return where(y < 0, 0, curve(y, shapes.Bernstein, m._coefList, on=(0, 1)))
+
+
+def _smeared_step_bernstein(m: Members) -> Formula:
+    """A Bernstein polynomial from the step to 1.1 times the upper end, smeared by a Gaussian."""
+    length, degree = 1.1 * m.range_of("_x")[1] - m._stepVal, len(m._coefList) - 1
+    centre, width = (m._x - m._mean - m._stepVal) / length, m._sigma / length
+    # The moments of that Gaussian between 0 and 1 follow from each other by parts.
+    at_low, at_high = (width * width * exp(-0.5 * ((end - centre) / width) ** 2) for end in (0, 1))
+    scale = math.sqrt(2) * width
+    moments = [math.sqrt(math.pi) / 2 * scale * (erf((1 - centre) / scale) + erf(centre / scale))]
+    for k in range(1, degree + 1):
+        earlier = at_low if k == 1 else (k - 1) * width * width * moments[-2]
+        moments.append(centre * moments[-1] + earlier - at_high)
+    return as_formula(length) * total(
+        coefficient * total((-1) ** (j - i) * math.comb(degree, j) * math.comb(j, i) * moments[j] for j in later)
+        for i, coefficient in enumerate(m._coefList)
+        for later in [range(i, degree + 1)]
+    )
+
+
+def _turn_on(x: Formula, centre: Operand, width: Operand) -> Formula:
+    return 0.5 + 0.5 * erf((x - centre) / width)
+
+
+def _zz_continuum(m: Members) -> Formula:
+    low, high = (_turn_on(m.m4l, c, w) * exp(-m.m4l / t) for c, w, t in ((m.a1, m.a2, m.a3), (m.b1, m.b2, m.b3)))
+    return as_formula(m.frac * low + (1 - m.frac) * high)
+
+
+def _zz_thresholds(m: Members, *chosen: int) -> Formula:
+    """Some of three thresholds, each with its falling edges. Numbers say which of the members a0, a1, ... is meant."""
+    parts = [((0, 1), [(3, 2)]), ((4, 5), [(7, 6), (9, 8)]), ((10, 11), [(13, 12)])]
+
+    def a(index: int) -> Formula:
+        return as_formula(getattr(m, f"a{index}"))
+
+    return total(
+        _turn_on(m.m4l, a(start), a(width)) * total(a(size) / (1 + exp((m.m4l - a(start)) / a(f))) for size, f in edges)
+        for (start, width), edges in (parts[index] for index in chosen)
+    )
+
+
+def _over_bins(m: Members, position: str, numbered: bool, function: Callable[[Formula], Formula]) -> Formula:
+    """A function's mean over the bin of `xArray` that a member lies in; its integral if that member `numbered` them."""
+    edges = m.xArray[: m.xBins + 1]
+    axes = [(m.source[position], np.arange(len(edges), dtype=float) if numbered else edges)]
+    number = steps.lookup(m, axes, np.ones(m.xBins))
+    low, width = (
+        steps.lookup(m, axes, values - values[0]) + float(values[0]) for values in (edges[:-1], np.diff(edges))
+    )
+    rule = zip(*(values.tolist() for values in gauss_rule(_NODES_IN_A_BIN)), strict=True)
+    mean = number * total(weight * function(low + node * width) for node, weight in rule)
+    return mean * width if numbered else mean
+
+
+def _binned_shape(m: Members) -> Formula:
+    if not isinstance(m.x, Observable):
+        raise InputError("its first argument must be an observable")
+    value = m.scope.value(m.source["mypdf"])
+    return maximum(_over_bins(m, "x", False, lambda x: at_values(value, {m.x.name: x})), 0)
+
+
+def _dijet(m: Members, exponent: Callable[[Formula], Formula]) -> Formula:
+    centre, width = (as_formula(m.optional(name, -1)) for name in ("meff", "seff"))
+
+    def function(mass: Formula) -> Formula:
+        value = exp(exponent(mass / m.sqrts))
+        is_off = any((constant_value(item) or 1) < 0 for item in (centre, width))
+        return value if is_off else value * where((centre > 0) & (width > 0), _turn_on(mass, centre, width), 1)
+
+    return _over_bins(m, "th1x", True, function)
+
+
+def _dijet_power(m: Members, *coefficients: Formula) -> Formula:
+    return _dijet(m, lambda z: m.p1 * log(1 - z) - log(z) * polynomial(log(z), coefficients))
+
+
+def _power_law(m: Members, power: Formula) -> Shape | None:
+    return on_observable(m.x, lambda x: shapes.PowerLaw(x, power), power) if getattr(m.x, "lower", 0) > 0 else None
+
+
+VALUES: dict[str, Definition] = {
+    "ProcessNormalization": _normalisation,
+    "AsymPow": lambda m: exp(shift(m.theta_, log(m.kappaHigh_), log(m.kappaLow_), 0.5)),
+    "RooCheapProduct": lambda m: product([m.offset_, *m.terms_]),
+    "RooSpline1D": _spline,
+    "SimpleGaussianConstraint": lambda m: along(m.x, shapes.Gaussian, m.mean, m.sigma),
+    "RooParametricHist": steps.parametric_value,
+    "RooParametricShapeBinPdf": _binned_shape,
+    **dict.fromkeys(steps.MORPHED, steps.morphed_value),
+    **dict.fromkeys(("VerticalInterpHistPdf", "FastVerticalInterpHistPdf"), _vertical_histograms),
+    "VerticalInterpPdf": lambda m: _vertical(m, *map(m.scope.value, m.source["_funcList"])),
+    "RooDoubleCBFast": _double_crystal_ball,
+    "RooDoubleCB": _double_crystal_ball,
+    "RooCB": _rotated_crystal_ball,
+    "GaussExp": _gaussian_with_exponential_tail,
+    "RooLevelledExp": _levelled_exponential,
+    "RooFermi": lambda m: 1 / (1 + exp((m.cutOff - m.x) / m.beta)),
+    "RooRelBW": lambda m: (
+        (m.x**2) ** m.n / ((m.x**2 - m.mean**2) ** 2 + ((m.x / m.mean) ** 4) ** m.n * (m.mean * m.width) ** 2)
+    ),
+    "RooPower": lambda m: m.x**m.c,
+    "RooPowerLaw": lambda m: m.x**m.c,
+    "RooBernsteinFast": lambda m: along(m._x, shapes.Bernstein, [1, *m._coefList], on=m.range_of("_x")),
+    "RooStepBernstein": _step_bernstein,
+    "RooGaussStepBernstein": _smeared_step_bernstein,
+    "RooModZPdf": _modified_z,
+    "RooExpPdf": lambda m: shapes.Exponential(m.x, m.a1),
+    "RooSumTwoExpPdf": lambda m: shapes.Sum([shapes.Exponential(m.x, m.a1), shapes.Exponential(m.x, m.a2)], [m.f]),
+    "RooPowerLawPdf": _shifted_power,
+    "RooSumTwoPowerLawPdf": lambda m: shapes.Sum([_shifted_power(m), shapes.PowerLaw(m.x, m.a2)], [m.f]),
+    "RooRelBWUFParam": lambda m: line_shape(m.m4l, m.mH, m.scaleParam, m.optional("widthSF", 1.0)),
+    "RooRelBWUFParamWidth": lambda m: along(m.m4l, shapes.BreitWigner, m.mH, m.width),
+    "RooqqZZPdf": lambda m: _zz_continuum(m) * polynomial(m.m4l, [1, 0.001074, -7.851e-7]),
+    "RooggZZPdf": lambda m: (
+        _zz_continuum(m) * polynomial(m.m4l, [0.17, -2.95e-4, 1.55e-7]) * _turn_on(m.m4l, 169.2, 45.94)
+    ),
+    "RooqqZZPdf_v2": lambda m: _zz_thresholds(m, 0, 1, 2),
+    "RooggZZPdf_v2": lambda m: _zz_thresholds(m, 0, 1),
+    "RooVBFZZPdf": lambda m: _zz_thresholds(m, 0, 1, 2) + m.a14 * exp(-abs((m.m4l - m.a16) / m.a15)),
+    "RooVBFZZPdf_v2": lambda m: _zz_thresholds(m, 1, 2),
+    "RooDijetBinPdf": lambda m: _dijet_power(m, m.p2, m.p3),
+    "RooDijet5ParamBinPdf": lambda m: _dijet_power(m, m.p2, m.p3, m.p4),
+    "RooModExpBinPdf": lambda m: _dijet(m, lambda z: m.p1 * z**m.p2 + m.p3 * (1 - z) ** m.p4),
+}
+SHAPES: dict[str, Definition] = dict.fromkeys(("RooPower", "RooPowerLaw"), lambda m: _power_law(m, m.c))

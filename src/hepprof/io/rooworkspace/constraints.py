@@ -1,0 +1,158 @@
+"""The factors of a pdf that hold no observable, as auxiliary measurements."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hepprof.errors import InputError
+from hepprof.formula.functions import erfc, log
+from hepprof.formula.nodes import Formula, constant_value, symbols
+from hepprof.io.rooworkspace.channels import counting_channel
+from hepprof.io.rooworkspace.graph import VARIABLE, Node
+from hepprof.io.rooworkspace.roofit_classes import log_normal_arguments
+from hepprof.io.rooworkspace.scope import (
+    Members,
+    Scope,
+    Variables,
+    as_linear,
+    blamed_on,
+    folded,
+    has_external,
+    observable,
+)
+from hepprof.model import shapes
+from hepprof.model.constraints import AsymmetricGaussian, Constraint, Gaussian, LogNormal, Poisson
+from hepprof.model.measurement import Measurement
+from hepprof.model.observables import Observable
+from hepprof.model.parameters import Parameter
+from hepprof.model.parts import MultivariateGaussian, Part, Term
+from hepprof.model.shapes.density import total
+
+GAUSSIANS = ("RooGaussian", "SimpleGaussianConstraint")
+POISSONS = ("RooPoisson", "SimplePoissonConstraint")
+_REACH, _NEGLIGIBLE_TAIL = 4.0, 1e-5  # in standard deviations, and in -ln L
+
+
+def constraints_in(scope: Scope, pdf: Node) -> list[Node]:
+    """Each constraint once, however many channels hold it."""
+    found: dict[str, Node] = {}
+    pending, seen = [pdf], {pdf}
+    for node in pending:
+        listed = node["_pdfList"] if node.kind == "RooProdPdf" else node.get("_extraConstraints", [])
+        own = [factor for factor in listed if not scope.varies(factor)]
+        found |= {factor.name: factor for factor in own if factor.kind != "RooProdPdf"}
+        inner = (a for a in node.arguments if a.is_pdf and (scope.varies(a) or (a.kind == "RooProdPdf" and a in own)))
+        pending += (fresh := [argument for argument in dict.fromkeys(inner) if argument not in seen])
+        seen.update(fresh)
+    return list(found.values())
+
+
+class Measurements:
+    """`constrained` are the parameters that have a constraint of their own, and `parts` are all other measurements."""
+
+    def __init__(self, variables: Variables, nodes: Iterable[Node], global_observables: Collection[str]) -> None:
+        self._scope, self._globals = Scope(variables, {}), set(global_observables)
+        self.constrained: dict[str, Parameter] = {}
+        self.parts: list[Part] = []
+        self._truncations: list[Formula] = []
+        for node in nodes:
+            with blamed_on(node):
+                self._add(node)
+        if self._truncations:
+            self.parts.append(Term("ranges_of_global_observables", total(self._truncations)))
+
+    def _add(self, node: Node) -> None:
+        m = Members(self._scope, node)
+        used = [symbol for symbol in symbols(map(self._scope.value, node.arguments)) if isinstance(symbol, Parameter)]
+        if not used or node.kind == "RooUniform":
+            return
+        parameter, constraint = _simple(m) or (used[0], None)
+        if constraint is not None and parameter.name not in self.constrained:
+            if not parameter.fixed:
+                self._truncate(m, parameter, constraint)
+                lowest = 0.0 if isinstance(constraint, Poisson | LogNormal) else -math.inf
+                parameter = replace(parameter, value=max(parameter.value, lowest))
+            elif abs(parameter.value - constraint.centre) > 10 * constraint.width:
+                return  # a constant that was moved, such as a luminosity, and not its measurement
+            self.constrained[parameter.name] = replace(parameter, constraint=constraint)
+        elif not all(parameter.fixed for parameter in used):
+            self.parts.append(self._part(m))
+
+    def _truncate(self, m: Members, parameter: Parameter, constraint: Constraint) -> None:
+        """RooFit normalises a Gaussian over the range of its global observable, which may cut off a tail."""
+        if m.source.kind != "RooGaussian":
+            return
+        for measured, other in (("x", "mean"), ("mean", "x")):
+            if m.source[measured].kind == VARIABLE and m.source[measured].name in self._globals:
+                binning, mean, sigma = m.source[measured]["binning"], getattr(m, other), abs(m.sigma.value)
+                _, slope, offset = as_linear(mean) or (None, 1.0, 0.0)
+                reach = constraint.centre + _REACH * constraint.width * np.array([-1, 1])
+                ends = np.sort(offset + slope * reach.clip(*parameter.limits))
+                scale, nearest = math.sqrt(0.5) / sigma, min(ends[0] - binning.low, binning.high - ends[1])
+                if 0.5 * math.erfc(nearest * scale) > _NEGLIGIBLE_TAIL:
+                    sides = ((binning.low, 1), (binning.high, -1))
+                    tails = (erfc((mean - end) * (sign * scale)) for end, sign in sides if math.isfinite(end))
+                    self._truncations.append(log(1 - 0.5 * total(tails)))
+
+    def _part(self, m: Members) -> Part:
+        node, variables = m.source, self._scope.variables
+        if node.kind in POISSONS and (count := constant_value(m.x)) is not None:
+            return counting_channel(node.name, self._scope, node, np.array([count]))
+        if node.kind == "RooMultiVarGaussian":
+            return _correlated(m)
+        if measured := _variables_in(node, self._globals) if node.kind != "SimpleGaussianConstraint" else {}:
+            scope = Scope(variables, {name: observable(variable) for name, variable in measured.items()})
+            values = {name: variables.member(variable, "value") for name, variable in measured.items()}
+            return Measurement(node.name, scope.shape(node), values)
+        if node.kind in GAUSSIANS:
+            difference = Observable(f"{node.name}_difference", -math.inf, math.inf)
+            return Measurement(node.name, shapes.Gaussian(difference, m.x - m.mean, m.sigma), 0.0)
+        if has_external(value := self._scope.value(node)):
+            raise InputError("a constraint of this class needs a ModelConfig that lists its global observable")
+        return Term(node.name, -log(value))
+
+
+def _variables_in(node: Node, names: Collection[str]) -> dict[str, Node]:
+    pending, seen = [node], {node}
+    for inner in pending:
+        pending += (fresh := [argument for argument in inner.arguments if argument not in seen])
+        seen.update(fresh)
+    return {inner.name: inner for inner in pending if inner.kind == VARIABLE and inner.name in names}
+
+
+def _simple(m: Members) -> tuple[Parameter, Constraint] | None:
+    """The parameter and the constraint, if it is one of our own kinds on a single parameter."""
+    kind = m.source.kind
+
+    def numbers(*formulas: Formula) -> Any:
+        values = [constant_value(folded(formula)) for formula in formulas]
+        return None if None in values else values
+
+    if kind in GAUSSIANS and (linear := as_linear(m.x - m.mean)) and (known := numbers(m.sigma)):
+        parameter, slope, offset = linear
+        return parameter, Gaussian(-offset / slope + 0.0, abs(known[0] / slope))
+    if kind == "RooBifurGauss" and (linear := as_linear(m.x - m.mean)) and (known := numbers(m.sigmaL, m.sigmaR)):
+        parameter, slope, offset = linear
+        down, up = (abs(width / slope) for width in (known if slope > 0 else known[::-1]))
+        return parameter, AsymmetricGaussian(-offset / slope + 0.0, down, up)
+    if kind in POISSONS and (linear := as_linear(m.mean)) and (known := numbers(m.x)):
+        count = known[0] if m.optional("_noRounding") else math.floor(known[0])
+        return (linear[0], Poisson(count, linear[1])) if linear[1] > 0 and not linear[2] else None
+    if kind == "RooGamma" and (linear := as_linear(m.x - m.mu)) and (known := numbers(m.gamma, m.beta)):
+        is_poisson = linear[1] > 0 and not linear[2] and known[0] >= 1
+        return (linear[0], Poisson(known[0] - 1, linear[1] / known[1])) if is_poisson else None
+    if kind == "RooLognormal" and not m.optional("_useStandardParametrization") and isinstance(m.m0, Parameter):
+        known = numbers(m.x, log_normal_arguments(m)[1])
+        return (m.m0, LogNormal(known[0], math.exp(known[1]))) if known else None
+    return None
+
+
+def _correlated(m: Members) -> Part:
+    for parameters, centres in ((m._x, m._mu), (m._mu, m._x)):
+        mean = [constant_value(centre) for centre in centres]
+        if None not in mean and all(isinstance(parameter, Parameter) for parameter in parameters):
+            return MultivariateGaussian(m.source.name, parameters, m._cov, mean)  # type: ignore[arg-type]
+    raise InputError("it must have free variables on one side, and constants on the other")

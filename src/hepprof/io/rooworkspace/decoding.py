@@ -1,0 +1,327 @@
+"""From the records of a ROOT file to a workspace's nodes and data."""
+
+import math
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.errors import HepprofError, InputError, unknown_name
+from hepprof.files import PathLike
+from hepprof.io.root.files import RootFiles, reading
+from hepprof.io.rooworkspace.graph import (
+    CATEGORY,
+    CONSTANT,
+    VARIABLE,
+    Binning,
+    Data,
+    Lazy,
+    Node,
+    Setup,
+    Workspace,
+    histogram_data,
+)
+from hepprof.io.rooworkspace.layouts import Damaged, Layouts
+from hepprof.io.rooworkspace.records import MAX_BYTES, Record, Stream, layouts_of
+
+_OLD_INFINITY = 1e30
+# These hold RooFit's bookkeeping, and nothing of a class's definition.
+_BASES = frozenset({"RooAbsPdf", "RooAbsReal", "RooAbsArg", "RooAbsRealLValue", "RooAbsCategory"})
+_BRANCH_NAMES = str.maketrans("/-+*[]()", "DMPXLRLR")
+
+
+@contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Names the file in any error. Members are decoded on use, so damage can show at any step, and as anything."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except HepprofError as error:
+        raise InputError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path}: its objects refer to each other in a circle, or are nested too deeply") from None
+    except MemoryError:
+        raise InputError(f"{path}: too large for the memory that is free") from None
+    except Damaged as error:
+        raise InputError(f"{path}: the workspace is damaged: {error}") from None
+    except (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+        raise InputError(f"{path}: the workspace is damaged ({type(error).__name__}: {error!s:.150})") from error
+
+
+class WorkspaceFile:
+    """The workspaces of one ROOT file, in any of its directories."""
+
+    def __init__(self, files: RootFiles, path: PathLike) -> None:
+        self.path, self._directory = path, files.file(path)
+        with reading(path):
+            self.names: list[str] = list(self._directory.keys(filter_classname="RooWorkspace", cycle=False))
+        self._open: dict[str, Workspace] = {}
+
+    @cached_property
+    def _layouts(self) -> Layouts:
+        return layouts_of(self._directory.file)
+
+    def workspace(self, name: str) -> Workspace:
+        if name not in self._open:
+            if name.partition(";")[0] not in self.names:
+                raise InputError(f"{self.path}: {unknown_name('workspace', name, self.names)}")
+            with reading(self.path):
+                stream = Stream(self._directory.key(name), self._layouts, "RooWorkspace")
+            self._open[name] = _Decoder(self.path, self._directory).workspace(name, stream.top)
+        return self._open[name]
+
+
+def _items(collection: Any) -> list[Any]:
+    """The contents of any of ROOT's and RooFit's collections."""
+    while isinstance(collection, Record):
+        inner = collection.get("_list")
+        collection = collection.get("items") if inner is None else inner
+    return [item for item in collection or () if item is not None]
+
+
+def _by_name(collection: Any) -> dict[str, Record]:
+    return {record.name: record for record in _items(collection)}
+
+
+def _floats(values: Any) -> Floats:
+    return np.array(values, dtype=np.float64)
+
+
+class _StoredNode(Node):
+    record: Record
+
+    def _argument_names(self) -> Sequence[str]:
+        """Only proxies, so that histograms stay undecoded."""
+        rows = self.record.stream.layouts.proxies(self.record.kind)
+        return [name for name in self.members if name in rows or name == "components"]
+
+
+class _Members(Mapping[str, Any]):
+    """The members of a function or pdf, converted on use."""
+
+    def __init__(self, record: Record, decoder: "_Decoder") -> None:
+        self._record, self._decoder = record, decoder
+        self._converted: dict[str, Any] = {}
+
+    @cached_property
+    def _names(self) -> list[str]:
+        names = list(self._record.names(_BASES))
+        return [*names, "labels", "components"] if "_pdfProxyList" in names else names
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._converted:
+            if name not in self._names:
+                raise KeyError(name)
+            if name in ("labels", "components"):
+                proxies = _items(self._record["_pdfProxyList"])
+                value = [proxy.name if name == "labels" else self._decoder.plain(proxy) for proxy in proxies]
+            elif name == "_pdfNSetList":
+                value = [(names["_name"], list(_by_name(names))) for names in _items(self._record[name])]
+            else:
+                value = self._decoder.plain(self._record[name])
+            self._converted[name] = value
+        return self._converted[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class _Decoder:
+    def __init__(self, path: PathLike, directory: Any) -> None:
+        self._path, self._directory = path, directory
+        self._nodes: dict[Record, Node] = {}
+        self._data: dict[Record, Data] = {}
+
+    def workspace(self, name: str, top: Record) -> Workspace:
+        sets = Lazy(dict(top.get("_namedSets") or ()), lambda members: list(_by_name(members)))
+        stored = (_items(item) if item.kind == "RooTObjWrap" else [item] for item in _items(top.get("_genObjects")))
+        configs = {item.name: item for items in stored for item in items if item.kind == "RooStats::ModelConfig"}
+
+        def setup(config: Record) -> Setup:
+            named = ("fPOIName", "fNuisParamsName", "fGlobalObsName", "fConditionalObsName", "fExtConstraintsName")
+            return Setup(config["fPdfName"], "", *(sets.get(config.get(member, ""), []) for member in named))
+
+        snapshots = {snapshot["_name"]: snapshot for snapshot in _items(top.get("_snapshots"))}
+        return Workspace(
+            name,
+            Lazy(_by_name(top["_allOwnedNodes"]), self.node),
+            Lazy(_by_name(top["_dataList"]), self.data),
+            Lazy(configs, setup),
+            Lazy(snapshots, lambda snapshot: Lazy(_by_name(snapshot), self.node)),
+        )
+
+    def plain(self, value: Any) -> Any:
+        """A member in Python's types."""
+        if isinstance(value, np.ndarray):
+            return _floats(value)
+        if isinstance(value, list | tuple):
+            return [self.plain(item) for item in value]
+        if not isinstance(value, Record):
+            return value
+        ancestors = value.stream.layouts.ancestors(value.kind)
+        if "RooArgProxy" in ancestors:
+            return None if (target := value["_arg"]) is None else self.node(target)
+        if "RooAbsArg" in ancestors:
+            return self.node(value)
+        if "RooAbsData" in ancestors:
+            return self.data(value)
+        if not ancestors.isdisjoint(("RooAbsCollection", "RooLinkedList", "TList")):
+            return self.plain(_items(value))
+        if value.kind.startswith(("TArray", "TMatrixTSym")):
+            return _floats(value.get("fArray", value.get("matrix")))
+        if value.kind == "TNamed":
+            return value.name
+        return _Members(value, self)
+
+    def node(self, record: Record) -> Node:
+        if (node := self._nodes.get(record)) is None:
+            ancestors = record.stream.layouts.ancestors(record.kind)
+            if VARIABLE in ancestors:
+                node = Node(record.name, VARIABLE, Lazy(_VARIABLE_MEMBERS, lambda read: read(record)))
+            elif CATEGORY in ancestors:
+                node = Node(record.name, CATEGORY, _category(record))
+            elif record.kind == CONSTANT:
+                node = Node(record.name, CONSTANT, {"value": record["_value"]})
+            else:
+                node = _StoredNode(record.name, record.kind, _Members(record, self), "RooAbsPdf" in ancestors)
+                node.record = record
+            self._nodes[record] = node
+        return node
+
+    def data(self, record: Record) -> Data:
+        if record not in self._data:
+            self._data[record] = self._decoded_data(record)
+        return self._data[record]
+
+    def _decoded_data(self, record: Record) -> Data:
+        variables = _by_name(record["_vars"])
+        binnings = {name: _binning(v["_binning"]) for name, v in variables.items() if v.is_a(VARIABLE)}
+        is_binned, variances = record.is_a("RooDataHist"), None
+        if is_binned:
+            variances = None if record["_sumw2"] is None else _floats(record["_sumw2"])
+            if len(binnings) == len(variables):
+                return histogram_data(record.name, binnings, _floats(record["_wgt"]), variances)
+        columns, weights = self._stored(record["_dstore"])
+        weights = _floats(record["_wgt"]) if is_binned else weights
+        measured = {name: v["_value"] for name, v in _by_name(record.get("_globalObservables")).items()}
+        known = {name: name for name in variables if name in columns}
+        return Data(record.name, Lazy(known, columns.__getitem__), weights, binnings, is_binned, variances, measured)
+
+    def _stored(self, store: Record) -> tuple[Mapping[str, Floats], Floats | None]:
+        """The columns and the weights."""
+        if store.kind == "RooCompositeDataStore":
+            return self._composite(store)
+        if store.kind == "RooVectorDataStore":
+            real = (*_items(store["_realStoreList"]), *_items(store["_realfStoreList"]))
+            vectors = {vector["_nativeReal"].name: vector for vector in real}
+            vectors |= {vector["_cat"].name: vector for vector in _items(store["_catStoreList"])}
+            columns = Lazy(vectors, _vector)
+        else:
+            columns = self._tree(store)
+        weight = store.get("_wgtVar")
+        return columns, None if weight is None else columns[weight.name]
+
+    def _composite(self, store: Record) -> tuple[Mapping[str, Floats], Floats]:
+        """One store for each state of a category. A variable is NaN in those that lack it."""
+        states = [state for state, _ in store["_dataMap"]]
+        parts = [Data("", *self._stored(part), {}) for _, part in store["_dataMap"]]
+        index = store["_indexCat"].name
+
+        def column(name: str) -> Floats:
+            if name == index:
+                return np.repeat(_floats(states), [len(part) for part in parts])
+            return np.concatenate([p.columns[name] if name in p.columns else np.full(len(p), np.nan) for p in parts])
+
+        names = {name: name for part in parts for name in (*part.columns, index)}
+        return Lazy(names, column), np.concatenate([np.ones(len(p)) if p.weights is None else p.weights for p in parts])
+
+    def _tree(self, store: Record) -> Lazy[Floats]:
+        with reading(self._path):
+            if store["_tree"] is None:  # written as a key of its own
+                tree = self._directory[f"RooTreeDataStore_{store.name}_{re.sub('[ -]', '_', store['fTitle'])}"]
+            else:
+                tree = _embedded_tree(store["_tree"])
+            branches = {branch.name: branch for branch in tree.branches}
+        if not 0 <= tree.num_entries <= MAX_BYTES // 8:
+            raise Damaged(f"a tree of {tree.num_entries:,} entries is over the limit of {MAX_BYTES // 8:,}")
+
+        def column(variable: Record) -> Floats:
+            branch = branches[variable.name.translate(_BRANCH_NAMES) + "_idx" * variable.is_a("RooAbsCategory")]
+            with reading(self._path):
+                return _floats(branch.array(library="np", array_cache=None) if tree.num_entries else [])
+
+        return Lazy(_by_name(store.get("_varsww") or store["_vars"]), column)
+
+
+def _vector(vector: Record) -> Floats:
+    values = vector["_vec"]
+    return _floats([state["_value"] for state in values] if isinstance(values, list) else values)
+
+
+def _embedded_tree(record: Record) -> Any:
+    """A TTree inside a workspace, as uproot reads it once it can find the class names that came before."""
+    import uproot
+
+    stream, file = record.stream, record.stream.key.file
+
+    class Tags(dict[int, Any]):
+        def __contains__(self, tag: Any) -> bool:
+            return super().__contains__(tag) or stream.is_class(tag)
+
+        def __missing__(self, tag: int) -> Any:
+            return file.class_named(stream.class_name(tag))
+
+    cursor = uproot.source.cursor.Cursor(record.at, origin=2 - stream.shift, refs=Tags())
+    context = {"breadcrumbs": (), "TKey": stream.key}
+    return file.class_named("TTree").read(stream.chunk, cursor, context, file, file, stream.key)
+
+
+def _binning(record: Record) -> Binning:
+    if record.kind not in ("RooUniformBinning", "RooBinning", "RooRangeBinning"):
+        raise InputError(f"a range that depends on other variables ({record.kind}) cannot be read")
+    ends = record["_range"].tolist() if record.kind == "RooRangeBinning" else (record["_xlo"], record["_xhi"])
+    low, high = (math.copysign(math.inf, end) if abs(end) >= _OLD_INFINITY else end for end in ends)
+    if record.kind != "RooBinning":
+        return Binning(low, high, record.get("_nbins", 1))
+    edges = _floats(record["_boundaries"])
+    slack = 1e-12 * (high - low)
+    return Binning(low, high, np.unique([low, high, *edges[(edges > low + slack) & (edges < high - slack)]]))
+
+
+def _ranges(variable: Record) -> Mapping[str, Binning]:
+    shared = variable.get("shared")
+    named = [] if shared is None else shared["_altBinning"]
+    return Lazy(_by_name(named) if isinstance(named, Record) else {n: b for n, b in named if b}, _binning)
+
+
+def _is_constant(record: Record) -> bool:
+    return "Constant" in record["_boolAttrib"]
+
+
+_VARIABLE_MEMBERS = {
+    "value": lambda record: record["_value"],
+    "constant": _is_constant,
+    "binning": lambda record: _binning(record["_binning"]),
+    "ranges": _ranges,
+    "unit": lambda record: record["_unit"],
+}
+
+
+def _category(record: Record) -> dict[str, Any]:
+    if (types := record.get("_types")) is None:
+        states, value = dict(record["_stateNames"]), record["_currentIndex"]
+    else:
+        states = {t["_label"].tobytes().partition(b"\0")[0].decode(): t["_value"] for t in _items(types)}
+        value = record["_value"]["_value"]
+    return {"states": states, "value": value, "constant": _is_constant(record)}

@@ -1,0 +1,157 @@
+"""A workspace as plain Python, whichever format it came from. Classes and members have RooFit's names."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.errors import InputError
+
+T = TypeVar("T")
+MAX_BINS = 10_000_000
+VARIABLE, CONSTANT, CATEGORY = "RooRealVar", "RooConstVar", "RooCategory"
+
+
+class Lazy(Mapping[str, T], Generic[T]):
+    """A mapping whose values are made when they are first asked for."""
+
+    def __init__(self, sources: Mapping[str, Any], make: Callable[[Any], T]) -> None:
+        self._sources, self._make = sources, make
+        self._made: dict[str, T] = {}
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self._made:
+            self._made[name] = self._make(self._sources[name])
+        return self._made[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._sources
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sources)
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    """A range, divided evenly into a number of `bins` or at these edges."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    bins: int | Floats = 100
+
+    @cached_property
+    def edges(self) -> Floats:
+        if isinstance(self.bins, np.ndarray):
+            return self.bins
+        if not (0 < self.bins <= MAX_BINS and 0 < self.high - self.low < math.inf):
+            raise InputError(f"[{self.low:g}, {self.high:g}] cannot have {self.bins:,} bins; the limit is {MAX_BINS:,}")
+        return np.linspace(self.low, self.high, self.bins + 1)
+
+
+class Node:
+    """A variable, function or pdf. A member is a node, a list of nodes, `Data`, or numbers and text.
+
+    A variable has the members `value`, `constant`, `binning`, `ranges` (binnings by name) and `unit`; a category
+    has `value`, `constant` and `states` (indices by label); a constant has `value`.
+    """
+
+    def __init__(self, name: str, kind: str, members: Mapping[str, Any], is_pdf: bool = False) -> None:
+        self.name, self.kind, self.members, self.is_pdf = name, kind, members, is_pdf
+
+    def __getitem__(self, member: str) -> Any:
+        if member not in self.members:
+            raise InputError(
+                f"{self} has no member {member!r}, so it is not the class of that name that hepprof knows; "
+                f"define it with classes=. Its members are {', '.join(self.members)}"
+            )
+        return self.members[member]
+
+    def get(self, member: str, default: Any = None) -> Any:
+        value = self.members.get(member)
+        return default if value is None else value
+
+    @cached_property
+    def arguments(self) -> list["Node"]:
+        """The nodes that it is computed from."""
+        if self.kind in (VARIABLE, CONSTANT, CATEGORY):
+            return []
+        members = (self.members[name] for name in self._argument_names())
+        return [item for m in members for item in (m if isinstance(m, list) else [m]) if isinstance(item, Node)]
+
+    def _argument_names(self) -> Sequence[str]:
+        return list(self.members)
+
+    def __repr__(self) -> str:
+        return f"{self.kind} {self.name!r}"
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Rows of variables and categories. A histogram has `is_binned`, and a row at the centre of each bin.
+
+    `binnings` are those of its own copies of the variables. In a histogram the last variable runs fastest.
+    """
+
+    name: str
+    columns: Mapping[str, Floats]
+    weights: Floats | None
+    binnings: Mapping[str, Binning]
+    is_binned: bool = False
+    variances: Floats | None = None
+    global_observables: Mapping[str, float] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.weights) if self.weights is not None else len(next(iter(self.columns.values()), ()))
+
+    @property
+    def total(self) -> float:
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+    def where(self, kept: Any) -> "Data":
+        weights, variances = (None if values is None else values[kept] for values in (self.weights, self.variances))
+        columns = Lazy({name: name for name in self.columns}, lambda name: self.columns[name][kept])
+        return Data(self.name, columns, weights, self.binnings, self.is_binned, variances)
+
+
+def histogram_data(name: str, binnings: Mapping[str, Binning], contents: Floats, variances: Floats | None) -> Data:
+    sizes = [len(binning.edges) - 1 for binning in binnings.values()]
+    if math.prod(sizes) != contents.size:
+        raise InputError(f"the histogram {name!r} has {contents.size} contents for {math.prod(sizes)} bins")
+
+    def centres(axis: int) -> Floats:
+        edges = list(binnings.values())[axis].edges
+        along = ((edges[1:] + edges[:-1]) / 2).repeat(math.prod(sizes[axis + 1 :]))
+        return np.tile(along, math.prod(sizes[:axis]))
+
+    return Data(name, Lazy({n: i for i, n in enumerate(binnings)}, centres), contents, binnings, True, variances)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a ModelConfig or an HS3 analysis names. `data` is empty if it leaves that open."""
+
+    pdf: str
+    data: str = ""
+    pois: Sequence[str] = ()
+    nuisances: Sequence[str] = ()
+    global_observables: Sequence[str] = ()
+    conditional: Sequence[str] = ()
+    constraints: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Workspace:
+    """Everything by name. A snapshot holds its own copies of variables."""
+
+    name: str
+    nodes: Mapping[str, Node]
+    data: Mapping[str, Data]
+    setups: Mapping[str, Setup]
+    snapshots: Mapping[str, Mapping[str, Node]]

@@ -1,0 +1,270 @@
+"""A workspace's nodes as formulas and shapes."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from hepprof.errors import HepprofError, InputError, check_choice
+from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.external import External
+from hepprof.formula.nodes import Constant, Formula, Symbol, as_formula, walk
+from hepprof.io.rooworkspace.graph import CATEGORY, CONSTANT, VARIABLE, Binning, Node
+from hepprof.model.observables import Observable
+from hepprof.model.parameters import Choice, Parameter
+from hepprof.model.shapes import Shape, custom
+from hepprof.model.shapes.base import Univariate
+
+MAX_SHAPES = 20_000  # in one pdf, with every shared part written out
+Definition = Callable[["Members"], Shape | Formula | float | None]
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The definitions of classes by name. `values` give a function's value, or a pdf's before normalisation.
+
+    `shapes` give a pdf as a shape or as a formula up to any factor; or None, if the arguments do not allow that.
+    """
+
+    values: Mapping[str, Definition]
+    shapes: Mapping[str, Definition]
+
+
+class NodeError(InputError):
+    """An error that already names the node at fault."""
+
+
+@contextmanager
+def blamed_on(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except NodeError:
+        raise
+    except HepprofError as error:
+        raise NodeError(str(error) if str(error).startswith(str(node)) else f"{node}: {error}") from None
+
+
+@dataclass
+class Variables:
+    """The parameters of a model, and all that is computed from them alone. Variables of one name are the same.
+
+    A constant variable becomes a number unless it is in `kept`. `settings` replace the file's members of a variable,
+    and `lookup` has the last word on each.
+    """
+
+    classes: Classes
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    kept: set[str] = field(default_factory=set)
+    lookup: Callable[[Parameter], Formula] | None = None
+    choices: dict[str, Choice] = field(default_factory=dict)
+    by_name: dict[str, Formula] = field(default_factory=dict)
+    values: dict[Node, Formula] = field(default_factory=dict)
+    _leaves: dict[Node, frozenset[str]] = field(default_factory=dict)
+
+    def member(self, node: Node, name: str) -> Any:
+        changed = self.settings.get(node.name, {})
+        return changed[name] if name in changed else node[name]
+
+    def formula(self, node: Node, name: str | None = None) -> Formula:
+        name = name or node.name
+        if name not in self.by_name:
+            declared = self._parameter(node, name)
+            used = declared if self.lookup is None else self.lookup(declared)
+            is_number = declared.fixed and name not in self.kept and isinstance(used, Parameter) and used == declared
+            self.by_name[name] = Constant(declared.value) if is_number else used
+        return self.by_name[name]
+
+    def _parameter(self, node: Node, name: str) -> Parameter:
+        value, binning = self.member(node, "value"), self.member(node, "binning")
+        if self.member(node, "constant") or binning.low == binning.high:
+            bounds = (binning.low, binning.high) if binning.low <= value <= binning.high else (None, None)
+            return Parameter(name, value, bounds=bounds, fixed=True)
+        return Parameter(name, min(max(value, binning.low), binning.high), bounds=(binning.low, binning.high))
+
+    def leaves(self, node: Node) -> frozenset[str]:
+        """The names of the variables and categories that a node depends on."""
+        if (found := self._leaves.get(node)) is None:
+            own = [node.name] if node.kind in (VARIABLE, CATEGORY) else []
+            found = self._leaves[node] = frozenset(own).union(*map(self.leaves, node.arguments))
+        return found
+
+    def add_envelope(self, index: Node, labels: Sequence[str], penalties: Sequence[float]) -> tuple[str, ...]:
+        """Notes an envelope's penalties, and returns the labels that all envelopes of its index use."""
+        state = self.member(index, "value")
+        new = Choice(index.name, state, fixed=self.member(index, "constant"), options=tuple(labels), penalty=())
+        choice = self.choices.get(index.name, replace(new, penalty=(0.0,) * len(labels)))
+        if len(choice.options) != len(labels):
+            raise InputError(f"its index {index.name!r} also chooses among {len(choice.options)} functions elsewhere")
+        self.choices[index.name] = replace(choice, penalty=tuple(np.add(choice.penalty, penalties).tolist()))
+        return choice.options
+
+
+def observable(node: Node, binning: Binning | None = None) -> Observable:
+    if node.kind != VARIABLE:
+        raise InputError(f"{node} cannot be an observable here; only a RooSimultaneous may depend on a category")
+    binning = binning or node["binning"]
+    return Observable(node.name, binning.low, binning.high, unit=node["unit"] or None)
+
+
+class Scope:
+    """Lowers nodes where some variables, by name, are `observables` or have given values."""
+
+    def __init__(self, variables: Variables, observables: Mapping[str, Formula]) -> None:
+        self.variables, self.observables = variables, observables
+        self._values: dict[Node, Formula] = {}
+        self._shapes: dict[tuple[Node, frozenset[str]], Shape] = {}
+
+    def varies(self, node: Node) -> bool:
+        return not self.variables.leaves(node).isdisjoint(self.observables)
+
+    def observables_of(self, node: Node, given: Collection[str] = ()) -> list[Observable]:
+        leaves = self.variables.leaves(node)
+        found = (x for name, x in self.observables.items() if name in leaves and name not in given)
+        return [x for x in found if isinstance(x, Observable)]
+
+    def value(self, node: Node) -> Formula:
+        """The value of a function, or that of a pdf before normalisation."""
+        if node.kind == CONSTANT:
+            return Constant(node["value"])
+        if node.name in self.observables and node.kind in (VARIABLE, CATEGORY):
+            return self.observables[node.name]
+        known = self._values if self.varies(node) else self.variables.values
+        if node not in known:
+            with blamed_on(node):
+                known[node] = self._new_value(node)
+        return known[node]
+
+    def _new_value(self, node: Node) -> Formula:
+        if node.kind == VARIABLE:
+            return self.variables.formula(node)
+        if node.kind == CATEGORY:
+            return Constant(self.variables.member(node, "value"))
+        classes = self.variables.classes
+        value = self._defined(node, Members(self, node), classes.values, classes.shapes)
+        if isinstance(value, Shape):
+            return (value.curve() if isinstance(value, Univariate) else value.density()).value
+        return folded(value)
+
+    def argument(self, node: Node) -> Formula:
+        """What a node gives to those that use it: a pdf is normalised over its observables."""
+        return self.shape(node).density().value if node.is_pdf and self.observables_of(node) else self.value(node)
+
+    def shape(self, node: Node, given: Iterable[str] = ()) -> Shape:
+        """A pdf as a density of the observables that it depends on, but for the `given` ones."""
+        key = node, frozenset(given) & self.variables.leaves(node)
+        if key not in self._shapes:
+            classes, own = self.variables.classes, self.observables_of(node, key[1])
+            with blamed_on(node):
+                if not own:
+                    raise InputError("it depends on no observable, so it is no density")
+                shape = self._defined(node, Members(self, node, key[1]), classes.shapes, classes.values)
+                if isinstance(shape, Shape) and {x.name for x in shape.observables} != {x.name for x in own}:
+                    shape = self.value(node)
+                self._shapes[key] = shape if isinstance(shape, Shape) else custom.Formula(own, shape)
+                if next(islice(self._shapes[key].walk(), MAX_SHAPES, None), None) is not None:
+                    raise InputError(f"written out, it is over the limit of {MAX_SHAPES:,} shapes")
+        return self._shapes[key]
+
+    @staticmethod
+    def _defined(node: Node, members: "Members", *tables: Mapping[str, Definition]) -> Shape | Formula:
+        kind = node.kind.rpartition("::")[2].partition("<")[0]
+        definitions = [d for table in tables if (d := table.get(node.kind) or table.get(kind))]
+        for definition in definitions:
+            if (result := definition(members)) is not None:
+                return result if isinstance(result, Shape) else as_formula(result)
+        if definitions:
+            raise InputError("this use of its class is not supported")
+        raise NodeError(
+            f"the likelihood needs {node.name!r} of the class {node.kind}, which hepprof does not know, and code in a "
+            f"file is never run. Its members are {', '.join(node.members) or 'none'}. Define it from them, as in "
+            f"hp.read(path, classes={{{node.kind!r}: lambda m: hp.exp(m.slope * m.x)}})"
+        )
+
+
+class Members:
+    """The members of a RooFit object as attributes: formulas for its arguments, lists, arrays, numbers and text."""
+
+    def __init__(self, scope: Scope, node: Node, given: frozenset[str] = frozenset()) -> None:
+        self.scope, self.source, self.given = scope, node, given
+
+    def __getattr__(self, name: str) -> Any:
+        return self._lowered(self.source[name])
+
+    def optional(self, name: str, default: Any = None) -> Any:
+        """A member that may be null, or missing in some versions of the class."""
+        return self._lowered(self.source.get(name, default))
+
+    def range_of(self, name: str, range_name: str | None = None) -> tuple[float, float]:
+        """The range of the variable that a member is, or one of its named ranges."""
+        variable = self.source[name]
+        if variable.kind != VARIABLE:
+            raise InputError(f"its member {name!r} must be a variable, not {variable}")
+        if range_name:
+            return intervals(variable, range_name)[0]
+        x = self.scope.observables.get(variable.name)
+        return (x.lower, x.upper) if isinstance(x, Observable) else (variable["binning"].low, variable["binning"].high)
+
+    def _lowered(self, value: Any) -> Any:
+        if isinstance(value, Node):
+            return self.scope.argument(value)
+        return [self._lowered(item) for item in value] if isinstance(value, list) else value
+
+
+def intervals(variable: Node, names: str) -> list[tuple[float, float]]:
+    """The named ranges of a variable, within its own. Commas separate names; one that it lacks is all of it."""
+    whole = variable["binning"]
+    found = {variable["ranges"].get(name.strip(), whole) for name in names.split(",")}
+    return sorted((max(part.low, whole.low), min(part.high, whole.high)) for part in found)
+
+
+def check_ranges(variables: Iterable[Node], names: str) -> None:
+    known = sorted({name for variable in variables for name in variable["ranges"]})
+    for name in names.split(","):
+        check_choice("range", name.strip(), known)
+
+
+def folded(formula: Formula) -> Formula:
+    """A formula without symbols as its value; any other as it is."""
+    pending, seen = [formula], set[int]()
+    for node in pending:  # breadth first, since a symbol is usually near the top
+        if isinstance(node, Symbol):
+            return formula
+        pending += [operand for operand in node.operands if id(operand) not in seen]
+        seen.update(map(id, node.operands))
+    if isinstance(formula, Constant):
+        return formula
+    return Constant(Graph([formula]).values({})[0, 0])
+
+
+def has_external(formula: Formula) -> bool:
+    """Whether it holds a table or an integral, which a formula of parameters alone may not."""
+    return any(isinstance(node, External) for node in walk([formula]))
+
+
+def as_linear(formula: Formula) -> tuple[Parameter, float, float] | None:
+    """The parameter, slope and offset of a formula that is linear in one parameter."""
+    if isinstance(formula, Parameter):
+        return formula, 1.0, 0.0
+    found: dict[int, tuple[float, float]] = {}
+    parameter: Parameter | None = None
+    for node in walk([formula]):
+        (a, b), (c, d) = (found[id(node.operands[i])] for i in (0, -1)) if node.operands else ((0.0, 0.0),) * 2
+        operation = getattr(node, "operation", None)
+        if isinstance(node, Constant):
+            found[id(node)] = 0.0, node.value
+        elif isinstance(node, Parameter) and (parameter is None or parameter.name == node.name):
+            parameter, found[id(node)] = node, (1.0, 0.0)
+        elif operation in ("add", "sub"):
+            found[id(node)] = (a + c, b + d) if operation == "add" else (a - c, b - d)
+        elif operation == "neg":
+            found[id(node)] = -a, -b
+        elif operation == "mul" and not (a and c):
+            found[id(node)] = a * d + b * c, b * d
+        elif operation == "div" and d and not c:
+            found[id(node)] = a / d, b / d
+        else:
+            return None
+    return (parameter, *found[id(formula)]) if parameter is not None and found[id(formula)][0] else None
