@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import chain
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
@@ -42,7 +41,6 @@ class Model:
         given = tuple_of(parameters, Parameter, "the parameters of a model")
         refuse_repeats((parameter.name for parameter in given), "parameter", "the list of parameters")
         name, overrides = poi.name if isinstance(poi, Parameter) else poi, {p.name: p for p in given}
-        parts = parts if name is None else tuple(part.for_poi(name, overrides) for part in parts)
         collected = _collect(parts, overrides)
         if name is not None:
             check_choice("parameter of interest", name, collected)
@@ -114,12 +112,7 @@ class Model:
     def with_poi(self, name: str) -> Self:
         """A copy with another parameter of interest."""
         check_choice("parameter of interest", name, self._parameters)
-        if self.poi is not None or all(part.for_poi(name, ()) is part for part in self.parts):
-            return copy_with(self, poi=name)
-        # The same model as if it had been declared with it. Parameters that were changed since stay as they are.
-        per_part = ((*part.declared_parameters(), *part.implied_parameters()) for part in self.parts)
-        changed = {p.name: self._parameters[p.name] for p in chain(*per_part) if p != self._parameters[p.name]}
-        return type(self)(self.parts, name, parameters=list(changed.values())).mask(*self.masked)
+        return copy_with(self, poi=name)
 
     def with_parts(self, parts: Sequence[Part]) -> "Model":
         """A model of these parts, in which parameters and masks stay as they are here, where they still apply."""

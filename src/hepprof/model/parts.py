@@ -1,7 +1,7 @@
 """What a model is a sum of, and the parts that are not channels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -32,10 +32,6 @@ class Part(ABC):
     def parameter_names(self) -> set[str]:
         """Of the declared and the implied ones."""
         return {parameter.name for parameter in (*self.declared_parameters(), *self.implied_parameters())}
-
-    def for_poi(self, poi: str, settled: Collection[str]) -> Self:
-        """The part as it goes into a model with this parameter of interest. The `settled` parameters must stay."""
-        return self
 
     def scales(self) -> Iterable[Formula]:
         """The formulas that -ln L follows directly: scales, yields or a term's own."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array, hstack, vstack
+from scipy.sparse import csr_array, vstack
 
 from hepprof.arrays import Floats
 from hepprof.blas import single_threaded
@@ -13,6 +13,7 @@ from hepprof.errors import ModelError, check_choice
 from hepprof.inference.fits.fit import FitResult
 from hepprof.inference.prior import prior_covariance
 from hepprof.inference.result import Notice, Result
+from hepprof.inference.yields.derivatives import yield_derivatives
 from hepprof.likelihood.likelihood import Likelihood, likelihood_of
 from hepprof.minimize.covariance import Covariance
 from hepprof.minimize.local.local import KINK
@@ -23,6 +24,7 @@ from hepprof.model.model import Model
 from hepprof.model.parameters import parameters_in
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.histograms import Axis
+from hepprof.model.templates.modifiers import BinFactors
 from hepprof.tables import Table, listing, number, rounded_like
 
 _MOST_COLUMNS = 4
@@ -145,7 +147,10 @@ def predict(
 
 def signal_samples(channel: TemplateChannel, poi: str | None) -> Iterator[str]:
     """The names of the samples that the parameter of interest scales."""
-    return (sample.name for sample in channel.samples if any(p.name == poi for p in parameters_in([sample.scale])))
+    for sample in channel.samples:
+        per_bin = [f for item in sample.systematics if isinstance(item, BinFactors) for f in item.parameters]
+        if any(p.name == poi for p in parameters_in([sample.scale, *(f for f in per_bin if f is not None)])):
+            yield sample.name
 
 
 def _by_size(channels: Sequence[Mapping[str, Floats]]) -> tuple[str, ...]:
@@ -190,12 +195,10 @@ def _slopes(likelihood: Likelihood, x: Floats, sample_counts: list[int]) -> csr_
     assert templates is not None
 
     def at(point: Floats) -> csr_array:
-        (outer, leverage), local = templates.expected_slopes(point), np.arange(len(templates.local_bins))
-        own = csr_array((leverage, (templates.local_bins, local)), shape=(len(outer), len(local)))
-        sums = hstack([csr_array(part) for part in templates.sample_total_slopes(point)], format="csr")
+        bins, sums = (yield_derivatives(templates, point, by) for by in (templates.cells.bin, templates.cells.sample))
         channel_of = np.repeat(np.arange(len(sample_counts)), sample_counts)
         adding = csr_array((np.ones(len(channel_of)), (channel_of, np.arange(len(channel_of)))))
-        return csr_array(vstack([hstack([csr_array(outer), own], format="csr"), sums, adding @ sums], format="csr"))
+        return csr_array(vstack([bins, sums, adding @ sums], format="csr"))
 
     at_kink = np.zeros(len(x), dtype=bool)
     at_kink[templates.kinked] = abs(x[templates.kinked]) <= KINK

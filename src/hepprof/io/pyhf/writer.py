@@ -29,14 +29,12 @@ _OPEN_WIDTHS, _OPEN_VALUES = 50.0, 1e6
 _MAX_FACTORS = 10_000
 
 
-def write_pyhf(model: Model, path: PathLike) -> None:
-    """Write the model as pyhf JSON, gzipped if the name ends in `.gz`.
-
-    A model whose likelihood the format cannot hold raises a `ModelError` with the reason, and nothing is written.
-    """
-    if not isinstance(model, Model):
-        raise ModelError(f"write_pyhf takes a model and a path, not a {type(model).__name__}")
+def write_workspace(model: Model, path: PathLike) -> None:
+    """Write the model as pyhf JSON. One whose likelihood the format cannot hold raises a `ModelError`."""
     write_text(path, json.dumps(_Writer(model).workspace(), indent=1, allow_nan=False) + "\n")
+
+
+write_pyhf = write_workspace
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -69,6 +67,10 @@ class _Writer:
 
     def _channel(self, channel: TemplateChannel) -> Json:
         per_bin = channel.bin_parameters
+        if per_bin.formulas:
+            _refuse(f"a sample of channel {channel.name!r} has a formula for each bin")
+        if (channel.counts_per_unit != 1).any():
+            _refuse(f"the data of channel {channel.name!r} are weighted")
         shifts = [per_bin.pooled, *(shift.parameters for items in per_bin.shifts.values() for shift in items)]
         for parameter in (p for parameters in shifts for p in parameters if p is not None):
             _refuse(f"{parameter.name!r} adds to a bin, as in autoMCStats or where a yield is not positive")
@@ -115,7 +117,7 @@ class _Writer:
 
     def _per_bin(self, channel: str, factors: BinFactors, members: list[Sample], written: list[Json]) -> None:
         owner = f"{factors.name!r} in channel {channel!r}"
-        given = [None if p is None else self.model.parameters[p.name] for p in factors.parameters]
+        given = [self.model.parameters[p.name] if isinstance(p, Parameter) else None for p in factors.parameters]
         if factors.unit is not None and (np.asarray(factors.unit) != 1).any():
             _refuse(f"the factors of {owner} have units, as in autoMCStats")
         first = next((p for p in given if p is not None), None)

@@ -5,29 +5,22 @@ known function of q = observed / expected, which leaves one monotonic equation i
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hepprof.arrays import Floats, Mask
-from hepprof.likelihood.jit import helper
-from hepprof.likelihood.templates.records import Layout
+from hepprof.arrays import Floats
+from hepprof.formula.compile.jit import helper, unpack
+from hepprof.likelihood.compiled.entry import Call
+from hepprof.likelihood.evaluation import GRADIENT, HESSIAN
+from hepprof.likelihood.templates.records import Layout, Work
 
-# An empty bin would reward a negative expectation. Fits meet a wall there, soft by this many events.
-WALL = 1e-6
+# An empty bin would reward a negative expectation. Fits meet a quadratic barrier there, this many events wide.
+BARRIER = 1e-6
 # Outside fits, a bin whose parameters can shift it below this expects this much, as in Combine.
 _FLOOR = 1e-9
 # With an auxiliary count of exactly 0 a parameter would jump with q, and the equation have no root.
 _LEAST_COUNT = 1e-8
-
-
-class BinState(NamedTuple):
-    expected: Floats  # per bin
-    ratio: Floats  # per bin: q, or one minus the slope of -ln L by the expectation
-    leverage: Floats  # per local parameter: the yield that it multiplies
-    freedom: Floats  # per local parameter: the inverse curvature of its constraint; 0 if held or at a bound
-    wall: float
-    walled: bool  # whether a bin is at the wall
 
 
 @helper
@@ -44,61 +37,64 @@ def deviance(observed: float, expected: float) -> float:
 
 
 @helper
-def _settle(local: Any, centre: float, force: float) -> tuple[float, float]:
-    """The value that minimises the constraint plus `force * value`, and the freedom there."""
+def _best_value(local: Any, centre: float, force: float) -> tuple[float, float]:
+    """The value that minimises the constraint plus `force * value`, and the constraint's variance there."""
     if local.poisson:
         count = max(centre * local.strength, _LEAST_COUNT)
-        if local.strength + force <= 1e-30 * count:  # nothing holds it back
+        if local.strength + force <= 4e-15 * local.strength:  # nothing holds it back
             return min(local.upper, 1e30), 0.0
         value = count / (local.strength + force)
-        freedom = value * value / count
+        variance = value * value / count
     else:
-        value, freedom = centre - force / local.strength, 1 / local.strength
+        value, variance = centre - force / local.strength, 1 / local.strength
     if value <= local.lower:
         return local.lower, 0.0
     if value >= local.upper:
         return local.upper, 0.0
-    return value, freedom
+    return value, variance
 
 
 @helper
-def _ratio(observed: float, base: float, growth: float, wall: float) -> float:
-    """The q of a bin that expects `base + growth * q`."""
+def _next_ratio(observed: float, q: float, mean: float, growth: float, pole: float, barrier: float) -> float:
+    """The root if the bin expects `mean + growth * t / (1 - pole * t)` at q + t: exact for one local parameter."""
     if observed == 0:
-        return max(-base, 0.0) / (wall + growth)
-    root = math.sqrt(base * base + 4 * growth * observed)
-    return 2 * observed / (base + root) if base > 0 else (root - base) / (2 * growth) if growth else math.inf
+        return max(growth * q - mean, 0.0) / (barrier + growth)
+    square, linear = growth - mean * pole, mean - growth * q + pole * (mean * q + observed)
+    constant = observed * (1 + pole * q)
+    root = math.sqrt(max(linear * linear + 4 * square * constant, 0.0))
+    return 2 * constant / (linear + root) if linear > 0 else (root - linear) / (2 * square) if square else math.inf
 
 
 @helper
-def solve_bins(
-    layout: Layout, yields: Floats, counts: Floats, centres: Floats, values: Floats, profiled: Mask, wall: float
-) -> tuple[float, BinState]:
-    """-ln L of the bins and their local constraints. The `profiled` ones of `values` are overwritten.
-
-    `wall` is its softness in a fit, and 0 outside one.
-    """
-    expected, ratio = np.empty(len(counts)), np.empty(len(counts))
-    leverage, freedom = np.empty(len(values)), np.zeros(len(values))
-    total, walled = 0.0, False
-    for b in range(len(counts)):
-        first, last, observed = layout.first_local[b], layout.first_local[b + 1], counts[b]
-        shifted = False
+def solve_bins(tables: int, arguments: int, space: int, block: Any) -> float:
+    """-ln L of a block's bins and of their local constraints, with its derivatives by the columns and the locals."""
+    layout, call, work = unpack(tables, Layout), unpack(arguments, Call), unpack(space, Work)
+    yields, values, centres, barrier = work.yields, call.local_values, call.local_centres, BARRIER * call.softness
+    total = 0.0
+    for i in range(block.bins):
+        b = block.bin + i
+        first, last, observed = layout.first_local[b], layout.first_local[b + 1], call.data[b]
+        fixed, shifted, solved = yields[i], False, False
         for j in range(first, last):
-            local = layout.locals[j]
-            shifted |= local.lower < 0
-            leverage[j] = math.sqrt(yields[local.column]) if local.root else yields[local.column]
+            local, state = layout.locals[j], work.locals[j]
+            shifted, solved = shifted or local.lower < 0, solved or call.profiled[j]
+            state.coefficient = math.sqrt(yields[local.column]) if local.root else local.share * yields[local.column]
+            state.variance = 0.0
+            fixed += (1 - local.share) * yields[local.column]
         q, low, high, mean = 1.0, 0.0, math.inf, 0.0
         for _ in range(200):
-            mean, growth = yields[b], 0.0
+            mean, growth, pole = fixed, 0.0, 0.0
             for j in range(first, last):
-                if profiled[j]:
-                    values[j], freedom[j] = _settle(layout.locals[j], centres[j], (1 - q) * leverage[j])
-                mean += values[j] * leverage[j]
-                growth += freedom[j] * leverage[j] ** 2
-            better = _ratio(observed, mean - growth * q, growth, wall or WALL)
+                state = work.locals[j]
+                if call.profiled[j]:
+                    values[j], state.variance = _best_value(layout.locals[j], centres[j], (1 - q) * state.coefficient)
+                mean += values[j] * state.coefficient
+                growth += state.variance * state.coefficient * state.coefficient
+                if state.variance and layout.locals[j].poisson:  # one over the distance to its pole in q
+                    pole = max(pole, state.coefficient * state.variance / values[j])
+            better = _next_ratio(observed, q, mean, growth, pole, barrier or BARRIER)
             step = abs(better - q)
-            if not (step * growth > 1e-13 * abs(mean) or step > 1e-7 * q) or step <= 4e-16 * q or math.isnan(step):
+            if not (solved and (step * growth > 1e-13 * abs(mean) or step > 1e-7 * q) and step > 4e-16 * q):
                 q = better
                 break
             if better > q:
@@ -111,65 +107,55 @@ def solve_bins(
                 q = (low + high) / 2 if high < math.inf else 16 * low
             else:
                 break
-        expected[b], ratio[b] = mean, q if wall or observed else 0.0
-        if shifted and not wall and mean < _FLOOR:
-            mean, ratio[b] = _FLOOR, 1.0
+        work.bins[b].expected, q = mean, q if barrier or observed else 0.0
+        if shifted and not barrier and mean < _FLOOR:
+            mean, q = _FLOOR, 1.0
         total += deviance(observed, mean)
-        if wall and observed == 0 and mean < 0:
-            total, walled = total + mean * mean / (2 * wall), True
+        if barrier and observed == 0 and mean < 0:
+            total += mean * mean / (2 * barrier)
+            call.barrier[0] += mean * mean / (2 * barrier)
+        work.bins[b].ratio, work.slopes[i] = q, 1 - q
         for j in range(first, last):
-            local = layout.locals[j]
-            if local.poisson:
-                total += deviance(local.strength * centres[j], local.strength * values[j])
-            else:
-                total += 0.5 * local.strength * (values[j] - centres[j]) ** 2
-    return total, BinState(expected, ratio, leverage, freedom, wall or WALL, walled)
+            local, coefficient, offset = layout.locals[j], work.locals[j].coefficient, values[j] - centres[j]
+            total += local.strength * (deviance(centres[j], values[j]) if local.poisson else 0.5 * offset * offset)
+            if call.order >= GRADIENT:
+                work.slopes[local.column] = (1 - q) * (1 - local.share + values[j] * _by_column(local, coefficient))
+                relative = offset if not local.poisson else offset / values[j] if centres[j] else 1.0
+                call.local_gradient[j] += (1 - q) * coefficient + local.strength * relative
+    return total
 
 
 @helper
-def column_slopes(
-    layout: Layout, state: BinState, centres: Floats, values: Floats, slopes: Floats, local_gradient: Floats
-) -> None:
-    """The derivatives of -ln L by each column's yield and by each local parameter."""
-    for b in range(len(state.ratio)):
-        slope = slopes[b] = 1 - state.ratio[b]
-        for j in range(layout.first_local[b], layout.first_local[b + 1]):
-            local, leverage = layout.locals[j], state.leverage[j]
-            slopes[local.column] = slope * values[j] * _leverage_slope(local, leverage)
-            offset = values[j] - centres[j]
-            relative = offset if not local.poisson else offset / values[j] if centres[j] else 1.0
-            local_gradient[j] += slope * leverage + local.strength * relative
+def _by_column(local: Any, coefficient: float) -> float:
+    """The derivative of a local parameter's coefficient by its column."""
+    return local.share if not local.root else 0.5 / coefficient if coefficient else 0.0  # type: ignore[no-any-return]
 
 
 @helper
-def _leverage_slope(local: Any, leverage: float) -> float:
-    return 1.0 if not local.root else 0.5 / leverage if leverage else 0.0
+def eliminate_locals(tables: int, arguments: int, space: int, block: Any, jacobian: Floats) -> None:
+    """Rewrite the Jacobian so that the Schur complement of the local parameters is `sum(weight * row rowᵀ)`.
 
-
-@helper
-def project(
-    layout: Layout, state: BinState, counts: Floats, values: Floats, exact: bool, jacobian: Floats, weights: Floats
-) -> None:
-    """Rewrite the Jacobian so that the curvature, with local parameters profiled, is `sum(weight * row rowᵀ)`.
-
-    A bin's row becomes the slope of its expectation; a local parameter's the slope of its leverage.
+    A bin's row becomes the gradient of its expectation; a local parameter's the gradient of its coefficient.
     """
-    size = jacobian.shape[1]
-    for b in range(len(counts)):
-        mean, slope, growth = state.expected[b], 1 - state.ratio[b] if exact else 0.0, 0.0
+    layout, call, work = unpack(tables, Layout), unpack(arguments, Call), unpack(space, Work)
+    exact, barrier = call.order == HESSIAN, BARRIER * call.softness or BARRIER
+    for i in range(block.bins):
+        b = block.bin + i
+        mean, ratio, observed = work.bins[b].expected, work.bins[b].ratio, call.data[b]
+        slope, growth = 1 - ratio if exact else 0.0, 0.0
         for j in range(layout.first_local[b], layout.first_local[b + 1]):
-            local, leverage, freedom = layout.locals[j], state.leverage[j], state.freedom[j]
-            column, chain = local.column, _leverage_slope(local, leverage)
-            share = values[j] - slope * freedom * leverage
-            for p in range(size):
+            local, state, value = layout.locals[j], work.locals[j], call.local_values[j]
+            column, chain = local.column, _by_column(local, state.coefficient)
+            part = 1 - local.share + chain * (value - slope * state.variance * state.coefficient)
+            for p in range(jacobian.shape[1]):
+                jacobian[np.uint64(i), p] += part * jacobian[column, p]
                 jacobian[column, p] *= chain
-                jacobian[b, p] += share * jacobian[column, p]
-            weights[column] = -slope * slope * freedom - (2 * slope * values[j] * chain if local.root else 0.0)
-            growth += freedom * leverage**2
-        if counts[b] == 0 and state.ratio[b] > 0:
-            variance = state.wall
+            work.weights[column] = -slope * slope * state.variance - (2 * slope * value * chain if local.root else 0.0)
+            growth += state.variance * state.coefficient * state.coefficient
+        if observed == 0 and ratio > 0:
+            variance = barrier
         elif exact:
-            variance = mean * mean / counts[b] if counts[b] else math.inf
+            variance = mean * mean / observed if observed else math.inf
         else:
-            variance = max(mean, min(WALL, counts[b]) if counts[b] else state.wall)
-        weights[b] = 1 / (variance + growth)
+            variance = max(mean, min(BARRIER, observed) if observed else barrier)
+        work.weights[i] = 1 / (variance + growth)

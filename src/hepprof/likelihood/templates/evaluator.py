@@ -1,58 +1,34 @@
 """All template channels of a model as one term of the likelihood."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.linalg.blas import dsyrk
 
-from hepprof.arrays import Floats, Mask
-from hepprof.likelihood.evaluation import (
-    FISHER,
-    GRADIENT,
-    HESSIAN,
-    VALUE,
-    Evaluation,
-    Evaluator,
-    LocalResponse,
-)
-from hepprof.likelihood.formulas import ParameterFunctions
-from hepprof.likelihood.templates import kernels
-from hepprof.likelihood.templates.bins import WALL
+from hepprof.arrays import Floats, Indices, Records
+from hepprof.formula.compile.packing import pack
+from hepprof.formula.compile.program import Program
+from hepprof.formula.nodes import Symbol
+from hepprof.likelihood.compiled.entry import Entry
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation, Evaluator, LocalResponse
+from hepprof.likelihood.templates.bins import BARRIER
+from hepprof.likelihood.templates.kernel import add_templates
 from hepprof.likelihood.templates.layout import LayoutBuilder
-from hepprof.likelihood.templates.records import EXPONENTIAL, INDEX, LINEAR, TRIAL_VALUES
+from hepprof.likelihood.templates.pieces import Piece, stacked
+from hepprof.likelihood.templates.records import EXPONENTIAL, LINEAR, TRIAL_VALUES, with_work_space
+from hepprof.likelihood.templates.trials import Trials, try_values
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.histograms import bin_name
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
-_NO_TRIALS: Floats = np.empty((0, len(TRIAL_VALUES)))
-
-
-class TemplatePass(NamedTuple):
-    """What the kernel returns. The curvature is `half + halfᵀ + jacobianᵀ diag(weights) jacobian`."""
-
-    value: float
-    walled: bool
-    jacobian: Floats
-    weights: Floats
-    half: Floats
-    expected: Floats  # this and the next three are a `BinState`
-    ratio: Floats
-    leverage: Floats
-    freedom: Floats
-    row_scale: Floats
-    cell_shape: Floats
+_MANY_FORMULAS = 64  # with more, the chain rule is applied block by block
 
 
 class TemplateEvaluator(Evaluator):
     """Its data are the counts of all bins. It also evaluates the local parameters' constraints.
 
-    The kernel's inputs are the outer parameters followed by the formulas that scale samples.
+    `interpolated` are the parameters of `NormSys` and `HistoSys`, and `kinked` those with a kink at 0.
     """
 
     def __init__(
@@ -63,211 +39,186 @@ class TemplateEvaluator(Evaluator):
         local: Mapping[str, int],
     ) -> None:
         built = LayoutBuilder(channels, parameters, position, local)
-        self._channels, self._layout, self._origins, self._outer = channels, built.layout, built.origins, built.outer
-        self._formulas = ParameterFunctions(built.formulas, position) if built.formulas else None
-        self._inputs = built.outer + len(built.formulas)
-        self._edges = np.cumsum([0, *(channel.counts.size for channel in channels)])
+        self.channels, self.layout, self.cells, self.outer = channels, built.layout, built.cells, built.outer
+        self._formulas, self._position = built.formulas, position
+        self.edges = np.cumsum([0, *(channel.counts.size for channel in channels)])
+        self.counts_per_unit = np.concatenate([channel.counts_per_unit for channel in channels])
         self.local_bins = np.array(list(local.values()), dtype=np.intp)
-        self._none_profiled = np.zeros(len(local), dtype=bool)
-        names = {p.name for c in channels for p in (*c.declared_parameters(), *c.implied_parameters())}
+        names = set().union(*(channel.parameter_names() for channel in channels))
         self.parameters = np.array(sorted(position[name] for name in names), dtype=np.intp)
-        norms, curves = self._layout.norms, self._layout.curves
-        self.kinked = np.union1d(
-            norms["parameter"][np.isin(norms["kind"], (LINEAR, EXPONENTIAL)) & (norms["log_up"] != -norms["log_down"])],
-            curves["parameter"][curves["kind"] == LINEAR],
-        ).astype(np.intp)
-        self.interpolated = np.union1d(norms["parameter"], curves["parameter"]).astype(np.intp)
+        (norms, of_norms, _), (morphs, of_morphs, place) = self._modifiers("norm"), self._modifiers("morph")
+        has_even_part = place < self.layout.rows["evens"].repeat(self.layout.rows["morphs"])
+        two_slopes = (norms["kind"] == LINEAR) | (norms["kind"] == EXPONENTIAL) & (
+            norms["log_up"] != -norms["log_down"]
+        )
+        self.kinked = np.union1d(of_norms[two_slopes], of_morphs[(morphs["kind"] == LINEAR) & has_even_part])
+        self.interpolated = np.union1d(of_norms, of_morphs)
+
+    def _modifiers(self, kind: str) -> tuple[Records, Indices, Indices]:
+        """The norms or morphs of each row in turn: their records, their parameters, and their places in the row."""
+        rows, blocks, counts = self.layout.rows, self.layout.blocks, self.layout.rows[f"{kind}s"].astype(np.intp)
+        place = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+        records = getattr(self.layout, f"{kind}s")[rows[kind].repeat(counts) + place]
+        first_input = blocks["input"].repeat(blocks["rows"]).repeat(counts)
+        return records, self.layout.inputs[first_input + records["input"]], place
+
+    def piece_of(self, layout: Any) -> Piece:
+        """All blocks of a layout that has this one's inputs."""
+        return Piece(with_work_space(layout), np.arange(self.outer), self._formulas, self._position)
+
+    @cached_property
+    def _whole(self) -> Piece:
+        return self.piece_of(self.layout)
+
+    @cached_property
+    def _by_block(self) -> list[Piece]:
+        return list(self._whole.split())
+
+    @cached_property
+    def _scales(self) -> Program:
+        return Program(self._formulas, list(self._position))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pieces hold the addresses of BLAS, which mean nothing in another process."""
+        return {name: value for name, value in vars(self).items() if name not in ("_whole", "_by_block")}
+
+    def _pieces(self, sparse: bool) -> list[Piece]:
+        return self._by_block if sparse or len(self._formulas) > _MANY_FORMULAS else [self._whole]
+
+    def _scratch(self) -> Floats:
+        return np.empty(self._whole.layout.spans[-1])
 
     def observed(self) -> Floats:
-        return np.concatenate([channel.counts for channel in self._channels])
+        return np.concatenate([channel.counts for channel in self.channels]) * self.counts_per_unit
 
     def add(self, total: Evaluation, data: Floats) -> None:
-        outer, formulas = self._outer, self._formulas
-        gradient = total.gradient[:outer] if formulas is None else np.zeros(self._inputs)
-        result = self._pass(total, data, gradient)
-        total.value += result.value
-        total.walled |= result.walled
-        if total.order == VALUE or not result.value < np.inf:
-            return
-        curvature = _curvature(result) if total.order >= FISHER else None
-        if formulas is not None:
-            through = formulas.jacobian(total.x)
-            total.gradient[:outer] += gradient[:outer]
-            total.gradient[formulas.parameters] += gradient[outer:] @ through
-            if curvature is not None:
-                curvature = self._by_parameters(self._by_parameters(curvature, through).T, through)
-            if total.order == HESSIAN and not formulas.is_linear:
-                total.add_curvature(formulas.weighted_hessian(total.x, gradient[outer:]), formulas.parameters)
-        if curvature is not None:
-            total.add_curvature(curvature)
+        scratch = self._scratch()
+        for piece in self._pieces(total.order >= FISHER and total.pattern is not None):
+            piece.add(total, data, scratch)
+
+    def entries(self, data: Floats) -> list[Entry]:
+        names, scratch = list(self._position), int(self._whole.layout.spans[-1])
+        return [
+            Entry(add_templates, p.layout, [*(Symbol(names[i]) for i in p.parameters), *p.formulas], scratch)
+            for p in self._pieces(sparse=False)
+        ]
+
+    def blocks(self) -> Iterator[Indices]:
+        yield from (piece.parameters for piece in self._by_block)
+
+    def state(self, x: Floats, fitting: bool = False) -> Callable[[str], Records]:
+        """The fields of `Work` by name, after a pass with no data and with the local parameters as given."""
+        held = np.zeros(len(x) - self.outer, dtype=bool) if fitting else None
+        point, scratch = Evaluation(x.copy(), x, self.outer, VALUE, held), self._scratch()
+        self._whole.run(self._whole.call(point, np.zeros(self.edges[-1]), scratch))
+        return lambda name: self._whole.view(scratch, name)
 
     def expected(self, x: Floats) -> Floats:
-        return self._predict(x).expected.clip(0)
+        expected: Floats = self.state(x)("bins")["expected"].clip(0)
+        return expected
 
-    def sample(self, x: Floats, random: np.random.Generator) -> Floats:
-        return self.sampler(x)(random)
+    def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Floats]:
+        expected = self.expected(x)
+        return lambda random, count: random.poisson(expected, (count, len(expected))).astype(np.float64)
 
     def sampler(self, x: Floats) -> Callable[[np.random.Generator], Floats]:
-        expected = self.expected(x)
-        return lambda random: random.poisson(expected).astype(np.float64)
+        draw = self.batch_sampler(x)
+        return lambda random: draw(random, 1)[0]
 
     def as_model_data(self, data: Floats) -> Mapping[str, Any]:
-        return self.by_channel(data)
+        return self.by_channel(data / self.counts_per_unit)
 
     def by_channel(self, per_bin: Floats) -> dict[str, Floats]:
-        pieces = np.split(per_bin, self._edges[1:-1])
-        return {channel.name: piece for channel, piece in zip(self._channels, pieces, strict=True)}
+        pieces = np.split(per_bin, self.edges[1:-1])
+        return {channel.name: piece for channel, piece in zip(self.channels, pieces, strict=True)}
 
     def why_impossible(self, x: Floats, data: Floats) -> str | None:
-        expected = self._predict(x).expected
-        for index in np.flatnonzero(
-            ~np.isfinite(expected) | ((expected <= 0) & (data > 0)) | (expected < -1e3 * WALL)
-        ).tolist():
+        expected = self.state(x)("bins")["expected"]
+        impossible = ~np.isfinite(expected) | ((expected <= 0) & (data > 0)) | (expected < -1e3 * BARRIER)
+        for index in np.flatnonzero(impossible).tolist():
             return f"{self._place(index)} has {data[index]:g} event(s) but expects {expected[index] + 0.0:g}"
         return None
 
     def remarks(self, x: Floats, data: Floats) -> list[tuple[str, str]]:
-        walled = [] if data.all() else np.flatnonzero(self._predict(x).expected < -1e-3 * WALL).tolist()
-        message = "the fit stopped where the expectation of {} reaches zero; errors do not hold there"
-        return [
-            *self._weighted_data,
-            *self._corners(x, data),
-            *(("zero_expectation", message.format(self._place(index))) for index in walled),
-        ]
+        rounding, found = self.layout.cells["rounding"], []
+        if rounding.any():
+            change = abs(self.state(x, fitting=True)("cells")["shape"] - self.state(x)("cells")["shape"])
+            samples = [f"sample {s.name!r} of channel {c.name!r}" for c in self.channels for s in c.samples]
+            floored = np.unique(self.cells.sample[(change > 1e-4 * rounding + 1e-12) & (rounding > 0)])
+            found = [("kink", f"{samples[k]} ends on its floor in some bin, a corner of -ln L") for k in floored]
+        negative = [] if data.all() else np.flatnonzero(self.state(x)("bins")["expected"] < -1e-3 * BARRIER).tolist()
+        message = "the fit stopped where the expectation of {} reaches zero"
+        return [*found, *(("zero_expectation", message.format(self._place(index))) for index in negative)]
 
-    def _corners(self, x: Floats, data: Floats) -> list[tuple[str, str]]:
-        if not self._layout.rounding.any():
-            return []
-        fitting = Evaluation(x, x, self._outer, VALUE, self._none_profiled)
-        rounded = self._pass(fitting, data, np.zeros(self._inputs)).cell_shape
-        cells = np.flatnonzero(abs(rounded - self._predict(x).cell_shape) > 1e-4 * self._layout.rounding + 1e-12)
-        rows = np.searchsorted(self._layout.rows["cell"], cells[self._layout.rounding[cells] > 0], side="right") - 1
-        message = "sample {0.sample!r} of channel {0.channel!r} ends on its floor in some bin, a corner of -ln L, "
-        message += "so the errors of its variations are too small; use a profile interval"
-        return [("kink", message.format(self._origins[row])) for row in np.unique(rows).tolist()]
+    def trial_changes_many(self, x: Floats, counts: Floats, centres: Floats) -> Floats:
+        """What the interpolations' departure from straight lines adds to -ln L, to first order in the yields.
 
-    @cached_property
-    def _weighted_data(self) -> list[tuple[str, str]]:
-        return [
-            ("weighted_data", f"the data of channel {c.name!r} are weighted, but are fitted as plain Poisson counts")
-            for c in self._channels
-            if c.data.variances is not None and not np.allclose(c.data.variances, c.data.values, rtol=1e-3)
-        ]
+        The arguments have a row for each point, whose local parameters are already solved for. The result is by
+        point, `interpolated` parameter and value of `TRIAL_VALUES`.
+        """
+        whole, held = self._whole, np.zeros(x.shape[1] - self.outer, dtype=bool)
+        point = Evaluation(x[0].copy(), centres[0], self.outer, GRADIENT, held)
+        call = pack(whole.call(point, counts[0].copy(), self._scratch()))
+        scales = [np.broadcast_to(scale, len(x)) for scale in self._scales(x.T)]
+        arrays = map(np.ascontiguousarray, (np.column_stack([x[:, : self.outer], *scales]), x[:, self.outer :], counts))
+        changes = np.zeros((len(x), whole.size, len(TRIAL_VALUES)))
+        trials = pack(Trials(add_templates.address, call.address, *arrays, changes[0].copy(), changes.ravel()))
+        try_values(whole.packed.address, trials.address)
+        return changes[:, self.interpolated]
 
     def trial_changes(self, point: Evaluation, data: Floats) -> tuple[Floats, Floats]:
-        """The steps from each of the `interpolated` parameters to the trial values, and what the
-        interpolations' departure from straight lines then adds to -ln L, to first order in the yields."""
-        gradient = np.zeros(self._inputs)
-        changes = np.zeros((self._inputs, len(TRIAL_VALUES)))
-        self._pass(point.again(GRADIENT), data, gradient, changes)
-        steps = TRIAL_VALUES - point.x[self.interpolated, None]
-        return steps, changes[self.interpolated] - gradient[self.interpolated, None] * steps
+        """The steps to the trial values, and `trial_changes_many`, at one point."""
+        changes = self.trial_changes_many(point.x[None], data[None], point.centres[None])
+        return TRIAL_VALUES - point.x[self.interpolated, None], changes[0]
 
     def local_response(self, point: Evaluation, data: Floats) -> LocalResponse:
-        result = self._pass(point.again(HESSIAN), data, np.zeros(self._inputs))
-        bins, reach = self.local_bins, result.freedom * result.leverage
-        slopes = result.jacobian[bins] * -(reach * result.weights[bins])[:, None]
-        slopes -= result.jacobian[len(data) :] * ((1 - result.ratio[bins]) * result.freedom)[:, None]
-        slopes = self._outer_slopes(slopes, point.x)
-        return LocalResponse(slopes, result.freedom, reach * np.sqrt(result.weights[bins]), bins)
+        """How the local parameters follow the outer ones at a minimum, and how they scatter about that."""
+        again, scratch, slopes = point.again(HESSIAN), self._scratch(), []
+        bins, locals_, weights = (self._whole.view(scratch, name) for name in ("bins", "locals", "weights"))
+        coupling = np.empty(len(self.local_bins))
+        for piece, (first, count) in zip(self._by_block, self.layout.blocks[["bin", "bins"]].tolist(), strict=True):
+            own, jacobian = (
+                slice(*self.layout.first_local[[first, first + count]]),
+                piece.jacobian(again, data, scratch),
+            )
+            variance, rows = locals_["variance"][own], self.local_bins[own] - first
+            reach = variance * locals_["coefficient"][own]
+            jacobian[count:] *= ((bins["ratio"][first + rows] - 1) * variance)[:, None]
+            jacobian[count:] -= jacobian[rows] * (reach * weights[rows])[:, None]
+            slopes.append(jacobian[count:])
+            coupling[own] = reach * np.sqrt(weights[rows])
+        if point.pattern is None:
+            matrix, ends = np.zeros((len(coupling), self.outer)), np.cumsum([len(rows) for rows in slopes])
+            for piece, part, end in zip(self._by_block, slopes, ends, strict=True):
+                matrix[end - len(part) : end, piece.parameters] = part
+        else:
+            matrix = stacked(self._by_block, slopes, self.outer)
+        return LocalResponse(matrix, locals_["variance"].copy(), coupling, self.local_bins)
 
     def sample_yields(self, x: Floats) -> dict[str, dict[str, Floats]]:
-        """Each sample's expected counts, by channel. A shift of a whole bin is shared out by variance."""
-        cells, _, factors = self._cells(x, self._predict(x))
-        cells *= factors
-        yields = {c.name: {sample.name: np.zeros(c.counts.size) for sample in c.samples} for c in self._channels}
-        first_bin = dict(zip(yields, self._edges[:-1], strict=True))
-        for origin, start in zip(self._origins, self._layout.rows["cell"], strict=True):
-            row = cells[start : start + len(origin.bins)]
-            yields[origin.channel][origin.sample][origin.bins - first_bin[origin.channel]] += row
-        return yields
+        """Each sample's expected yields, by channel. A shift of a whole bin is shared out by variance."""
+        contents, factors, _ = self.cell_yields(x)
+        sizes = np.repeat(np.diff(self.edges), counts := [len(channel.samples) for channel in self.channels])
+        ends = sizes.cumsum()
+        places = (ends - self.edges[1:].repeat(counts))[self.cells.sample] + self.cells.bin
+        yields = iter(np.split(np.bincount(places, contents * factors, ends[-1]), ends[:-1]))
+        return {channel.name: {sample.name: next(yields) for sample in channel.samples} for channel in self.channels}
+
+    def cell_yields(self, x: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each cell's content, the factor that makes it a yield, and the factor's derivative by its local parameter."""
+        state, locals_ = self.state(x), self.layout.locals
+        scales = state("rows")["scale"].repeat(self.layout.rows["cells"])
+        coefficient = np.where(locals_["root"], state("locals")["coefficient"], 1.0)
+        slopes = np.divide(locals_["share"], coefficient, out=np.zeros(len(locals_)), where=coefficient > 0)
+        factors, per_unit = 1 - locals_["share"] + slopes * x[self.outer :], self.counts_per_unit[self.cells.bin]
+        factors, slopes = (np.append(*ends)[self.cells.local] / per_unit for ends in ((factors, 1), (slopes, 0)))
+        return scales * state("cells")["shape"] * self.layout.cells["unit"], factors, slopes
 
     def expected_slopes(self, x: Floats) -> tuple[Floats, Floats]:
-        """The derivatives of every bin's expectation by the outer parameters, and of each local
-        parameter's own bin by that parameter."""
-        result = self._predict(x, FISHER)
-        return self._outer_slopes(result.jacobian[: self._edges[-1]], x), result.leverage
-
-    def sample_total_slopes(self, x: Floats) -> tuple[Floats, "csr_array"]:
-        """The derivatives of the sums of `sample_yields`, in its order, by the outer and the local parameters."""
-        from scipy.sparse import csr_array
-
-        result, layout, bin_count = self._predict(x, FISHER), self._layout, self._edges[-1]
-        pairs = [(channel.name, sample.name) for channel in self._channels for sample in channel.samples]
-        number = {pair: index for index, pair in enumerate(pairs)}
-        owner = np.repeat([number[origin.channel, origin.sample] for origin in self._origins], layout.rows["cells"])
-        cells, shares, factors = self._cells(x, result)
-        # The same kernel, on a layout that has each sample for a bin and the local parameters as constants.
-        summing = copy.copy(self)
-        summing._edges, summing._none_profiled = np.array([0, len(pairs)]), self._none_profiled[:0]
-        summing._layout = layout._replace(
-            column=owner.astype(INDEX),
-            unit=layout.unit * factors,
-            first_local=np.zeros(len(pairs) + 1, dtype=INDEX),
-            locals=layout.locals[:0],
-        )
-        held = Evaluation(x[: self._outer], x[: self._outer], self._outer, FISHER, None)
-        inputs = summing._pass(held, np.zeros(len(pairs)), np.zeros(self._inputs)).jacobian
-        local = layout.column >= bin_count
-        places = (owner[local], layout.column[local] - bin_count)
-        by_local = csr_array(((cells * shares)[local], places), shape=(len(pairs), len(self.local_bins)))
-        # A share of a pooled shift falls as the root of the pooled variance grows.
-        root = layout.locals["root"] & (result.leverage > 0)
-        dilution = np.divide(x[self._outer :], result.leverage, out=np.zeros(len(root)), where=root)
-        inputs -= by_local @ (dilution[:, None] * result.jacobian[bin_count:])
-        return self._outer_slopes(inputs, x), by_local
-
-    def _cells(self, x: Floats, result: TemplatePass) -> tuple[Floats, Floats, Floats]:
-        """Each cell's content; what makes it a yield per unit of its local parameter; and what makes it a yield."""
-        layout, ones = self._layout, np.ones(self._edges[-1])
-        leverage = np.where(layout.locals["root"], result.leverage, 1.0)
-        share = np.divide(1.0, leverage, out=np.zeros(len(leverage)), where=leverage > 0)
-        cells = np.repeat(result.row_scale, layout.rows["cells"]) * result.cell_shape * layout.unit
-        shares, factors = (np.concatenate([ones, local])[layout.column] for local in (share, share * x[self._outer :]))
-        return cells, shares, factors
-
-    def _outer_slopes(self, by_inputs: Floats, x: Floats) -> Floats:
-        return by_inputs if self._formulas is None else self._by_parameters(by_inputs, self._formulas.jacobian(x))
-
-    def _predict(self, x: Floats, order: int = VALUE) -> TemplatePass:
-        point = Evaluation(x, x, self._outer, order, None)
-        return self._pass(point, np.zeros(self._edges[-1]), np.zeros(self._inputs))
-
-    def _pass(self, point: Evaluation, data: Floats, gradient: Floats, trials: Floats = _NO_TRIALS) -> TemplatePass:
-        x, outer = point.x, self._outer
-        inputs = x[:outer] if self._formulas is None else np.concatenate([x[:outer], self._formulas.values(x)])
-        profiled: Mask = self._none_profiled if point.profiled is None else point.profiled
-        return TemplatePass._make(
-            kernels.evaluate(
-                self._layout, inputs, x[outer:], profiled, 0.0 if point.profiled is None else WALL * point.softness,
-                data, point.centres[outer:], point.order, gradient, point.gradient[outer:],
-                self._trial_table if len(trials) else _NO_TRIALS, trials,
-            )
-        )  # fmt: skip
-
-    @cached_property
-    def _trial_table(self) -> Floats:
-        return kernels.tabulate_norms(self._layout)
-
-    def _by_parameters(self, by_inputs: Floats, through: Floats) -> Floats:
-        """The chain rule along the last axis, from the kernel's inputs to the outer parameters."""
-        assert self._formulas is not None
-        chained = by_inputs[:, : self._outer].copy()
-        chained[:, self._formulas.parameters] += by_inputs[:, self._outer :] @ through
-        return chained
+        """Zeros, one for each bin, and the derivative of each local parameter's bin by that parameter."""
+        return np.zeros(self.edges[-1]), self.state(x)("locals")["coefficient"] / self.counts_per_unit[self.local_bins]
 
     def _place(self, index: int) -> str:
-        which = int(np.searchsorted(self._edges, index, side="right")) - 1
-        channel = self._channels[which]
-        return f"channel {channel.name!r}, {bin_name(int(index - self._edges[which]), channel.data.values.shape)}"
-
-
-def _curvature(result: TemplatePass) -> Floats:
-    size = result.jacobian.shape[1]
-    matrix = result.half if len(result.half) else np.zeros((size, size))
-    scaled, positive, negative = kernels.split_by_sign(result.jacobian, result.weights, matrix)
-    for sign, rows in ((1.0, scaled[:positive]), (-1.0, scaled[len(scaled) - negative :])):
-        if rows.size:
-            dsyrk(sign, rows.T, 1.0, matrix.T, 0, 0, 1)  # adds to one triangle, in place
-    kernels.symmetrize(matrix)
-    return matrix
+        which = int(np.searchsorted(self.edges, index, side="right")) - 1
+        channel = self.channels[which]
+        return f"channel {channel.name!r}, {bin_name(int(index - self.edges[which]), channel.data.values.shape)}"

@@ -1,18 +1,58 @@
 """How a variation, given at ±1, continues to any value of its parameter."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from hepprof.arrays import Floats
-from hepprof.likelihood.jit import helper
-from hepprof.likelihood.templates.records import COMBINE, LINEAR, POLYNOMIAL, QUADRATIC
+from hepprof.arrays import Floats, Records
+from hepprof.formula.compile.jit import helper
+from hepprof.likelihood.templates.records import COMBINE, LINEAR, NORM, POLYNOMIAL, QUADRATIC
+from hepprof.model.templates.modifiers import HistoSys
 
 Derivatives = tuple[float, float, float]  # a value and its first two derivatives
+_EPSILON = 1e-15
 
 
-def matching_polynomials(log_up: Floats, log_down: Floats) -> Floats:
+def morph_shifts(nominal: Floats, variations: list[HistoSys], logarithmic: bool) -> tuple[list[HistoSys], Floats]:
+    """The variations that change anything, asymmetric ones first; and by bin their odd parts, then the even ones."""
+    if not variations:
+        return [], np.empty((len(nominal), 0))
+    sides = [(v.up or v.down).values for v in variations] + [(v.down or v.up).values for v in variations]  # type: ignore[union-attr]
+    changes = np.concatenate(sides, dtype=np.float64).reshape(2, len(variations), -1)
+    if logarithmic:
+        changes *= np.divide(1, nominal, out=np.zeros(len(nominal)), where=nominal > 0)
+        changes[changes <= 0] = 1.0
+        np.log(changes, out=changes)
+    else:
+        changes -= nominal
+    for k, variation in enumerate(variations):
+        if variation.up is None or variation.down is None:
+            changes[int(variation.down is None), k] *= -1
+    odd, even = changes
+    even += odd
+    even *= 0.5
+    odd -= even
+    large = abs(changes) > (_EPSILON if logarithmic else _EPSILON * abs(nominal))  # beyond mere rounding
+    has_odd, has_even = large.any(axis=2)
+    asymmetric, symmetric = has_even.nonzero()[0].tolist(), (has_odd > has_even).nonzero()[0].tolist()
+    kept = asymmetric + symmetric
+    shifts = changes.reshape(-1, len(nominal))[kept + [len(variations) + k for k in asymmetric]]
+    return [variations[k] for k in kept], shifts.T
+
+
+def norm_records(norms: Sequence[tuple[int, int, float, float]]) -> Records:
+    """From the input, the interpolation, and the factors up and down."""
+    records = np.zeros(len(norms), dtype=NORM)
+    records["input"], records["kind"], up, down = np.array(norms).reshape(-1, 4).T
+    records["log_up"], records["log_down"] = np.log(up), np.log(down)
+    for power, coefficients in enumerate(_matching_polynomials(records["log_up"], records["log_down"]), start=1):
+        records[f"c{power}"] = coefficients
+    return records
+
+
+def _matching_polynomials(log_up: Floats, log_down: Floats) -> Floats:
     """Coefficients 1 to 6 of the polynomials that are 1 at 0, and join up**x and down**-x at ±1 to second order."""
     powers = np.arange(1.0, 7.0)
     at_plus = np.array([np.ones(6), powers, powers * (powers - 1)])
@@ -49,6 +89,6 @@ def norm_curve(norm: Any, x: float) -> Derivatives:
         slope = math.expm1(norm.log_up) if x >= 0 else -math.expm1(norm.log_down)
         return 1 + slope * x, slope, 0.0
     odd, even = (norm.log_up - norm.log_down) / 2, (norm.log_up + norm.log_down) / 2
-    weight, weight_slope, weight_bend = even_curve(POLYNOMIAL if norm.kind == COMBINE else LINEAR, 0.5, x)
+    weight, weight_slope, weight_second = even_curve(POLYNOMIAL if norm.kind == COMBINE else LINEAR, 0.5, x)
     factor, slope = math.exp(odd * x + even * weight), odd + even * weight_slope
-    return factor, factor * slope, factor * (slope * slope + even * weight_bend)
+    return factor, factor * slope, factor * (slope * slope + even * weight_second)

@@ -1,27 +1,25 @@
 """Flattening template channels into the arrays of `records.Layout`."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import compress
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices, Mask
+from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
-from hepprof.formula.nodes import Call, Constant, Formula, Symbol
-from hepprof.likelihood.templates.interpolation import matching_polynomials
-from hepprof.likelihood.templates.records import CURVE, INDEX, INTERPOLATIONS, LOCAL, NORM, ROW, Layout
+from hepprof.formula.nodes import Formula, Symbol
+from hepprof.likelihood.templates.interpolation import morph_shifts, norm_records
+from hepprof.likelihood.templates.records import BLOCK, CELL, INDEX, INTERPOLATIONS, LOCAL, MORPH, ROW, Layout
 from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.bin_parameters import BinParameters, PerBin
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.modifiers import HistoSys, Morphing, NormSys
+from hepprof.model.templates.mc_statistics import PartialFactors, factors_of, is_scale
+from hepprof.model.templates.modifiers import HistoSys, NormSys
 from hepprof.model.templates.samples import Sample
 
-_NO_MORPHING = Morphing()
 _ROUNDING = 0.003  # of a cell's largest shift
-_MAX_FACTORS = 16  # a row's second derivatives cost the cube of this; longer products stay formulas
+_BINS_PER_BLOCK = 16  # of a channel whose bins have inputs of their own, so that its cost is linear in them
 
 
 def local_parameters(
@@ -31,41 +29,47 @@ def local_parameters(
 
     Such a parameter is constrained, acts in one way on one bin, and never multiplies another like it.
     """
-    uses: Counter[str] = Counter()
-    bin_of: dict[str, int] = {}
-    offset = 0
+    use: dict[str, tuple[int, int]] = {}
+    outer, offset = set(used_elsewhere), 0
     for channel in channels:
-        for per_bin in channel.bin_parameters.lists():
-            for index, parameter in enumerate(per_bin):
-                if parameter is not None:
-                    uses[parameter.name] += 1
-                    bin_of[parameter.name] = offset + index
+        shifts = {id(shift.parameters) for listed in channel.bin_parameters.shifts.values() for shift in listed}
+        for number, per_bin in enumerate(channel.bin_parameters.lists()):
+            way = -1 if id(per_bin) in shifts else number
+            for index, p in enumerate(per_bin, offset):
+                if p is not None and use.setdefault(p.name, (index, way)) != (index, way):
+                    outer.add(p.name)
         offset += channel.counts.size
-    local = {
-        name
-        for name, count in uses.items()
-        if count == 1 and name not in used_elsewhere and isinstance(parameters[name].constraint, Gaussian | Poisson)
-    }
-    for channel in channels:
-        for factors in channel.bin_parameters.factors.values():
-            if len(factors) > 1:
-                for together in zip(*(factor.parameters for factor in factors), strict=True):
-                    local.difference_update([p.name for p in together if p is not None and p.name in local][:-1])
-    return {name: bin_of[name] for name in sorted(local, key=lambda name: (bin_of[name], name))}
+    local = {name for name in use if name not in outer and isinstance(parameters[name].constraint, Gaussian | Poisson)}
+    for factors in (listed for c in channels for listed in c.bin_parameters.factors.values() if len(listed) > 1):
+        for together in zip(*(factor.parameters for factor in factors), strict=True):
+            local.difference_update([p.name for p in together if isinstance(p, Symbol) and p.name in local][:-1])
+    return {name: index for index, name in sorted((use[name][0], name) for name in local)}
 
 
-@dataclass(frozen=True)
-class RowOrigin:
-    """Whose yield a row holds, and in which bins of the whole layout. A `variance` row holds no yield."""
+class Cells(NamedTuple):
+    """Whose yield each cell holds: the bin and the sample, counted through all channels, and its local or -1."""
 
-    channel: str
-    sample: str
-    bins: Indices
-    variance: bool
+    bin: Indices
+    sample: Indices
+    local: Indices
+
+
+class _Template(NamedTuple):
+    """A sample's nominal histogram, one of its per-bin shifts, or its variances. It becomes one or more rows."""
+
+    start: int  # of its bins among those of all templates
+    factors: list[int]
+    own: dict[int, list[Formula]]  # the factors of single bins
+    fields: tuple[Any, ...]  # those of its rows, from `norm` on
+    width: int  # the number of shifts in each bin
+    keeps_total: bool
 
 
 class LayoutBuilder:
-    """`position` gives each parameter's index: the `outer` ones first, then those of `local` in order."""
+    """`position` gives each parameter's index: the outer ones first, then those of `local` in order.
+
+    The layout's inputs are the outer parameters, followed by `formulas`.
+    """
 
     def __init__(
         self,
@@ -74,204 +78,170 @@ class LayoutBuilder:
         position: Mapping[str, int],
         local: Mapping[str, int],
     ) -> None:
-        self.position, self.outer = position, len(position) - len(local)
-        self.bin_count = sum(channel.counts.size for channel in channels)
-        self.formulas: list[Formula] = []
-        self.origins: list[RowOrigin] = []
-        self._formula_input: dict[int, int] = {}
-        self._rows: list[tuple[float, ...]] = []
-        self._cells: list[tuple[Floats, Floats, Floats, Indices]] = []
-        self._factors: list[int] = []
-        self._norms: list[tuple[int, int, float, float]] = []
-        self._morphs: list[int] = []
-        self._curves: dict[tuple[int, int, float], int] = {}
-        self._shifts: list[Floats] = []
-        self._roots: set[str] = set()
-        self._cell_count = self._shift_count = 0
-        offset = 0
+        self.outer, self.formulas = len(position) - len(local), list[Formula]()
+        self._input: dict[str | int, int] = dict(position)  # type: ignore[arg-type]  # formulas go by their id
+        self._number: dict[str | int, int] = {}  # the same within the current block
+        self._local = {name: index for index, name in enumerate(local)}
+        self._locals = np.array([_local_record(parameters[name]) for name in local], dtype=LOCAL)
+        self._tables: dict[str, list[Any]] = {
+            name: [] for name in ("blocks", "inputs", "rows", "runs", "bins", "factors", "norms", "morphs", "shifts")
+        }
+        self._bin_count = self._sample_count = self._template_bins = self._shift_count = 0
         for channel in channels:
-            self._add_channel(channel, offset)
-            offset += channel.counts.size
-        self.layout = self._finish([parameters[name] for name in local], list(local.values()))
+            self._add_channel(channel)
+        self.layout, self.cells = self._finish(np.searchsorted(list(local.values()), np.arange(self._bin_count + 1)))
 
-    def _add_channel(self, channel: TemplateChannel, offset: int) -> None:
-        per_bin, size = channel.bin_parameters, channel.counts.size
-        pooled, pooled_columns, outer = self._columns([per_bin.pooled], size, offset)
-        if outer:
-            raise ModelError(
-                f"channel {channel.name!r}: its MC-statistics parameters must keep their Gaussian constraints, "
-                "and cannot be the parameter of interest or appear elsewhere in the model"
-            )
-        self._roots.update(parameter.name for parameter in per_bin.pooled if parameter is not None)
-        for sample in channel.samples:
-            self._add_sample(channel.name, sample, per_bin, offset)
-            if sample.name in per_bin.pooled_variances and pooled.any():
-                bins = np.flatnonzero(pooled)
-                origin = RowOrigin(channel.name, sample.name, offset + bins, variance=True)
-                variances = per_bin.pooled_variances[sample.name][bins]
-                self._add_row(origin, sample, variances, np.ones(len(bins)), pooled_columns[bins], (), None)
+    def _add_channel(self, channel: TemplateChannel) -> None:
+        size, tables, shared = channel.counts.size, self._tables, dict[str | int, int]()
+        self._number, self._size = shared, size
+        self._sorted: dict[int, tuple[Indices, dict[int, list[Formula]]]] = {}
+        templates = [template for sample in channel.samples for template in self._templates(channel, sample)]
+        step = _BINS_PER_BLOCK if any(template.own for template in templates) else size
+        for start in range(0, size, step):
+            self._number, stop, first_row = dict(shared), min(start + step, size), len(tables["rows"])
+            for template in templates:
+                singles = [i for i in range(start, stop) if i in template.own] if template.own else []
+                for low, high in pairwise(sorted({start, stop, *singles, *(i + 1 for i in singles)})):
+                    self._add_row(template, low, high)
+            rows, inputs = len(tables["rows"]) - first_row, [self._input[key] for key in self._number]
+            block = (self._bin_count + start, stop - start, first_row, rows, len(tables["inputs"]), len(inputs), 0)
+            tables["blocks"].append(block)
+            tables["inputs"] += inputs
+        self._bin_count += size
 
-    def _add_sample(self, channel: str, sample: Sample, per_bin: BinParameters, offset: int) -> None:
-        size, factors = sample.nominal.size, per_bin.factors[sample.name]
-        unit = np.prod([np.ones(size), *(factor.unit for factor in factors if factor.unit is not None)], axis=0)
-        _, columns, outer = self._columns([factor.parameters for factor in factors], size, offset)
-        for bins, inputs in _pieces(np.ones(size, dtype=bool), outer):
-            share = unit[bins]
-            if sample.morphing.keep_total:  # the rescaling needs every bin, so the others are there with no weight
-                bins, share = np.arange(size), unit * np.isin(np.arange(size), bins)
-            origin = RowOrigin(channel, sample.name, offset + bins, variance=False)
-            self._add_row(origin, sample, sample.nominal[bins], share, columns[bins], inputs, bins)
-        for shift in per_bin.shifts[sample.name]:
-            shifted, columns, outer = self._columns([shift.parameters], size, offset)
-            for bins, inputs in _pieces(shifted, outer):
-                origin = RowOrigin(channel, sample.name, offset + bins, variance=False)
-                self._add_row(origin, sample, shift.sizes[bins], np.ones(len(bins)), columns[bins], inputs, None)
-
-    def _columns(self, lists: Sequence[PerBin], size: int, offset: int) -> tuple[Mask, Indices, dict[int, list[int]]]:
-        """For each bin: whether it has a parameter, its column, and the outer parameters that multiply it."""
-        present, columns = np.zeros(size, dtype=bool), np.arange(offset, offset + size)
-        outer: dict[int, list[int]] = {}
-        for per_bin in lists:
-            positions = np.array([-1 if p is None else self.position[p.name] for p in per_bin] or [-1] * size)
-            present |= positions >= 0
-            columns = np.where(positions >= self.outer, positions - self.outer + self.bin_count, columns)
-            for index in np.flatnonzero((positions >= 0) & (positions < self.outer)):
-                outer.setdefault(int(index), []).append(positions[index])
-        return present, columns, outer
-
-    def _add_row(
-        self,
-        origin: RowOrigin,
-        sample: Sample,
-        nominal: Floats,
-        unit: Floats,
-        columns: Indices,
-        inputs: Sequence[int],
-        morphed_bins: Indices | None,
-    ) -> None:
-        power = 2 if origin.variance else 1
-        scale, factors = self._split_scale(sample.scale)
-        factors = [*factors, *inputs] * power
-        norms = power * [
-            (self.position[item.name], INTERPOLATIONS[item.interpolation], item.up, item.down)
+    def _templates(self, channel: TemplateChannel, sample: Sample) -> Iterator[_Template]:
+        per_bin, number, tables = channel.bin_parameters, self._number, self._tables
+        constant, factors = factors_of(sample.scale)
+        norms = [
+            (number.setdefault(item.name, len(number)), INTERPOLATIONS[item.interpolation], item.up, item.down)
             for item in sample.systematics
             if isinstance(item, NormSys) and not item.up == item.down == 1
         ]
-        curves: list[int] = []
-        shifts, morphing = np.empty(0), _NO_MORPHING
-        if morphed_bins is not None:
-            (curves, shifts), morphing = self._morphs_of(sample, morphed_bins), sample.morphing
-        floor = -np.inf if morphing.floor is None else morphing.floor
-        self._rows.append(
-            (
-                *(self._cell_count, len(nominal), len(self._factors), len(factors)),
-                *(len(self._norms), len(norms), len(self._morphs), len(curves), self._shift_count),
-                *(morphing.logarithmic, scale**power, floor, nominal.sum() if morphing.keep_total else 0.0),
+        unit, local = channel.counts_per_unit, np.full(self._size, -1)
+        own: dict[int, list[Formula]] = {}
+        scales: dict[int, list[Formula]] = {}  # they also multiply what is added to the sample
+        for factor in per_bin.factors[sample.name]:
+            indices, outer = self._sort(factor.parameters)
+            unit, local = unit if factor.unit is None else unit * factor.unit, np.maximum(local, indices)
+            shares = factor.shares if isinstance(factor, PartialFactors) else None
+            if shares is not None:
+                self._locals["share"][indices[indices >= 0]] = shares[indices >= 0]
+            for i, (item,) in outer.items():
+                own.setdefault(i, []).append(item if shares is None else 1 + float(shares[i]) * (item - 1))
+                if is_scale(item):
+                    scales.setdefault(i, []).append(item)
+
+        def template(values: Floats, unit: Floats, local: Indices, own: Any, power: int, morphed: bool) -> _Template:
+            morphing = sample.morphing if morphed else type(sample.morphing)()
+            variations = [item for item in sample.systematics if isinstance(item, HistoSys)] if morphed else []
+            variations, shifts = morph_shifts(values, variations, morphing.logarithmic)
+            floor, width = -np.inf if morphing.floor is None else morphing.floor, shifts.shape[1]
+            rounding = np.zeros(len(values))
+            if morphing.floor is not None and width and not morphing.logarithmic:  # it never reaches the nominal
+                rounding = np.minimum(_ROUNDING * abs(shifts).max(1), np.where(values > floor, values - floor, np.inf))
+            fields = (
+                *(len(tables["norms"]), power * len(norms), len(tables["morphs"]), len(variations)),
+                *(width - len(variations), 0, 0, constant**power, floor, values.sum() if morphing.keep_total else 0.0),
+                *(self._shift_count, morphing.logarithmic),
             )
+            tables["norms"] += power * norms
+            tables["morphs"] += [
+                (number.setdefault(item.name, len(number)), INTERPOLATIONS[item.interpolation], item.width)
+                for item in variations
+            ]
+            tables["shifts"].append(shifts)
+            tables["bins"].append((values, unit, rounding, local, self._bin_count, self._sample_count))
+            self._shift_count, self._template_bins = self._shift_count + shifts.size, self._template_bins + len(values)
+            inputs, own = power * self._numbered(factors), {i: power * items for i, items in own.items()}
+            return _Template(self._template_bins - len(values), inputs, own, fields, width, morphing.keep_total)
+
+        yield template(sample.nominal, unit, local, own, 1, morphed=True)
+        added = [(shift.parameters, shift.sizes, 1) for shift in per_bin.shifts[sample.name]]
+        if sample.name in per_bin.pooled_variances:
+            added.append((per_bin.pooled, per_bin.pooled_variances[sample.name], 2))
+        for parameters, sizes, power in added:
+            local, outer = self._sort(parameters)
+            if power == 2 and outer:
+                raise ModelError(
+                    f"channel {channel.name!r}: its MC-statistics parameters must keep their Gaussian constraints, "
+                    "and cannot be the parameter of interest or appear elsewhere in the model"
+                )
+            present = local >= 0
+            self._locals["root"][local[present]] = power == 2
+            present[list(outer)] = True
+            own = {i: scales.get(i, []) + outer.get(i, []) for i in {*scales, *outer} if present[i]}
+            if present.any():
+                yield template(present * sizes, channel.counts_per_unit**power, local, own, power, morphed=False)
+        self._sample_count += 1
+
+    def _sort(self, per_bin: Sequence[Formula | None]) -> tuple[Indices, dict[int, list[Formula]]]:
+        """Each bin's local parameter or -1, and by bin the entries that are not local."""
+        if id(per_bin) not in self._sorted:
+            indices = [self._local.get(item.name, -1) if isinstance(item, Symbol) else -1 for item in per_bin]
+            outer = {i: [item] for i, item in enumerate(per_bin) if indices[i] < 0 and item is not None}
+            self._sorted[id(per_bin)] = np.array(indices or [-1] * self._size), outer
+        return self._sorted[id(per_bin)]
+
+    def _numbered(self, factors: Sequence[Formula]) -> list[int]:
+        """Their numbers in the current block. What is not a parameter becomes a new input."""
+        for factor in factors:
+            if not isinstance(factor, Symbol) and id(factor) not in self._input:
+                self._input[id(factor)] = self.outer + len(self.formulas)
+                self.formulas.append(factor)
+        keys = (factor.name if isinstance(factor, Symbol) else id(factor) for factor in factors)
+        return [self._number.setdefault(key, len(self._number)) for key in keys]
+
+    def _add_row(self, template: _Template, low: int, high: int) -> None:
+        # The rescaling to the total needs every bin, so the others are there with no weight.
+        first, count = (0, self._size) if template.keeps_total else (low, high - low)
+        factors, tables = template.factors, self._tables
+        if low in template.own:
+            factors = factors + self._numbered(template.own[low])
+        *fields, shift, logarithmic = template.fields
+        row = (0, count, len(tables["factors"]), len(factors), *fields, shift + first * template.width, logarithmic)
+        tables["rows"].append(row)
+        tables["runs"].append((template.start, first, low, high))
+        tables["factors"] += factors
+
+    def _finish(self, first_local: Indices) -> tuple[Layout, Cells]:
+        tables = self._tables
+        rows, blocks = np.array(tables["rows"], dtype=ROW), np.array(tables["blocks"], dtype=BLOCK)
+        counts = {"cell": rows["cells"], "norm_state": rows["norms"], "sums": rows["morphs"] + rows["evens"]}
+        for first, count in counts.items():
+            rows[first] = count.cumsum() - count
+        # A local parameter's column is its index plus this.
+        shift = blocks["bins"] - first_local[blocks["bin"]]
+        blocks["columns"] = shift + first_local[blocks["bin"] + blocks["bins"]]
+        self._locals["column"] = np.arange(first_local[-1]) + shift.repeat(blocks["columns"] - blocks["bins"])
+
+        row = np.arange(len(rows)).repeat(rows["cells"])
+        start, first, low, high = np.array(tables["runs"])[row].T
+        index = first + np.arange(len(row)) - rows["cell"][row]
+        *arrays, first_bins, samples = zip(*tables["bins"], strict=True)
+        nominal, unit, rounding, local = (np.concatenate(pieces)[start + index] for pieces in arrays)
+        sizes, inside = [len(values) for values in arrays[0]], (low <= index) & (index < high)
+        first_bin, sample = (np.repeat(numbers, sizes)[start] for numbers in (first_bins, samples))
+        owners = Cells(first_bin + np.where(inside, index, low), sample, np.where(inside, local, -1))
+        block = np.arange(len(blocks)).repeat(blocks["rows"])[row]
+        cells = np.zeros(len(row), dtype=CELL)
+        cells["nominal"], cells["unit"], cells["rounding"] = nominal, unit * inside, rounding
+        cells["column"] = np.where(owners.local < 0, owners.bin - blocks["bin"][block], owners.local + shift[block])
+
+        shifts, end = np.empty(self._shift_count), self._shift_count
+        while tables["shifts"]:  # each piece is freed as it is copied, since together they can fill the memory
+            piece = tables["shifts"].pop()
+            shifts[end - piece.size : end].reshape(piece.shape)[...] = piece
+            end -= piece.size
+        layout = Layout(
+            *(blocks, np.array(tables["inputs"], dtype=np.intp), rows, cells, np.array(tables["factors"], dtype=INDEX)),
+            *(norm_records(tables["norms"]), np.array(tables["morphs"], dtype=MORPH), shifts),
+            *(first_local.astype(INDEX), self._locals, np.empty(0, dtype=np.intp)),
         )
-        self.origins.append(origin)
-        self._cells.append((nominal, unit, _rounding(nominal, shifts, morphing), columns))
-        self._factors += factors
-        self._norms += norms
-        self._morphs += curves
-        self._shifts.append(shifts)
-        self._cell_count += len(nominal)
-        self._shift_count += len(shifts)
-
-    def _split_scale(self, scale: Formula) -> tuple[float, list[int]]:
-        """A constant and the inputs whose product is the scale. What is not a parameter becomes a new input."""
-        constant, inputs, pending = 1.0, [], [scale]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, Constant):
-                constant *= node.value
-            elif isinstance(node, Symbol):
-                inputs.append(self.position[node.name])
-            elif isinstance(node, Call) and node.operation == "mul" and len(inputs) + len(pending) < _MAX_FACTORS:
-                pending += node.operands
-            else:
-                if id(node) not in self._formula_input:
-                    self._formula_input[id(node)] = self.outer + len(self.formulas)
-                    self.formulas.append(node)
-                inputs.append(self._formula_input[id(node)])
-        return constant, inputs
-
-    def _morphs_of(self, sample: Sample, bins: Indices) -> tuple[list[int], Floats]:
-        """The curves of the variations that change these bins, and their block of shifts."""
-        variations = [item for item in sample.systematics if isinstance(item, HistoSys)]
-        if not variations:
-            return [], np.empty(0)
-        chosen, nominal = slice(None) if len(bins) == sample.nominal.size else bins, sample.nominal[bins]
-        sides = [(item.up or item.down, item.down or item.up) for item in variations]
-        varied = np.array([[side.values.reshape(-1)[chosen] for side in pair if side] for pair in sides])
-        if sample.morphing.logarithmic:
-            usable = (varied > 0) & (nominal > 0)
-            changes = np.log(np.divide(varied, nominal, out=np.ones_like(varied), where=usable))
-        else:
-            changes = varied - nominal
-        changes[np.array([(item.up is None, item.down is None) for item in variations])] *= -1
-        effective = changes.any(axis=(1, 2))
-        up, down = changes[effective, 0], changes[effective, 1]
-        curves = [
-            self._curves.setdefault(
-                (self.position[item.name], INTERPOLATIONS[item.interpolation], item.width), len(self._curves)
-            )
-            for item in compress(variations, effective)
-        ]
-        return curves, (np.concatenate([up - down, up + down]).T / 2).ravel()
-
-    def _finish(self, local: Sequence[Parameter], local_bins: Sequence[int]) -> Layout:
-        nominal, unit, rounding, column = (np.concatenate(arrays) for arrays in zip(*self._cells, strict=True))
-        norms = np.zeros(len(self._norms), dtype=NORM)
-        norms["parameter"], norms["kind"], up, down = np.array(self._norms).reshape(-1, 4).T
-        norms["log_up"], norms["log_down"] = np.log(up), np.log(down)
-        for power, coefficients in enumerate(matching_polynomials(norms["log_up"], norms["log_down"]), start=1):
-            norms[f"c{power}"] = coefficients
-        curves, morph_curve = np.array(list(self._curves), dtype=CURVE), np.array(self._morphs, dtype=INDEX)
-        shifts = np.empty(self._shift_count)
-        end = self._shift_count
-        while self._shifts:  # each block is freed as it is copied, since together they can fill the memory
-            block = self._shifts.pop()
-            shifts[end - len(block) : end] = block
-            end -= len(block)
-        return Layout(
-            rows=np.array(self._rows, dtype=ROW),
-            nominal=nominal,
-            unit=unit,
-            rounding=rounding,
-            column=column.astype(INDEX),
-            factors=np.array(self._factors, dtype=INDEX),
-            norms=norms,
-            morph_curve=morph_curve,
-            morph_parameter=curves["parameter"][morph_curve],
-            curves=curves,
-            shifts=shifts,
-            first_local=np.searchsorted(local_bins, np.arange(self.bin_count + 1)).astype(INDEX),
-            locals=np.array([self._local(index, p) for index, p in enumerate(local)], dtype=LOCAL),
-        )
-
-    def _local(self, index: int, parameter: Parameter) -> tuple[int, bool, bool, float, float, float]:
-        constraint = parameter.constraint
-        assert constraint is not None
-        strength = constraint.scale if isinstance(constraint, Poisson) else constraint.width**-2
-        poisson, root = isinstance(constraint, Poisson), parameter.name in self._roots
-        return (self.bin_count + index, poisson, root, strength, *parameter.limits)
+        return layout, owners
 
 
-def _rounding(nominal: Floats, shifts: Floats, morphing: Morphing) -> Floats:
-    """A bin that the data push onto its floor is a corner of -ln L. The rounding never reaches the nominal."""
-    if morphing.floor is None or morphing.logarithmic or not len(shifts):
-        return np.zeros(len(nominal))
-    reach: Floats = _ROUNDING * abs(shifts.reshape(len(nominal), -1)).max(axis=1)
-    np.minimum(reach, nominal - morphing.floor, out=reach, where=nominal > morphing.floor)
-    return reach
-
-
-def _pieces(present: Mask, outer: Mapping[int, list[int]]) -> Iterator[tuple[Indices, list[int]]]:
-    """The bins that can share a row. One that outer parameters multiply needs a row of its own, with them."""
-    shared = present.copy()
-    shared[list(outer)] = False
-    if shared.any():
-        yield np.flatnonzero(shared), []
-    for index, inputs in outer.items():
-        yield np.array([index]), inputs
+def _local_record(parameter: Parameter) -> tuple[Any, ...]:
+    constraint = parameter.constraint
+    assert constraint is not None
+    strength = constraint.scale if isinstance(constraint, Poisson) else constraint.width**-2
+    return (0, strength, *parameter.limits, 1.0, isinstance(constraint, Poisson), False)

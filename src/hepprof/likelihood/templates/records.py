@@ -1,81 +1,117 @@
-"""The flat arrays that describe every template channel of a model to the kernels."""
+"""The flat arrays that describe a model's template channels to the kernel, and the kernel's working space."""
 
-from typing import Final, NamedTuple
+from typing import Annotated, Any, Final, NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats, Records
+from hepprof.arrays import Floats, Indices, Records
+from hepprof.formula.compile.packing import fields_of
+from hepprof.likelihood.templates.products import blas_address
 
-# Unsigned, so that compiled loops need no test for negative indices.
-INDEX: Final = np.uint32
-
-POLYNOMIAL: Final = 0
-LINEAR: Final = 1
-QUADRATIC: Final = 2
-EXPONENTIAL: Final = 3
-COMBINE: Final = 4
+INDEX: Final = np.uint32  # unsigned, so that compiled loops need no test for negative indices
+POLYNOMIAL, LINEAR, QUADRATIC, EXPONENTIAL, COMBINE = range(5)
 INTERPOLATIONS: Final = {
-    "polynomial": POLYNOMIAL,
-    "linear": LINEAR,
-    "quadratic": QUADRATIC,
-    "exponential": EXPONENTIAL,
-    "combine": COMBINE,
+    name: kind for kind, name in enumerate(("polynomial", "linear", "quadratic", "exponential", "combine"))
 }
+_POSITIVE = np.array([0.1, 0.3, 0.5, 0.75, 1.0, 1.3, 1.7, 2.2])
+TRIAL_VALUES: Final = np.concatenate([-_POSITIVE[::-1], _POSITIVE])  # where the search tries a nuisance parameter
 
-# Where a nuisance parameter is tried, in the search for other minima.
-TRIAL_VALUES: Final = np.array(
-    [-2.2, -1.7, -1.3, -1.0, -0.75, -0.5, -0.3, -0.1, 0.1, 0.3, 0.5, 0.75, 1.0, 1.3, 1.7, 2.2]
-)
 
-_RANGES = ("cell", "factor", "norm", "morph")
-ROW: Final = np.dtype(
-    [
-        *((field, INDEX) for name in _RANGES for field in (name, f"{name}s")),  # first entry and count
-        ("shift", INDEX),  # where its block of `shifts` starts
-        ("logarithmic", np.bool_),
-        ("scale", np.float64),
-        ("floor", np.float64),
-        ("total", np.float64),  # the sum to rescale to, or 0
-    ],
-    align=True,
+def _record(indices: str = "", numbers: str = "", **others: Any) -> np.dtype[Any]:
+    fields = {**dict.fromkeys(indices.split(), INDEX), **dict.fromkeys(numbers.split(), float), **others}
+    return np.dtype(list(fields.items()), align=True)
+
+
+# A singular and its plural, such as `row` and `rows`, are the first entry of a range and their number.
+BLOCK: Final = _record("bin bins row rows input inputs columns")
+# Its first `evens` morphs are asymmetric. `total` is the sum to rescale to, or 0.
+ROW: Final = _record(
+    "cell cells factor factors norm norms morph morphs evens norm_state sums",
+    "scale floor total",
+    shift=np.int64,
+    logarithmic=bool,
 )
-NORM: Final = np.dtype(
-    [
-        ("parameter", INDEX),
-        ("kind", INDEX),
-        ("log_up", np.float64),
-        ("log_down", np.float64),
-        *((f"c{power}", np.float64) for power in range(1, 7)),
-    ],
-    align=True,
-)
-CURVE: Final = np.dtype([("parameter", INDEX), ("kind", INDEX), ("width", np.float64)], align=True)
-LOCAL: Final = np.dtype(
-    [
-        ("column", INDEX),
-        ("poisson", np.bool_),
-        ("root", np.bool_),  # the column holds a variance, and the parameter multiplies its root
-        ("strength", np.float64),  # 1 / sigma², or the auxiliary count expected per unit
-        ("lower", np.float64),
-        ("upper", np.float64),
-    ],
-    align=True,
-)
+# `unit` is a constant factor applied after morphing. Fits round off the corner within `rounding` of the floor.
+CELL: Final = _record("column", "nominal unit rounding")
+NORM: Final = _record("input kind", "log_up log_down c1 c2 c3 c4 c5 c6")
+MORPH: Final = _record("input kind", "width")
+# It multiplies a `share` of its column, or with `root` the square root of a column of variances.
+# `strength` is 1 / sigma², or the auxiliary count expected per unit.
+LOCAL: Final = _record("column", "strength lower upper share", poisson=bool, root=bool)
 
 
 class Layout(NamedTuple):
-    """Column b is the part of bin b without a local parameter; each local parameter has a later column."""
+    """A block's first columns are the parts of its bins without a local parameter; the local ones follow."""
 
-    rows: Records
-    nominal: Floats  # per cell
-    unit: Floats  # per cell: a constant factor, applied after morphing
-    rounding: Floats  # per cell: how far above its floor fits round off the corner
-    column: Records  # per cell
-    factors: Records  # inputs that multiply a row as they are
-    norms: Records
-    morph_curve: Records
-    morph_parameter: Records
-    curves: Records
+    blocks: Annotated[Records, BLOCK]
+    inputs: Indices  # per block: the places of its inputs among the caller's
+    rows: Annotated[Records, ROW]
+    cells: Annotated[Records, CELL]
+    factors: Annotated[Records, np.dtype(INDEX)]  # inputs that multiply a row as they are
+    norms: Annotated[Records, NORM]
+    morphs: Annotated[Records, MORPH]
     shifts: Floats  # per row and cell: the odd parts of its morphs, then the even parts
-    first_local: Records  # per bin, and one more
-    locals: Records
+    first_local: Annotated[Records, np.dtype(INDEX)]  # per bin, and one more
+    locals: Annotated[Records, LOCAL]
+    spans: Indices  # per field of `Work`: its first word in the scratch space, and its length; then the end
+    gemv: int = 0  # the addresses of BLAS routines, if a block is large enough for them
+    syrk: int = 0
+
+
+class Work(NamedTuple):
+    """Views of the scratch space, which begins with their addresses. The first six cover the whole layout."""
+
+    # `ratio` is observed / expected: one minus the derivative of -ln L by the expectation.
+    bins: Annotated[Records, _record(numbers="expected ratio")]
+    # The yield that it multiplies, and the variance that its constraint gives it (0 if held or at a bound).
+    locals: Annotated[Records, _record(numbers="coefficient variance")]
+    # The constant times the norms; that times the factors; and the derivative of -ln L by the latter.
+    rows: Annotated[Records, _record(numbers="normed scale slope")]
+    # The shape, its derivative by the sum of the morphs, and the second such derivative over the first.
+    cells: Annotated[Records, _record(numbers="shape response second")]
+    norms: Annotated[Records, _record(numbers="value log_slope log_second")]
+    sums: Floats  # per row: the derivatives of -ln L by the weights of its odd and even shifts, over its scale
+    values: Floats  # per input of the current block, as are the next four
+    gradient: Floats
+    log_slopes: Floats
+    partner: Floats
+    used: Indices
+    yields: Floats  # per column, as are the next two
+    slopes: Floats
+    weights: Floats
+    per_cell: Floats  # of the current row, as are the next four
+    per_morph: Floats
+    total_slopes: Floats
+    places: Indices
+    cell_slopes: Floats  # cells by morphs
+    jacobian: Floats  # columns by inputs
+    half: Floats  # inputs by inputs; with its transpose it adds up to the curvature
+    scaled: Floats  # the last two are for `add_products`
+    product: Floats
+
+
+_FIELDS = fields_of(Work)
+_WORTH_BLAS = 1e5  # multiplications in one product
+
+
+def with_work_space(layout: Layout) -> Layout:
+    """The layout with its `spans`, and with BLAS if that repays loading it."""
+    cells, morphs, norms, evens = (layout.rows[name].astype(np.intp) for name in ("cells", "morphs", "norms", "evens"))
+    columns, inputs = (layout.blocks[name].astype(np.intp) for name in ("columns", "inputs"))
+    width, of_row, of_block = max(inputs.max(), morphs.max()), (cells * morphs).max(), (columns * inputs).max()
+    lengths = [
+        *(len(layout.first_local) - 1, len(layout.locals), len(cells), len(layout.cells), norms.sum()),
+        *((morphs + evens).sum(), *[width] * 5, *[columns.max()] * 3, cells.max(), 2 * width, width, width),
+        *(of_row, of_block, width**2, max(of_row, of_block), width**2),
+    ]
+    words = [length * field.dtype.itemsize // 8 for length, field in zip(lengths, _FIELDS, strict=True)]
+    spans = np.column_stack([np.cumsum([2 * len(words), *words]), [*lengths, 0]]).ravel()[:-1].astype(np.intp)
+    if max((cells * morphs**2).max(), (columns * inputs**2).max()) < _WORTH_BLAS:
+        return layout._replace(spans=spans)
+    return layout._replace(spans=spans, gemv=blas_address("dgemv"), syrk=blas_address("dsyrk"))
+
+
+def work_view(layout: Layout, scratch: Floats, name: str) -> Records:
+    """A field of `Work`, as a pass has left it."""
+    index = Work._fields.index(name)
+    return scratch[layout.spans[2 * index] : layout.spans[2 * index + 2]].view(_FIELDS[index].dtype)

@@ -1,35 +1,59 @@
 """Channels whose expectation is a sum of scaled and morphed histograms."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 from typing import Literal, Self
 
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.errors import ModelError
+from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula
 from hepprof.model.checks import checked_name, copy_with, refuse_repeats, settle, tuple_of
 from hepprof.model.parameters import Nuisance, Parameter, parameters_in
 from hepprof.model.parts import Channel
-from hepprof.model.templates.bin_parameters import BinParameters, McStat, diluting_samples, lay_out_bin_parameters
-from hepprof.model.templates.histograms import Axis, Histogram, HistogramLike, as_histogram, float_array, non_negative
+from hepprof.model.templates.bin_parameters import BinParameters, McStat, lay_out_bin_parameters
+from hepprof.model.templates.histograms import (
+    Axis,
+    Histogram,
+    HistogramLike,
+    as_histogram,
+    bin_name,
+    float_array,
+    non_negative,
+)
+from hepprof.model.templates.mc_statistics import typical_weights
 from hepprof.model.templates.modifiers import Variation
 from hepprof.model.templates.samples import Sample
+
+DataErrors = Literal["poisson", "weighted"]
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class TemplateChannel(Channel):
-    """Observed counts, and the samples that predict them.
+    """A binned channel: observed counts, and the samples that predict them.
 
-    Where samples have variances, each bin gets one parameter `staterror_NAME[i]` for their sum
-    (Barlow-Beeston lite). `mc_stat=True` is HistFactory's form, a factor on the bin with a fixed relative
-    width. `"scaled"` is Combine's, a shift whose width follows each sample's current scale; a list gives
-    the parameters of that form, one or None per bin. `False` switches them off.
+    Args:
+        name: The channel's name, unique in a model.
+        data: The observed counts: numbers in any shape, or a histogram. Bins of several dimensions are numbered
+            with the last axis running fastest.
+        samples: The processes whose sum is the expectation.
+        mc_stat: How the samples' variances enter. True gives Barlow and Beeston's Poisson terms, with parameters
+            `staterror_NAME[i]`. "histfactory" is one Gaussian factor on each bin, of a fixed relative width.
+            "scaled" is Combine's Gaussian shift, whose width follows the samples' scales; a list gives the
+            parameters of that form, one or None for each bin. False ignores the variances.
+        data_errors: Needed if the data have variances that are not their contents. "weighted" fits them as weighted
+            events, by their effective counts; "poisson" ignores the variances, as pseudo-data ask for.
+        edges: The bin edges of plain arrays, for plots.
+        label: The title of the axis, for plots.
 
-    `edges` and `label` give the axis of plain arrays, for plots. Bins of several dimensions are numbered
-    with the last axis running fastest.
+    Example:
+        >>> signal = hp.Sample("signal", [2, 8], scale=hp.Parameter("mu", 1.0))
+        >>> top = hp.Sample("top", [50, 20], variances=[5, 2])
+        >>> list(hp.Model([hp.TemplateChannel("sr", [55, 31], [signal, top])]).parameters)
+        ['mu', 'staterror_sr[0]', 'staterror_sr[1]']
     """
 
     name: str
@@ -37,8 +61,9 @@ class TemplateChannel(Channel):
     samples: tuple[Sample, ...]
     axes: tuple[Axis, ...] | None
     mc_stat: McStat
-    data_errors: Literal["poisson", "weighted"] | None
+    data_errors: DataErrors | None
     bin_parameters: BinParameters
+    counts_per_unit: Floats  # by bin: the effective count of a unit of yield; 1 unless the data are weighted
 
     def __init__(
         self,
@@ -47,7 +72,7 @@ class TemplateChannel(Channel):
         samples: Sequence[Sample],
         *,
         mc_stat: McStat = True,
-        data_errors: Literal["poisson", "weighted"] | None = None,
+        data_errors: DataErrors | None = None,
         edges: HistogramLike | None = None,
         label: str | None = None,
     ) -> None:
@@ -62,6 +87,7 @@ class TemplateChannel(Channel):
             axes = (_axis_from(edges, self.data.values, owner),)
         if axes is not None and label is not None:
             axes = (replace(axes[0], label=label), *axes[1:])
+        settle(self, counts_per_unit=_counts_per_unit(self.data, data_errors, owner))
         settle(self, axes=axes, bin_parameters=lay_out_bin_parameters(name, samples, mc_stat))
 
     @property
@@ -70,50 +96,44 @@ class TemplateChannel(Channel):
         return self.data.values.reshape(-1)
 
     def sample_parameter_names(self) -> set[str]:
-        """The parameters that act on whole samples, not on single bins."""
-        scales = parameters_in(sample.scale for sample in self.samples)
-        modifiers = (modifier for sample in self.samples for modifier in sample.systematics)
-        return {p.name for p in scales} | {item.name for item in modifiers if isinstance(item, Variation)}
+        """The names of the parameters that act on whole samples or through formulas, not directly on single bins."""
+        return {p.name for p in parameters_in(self.scales())} | {item.name for item in self._variations()}
+
+    def parameter_names(self) -> set[str]:
+        """The names of all its parameters."""
+        return self.sample_parameter_names().union(p.name for p in self._per_bin_parameters())
 
     def declared_parameters(self) -> Iterable[Parameter]:
-        yield from parameters_in(sample.scale for sample in self.samples)
-        for sample in self.samples:
-            for modifier in sample.systematics:
-                if isinstance(modifier, Variation) and modifier.parameter is not None:
-                    yield modifier.parameter
-        for per_bin in self.bin_parameters.lists():
-            yield from (parameter for parameter in per_bin if parameter is not None)
-
-    def for_poi(self, poi: str, settled: Collection[str]) -> Self:
-        laid_out = self.bin_parameters
-        if not (signals := diluting_samples(self.samples, laid_out, poi)):
-            return self
-        if any(
-            parameter.name in settled for per_bin in laid_out.lists() for parameter in per_bin if parameter is not None
-        ):
-            return self
-        samples = tuple(copy_with(s, mc_stat="separate") if s.name in signals else s for s in self.samples)
-        return copy_with(self, samples=samples, bin_parameters=lay_out_bin_parameters(self.name, samples, True))
-
-    def scales(self) -> Iterable[Formula]:
-        return [sample.scale for sample in self.samples]
+        """The parameter objects in its scales, systematics and per-bin modifiers."""
+        of_variations = [item.parameter for item in self._variations() if item.parameter is not None]
+        return [*parameters_in(self.scales()), *of_variations, *self._per_bin_parameters()]
 
     def implied_parameters(self) -> Iterable[Parameter]:
-        names = {
-            modifier.name
-            for sample in self.samples
-            for modifier in sample.systematics
-            if isinstance(modifier, Variation) and modifier.parameter is None
-        }
-        return map(_implied_nuisance, sorted(names))
+        """A unit Gaussian parameter for each systematic that is given by name."""
+        return map(_implied_nuisance, sorted({item.name for item in self._variations() if item.parameter is None}))
+
+    def scales(self) -> Iterable[Formula]:
+        """The formulas that multiply samples or their bins."""
+        return [*(sample.scale for sample in self.samples), *self.bin_parameters.formulas]
 
     def with_data(self, data: HistogramLike) -> Self:
-        owner = f"channel {self.name!r}"
+        """A copy with other observed counts. Plain numbers in place of weighted data keep each bin's weight."""
+        owner, per_unit = f"channel {self.name!r}", self.counts_per_unit
         counts = _counts(data, owner)
-        if counts.axes is None and counts.values.shape == self.counts.shape:
+        if counts.axes is None and counts.values.shape == self.counts.shape != self.data.values.shape:
             counts = Histogram(counts.values.reshape(self.data.values.shape))
         _common_axes([("the data", replace(self.data, axes=self.axes)), ("the new data", counts)], owner)
-        return copy_with(self, data=counts)
+        if counts.variances is not None:
+            per_unit = _counts_per_unit(counts, self.data_errors, owner)
+        elif self.data_errors == "weighted":
+            counts = replace(counts, variances=counts.values / per_unit.reshape(counts.values.shape))
+        return copy_with(self, data=counts, counts_per_unit=per_unit)
+
+    def _variations(self) -> list[Variation]:
+        return [item for sample in self.samples for item in sample.systematics if isinstance(item, Variation)]
+
+    def _per_bin_parameters(self) -> list[Parameter]:
+        return [parameter for parameter in chain(*self.bin_parameters.lists()) if parameter is not None]
 
     def _histograms(self) -> Iterator[tuple[str, Histogram]]:
         yield "the data", self.data
@@ -121,13 +141,32 @@ class TemplateChannel(Channel):
             yield from sample.histograms()
 
 
-_implied_nuisance = lru_cache(maxsize=4096)(Nuisance)
+_implied_nuisance = lru_cache(maxsize=65536)(Nuisance)
 
 
 def _counts(data: HistogramLike, owner: str) -> Histogram:
     counts = as_histogram(data, f"the data of {owner}")
     non_negative(counts.values, f"the data of {owner}")
     return counts
+
+
+def _counts_per_unit(data: Histogram, errors: DataErrors | None, owner: str) -> Floats:
+    """One over the weight of each bin's events (Bohm and Zech's scaled Poisson distribution)."""
+    if errors is not None:
+        check_choice("data_errors", errors, ("poisson", "weighted"))
+    counts = data.values.reshape(-1)
+    variances = np.zeros(len(counts)) if data.variances is None else data.variances.reshape(-1) * (counts > 0)
+    if errors == "weighted" and counts.any():
+        if not variances.any():
+            raise ModelError(f"the data of {owner} are said to be weighted, but have no variances; give a histogram")
+        return 1 / typical_weights(counts, variances)
+    for i in np.flatnonzero(abs(variances - counts) > 1e-3 * counts).tolist() if variances.any() and not errors else ():
+        raise ModelError(
+            f"the data of {owner} are not plain counts: {bin_name(i, data.values.shape)} holds {counts[i]:g} with a "
+            f"variance of {variances[i]:g}. Set data_errors to 'weighted' if they are weighted events, or to "
+            "'poisson' if they are pseudo-data made from MC"
+        )
+    return np.ones(len(counts))
 
 
 def _common_axes(histograms: Iterable[tuple[str, Histogram]], owner: str) -> tuple[Axis, ...] | None:
