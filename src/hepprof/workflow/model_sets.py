@@ -29,11 +29,27 @@ def limits(
     executor: Executor | None = None,
     **options: Any,
 ) -> LimitSeries:
-    """`limit(model, **options)` for a list of files, a whole `PatchSet`, or a dict of models, files or functions.
+    """Compute the limit of each of many models, such as the points of a signal grid.
 
-    The dict's keys are names, values of `variable`, or tuples of values if that is several names. `theory` is the
-    predicted value of the parameter of interest: one number, one for each model, or a dict by place. `adjust` changes
-    each model first. A model that fails is listed in the result's `failures`, and the others are kept.
+    Args:
+        models: A list of files, a whole `PatchSet`, or a dict of models, files, or functions that return a model.
+            The dict's keys are names, values of `variable`, or tuples of values if that is several names.
+        variable: The name of what the keys are values of, or several names.
+        theory: The predicted value of the parameter of interest: one number, one for each model, or a dict by place.
+        adjust: A function that changes each model first.
+        workers: The number of processes. By default all cores, if the job is long.
+        executor: An executor for the models, such as a cluster's, in place of `workers`.
+        **options: Passed on to `limit`.
+
+    Returns:
+        The limits, with where they cross the theory. A model that fails is listed in `failures`.
+
+    Example:
+        >>> def search(events):
+        ...     samples = [hp.Sample("signal", [events], scale=hp.Parameter("mu", 1)), hp.Sample("background", [100])]
+        ...     return hp.Model([hp.TemplateChannel("sr", [100], samples)], poi="mu")
+        >>> hp.limits({300: search(40), 400: search(10)}, workers=1).observed.round(2).tolist()
+        [0.52, 2.09]
     """
     load: Callable[[Any], Model] = _loaded
     if isinstance(models, PatchSet):

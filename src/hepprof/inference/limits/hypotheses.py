@@ -10,9 +10,12 @@ from hepprof.errors import ZeroLikelihoodError
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.limits.asymptotics import Statistic
 from hepprof.inference.limits.poi.interest import Interest, Side
+from hepprof.inference.limits.stretches import Pieces
 from hepprof.inference.result import Notice
 from hepprof.minimize.fitter import Fitter
+from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
+from hepprof.minimize.profile.regions import confidence_set
 
 
 class Hypotheses:
@@ -25,10 +28,21 @@ class Hypotheses:
 
     def __init__(self, fitter: Fitter, index: int, blind: bool = False) -> None:
         self.fitter, self.index, self.blind = fitter, index, blind
+        self._sets: dict[float, tuple[Minimum, Pieces]] = {}
 
     @cached_property
     def data(self) -> Profile:
         return Profile(self.fitter, self.index)
+
+    def profile_set(self, level: float) -> Pieces:
+        """The pieces of the fitter's parameter on which the data's likelihood ratio is within so many sigma."""
+        if level not in self._sets or self._sets[level][0] is not self.data.best:
+            pieces = tuple((float(low), float(high)) for low, high in confidence_set(self.data, level))
+            self._sets[level] = self.data.best, pieces
+        return self._sets[level][1]
+
+    def profile_ends(self, level: float) -> list[float]:
+        return [end for piece in self.profile_set(level) for end in piece]
 
     def place(self, value: float) -> float:
         """The fitter's parameter under a hypothesis."""

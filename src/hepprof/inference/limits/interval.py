@@ -2,42 +2,27 @@
 
 import math
 from concurrent.futures import Executor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, get_args
 
 from hepprof.batch.tasks import Workers
 from hepprof.blas import single_threaded
-from hepprof.errors import FitError, ModelError
 from hepprof.inference.arguments import ONE_SIGMA, Target, freed, two_sided_level
 from hepprof.inference.fits.diagnostics import review
-from hepprof.inference.limits.hypotheses import Hypotheses, SignalTest
-from hepprof.inference.limits.method import (
-    ENOUGH_FOR_INTERVALS,
-    MethodResult,
-    Verdict,
-    by_events,
-    floating_parameters,
-    stated,
-    unknown_without_signal,
-)
-from hepprof.inference.limits.poi.interest import Interest
-from hepprof.inference.limits.stretches import Pieces
+from hepprof.inference.limits.hypotheses import Hypotheses
+from hepprof.inference.limits.method import MethodResult, for_interval, stated
 from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.limits.toys.feldman_cousins import feldman_cousins
 from hepprof.inference.limits.toys.pool import ToyPool, toy_fields
-from hepprof.inference.limits.validity import Comparison
 from hepprof.inference.result import Notice
 from hepprof.inference.toys.source import Nuisances
 from hepprof.minimize.fitter import Fix, Minimizer
-from hepprof.minimize.profile.regions import confidence_set
 from hepprof.model.model import Model
 from hepprof.tables import Table, number, percent, rounded_like
 
 IntervalMethod = Literal["auto", "profile", "feldman-cousins"]
 METHODS = get_args(IntervalMethod)
-_CLEAR_SIGNAL = 5.0  # standard deviations from which no fluctuation elsewhere competes with a peak
 _CUTS = {
     "bound": "is a bound of {name!r}",
     "zero expectation": "is where an expected count reaches zero",
@@ -137,8 +122,8 @@ def interval(
     settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
     fitter, (index,) = freed(model, [parameter], fix, minimizer)
     test, name = Hypotheses(fitter, index), fitter.likelihood.names[index]
-    pieces = profile = tuple(confidence_set(test.data, two_sided_level(cl)))
-    verdict = verdict or _weak_peak(model, name, fix, minimizer) or _by_events(test, profile)
+    pieces = profile = test.profile_set(level := two_sided_level(cl))
+    verdict = verdict or for_interval(model, test, level, fix)
     notices: list[Notice] = []
     fields: dict[str, Any] = verdict.fields(METHODS[1:])
     if verdict.needs_toys:
@@ -164,22 +149,6 @@ def interval(
         warnings=(*review(fitter, test.data.best), *notices),
         **fields,
     )
-
-
-def _by_events(test: Hypotheses, profile: Pieces) -> Verdict:
-    ends = [end for end in (profile[0][0], profile[-1][1]) if math.isfinite(end)]
-    pairs = [(test.data.best.x, test.generator(end)) for end in ends]
-    return by_events(Comparison(test.fitter, test.data.calibration), pairs, ENOUGH_FOR_INTERVALS)
-
-
-def _weak_peak(model: Model, name: str, fix: Fix | None, minimizer: Minimizer) -> Verdict | None:
-    """Toys for the size or place of a signal that is free to move, if fluctuations elsewhere may rival it."""
-    with suppress(ModelError, FitError):  # a model need not have a signal
-        test = SignalTest.of_null(Interest.of(model, fix=fix, minimizer=minimizer))
-        floating = floating_parameters(test)
-        if floating and name in (model.poi, *floating) and test.observed(0.0)[0] < _CLEAR_SIGNAL**2:
-            return Verdict(True, unknown_without_signal(floating))
-    return None
 
 
 def _cut(test: Hypotheses, end: float) -> str:

@@ -16,9 +16,8 @@ from hepprof.errors import FitError, HepprofError, ModelError
 from hepprof.files import PathLike, replacing
 from hepprof.inference.arguments import band_labels
 from hepprof.inference.limits.exclusion import Theory, contours, crossings, theory_at, theory_curve
-from hepprof.inference.limits.limit import LimitResult, limit
+from hepprof.inference.limits.limit import LimitResult, limit, limit_kind
 from hepprof.inference.result import Notice, Result
-from hepprof.likelihood.likelihood import for_many_fits
 from hepprof.model.checks import refuse_repeats, settle
 from hepprof.model.model import Model
 from hepprof.tables import Table, number, percent
@@ -34,10 +33,22 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LimitSeries(Result):
-    """Limits on `parameter` for the models called `names`. `expected[i]` is for `quantiles[i]`.
+    """Limits for a series of models.
 
-    `points` has the models' places by variable; `variable` and `values` repeat the first, or number the models.
-    A model in `failures` has NaN for its limits. `theory` is the prediction: rows of a place and the value there.
+    Attributes:
+        variable: The first variable that places the models, or "model".
+        values: Its value for each model, or the models' numbers.
+        parameter: The name of the parameter of interest.
+        cl: The confidence level.
+        observed: Each model's observed limit; NaN when blind, or if it is in `failures`.
+        expected: The expected limits, with a row for each of `quantiles`.
+        quantiles: The quantiles of `expected`.
+        methods: The method used for each model.
+        names: The models' names.
+        points: The models' places, by variable.
+        failures: The cause of each failure, by the model's name.
+        theory: The prediction, as rows of a place and the value there.
+        alternative: "less" if these are lower limits; see `LimitResult`.
     """
 
     variable: str
@@ -52,6 +63,7 @@ class LimitSeries(Result):
     points: dict[str, Floats] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     theory: Floats | None = None
+    alternative: str = "greater"
 
     def __post_init__(self) -> None:
         if not self.names:
@@ -59,33 +71,67 @@ class LimitSeries(Result):
             settle(self, names=names, points={self.variable: self.values})
 
     def curves(self) -> dict[str, Floats]:
-        """The limits by label: "observed", "expected -2σ", and so on."""
+        """The limits by label: "observed", "expected -2σ", and so on.
+
+        Returns:
+            An array for each label, with a limit for each model.
+        """
         return {"observed": self.observed, **dict(zip(band_labels(self.quantiles), self.expected, strict=True))}
 
     def crossings(self, theory: Theory | None = None) -> dict[str, list[float]]:
-        """For each curve, where along the one variable it crosses the theory, which is 1 if none is given."""
+        """Find where each curve crosses the theory, for models placed in one variable.
+
+        Args:
+            theory: The predicted value of the parameter: one number, one for each model, or a dict by place. By
+                default the stored one, or else 1.
+
+        Returns:
+            The values of the variable, by the label of the curve.
+        """
         places, prediction = self._against(theory, 1, "crossings")
         return {label: crossings(places[:, 0], curve, prediction) for label, curve in self.curves().items()}
 
     def contours(self, theory: Theory | None = None) -> dict[str, list[Floats]]:
-        """For each curve, the edges of the excluded region in two variables, as rows of (x, y)."""
+        """Find the edges of the excluded region, for models placed in two variables.
+
+        Args:
+            theory: The prediction, as for `crossings`.
+
+        Returns:
+            The lines, each as rows of (x, y), by the label of the curve.
+        """
         places, prediction = self._against(theory, 2, "contours")
         return {
             label: contours(places, curve / theory_at(prediction, places)) for label, curve in self.curves().items()
         }
 
     def places(self) -> Floats:
-        """A row for each model, and a column for each variable."""
+        """Give the places of the models.
+
+        Returns:
+            A row for each model, and a column for each variable.
+        """
         return np.column_stack(list(self.points.values()) or [self.values])
 
     def prediction(self, theory: Theory | None = None) -> Floats:
-        """The given theory, or else the stored one, or else 1, in the form of the field `theory`."""
+        """Give the theory as a table.
+
+        Args:
+            theory: The prediction, as for `crossings`.
+
+        Returns:
+            Rows of a place and the value there.
+        """
         if theory is None and self.theory is not None:
             return self.theory
         return theory_curve(1.0 if theory is None else theory, self.places())
 
     def write_csv(self, path: PathLike) -> None:
-        """The table in full precision. Numbers that do not exist are left empty."""
+        """Write the table in full precision. Numbers that do not exist are left empty.
+
+        Args:
+            path: The file to write.
+        """
         columns = self._columns()
         with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
@@ -106,7 +152,7 @@ class LimitSeries(Result):
             for label, found in self.crossings().items():
                 where = ", ".join(map(number, found))
                 notes += [f"{label} limit crosses the theory at {self.variable} = {where}"] * bool(found)
-        title = f"{percent(self.cl)} CLs upper limits on {self.parameter}"
+        title = f"{percent(self.cl)} CLs {limit_kind(self.alternative)} limits on {self.parameter}"
         return self._table(title, ["model", *labels, "method"][first:], cells, notes)
 
     def _columns(self) -> list[tuple[str, Floats]]:
@@ -158,6 +204,8 @@ def limit_series(
     if not found:
         raise FitError(f"every model failed; {points[0].name}: {outcomes[0]}")
     first = next(iter(found.values()))
+    if len({limit_kind(result.alternative) for result in found.values()}) > 1:
+        raise ModelError("some models have an upper limit and some a lower one, which do not belong in one series")
     table = np.full((len(points), 1 + len(first.quantiles)), math.nan)
     table[[name in found for name, _ in named]] = [[result.observed, *result.expected] for result in found.values()]
     notices = [(name, Notice("failed_point", message)) for name, message in failures.items()]
@@ -175,6 +223,7 @@ def limit_series(
         points=dict(zip(variables, places.T, strict=False)),
         failures=failures,
         theory=prediction,
+        alternative=first.alternative,
         warnings=tuple(Notice(notice.code, f"at {name}: {notice.message}") for name, notice in notices),
     )
 
@@ -193,4 +242,4 @@ def _limit_at(
     load, options, is_saved = shared
     model = _attempt(load, point.source)
     key = key_of(model, options) if is_saved else ""
-    return key, model if isinstance(model, str) else _attempt(lambda m: limit(for_many_fits(m), **options), model)
+    return key, model if isinstance(model, str) else _attempt(lambda m: limit(m, **options), model)

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 from hepprof.arrays import Floats
-from hepprof.errors import ModelError, check_choice
+from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.limits.allowed import Allowed
-from hepprof.inference.limits.hypotheses import SignalTest
+from hepprof.inference.limits.hypotheses import Hypotheses, SignalTest
+from hepprof.inference.limits.poi.interest import Interest
+from hepprof.inference.limits.poi.scales import Scales
 from hepprof.inference.limits.validity import Comparison, unknown_to_null
 from hepprof.inference.result import Result
+from hepprof.minimize.fitter import Fix
+from hepprof.model.model import Model
 from hepprof.tables import listing
 
 Method = Literal["auto", "asymptotic", "toys"]
@@ -19,8 +24,10 @@ Method = Literal["auto", "asymptotic", "toys"]
 ENOUGH_FOR_TESTS = (14.0, 40.0)
 # The same for the coverage of profile intervals, within 3 points.
 ENOUGH_FOR_INTERVALS = (14.0, 65.0)
-# In radians, between steps of 1.5 standard deviations. Up to there a p-value is off by less than a fifth.
-_LARGEST_BEND = 0.5
+# The angles, in radians, by which the expectation may turn within 3 standard deviations before the coverage of an
+# interval is off by about 2 points, and before a p-value is off by about a third.
+_LARGEST_BEND, _LARGEST_BEND_FOR_TESTS = 1.5, 0.4
+_CLEAR_SIGNAL = 5.0  # standard deviations from which no fluctuation elsewhere competes with a peak
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -74,7 +81,7 @@ def for_limits(sides: Sequence[Allowed], cl: float | None = None) -> Verdict:
     for allowed in sides:
         test, pairs = allowed.test, _expected_pairs(allowed)
         if floating := floating_parameters(test):
-            return Verdict(True, unknown_without_signal(floating))
+            return Verdict(True, _unknown_without_signal(floating))
         if cl is not None and not test.blind and (limit := allowed.limit(allowed.observed(cl))) < math.inf:
             pairs.append((test.data.best.x, test.generator(limit)))
         verdicts.append(by_events(Comparison(test.fitter, test.background.calibration), pairs, ENOUGH_FOR_TESTS))
@@ -84,7 +91,7 @@ def for_limits(sides: Sequence[Allowed], cl: float | None = None) -> Verdict:
 def for_significance(test: SignalTest) -> Verdict:
     """Judges the null against the signals that could just be seen, and against the best fit."""
     if floating := floating_parameters(test):
-        return Verdict(True, unknown_without_signal(floating))
+        return Verdict(True, _unknown_without_signal(floating))
     comparison, null = Comparison(test.fitter, test.background.calibration), test.generator(0.0)
     sides = [Allowed(test)] + [
         Allowed(SignalTest(test.interest, s, "q0", test.blind)) for s in test.interest.sides[:-1]
@@ -96,10 +103,29 @@ def for_significance(test: SignalTest) -> Verdict:
     if verdict.needs_toys or all(side.is_linear for side in test.interest.sides):
         return verdict
     # A model that curves around the null fits a fluctuation in more ways than one parameter should.
-    paths = [[null, *(_first_point(allowed, level) for level in (1.5, 3.0))] for allowed in sides]
-    path = paths[0] if len(paths) == 1 else [paths[1][2], paths[1][1], *paths[0]]
-    if sum(comparison.bend(*path[i : i + 3]) for i in range(len(path) - 2)) > _LARGEST_BEND:
-        return Verdict(True, f"the expected events are far from linear in {test.interest.name!r} near the null")
+    paths = [_path(allowed) for allowed in sides]
+    if comparison.bend([*(paths[1][::-1] if len(paths) > 1 else ()), null, *paths[0]]) > _LARGEST_BEND_FOR_TESTS:
+        return Verdict(True, _far_from_linear(test.interest.name))
+    return verdict
+
+
+def for_interval(model: Model, test: Hypotheses, level: float, fix: Fix | None) -> Verdict:
+    """Judges the best fit against the ends of the profile interval at so many standard deviations."""
+    name, comparison = test.fitter.likelihood.names[test.index], Comparison(test.fitter, test.data.calibration)
+    with suppress(ModelError, FitError):  # a model need not have a signal
+        search = SignalTest.of_null(Interest.of(model, fix=fix, minimizer=test.fitter.minimizer))
+        floating = floating_parameters(search)
+        if floating and name in (model.poi, *floating) and search.observed(0.0)[0] < _CLEAR_SIGNAL**2:
+            return Verdict(True, _unknown_without_signal(floating))
+    ends = test.profile_ends(level)
+    pairs = [(test.data.best.x, test.generator(end)) for end in (ends[0], ends[-1]) if math.isfinite(end)]
+    verdict = by_events(comparison, pairs, ENOUGH_FOR_INTERVALS)
+    if verdict.needs_toys or not Scales(model, test.fitter, test.index).is_curved:
+        return verdict
+    # Another branch of the curve may pass close by, and fit better more often than chi-squared allows for.
+    values = sorted({test.data.estimate, *ends, *test.profile_ends(level + 2), *test.data.valleys(level + 2)})
+    if comparison.bend([test.generator(value) for value in values if math.isfinite(value)]) > _LARGEST_BEND:
+        return Verdict(True, _far_from_linear(name))
     return verdict
 
 
@@ -125,7 +151,11 @@ def floating_parameters(test: SignalTest) -> list[str]:
     return [test.fitter.likelihood.names[index] for index in found]
 
 
-def unknown_without_signal(names: Sequence[str]) -> str:
+def _far_from_linear(name: str) -> str:
+    return f"within the errors the expected events are far from linear in {name!r}, as the large-sample formulae need"
+
+
+def _unknown_without_signal(names: Sequence[str]) -> str:
     return (
         f"the fit can choose {listing(names)}, which only a signal has; the large-sample formulae cannot allow for it"
     )
@@ -140,7 +170,7 @@ def _expected_pairs(allowed: Allowed) -> list[tuple[Floats, Floats]]:
     return [(null, held), *([(null, test.background.at(test.place(median)).x)] if median < math.inf else [])]
 
 
-def _first_point(allowed: Allowed, level: float) -> Floats:
-    """The fit to the null's Asimov set at the nearest signal that is so many standard deviations away."""
-    test, value = allowed.test, allowed.within(level)[0][1]
-    return test.background.at(test.place(value if value < test.reach else allowed.faintest)).x
+def _path(allowed: Allowed) -> list[Floats]:
+    """Fits to the null's Asimov set, outwards, wherever the signal is 0.5, 1.5 or 3 standard deviations away."""
+    test, values = allowed.test, (root for level in (0.5, 1.5, 3.0) for root in allowed.roots(allowed.within(level)))
+    return [test.background.at(test.place(value)).x for value in sorted(values)]

@@ -1,7 +1,7 @@
 """What makes the asymptotic formulae fail: few events, parameters that the null does not know, and a bent model."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ C = TypeVar("C")
 # A bin's mean is taken to change at most by this factor, so that a signal without background counts by its size.
 _LARGEST_RATIO = 1e3
 _TOO_CLOSE = 1e-3  # a divergence that is too small for its asymmetry to stand out from rounding
+_SHORTEST_STEP = 0.05  # in standard deviations, squared: the direction of a shorter one does not matter
 # For a count b and a signal of b * s, the two divergences are b (s - ln(1 + s)) and b ((1 + s) ln(1 + s) - s).
 _SIGNALS = np.geomspace(1e-4, 1e9, 400)
 _UNIT_DIVERGENCES = _SIGNALS - np.log1p(_SIGNALS)
@@ -76,13 +77,21 @@ class Comparison:
         place = places[int(np.cumsum(sizes).searchsorted(asymmetries.argmax(), side="right"))]
         return Sparsity(events, math.exp(-blur), place if len(places) > 1 else "")
 
-    def bend(self, first: Floats, middle: Floats, last: Floats) -> float:
-        """The angle, in radians, by which the expectation changes its direction on the way through three points."""
-        pairs = ((first, middle), (middle, last), (first, last))
-        before, after, across = (self._divergence(*pair) + self._divergence(*pair[::-1]) for pair in pairs)
-        if not (min(before, after) > _TOO_CLOSE and math.isfinite(before + after + across)):
-            return 0.0
-        return math.acos(min(max((across - before - after) / (2 * math.sqrt(before * after)), -1.0), 1.0))
+    def bend(self, path: Sequence[Floats]) -> float:
+        """The sum of the angles, in radians, by which the expectation changes its direction along a path."""
+
+        def squared_distance(one: Floats, other: Floats) -> float:
+            return self._divergence(one, other) + self._divergence(other, one)
+
+        corners, lengths, total = [path[0]], [], 0.0
+        for point in path[1:]:
+            if _SHORTEST_STEP < (length := squared_distance(corners[-1], point)) < math.inf:
+                corners.append(point)
+                lengths.append(length)
+        for first, last, before, after in zip(corners, corners[2:], lengths, lengths[1:], strict=False):
+            cosine = (squared_distance(first, last) - before - after) / (2 * math.sqrt(before * after))
+            total += math.acos(min(max(cosine, -1.0), 1.0))
+        return total
 
     def _expected(self, x: Floats) -> Dataset:
         if (key := x.tobytes()) not in self._asimov:

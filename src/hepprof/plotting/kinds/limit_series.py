@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from hepprof.arrays import Floats
 from hepprof.inference.limits.exclusion import surface, theory_at
 from hepprof.inference.limits.limit_series import LimitSeries
-from hepprof.plotting.bands import draw_bands
+from hepprof.plotting.bands import draw_bands, linear_range
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.kinds.limits import limit_label
 from hepprof.plotting.style import BAND_COLORS, GREY, RED, Style
@@ -63,7 +63,7 @@ def _band(result: LimitSeries, style: Style) -> Canvas:
         shown = np.append(shown, [0.9, 1.1])
     _scale(axes.yaxis, shown, style)
     axes.set_xlim(places[0], places[-1])
-    canvas.name_axes(style.label(result.variable), limit_label(result.cl, result.parameter, style))
+    canvas.name_axes(style.label(result.variable), limit_label(result, style))
     canvas.legend_inside(entries)
     _label_ticks(axes.yaxis)
     return canvas
@@ -82,11 +82,11 @@ def _crossings(canvas: Canvas, result: LimitSeries, curve: Floats) -> dict[str, 
 
 
 def _scale(axis: Axis, values: Floats, style: Style) -> None:
-    values, name = values[np.isfinite(values) & (values > 0)], axis.axis_name  # type: ignore[attr-defined]
-    if len(values) and style.logarithmic(values.max() > 12 * values.min()):
+    values, name = values[np.isfinite(values)], axis.axis_name  # type: ignore[attr-defined]
+    if len(values) and values.min() > 0 and style.logarithmic(values.max() > 12 * values.min()):
         axis.axes.set(**{f"{name}scale": "log", f"{name}lim": (values.min() / 1.5, values.max() * 1.05)})
     else:
-        axis.axes.set(**{f"{name}lim": (0, 1.03 * values.max(initial=0) or 1)})
+        axis.axes.set(**{f"{name}lim": linear_range(values)})
 
 
 def _label_ticks(axis: Axis) -> None:
@@ -102,9 +102,11 @@ def _label_ticks(axis: Axis) -> None:
 def _plane(result: LimitSeries, style: Style, with_numbers: bool) -> Canvas:
     canvas, places = Canvas.of(style), result.places()
     axes, theory = canvas.axes[0], theory_at(result.prediction(style.theory), places)
-    x, y, observed = surface(places, result.observed / theory)
+    power = -1 if result.alternative == "less" else 1  # so that the heights are negative where a model is excluded
+    x, y, observed = surface(places, (result.observed / theory) ** power)
     heights = {
-        round(q, 9): surface(places, c / theory)[2] for q, c in zip(result.quantiles, result.expected, strict=True)
+        round(q, 9): surface(places, (c / theory) ** power)[2]
+        for q, c in zip(result.quantiles, result.expected, strict=True)
     }
     entries: dict[str, Any] = {}
     for label, height, color, dashes in (
@@ -136,9 +138,10 @@ def _mark_points(canvas: Canvas, result: LimitSeries, theory: Floats, with_numbe
     """Filled where excluded, so that it is plain which side of a contour is which."""
     axes, places, is_blind = canvas.axes[0], result.places(), np.isnan(result.observed).all()
     limits = result.expected[np.argmin(abs(np.array(result.quantiles) - 0.5))] if is_blind else result.observed
+    margins = theory - limits if result.alternative == "less" else limits - theory
     kinds = {
-        "Expected to be excluded" if is_blind else "Excluded": (limits < theory, "o", GREY),
-        "Not excluded": (limits >= theory, "o", "white"),
+        "Expected to be excluded" if is_blind else "Excluded": (margins < 0, "o", GREY),
+        "Not excluded": (margins >= 0, "o", "white"),
         "Failed": (np.isnan(limits), "X", "black"),
     }
     for place, value in zip(places, limits, strict=True) if with_numbers else ():
@@ -165,6 +168,6 @@ def _rows(result: LimitSeries, style: Style, rows: Sequence[int]) -> Canvas:
         limits = np.vstack([limits, theory])
     _scale(axes.xaxis, limits.ravel(), style)
     _label_ticks(axes.xaxis)
-    canvas.name_axes(limit_label(result.cl, result.parameter, style))
+    canvas.name_axes(limit_label(result, style))
     canvas.legend_below(entries)
     return canvas

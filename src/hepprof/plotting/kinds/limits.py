@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from hepprof.inference.arguments import band_labels
 from hepprof.inference.limits.exclusion import theory_curve
 from hepprof.inference.limits.hypotest import ClsScanResult, HypotestResult
-from hepprof.inference.limits.limit import LimitResult
+from hepprof.inference.limits.limit import LimitResult, limit_kind
+from hepprof.inference.limits.limit_series import LimitSeries
 from hepprof.inference.limits.significance import SignificanceResult
-from hepprof.plotting.bands import draw_bands
+from hepprof.plotting.bands import draw_bands, linear_range
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.style import BLUE, GREY, RED, Style
 from hepprof.plotting.toy_statistics import statistic_views
@@ -44,17 +46,38 @@ def _(result: ClsScanResult, style: Style) -> Views:
 @views.register
 def _(result: LimitResult, style: Style) -> Views:
     def draw() -> Canvas:
-        canvas, entries = _strip(result, result.observed, style)
-        axes = canvas.axes[0]
+        canvas, entries = _sets(result, style) if result.has_pieces else _strip(result, result.observed, style)
+        axes, shown = canvas.axes[0], [result.observed, *result.expected]
+        if result.has_pieces:
+            shown = [end for pieces in (result.allowed or (), *result.expected_allowed) for end in np.ravel(pieces)]
         if style.theory is not None:
-            theory = theory_curve(style.theory, np.zeros((1, 1)))[0, 1]
-            entries[style.labels.get("theory", "Theory")] = axes.axvline(theory, color=RED)
-        axes.set(xscale="log") if style.logarithmic(False) else axes.set_xlim(left=0)
-        canvas.name_axes(limit_label(result.cl, result.parameter, style))
+            shown.append(theory_curve(style.theory, np.zeros((1, 1)))[0, 1])
+            entries[style.labels.get("theory", "Theory")] = axes.axvline(shown[-1], color=RED)
+        positive = [value for value in shown if 0 < value < math.inf]
+        if positive and style.logarithmic(False):
+            axes.set(xscale="log", xlim=(min(positive) / 1.5, 1.5 * max(positive)))
+        else:
+            axes.set_xlim(linear_range(np.array(shown) * (1.15 if np.isinf(result.expected).any() else 1)))
+        canvas.name_axes(style.label(result.parameter) if result.has_pieces else limit_label(result, style))
         canvas.legend_below(entries)
         return canvas
 
     return {MAIN: draw}
+
+
+def _sets(result: LimitResult, style: Style) -> tuple[Canvas, dict[str, Any]]:
+    """A row for the data and for each expected outcome, with a bar for each piece that is not excluded."""
+    rows = {"Observed": result.allowed} if result.allowed else {}
+    rows |= zip((label.capitalize() for label in band_labels(result.quantiles)), result.expected_allowed, strict=True)
+    canvas, entries = Canvas.of_rows(style, list(rows), row=0.4), {}
+    ends = np.concatenate([np.ravel(pieces) for pieces in rows.values()])
+    far = 10 * abs(ends[np.isfinite(ends)]).max(initial=1.0)
+    for row, (label, pieces) in enumerate(rows.items()):
+        low, high = np.clip(pieces, -far, far).T
+        color, name = (BLUE, "Observed") if label == "Observed" else (GREY, "Expected")
+        bars = canvas.axes[0].barh(row, high - low, 0.6, low, color=color)
+        entries[f"{name}: not excluded at {percent(result.cl)} CL"] = bars
+    return canvas, entries
 
 
 @views.register
@@ -69,7 +92,7 @@ def _(result: HypotestResult, style: Style) -> Views:
         canvas.legend_below(entries)
         return canvas
 
-    tested, other = (f"{style.label(result.parameter)} = {value:g}" for value in (result.value, 0))
+    tested, other = (f"{style.label(result.parameter)} = {value:g}" for value in (result.value, result.null))
     return {MAIN: draw} | statistic_views(result.distributions, result.statistic, tested, other, style)
 
 
@@ -86,10 +109,10 @@ def _(result: SignificanceResult, style: Style) -> Views:
             axes.axvline(threshold, color=RED, linewidth=1, linestyle="--")
         axes.set_xlim(0, 1.1 * max(*sigmas, 5))
         canvas.beside_rows([f"{z:.2f}σ, p = {number(p, 2)}" for z, p in rows.values()])
-        canvas.name_axes("Local significance [σ]")
+        canvas.name_axes(f"{'Global' if result.is_global else 'Local'} significance [σ]")
         return canvas
 
-    tested, other = (f"{style.label(result.parameter)} = {value:g}" for value in (0, result.signal))
+    tested, other = (f"{style.label(result.parameter)} = {value:g}" for value in (result.null, result.signal))
     return {MAIN: draw} | statistic_views(result.distributions, "q0", tested, other, style)
 
 
@@ -105,5 +128,5 @@ def _strip(result: LimitResult | HypotestResult, observed: float, style: Style) 
     return canvas, {label + numbers.get(label, ""): handle for label, handle in entries.items()}
 
 
-def limit_label(cl: float, parameter: str, style: Style) -> str:
-    return f"{percent(cl)} CL upper limit on {style.label(parameter)}"
+def limit_label(result: LimitResult | LimitSeries, style: Style) -> str:
+    return f"{percent(result.cl)} CL {limit_kind(result.alternative)} limit on {style.label(result.parameter)}"

@@ -13,7 +13,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
 from hepprof.inference.arguments import freed
 from hepprof.inference.limits.poi.null import null_of, vanishing
-from hepprof.inference.limits.poi.scales import Scales, monotonic_length, steps, trends
+from hepprof.inference.limits.poi.scales import Scales, is_one_line, monotonic_length, steps, trends
 from hepprof.inference.limits.poi.strength import Strength, strength_of
 from hepprof.inference.result import Notice
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
@@ -198,15 +198,7 @@ def _side(scales: Scales, null: float, sign: float) -> Side:
     if is_open and (signs[:, 1:] * signs[:, :-1] < 0).sum(axis=1).max(initial=0) > _MOST_TURNS:
         raise ModelError(f"the model is periodic in {scales.name!r}, which has no bound; bound it to one period")
     edge = sign * math.inf if is_open else float(values[last])
-    is_linear = not (scales.in_shapes or scales.in_terms) and _is_one_line(table[:, : last + 1])
-    return Side(sign, edge, is_linear)
-
-
-def _is_one_line(table: Floats) -> bool:
-    """Whether all rows are straight functions of one monotonic row."""
-    if not trends(table).all():
-        return False
-    changes, slack = table - table[:, :1], 1e-9 * abs(table[:, :1])
-    with np.errstate(all="ignore"):
-        expected = changes[:1] * (changes[:, -1:] / changes[:1, -1:])
-        return bool((abs(changes - expected) <= 1e-6 * abs(changes) + slack + slack[:1] * (expected == 0)).all())
+    table = table[:, : last + 1]
+    return Side(
+        sign, edge, not (scales.in_shapes or scales.in_terms) and bool(trends(table).all()) and is_one_line(table)
+    )

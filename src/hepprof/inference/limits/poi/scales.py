@@ -67,6 +67,11 @@ class Scales:
         return not all(symbol.name == self.name or self.is_constant(symbol) for symbol in symbols(self.factors))
 
     @property
+    def is_curved(self) -> bool:
+        """Whether the factors are more than straight functions of one, so that the expectation follows a curve."""
+        return not is_one_line(self.table[:, self.within_bounds(self.grid)])
+
+    @property
     def domain(self) -> tuple[float, float]:
         """The range on which the factors are defined, to the precision of the grid."""
         ends = self.grid[[0, -1]]
@@ -148,6 +153,17 @@ def trends(table: Floats) -> Floats:
     signs = steps(table)
     found: Floats = (signs > 0).any(axis=-1) * 1.0 - (signs < 0).any(axis=-1)
     return found
+
+
+def is_one_line(table: Floats) -> bool:
+    """Whether all rows are straight functions of one of them."""
+    if len(table) < 2:
+        return True
+    smallest = table[:, [abs(table).sum(axis=0).argmin()]]
+    changes, slack = table - smallest, 1e-9 * abs(smallest)
+    with np.errstate(all="ignore"):
+        ratios = changes[:, [largest := abs(changes[0]).argmax()]] / changes[0, largest]
+        return bool((abs(changes - ratios * changes[0]) <= 1e-6 * abs(changes) + slack + abs(ratios) * slack[0]).all())
 
 
 def monotonic_length(table: Floats) -> int:

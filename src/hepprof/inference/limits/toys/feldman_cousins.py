@@ -16,7 +16,6 @@ from hepprof.errors import FitError
 from hepprof.inference.arguments import two_sided_level
 from hepprof.inference.limits.stretches import Pieces
 from hepprof.inference.limits.toys.pool import REPLICAS, ToyPool, mc_error
-from hepprof.minimize.profile.regions import confidence_set
 from hepprof.minimize.profile.roots import crossing
 
 DEFAULT_TOYS = 2000
@@ -52,8 +51,7 @@ class _Belt:
 
     def __init__(self, pool: ToyPool, cl: float) -> None:
         self._pool, self._test, self._level = pool, pool.test, two_sided_level(cl)
-        self._nominal = confidence_set(self._test.data, self._level)
-        estimate, ends = self._test.data.estimate, [e for piece in self._nominal for e in piece if math.isfinite(e)]
+        ends, estimate = self._ends(self._level), self._test.data.estimate
         self._width = max((abs(end - estimate) for end in ends), default=0.0)
         self._count = pool.default_count(DEFAULT_TOYS, max(ends, default=estimate))
         self._resolution = _DISCRETE if pool.shared and pool.is_discrete(max(ends, default=estimate)) else _SMOOTH
@@ -93,12 +91,12 @@ class _Belt:
             ends.insert(0, (float(fitter.lower[index]) if math.isinf(self._open[0]) else values[0], 0.0))
         if self._is_accepted(values[-1]):
             ends.append((float(fitter.upper[index]) if math.isinf(self._open[1]) else values[-1], 0.0))
-        places = [place for place, _ in ends]
+        places = [float(place) for place, _ in ends]
         return tuple(zip(places[::2], places[1::2], strict=True)), (ends[0][1], ends[-1][1])
 
     def _ends(self, level: float) -> list[float]:
         """The finite ends of a profile interval. The outermost of all its ends are kept in `_open`."""
-        ends = [end for piece in confidence_set(self._test.data, level) for end in piece]
+        ends = self._test.profile_ends(level)
         self._open = ends[0], ends[-1]
         return [end for end in ends if math.isfinite(end)]
 
