@@ -16,7 +16,6 @@ class Dataset(NamedTuple):
 
     parts: tuple[Any, ...]
     centres: Floats
-    is_random: bool = False
 
 
 @dataclass(frozen=True, eq=False)

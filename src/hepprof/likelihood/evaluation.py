@@ -144,6 +144,10 @@ class Evaluator(ABC):
         """The data as its entries read them."""
         return np.ascontiguousarray(data, np.float64)
 
+    def toy_size(self, x: Floats) -> int:
+        """About how many numbers a random dataset at `x` has."""
+        return len(self.flat(self.observed()))
+
     def blocks(self) -> Iterable[Indices]:
         """The sets of parameters that its curvature couples."""
         return [self.parameters]

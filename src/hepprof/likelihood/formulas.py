@@ -1,7 +1,6 @@
 """Formulas of parameters with their first and second derivatives."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,30 +8,7 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import gradient
-from hepprof.formula.nodes import Call, Formula, Symbol, constant_value, symbols, walk
-
-
-def turning_parameters(formulas: Iterable[Formula], position: Mapping[str, int]) -> list[int]:
-    """The parameters in which a formula may turn back, and so take the same value twice."""
-    found = set()
-    for formula in formulas:
-        paths: Counter[int] = Counter({id(formula): 1})
-        by_name: Counter[str] = Counter()
-        for node in reversed(walk([formula])):
-            if isinstance(node, Symbol):
-                by_name[node.name] += paths[id(node)]
-            for operand in node.operands:
-                paths[id(operand)] = min(paths[id(operand)] + paths[id(node)] * (1 + _turns(node)), 2)
-        found |= {position[name] for name, count in by_name.items() if count > 1}
-    return sorted(found)
-
-
-def _turns(node: Formula) -> bool:
-    if not isinstance(node, Call):
-        return False
-    if node.operation == "pow":
-        return (constant_value(node.operands[1]) or 1) % 2 == 0
-    return node.operation in ("sin", "cos", "tan", "cosh", "abs", "mod")
+from hepprof.formula.nodes import Formula, symbols
 
 
 class ParameterFunctions:

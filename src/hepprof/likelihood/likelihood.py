@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
+from hepprof.blas import WORTH_THREADS, restore_threads
 from hepprof.errors import ModelError, check_choice
 from hepprof.likelihood.compiled.tables import CompiledLikelihood
 from hepprof.likelihood.constraints import Constraints
@@ -15,14 +16,12 @@ from hepprof.likelihood.curvature import LARGE, block_pattern, entries
 from hepprof.likelihood.datasets import Dataset as Dataset
 from hepprof.likelihood.datasets import Datasets
 from hepprof.likelihood.evaluation import FISHER, HUGE, STEEP, VALUE, Evaluation, Evaluator
-from hepprof.likelihood.formulas import turning_parameters
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
 from hepprof.model.blinding.hidden import ShiftedParameter
 from hepprof.model.checks import finite
 from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Choice
 from hepprof.model.parts import MultivariateGaussian, Part, Term
-from hepprof.model.restarts import Restarted
 from hepprof.model.templates.channel import TemplateChannel
 
 if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported where a model needs them
@@ -76,14 +75,8 @@ class Likelihood:
         used = self.constraints.constrained.copy()
         for part in self.evaluators:
             used[part.parameters] = True
-        turning = turning_parameters((formula for part in parts for formula in part.scales()), self.position)
-        self.turning = [index for index in turning if not parameters[index].constraint]
-        self.turning.sort(key=lambda index: self.names[index] != model.poi)
-        self.restarted = np.array([isinstance(parameter, Restarted) for parameter in parameters], dtype=bool)
-        self.has_restarts = bool(self.restarted.any())
         in_shapes = {symbol.name for component in self.components for symbol in component.shape.symbols}
         self.in_shapes = np.array([name in in_shapes for name in self.names], dtype=bool)
-        self.shaping = (self.in_shapes & ~self.constraints.constrained)[: self.outer]
         self.unused: Mask = ~used  # only masked channels depend on these
         self.fixed: Mask = np.array([p.fixed for p in parameters], dtype=bool) | (self.lower == self.upper)
 
@@ -124,8 +117,6 @@ class Likelihood:
 
     def for_many_fits(self) -> Self:
         return self
-
-    linked = None
 
     @property
     def components(self) -> "list[Component]":
@@ -203,34 +194,34 @@ class Likelihood:
     def sampler(self, x: Floats) -> Callable[[np.random.Generator], Dataset]:
         """Draws one."""
         draw = self.batch_sampler(x)
-        return lambda random: draw(random, 1)[0]._replace(is_random=True)
+        return lambda random: draw(random, 1)[0]
 
-    def prior_sampler(self, x: Floats, held: Mask) -> Callable[[np.random.Generator], Dataset]:
+    def prior_sampler(self, x: Floats, held: Mask) -> Callable[[np.random.Generator, int], Datasets]:
         """Draws the constrained parameters from their constraints, within their bounds, and then the events."""
         varied = (self.constraints.constrained & ~held).nonzero()[0]
         pairs = list(zip(self.evaluators, self.data.parts, strict=True))
+        correlated = [(part, data) for part, data in pairs if isinstance(part, MultivariateGaussianEvaluator)]
 
-        def draw(random: np.random.Generator) -> Dataset:
+        def one(random: np.random.Generator) -> Datasets:
             truth, left = x.copy(), varied
             while len(left):
                 truth[left] = self.constraints.sample_prior(self.data.centres, random)[left]
                 left = left[(truth[left] < self.lower[left]) | (truth[left] > self.upper[left])]
-            for part, measured in pairs:
-                if isinstance(part, MultivariateGaussianEvaluator):
-                    truth[part.parameters] = measured
-                    truth[part.parameters] = part.sample(truth, random)
-            truth = np.where(held, x, truth.clip(self.lower, self.upper))
-            parts = (
-                data if isinstance(part, MultivariateGaussianEvaluator | TermEvaluator) else part.sample(truth, random)
-                for part, data in pairs
+            for part, measured in correlated:
+                truth[part.parameters] = measured
+                truth[part.parameters] = part.batch_sampler(truth)(random, 1)[0]
+            truth, kept = (
+                np.where(held, x, truth.clip(self.lower, self.upper)),
+                MultivariateGaussianEvaluator | TermEvaluator,
             )
-            return Dataset(tuple(parts), self.data.centres, True)
+            parts = [data[None] if isinstance(p, kept) else p.batch_sampler(truth)(random, 1) for p, data in pairs]
+            return Datasets(parts, self.data.centres[None])
 
-        return draw
+        return lambda random, count: Datasets.joined([one(random) for _ in range(count)])
 
     @property
     def is_density(self) -> bool:
-        """Whether the likelihood is the very density that `sampler` draws from."""
+        """Whether the likelihood is the very density that `batch_sampler` draws from."""
         return not self.is_weighted and all(part.is_density for part in self.evaluators)
 
     def index(self, name: str) -> int:
@@ -270,7 +261,10 @@ class Likelihood:
 
 def likelihood_of(model: Model) -> Likelihood:
     """The model's likelihood for its observed data, laid out once."""
-    return checked_model(model).derived(Likelihood)
+    likelihood = checked_model(model).derived(Likelihood)
+    if likelihood.outer >= WORTH_THREADS and likelihood.pattern is None:
+        restore_threads()
+    return likelihood
 
 
 def for_many_fits(model: Model) -> Model:

@@ -12,9 +12,8 @@ from hepprof.batch.tasks import Workers
 from hepprof.blas import single_threaded
 from hepprof.errors import ModelError, check_choice
 from hepprof.inference.arguments import ONE_SIGMA, Target, freed
-from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.result import Notice, Result
-from hepprof.inference.toys.source import Nuisances
+from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.inference.toys.toy_study import Study, ToyStudy, mean_and_error, run_studies, toy_source
 from hepprof.minimize.fitter import Fitter, Fix
 from hepprof.model.checks import dict_of, tuple_of, whole_number
@@ -29,6 +28,16 @@ class BiasStudy(Result):
 
     The matrices have a row for each generating function, and a column for each of `fitted` and then the envelope.
     A pull is the signed root of the likelihood ratio at the truth, which holds for an envelope too.
+
+    Attributes:
+        parameter: The name of the parameter studied.
+        truth: Its value in the toys.
+        envelope: The name of the envelope.
+        fitted: The functions that the toys were fitted with, one at a time.
+        fixed: The toy study of each generating function and each fitted one.
+        profiled: The toy study of each generating function, fitted with the envelope.
+        toys: The number of toys of each generating function.
+        seed: The seed of the toys.
     """
 
     parameter: str
@@ -41,12 +50,19 @@ class BiasStudy(Result):
     seed: int
 
     def mean_pulls(self) -> tuple[Floats, Floats]:
-        """The matrix, and its MC errors."""
+        """The matrix of mean pulls, and the matrix of their MC errors."""
         cells = np.array([[mean_and_error(study.ratios[self.parameter]) for study in row] for row in self._rows()])
         return cells[..., 0], cells[..., 1]
 
     def coverage(self, cl: float = ONE_SIGMA) -> tuple[Floats, Floats]:
-        """The share of toys whose confidence set holds the truth, and its MC errors."""
+        """The share of toys whose confidence set holds the truth.
+
+        Args:
+            cl: The confidence level.
+
+        Returns:
+            The matrix of shares, and the matrix of their MC errors.
+        """
         cells = np.array([[study.coverage(self.parameter, cl) for study in row] for row in self._rows()])
         return cells[..., 0], cells[..., 1]
 
@@ -55,7 +71,14 @@ class BiasStudy(Result):
         return np.array([[len(study.failures) for study in row] for row in self._rows()], dtype=np.float64)
 
     def wins(self, generated: str) -> dict[str, float]:
-        """The share of one function's toys in which the envelope chose each function, the commonest first."""
+        """How often the envelope chose each function.
+
+        Args:
+            generated: The function whose toys are counted.
+
+        Returns:
+            The share of those toys by chosen function, the commonest first.
+        """
         check_choice("generating function", generated, self.profiled)
         names, counts = np.unique([c for c in self.profiled[generated].choices[self.envelope] if c], return_counts=True)
         return {str(names[i]): float(counts[i] / counts.sum()) for i in np.argsort(-counts, kind="stable")}
@@ -98,10 +121,26 @@ def bias_study(
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> BiasStudy:
-    """The toys of `toy_study` for each function to `generate` with, fitted with each one to `fit` and the envelope.
+    """Measure the bias and coverage from fitting one function of an envelope to toys of another.
 
-    Both lists are by default all the functions. `parameter` has its start value unless `truth` gives another.
-    With several envelopes, name one: the others are profiled.
+    Args:
+        model: A model with an `Envelope` whose choice is free.
+        truth: Parameter values at which the toys are drawn. The others come from a fit to the data.
+        parameter: The parameter to study; by default that of interest, at its start value unless `truth` has it.
+        envelope: The envelope to study, if there are several. The others are profiled.
+        generate: The functions to draw toys from; by default all.
+        fit: The functions to fit each toy with, besides the envelope; by default all.
+        blind: Draw the toys at the start values, without any fit to the data.
+        fix: Values at which parameters are held in the fits, and in the toys unless `truth` gives others.
+        toys: The number of toys of each generating function.
+        seed: The seed of the random numbers.
+        nuisances: "fitted" fluctuates the auxiliary measurements; "prior" keeps them, and draws each toy's
+            constrained parameters from their constraints.
+        workers: The number of local processes; by default all cores, if the work is long.
+        executor: A `concurrent.futures.Executor` to run the toys on, in place of `workers`.
+
+    Returns:
+        A `BiasStudy`, with the `toy_study` of each pair of functions.
     """
     settings = ToySettings(whole_number(toys, "toys"), seed, nuisances, Workers(workers, executor))
     fitter, (index,) = freed(model, [parameter], fix)
@@ -114,7 +153,7 @@ def bias_study(
     truth = {name: float(fitter.start[index]), **(truth or {})}
     fitters = [freed(model, [name], {**(fix or {}), choice.name: f})[0] for f in fitted] + [fitter]
     sources = [toy_source(model, {**truth, choice.name: f}, blind, fix, seed, nuisances) for f in generated]
-    studies = [Study(one.for_many_fits(), source, [index]) for source in sources for one in fitters]
+    studies = [Study(one, source, [index]) for source in sources for one in fitters]
     results = iter(run_studies(studies, toys, settings.workers))
     fixed, profiled, lost = {}, {}, []
     for function in generated:

@@ -9,31 +9,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats
+from hepprof.arrays import Floats, Mask
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.blas import single_threaded
-from hepprof.errors import FitError, ModelError
+from hepprof.errors import ModelError
 from hepprof.inference.arguments import ONE_SIGMA, freed, two_sided_level
 from hepprof.inference.fits.asimov import holding
 from hepprof.inference.fits.fit import errors_of
-from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.result import Notice, Result
-from hepprof.inference.toys.source import CHUNK, Nuisances, ToySource, chunks, fit_toy
+from hepprof.inference.toys.fits import conditional_fits, fit_toys
+from hepprof.inference.toys.source import Nuisances, ToySettings, ToySource, chunks
+from hepprof.likelihood.datasets import Datasets
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix
-from hepprof.minimize.local.metric import CholeskyMetric
+from hepprof.minimize.local.many import finish, fit_many
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.checks import dict_of, tuple_of, whole_number
 from hepprof.model.model import Model
 from hepprof.tables import Table, number, percent, with_error
 
+_REGULAR = 1e-7  # the least eigenvalue of a Hessian with a unit diagonal that is inverted as it is
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ToyStudy(Result):
-    """For each parameter, arrays with one entry per toy, NaN where its fit is among the `failures`.
+    """The fits of many toys. Each array has one entry per toy, which is NaN where its fit failed.
 
-    `errors` come from the curvature, to about 1%, and are NaN at a bound. `ratios` is the signed root of the likelihood
-    ratio at the truth: the profile interval of z standard deviations covers it where that is within ±z.
+    Attributes:
+        truth: The value of each followed parameter in the toys.
+        estimates: Its fitted values.
+        errors: Its errors from the Hessian; NaN at a bound.
+        ratios: The signed root of the likelihood ratio at the truth. The profile interval of z standard deviations
+            covers the truth where this is within ±z.
+        failures: The message of each failed fit, by the toy's number.
+        toys: The number of toys.
+        seed: Their seed.
+        choices: For each envelope, the function that each toy's fit chose.
     """
 
     truth: dict[str, float]
@@ -46,15 +57,28 @@ class ToyStudy(Result):
     choices: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def pulls(self, name: str) -> Floats:
-        """(estimate - truth) / error."""
+        """The pull of each toy: (estimate - truth) / error.
+
+        Args:
+            name: A followed parameter.
+        """
         return (self.estimates[name] - self.truth[name]) / self.errors[name]
 
     def bias(self, name: str) -> tuple[float, float]:
-        """The mean estimate less the truth, and its MC error."""
+        """The mean estimate less the truth, and its MC error.
+
+        Args:
+            name: A followed parameter.
+        """
         return mean_and_error(self.estimates[name] - self.truth[name])
 
     def coverage(self, name: str, cl: float = ONE_SIGMA) -> tuple[float, float]:
-        """The share of converged toys whose profile interval holds the truth, and its MC error."""
+        """The share of converged toys whose profile interval holds the truth, and its MC error.
+
+        Args:
+            name: A followed parameter.
+            cl: The interval's confidence level.
+        """
         ratios = self.ratios[name][~np.isnan(self.ratios[name])]
         return mean_and_error((abs(ratios) <= two_sided_level(cl)).astype(float))
 
@@ -111,9 +135,23 @@ def toy(
     seed: int = 0,
     nuisances: Nuisances = "fitted",
 ) -> Model:
-    """A copy of the model with pseudo-data: the very toy of that `index` in `toy_study` with the same arguments."""
+    """Replace a model's data by pseudo-data: the very toy of that `index` in `toy_study` with the same arguments.
+
+    Args:
+        model: The model.
+        truth: Parameter values at which the toys are drawn. The others come from a fit to the data.
+        index: The number of the toy.
+        blind: Draw the toys at the start values, without any fit to the data.
+        fix: Values at which parameters are held in the fits, and in the toys unless `truth` gives others.
+        seed: The seed of the random numbers.
+        nuisances: "fitted" fluctuates the auxiliary measurements; "prior" keeps them, and draws each toy's
+            constrained parameters from their constraints.
+
+    Returns:
+        A copy of the model, with the toy's data and auxiliary measurements.
+    """
     ToySettings(None, seed, nuisances, Workers())  # checks them
-    source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix).for_many_fits()
+    source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix)
     (dataset,) = source.datasets(fitter.likelihood, [whole_number(index, "index")], fitter.held)
     return holding(model, fitter.likelihood, dataset)
 
@@ -132,13 +170,33 @@ def toy_study(
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> ToyStudy:
-    """Draws toys at `truth`, with the other parameters from their fit to the data, and fits each one.
+    """Draw toys and fit each one, to measure bias, pulls and coverage.
 
-    It follows the named `parameters`: by default that of interest, or else every one without a constraint.
-    `fix` holds parameters in the toys' fits, and also in their generation unless `truth` says otherwise.
+    Args:
+        model: The model.
+        truth: Parameter values at which the toys are drawn. The others come from a fit to the data.
+        parameters: The parameters to follow; by default that of interest, or else all without a constraint.
+        blind: Draw the toys at the start values, without any fit to the data.
+        fix: Values at which parameters are held in the fits, and in the toys unless `truth` gives others.
+        toys: The number of toys.
+        seed: The seed of the random numbers.
+        nuisances: "fitted" fluctuates the auxiliary measurements; "prior" keeps them, and draws each toy's
+            constrained parameters from their constraints.
+        workers: The number of local processes; by default all cores, if the work is long.
+        executor: A `concurrent.futures.Executor` to run the toys on, in place of `workers`.
+
+    Returns:
+        A `ToyStudy`.
+
+    Example:
+        >>> signal = hp.Sample("signal", [100], scale=hp.Parameter("mu", 1.0))
+        >>> model = hp.Model([hp.TemplateChannel("region", [100], [signal])], poi="mu")
+        >>> study = hp.toy_study(model, {"mu": 1.0}, toys=2000)
+        >>> round(float(study.estimates["mu"].std()), 2)
+        0.1
     """
     settings = ToySettings(whole_number(toys, "toys"), seed, nuisances, Workers(workers, executor))
-    source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix).for_many_fits()
+    source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix)
     likelihood, constrained = fitter.likelihood, model.measurements()
     if parameters is None:
         varying = ~fitter.held & (~likelihood.envelopes.optional if likelihood.envelopes else True)
@@ -155,7 +213,7 @@ def toy_study(
 
 def run_studies(studies: Sequence[Study], toys: int, workers: Workers) -> list[ToyStudy]:
     """All in one batch, so that the workers are started once and kept busy."""
-    tasks = list(product(chunks(toys, min(max(toys // 20, CHUNK), 200)), range(len(studies))))
+    tasks = list(product(chunks(toys, studies[0].source.task_size(studies[0].fitter)), range(len(studies))))
     results = run_tasks(_fit_toys, studies, tasks, workers, "fitting toys")
     return [_summary(study, results[first :: len(studies)], toys) for first, study in enumerate(studies)]
 
@@ -187,27 +245,58 @@ def _summary(study: Study, results: Sequence[tuple[Floats, dict[int, str]]], toy
 
 
 def _fit_toys(studies: Sequence[Study], task: tuple[range, int]) -> tuple[Floats, dict[int, str]]:
-    """By (toy; estimate, error, ratio; each parameter, then each choice)."""
-    chunk, study = task[0], studies[task[1]]
-    table, failures = np.full((len(chunk), 3, len(study.indices) + len(study.choices)), math.nan), {}
-    for index, row, fitter in zip(chunk, table, study.source.fitters(study.fitter, chunk), strict=True):
-        try:
-            row[:] = _fit_one(fitter, study)
-        except FitError as failure:
-            failures[index] = str(failure)
-    return table, failures
+    """A table by (toy; estimate, error, ratio; each parameter, then each choice), and the failures by toy."""
+    numbers, study = np.array(task[0]), studies[task[1]]
+    (fitter, source, indices), toys = study, study.source.draw(study.fitter, numbers)
+    best = fit_toys(fitter, source, toys, numbers)
+    failures, at_truth = dict(best.failures), np.full((len(numbers), len(indices)), math.nan)
+    rows = np.isfinite(best.nll).nonzero()[0]
+    for column, index in enumerate(indices if len(rows) else ()):
+        found = conditional_fits(fitter, source, numbers, best, rows, {index: np.full(len(rows), source.x[index])})
+        at_truth[rows, column] = found.nll
+        failures |= {int(rows[row]): text for row, text in found.failures.items() if math.isnan(found.nll[row])}
+    table = np.full((len(numbers), 3, len(indices) + len(study.choices)), math.nan)
+    if len(rows := np.setdiff1d(rows, list(failures))):
+        x = best.x[rows]
+        errors, calibrations = _errors(study, toys.take(rows), x)
+        ratios = np.sqrt(2 * calibrations * np.maximum(at_truth[rows] - best.nll[rows, None], 0.0))
+        table[rows] = x[:, None, indices + study.choices]
+        table[rows, 1, : len(indices)] = errors
+        table[rows, 2, : len(indices)] = np.copysign(ratios, (x - source.x)[:, indices])
+    return table, {int(numbers[row]): text for row, text in sorted(failures.items())}
 
 
-def _fit_one(fitter: Fitter, study: Study) -> Floats:
-    best, columns = fit_toy(fitter), list[tuple[float, float, float]]()
-    while len(columns) < len(study.indices):
-        index = study.indices[len(columns)]
-        profile, truth = Profile(fitter, index, best), float(study.source.x[index])
-        ratio = math.copysign(math.sqrt(profile.twice_delta(truth)[0]), profile.estimate - truth)
-        if profile.best is not best:
-            best, columns = profile.best, []
-        elif isinstance(best.metric, CholeskyMetric) and index < best.point.size and not best.metric.pinned[index]:
-            columns.append((profile.estimate, profile.at(profile.estimate).curvature ** -0.5, ratio))
-        else:
-            columns.append((profile.estimate, errors_of(uncertainty(best))[index], ratio))
-    return np.array(columns + [(best.x[index],) * 3 for index in study.choices]).T
+def _errors(study: Study, toys: Datasets, x: Floats) -> tuple[Floats, Floats]:
+    """The errors of the followed parameters, and the factors that event weights put on their likelihood ratios."""
+    (fitter, source, indices), likelihood = study, study.fitter.likelihood
+    errors, calibrations, outer = (
+        np.full((len(x), len(indices)), math.nan),
+        np.ones((len(x), len(indices))),
+        likelihood.outer,
+    )
+    at_bound = (x <= fitter.lower) | (x >= fitter.upper)
+    regular = at_bound[:, indices].all(axis=1) & (not likelihood.is_weighted)
+    if max(indices, default=outer) < outer and not (likelihood.is_weighted or likelihood.is_large):
+        held = fitter.held | (likelihood.envelopes.held(x) if likelihood.envelopes else np.zeros(x.shape, dtype=bool))
+        still = fitter.held | (np.arange(x.shape[1]) < outer)
+        hessians = fit_many(likelihood, x, still, fitter.lower, fitter.upper, data=toys, curvature=True).curvature
+        variances = _variances(hessians, held[:, :outer])[:, indices]
+        errors, regular = np.sqrt(variances), regular | (variances > 0).all(axis=1) & ~(at_bound & ~held).any(axis=1)
+    for row in (~regular).nonzero()[0].tolist():
+        toy = source.fitter_of(fitter, toys[row])
+        minimum = finish(toy.likelihood, x[row], fitter.held, fitter.lower, fitter.upper)
+        errors[row] = errors_of(uncertainty(minimum))[indices]
+        if likelihood.is_weighted:
+            calibrations[row] = [Profile(toy, index, minimum).calibration for index in indices]
+    return np.where(at_bound[:, indices], math.nan, errors), calibrations
+
+
+def _variances(hessians: Floats, held: Mask) -> Floats:
+    """The diagonal of each inverse over the parameters not held; NaN unless the Hessian is safely positive."""
+    diagonal, unit = np.einsum("nii->ni", hessians), np.eye(held.shape[1])
+    scale = np.where(held | ~(diagonal > 0), math.inf, diagonal) ** -0.5
+    scaled = hessians * scale[:, None] * scale[:, :, None] + unit * held[:, None]
+    scaled[~np.isfinite(scaled).all(axis=(1, 2))] = 0.0
+    is_regular = np.linalg.eigvalsh(scaled)[:, 0] > _REGULAR
+    inverses = np.linalg.inv(np.where(is_regular[:, None, None], scaled, unit))
+    return np.where(is_regular[:, None], np.einsum("nii->ni", inverses) * scale**2, math.nan)

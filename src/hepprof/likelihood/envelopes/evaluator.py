@@ -147,6 +147,9 @@ class EnvelopeEvaluator(Evaluator):
     def expected(self, x: Floats) -> Any:
         return self.variant(x).expected(x)
 
+    def toy_size(self, x: Floats) -> int:
+        return self.variant(x).toy_size(x)
+
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Any]:
         return self.variant(x).batch_sampler(x)
 

@@ -207,6 +207,9 @@ class UnbinnedEvaluator(ParametricEvaluator):
         solution = np.linalg.lstsq(information * scale * scale[:, None], scale * np.append(0, gradient), 1e-10)[0]
         return np.asarray(weights * (1 + (scale * solution) @ scores).clip(0.01))
 
+    def toy_size(self, x: Floats) -> int:
+        return round(self._count(x) / (self.observed().typical_weight or 1.0)) * (len(self._layout.names) + 1)
+
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], FlatBatch]:
         expected, observed, names = self._count(x), self.observed(), self._layout.names
         source = self._layout.sampler.at(self._values(x), "compiled") if expected else None

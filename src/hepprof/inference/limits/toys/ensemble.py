@@ -9,52 +9,31 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
 from hepprof.arrays import Floats
-from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.errors import FitError, check_choice
+from hepprof.batch.tasks import run_tasks
+from hepprof.errors import FitError
 from hepprof.inference.limits.hypotheses import Hypotheses, statistic_of
 from hepprof.inference.result import Notice
-from hepprof.inference.toys.source import Nuisances, ToySource, chunks, failure_notices, fit_toy
+from hepprof.inference.toys.source import ToySettings as ToySettings
+from hepprof.inference.toys.source import (
+    ToySource,
+    chunks,
+    failure_notices,
+    fit_toy,
+    tied_with,
+)
+from hepprof.inference.toys.source import toy_p_value as toy_p_value
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.profile.profile import Profile
-from hepprof.model.checks import whole_number
 
-# Statistics this close are the same outcome of discrete data, seen through the tolerance of the fits.
-_TIE = 1e-5
 REPLICAS = 100
 _PROBE = 200
 _DISCRETE_FACTOR = 10
-
-
-@dataclass(frozen=True)
-class ToySettings:
-    """`toys` is the number for each hypothesis, or None for the method's own choice."""
-
-    toys: int | None
-    seed: int
-    nuisances: Nuisances
-    workers: Workers
-
-    def __post_init__(self) -> None:
-        if self.toys is not None:
-            whole_number(self.toys, "toys", least=20)
-        whole_number(self.seed, "seed")
-        check_choice("value of nuisances", self.nuisances, get_args(Nuisances))
-
-
-def toy_p_value(toys: Floats, observed: Floats | float) -> tuple[Floats, Floats]:
-    """And its MC error, along the first axis. The data count as one more toy, so that it is never too small."""
-    p_value = (1 + np.count_nonzero(toys >= _tied_with(observed), axis=0)) / (1 + len(toys))
-    return p_value, np.sqrt(p_value * (1 - p_value) / len(toys))
-
-
-def _tied_with(q: Floats | float) -> Floats | float:
-    return q * (1 - _TIE) - _TIE
 
 
 class Distribution(NamedTuple):
@@ -69,7 +48,7 @@ class Distribution(NamedTuple):
 
     def tails(self, q: Floats | float) -> tuple[Floats, Floats]:
         """For each row, the chance of at least `q` under the tested and under the other hypothesis."""
-        count = np.searchsorted(-self.q, -_tied_with(q), side="right")
+        count = np.searchsorted(-self.q, -tied_with(q), side="right")
         rows, reached = np.arange(len(self.tested)), count > 0
         return self.tested[rows, count - 1] * reached, self.other[rows, count - 1] * reached
 
@@ -104,7 +83,7 @@ class Ensemble:
 
     def __init__(self, hypotheses: Hypotheses, settings: ToySettings, label: str = "") -> None:
         self.hypotheses, self.settings, self._label = hypotheses, settings, label
-        self._fitter = hypotheses.fitter.for_many_fits()
+        self._fitter = hypotheses.fitter
         self.pooled = settings.nuisances == "fitted" and self._fitter.likelihood.is_density
         self._points: dict[float, Floats] = {}
         self._batches: list[_Batch] = []
