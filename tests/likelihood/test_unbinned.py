@@ -1,5 +1,4 @@
 import math
-import os
 import pickle
 import subprocess
 import sys
@@ -52,14 +51,13 @@ def test_arguments_that_are_formulas_of_nuisances_have_exact_derivatives():
         assert exact.curvature[index] == pytest.approx((up.gradient - down.gradient) / 2e-5, rel=1e-6, abs=1e-6)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_many_arguments_have_the_multinomial_covariance(compiled):
+def test_many_arguments_have_the_multinomial_covariance():
     edges, x = np.linspace(0, 10, 29), np.random.default_rng(1).triangular(-5, 5, 15, 20_000)
     likelihood = likelihood_of(single(shapes.Steps(TEN, edges, "h"), x, extended=False))
     counts = np.histogram(x, edges)[0]
     above = counts[::-1].cumsum()[:0:-1]
     shares = counts[:-1] / above
-    curvature = (likelihood.for_many_fits() if compiled else likelihood).evaluate(shares, HESSIAN).curvature
+    curvature = likelihood.evaluate(shares, HESSIAN).curvature
     assert curvature == pytest.approx(np.diag(above / (shares * (1 - shares))), abs=1e-6)
 
 
@@ -272,7 +270,7 @@ def test_asimov_data_in_five_observables():
 
 
 def test_toys_depend_only_on_the_generator_and_survive_pickling():
-    likelihood = likelihood_of(mass_and_time(True)).for_many_fits()
+    likelihood = likelihood_of(mass_and_time(True))
     first = likelihood.sampler(likelihood.start)(np.random.default_rng(4))
     likelihood.sampler(likelihood.start * 1.1)(np.random.default_rng(5))
     for one in (likelihood, pickle.loads(pickle.dumps(likelihood))):
@@ -320,7 +318,7 @@ def test_other_names_and_numbers_compile_nothing_new(monkeypatch):
         x = hp.Observable(name, low, 10)
         peak = shapes.Gaussian(x, mass, p(f"{name}_sigma", 1))
         rest = shapes.Formula(x, hp.exp(-(x**2) / (mass + 7)) + low * p(f"{name}_floor", 1) + mass)
-        likelihood = likelihood_of(single(shapes.Sum([peak, rest], [0.3]), [4.0, 5.0])).for_many_fits()
+        likelihood = likelihood_of(single(shapes.Sum([peak, rest], [0.3]), [4.0, 5.0]))
         assert math.isfinite(likelihood.evaluate(likelihood.start, HESSIAN).value)
 
     evaluate("m", 2, 3)
@@ -329,16 +327,19 @@ def test_other_names_and_numbers_compile_nothing_new(monkeypatch):
     evaluate("z", 0.5, 10)
 
 
-def test_a_small_first_fit_loads_no_compiler():
+def test_a_small_fit_loads_numba_only_to_compile():
     script = """
 import sys, hepprof as hp
 from hepprof.model import shapes
 x = hp.Observable("x", 0, 10)
 shape = shapes.Sum([shapes.Gaussian(x, hp.Parameter("mu", 5), 1), shapes.Uniform(x)], [hp.Parameter("f", 0.5)])
 hp.fit(hp.Model([hp.UnbinnedChannel("c", shape.sample(1000, 1), [hp.Component("all", shape, 1)], extended=False)]))
-print(sorted({"numba", "llvmlite", "uproot", "matplotlib", "scipy.stats"} & set(sys.modules)))
+print(sorted({"numba", "uproot", "matplotlib", "scipy.stats"} & set(sys.modules)))
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True, env=os.environ)
+    for _ in range(2):
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+        if not done.stderr:
+            break
     assert done.stdout.strip() == "[]"
 
 

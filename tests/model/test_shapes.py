@@ -8,6 +8,7 @@ from scipy import integrate, stats
 from support.shape_cases import CASES, X, p, single
 
 import hepprof as hp
+from hepprof.formula.compile.kernel import Kernel
 from hepprof.likelihood.evaluation import GRADIENT, HESSIAN
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.model import shapes
@@ -54,10 +55,11 @@ def test_derivatives_match_differences(name, binned):
 
 @each_shape
 def test_compiled_code_agrees_with_numpy(name, monkeypatch):
-    monkeypatch.setattr("hepprof.formula.compile.kernel._WORK_THAT_REPAYS", math.inf)
     shape = CASES[name][0]
     likelihood = likelihood_of(single(shape, shape.sample(61, seed=1), p("events", 50)))
-    plain, compiled = (one.evaluate(one.start, HESSIAN) for one in (likelihood, likelihood.for_many_fits()))
+    compiled = likelihood.evaluate(likelihood.start, HESSIAN)
+    monkeypatch.setattr(Kernel, "_native", property(lambda kernel: kernel._interpret))
+    likelihood.add_in_python(plain := compiled.again(HESSIAN))
     assert compiled.value == pytest.approx(plain.value, abs=1e-10)
     assert compiled.gradient == pytest.approx(plain.gradient, rel=1e-9, abs=1e-9)
     assert compiled.curvature == pytest.approx(plain.curvature, rel=1e-7, abs=1e-6)
