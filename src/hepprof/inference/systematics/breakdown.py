@@ -19,6 +19,7 @@ from hepprof.inference.prior import local_width, prior_covariance
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.systematics.estimates import estimate
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
+from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.model import Model
 from hepprof.model.parts import MultivariateGaussian
@@ -131,9 +132,9 @@ def breakdown(
 
     total, values, twice_delta = profile.settled(whole)
     best = profile.best
-    statistical = _frozen(fitter, index, best.x, [free[name] for name in (*constrained, *choices)])
+    statistical = _frozen(fitter, index, best, [free[name] for name in (*constrained, *choices)])
     tasks = [[free[name] for name in names] for names in members.values()]
-    remaining = run_tasks(_frozen_errors, (fitter, index, best.x), tasks, pool, "freezing groups")
+    remaining = run_tasks(_frozen_errors, (fitter, index, best), tasks, pool, "freezing groups")
     # Finer near the best fit, where the curve without systematics may be much the narrower.
     narrow = np.linspace(*automatic_range(statistical, _SCAN_REACH), _SCAN_POINTS)
     narrow = np.union1d(narrow, [statistical.estimate])
@@ -199,18 +200,18 @@ def _members(
     return members
 
 
-def _frozen(fitter: Fitter, index: int, x: Floats, indices: list[int]) -> Profile:
+def _frozen(fitter: Fitter, index: int, best: Minimum, indices: list[int]) -> Profile:
     held = fitter.held.copy()
     held[indices] = True
-    frozen = replace(fitter, start=x, held=held)
-    return Profile(frozen, index, frozen.minimize(near=[x]))
+    frozen = replace(fitter, start=best.x, held=held)
+    return Profile(frozen, index, frozen.minimize(near=[best.x], guide=replace(best, others=())))
 
 
 def _errors(profile: Profile) -> Floats:
     return np.array([abs(end - profile.estimate) for end in one_sigma_ends(profile)])
 
 
-def _frozen_errors(shared: tuple[Fitter, int, Floats], indices: list[int]) -> Floats:
+def _frozen_errors(shared: tuple[Fitter, int, Minimum], indices: list[int]) -> Floats:
     return _errors(_frozen(*shared, indices))
 
 

@@ -247,7 +247,7 @@ def _by_refits(shared: _Shared, task: _Task) -> _Refit:
             is_cut = place != asked or any(not fitter.lower[i] < x[i] < fitter.upper[i] for i in (index, target))
             # A slope is left where the model itself ends, as a root does at 0.
             point = likelihood.evaluate(x, GRADIENT, none_profiled)
-            is_cut = is_cut or point.walled or abs(point.gradient[target]) * error > 0.1
+            is_cut = is_cut or point.barrier > 0 or abs(point.gradient[target]) * error > 0.1
             return float(x[target] - best.x[target]), place, bool(is_cut)
         return math.nan, place, False
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
-from hepprof.likelihood.jit import helper, kernel
+from hepprof.formula.compile.jit import helper, kernel
 
 _ELSEWHERE, _ABSENT = -1, -2
 
