@@ -12,6 +12,7 @@ import pytest
 
 import hepprof as hp
 from hepprof.arrays import Floats, Indices, Mask
+from hepprof.io.text import read_text
 from hepprof.tables import Table
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "saved_v1"
@@ -106,9 +107,22 @@ def test_results_survive_as_strict_json(tmp_path, model, compute):
     assert_same(hp.load(path), result)
 
 
-@pytest.mark.parametrize("path", sorted(VERSION_1.glob("*.json")), ids=lambda path: path.stem)
-def test_format_1_keeps_loading(path):
-    assert type(hp.load(path)).__name__ == json.loads(path.read_text())["hepprof"]["result"]
+@pytest.mark.parametrize("path", sorted(VERSION_1.glob("*.json*")), ids=lambda path: path.stem)
+def test_format_1_opens_whole(path, tmp_path):
+    hp.save(hp.load(path), tmp_path / "again.json")
+    saved = json.loads(read_text(path).replace('"freedom"', '"variances_if_held"'))
+    assert_within(saved, json.loads((tmp_path / "again.json").read_text()))
+
+
+def assert_within(saved, again):
+    if isinstance(saved, dict):
+        for key in saved.keys() - {"format", "version"}:
+            assert_within(saved[key], again[key])
+    elif isinstance(saved, list):
+        for pair in zip(saved, again, strict=True):
+            assert_within(*pair)
+    else:
+        assert saved == again
 
 
 def test_format_1_keeps_its_meaning():

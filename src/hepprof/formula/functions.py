@@ -10,7 +10,7 @@ def _unary(name: str, meaning: str) -> Callable[[Operand], Formula]:
         return call(name, x)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{meaning}, as a formula."
+    function.__doc__ = f"{meaning}, as a formula.\n\nArgs:\n    x: A number, parameter, observable or formula."
     return function
 
 
@@ -35,20 +35,31 @@ erfc = _unary("erfc", "The complementary error function")
 
 
 def atan2(y: Operand, x: Operand) -> Formula:
-    """The angle of the point (x, y), as a formula."""
+    """The angle of a point in the plane, between -π and π, as a formula.
+
+    Args:
+        y: The point's height: a number or a formula.
+        x: Its horizontal position.
+    """
     return call("atan2", y, x)
 
 
 def where(condition: Operand, if_true: Operand, if_false: Operand) -> Formula:
-    """One of two formulas, chosen by a comparison. The other may be undefined there."""
+    """One of two formulas, chosen by a comparison. The other may be undefined there.
+
+    Args:
+        condition: A comparison, such as `x > 0`.
+        if_true: The number or formula that holds where the condition does.
+        if_false: The one that holds elsewhere.
+    """
     return call("where", condition, if_true, if_false)
 
 
 def minimum(a: Operand, b: Operand) -> Formula:
-    """The smaller of two formulas."""
+    """The smaller of two numbers or formulas, `a` and `b`."""
     return call("min", a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Formula:
-    """The larger of two formulas."""
+    """The larger of two numbers or formulas, `a` and `b`."""
     return call("max", a, b)

@@ -9,7 +9,12 @@ from hepprof.tables import Table
 
 @dataclass(frozen=True)
 class Notice:
-    """Something that a reader of a result should know. `code` is stable, for scripts to test."""
+    """Something that a reader of a result should know.
+
+    Attributes:
+        code: A short name for its kind, which stays the same between releases so that scripts can test it.
+        message: What happened, in words.
+    """
 
     code: str
     message: str
@@ -20,12 +25,17 @@ class Notice:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(ABC):
-    """Prints as a table in a terminal or a notebook. `hp.save` stores it and `hp.plot` draws it."""
+    """The base of all results. One prints as a table, `hp.save` stores it, and `hp.plot` draws it.
+
+    Attributes:
+        warnings: What a reader of the result should know.
+    """
 
     warnings: tuple[Notice, ...] = ()
 
     @abstractmethod
-    def table(self) -> Table: ...
+    def table(self) -> Table:
+        """The table that printing shows."""
 
     def _table(
         self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]], notes: Sequence[str] = ()

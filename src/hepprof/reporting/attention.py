@@ -35,9 +35,17 @@ class Concern:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ReportResult(Result):
-    """What needs `attention`, the `status` of each result by the stem of its files, and how they were made.
+    """The summary of a report.
 
-    `hashes` has the SHA-256 of each input file, and `fingerprints` that of each part of the model as it was fitted.
+    Attributes:
+        index: The path of its page.
+        created: When it was written.
+        attention: What a reviewer should look at, the most serious first.
+        status: Whether each part was done, did not apply or failed, by the stem of its files.
+        settings: The options that it ran with.
+        versions: The versions of hepprof, Python and the libraries.
+        hashes: The SHA-256 of each input file.
+        fingerprints: The SHA-256 of each part of the model as it was fitted.
     """
 
     index: str

@@ -85,10 +85,28 @@ def report(
     executor: Executor | None = None,
     **style: Any,
 ) -> ReportResult:
-    """Run the checks of a review, and write `index.html` with its plots, tables and results into the directory.
+    """Run the checks of a review, and write them as one page with its plots, tables and results.
 
-    `results` adds others, such as a limit, under their titles. `inputs` are files whose hashes are recorded.
-    `groups` is for the breakdown, `top` for the impacts, and `toys` and `seed` for the goodness of fit.
+    Args:
+        model: The model to review.
+        directory: The folder for `index.html` and its files.
+        heading: The page's title.
+        parts: The checks to run, if not all: names or patterns.
+        skip: Checks to leave out.
+        results: Further results to show, such as a limit, by title.
+        inputs: Files whose hashes are recorded.
+        fix: Parameters to hold at these values, and envelopes at these functions.
+        groups: For the breakdown: each group's parameters, if not by their own `group`.
+        top: Keep only so many impacts.
+        toys: The number of pseudo-experiments for the goodness of fit.
+        seed: The seed of the random numbers.
+        minimizer: How the minima are found, as in `fit`.
+        workers: The number of processes. The result does not depend on it.
+        executor: Where the fits run, in place of local processes.
+        **style: The look of the plots, as in `plot`.
+
+    Returns:
+        What needs attention, and how the report was made.
     """
     # Mistakes in the arguments are errors; afterwards they would pass for parts that do not apply.
     Fitter.of(model, fix, minimizer)

@@ -20,9 +20,17 @@ Files = PathLike | Sequence[PathLike]
 
 @dataclass(frozen=True)
 class Region:
-    """The `observable` of the events that pass the `selection`, in `bins=(number, low, high)` or between `edges`.
+    """A selection of events, with the histogram to fill from them.
 
-    `rebin` joins that many bins, or lists the edges to keep. `flow="fold"` adds what lies outside to the end bins.
+    Args:
+        name: The name of the channel that it becomes.
+        observable: A formula of branches, for the histogram's axis.
+        selection: A formula that is true for the region's events.
+        bins: The number of equal bins, the low end and the high end.
+        edges: The bin edges, in place of `bins`.
+        rebin: How many bins to join after filling, or the edges to keep.
+        flow: "drop" leaves out what lies outside the bins, and "fold" adds it to the end bins.
+        label: The title of the axis, if not the observable's formula.
     """
 
     name: str
@@ -73,10 +81,18 @@ class Region:
 
 @dataclass(frozen=True)
 class Sample:
-    """The events in `files`, which may hold `*`, `?` and `**`. A sample called "data" has no systematics.
+    """The events of one process, or of the data.
 
-    Each event counts `weight` times `normalisation`, over the total of `sum_of_weights` if that is given. The total
-    is of all entries before any selection, in `sum_tree` or else the sample's own tree.
+    Args:
+        name: Its name. The sample called "data" has no systematics.
+        files: ROOT files; names may hold `*`, `?` and `**`.
+        tree: The TTree or RNTuple, if a file has several.
+        selection: A formula that is true for the events to use, in every region.
+        weight: A formula for each event's weight.
+        normalisation: A factor on all weights, such as the cross-section times the luminosity.
+        sum_of_weights: A formula whose total over all entries, before any selection, divides the weights.
+        sum_tree: The tree that this total is taken from, if not the sample's own.
+        regions: The regions that it is filled in, if not all.
     """
 
     name: str
@@ -100,9 +116,15 @@ class Sample:
 
 @dataclass(frozen=True, kw_only=True)
 class Variation:
-    """One side of a systematic: what is given replaces the sample's own, except that `factor` multiplies the weight.
+    """One side of a systematic: what differs from the nominal sample.
 
-    `branches` maps a branch to the one that is read in its place, in every selection, observable and weight.
+    Args:
+        weight: Another weight.
+        factor: A formula that multiplies the weight.
+        branches: For a branch, the one to read in its place in every selection, observable and weight.
+        tree: Another tree.
+        files: Other files.
+        normalisation: Another normalisation.
     """
 
     weight: str | None = None
@@ -129,10 +151,16 @@ class Variation:
 
 @dataclass(frozen=True)
 class Systematic:
-    """Acts on all `samples` but the data, in all `regions`, unless they are listed. A missing side mirrors the other.
+    """An uncertainty that is filled from events. A missing side mirrors the other.
 
-    `smooth` is a number of passes of a 1-2-1 filter over the ratio to the nominal. `symmetrise` puts both sides at
-    half their difference from the nominal. Systematics of one name share a parameter.
+    Args:
+        name: The name of its parameter. Systematics of one name share it.
+        up: The variation at +1 standard deviation.
+        down: The variation at -1.
+        samples: The samples that it acts on, if not all but the data.
+        regions: The regions where it acts, if not all.
+        symmetrise: Put both sides at half their difference from the nominal.
+        smooth: The number of passes of a 1-2-1 filter over the ratio to the nominal.
     """
 
     name: str

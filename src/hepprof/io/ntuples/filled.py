@@ -56,13 +56,18 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Filled(Result):
-    """`regions[region].samples[sample]` has `values`, `variances` and `systematics[name].up` and `.down`."""
+    """The histograms that `hp.ntuples.fill` made.
+
+    Attributes:
+        regions: `regions[region].samples[sample]` has `values`, `variances`, and `systematics[name].up` and `.down`.
+        changes: What each option, such as smoothing or pruning, did.
+    """
 
     regions: dict[str, FilledRegion]
     changes: tuple[Change, ...]
 
     def histogram(self, region: str, sample: str) -> Histogram:
-        """The nominal one, as channels and samples take it."""
+        """The nominal histogram of a `sample` in a `region`, as channels and samples take it."""
         check_choice("region", region, self.regions)
         edges, label, samples = self.regions[region]
         check_choice(f"sample in region {region!r}:", sample, samples)
@@ -78,7 +83,14 @@ class Filled(Result):
         return made
 
     def sample(self, region: str, name: str, *, systematics: Sequence[Modifier] = (), **options: Any) -> Sample:
-        """An `hp.Sample` with the filled systematics and any others. It takes that class's options, such as `scale`."""
+        """An `hp.Sample` with its filled systematics.
+
+        Args:
+            region: The region's name.
+            name: The sample's name.
+            systematics: Further systematics, which were not filled.
+            **options: Those of `hp.Sample`, such as `scale`.
+        """
         return Sample(
             name, self.histogram(region, name), systematics=[*self.modifiers(region, name), *systematics], **options
         )
@@ -95,7 +107,7 @@ class Filled(Result):
         return replace(self, regions=kept, changes=changes)
 
     def write_root(self, path: PathLike) -> None:
-        """As `REGION/SAMPLE` and `REGION/SAMPLE_SYSTEMATICUp`, the names that a config reads by default."""
+        """Write all histograms to `path`, as `REGION/SAMPLE` and `REGION/SAMPLE_SYSTEMATICUp`, which a config reads."""
         import boost_histogram
         import uproot
 
