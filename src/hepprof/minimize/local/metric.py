@@ -88,7 +88,7 @@ def eigen_metric(curvature: Curvature, pinned: Mask, gradient: Floats | None = N
 def reused_metric(metric: Metric, curvature: Curvature, pinned: Mask) -> Metric | None:
     """A metric of the same curvature with other parameters pinned; without a new factor if those are a few more."""
     extra = np.flatnonzero(pinned & ~metric.pinned)
-    if metric.regular and not (metric.pinned & ~pinned).any() and len(extra) < min(_FEW, metric.dimension):
+    if metric.regular and not (metric.pinned & ~pinned).any() and len(extra) <= min(_FEW, metric.dimension):
         return RestrictedMetric(metric, pinned, extra) if len(extra) else metric
     return cholesky_metric(curvature, pinned)
 
