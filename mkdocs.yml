@@ -69,6 +69,7 @@ nav:
       - from-roofit.md
   - Reference:
       - conventions.md
+      - calibration.md
       - config.md
       - api.md
       - performance.md

@@ -96,7 +96,6 @@ from .io import ntuples as ntuples
 from .io.events.reader import read_events as read_events
 from .io.ntuples.filled import Filled as Filled
 from .io.pyhf.patches import PatchSet as PatchSet
-from .io.pyhf.writer import write_pyhf as write_pyhf
 from .io.saved import load as load
 from .io.saved import save as save
 from .model import constraints as constraints
@@ -128,4 +127,5 @@ from .reporting.attention import ReportResult as ReportResult
 from .reporting.report import report as report
 from .version import __version__ as __version__
 from .workflow.model_sets import limits as limits
+from .workflow.pyhf_export import write_pyhf as write_pyhf
 from .workflow.read import read as read

@@ -69,7 +69,8 @@ def root_files(tmp_path):
         with uproot.recreate(tmp_path / "in" / f"{name}.root") as file:
             for key, level in levels.items():
                 for suffix, shift in (("", 0), ("_jesUp", 2), ("_jesDown", -1)):
-                    file[key + suffix] = histogram(level + shift, 2 * level)
+                    counts = histogram(level + shift, 2 * level)
+                    file[key + suffix] = (counts.values(), counts.axes[0].edges) if "data" in key else counts
 
 
 def assert_same_likelihood(model, expected):

@@ -23,7 +23,7 @@ def main():
     assert math.isclose(hp.fit(hp.Model([channel])).values["mean"], values.mean(), abs_tol=1e-3)
 
     hp.write_pyhf(model, "model.json")
-    for arguments, status in ((["--help"], 0), (["limit", "model.json", "--json"], 0), (["fit", "--wrong"], 2)):
+    for arguments, status in ((["--help"], 0), (["limit", "model.json", "--json"], 0), (["fit"], 2)):
         done = subprocess.run([sys.executable, "-m", "hepprof", *arguments], capture_output=True, text=True)
         assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
     with hp.cluster("local", 1) as executor:

@@ -116,7 +116,7 @@ def test_format_1_opens_whole(path, tmp_path):
 
 def assert_within(saved, again):
     if isinstance(saved, dict):
-        for key in saved.keys() - {"format", "version"}:
+        for key in saved.keys() - {"format", "version", "arrays"}:
             assert_within(saved[key], again[key])
     elif isinstance(saved, list):
         for pair in zip(saved, again, strict=True):

@@ -86,13 +86,15 @@ def one_of(kinds: Mapping[str, type[Section]], default: str | None = None) -> Pl
     return PlainValidator(validate)
 
 
-def flag_or(word: str) -> PlainValidator:
-    """Validates true, false or one word."""
-    choices = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, word: word}
+def flag_or(*words: str) -> PlainValidator:
+    """Validates true, false or one of the words."""
+    choices = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False} | {
+        word: word for word in words
+    }
 
     def validate(text: Any) -> Any:
         if str(text).lower() not in choices:
-            raise mistake(unknown_name("choice", text, ["true", "false", word]))
+            raise mistake(unknown_name("choice", text, ["true", "false", *words]))
         return choices[str(text).lower()]
 
     return PlainValidator(validate)

@@ -72,8 +72,13 @@ class TemplateSection(ChannelSection):
     data: OneSource | None = option("The observed histogram, if not by the pattern `data`.")
     edges: list[float] | None = option("The bin edges of numbers given in place, for plots.")
     label: str | None = option("The title of the axis, for plots.")
-    mc_stat: Annotated[Any, flag_or("scaled")] = option(
-        "MC statistics: `true` as in HistFactory, `scaled` as in Combine, or `false`.", True
+    mc_stat: Annotated[Any, flag_or("histfactory", "scaled")] = option(
+        "MC statistics: `true` for Poisson terms, `histfactory` or `scaled` for HistFactory's or Combine's Gaussian "
+        "ones, or `false`.",
+        True,
+    )
+    data_errors: str | None = option(
+        "If the data's variances are not their contents: `weighted` for weighted events, `poisson` for pseudo-data."
     )
 
     def build(self, name: str, at: Node, context: Context, placed: Mapping[str, _Placed]) -> TemplateChannel:
@@ -89,7 +94,7 @@ class TemplateSection(ChannelSection):
             data = site.read(source, at["data"])
         else:
             data = Histogram(np.zeros_like(samples[0].histogram.values))
-        return TemplateChannel(name, data, samples, **self.given("mc_stat", "edges", "label"))
+        return TemplateChannel(name, data, samples, **self.given("mc_stat", "data_errors", "edges", "label"))
 
 
 def layout_of(
