@@ -8,7 +8,8 @@ import pytest
 from support.formats import counting_workspace, save
 
 import hepprof as hp
-from hepprof.io.datacard.parser import parse_card
+from hepprof.io.datacard import patterns
+from hepprof.io.datacard.parser import parse_cards
 
 READERS = {
     "a.json": hp.read,
@@ -66,21 +67,12 @@ def test_huge_counts_in_a_card(tmp_path, line):
 
 @pytest.mark.parametrize(
     "pattern",
-    [
-        ".*" * 12 + "z",
-        ".*.*.*(|b)" * 4 + "z",
-        ".*.*.*[|]?" * 4 + "z",
-        r".*.*.*\|?" * 4 + "z",
-        "a?" * 60 + LONG + "z",
-        ("(" + "a|" * 500 + "a)") * 4 + "z",
-        "(a|aa)+z",
-        "a{99999999999999999999}",
-        "[[" * 2000,
-    ],
+    ["(a|aa)+z", "((a{1000}){1000}){1000}", "a{99999999999999999999}", "[[" * 2000, "(" * 5000 + ")" * 5000],
     ids=lambda pattern: pattern[:14],
 )
-def test_slow_patterns_are_refused(tmp_path, pattern):
-    with pytest.raises(hp.InputError, match=r"line 8: .*(too many repeats|a pattern may|not a regular)"):
+def test_slow_patterns_are_refused(tmp_path, monkeypatch, pattern):
+    monkeypatch.setattr(patterns, "MAX_SECONDS", 0.05)
+    with pytest.raises(hp.InputError, match=r"line 8: .*(simplify it|a pattern may|not a regular)"):
         hp.read(save(tmp_path / "a.txt", f"{CARD}nuisance edit drop {pattern} * x"))
 
 
@@ -92,5 +84,5 @@ def test_usual_patterns_are_taken(tmp_path, pattern):
 
 @pytest.mark.parametrize("edit", ["rename * * [xy] y", "split * * [xy] x y 1.1 1.2"])
 def test_edits_do_not_multiply_the_lines_of_a_card(tmp_path, edit):
-    card = parse_card(save(tmp_path / "a.txt", CARD + f"nuisance edit {edit}\n" * 12))
+    (card,) = parse_cards([save(tmp_path / "a.txt", CARD + f"nuisance edit {edit}\n" * 12)])
     assert len(card.effects) <= 6

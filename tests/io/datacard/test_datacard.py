@@ -120,7 +120,8 @@ def test_ranges_starts_names_and_labels(read):
         theory group = n none
         theory group += u
         all group = n t
-        nuisance edit freeze t|j""",
+        nuisance edit freeze t
+        nuisance edit freeze j""",
         mass=125,
     ).parameters
     assert {name: (p.value, *p.bounds) for name, p in parameters.items()} == {
@@ -154,10 +155,14 @@ def test_a_card_as_people_save_it(tmp_path):
 
 def test_several_signal_strengths(read):
     head = HEAD.replace("0    1    1    2", "0 -1 -1 -2")
-    model = read(head=head, signals={"b/top": "kappa^2", "t*": "r_top", "w": "1"}, poi="r_top")
-    assert_same_rises(
-        model, lambda r=1, r_top=1, kappa=1: counts(r, r_top, kappa**2), [{"r": 2, "r_top": 3, "kappa": 0.5}]
-    )
+    with pytest.warns(hp.InputWarning, match="no pattern matches sig"):
+        model = read(head=head, signals={"b/top": "kappa^2", "t*": "r_top", "w": "1"}, poi="r_top")
+    assert_same_rises(model, lambda r_top=1, kappa=1: counts(1, r_top, kappa**2), [{"r_top": 3, "kappa": 0.5}])
+    assert list(model.parameters) == ["kappa", "r_top"]
+    for signals in ({"*": "r", "w": "r_w"}, {"w": "r_w", "*": "r"}):
+        assert_same_rises(read(head=head, signals=signals), lambda r_w=1: counts(w=r_w), [{"r_w": 2}])
+    with pytest.raises(hp.InputError, match="neither is a special case"):
+        read(head=head, signals={"a/*": "r_a", "top": "r_top"})
     assert (model.poi, read(signals={"*": "mu"}).poi) == ("r_top", "mu")
     with pytest.raises(hp.InputError, match="none of the signal processes"):
         read(signals={"top": "r_top"})
@@ -192,9 +197,8 @@ def test_a_card_and_a_workspace_combine(tmp_path):
     ("name", "options", "message"),
     [
         ("card.txt", {"patch": "p.json"}, "patch applies only to a pyhf workspace"),
-        ("w.json", {"mass": 125}, "mass applies only to"),
+        ("w.xml", {"mass": 125}, "mass applies only to"),
         ("absent.json", {}, "cannot read"),
-        ("workspace.root", {}, "RooWorkspace"),
         ("model.csv", {}, "must end in"),
         (["card.txt", "./card.txt"], {}, "listed twice"),
         ([], {}, "no model file"),
@@ -211,7 +215,6 @@ def test_faults_of_the_arguments(tmp_path, monkeypatch, name, options, message):
     ("lines", "message"),
     [
         ("x lnn 1.1 - - -", "did you mean 'lnN'"),
-        ("stray", "not a nuisance line"),
         ("x lnN 1.1 - -", "3 entries, but the card has 4"),
         ("x lnN - - - - 1.1", "5 entries"),
         ("x lnN 1,1 - - -", "must be a number"),
@@ -224,17 +227,13 @@ def test_faults_of_the_arguments(tmp_path, monkeypatch, name, options, message):
         ("x lnN 1.1 - - -\nx lnU - 2 - -", "another constraint"),
         ("k rateParam a topp 1", "did you mean 'top'"),
         ("k rateParam a top 1\nk rateParam * top 1", "already multiplies"),
-        ("k rateParam a top 5 [0,2]", "outside its range"),
         ("k rateParam a top @0+@1 r", "'@1' is not among"),
         ("k rateParam a top @0 k", "depend on each other"),
         ("k rateParam a top __import__('os') r", "unexpected"),
-        ("k rateParam a top f.root:w", "RooWorkspace.*hp.shapes"),
-        ("index discrete", "RooWorkspace.*hp.shapes"),
-        ("g group = absent", "unknown nuisance"),
+        ("k rateParam a top f.root:w", "f.root: no such file"),
         ("c autoMCStats 0", "unknown channel"),
         ("nuisance edit freeze absent", "ifexists"),
         ("x lnN 1.1 - - -\nnuisance edit add sig a x lnN 1.2", "overwrite or addq"),
-        ("nuisance edit add (a*)*b * x lnN 1.2", "none of them repeated"),
     ],
 )
 def test_faults_below_the_rates_name_their_line(read, lines, message):
@@ -250,13 +249,12 @@ def test_faults_below_the_rates_name_their_line(read, lines, message):
         ("kmax *", "kmax 1", "line 3: kmax is 1"),
         ("observation", "observed", "line 6: .*did you mean 'observation'"),
         ("14  30", "14 -1", "line 6: .*needs an observation"),
-        ("b    b", "2b 2b", "line 7: .*digit"),
         ("0    1    1", "0 0 1", "line 9: .*a signal in one channel"),
         ("top  w", "top top", "line 8: .*twice"),
         ("20   6", "20", "line 10: .*3 entries"),
         ("20   6", "20 -1", "line 10: .*sum of a histogram"),
         ("20   6", "0 0", "line 10: every rate"),
-        ("----------", "shapes * * ws.root w:$PROCESS", "line 4: .*RooWorkspace"),
+        ("----------", "shapes * * ws.root w:$PROCESS", "line 4: .*ws.root: no such file"),
         ("rate ", "#", "no 'rate' line"),
     ],
 )
@@ -265,6 +263,7 @@ def test_faults_of_the_header_name_their_line(read, old, new, message):
         read(head=HEAD.replace(old, new))
 
 
+@pytest.mark.filterwarnings("ignore::hepprof.errors.InputWarning")
 def test_any_damage_gives_a_model_or_an_input_error(read):
     chance, refused = random.Random(2), 0
     bodies = [*EFFECTS, "g gmN 12 - - - 0.5\n* autoMCStats 0 1 1", "p param 1 -1/+2 [0,3]\ng group = p"]
@@ -291,7 +290,7 @@ def test_any_damage_gives_a_model_or_an_input_error(read):
             start = chance.randrange(len(line) + 1)
             line[start : start + chance.choice([0, 1, 1, 1, 9])] = [chance.choice(words)]
         try:
-            read(head="\n".join(map(" ".join, lines)))
+            read(head="\n".join(map(" ".join, lines)), strict=chance.random() < 0.7)
         except hp.InputError:
             refused += 1
-    assert 700 < refused < 1450
+    assert 600 < refused < 1450

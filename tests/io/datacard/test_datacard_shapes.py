@@ -135,7 +135,8 @@ def test_lookup_order_counting_channels_and_basedir(read, tmp_path):
 def test_of_repeated_keys_the_first_listed_is_read_as_in_root(read, tmp_path):
     with uproot.update(tmp_path / "in/a.root") as file:
         file["data_obs"] = (DATA[::-1].copy(), np.arange(5.0))
-    assert read().channels["a"].counts.tolist() == DATA.tolist()
+    with pytest.warns(hp.InputWarning, match="cycle 1 of 'data_obs'"):
+        assert read().channels["a"].counts.tolist() == DATA.tolist()
 
 
 @pytest.mark.parametrize(
@@ -144,7 +145,7 @@ def test_of_repeated_keys_the_first_listed_is_read_as_in_root(read, tmp_path):
         ({"mass": None}, r"line 2: the line uses \$MASS"),
         ({"mass": 126}, "line 2: .*did you mean 'm125"),
         ({"head": HEAD.replace("in/", "out/")}, "line 2: .*no such file"),
-        ({"head": HEAD.replace("142", "143")}, "line 4: .*sums to 142"),
+        ({"head": HEAD.replace("142", "143")}, "line 4: .*sum to 142"),
         ({"head": HEAD.replace("124", "126")}, "line 8: .*sums to 124.5"),
         ({"head": HEAD.replace("shapes * *", "shapes data_obs *")}, "no 'shapes' line covers process 'top'"),
         ({"lines": "z shape - 1"}, "line 9: .*unknown object 'top_zDown'"),

@@ -1,4 +1,4 @@
-"""Combine datacards: counting experiments and TH1 shapes."""
+"""Combine datacards: counting experiments, templates, and shapes in RooWorkspaces."""
 
 from hepprof.io.datacard.build import read_datacards
 

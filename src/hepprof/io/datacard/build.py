@@ -2,17 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from hepprof.errors import InputError, ModelError
 from hepprof.files import PathLike
-from hepprof.formula.nodes import Constant, Formula
+from hepprof.formula.nodes import Constant, Formula, substitute
 from hepprof.io.datacard.card import Card, Column, Effect
-from hepprof.io.datacard.histograms import DATA, CardHistograms
 from hepprof.io.datacard.mc_stat import add_mc_stat
-from hepprof.io.datacard.parameters import Parameters, Strengths
-from hepprof.io.datacard.parser import parse_card
+from hepprof.io.datacard.parameters import Parameters
+from hepprof.io.datacard.parser import parse_cards
 from hepprof.io.datacard.processes import Process, ProcessBuilder
+from hepprof.io.datacard.shapes import DATA, CardShapes, Reference, ShapeFiles
+from hepprof.io.datacard.signals import Strengths
+from hepprof.io.lines import collected_notices
 from hepprof.io.root.files import RootFiles
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
@@ -32,90 +37,156 @@ def read_datacards(
     keywords: Mapping[str, str] | None = None,
 ) -> Model:
     """The model of one or more cards, each given with a prefix for its channels."""
-    cards = [parse_card(path) for _, path in inputs]
-    prefixes = [prefix for prefix, _ in inputs]
-    channels = [name for card in cards for name in card.observed]
-    if not any(prefixes) and len(set(channels)) < len(channels):
-        prefixes = [f"ch{index}_" for index in range(1, len(cards) + 1)]
-    try:
-        mass = None if mass is None else finite(mass, "the mass")
-        pairs = list(zip(prefixes, cards, strict=True))
-        strengths = Strengths(signals, [_renamed(prefix, c) for prefix, card in pairs for c in sorted(card.signals)])
-        parameters, parts = Parameters(cards, strengths, mass), list[Part]()
-        with RootFiles() as files:
-            for (prefix, card), (_, path) in zip(pairs, inputs, strict=True):
-                folder = Path(path).parent if basedir is None else Path(basedir)
-                parts += _channels(card, prefix, CardHistograms(card, files, folder, mass), parameters)
-        model = Model([*parts, *_unused_constraints(cards, parts, parameters)])
-    except ModelError as error:
-        raise InputError(f"{', '.join(str(path) for _, path in inputs)}: {error}") from None
-    in_use = [name for name in strengths.names if name in model.parameters]
-    return model.with_poi(in_use[0]) if in_use else model
+    prefixes, paths = zip(*inputs, strict=True)
+    with collected_notices(strict), RootFiles(as_root=True) as root_files:
+        cards = parse_cards(paths)
+        channels = [name for card in cards for name in card.observed]
+        if not any(prefixes) and len(set(channels)) < len(channels):
+            prefixes = tuple(f"ch{index}_" for index in range(1, len(cards) + 1))
+        folders = [Path(path).parent if basedir is None else Path(basedir) for path in paths]
+        try:
+            mass = None if mass is None else finite(mass, "the mass")
+            pairs = zip(prefixes, cards, strict=True)
+            strengths = Strengths(
+                signals, [_renamed(prefix, c) for prefix, card in pairs for c in sorted(card.signals)]
+            )
+            parameters = Parameters(cards, strengths.names, mass)
+            files = ShapeFiles(root_files, parameters.adopt, mass, {} if keywords is None else keywords)
+            shapes = [CardShapes(files, *item) for item in zip(cards, folders, prefixes, strict=True)]
+            model = _model(shapes, parameters, strengths)
+            return parameters.labelled(files.workspaces.finished(model) if files.uses_workspaces else model)
+        except ModelError as error:
+            raise InputError(f"{', '.join(map(str, paths))}: {error}") from None
+
+
+def _model(cards: Sequence[CardShapes], parameters: Parameters, strengths: Strengths) -> Model:
+    for index, line, name, (file, workspace) in parameters.imports:
+        with line.blamed():
+            path = cards[index].path(file)
+            parameters.formulas[name] = cards[index].files.workspaces.function(path, f"{workspace}:{name}")
+    builders = [_builders(shapes, parameters) for shapes in cards]
+    parameters.resolve()
+    parts: list[Part] = []
+    for shapes, by_channel in zip(cards, builders, strict=True):
+        scales = _scales(shapes.card, shapes.prefix, parameters, strengths)
+        with shapes.card.rate_line.blamed():
+            for channel, members in by_channel.items():
+                parts += _channel(shapes, channel, members, scales)
+    used = set[str]().union(*(part.parameter_names() for part in parts))
+    terms = [Term(name, formula) for name, formula in parameters.terms(used)]
+    used.update(*(term.parameter_names() for term in terms))
+    # A term of zero keeps each `param` that no yield uses: it may belong to a model that is joined later.
+    if unused := [
+        parameters.free[p.name] for shapes in cards for _, p in shapes.card.constrained if p.name not in used
+    ]:
+        terms.append(Term(f"{parts[0].name}_param_lines", sum(p - p for p in unused)))
+    return Model([*parts, *terms], next((name for name in strengths.names if name in used), None))
 
 
 def _renamed(prefix: str, column: Column) -> Column:
     return Column(prefix + column.channel, column.process)
 
 
-def _channels(card: Card, prefix: str, histograms: CardHistograms, parameters: Parameters) -> Iterator[TemplateChannel]:
+def _builders(shapes: CardShapes, parameters: Parameters) -> dict[str, list[ProcessBuilder]]:
     effects: dict[Column, list[Effect]] = defaultdict(list)
-    for effect in card.effects:
+    for effect in shapes.card.effects:
         for column in effect.entries:
             effects[column].append(effect)
-    scales = _scales(card, prefix, parameters)
-    processes: dict[str, list[Process]] = {channel: [] for channel in card.observed}
-    with card.rate_line.blamed():
-        for column in card.rates:
-            process = ProcessBuilder(card, column, effects[column], histograms, parameters).build(scales[column])
-            if process is not None:
-                processes[column.channel].append(process)
-        for channel, members in processes.items():
-            yield _channel(card, channel, prefix + channel, _data(card, channel, histograms), members)
+    builders: dict[str, list[ProcessBuilder]] = {channel: [] for channel in shapes.card.observed}
+    for column in shapes.card.rates:
+        builders[column.channel].append(ProcessBuilder(shapes, column, effects[column], parameters))
+    return builders
 
 
-def _scales(card: Card, prefix: str, parameters: Parameters) -> dict[Column, Formula]:
-    scales = {column: parameters.strengths.get(_renamed(prefix, column), Constant(1)) for column in card.rates}
+def _scales(card: Card, prefix: str, parameters: Parameters, strengths: Strengths) -> dict[Column, Formula]:
+    scales = {
+        column: substitute(strengths.by_column.get(_renamed(prefix, column), Constant(1)), parameters.formulas)
+        for column in card.rates
+    }
     applied: set[tuple[str, Column]] = set()
     for line, name, _, columns in card.definitions:
-        for column in columns:
+        for column in columns or ():
             if (name, column) in applied:
-                line.fail(f"the rateParam {name!r} already multiplies {column}")
+                line.slip(f"the rateParam {name!r} already multiplies {column}", "it multiplies twice")
             applied.add((name, column))
             scales[column] = scales[column] * parameters.formulas[name]
     return scales
 
 
-def _data(card: Card, channel: str, histograms: CardHistograms) -> Histogram:
-    histogram, stated, line = histograms.nominal(Column(channel, DATA)), card.observed[channel], card.observation_line
-    if histogram is None:
+def _channel(
+    shapes: CardShapes, channel: str, builders: Sequence[ProcessBuilder], scales: Mapping[Column, Formula]
+) -> Iterator[Part]:
+    card, name, data = shapes.card, shapes.prefix + channel, _data(shapes, channel)
+    has_densities = any(builder.is_density for builder in builders)
+    sizes = {b.column: 1 if b.histogram is None else b.histogram.values.size for b in builders if not b.is_absent}
+    if isinstance(data, Histogram) and not has_densities:
+        data = _fitting_data(card, data, sizes)
+        sizes = dict.fromkeys(sizes, data.values.size)
+    built = [builder.build(scales[builder.column], sizes.get(builder.column, 0)) for builder in builders]
+    if not (processes := [process for process in built if process is not None]):
+        card.rate_line.fail(f"every rate of channel {channel!r} is 0")
+    rule = card.mc_stat.get(channel)
+    if isinstance(data, Histogram) and all(process.density is None for process in processes):
+        shared = False if rule is None else add_mc_stat(name, processes, rule)
+        # Only the data keep their axis, for plots: bin edges play no role among templates.
+        yield TemplateChannel(
+            name, data, [_sample(process) for process in processes], mc_stat=shared, data_errors="poisson"
+        )
+        return
+    if rule is not None:
+        card.rate_line.fail(f"autoMCStats needs histograms, but channel {channel!r} has a pdf or unbinned data")
+    place = shapes.nominal(Column(channel, DATA))
+    observed = place[0] if place is not None and place[0].is_in_workspace else data
+    yield from shapes.files.workspaces.channel(name, observed, list(map(_beside_densities, processes)))
+
+
+def _sample(process: Process) -> Sample:
+    return Sample(
+        process.name,
+        process.nominal,
+        scale=process.scale,
+        systematics=[*process.systematics, *process.norm_modifiers()],
+        variances=process.variances,
+        morphing=process.morphing,
+    )
+
+
+def _beside_densities(process: Process) -> Sample | tuple[str, Reference, Formula]:
+    if process.density is not None:
+        return process.name, process.density, float(process.nominal[0]) * process.whole_scale()
+    if process.systematics:
+        return _sample(process)
+    shape = process.nominal.shape if process.axes is None else [len(axis.edges) - 1 for axis in process.axes]
+    histogram = Histogram(float_array(process.nominal.reshape(shape), process.name), axes=process.axes)
+    return Sample(process.name, histogram, scale=process.whole_scale())
+
+
+def _data(shapes: CardShapes, channel: str) -> Histogram | Reference:
+    """The counts, or the place of events that are not binned."""
+    found, stated, line = (
+        shapes.nominal(Column(channel, DATA)),
+        shapes.card.observed[channel],
+        shapes.card.observation_line,
+    )
+    if found is None:
         if stated < 0:
             line.fail(f"the counting channel {channel!r} needs an observation of 0 or more")
         return Histogram(float_array([stated], "the observation"))
-    total = histogram.values.sum()
-    if stated != -1 and abs(total - stated) > 0.005 * total:
-        line.fail(f"the observation of channel {channel!r} is {stated:g}, but its histogram sums to {total:g}")
-    return histogram
+    place, histogram = found
+    total = shapes.files.workspaces.total(*place) if histogram is None else histogram.values.sum()
+    if stated >= 0 and abs(total - stated) > (0.005 * stated if stated else 0.01):
+        cause = f"the observation of channel {channel!r} is {stated:g}, but its data sum to {total:g}"
+        line.slip(cause, "the data count")
+    return place if histogram is None else replace(histogram, variances=None)
 
 
-def _channel(card: Card, channel: str, name: str, data: Histogram, processes: list[Process]) -> TemplateChannel:
-    """Only the data keep their axis, for plots: bin edges play no role in a card."""
-    if not processes:
-        card.rate_line.fail(f"every rate of channel {channel!r} is 0")
-    for process in processes:
-        if process.nominal.size != data.values.size:
-            column = Column(channel, process.name)
-            card.rate_line.fail(f"{column} has {process.nominal.size} bins, but the data have {data.values.size}")
-    rule = card.mc_stat.get(channel)
-    shared = False if rule is None else add_mc_stat(name, processes, rule)
-    samples = [
-        Sample(p.name, p.nominal, scale=p.scale, systematics=p.systematics, variances=p.variances, morphing=p.morphing)
-        for p in processes
-    ]
-    return TemplateChannel(name, data, samples, mc_stat=shared)
-
-
-def _unused_constraints(cards: Sequence[Card], parts: Sequence[Part], parameters: Parameters) -> list[Term]:
-    """A term of zero that keeps each `param` which no yield uses: it may belong to a model that is joined later."""
-    used = {parameter.name for part in parts for parameter in part.declared_parameters()}
-    unused = [parameters.free[p.name] for card in cards for _, p in card.constrained if p.name not in used]
-    return [Term(f"{parts[0].name}_param_lines", sum(p - p for p in unused))] if unused else []
+def _fitting_data(card: Card, data: Histogram, sizes: Mapping[Column, int]) -> Histogram:
+    """The data in one dimension, with as many bins as any of their channel's histograms."""
+    for column, size in sizes.items():
+        if size != data.values.size:
+            cause = f"{column} has {size} bins, but the data have {data.values.size}"
+            card.rate_line.slip(cause, "the missing bins are empty")
+    missing = max(sizes.values(), default=0) - data.values.size
+    if data.values.ndim == 1 and missing <= 0:
+        return data
+    return Histogram(float_array(np.pad(data.values.ravel(), (0, max(missing, 0))), "the data"))

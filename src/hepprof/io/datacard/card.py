@@ -1,17 +1,28 @@
 """What a datacard says, before any histogram is read."""
 
+import math
 import re
-from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from hepprof.io.lines import Line
-from hepprof.model.parameters import Parameter
+from hepprof.model.parameters import Bounds, Parameter, checked_bounds
 
+Row = tuple[Line, list[str]]
 Entry = float | tuple[float, float]  # a pair is (down, up)
 
 LOG_NORMALS = ("lnN", "lnU")
-SHAPES = ("shape", "shapeN", "shapeU", "shape?", "shapeN?", "shape2", "shapeN2")
-EFFECTS = (*LOG_NORMALS, "gmN", "trG", *SHAPES)
+LINEAR = ("trG", "unif", "dFD", "dFD2")  # the factor is 1 + entry * parameter
+_MORPHINGS = ("shape", "shapeN", "shapeL", "shape2", "shapeN2", "shape2N", "shape2a", "shapeN2a", "shape*", "shapeU")
+SHAPES = (*_MORPHINGS, *(f"{kind}?" for kind in _MORPHINGS))
+EFFECTS = (*LOG_NORMALS, "gmN", "gmM", *LINEAR, *SHAPES)
+# What stands between a nuisance line's type and its entries.
+ARGUMENTS = {
+    "gmN": ("number of events",),
+    "unif": ("lower end", "upper end"),
+    "dFD": ("steepness",),
+    "dFD2": ("steepness",),
+}
 
 
 class Column(NamedTuple):
@@ -31,7 +42,7 @@ class Effect:
     kind: str
     entries: dict[Column, Entry]
     histogram_name: str  # what `$SYSTEMATIC` stands for, which a renaming leaves alone
-    events: float = 0.0  # the N of gmN
+    arguments: tuple[float, ...] = ()
 
 
 class Expression(NamedTuple):
@@ -41,13 +52,29 @@ class Expression(NamedTuple):
     arguments: list[str]
 
 
+class Imported(NamedTuple):
+    """A rateParam or extArg that is a variable or function in a RooWorkspace."""
+
+    file: str
+    workspace: str
+
+
+class Constraint(NamedTuple):
+    """A `constr` line: a Gaussian at 0 on a formula. The width is a number or a parameter, as RooFit declares them."""
+
+    line: Line
+    name: str
+    formula: Expression
+    width: str
+
+
 class Definition(NamedTuple):
     """A rateParam with the columns that it multiplies, or an extArg, which has none."""
 
     line: Line
     name: str
-    value: Parameter | Expression
-    columns: list[Column]
+    value: Parameter | Expression | Imported
+    columns: list[Column] | None
 
 
 class ShapeRule(NamedTuple):
@@ -74,15 +101,22 @@ class Card:
     effects: list[Effect] = field(default_factory=list)
     definitions: list[Definition] = field(default_factory=list)
     constrained: list[tuple[Line, Parameter]] = field(default_factory=list)
+    penalties: list[Constraint] = field(default_factory=list)
+    discrete: dict[str, Line] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)  # the new names of `param`s, which a workspace may hold
+    edits: list[Row] = field(default_factory=list)  # those that wait for other cards
     flat: set[str] = field(default_factory=set)
     groups: dict[str, dict[str, Line]] = field(default_factory=dict)
     frozen: set[str] = field(default_factory=set)
     mc_stat: dict[str, McStatRule] = field(default_factory=dict)
 
-    def names(self) -> set[str]:
-        """Every parameter that a line has named so far."""
-        named = {effect.name for effect in self.effects} | {definition.name for definition in self.definitions}
-        return named | {parameter.name for _, parameter in self.constrained} | self.flat
+    def unconstrained_names(self) -> set[str]:
+        """The names in `rateParam`, `extArg`, `flatParam` and `discrete` lines so far."""
+        return {definition.name for definition in self.definitions} | self.flat | self.discrete.keys()
+
+    def nuisance_names(self) -> set[str]:
+        """The names in `param` lines and in lines with entries so far."""
+        return {effect.name for effect in self.effects} | {parameter.name for _, parameter in self.constrained}
 
 
 def parameter_name(word: str) -> str:
@@ -101,7 +135,7 @@ def parse_entry(line: Line, word: str, kind: str) -> Entry | None:
             line.fail(f"both factors of the entry {word!r} must be positive")
         return None if down == up == 1 else (down, up)
     value = line.number(word, f"an entry of a {kind} line")
-    if value < 0 and kind != "trG":
+    if value < 0 and kind not in LINEAR:
         line.fail(f"an entry of a {kind} line cannot be negative: {word}")
     return None if value == 0 or (value == 1 and kind in LOG_NORMALS) else value
 
@@ -111,8 +145,10 @@ def down_and_up(entry: Entry) -> tuple[float, float]:
     return entry if isinstance(entry, tuple) else (1 / entry, entry)
 
 
-def refuse_workspace(line: Line, what: str) -> NoReturn:
-    line.fail(
-        f"{what} needs a RooWorkspace, which only ROOT can read; declare this part with hp.shapes "
-        "(and hp.Envelope for discrete profiling), and join it to the rest with hp.combine"
-    )
+def start_within(line: Line, parameter: Parameter, bounds: Bounds) -> Parameter:
+    """The parameter with these bounds. As in RooFit, a start outside them moves to the nearest."""
+    lower, upper = checked_bounds(bounds, f"parameter {parameter.name!r}")
+    value = min(max(parameter.value, -math.inf if lower is None else lower), math.inf if upper is None else upper)
+    if value != parameter.value:
+        line.note(f"{parameter.name!r} starts at {value:g}, because {parameter.value:g} is outside its range")
+    return replace(parameter, value=value, bounds=bounds)

@@ -1,14 +1,15 @@
-"""`nuisance edit` lines, each of which changes what the card has said so far."""
+"""`nuisance edit` lines, each of which changes what the cards have said so far."""
 
 import math
-import re
-import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from hepprof.errors import unknown_name
 from hepprof.io.datacard.card import (
+    ARGUMENTS,
     EFFECTS,
+    LINEAR,
     LOG_NORMALS,
     SHAPES,
     Card,
@@ -19,12 +20,9 @@ from hepprof.io.datacard.card import (
     parameter_name,
     parse_entry,
 )
+from hepprof.io.datacard.patterns import matching_names
 from hepprof.io.lines import Line
 
-# Together these keep a pattern's backtracking short.
-MAX_PATTERN_LENGTH, MAX_GROUPS, MAX_TRIALS = 5000, 4, 10_000_000
-_UNBOUNDED = re.compile(r"\)[*+{]|\(\?[^:=!<]")  # a repeated group, or flags and comments that could hide one
-_LITERAL = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]")
 _USAGE = {
     "add": ("PROCESS CHANNEL NAME TYPE VALUE", ("overwrite", "addq")),
     "drop": ("PROCESS CHANNEL NAME", ()),
@@ -37,84 +35,136 @@ _USAGE = {
 }
 
 
-def apply_edit(card: Card, line: Line, words: list[str]) -> None:
+def apply_waiting_edits(cards: Sequence[Card]) -> None:
+    """As after `combineCards.py`, an edit that names no channel acts on every card, and once if several have it.
+
+    Each card's edits keep their order. One that acts on all waits for those that the other cards can make before it.
+    """
+    queues, done = [deque(card.edits) for card in cards], set()
+    while any(queues):
+        for card, queue in zip(cards, queues, strict=True):
+            while queue and not _is_global(queue[0][1]):
+                _apply([card], *queue.popleft())
+        for line, words in [queue.popleft() for queue in queues if queue]:
+            if tuple(words) not in done:
+                done.add(tuple(words))
+                _apply(cards, line, words)
+    for card in cards:
+        card.edits.clear()
+
+
+def _is_global(words: list[str]) -> bool:
+    return words[:1] in (["changepdf"], ["freeze"]) or (words[:1] == ["rename"] and len(words) < 5)
+
+
+def _apply(cards: Sequence[Card], line: Line, words: list[str]) -> None:
+    renames_everywhere = words[:1] == ["rename"] and _is_global(words)
     verb, *words = words or [""]
     if verb not in _USAGE:
         line.fail(unknown_name("nuisance edit", verb, _USAGE))
     usage, known = _USAGE[verb]
-    everywhere = verb == "rename" and len(words) < 4
-    count, known = 2 if everywhere else len(usage.split()), (*known, "ifexists")
-    if len(words) < count or not set(words[count:]) <= set(known):
-        line.fail(f"expected 'nuisance edit {verb} {usage} [{'|'.join(known)}]'")
-    editor = _Editor(card, line, set(words[count:]))
-    action: Callable[..., None] = editor.rename_everywhere if everywhere else getattr(editor, verb)
+    count, known = 2 if renames_everywhere else len(usage.split()), (*known, "ifexists")
+    expected = f"expected 'nuisance edit {verb} {usage} [{'|'.join(known)}]'"
+    if len(words) < count or (renames_everywhere and not set(words[count:]) <= set(known)):
+        line.fail(expected)
+    for word in set(words[count:]) - set(known):
+        line.note(f"as in Combine, the option {word[:40]!r} is skipped; {expected}")
+    editor = _Editor(cards, line, set(words[count:]))
+    action: Callable[..., None] = editor.rename_everywhere if renames_everywhere else getattr(editor, verb)
     try:
-        action(*words[:count])
+        with line.blamed():
+            action(*words[:count])
     except OverflowError:
         line.fail("the edit makes an entry too large")
-    # An emptied line only keeps its name known, so one will do. Otherwise each rename could double their number.
-    empty: dict[tuple[str, str, float], Effect] = {}
-    card.effects = [e for e in card.effects if e.entries or empty.setdefault((e.name, e.kind, e.events), e) is e]
+    for card in cards:
+        # An emptied line only keeps its name known, so one will do. Otherwise each rename could double their number.
+        empty: dict[object, Effect] = {}
+        card.effects = [e for e in card.effects if e.entries or empty.setdefault((e.name, e.kind, e.arguments), e) is e]
 
 
 class _Editor:
-    def __init__(self, card: Card, line: Line, options: set[str]) -> None:
-        self.card, self.line, self.options = card, line, options
+    """`cards` are all that a global edit acts on. Any other edit has one."""
+
+    def __init__(self, cards: Sequence[Card], line: Line, options: set[str]) -> None:
+        self.cards, self.card, self.line, self.options = cards, cards[0], line, options
 
     def add(self, process: str, channel: str, name: str, kind: str, value: str) -> None:
-        if kind not in EFFECTS or kind == "gmN":
-            self.line.fail(unknown_name("type to add", kind, [known for known in EFFECTS if known != "gmN"]))
+        if kind not in EFFECTS:
+            self.line.fail(unknown_name("type to add", kind, EFFECTS))
         entries = dict.fromkeys(self._columns(process, channel), parse_entry(self.line, value, kind))
         self._put(parameter_name(name), kind, entries, self.options)
 
     def drop(self, process: str, channel: str, name: str) -> None:
-        self._take(process, channel, name)
+        self._take(self._columns(process, channel), name)
 
     def rename(self, process: str, channel: str, old: str, new: str) -> None:
-        for effect, entries in self._take(process, channel, old):
-            self.card.effects.append(replace(effect, line=self.line, name=parameter_name(new), entries=entries))
+        columns, new = self._columns(process, channel), parameter_name(new)
+        taken = self._take(columns, old)
+        for existing in self.card.effects:
+            if existing.name == new and any(effect.kind == existing.kind for effect, _ in taken):
+                for column in [column for column in columns if column in existing.entries]:
+                    self.line.slip(f"{new!r} already acts on {column}", "the renaming replaces or erases that entry")
+                    del existing.entries[column]
+        for effect, entries in taken:
+            self.card.effects.append(replace(effect, line=self.line, name=new, entries=entries))
             if not effect.entries:
-                self._carry_labels(effect.name, parameter_name(new))
+                _carry_labels(self.card, effect.name, new)
 
     def rename_everywhere(self, old: str, new: str) -> None:
-        card, new = self.card, parameter_name(new)
-        for name in self._matching("nuisance", old, card.names()):
-            card.effects = [replace(item, name=new) if item.name == name else item for item in card.effects]
-            card.constrained = [(at, replace(p, name=new) if p.name == name else p) for at, p in card.constrained]
-            if any(item.name == name for item in card.definitions):
+        new, known = parameter_name(new), set[str]().union(*(card.nuisance_names() for card in self.cards))
+        defined = {definition.name for card in self.cards for definition in card.definitions}
+        for name in sorted(self._matching("nuisance", old, known | defined)):
+            if name in defined:
                 self.line.fail(f"{name!r} is a rateParam or extArg, which cannot be renamed")
-            self._carry_labels(name, new)
+            for card in self.cards:
+                card.effects = [replace(item, name=new) if item.name == name else item for item in card.effects]
+                if any(parameter.name == name for _, parameter in card.constrained):
+                    card.renamed = {first: new if last == name else last for first, last in card.renamed.items()}
+                    card.renamed.setdefault(name, new)
+                card.constrained = [(at, replace(p, name=new) if p.name == name else p) for at, p in card.constrained]
+                _carry_labels(card, name, new)
 
     def changepdf(self, name: str, kind: str) -> None:
         for effect in self._effects(name):
             kinds = {effect.kind, kind}
-            is_paired = any(isinstance(entry, tuple) for entry in effect.entries.values())
-            if not (kinds <= {*LOG_NORMALS, "trG"} or kinds <= set(SHAPES)):
+            if len(kinds) == 1:
+                continue
+            needed = len(ARGUMENTS.get(kind, ()))
+            if not (kinds <= {*LOG_NORMALS, *LINEAR} or kinds <= set(SHAPES)) or needed > len(effect.arguments):
                 self.line.fail(f"cannot change {effect.name!r} from {effect.kind} to {kind}")
+            is_paired = any(isinstance(entry, tuple) for entry in effect.entries.values())
             if is_paired and kind not in LOG_NORMALS and not kind.endswith("?"):
                 self.line.fail(f"{effect.name!r} has asymmetric entries, which {kind} cannot hold")
-            if "trG" in kinds and len(kinds) == 2:
-                convert: Callable[[float], float] = math.log if kind == "trG" else math.exp
-                effect.entries = {column: convert(down_and_up(entry)[1]) for column, entry in effect.entries.items()}
+            if kinds & set(LINEAR) and kinds & set(LOG_NORMALS):
+                convert: Callable[[float], float] = math.log if kind in LINEAR else math.exp
+                given = {column: e for column, e in effect.entries.items() if self._counts(e, effect.kind)}
+                effect.entries = {column: convert(down_and_up(entry)[1]) for column, entry in given.items()}
                 if not all(effect.entries.values()):
                     raise OverflowError
-            effect.kind = kind
+            effect.kind, effect.arguments = kind, effect.arguments[:needed]
 
     def freeze(self, name: str) -> None:
-        self.card.frozen.update(self._matching("parameter", name, self.card.names()))
+        """Combine looks at constrained parameters only if the pattern matches no other."""
+        free = set[str]().union(*(card.unconstrained_names() for card in self.cards))
+        constrained = set[str]().union(*(card.nuisance_names() for card in self.cards))
+        if found := matching_names(self.line, name, free):
+            if spared := matching_names(self.line, name, constrained) - found:
+                self.line.note(f"as in Combine, {min(spared)!r} stays free, because the pattern matches {min(found)!r}")
+        else:
+            found = self._matching("parameter", name, constrained | free)
+        for card in self.cards:
+            card.frozen |= found
 
     def merge(self, process: str, channel: str, kept: str, merged: str) -> None:
-        for effect, entries in self._take(process, channel, merged):
-            self._need_log_normal(effect.kind, "merge")
+        for effect, entries in self._take(self._columns(process, channel), merged):
             self._put(parameter_name(kept), effect.kind, entries, {"addq"})
 
     def split(self, process: str, channel: str, old: str, first: str, second: str, *values: str) -> None:
-        for effect, entries in self._take(process, channel, old):
-            if effect.kind == "gmN":
-                self.line.fail("a gmN cannot be split")
+        for effect, entries in self._take(self._columns(process, channel), old):
+            columns = [column for column, entry in entries.items() if self._counts(entry, effect.kind)]
             for name, value in zip((first, second), values, strict=True):
                 entry = parse_entry(self.line, value, effect.kind)
-                self._put(parameter_name(name), effect.kind, dict.fromkeys(entries, entry), {"overwrite"})
+                self._put(parameter_name(name), effect.kind, dict.fromkeys(columns, entry), {"overwrite"})
 
     def flip(self, process: str, channel: str, name: str) -> None:
         if not self.options & {"p2n", "n2p"}:
@@ -127,21 +177,33 @@ class _Editor:
                 if down != 1 and ("p2n" if down < 1 else "n2p") in self.options:
                     effect.entries[column] = (1 / down, 1 / up) if isinstance(effect.entries[column], tuple) else down
 
+    def _counts(self, entry: Entry, kind: str) -> bool:
+        """Combine's edits take an entry of 1 for none, whatever its type."""
+        if entry == 1:
+            self.line.slip(f"Combine's edits take the entry 1 of a {kind} line for no entry", "it is left out")
+        return entry != 1
+
     def _put(self, name: str, kind: str, entries: Mapping[Column, Entry | None], options: set[str]) -> None:
         earlier = [effect for effect in self.card.effects if effect.name == name]
         if earlier and all(effect.kind != kind for effect in earlier):
             self.line.fail(f"{name!r} is a {earlier[0].kind}, so it cannot take entries of type {kind}")
-        added = Effect(self.line, name, kind, {}, name)
+        earlier = [effect for effect in earlier if effect.kind == kind]
+        if not earlier and kind in ARGUMENTS:
+            self.line.fail(f"an edit cannot make a new {kind} line, which needs its {' and '.join(ARGUMENTS[kind])}")
+        added = Effect(self.line, name, kind, {}, name, earlier[0].arguments if earlier else ())
         for column, entry in entries.items():
-            holder = next((effect for effect in earlier if effect.kind == kind and column in effect.entries), added)
-            old = holder.entries.pop(column, None)
-            if old is not None and "addq" in options:
-                self._need_log_normal(kind, "addq")
-                entry = self._quadrature(old, entry or 1.0)
-            elif old is not None and "overwrite" not in options:
+            holder = next((effect for effect in earlier if column in effect.entries), added)
+            old = holder.entries.get(column)
+            if entry is None and old is not None and "overwrite" in options:
+                self.line.note(f"as in Combine, a value without effect leaves {name!r} as it is; 'drop' removes it")
+            if entry is None or not self._counts(entry, kind):
+                continue
+            if old is not None and old != 1 and "addq" in options:
+                self._need_log_normal(kind, "adding in quadrature")
+                entry = self._quadrature(old, entry)
+            elif old is not None and old != 1 and "overwrite" not in options:
                 self.line.fail(f"{name!r} already acts on {column}; end the line with overwrite or addq")
-            if entry is not None:
-                holder.entries[column] = entry
+            holder.entries[column] = entry
         self.card.effects.append(added)
 
     def _quadrature(self, first: Entry, second: Entry) -> Entry:
@@ -150,7 +212,7 @@ class _Editor:
             a, b = map(math.log, factors)
             if a * b < 0:
                 self.line.fail("entries that go in opposite directions cannot be added in quadrature")
-            sides.append(math.exp(math.hypot(a, b)) ** math.copysign(1, a + b))
+            sides.append(math.exp(math.hypot(a, b)) ** (1 if a > 0 else -1))  # the direction is that of the first
         if not all(0 < side < math.inf for side in sides):
             raise OverflowError
         return (sides[0], sides[1]) if isinstance(first, tuple) or isinstance(second, tuple) else sides[1]
@@ -159,60 +221,35 @@ class _Editor:
         if kind not in LOG_NORMALS:
             self.line.fail(f"{action} works on lnN and lnU, not on {kind}")
 
-    def _carry_labels(self, old: str, new: str) -> None:
-        if old in self.card.frozen:
-            self.card.frozen.add(new)
-        for members in self.card.groups.values():
-            if old in members:
-                members[new] = members.pop(old)
-
-    def _take(self, process: str, channel: str, name: str) -> list[tuple[Effect, dict[Column, Entry]]]:
+    def _take(self, columns: Sequence[Column], name: str) -> list[tuple[Effect, dict[Column, Entry]]]:
         """Removes the matching entries from their lines."""
-        columns = self._columns(process, channel)
         return [
             (effect, {column: effect.entries.pop(column) for column in columns if column in effect.entries})
             for effect in self._effects(name)
         ]
 
     def _effects(self, pattern: str) -> list[Effect]:
-        names = self._matching("nuisance", pattern, {effect.name for effect in self.card.effects})
-        return [effect for effect in self.card.effects if effect.name in names]
+        effects = [effect for card in self.cards for effect in card.effects]
+        names = self._matching("nuisance", pattern, set[str]().union(*(card.nuisance_names() for card in self.cards)))
+        return [effect for effect in effects if effect.name in names]
 
     def _columns(self, process: str, channel: str) -> list[Column]:
         processes = self._matching("process", process, {column.process for column in self.card.rates})
-        channels = self._matching("channel", channel, self.card.observed)
-        return [column for column in self.card.rates if column.process in processes and column.channel in channels]
+        literal = channel if channel in self.card.observed else channel.replace("+", r"\+")  # as in the channel W+
+        channels = self._matching("channel", literal, self.card.observed)
+        return [column for column in self.card.rates if column.channel in channels and column.process in processes]
 
-    def _matching(self, kind: str, pattern: str, candidates: Iterable[str]) -> set[str]:
-        names = set(candidates)
-        if pattern in names:  # whatever characters it holds
-            return {pattern}
-        found = names if pattern == "*" else set(filter(self._compiled(pattern, names).fullmatch, names))
+    def _matching(self, kind: str, pattern: str, names: Collection[str]) -> set[str]:
+        found = matching_names(self.line, pattern, names)
         if not found and "ifexists" not in self.options:
-            self.line.fail(f"{unknown_name(kind, pattern, sorted(names))} (end the line with ifexists to allow that)")
+            cause = f"{unknown_name(kind, pattern[:200], sorted(names))} (end the line with ifexists to allow that)"
+            self.line.slip(cause, "the edit does nothing")
         return found
 
-    def _compiled(self, pattern: str, names: set[str]) -> re.Pattern[str]:
-        if len(pattern) > MAX_PATTERN_LENGTH or pattern.count("(") > MAX_GROUPS or _UNBOUNDED.search(pattern):
-            self.line.fail(
-                f"a pattern may hold {MAX_PATTERN_LENGTH} characters and {MAX_GROUPS} groups, none of them repeated, "
-                f"and no flags: {pattern[:40]!r}"
-            )
-        try:
-            with warnings.catch_warnings(action="ignore"):  # about what later Pythons may make of "[["
-                compiled = re.compile(pattern)
-        except (re.error, OverflowError) as error:
-            self.line.fail(f"{pattern[:40]!r} is not a regular expression: {error}")
-        if _trials(pattern, max(map(len, names), default=0)) > MAX_TRIALS:
-            self.line.fail(f"{pattern[:40]!r} has too many repeats or alternatives to match quickly; simplify it")
-        return compiled
 
-
-def _trials(pattern: str, length: int) -> int:
-    """A bound on the ways in which a valid pattern, with no repeated group, can be tried on a name of that length."""
-    text, paths = "(" + re.sub(r"[^*+?{|()]|(?<=\()\?", "", _LITERAL.sub("x", pattern)) + ")", 1
-    while group := re.search(r"\(([^()]*)\)", text):
-        branches = group[1].split("|")
-        text, paths = text[: group.start()] + max(branches, key=len) + text[group.end() :], paths * len(branches)
-    # What is left is one character for each repeat on the worst path, and the repeats share out the name.
-    return paths * math.comb(length + len(text), length)
+def _carry_labels(card: Card, old: str, new: str) -> None:
+    if old in card.frozen:
+        card.frozen.add(new)
+    for members in card.groups.values():
+        if old in members:
+            members[new] = members.pop(old)

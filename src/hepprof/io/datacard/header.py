@@ -1,16 +1,18 @@
 """The top of a datacard, down to the `rate` line: channels, processes and where their histograms are."""
 
+import difflib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from hepprof.errors import InputError, unknown_name
 from hepprof.files import PathLike
-from hepprof.io.datacard.card import EFFECTS, Card, Column, ShapeRule, refuse_workspace
-from hepprof.io.lines import Line
+from hepprof.io.datacard.card import EFFECTS, Card, Column, Row, ShapeRule
+from hepprof.io.lines import NUMBER, Line
 from hepprof.model.checks import refuse_repeats
 
-Row = tuple[Line, list[str]]
 _KEYWORDS = ("imax", "jmax", "kmax", "shapes", "bin", "observation", "process", "rate")
+_BELOW_RATE = (*EFFECTS, "param", "flatParam", "rateParam", "extArg", "constr", "discrete", "autoMCStats", "edit")
 _INTEGER = re.compile("[-+]?[0-9]{1,9}")
 
 
@@ -23,17 +25,30 @@ class Header:
             keyword = "observation" if first == "Observation" else first
             if keyword in self._rows:
                 self._rows[keyword].append((line, words))
-            elif words and words[0] in (*EFFECTS, "param", "rateParam", "extArg", "autoMCStats", "edit"):
-                line.fail(f"this {words[0]} line must come after the 'rate' line")
-            elif any(self._rows.values()):  # free text is a title, which comes first
-                line.fail(f"{unknown_name('keyword', first[:40], _KEYWORDS)} (a comment starts with #)")
+            else:
+                self._skip(line, first, words)
             if keyword == "rate":
                 break
         else:
             raise InputError(f"{path}: not a complete datacard: it has no 'rate' line")
         for keyword, most in {"imax": 1, "jmax": 1, "kmax": 1, "observation": 1, "bin": 2, "process": 2}.items():
-            if len(self._rows[keyword]) > most:
-                self._rows[keyword][most][0].fail(f"one {keyword!r} line too many")
+            if len(found := self._rows[keyword]) > most:
+                cause = f"one {keyword!r} line too many"
+                if most > 1:
+                    found[most][0].fail(cause)
+                found[most][0].slip(cause, "the last counts")
+                del found[:-1]
+
+    def _skip(self, line: Line, first: str, words: list[str]) -> None:
+        """Combine passes over any other line. That does harm only if the line was meant to count."""
+        meant = difflib.get_close_matches(first[:40].lower(), ("shapes", "observation"), n=1, cutoff=0.6)
+        has_counts = words and all(map(NUMBER.fullmatch, words))
+        if words and words[0] in _BELOW_RATE:
+            line.slip(f"this {words[0]} line must come after the 'rate' line", "it is skipped")
+        elif (meant == ["observation"] and has_counts) or (meant == ["shapes"] and _names_shapes(words)):
+            line.slip(unknown_name("keyword", first[:40], meant), "the line is skipped")
+        elif any(self._rows.values()):  # a title comes first
+            line.note(f"as in Combine, the line is skipped: {unknown_name('keyword', first[:40], _KEYWORDS)}")
 
     def card(self) -> Card:
         line, rates = self._rows["rate"][0]
@@ -52,15 +67,14 @@ class Header:
             if not words or not (words[0] == "*" or _INTEGER.fullmatch(words[0])):
                 line.fail(f"{keyword} must be a whole number or *")
             if words[0] != "*" and int(words[0]) != found:
-                line.fail(f"{keyword} is {words[0]}, but the card has {found} {what}")
+                line.slip(f"{keyword} is {words[0]}, but the card has {found} {what}", "it is not checked")
 
     def _columns(self) -> tuple[list[Column], set[Column]]:
         line, channels = self._rows["bin"][-1]
         if not channels:
             line.fail("the 'bin' line is empty")
-        for channel in channels:
-            if re.match("[0-9]", channel):
-                line.fail(f"a channel's name cannot start with a digit: {channel!r}")
+        if numbered := [channel for channel in channels if re.match("[0-9]", channel)]:
+            line.note(f"today's Combine refuses a channel whose name starts with a digit, such as {numbered[0]!r}")
         for process_line, words in self._rows["process"]:
             _check_length(process_line, words, len(channels), "columns")
         (name_line, names), (id_line, ids) = sorted(
@@ -94,17 +108,21 @@ class Header:
     def _shapes(self) -> dict[Column, ShapeRule]:
         rules: dict[Column, ShapeRule] = {}
         for line, words in self._rows["shapes"]:
-            if words[2:] != ["FAKE"] and len(words) not in (4, 5):
+            if words[2:] != ["FAKE"] and len(words) < 4:
                 line.fail("expected 'shapes PROCESS CHANNEL FILE NOMINAL [VARIATION]' or 'shapes PROCESS CHANNEL FAKE'")
             process, channel, file, *patterns = words
+            if len(patterns) > 2:
+                line.note(f"as in Combine, {patterns[2][:40]!r} and what follows it are skipped")
             if any("*" in name and name != "*" for name in (process, channel)):
-                line.fail("a 'shapes' line takes exact names or a lone *, not patterns")
-            if any(":" in pattern for pattern in patterns):
-                refuse_workspace(line, f"the shape {patterns[0]!r}")
+                line.slip("a 'shapes' line takes exact names or a lone *, not patterns", "it matches nothing")
             if (key := Column(channel, process)) in rules:
                 line.fail(f"the shapes of {key} were already given on line {rules[key].line.position}")
             rules[key] = ShapeRule(line, file, patterns[0] if patterns else "", patterns[1] if patterns[1:] else None)
         return rules
+
+
+def _names_shapes(words: list[str]) -> bool:
+    return len(words) > 2 and (words[2] == "FAKE" or Path(words[2]).suffix in (".root", ".csv"))
 
 
 def _check_length(line: Line, words: list[str], needed: int, what: str) -> None:

@@ -1,24 +1,31 @@
 """A datacard's text, and its lines below `rate`."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from hepprof.errors import unknown_name
 from hepprof.files import PathLike
+from hepprof.formula.root_syntax import fold, parse_syntax
 from hepprof.io.datacard.card import (
+    ARGUMENTS,
     EFFECTS,
     Card,
+    Column,
+    Constraint,
     Definition,
     Effect,
     Expression,
+    Imported,
     McStatRule,
+    Row,
     parameter_name,
     parse_entry,
-    refuse_workspace,
+    start_within,
 )
-from hepprof.io.datacard.edits import apply_edit
-from hepprof.io.datacard.header import Header, Row
+from hepprof.io.datacard.edits import apply_waiting_edits
+from hepprof.io.datacard.header import Header
 from hepprof.io.lines import NUMBER, Line
 from hepprof.io.text import read_text
 from hepprof.model.constraints import AsymmetricGaussian, Gaussian
@@ -28,57 +35,63 @@ MAX_CHARACTERS = 200_000_000
 _PARAM_SIGMAS = 4  # the range of a `param` that states none
 
 
-def parse_card(path: PathLike) -> Card:
+def parse_cards(paths: Sequence[PathLike]) -> list[Card]:
+    """The cards after their edits. In a lone card an edit acts on what precedes it, and among several on all lines."""
+    cards = [_parse_card(path, len(paths) == 1) for path in paths]
+    apply_waiting_edits(cards)
+    return cards
+
+
+def _parse_card(path: PathLike, is_alone: bool) -> Card:
     rows = _rows(path)
     header = Header(path, rows)
     card, edited = header.card(), False
     for line, (name, *words) in rows:
         if not words:
-            line.fail(f"{name[:40]!r} is not a nuisance line, which reads 'NAME TYPE ...' (a comment starts with #)")
-        if name.endswith("[nofloat]"):
-            line.fail("[nofloat] is not supported; to fix a parameter, write 'nuisance edit freeze NAME'")
-        kind, *arguments = words
+            line.note(f"as in Combine, the lone word {name[:40]!r} is skipped")
+            continue
+        name, (kind, *arguments) = name.removesuffix("[nofloat]"), words  # a label that leaves the likelihood alone
         with line.blamed():
             if kind in EFFECTS:
                 _effect(card, line, parameter_name(name), kind, arguments)
             elif kind == "edit":
-                apply_edit(card, line, arguments)
                 edited = True
+                card.edits.append((line, arguments))
+                if is_alone:
+                    apply_waiting_edits([card])
             elif kind in _DIRECTIVES:
-                _DIRECTIVES[kind](card, line, parameter_name(name), arguments)
+                _DIRECTIVES[kind](card, line, name if kind == "autoMCStats" else parameter_name(name), arguments)
             else:
                 line.fail(unknown_name("nuisance type", kind[:40], [*EFFECTS, *_DIRECTIVES, "edit"]))
     if not edited:
-        header.check_count("kmax", len(card.effects) + len(card.constrained), "nuisance lines")
+        header.check_count("kmax", len(card.effects) + len(card.constrained) + len(card.penalties), "nuisance lines")
     return card
 
 
 def _rows(path: PathLike) -> Iterator[Row]:
     for position, text in enumerate(read_text(path, MAX_CHARACTERS).split("\n"), start=1):
-        # A histogram's name may hold a #, as in t#bar{t}.
-        comment = re.search(r"\s#" if text.lstrip().startswith("shapes") else "#", text)
-        content = text[: comment.start() if comment else None].strip()
+        content = text.strip()
+        if "#" in content:  # a histogram's name may hold one, as in t#bar{t}
+            content = re.split(r"\s#" if content.startswith("shapes") else "#", content, maxsplit=1)[0]
         if content.strip("-=_* \t") and not content.startswith("--"):
             yield Line(path, position), content.split()
 
 
 def _effect(card: Card, line: Line, name: str, kind: str, words: list[str]) -> None:
-    events = 0.0
-    if kind == "gmN":
-        events = line.number(words.pop(0) if words else "", "the number of events after gmN")
-        if events < 0 or not events.is_integer():
-            line.fail(f"the number of events after gmN must be a whole number, not {events:g}")
-    surplus = words[len(card.rates) :]
+    arguments = tuple(
+        line.number(words.pop(0) if words else "", f"the {what} after {kind}") for what in ARGUMENTS.get(kind, ())
+    )
+    if kind == "gmN" and (arguments[0] < 0 or not arguments[0].is_integer()):
+        line.fail(f"the number of events after gmN must be a whole number, not {arguments[0]:g}")
+    surplus, miscount = words[len(card.rates) :], f"{name!r} has {len(words)} entries, but the card has"
+    if len(words) < len(card.rates):
+        line.fail(f"{miscount} {len(card.rates)} columns")
     # A description may follow the entries. Bare numbers there mean that the columns have slipped.
-    slipped = any(map(NUMBER.match, surplus)) and all(NUMBER.fullmatch(w) for s in surplus for w in _sides(s))
-    if slipped or len(words) < len(card.rates):
-        line.fail(f"{name!r} has {len(words)} entries, but the card has {len(card.rates)} columns")
-    entries = {
-        column: entry
-        for column, word in zip(card.rates, words, strict=False)
-        if word != "-" and (entry := parse_entry(line, word, kind)) is not None
-    }
-    card.effects.append(Effect(line, name, kind, entries, name, events))
+    if any(map(NUMBER.match, surplus)) and all(NUMBER.fullmatch(side) for word in surplus for side in _sides(word)):
+        line.slip(f"{miscount} {len(card.rates)} columns", "the last are skipped")
+    meaning = {word: parse_entry(line, word, kind) for word in dict.fromkeys(words[: len(card.rates)])}
+    entries = {column: entry for column, entry in zip(card.rates, map(meaning.get, words), strict=False) if entry}
+    card.effects.append(Effect(line, name, kind, entries, name, arguments))
 
 
 def _sides(word: str) -> list[str]:
@@ -100,15 +113,16 @@ def _split_range(line: Line, words: list[str]) -> tuple[list[str], Bounds | None
     )
 
 
-def _free(line: Line, name: str, words: list[str], usage: str) -> Parameter:
+def _value(line: Line, name: str, words: list[str], usage: str) -> Parameter | Imported:
+    if len(words) == 1 and ":" in words[0]:
+        file, _, workspace = words[0].replace(":RecycleConflictNodes", "").rpartition(":")
+        return Imported(file, workspace)
     fixed = words[1:] == ["[const]"]
     words, bounds = _split_range(line, words[:1] if fixed else words)
-    if words and ".root:" in words[0]:
-        refuse_workspace(line, f"the parameter {name!r}")
     if len(words) != 1:
         line.fail(f"expected {usage}")
     value = line.number(words[0], f"the start value in {usage}")
-    return Parameter(name, value, bounds=bounds or (None, None), fixed=fixed)
+    return start_within(line, Parameter(name, value, fixed=fixed), bounds or (None, None))
 
 
 def _matches(name: str, pattern: str, is_glob: bool) -> bool:
@@ -121,28 +135,33 @@ def _rate_param(card: Card, line: Line, name: str, words: list[str]) -> None:
         line.fail(f"expected {usage}")
     channel, process, *rest = words
     is_glob = "*" in channel + process
-    columns = [c for c in card.rates if _matches(c.channel, channel, is_glob) and _matches(c.process, process, is_glob)]
+    columns = [Column(channel, process)] if Column(channel, process) in card.rates else []
+    if is_glob:
+        channels = {known for known in card.observed if fnmatchcase(known, channel)}
+        columns = [
+            column for column in card.rates if column.channel in channels and fnmatchcase(column.process, process)
+        ]
     # A process that this one channel lacks is no fault: cards are often written by a loop over both.
-    for kind, pattern, known in (
-        ("channel", channel, card.observed),
-        ("process", process, dict.fromkeys(column.process for column in card.rates)),
-    ):
+    processes = {} if columns else dict.fromkeys(column.process for column in card.rates)
+    for kind, pattern, known in (("channel", channel, card.observed), ("process", process, processes)):
         if not columns and not any(_matches(candidate, pattern, is_glob) for candidate in known):
-            line.fail(unknown_name(kind, pattern, known))
+            line.slip(unknown_name(kind, pattern, known), "the line multiplies nothing")
     is_formula = len(rest) > 1 and not rest[1].startswith("[")
     if is_formula and (len(rest) > 2 or NUMBER.fullmatch(rest[0])):
         line.fail(f"expected {usage}, with no spaces in the formula or its arguments")
-    value = Expression(rest[0], rest[1].split(",")) if is_formula else _free(line, name, rest, usage)
+    value = Expression(rest[0], rest[1].split(",")) if is_formula else _value(line, name, rest, usage)
     card.definitions.append(Definition(line, name, value, columns))
 
 
 def _ext_arg(card: Card, line: Line, name: str, words: list[str]) -> None:
-    card.definitions.append(Definition(line, name, _free(line, name, words, "'NAME extArg VALUE [low,high]'"), []))
+    card.definitions.append(Definition(line, name, _value(line, name, words, "'NAME extArg VALUE [low,high]'"), None))
 
 
 def _param(card: Card, line: Line, name: str, words: list[str]) -> None:
     words, bounds = _split_range(line, words)
-    if len(words) != 2:
+    if len(words) > 2 and bounds is None and not any(map(NUMBER.match, words[2:])):
+        line.note(f"{words[2][:40]!r} and what follows it are skipped; a comment starts with #")
+    elif len(words) != 2:
         line.fail("expected 'NAME param MEAN SIGMA [low,high]'")
     mean, (down, slash, up) = line.number(words[0], "the mean"), words[1].partition("/")
     if slash and not (down.startswith("-") and up.startswith("+")):
@@ -150,7 +169,20 @@ def _param(card: Card, line: Line, name: str, words: list[str]) -> None:
     below, above = (line.number(side, "the width") for side in ((down[1:], up[1:]) if slash else (down, down)))
     constraint = Gaussian(mean, above) if below == above else AsymmetricGaussian(mean, below, above)
     bounds = bounds or (mean - _PARAM_SIGMAS * below, mean + _PARAM_SIGMAS * above)
-    card.constrained.append((line, Parameter(name, mean, bounds=bounds, constraint=constraint)))
+    card.constrained.append((line, start_within(line, Parameter(name, mean, constraint=constraint), bounds)))
+
+
+def _constr(card: Card, line: Line, name: str, words: list[str]) -> None:
+    if len(words) not in (2, 3):
+        line.fail("expected 'NAME constr FORMULA [A,B] WIDTH', with no spaces in the formula or its arguments")
+    if len(words) == 3:
+        arguments = re.findall(r"(?:[^,\[]|\[[^\[\]]*\])+", words[1].strip("{}"))
+    else:
+        names = fold(
+            parse_syntax(words[0]), lambda node, inner: [node.label] if node.kind == "name" else [*chain(*inner)]
+        )
+        arguments = list(dict.fromkeys(names))
+    card.penalties.append(Constraint(line, name, Expression(words[0], arguments), words[-1]))
 
 
 def _flat_param(card: Card, line: Line, name: str, words: list[str]) -> None:
@@ -171,18 +203,19 @@ def _auto_mc_stats(card: Card, line: Line, pattern: str, words: list[str]) -> No
         line.fail("expected 'CHANNEL autoMCStats THRESHOLD [include signal: 0 or 1] [mode: 1 or 2]'")
     rule = McStatRule(line.number(words[0], "the threshold"), flags[0] == "1", flags[1] == "1")
     if not (channels := [name for name in card.observed if _matches(name, pattern, "*" in pattern)]):
-        line.fail(unknown_name("channel", pattern, card.observed))
+        line.slip(unknown_name("channel", pattern, card.observed), "the line has no effect")
     card.mc_stat.update(dict.fromkeys(channels, rule))
 
 
 def _discrete(card: Card, line: Line, name: str, words: list[str]) -> None:
-    refuse_workspace(line, f"the discrete index {name!r}")
+    card.discrete[name] = line
 
 
 _DIRECTIVES: dict[str, Callable[[Card, Line, str, list[str]], None]] = {
     "rateParam": _rate_param,
     "extArg": _ext_arg,
     "param": _param,
+    "constr": _constr,
     "flatParam": _flat_param,
     "group": _group,
     "autoMCStats": _auto_mc_stats,

@@ -54,7 +54,7 @@ class ChannelReader:
                 self._sample((sample, element), nominal, [] if error is None else shared)
                 for sample, nominal, error in zip(samples, nominals, errors, strict=True)
             ]
-            return TemplateChannel(self._prefix + name, data, built, mc_stat=False)
+            return TemplateChannel(self._prefix + name, data, built, mc_stat=False, data_errors="poisson")
 
     def with_missing_data(self, model: Model) -> Model:
         """The model with its expectation at the start values as data, where the XML gives none."""

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from hepprof.errors import ModelError
-from hepprof.formula.functions import erf, exp, log, where
+from hepprof.formula.functions import erf, exp, log
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.io.histfactory.elements import Element
 from hepprof.io.lines import is_strict
 from hepprof.io.pyhf.parameters import VARIATION_BOUNDS
 from hepprof.io.root.formulas import root_formula
-from hepprof.likelihood.templates.interpolation import matching_polynomials
+from hepprof.io.rooworkspace.interpolation import smooth_factor
 from hepprof.model.checks import positive
 from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.model import Model
@@ -224,9 +224,4 @@ def _truncations(factors: Sequence[Parameter]) -> list[Formula]:
 
 def _overall_factor(x: Formula, high: float, low: float) -> Formula:
     """The factor of an `OverallSys` that follows a function of its parameter."""
-    log_high, log_low = (math.log(positive(factor, "a factor of an OverallSys")) for factor in (high, low))
-    polynomial = as_formula(0)
-    with np.errstate(all="ignore"):
-        for coefficient in matching_polynomials(np.array(log_high), np.array(log_low))[::-1]:
-            polynomial = (polynomial + coefficient) * x
-    return where(abs(x) < 1, 1 + polynomial, exp(x * where(x > 0, log_high, -log_low)))
+    return smooth_factor(x, positive(high, "High of an OverallSys"), positive(low, "Low of an OverallSys"))

@@ -32,6 +32,7 @@ class _MappedFile:
     keys: KeyIndex
     histograms: dict[str, PackedTH1] = field(default_factory=dict)  # only those whose name has one cycle
     unpacked: int = 0
+    has_noted_cycles: bool = False
 
 
 class RootFiles(ExitStack):
@@ -134,11 +135,15 @@ class RootFiles(ExitStack):
         return self._mapped[path]
 
     def _key(self, path: PathLike, name: str) -> Key | None:
-        cycles = self._map(path).keys.cycles(name)
+        file = self._map(path)
+        cycles = file.keys.cycles(name)
         newest = max(cycles, key=lambda key: key.cycle, default=None)
         if not self._as_root or newest is None or newest is cycles[0]:
             return newest
-        notice(f"{path}: as in ROOT, cycle {cycles[0].cycle} of {name!r} is read, not the newest, {newest.cycle}")
+        if not file.has_noted_cycles:
+            file.has_noted_cycles = True
+            first = cycles[0].cycle
+            notice(f"{path}: as in ROOT, cycle {first} of {name!r} is read, not the newest; so for any repeated name")
         return cycles[0]
 
     def _packed(self, path: PathLike, names: Sequence[str]) -> list[PackedTH1 | None]:

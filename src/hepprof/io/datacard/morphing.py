@@ -1,0 +1,104 @@
+"""The `shape` lines of one process, as Combine morphs its template."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.errors import HepprofError
+from hepprof.io.datacard.card import Column, Effect
+from hepprof.io.datacard.shapes import CardShapes
+from hepprof.model.checks import settle
+from hepprof.model.parameters import Parameter
+from hepprof.model.templates.histograms import Histogram, float_array
+from hepprof.model.templates.modifiers import HistoSys
+
+_NEGLIGIBLE_NORM = 1e-3  # a shape that changes the yield by less is taken not to change it
+
+
+class Variations(NamedTuple):
+    """`sides[i]` holds the down and up templates of `effects[i]`, at 1 / `factors[i]` standard deviations."""
+
+    column: Column
+    effects: Sequence[Effect]
+    factors: Floats
+    sides: Floats
+
+    @property
+    def is_logarithmic(self) -> bool:
+        return "N" in self.effects[0].kind
+
+    def yield_factors(self, nominal_sum: float) -> list[tuple[Effect, float, float]]:
+        """The factors at -1 and +1 of each line whose templates change the sum."""
+        ratios = self.sides.sum(axis=2) / nominal_sum
+        with np.errstate(all="ignore"):  # whatever overflows is refused as not finite
+            kappas = (ratios ** self.factors[:, None]).tolist()
+        changing = np.flatnonzero(abs(ratios - 1).max(axis=1) >= _NEGLIGIBLE_NORM).tolist()
+        # Combine passes the factors through text with six decimals.
+        return [(self.effects[i], round(kappas[i][0], 6), round(kappas[i][1], 6)) for i in changing]
+
+    def scaled_to(self, total: float) -> "Variations":
+        return self._replace(sides=self.sides * (total / self.sides.sum(axis=2, keepdims=True)))
+
+    def modifiers(self, nominal: Floats, parameter: Callable[[str], Parameter]) -> list[HistoSys]:
+        sides, factors = self.sides, self.factors[:, None, None]
+        with np.errstate(all="ignore"):
+            if self.is_logarithmic and (factors != 1).any():
+                ratios = np.divide(sides, nominal, out=np.ones(sides.shape), where=(nominal > 0) & (sides > 0))
+                sides = np.where(factors == 1, sides, nominal * ratios**factors)
+            elif (factors != 1).any():
+                sides = np.where(factors == 1, sides, nominal + factors * (sides - nominal))
+        for index in np.flatnonzero(~np.isfinite(sides).all(axis=(1, 2))).tolist():
+            self.effects[index].line.fail(f"the entry for {self.column} is too large")
+        rows = np.ascontiguousarray(sides[:, ::-1]).reshape(-1, nominal.size)
+        rows.flags.writeable = False
+        widths = (min(1.0, self.factors.min()) / self.factors).tolist()
+        made: dict[str, HistoSys] = {}
+        parameters = [parameter(effect.name) for effect in self.effects]
+        for effect, width, modifier in zip(self.effects, widths, HistoSys.many(parameters, rows), strict=True):
+            if width != 1 or "L" in effect.kind:
+                settle(modifier, width=width, interpolation="linear" if "L" in effect.kind else "polynomial")
+            made[effect.name] = (
+                self._joined(effect, made[effect.name], modifier, nominal) if effect.name in made else modifier
+            )
+        return list(made.values())
+
+    def _joined(self, effect: Effect, first: HistoSys, second: HistoSys, nominal: Floats) -> HistoSys:
+        """One modifier for two lines of one name."""
+        if (first.width, first.interpolation) != (second.width, second.interpolation) or self.is_logarithmic:
+            effect.line.fail(f"{effect.name!r} morphs {self.column} twice, in ways that cannot be joined")
+        pairs = ((first.up, second.up), (first.down, second.down))
+        up, down = (float_array(a.values + b.values - nominal, effect.name) for a, b in pairs if a and b)
+        settle(first, up=Histogram(up), down=Histogram(down))
+        return first
+
+
+def read_variations(shapes: CardShapes, column: Column, effects: Sequence[Effect], bins: int, size: int) -> Variations:
+    """The templates of a column whose histogram has so many `bins`, filled up with zeros to the channel's `size`."""
+    for effect in effects:
+        if isinstance(effect.entries[column], tuple):
+            effect.line.fail(f"{column} has histograms for {effect.name!r}, so its entry must be one number")
+        if ("N" in effect.kind) != ("N" in effects[0].kind):
+            effect.line.fail(f"{column} cannot mix shape and shapeN")
+    names = [f"{effect.histogram_name}{side}" for effect in effects for side in ("Down", "Up")]
+    try:
+        rows = shapes.variations(column, names)
+    except HepprofError:
+        for index, name in enumerate(names):  # one by one, to find the line
+            with effects[index // 2].line.blamed():
+                shapes.variations(column, [name])
+        raise
+    if not (isinstance(rows, np.ndarray) and rows.shape[1] == bins == size):
+        for index, row in enumerate(rows):
+            line, cause = effects[index // 2].line, f"{names[index]!r} of {column} has {row.size} bins, not {bins}"
+            if row.size > size:
+                line.fail(cause)
+            if row.size != bins:
+                line.slip(cause, "the missing bins are empty")
+        rows = np.array([np.pad(row, (0, size - row.size)) for row in rows])
+    sums = rows.sum(axis=1)
+    for index in np.flatnonzero(sums <= 0).tolist():
+        effects[index // 2].line.fail(f"the histogram {names[index]!r} of {column} sums to {sums[index]:g}")
+    factors = np.array([effect.entries[column] for effect in effects], dtype=float)
+    return Variations(column, effects, factors, rows.reshape(len(effects), 2, size))
