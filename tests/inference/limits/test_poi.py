@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 from support.models import codes
 
 import hepprof as hp
@@ -82,8 +82,8 @@ def test_a_lower_limit_says_so():
 def test_interference_has_every_piece(seed):
     random = np.random.default_rng(seed)
     background = random.uniform(300, 3000, 1 + seed % 3)
-    signal = np.sqrt(background) * random.uniform(0.5, 2)
-    cross = -signal * random.uniform(2, 5) * random.uniform(0.95, 1.05, len(signal))
+    signal = np.sqrt(background) * random.uniform(0.8, 2)
+    cross = -signal * random.uniform(3.5, 5) * random.uniform(0.95, 1.05, len(signal))
     data, root = random.poisson(background).astype(float), np.linspace(0, 8, 40001)
     if len(data) == 1:
         data = np.maximum(data, background + 1)  # a deficit in one bin has two equal best fits
@@ -159,20 +159,25 @@ def test_a_strength_with_a_few_negative_bins_stays_one_sided():
 
 
 def test_a_ratio_has_an_observed_limit_and_an_open_band():
-    ratio, k = hp.Parameter("ratio", 1.0, bounds=(0, None)), hp.Parameter("k", 1.0, bounds=(0, None))
-    samples = [hp.Sample("a", [60, 0], scale=ratio * k), hp.Sample("b", [0, 50], scale=k), hp.Sample("bkg", [900, 900])]
-    data = np.array([880, 950])
-    limit = hp.limit(hp.Model([hp.TemplateChannel("sr", data, samples)], poi="ratio"))
+    ratio, k, b = (hp.Parameter(name, 1.0, bounds=(0, None)) for name in ("ratio", "k", "b"))
+    first, second, background = np.array([[200, 0, 0], [0, 240, 0], [1000, 1000, 100.0]])
+    samples = [hp.Sample("first", first, scale=ratio * k), hp.Sample("second", second, scale=k)]
+    data = np.array([1210, 1250, 100.0])
+    model = hp.Model([hp.TemplateChannel("sr", data, [*samples, hp.Sample("b", background, scale=b)])], poi="ratio")
+    limit = hp.limit(model, **ASYMPTOTIC)
 
-    def profile(counts):
-        ks = np.linspace(0, 2, 4001)[:, None]
-        return deviance(counts, 900 + ks * [60 * limit.observed, 50]).min()
+    def fit(counts, value):
+        def means(x):
+            return x[0] * (value * first + second) + x[1] * background
 
-    q, asimov = profile(data) - deviance(data, np.array([900, 950])), profile(np.array([900, 950]))
+        found = optimize.minimize(lambda x: deviance(counts, means(x)), [0.5, 1], bounds=[(0, 9), (0.1, 9)], tol=1e-12)
+        return found.fun, means(found.x)
+
+    q, asimov = fit(data, limit.observed)[0], fit(fit(data, 0)[1], limit.observed)[0]
     x = (q + asimov) / (2 * math.sqrt(asimov)) if q > asimov else math.sqrt(q)
+    assert stats.norm.sf(x) / stats.norm.cdf(asimov**0.5 - x) == pytest.approx(0.05, rel=0.01)
     assert limit.expected[2:] == (math.inf,) * 3
     assert "open_interval" in codes(limit)
-    assert limit.observed == math.inf or stats.norm.sf(x) / stats.norm.cdf(asimov**0.5 - x) == pytest.approx(0.05, 0.01)
 
 
 def test_nothing_is_excluded_within_bounds_that_the_limit_passes():

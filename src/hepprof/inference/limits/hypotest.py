@@ -21,11 +21,10 @@ from hepprof.inference.limits.limit import check_sensitivity
 from hepprof.inference.limits.method import Method, MethodResult, for_limits, stated
 from hepprof.inference.limits.poi.interest import Alternative, Interest
 from hepprof.inference.limits.toys.cls import DEFAULT_TOYS, cls_curves, populate
-from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.limits.toys.histogram import StatisticHistogram, histogram_of
 from hepprof.inference.limits.toys.pool import ToyPool, mc_error, toy_fields
 from hepprof.inference.result import distinct
-from hepprof.inference.toys.source import Nuisances
+from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import finite, probability, whole_number
 from hepprof.model.model import Model

@@ -133,8 +133,3 @@ class SignalTest(Hypotheses):
         """Those about the fit to the data."""
         if not self.blind:
             yield from review(self.fitter, self.data.best, ignore=[self.index])
-
-
-def statistic_of(profile: Profile, value: float, one_sided: bool) -> tuple[float, float]:
-    """The likelihood ratio of a value, and its slope."""
-    return (0.0, 0.0) if one_sided and value < profile.estimate else profile.twice_delta(value)

@@ -12,11 +12,10 @@ from hepprof.inference.arguments import ONE_SIGMA, Target, freed, two_sided_leve
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.limits.method import MethodResult, for_interval, stated
-from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.limits.toys.feldman_cousins import feldman_cousins
 from hepprof.inference.limits.toys.pool import ToyPool, toy_fields
 from hepprof.inference.result import Notice
-from hepprof.inference.toys.source import Nuisances
+from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.model import Model
 from hepprof.tables import Table, number, percent, rounded_like

@@ -20,10 +20,9 @@ from hepprof.inference.limits.method import Method, MethodResult, for_limits, st
 from hepprof.inference.limits.poi.interest import Alternative, Interest
 from hepprof.inference.limits.stretches import Pieces, complement, united
 from hepprof.inference.limits.toys.cls import toy_limits
-from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.limits.toys.pool import ToyPool, mc_error, toy_fields
 from hepprof.inference.result import Notice, distinct
-from hepprof.inference.toys.source import Nuisances
+from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import probability
 from hepprof.model.model import Model

@@ -17,11 +17,9 @@ from hepprof.inference.arguments import ONE_SIGMA, Target, freed
 from hepprof.inference.fits.contour import ContourResult
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.limits.hypotheses import Hypotheses
-from hepprof.inference.limits.toys.batch import ToyBatch
-from hepprof.inference.limits.toys.ensemble import ToySettings
-from hepprof.inference.limits.toys.pool import tied_with
 from hepprof.inference.result import Notice
-from hepprof.inference.toys.source import Nuisances, ToySource, failure_notices
+from hepprof.inference.toys.fits import ToyBatch
+from hepprof.inference.toys.source import Nuisances, ToySettings, ToySource, failure_notices, tied_with
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.model.checks import probability, whole_number

@@ -13,11 +13,10 @@ from hepprof.inference.limits.hypotheses import SignalTest
 from hepprof.inference.limits.method import Method, MethodResult, Verdict, floating_parameters, for_significance, stated
 from hepprof.inference.limits.poi.interest import Alternative, Interest
 from hepprof.inference.limits.toys.discovery import discovery
-from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.limits.toys.histogram import StatisticHistogram, histogram_of
 from hepprof.inference.limits.toys.pool import mc_error, toy_fields
 from hepprof.inference.result import Notice
-from hepprof.inference.toys.source import Nuisances
+from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.checks import finite

@@ -9,8 +9,8 @@ from scipy.special import chdtrc
 from hepprof.arrays import Floats
 from hepprof.inference.limits.hypotheses import SignalTest
 from hepprof.inference.limits.toys.cls import DEFAULT_TOYS
-from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.limits.toys.pool import Distribution, ToyPool
+from hepprof.inference.toys.source import ToySettings
 
 _ANCHOR = 50  # the toys in the part of the tail from which the rest is extrapolated
 

@@ -14,21 +14,13 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.inference.limits.hypotheses import Hypotheses
-from hepprof.inference.limits.toys.batch import ToyBatch
-from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.result import Notice
-from hepprof.inference.toys.source import ToySource, failure_notices
+from hepprof.inference.toys.fits import ToyBatch
+from hepprof.inference.toys.source import ToySettings, ToySource, distinct_toys, failure_notices, tied_with
 
-# Statistics this close are the same outcome of discrete data, seen through the tolerance of the fits.
-_TIE = 1e-5
 REPLICAS = 40
 _PROBE = 100
 _DISCRETE_FACTOR = 10
-
-
-def tied_with(q: Floats | float) -> Floats | float:
-    """The smallest statistic that counts as at least `q`."""
-    return q * (1 - _TIE) - _TIE
 
 
 def mc_error(estimate_and_replicas: Floats) -> float:
@@ -77,6 +69,7 @@ class ToyPool:
         self.test, self.settings = test, settings
         self.shared = may_share and settings.nuisances == "fitted" and test.fitter.likelihood.is_density
         self._points: dict[float, Floats] = {}
+        self._discrete: dict[float, bool] = {}
         self._sources: list[_Source] = []
         self._distributions: dict[tuple[float, float], Distribution] = {}
 
@@ -86,15 +79,10 @@ class ToyPool:
 
     def is_discrete(self, value: float) -> bool:
         """Whether most toys of this hypothesis are repeats of a few outcomes."""
-        fitter, outcomes = self.test.fitter, set()
-        toys = self._toy_source(value).datasets(fitter.likelihood, range(_PROBE), fitter.held)
-        for count, toy in enumerate(toys, start=1):
-            if not all(isinstance(part, np.ndarray) for part in toy.parts):
-                return False
-            outcomes.add((toy.centres.tobytes(), *(part.tobytes() for part in toy.parts)))
-            if len(outcomes) == count > _PROBE / 4:
-                return False
-        return len(outcomes) < 0.65 * _PROBE
+        if value not in self._discrete:
+            distinct, _ = distinct_toys(self._toy_source(value), self.test.fitter, _PROBE)
+            self._discrete[value] = len(distinct) < 0.65 * _PROBE
+        return self._discrete[value]
 
     def draw(self, value: float, count: int, x: Floats | None = None) -> None:
         """Add toys of this hypothesis, generated at its fit to the data unless `x` is given."""
