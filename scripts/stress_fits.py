@@ -1,62 +1,93 @@
-"""Fit seeded models that are hard to fit, and hold each result against plain Minuit from several starts.
+"""Fit seeded models that are hard to fit, and hold each result against the best minimum known.
 
-A fit is *above* if Minuit ends lower from any start: the model's own, the truth or random ones. Such a fit is *false*
-if Minuit also gets lower from the fit's own end; if not, it is in a separate minimum.
+Each model is fitted three times: as it is, with its parameter of interest held, and with its parameters renamed and
+its parts reordered. The best minimum known is the lowest of those fits and of local fits from the truth and from many
+random starts. With --known, that brute force is kept in a file, so that a second run costs only the fits under test.
 """
 
 import argparse
+import json
+import math
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 import hepprof as hp
+from hepprof.minimize.fitter import Fitter
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from support import hard_models
+from support import hard_models, search_models
 
+# Each kind's models, its share of all, and the number of random starts.
 KINDS = {
-    "templates": lambda seed: (hard_models.hard_model(seed), {}),
-    "spectra": hard_models.hard_spectrum,
-    "resolutions": hard_models.hard_resolutions,
-    "mixtures": hard_models.hard_mixture,
-    "envelopes": hard_models.hard_envelopes,
+    "templates": (lambda seed: (hard_models.hard_model(seed), {}), 0.30, 20),
+    "spectra": (hard_models.hard_spectrum, 0.15, 20),
+    "resolutions": (hard_models.hard_resolutions, 0.04, 5),
+    "mixtures": (hard_models.hard_mixture, 0.04, 10),
+    "envelopes": (hard_models.hard_envelopes, 0.04, 5),
+    "peaks": (search_models.floating_peaks, 0.23, 100),
+    "frequencies": (search_models.frequencies, 0.08, 60),
+    "eft": (search_models.effective_theory, 0.12, 150),
 }
-OUTCOMES = ("failed", "false", "above", "above by 0.5", "Minuit above")
-TOLERANCE = 1e-3  # in -ln L
+OUTCOMES = ("failed", "above", "above by 0.5", "conditional above by 0.5", "changed by renaming", "by 0.5")
+TOLERANCE = 0.01  # in -ln L
 
 
-def outcomes(kind, seed):
-    model, truth = KINDS[kind](seed)
-    starts = [{}, *[truth] * bool(truth), *hard_models.random_starts(model, seed, 3 * (kind == "templates"))]
-    theirs = [hard_models.minuit_minimum(model, start) for start in starts]
+def lowest(model, fix):
     try:
-        fit = hp.fit(model)
-    except hp.FitError as failure:
-        print(f"{kind} {seed}: {failure}", file=sys.stderr)
-        return ["failed"]
-    found = ["Minuit above"] * bool(theirs[0] > min(*theirs, fit.nll) + TOLERANCE)
-    if (gap := fit.nll - min(theirs)) > TOLERANCE:
-        own = hard_models.minuit_minimum(model, {n: v for n, v in fit.values.items() if n not in model.choices})
-        print(f"{kind} {seed}: {gap:.3f} above; from its own end Minuit gains {fit.nll - own:.3f}", file=sys.stderr)
-        found += ["above", *["above by 0.5"] * bool(gap > 0.5), *["false"] * bool(own < fit.nll - TOLERANCE)]
-    return found
+        return Fitter.of(model, fix).minimize().nll
+    except hp.ZeroLikelihoodError:
+        return math.inf
+    except hp.FitError:
+        return math.nan
+
+
+def examined(kind, seed, known):
+    """The outcomes, the lowest -ln L of the brute force with the parameter free and held, and the fit's CPU time."""
+    build, _, count = KINDS[kind]
+    model, truth = build(seed)
+    poi, random = model.parameters[model.poi], np.random.default_rng([seed, 2])
+    value = truth.get(poi.name, 1.0) * random.choice([0, 0.5, 2]) or random.choice([0, poi.value or 0.5])
+    fixes = [{}, {poi.name: float(np.clip(value, *poi.limits))}]
+    known = known or [search_models.brute_force(model, truth, fix, count) for fix in fixes]
+    start = time.process_time()
+    free, seconds = lowest(model, {}), time.process_time() - start
+    held, again = lowest(model, fixes[1]), lowest(search_models.renamed(model), {})
+    gaps = free - min(*known, again, held), held - known[1] if held != known[1] else 0.0, abs(free - again)
+    failed = math.isnan(free + held + again)
+    flags = failed, gaps[0] > TOLERANCE, gaps[0] > 0.5, gaps[1] > 0.5, gaps[2] > TOLERANCE, gaps[2] > 0.5
+    if failed or max(gaps) > 0.1:
+        print(f"{kind} {seed}: above by {gaps[0]:.2f}; at {fixes[1]} by {gaps[1]:.2f}; renamed {gaps[2]:.2f}", file=sys.stderr)
+    return [outcome for outcome, flag in zip(OUTCOMES, flags, strict=True) if flag], known, seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
-    parser.add_argument("--models", type=int, default=2000, help="of each kind")
+    parser.add_argument("--models", type=int, default=10_000, help="of all kinds together")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--known", type=Path, help="a JSON file that keeps the results of the brute force")
+    parser.add_argument("--workers", type=int, help="by default all cores")
     options = parser.parse_args()
-    seeds = range(options.first, options.first + options.models)
-    print(f"| Kind | {' | '.join(OUTCOMES)} |\n|---|{'---|' * len(OUTCOMES)}")
-    with ProcessPoolExecutor() as pool:
+    known = json.loads(options.known.read_text()) if options.known and options.known.exists() else {}
+    shares = sum(KINDS[kind][1] for kind in options.kinds)
+    print(f"| Kind | Models | {' | '.join(OUTCOMES)} | Median fit [ms] |\n|---|---|---|{'---|' * len(OUTCOMES)}")
+    with ProcessPoolExecutor(options.workers) as pool:
         for kind in options.kinds:
-            counts = Counter(
-                one for found in pool.map(outcomes, [kind] * len(seeds), seeds, chunksize=10) for one in found
-            )
-            print(f"| {kind} | {' | '.join(str(counts[outcome]) for outcome in OUTCOMES)} |", flush=True)
+            seeds = range(options.first, options.first + round(options.models * KINDS[kind][1] / shares))
+            keys = [f"{kind} {seed}" for seed in seeds]
+            results = pool.map(partial(examined, kind), seeds, map(known.get, keys), chunksize=10)
+            outcomes, minima, seconds = zip(*results, strict=True)
+            counts = Counter(outcome for found in outcomes for outcome in found)
+            cells = " | ".join(str(counts[outcome]) for outcome in OUTCOMES)
+            print(f"| {kind} | {len(seeds)} | {cells} | {1e3 * np.median(seconds):.1f} |", flush=True)
+            if options.known:
+                options.known.write_text(json.dumps(known := known | dict(zip(keys, minima, strict=True))))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,142 @@
+"""Seeded models with several minima, each with its true values; and the means to hold a search against them."""
+
+import io
+import itertools
+import pickle
+from dataclasses import replace
+
+import numpy as np
+
+import hepprof as hp
+from hepprof.minimize.fitter import Fitter
+from hepprof.minimize.local.many import fit_many
+from hepprof.model.parameters import Choice
+
+
+def floating_peaks(seed):
+    """One or two peaks, from none to 20 standard deviations, whose positions start anywhere in the range."""
+    random, m, truth, components = np.random.default_rng(seed), hp.Observable("m", 100, 160), {}, []
+    binned = random.random() < 0.7
+    level = 10 ** random.uniform(2, 6 if binned else 3.3)
+    for tag in "ab"[: 1 + (random.random() < 0.25)]:
+        width = 10 ** random.uniform(-0.2, 0.5)
+        mass = hp.Parameter(f"mass_{tag}", random.uniform(105, 155), bounds=(105, 155))
+        sigma = hp.Parameter(f"width_{tag}", random.uniform(0.6, 4), bounds=(0.5, 5), fixed=random.random() < 0.5)
+        shape = [hp.shapes.Gaussian, hp.shapes.BreitWigner][random.integers(2)](m, mass, sigma)
+        error = np.sqrt(1 + level * width / 15)
+        events = hp.Parameter(f"s_{tag}", error * 10 ** random.uniform(-1, 1), bounds=(0 if random.random() < 0.7 or level < 1e3 else None, None))
+        truth |= {mass.name: random.uniform(106, 154), events.name: error * random.choice([0, 2, 3, 5, 20])}
+        truth |= {} if sigma.fixed else {sigma.name: width}
+        components.append(hp.Component(f"peak_{tag}", shape, events))
+    if random.random() < 0.6:
+        background, more = hp.shapes.Exponential(m, hp.Parameter("c", -0.02)), {"c": random.uniform(-0.06, 0)}
+    else:
+        background, more = hp.shapes.Chebyshev(m, [hp.Parameter(f"c{k}", 0.0) for k in range(2)]), {"c0": -0.5, "c1": 0.1}
+    components.append(hp.Component("rest", background, hp.Parameter("b", level * random.uniform(0.5, 2))))
+    empty = hp.BinnedChannel("c", np.ones(80), components) if binned else hp.UnbinnedChannel("c", [110.0], components)
+    truth |= more | {"b": level}
+    return hp.toy(hp.Model([empty], poi="s_a"), truth, seed=seed, blind=True), truth
+
+
+def frequencies(seed):
+    """A neutrino's disappearance in bins of energy, or a decay that oscillates in time; the frequency starts anywhere."""
+    random = np.random.default_rng(seed)
+    frequency = hp.Parameter("frequency", random.uniform(0.2, 10), bounds=(0, 10))
+    depth = hp.Parameter("depth", random.uniform(0.1, 0.9), bounds=(0, 1))
+    truth = {"frequency": random.uniform(0.5, 9.5), "depth": random.uniform(0.1, 0.9)}
+    if random.random() < 0.75:
+        energies, level = np.linspace(0.3, 3, 16), 10 ** random.uniform(1.3, 4)
+        samples = [
+            hp.Sample(
+                f"e{index}",
+                level * np.exp(-((energy - 1.2) ** 2)) * (energies == energy),
+                scale=1 - depth * hp.sin(1.03 * frequency / energy) ** 2,
+                systematics=[hp.NormSys("flux", 1.1)],
+            )
+            for index, energy in enumerate(energies)
+        ]
+        empty = hp.TemplateChannel("c", np.ones(16), [*samples, hp.Sample("rest", np.ones(16))])
+    else:
+        t, level = hp.Observable("t", 0, 6), 10 ** random.uniform(2.3, 3.2)
+        phase = hp.Parameter("phase", 0.0, bounds=(-4, 4), fixed=random.random() < 0.5)
+        truth |= {} if phase.fixed else {"phase": random.uniform(-3, 3)}
+        shape = hp.shapes.Formula(t, hp.exp(-t / 1.5) * (1 + depth * hp.cos(frequency * t + phase)))
+        empty = hp.UnbinnedChannel("c", [1.0], [hp.Component("decay", shape, hp.Parameter("n", level))])
+    return hp.toy(hp.Model([empty], poi="depth"), truth, seed=seed, blind=True), truth
+
+
+def effective_theory(seed, size=None):
+    """Bins that are quadratic in 2 to 30 coefficients, as the squares of a few interfering amplitudes."""
+    random = np.random.default_rng(seed)
+    size = size or int(2 * 15.5 ** random.random() ** 1.5)
+    bins = int(size * random.uniform(1.2, 3)) + 2
+    growth = random.random(bins)
+    standard = 10 ** random.uniform(1.5, 3.5) * np.exp(-3 * growth) + 2
+    amplitudes = random.normal(size=(bins, size + 1, random.integers(2, 5))) * (0.05 + 0.3 * growth)[:, None, None]
+    amplitudes[:, 1:, 0] *= 10 ** random.uniform(-1.3, 0)
+    amplitudes[:, 0] = np.eye(amplitudes.shape[2])[0]
+    form = amplitudes @ amplitudes.swapaxes(1, 2) * standard[:, None, None]
+    true = np.append(1, random.normal(size=size) * (random.random(size) < 0.3) * random.choice([0, 1]))
+    c = [1.0, *(hp.Parameter(f"c{index}", 0.0) for index in range(size))]
+    pairs = itertools.combinations_with_replacement(range(size + 1), 2)
+    samples = [hp.Sample(f"s{i}_{j}", form[:, i, j] * (2 - (i == j)), scale=c[i] * c[j]) for i, j in pairs]
+    model = hp.Model([hp.TemplateChannel("c", random.poisson(form @ true @ true), samples)], poi="c0")
+    return model, {parameter.name: value for parameter, value in zip(c[1:], true[1:], strict=True)}
+
+
+def mirrored(name):
+    """A name that sorts the other way round."""
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    return name if "[" in name else name.translate(str.maketrans(f"{letters}0123456789", f"{letters[::-1]}9876543210"))
+
+
+def renamed(model):
+    """The same model with its parameters `mirrored`, and its parts, samples and components in reverse order."""
+
+    def copied(whole):
+        kept = []
+
+        class Writer(pickle.Pickler):
+            def persistent_id(self, item):
+                if isinstance(item, hp.Parameter | hp.NormSys | hp.HistoSys) and not isinstance(item, Choice):
+                    kept.append(item := pickle.loads(pickle.dumps(item)))
+                    object.__setattr__(item, "name", mirrored(item.name))
+                elif isinstance(item, hp.Component):
+                    kept.append(hp.Component(item.name, *copied([item.shape, item.events])))
+                elif type(item) is tuple and item and isinstance(item[0], hp.Sample | hp.Component):
+                    kept.append(tuple(map(copied, reversed(item))))
+                else:
+                    return None
+                return len(kept) - 1
+
+        class Reader(pickle.Unpickler):
+            def persistent_load(self, number):
+                return kept[number]
+
+        stream = io.BytesIO()
+        Writer(stream).dump(whole)
+        return Reader(io.BytesIO(stream.getvalue())).load()
+
+    parameters = [p for p in model.parameters.values() if not isinstance(p, Choice)]
+    parameters = [replace(parameter, name=mirrored(parameter.name)) for parameter in parameters]
+    return hp.Model(copied(list(model.parts))[::-1], poi=mirrored(model.poi), parameters=parameters)
+
+
+def brute_force(model, truth, fix, count):
+    """The lowest -ln L of local fits from the truth and from `count` random starts, for each choice of functions."""
+    fitter, random = Fitter.of(model, fix), np.random.default_rng(count)
+    likelihood, lower, upper = fitter.likelihood, fitter.lower, fitter.upper
+    true = likelihood.vector(truth | fix)
+    normal = random.standard_normal((count, len(true))) * random.choice([0.3, 1.0], (count, 1))
+    with np.errstate(invalid="ignore"):
+        anywhere = lower + random.random(normal.shape) * (upper - lower)
+    around = np.where((true == 0) | likelihood.constraints.constrained, true + normal, true * np.exp(normal / 2))
+    around = np.where(model.poi == "c0", normal, around)
+    starts = np.vstack([true, np.where(np.isfinite(anywhere) & (random.random(normal.shape) < 0.8), anywhere, around)])
+    starts = np.where(fitter.held | (np.arange(len(true)) >= likelihood.outer), true, starts)
+    lowest, positions = np.inf, [likelihood.position[name] for name in model.choices]
+    for chosen in itertools.product(*(range(len(choice.options)) for choice in model.choices.values())):
+        starts[:, positions] = chosen
+        fits = fit_many(likelihood, starts, fitter.held, lower, upper, tolerance=1e-4, fallback=False)
+        lowest = min(lowest, fits.nll[fits.converged].min(initial=np.inf))
+    return float(lowest)
