@@ -62,7 +62,10 @@ def examined(kind, seed, known):
     failed = math.isnan(free + held + again)
     flags = failed, gaps[0] > TOLERANCE, gaps[0] > 0.5, gaps[1] > 0.5, gaps[2] > TOLERANCE, gaps[2] > 0.5
     if failed or max(gaps) > 0.1:
-        print(f"{kind} {seed}: above by {gaps[0]:.2f}; at {fixes[1]} by {gaps[1]:.2f}; renamed {gaps[2]:.2f}", file=sys.stderr)
+        print(
+            f"{kind} {seed}: above by {gaps[0]:.2f}; at {fixes[1]} by {gaps[1]:.2f}; renamed {gaps[2]:.2f}",
+            file=sys.stderr,
+        )
     return [outcome for outcome, flag in zip(OUTCOMES, flags, strict=True) if flag], known, seconds
 
 

@@ -24,14 +24,21 @@ def floating_peaks(seed):
         sigma = hp.Parameter(f"width_{tag}", random.uniform(0.6, 4), bounds=(0.5, 5), fixed=random.random() < 0.5)
         shape = [hp.shapes.Gaussian, hp.shapes.BreitWigner][random.integers(2)](m, mass, sigma)
         error = np.sqrt(1 + level * width / 15)
-        events = hp.Parameter(f"s_{tag}", error * 10 ** random.uniform(-1, 1), bounds=(0 if random.random() < 0.7 or level < 1e3 else None, None))
+        events = hp.Parameter(
+            f"s_{tag}",
+            error * 10 ** random.uniform(-1, 1),
+            bounds=(0 if random.random() < 0.7 or level < 1e3 else None, None),
+        )
         truth |= {mass.name: random.uniform(106, 154), events.name: error * random.choice([0, 2, 3, 5, 20])}
         truth |= {} if sigma.fixed else {sigma.name: width}
         components.append(hp.Component(f"peak_{tag}", shape, events))
     if random.random() < 0.6:
         background, more = hp.shapes.Exponential(m, hp.Parameter("c", -0.02)), {"c": random.uniform(-0.06, 0)}
     else:
-        background, more = hp.shapes.Chebyshev(m, [hp.Parameter(f"c{k}", 0.0) for k in range(2)]), {"c0": -0.5, "c1": 0.1}
+        background, more = (
+            hp.shapes.Chebyshev(m, [hp.Parameter(f"c{k}", 0.0) for k in range(2)]),
+            {"c0": -0.5, "c1": 0.1},
+        )
     components.append(hp.Component("rest", background, hp.Parameter("b", level * random.uniform(0.5, 2))))
     empty = hp.BinnedChannel("c", np.ones(80), components) if binned else hp.UnbinnedChannel("c", [110.0], components)
     truth |= more | {"b": level}

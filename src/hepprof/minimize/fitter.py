@@ -77,9 +77,6 @@ class Fitter:
         start = self.start if start is None else np.where(self.held, self.start, start)
         return replace(self, likelihood=self.likelihood.with_data(data), subject=subject, start=start)
 
-    def for_many_fits(self) -> Self:
-        return replace(self, likelihood=self.likelihood.for_many_fits())
-
     def freeing(self, index: int, bounds: tuple[float, float] | None = None) -> Self:
         """A copy in which this parameter is free, within other bounds if they are given."""
         start, held, lower, upper = self.start.copy(), self.held.copy(), self.lower.copy(), self.upper.copy()

@@ -55,7 +55,7 @@ def test_a_conditional_fit_below_the_global_one_restarts_it():
     [(8, 15, 5, 0.95, (0.277, 12.022)), (10, 3, 2.5, 0.95, (3.512, 16.432)), (5, 10, 2.5, 0.9, (0, 5.966))],
 )
 def test_on_off_intervals_match_trolke(on, off, tau, cl, rolke):
-    interval = hp.interval(on_off(on, off, tau), cl=cl)
+    interval = hp.interval(on_off(on, off, tau), cl=cl, method="profile")
     assert (interval.lower, interval.upper) == pytest.approx(rolke, abs=1e-3)
     assert ("open_interval" in codes(interval)) == (rolke[0] == 0)
 
@@ -126,7 +126,7 @@ def test_an_interval_whose_best_fit_is_at_infinity():
         hp.TemplateChannel(name, [count], [hp.Sample("rate", [1], scale=hp.exp(eta + sign * psi / 2))])
         for name, count, sign in (("a", 8, 1), ("b", 0, -1))
     ]
-    interval = hp.interval(hp.Model(channels, poi="psi"))
+    interval = hp.interval(hp.Model(channels, poi="psi"), method="profile")
     assert (interval.lower, interval.upper) == pytest.approx((-math.log(math.expm1(1 / 16)), math.inf), abs=1e-3)
 
 
@@ -134,7 +134,7 @@ def test_a_level_profile_rises_where_a_free_background_is_used_up():
     mu, k = hp.Parameter("mu", 1.0, bounds=(0, None)), hp.Parameter("k", 1.0, bounds=(0, None))
     samples = [hp.Sample("signal", [10.0], scale=mu), hp.Sample("background", [1e6], scale=k)]
     model = hp.Model([hp.TemplateChannel("c", [1e6], samples)], poi="mu")
-    assert hp.interval(model).upper == pytest.approx((1e6 + 1e3) / 10, abs=0.2)
+    assert hp.interval(model, method="profile").upper == pytest.approx((1e6 + 1e3) / 10, abs=0.2)
     assert hp.limit(model, method="asymptotic").expected[2] == pytest.approx((1e6 + 1960) / 10, abs=0.5)
 
 

@@ -16,9 +16,11 @@ from hepprof.model.observables import Observable
 _LADDER = 0.5 * 1.8 ** np.arange(30)
 _REACH, _REACH_IN_ERRORS = 30.0, 1000.0
 _SCATTER_RISE = 10.0  # in -ln L: scattered starts spread as far as a single parameter can go for this
-_STARTS_PER_MINIMUM, _MOST_STARTS = 12, 400
+_SCATTER = (1.0, 4.0, 16.0, 64.0)  # and some this many times further, to come in from every direction
+_FIRST_STARTS, _STARTS_PER_MINIMUM, _MOST_STARTS = 12, 12, 400
 _PHASE_STEP, _MOST_FREQUENCIES = 0.5, 20_000
 _DIPS, _CRESTS = 5, 2
+_SIDE_STEPS = np.array([-6, -2.5, 2.5, 6])
 
 
 class Couplings(Proposer):
@@ -38,11 +40,11 @@ class Couplings(Proposer):
                 moves, spreads[case, column] = _along(pool, case, index, errors[:, column])
                 yield moves
         if len(free) > 1:
-            count = 4 + 2 * len(free)
-            wanted = np.minimum(count + _STARTS_PER_MINIMUM * (pool.counts() - 1), _MOST_STARTS)
+            count = _FIRST_STARTS + 2 * len(free)
+            wanted = np.minimum(count + _STARTS_PER_MINIMUM * (pool.distinct_heights() - 1), _MOST_STARTS)
             case = np.flatnonzero((pool.round * count < wanted) & (pool.nll < math.inf))
             draws = np.random.default_rng(pool.round).standard_normal((count, len(free)))
-            draws *= np.resize([0.5, 1.0, 2.0], count)[:, None]
+            draws *= np.resize(_SCATTER, count)[:, None]
             x = pool.x[case].repeat(count, axis=0)
             x[:, free] += (dealt(draws, pool.x[case[:, None], free]) * spreads[case, None]).reshape(-1, len(free))
             # Squares do not know the sign of all parameters together.
@@ -112,6 +114,10 @@ class Frequency(Proposer):
         reach = max(2 * abs(start), math.pi * self._step / _PHASE_STEP)
         low, high = _window(cases.lower[index], cases.upper[index], start, reach)
         grid = np.linspace(low, high, int(np.clip((high - low) / self._step, 16, _MOST_FREQUENCIES)) + 1)
+        # The next minima are about a period away, and may show only once the other parameters follow.
+        held_first, steps = np.arange(len(cases.held)) == index, np.tile(self._step * _SIDE_STEPS, len(case))
+        x = pool.x[case].repeat(len(_SIDE_STEPS), axis=0)
+        yield Moves(case.repeat(len(_SIDE_STEPS)), changed(x, index, (x[:, index] + steps).clip(low, high)), held_first)
         # A false minimum has faded the oscillation out, so the first screening is with the model's start values.
         bases = [pool.x[case]]
         if pool.round == 0:
@@ -124,7 +130,7 @@ class Frequency(Proposer):
             # An amplitude of the wrong sign turns a dip into a crest.
             for scores, count in ((-values, _DIPS), (np.where(values < math.inf, values, -math.inf), _CRESTS)):
                 rows, columns = best_of(local_maxima(scores), count)
-                yield Moves(case[rows], changed(base[rows], index, grid[columns]), np.arange(base.shape[1]) == index)
+                yield Moves(case[rows], changed(base[rows], index, grid[columns]), held_first)
 
 
 def _window(lower: float, upper: float, start: float, reach: float) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -45,13 +45,15 @@ class Peak(Proposer):
         self._grid: _Grid | None = None
         self._projections: list[Projection] = []
 
-    def moves(self, pool: Pool) -> Iterator[Moves]:
+    def moves(self, pool: Pool, instead: "Peak | None" = None) -> Iterator[Moves]:
+        """The places that compete with the present one, or with that of another peak which is given up `instead`."""
         cases, case = pool.cases, pool.improved
         if not len(case) or cases.held[self.coordinates].all():
             return
         grid, base = self._laid_out(), cases.reset(pool.x[case], self.shaping | self.yields)
         with np.errstate(all="ignore"):
             gains, present = self._gains(cases, case, pool.x[case], base)
+            present = present if instead is None else instead._gains(cases, case, pool.x[case], base)[1]
         least = np.minimum(np.minimum(_SHARE * present, present - _NEAR), _SIGNIFICANT)
         gains = np.where(gains > least[:, None], gains, -math.inf)
         if not (gains > -math.inf).any():
@@ -78,8 +80,8 @@ class Peak(Proposer):
 
     def _gains(self, cases: Cases, case: Indices, x: Floats, base: Floats) -> tuple[Floats, Floats]:
         """What -ln L would gain from a further peak at each place, and what it gains from the present one."""
-        assert self._grid is not None
-        observed = expected = variance = np.zeros((len(case), len(self._grid.x)))
+        grid = self._laid_out()
+        observed = expected = variance = np.zeros((len(case), len(grid.x)))
         present = np.zeros(len(case))
         sizes = np.array([projection.feature.events(base) for projection in self._projections])
         is_held = cases.held[self._strength].all()
@@ -88,7 +90,7 @@ class Peak(Proposer):
         elif not sizes.any():
             return np.full(observed.shape, -math.inf), present
         # The channels' counts under each Gaussian, added with the weights that are best for this signal.
-        for projection, size, (kernel, square, mean) in zip(self._projections, sizes, self._grid.kernels, strict=True):
+        for projection, size, (kernel, square, mean) in zip(self._projections, sizes, grid.kernels, strict=True):
             counts, means, gain = projection.compared(cases, case, x)
             spread = (means @ square).clip(1e-12)
             weight = size[:, None] * mean / spread
@@ -153,22 +155,28 @@ class Peak(Proposer):
 
 
 class Exchanges(Proposer):
-    """Two peaks of one spectrum may each have settled at the other's place."""
+    """Two peaks of one spectrum may be better off with one at the other's place, and that one there or elsewhere."""
 
     def __init__(self, peaks: Sequence[Peak]) -> None:
-        self.pairs = [
+        self._pairs = [
             (one, other)
-            for one, other in combinations([peak for peak in peaks if peak.position is not None], 2)
+            for one, other in permutations([peak for peak in peaks if peak.position is not None], 2)
             if len({(peak.features[0].place, peak.features[0].x.name) for peak in (one, other)}) == 1
             and one.features[0] is not other.features[0]
         ]
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        cases, case = pool.cases, pool.fresh
-        for one, other in self.pairs if len(case) else ():
-            if not cases.held[positions := [one.coordinates[0], other.coordinates[0]]].any():
-                x = cases.reset(pool.x[case], one.shaping | other.shaping | one.yields)
-                x = one.features[0].with_centre(x, positions[0], other.features[0].centre(pool.x[case]))
-                x = other.features[0].with_centre(x, positions[1], one.features[0].centre(pool.x[case]))
+        cases, own = pool.cases, pool.fresh
+        for one, other in self._pairs if len(own) else ():
+            if cases.held[positions := [one.coordinates[0], other.coordinates[0]]].any():
+                continue
+            first, second = one.features[0], other.features[0]
+            places = [Moves(own, first.with_centre(pool.x[own], positions[0], second.centre(pool.x[own])))]
+            if cases.lower[positions].max() < cases.upper[positions].min():
+                places += one.moves(pool, instead=other)
+            for case, x, _ in places:
+                x = second.with_centre(
+                    cases.reset(x, other.shaping | one.yields), positions[1], first.centre(pool.x[case])
+                )
                 inside = ((x >= cases.lower) & (x <= cases.upper))[:, positions].all(axis=1)
                 yield Moves(case[inside], x[inside], one.shaping | other.shaping)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.likelihood.datasets import Datasets
+from hepprof.likelihood.datasets import Datasets, FlatBatch
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.local import migrad_minimum
@@ -72,6 +72,12 @@ class Cases:
             return [self.likelihood.data.parts[place]] * len(case)
         return [self.data.parts[place][index] for index in self.which[case].tolist()]
 
+    def counts(self, case: Indices) -> Floats:
+        """The templates' data, a row for each of the cases."""
+        if self.data is None or not isinstance(part := self.data.parts[0], FlatBatch):
+            return np.array(self.part(0, case))
+        return part.numbers[part.starts[self.which[case], None] + np.arange(part.sizes[0])]
+
     def centres(self, case: Indices) -> Floats:
         """The auxiliary measurements: a row for each of the cases, or one for all."""
         return self.likelihood.data.centres[None] if self.data is None else self.data.centres[self.which[case]]
@@ -80,7 +86,7 @@ class Cases:
         """For each row, the parameters that a fit with its envelopes' functions moves."""
         if (envelopes := self.likelihood.envelopes) is None:
             return np.broadcast_to(~self.held, x.shape)
-        return ~(self.held | np.array([envelopes.held(row) for row in x], dtype=bool).reshape(x.shape))
+        return ~(self.held | envelopes.held(x))
 
     def reset(self, x: Floats, wanted: Mask) -> Floats:
         """`x` with the wanted parameters, if free, at the model's own start values."""
@@ -137,7 +143,7 @@ class Pool:
         kept = nll < self.nll[case] + KEPT
         return case[kept], x[kept], nll[kept]
 
-    def counts(self) -> Indices:
+    def distinct_heights(self) -> Indices:
         """How many minima of distinct heights each case has."""
         case, _, nll = self.met()
         heights = np.round((nll - self.nll[case]).clip(0) / _RESOLUTION).astype(np.intp)

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
-from hepprof.likelihood.evaluation import GRADIENT, Evaluation
+from hepprof.arrays import Indices
 from hepprof.likelihood.templates.records import TRIAL_VALUES
 from hepprof.minimize.search.pool import Moves, Pool, Proposer, best_of, changed, dealt
 
@@ -33,7 +32,9 @@ class Variations(Proposer):
             return
         x, precision = pool.x[case], cases.likelihood.constraints.precision[indices, None]
         steps = TRIAL_VALUES - x[:, indices, None]
-        nonlinear = _nonlinear_changes(pool, case)
+        assert cases.likelihood.templates is not None
+        counts, centres = cases.counts(case), np.broadcast_to(cases.centres(case), x.shape).copy()
+        nonlinear = cases.likelihood.templates.trial_changes_many(x, counts, centres)
         change = nonlinear + 0.5 * (precision - _MARGINS[pool.thorough]) * steps * steps
         # The other minimum is where the parameter has the opposite sign.
         allowed = (change < 0) & (TRIAL_VALUES * x[:, indices, None] <= 1e-6) & free[:, None]
@@ -58,16 +59,3 @@ class Variations(Proposer):
         x = pool.x[case].repeat(len(draws), axis=0)
         x[:, free] += (sizes.clip(1.5)[:, None, None] * dealt(draws, pulls) - pulls[:, None]).reshape(-1, len(free))
         return Moves(case.repeat(len(draws)), x)
-
-
-def _nonlinear_changes(pool: Pool, case: Indices) -> Floats:
-    """By (case, parameter, trial value): what the variations' departure from straight lines adds to -ln L."""
-    likelihood, found = pool.cases.likelihood, []
-    assert likelihood.templates is not None
-    centres = np.broadcast_to(pool.cases.centres(case), pool.x[case].shape)
-    profiled = ~pool.cases.held[likelihood.outer :]
-    for x, own, counts in zip(pool.x[case], centres, pool.cases.part(0, case), strict=True):
-        found.append(
-            likelihood.templates.trial_changes(Evaluation(x, own, likelihood.outer, GRADIENT, profiled), counts)[1]
-        )
-    return np.array(found)
