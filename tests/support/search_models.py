@@ -46,7 +46,7 @@ def floating_peaks(seed):
 
 
 def frequencies(seed):
-    """A neutrino's disappearance in bins of energy, or a decay that oscillates in time; the frequency starts anywhere."""
+    """Neutrinos that disappear in bins of energy, or a decay that oscillates; the frequency starts anywhere."""
     random = np.random.default_rng(seed)
     frequency = hp.Parameter("frequency", random.uniform(0.2, 10), bounds=(0, 10))
     depth = hp.Parameter("depth", random.uniform(0.1, 0.9), bounds=(0, 1))

@@ -131,6 +131,7 @@ class Fitter:
         """The lowest minimum for each attempt, or the error to raise. All must hold the same parameters."""
         cases = self._cases(attempts[0].fix, np.array([attempt.start for attempt in attempts]))
         proposers, firsts = proposers_of(cases, self.minimizer == "local"), [attempt.minimum for attempt in attempts]
+        cases = replace(cases, guide=guide or next((first for first in firsts if first and first.valid), None))
         if not any(proposer.finds_minima for proposer in proposers) and all(m and m.valid for m in firsts):
             return [minimum for minimum in firsts if minimum]
         x = np.array([attempt.minimum.x if attempt.minimum else attempt.start for attempt in attempts])
@@ -138,10 +139,15 @@ class Fitter:
         seeds = [(np.flatnonzero(other.nll < nll - TIE), other.x) for other in (guide.others if guide else ())]
         moves = [Moves(case, np.where(cases.held, cases.starts[case], other)) for case, other in seeds]
         pool = search(Pool(cases, x, nll, thorough), proposers, moves)
-        return [self._reported(pool, case, attempt) for case, attempt in enumerate(attempts)]
+        return [self._reported(pool, case, attempt, guide) for case, attempt in enumerate(attempts)]
 
     def minimize_many(
-        self, data: Datasets, starts: Floats, fix: Mapping[int, float | Floats] = _NOTHING, near: Sequence[Floats] = ()
+        self,
+        data: Datasets,
+        starts: Floats,
+        fix: Mapping[int, float | Floats] = _NOTHING,
+        near: Sequence[Floats] = (),
+        guide: Minimum | None = None,
     ) -> Minima:
         """`minimize` for each of many datasets, without MIGRAD's verdict. No result depends on the other datasets.
 
@@ -154,7 +160,7 @@ class Fitter:
         for x in guesses:
             for index, value in fix.items():
                 x[:, index] = value
-        cases = self._cases(fix, guesses[0], data)
+        cases = replace(self._cases(fix, guesses[0], data), guide=guide)
         x, nll, _, converged, *_ = cases.fit(rows, guesses[0])
         for guess in guesses[1:]:
             if len(left := np.flatnonzero(~converged)):
@@ -187,7 +193,7 @@ class Fitter:
             if nll < minimum.nll + within + 0.1 and choices(x) == choices(minimum.x):
                 cases = self._cases(fix, minimum.x[None])
                 if distinct(cases, x, nll, found):
-                    other = self._local(problem, problem.evaluate(x, HESSIAN))
+                    other = self._local(problem, first_point(problem, x, HESSIAN, minimum), minimum)
                     if other.valid and other.nll < minimum.nll + within and distinct(cases, other.x, other.nll, found):
                         found.append(other)
         return sorted(found[1:], key=lambda other: other.nll)
@@ -200,12 +206,12 @@ class Fitter:
     def _local(self, problem: Problem, start: Evaluation, guide: Minimum | None = None) -> Minimum:
         return migrad_minimum(problem, start.x) if self.minimizer == "migrad" else local_minimum(problem, start, guide)
 
-    def _reported(self, pool: Pool, case: int, attempt: Attempt) -> Minimum | FitError:
+    def _reported(self, pool: Pool, case: int, attempt: Attempt, guide: Minimum | None) -> Minimum | FitError:
         """MIGRAD finishes the pool's lowest minimum, unless that is the attempt's."""
         (fix, x, minimum), cases = attempt, pool.cases
         if pool.moved[case]:
             problem = Problem.of(self.likelihood, cases.held, self.lower, self.upper, pool.x[case])
-            lowest = self._local(problem, problem.evaluate(pool.x[case], HESSIAN))
+            lowest = self._local(problem, first_point(problem, pool.x[case], HESSIAN, guide), guide)
             minimum = lowest if lowest.valid or minimum is None or not minimum.valid else minimum
         if minimum is None:
             message = f"{self._name(fix, x)} is impossible: {self.likelihood.why_impossible(x)}"

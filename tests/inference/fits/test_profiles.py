@@ -113,9 +113,11 @@ def test_the_lower_minimum_of_a_quadratic_scale_is_found_from_any_start(start):
 
 def test_both_solutions_of_a_quadratic_scale_are_in_the_interval_and_the_posterior():
     model = coupling_model(0, 0)
-    counts = hp.interval(counting([4], [20], [120]))
+    counts = hp.interval(counting([4], [20], [120]), method="profile")
     low, high = math.sqrt(counts.lower), math.sqrt(counts.upper)
-    assert np.ravel(hp.interval(model).intervals) == pytest.approx([2 - high, 2 - low, 2 + low, 2 + high], abs=1e-4)
+    assert np.ravel(hp.interval(model, method="profile").intervals) == pytest.approx(
+        [2 - high, 2 - low, 2 + low, 2 + high], abs=1e-4
+    )
     posterior = hp.marginal(model, cl=0.5)
     assert (posterior.lower, posterior.upper) == pytest.approx((-3, 7), abs=0.03)
 

@@ -95,7 +95,7 @@ class Profile:
             minimum = self.refitted(value)
         except ZeroLikelihoodError:
             return True
-        (lowest,) = self.fitter.searched([Attempt({self.index: value}, minimum.x, minimum)], thorough=True)
+        (lowest,) = self.fitter.searched([Attempt({self.index: value}, minimum.x, minimum)], self.best, True)
         if isinstance(lowest, FitError) or lowest.nll > minimum.nll - 1e-3:
             return True
         self._points = {self.estimate: self._lowest}  # the others may lie in the same, higher valley

@@ -12,7 +12,7 @@ from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.datasets import Datasets, FlatBatch
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import Likelihood
-from hepprof.minimize.local.local import migrad_minimum
+from hepprof.minimize.local.local import Minimum, migrad_minimum
 from hepprof.minimize.local.many import Fits, fit_many
 from hepprof.minimize.problem import Problem
 
@@ -29,6 +29,7 @@ class Cases:
         data: The datasets, or None for the likelihood's own.
         which: The position of each case's dataset.
         by_migrad: Whether Minuit makes every local fit.
+        guide: A minimum nearby, whose curvature serves the fits of a large model.
     """
 
     likelihood: Likelihood
@@ -39,12 +40,13 @@ class Cases:
     data: Datasets | None
     which: Indices
     by_migrad: bool = False
+    guide: Minimum | None = None
 
     def fit(self, case: Indices, x: Floats, held: Mask | None = None, **options: Any) -> Fits:
         """A local fit for each entry of `case`, from the rows of `x`, with the `held` parameters held too."""
         held = self.held if held is None else self.held | held
         if not self.by_migrad:
-            return self._fit_many(case, x, held, **options)
+            return self._fit_many(case, x, held, guide=self.guide, **options)
         x, converged = np.where(held, x, x.clip(self.lower, self.upper)), np.zeros(len(x), dtype=bool)
         for row, own in enumerate(np.broadcast_to(held, x.shape)):
             problem = Problem.of(self.likelihood_of(case[row]), own, self.lower, self.upper, x[row])

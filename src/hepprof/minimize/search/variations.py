@@ -43,7 +43,7 @@ class Variations(Proposer):
             rows, columns = best_of(np.where(allowed, -change, -np.inf).max(axis=2), _MAX_TRIALS)
             from_mirror = np.where(allowed[rows, columns], abs(TRIAL_VALUES + x[rows, indices[columns], None]), np.inf)
             yield Moves(case[rows], changed(x[rows], indices[columns], TRIAL_VALUES[from_mirror.argmin(axis=1)]))
-        if free.sum() > 1 and (pool.thorough or len(indices) <= _FEW):
+        if free.sum() > 1 and (len(indices) <= _FEW or (pool.thorough and not cases.likelihood.is_large)):
             is_curved = (abs(nonlinear) > 0.5 * _NONLINEARITY * precision * steps * steps + 1e-6)[:, free]
             yield self._scattered(pool, case[is_curved.any(axis=(1, 2)) | pool.thorough], indices[free])
 
