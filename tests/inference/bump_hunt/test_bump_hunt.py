@@ -142,6 +142,19 @@ def test_toys_reach_a_global_five_sigma_with_a_systematic():
     assert found.p_value_error < 0.25 * found.p_value
 
 
+def test_the_global_p_value_of_a_deficit():
+    lost = hp.Parameter("lost", 0.5, bounds=(0, 1))
+    models = [
+        hp.Model(
+            [hp.TemplateChannel("sr", [8, 0, 7], [hp.Sample("b", [8] * 3), hp.Sample("s", -8 * row, scale=lost)])], lost
+        )
+        for row in np.eye(3)
+    ]
+    found = hp.mass_scan(models, limits=False, toys=200, global_toys=400, workers=1).global_significance
+    assert found.p_value == pytest.approx(3 * math.exp(-8), abs=3 * found.p_value_error)
+    assert found.p_value_error < 0.3 * found.p_value
+
+
 def test_few_events_that_the_models_do_not_share_get_the_trials_bound():
     scan = hp.mass_scan([*counted([2], 0.1), *counted([0], 0.2)], limits=False, toys=200, workers=1)
     assert scan.global_significance.method == "trials"

@@ -186,3 +186,14 @@ def test_a_faint_peak_whose_position_is_free_between_bounds(seed, events):
     found = hp.marginal(model, method="importance", workers=1)
     assert [found.lower, found.upper_limit] == pytest.approx(quantiles(signals, density, [0.025, 0.95]), abs=0.25)
     assert found.effective_samples > 100
+
+
+@pytest.mark.parametrize("observed", [60, 100, 130])
+def test_the_limit_of_a_strength_without_bounds_leaves_negative_signals_out(observed):
+    samples = [hp.Sample("s", [1], scale=hp.Parameter("s", 1.0)), hp.Sample("b", [100])]
+    found, total = (
+        hp.marginal(hp.Model([hp.TemplateChannel("sr", [observed], samples)], poi="s")),
+        stats.gamma(observed + 1),
+    )
+    assert found.upper_limit == pytest.approx(total.isf(0.05 * total.sf(100)) - 100, rel=5e-3)
+    assert found.median == pytest.approx(total.median() - 100, abs=0.05)

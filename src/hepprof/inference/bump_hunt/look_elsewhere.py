@@ -10,13 +10,13 @@ from scipy.special import logsumexp, ndtri
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.inference.bump_hunt.toy_scans import Batch, Hypothesis, Scanner
+from hepprof.inference.bump_hunt.toy_scans import Batch, Scanner
+from hepprof.inference.limits.poi.interest import Interest
 from hepprof.inference.limits.significance import SignificanceResult
 from hepprof.inference.limits.toys.ensemble import ToySettings, toy_p_value
 from hepprof.inference.result import Notice
 from hepprof.inference.toys.source import chunks, failure_notices
 from hepprof.inference.toys.toy_study import mean_and_error
-from hepprof.minimize.fitter import Minimizer
 
 GlobalMethod = Literal["auto", "upcrossings", "toys"]
 LEVEL = 0.5  # of q0: low enough to be crossed often, and high enough for the crossings to be apart
@@ -74,14 +74,13 @@ def upcrossings_of(q: Floats) -> Floats:
 
 
 def global_significance(
-    hypotheses: Sequence[Hypothesis],
+    hypotheses: Sequence[Interest],
     local: Sequence[SignificanceResult],
     method: GlobalMethod,
     settings: ToySettings,
-    minimizer: Minimizer,
 ) -> tuple[GlobalSignificance, list[Notice]]:
     """The global significance of the largest of the hypotheses' `local` ones, which are in order."""
-    scanner, notices = Scanner.of(hypotheses, settings, minimizer), []
+    scanner, notices = Scanner.of(hypotheses, settings), []
     significances, smallest = np.array([one.observed for one in local]), min(one.p_value for one in local)
     needs_toys = any(one.method == "toys" for one in local)
     used: str = method if method != "auto" else "toys" if needs_toys else "upcrossings"
@@ -155,11 +154,11 @@ def _with_signal_toys(
     batches = [Batch(one, some) for one in range(len(scanner.signals)) for some in chunks(each, _SCANS_PER_TASK)]
     table, more = _scanned(scanner, batches, workers)
     mixture = np.logaddexp(math.log(len(maxima)), math.log(each) + logsumexp(np.vstack([ratios, more]), axis=1))
-    reached = toy_reaches(np.concatenate([maxima, table.max(axis=1)]), observed)
+    reached = _reaching(np.concatenate([maxima, table.max(axis=1)]), observed)
     weights = np.exp(-mixture) * reached
     return float(weights.sum()), float(weights.std() * math.sqrt(len(weights))), len(table)
 
 
-def toy_reaches(toys: Floats, observed: float) -> Floats:
+def _reaching(toys: Floats, observed: float) -> Floats:
     """1 for each toy at least as large as the data, ties within the fits' tolerance included."""
     return np.asarray(toys >= observed * (1 - 1e-5) - 1e-5, dtype=np.float64)

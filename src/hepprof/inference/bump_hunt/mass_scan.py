@@ -15,11 +15,11 @@ from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import Target, freed, values_within_bounds
 from hepprof.inference.bump_hunt.look_elsewhere import GlobalMethod, GlobalSignificance, global_significance
-from hepprof.inference.bump_hunt.toy_scans import Hypothesis
 from hepprof.inference.limits.asymptotics import BAND_QUANTILES
 from hepprof.inference.limits.limit import LimitResult, limit
 from hepprof.inference.limits.limit_series import LimitSeries
 from hepprof.inference.limits.method import Method
+from hepprof.inference.limits.poi.interest import Alternative, Interest
 from hepprof.inference.limits.significance import SignificanceResult, significance
 from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.result import Notice, Result
@@ -31,6 +31,7 @@ from hepprof.model.parameters import Parameter
 from hepprof.model.templates.histograms import float_array
 from hepprof.tables import Table, number, percent, with_error
 
+Hypothesis = tuple[Model, Fix]
 Models = Model | Sequence[Model] | Mapping[float, Model]
 
 
@@ -94,7 +95,7 @@ class MassScan(Result):
             notes.append(f"global, by {found.method}: {sigmas} σ, p = {p_value}")
             notes += [f"{found.toys} toys, {found.failed_toys} failed, seed {found.seed}"] * bool(found.toys)
         header = [self.variable, *columns, "method", *self.choices]
-        return self._table(f"Search for {self.parameter} > 0", header, rows, notes)
+        return self._table(f"Search for a signal in {self.parameter}", header, rows, notes)
 
 
 @single_threaded
@@ -106,7 +107,9 @@ def mass_scan(
     limits: bool = True,
     cl: float = 0.95,
     quantiles: Sequence[float] = BAND_QUANTILES,
-    signal: float = 1.0,
+    signal: float | None = None,
+    null: float | None = None,
+    alternative: Alternative = "auto",
     method: Method = "auto",
     global_method: GlobalMethod | None = "auto",
     global_toys: int | None = None,
@@ -128,7 +131,10 @@ def mass_scan(
         limits: Whether to set a limit at each mass too.
         cl: The confidence level of the limits.
         quantiles: The quantiles of the expected limits.
-        signal: The value of the parameter of interest for the expected significances.
+        signal: The value of the parameter of interest for the expected significances; by default its start value.
+        null: The value at which there is no signal. By default it follows from the model, and is 0 for a strength.
+        alternative: The values that count as a signal: "greater" or "less" than the null, or "two-sided". "auto"
+            takes one side for a signal strength, and both for a coupling.
         method: "auto", "asymptotic" or "toys", for the local significances and the limits.
         global_method: "upcrossings" or "toys". "auto" takes toys if any local significance does. None leaves
             the global significance out.
@@ -159,7 +165,7 @@ def mass_scan(
     name = variable.name if isinstance(variable, Parameter) else variable or "mass"
     grid, hypotheses = _hypotheses(model, name, values, fix)
     common = {"method": method, "toys": toys, "blind": blind, "seed": seed, "nuisances": nuisances, "workers": 1}
-    common["minimizer"] = minimizer
+    common |= {"null": null, "alternative": alternative, "minimizer": minimizer}
     job = _Job(
         name,
         grid,
@@ -172,7 +178,8 @@ def mass_scan(
     significances, found = np.array([one.observed for one in local]), None
     notices = _placed(name, grid, [[*one.warnings, *(other.warnings if other else ())] for one, other in points])
     if global_method is not None and not blind and len(grid) > 1:
-        found, more = global_significance(hypotheses, local, global_method, settings, minimizer)
+        interests = [Interest.of(one, null, alternative, held, minimizer) for one, held in hypotheses]
+        found, more = global_significance(interests, local, global_method, settings)
         notices += more
     return MassScan(
         variable=name,

@@ -11,19 +11,17 @@ import scipy
 
 from hepprof.arrays import Floats
 from hepprof.errors import FitError
-from hepprof.inference.limits.asymptotics import Asymptotics
+from hepprof.inference.limits.hypotheses import SignalTest
+from hepprof.inference.limits.poi.interest import Interest
 from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.toys.source import Nuisances, ToySource
 from hepprof.likelihood.datasets import Dataset, Datasets
 from hepprof.likelihood.evaluation import VALUE
-from hepprof.minimize.fitter import Fitter, Fix, Minima, Minimizer
+from hepprof.minimize.fitter import Fitter, Minima
 from hepprof.minimize.local.many import values_at
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.constraints import LogNormal, Poisson
-from hepprof.model.model import Model
 from hepprof.model.parametric.events import Counts, Events
-
-Hypothesis = tuple[Model, Fix]
 
 
 class Batch(NamedTuple):
@@ -37,20 +35,24 @@ class Batch(NamedTuple):
 class Scanner:
     """Tests every hypothesis on the same toys. Each fitter starts at its background-only fit to the data.
 
+    The parameter of interest is at `indices`, and a signal lies on the side of the null given by `signs`.
     `signals` has, if they are wanted, the parameters at which each hypothesis's toys with a signal are drawn.
     """
 
     fitters: list[Fitter]
     indices: list[int]
+    signs: list[float]
     seed: int
     nuisances: Nuisances
     signals: Sequence[Floats] = ()
 
     @classmethod
-    def of(cls, hypotheses: Sequence[Hypothesis], settings: ToySettings, minimizer: Minimizer) -> Self:
-        tests = [Asymptotics(model, "q0", False, fix, minimizer) for model, fix in hypotheses]
+    def of(cls, hypotheses: Sequence[Interest], settings: ToySettings) -> Self:
+        tests = [SignalTest.of_null(interest) for interest in hypotheses]
         fitters = [replace(test.fitter, start=test.generator(0.0)) for test in tests]
-        return cls(fitters, [test.index for test in tests], settings.seed, settings.nuisances)
+        return cls(
+            fitters, [test.index for test in tests], [test.sign for test in tests], settings.seed, settings.nuisances
+        )
 
     def obstacle(self) -> str:
         """Why there can be no such toys, or nothing."""
@@ -72,7 +74,8 @@ class Scanner:
         if self.nuisances == "fitted" and all(fitter.likelihood.is_density for fitter in self.fitters):
             with suppress(FitError):
                 return replace(
-                    self, signals=[_signal(*pair, q0) for pair in zip(self.fitters, self.indices, strict=True)]
+                    self,
+                    signals=[_signal(*own, q0) for own in zip(self.fitters, self.indices, self.signs, strict=True)],
                 )
         return self
 
@@ -92,7 +95,10 @@ class Scanner:
         names: tuple[str, ...] = ()
         for index, fitter, own in zip(self.indices, self.fitters, data, strict=True):
             if null is None or names != fitter.likelihood.names or not _still_stands(null, fitter, own):
-                null, names = fitter.minimize_many(own, fitter.start, {index: 0.0}), fitter.likelihood.names
+                null, names = (
+                    fitter.minimize_many(own, fitter.start, {index: fitter.start[index]}),
+                    fitter.likelihood.names,
+                )
             best = fitter.minimize_many(own, fitter.start, near=[null.x])
             with np.errstate(invalid="ignore"):
                 q0 = 2 * np.maximum(null.nll - best.nll, 0.0)
@@ -128,7 +134,7 @@ def _still_stands(null: Minima, fitter: Fitter, data: Datasets) -> bool:
     return all(abs(value - nll) < 1e-9 for value, nll in zip(values, null.nll.tolist(), strict=False))
 
 
-def _signal(fitter: Fitter, index: int, q0: float) -> Floats:
+def _signal(fitter: Fitter, index: int, sign: float, q0: float) -> Floats:
     """The point with a signal that is closest to the background, among those whose Asimov data give about this q0."""
     likelihood, null = fitter.likelihood, fitter.start
     asimov = fitter.with_data(likelihood.expected(null), "the Asimov data of the background")
@@ -139,8 +145,12 @@ def _signal(fitter: Fitter, index: int, q0: float) -> Floats:
         own = likelihood.with_data(likelihood.expected(x))
         return min(2 * (own.log_density(x) - own.log_density(null)), 1e9) - q0
 
-    reach = profile.crossing(math.sqrt(q0), 1.0) or profile.width
-    return profile.at(reach if excess(reach) < 0 else scipy.optimize.brentq(excess, 0.0, reach, rtol=0.02)).x
+    reach = profile.crossing(math.sqrt(q0), sign)
+    if reach is None:  # no signal is that strong
+        reach = float(np.clip(null[index] + sign * profile.width, fitter.lower[index], fitter.upper[index]))
+    if excess(reach) > 0:
+        reach = scipy.optimize.brentq(excess, null[index], reach, xtol=0.003 * abs(reach - null[index]))
+    return profile.at(reach).x
 
 
 def _log_densities(fitter: Fitter, x: Floats, data: Datasets) -> Floats:

@@ -148,6 +148,10 @@ def profile_vs_marginal(
     chosen, held = one_combination(
         with_priors(model, priors, fix), {**(fix or {}), **fitter.likelihood.choices(profiles["profile"].best.x)}
     )
+    # Like the likelihood's limits, this one is taken over the parameter's whole range.
+    limit = (
+        posterior.upper_limit if posterior.limit_from is None else float(np.interp(cl, cumulative, posterior.values))
+    )
     one_sided = NORMAL.inv_cdf(max(cl, 0.51))
     return ProfileVsMarginal(
         parameter=name,
@@ -158,7 +162,7 @@ def profile_vs_marginal(
         intervals={key: (pieces[0][0], pieces[-1][1]) for key, pieces in sets.items()}
         | {"marginal": (posterior.lower, posterior.upper)},
         limits={key: confidence_set(profile, one_sided)[-1][1] for key, profile in profiles.items()}
-        | {"marginal": posterior.upper_limit},
+        | {"marginal": limit},
         coverage=coverage,
         volume_shifts=_volume_shifts(how, chosen, name, held, posterior, cumulative),
         marginal=posterior,

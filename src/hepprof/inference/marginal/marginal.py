@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Literal, get_args
@@ -15,6 +16,7 @@ from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.formula.functions import log
 from hepprof.formula.nodes import as_formula
 from hepprof.inference.arguments import Target, freed
+from hepprof.inference.limits.poi.interest import Interest
 from hepprof.inference.marginal.curve import Curve, NotConverged, laplace_curve, sampled_curve
 from hepprof.inference.marginal.laplace import LaplaceCurve, ReachedBound
 from hepprof.inference.marginal.mixture import Weights, mixed, weighted_combinations
@@ -49,7 +51,7 @@ class MarginalResult(Result):
         upper: Its upper end.
         shortest_lower: The lower end of the shortest interval.
         shortest_upper: Its upper end.
-        upper_limit: The value below which the probability is `cl`.
+        upper_limit: The value below which the probability is `cl`, among those above `limit_from`.
         median: The posterior's median.
         mode: Its peak.
         errors: The numerical error of each of these numbers, by name. NaN for the Laplace approximation, which
@@ -57,6 +59,7 @@ class MarginalResult(Result):
         effective_samples: The least effective number of samples along the curve.
         seed: The seed of the sampling.
         weights: The posterior probability of each envelope's functions.
+        limit_from: The null of a signal strength whose bounds reach below it; the limit leaves those values out.
     """
 
     parameter: str
@@ -75,6 +78,7 @@ class MarginalResult(Result):
     effective_samples: float
     seed: int
     weights: dict[str, dict[str, float]] = field(default_factory=dict)
+    limit_from: float | None = None
 
     @property
     def peak_density(self) -> float:
@@ -88,7 +92,7 @@ class MarginalResult(Result):
         rows = [
             ["central interval", shown["lower"], shown["upper"]],
             ["shortest interval", shown["shortest_lower"], shown["shortest_upper"]],
-            ["upper limit", "", shown["upper_limit"]],
+            ["upper limit", "" if self.limit_from is None else f"from {self.limit_from:g}", shown["upper_limit"]],
         ]
         notes = [f"median {shown['median']}, mode {with_error(self.mode, 0)}"]
         notes += [f"{self.effective_samples:.0f} effective samples, seed {self.seed}"] * (self.effective_samples > 0)
@@ -174,6 +178,16 @@ def one_combination(posterior: WithPriors, fix: Fix) -> tuple[WithPriors, Fix]:
     return WithPriors(alone, posterior.poles), fix_within(alone, fix)
 
 
+def _null_within_bounds(model: Model, name: str, fix: Fix | None, curve: Curve) -> float | None:
+    """The null of a signal strength that has some of its posterior at negative numbers of events."""
+    if name == model.poi:
+        with suppress(ModelError):  # a parameter without one meaning as a signal has its plain quantile
+            interest = Interest.of(model, fix=fix)
+            if interest.alternative == "greater" and curve.values[0] < interest.null:
+                return interest.null
+    return None
+
+
 @single_threaded
 def marginal(
     model: Model,
@@ -229,6 +243,9 @@ def marginal(
     name = fitter.likelihood.names[index]
     curve, used, shares = how.curve(with_priors(model, priors, fix), name, fix)
     summary, density = curve.summary(cl)._asdict(), curve.densities[:, 0]
+    if (null := _null_within_bounds(model, name, fix, curve)) is not None:
+        physical = model.with_parameter(name, bounds=(null, model.parameters[name].bounds[1]))
+        summary["upper_limit"] = how.curve(with_priors(physical, priors, fix), name, fix)[0].summary(cl).upper_limit
     floor = _GRID_ERROR * (summary["upper"][0] - summary["lower"][0])
     errors = {key: math.hypot(ends.std(), floor * (5 if "shortest" in key else 1)) for key, ends in summary.items()}
     approximate = "the Laplace approximation is not checked; use the default method for a result to quote"
@@ -243,6 +260,7 @@ def marginal(
         effective_samples=curve.effective_samples,
         seed=seed,
         weights=shares,
+        limit_from=null,
         warnings=(Notice("laplace", approximate),) * ("laplace" in used),
         **{key: float(ends[0]) for key, ends in summary.items()},
     )
