@@ -155,6 +155,21 @@ def test_the_global_p_value_of_a_deficit():
     assert found.p_value_error < 0.3 * found.p_value
 
 
+def test_weights_that_are_all_alike_change_no_global_p_value():
+    x, events = hp.Observable("x", 0, 20), np.r_[np.linspace(0, 20, 2000), np.full(45, 9.0)]
+    bump = hp.Component("bump", hp.shapes.Gaussian(x, hp.Parameter("mass", 9.0), 0.7), 30 * MU)
+
+    def found(weight):
+        flat = hp.Component("flat", hp.shapes.Uniform(x), hp.Parameter("b", 2000 * weight))
+        channel = hp.UnbinnedChannel("c", events, [bump, flat], weights=np.full(len(events), weight))
+        options = {"limits": False, "method": "asymptotic", "global_toys": 64, "workers": 1}
+        return hp.mass_scan(hp.Model([channel], poi=MU), "mass", np.arange(3, 18), **options).global_significance
+
+    plain, weighted = found(1.0), found(5.0)
+    assert weighted.toys == 64
+    assert weighted.p_value == pytest.approx(plain.p_value, abs=4 * plain.p_value_error)
+
+
 def test_few_events_that_the_models_do_not_share_get_the_trials_bound():
     scan = hp.mass_scan([*counted([2], 0.1), *counted([0], 0.2)], limits=False, toys=200, workers=1)
     assert scan.global_significance.method == "trials"

@@ -155,3 +155,10 @@ def test_one_channel_with_few_events_is_enough_for_toys():
     few = hp.goodness_of_fit(hp.Model(parts), workers=1).channels["few"]
     exact = sum(stats.poisson.pmf(n, 2) for n in range(30) if deviance([n], 2) >= 4 - 1e-9)
     assert few.p_value == pytest.approx(exact, abs=3 * few.p_value_error)
+
+
+def test_compatibility_toys_of_gaussian_terms_follow_chi_squared():
+    mu, shift = hp.Parameter("mu", 0.0), hp.Nuisance("shift")
+    terms = [hp.Term(name, 0.5 * (mu + c * shift - y) ** 2) for name, c, y in [("a", 2, 1.0), ("b", 0.5, 4.0)]]
+    result = hp.compatibility(hp.Model(terms, poi="mu"), toys=1000, workers=1)
+    assert result.p_value == pytest.approx(stats.chi2.sf(9 / (2 + 1.5**2), 1), abs=3 * result.p_value_error)

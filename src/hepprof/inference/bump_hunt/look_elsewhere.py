@@ -13,15 +13,13 @@ from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.inference.bump_hunt.toy_scans import Batch, Scanner
 from hepprof.inference.limits.poi.interest import Interest
 from hepprof.inference.limits.significance import SignificanceResult
-from hepprof.inference.limits.toys.ensemble import ToySettings, toy_p_value
 from hepprof.inference.result import Notice
-from hepprof.inference.toys.source import chunks, failure_notices
+from hepprof.inference.toys.source import ToySettings, chunks, failure_notices, tied_with, toy_p_value
 from hepprof.inference.toys.toy_study import mean_and_error
 
 GlobalMethod = Literal["auto", "upcrossings", "toys"]
 LEVEL = 0.5  # of q0: low enough to be crossed often, and high enough for the crossings to be apart
 _SCANS = {"upcrossings": 100, "toys": 1000}
-_SCANS_PER_TASK = 25
 _ENOUGH_IN_THE_TAIL = 100  # background toys beyond the data; with fewer, toys with signals help out
 
 
@@ -92,13 +90,11 @@ def global_significance(
         count = max(float(upcrossings_of(significances**2)), 1.0)  # none at all would claim that there is no effect
         error = math.sqrt(count)
     else:
-        observed = float(np.nanmax(scanner.observed(), initial=0.0)) if used == "toys" else 0.0
+        observed = scanner.largest_q0
         # The global p-value is at least the local one, so above this the background alone fills the tail.
         if used == "toys" and 0 < observed < math.inf and smallest * total < _ENOUGH_IN_THE_TAIL:
             scanner = scanner.with_signals(observed)
-        table, ratios = _scanned(
-            scanner, [Batch(None, some) for some in chunks(total, _SCANS_PER_TASK)], settings.workers
-        )
+        table, ratios = _scanned(scanner, [Batch(None, some) for some in chunks(total)], settings.workers)
         count, error = mean_and_error(upcrossings_of(table))
     maxima, fitted = table.max(axis=1), len(table)
     if used == "toys":
@@ -151,14 +147,9 @@ def _with_signal_toys(
     `each` toys of every hypothesis's signal join those of the background. A toy's weight is its likelihood under
     the background over that under this mixture, which resolves a tail of any depth to a few percent.
     """
-    batches = [Batch(one, some) for one in range(len(scanner.signals)) for some in chunks(each, _SCANS_PER_TASK)]
+    batches = [Batch(one, some) for one in range(len(scanner.signals)) for some in chunks(each)]
     table, more = _scanned(scanner, batches, workers)
     mixture = np.logaddexp(math.log(len(maxima)), math.log(each) + logsumexp(np.vstack([ratios, more]), axis=1))
-    reached = _reaching(np.concatenate([maxima, table.max(axis=1)]), observed)
+    reached = np.concatenate([maxima, table.max(axis=1)]) >= tied_with(observed)
     weights = np.exp(-mixture) * reached
     return float(weights.sum()), float(weights.std() * math.sqrt(len(weights))), len(table)
-
-
-def _reaching(toys: Floats, observed: float) -> Floats:
-    """1 for each toy at least as large as the data, ties within the fits' tolerance included."""
-    return np.asarray(toys >= observed * (1 - 1e-5) - 1e-5, dtype=np.float64)

@@ -21,9 +21,8 @@ from hepprof.inference.limits.limit_series import LimitSeries
 from hepprof.inference.limits.method import Method
 from hepprof.inference.limits.poi.interest import Alternative, Interest
 from hepprof.inference.limits.significance import SignificanceResult, significance
-from hepprof.inference.limits.toys.ensemble import ToySettings
 from hepprof.inference.result import Notice, Result
-from hepprof.inference.toys.source import Nuisances
+from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import finite, tuple_of
 from hepprof.model.model import Model
@@ -265,4 +264,5 @@ def _series(name: str, grid: Floats, results: Sequence[LimitResult]) -> LimitSer
         expected=np.array([result.expected for result in results]).T,
         quantiles=results[0].quantiles,
         methods=tuple(result.method for result in results),
+        alternative=results[0].alternative,
     )

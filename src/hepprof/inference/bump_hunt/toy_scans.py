@@ -9,15 +9,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy
 
-from hepprof.arrays import Floats
+from hepprof.arrays import Floats, Indices
 from hepprof.errors import FitError
 from hepprof.inference.limits.hypotheses import SignalTest
 from hepprof.inference.limits.poi.interest import Interest
-from hepprof.inference.limits.toys.ensemble import ToySettings
-from hepprof.inference.toys.source import Nuisances, ToySource
-from hepprof.likelihood.datasets import Dataset, Datasets
-from hepprof.likelihood.evaluation import VALUE
-from hepprof.minimize.fitter import Fitter, Minima
+from hepprof.inference.toys.fits import ToyFits, fit_toys
+from hepprof.inference.toys.source import Nuisances, ToySettings, ToySource
+from hepprof.likelihood.datasets import Datasets
+from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.many import values_at
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.constraints import LogNormal, Poisson
@@ -36,12 +35,15 @@ class Scanner:
     """Tests every hypothesis on the same toys. Each fitter starts at its background-only fit to the data.
 
     The parameter of interest is at `indices`, and a signal lies on the side of the null given by `signs`.
+    `calibrations` make q0 chi-squared for weighted events, and `largest_q0` is that of the data.
     `signals` has, if they are wanted, the parameters at which each hypothesis's toys with a signal are drawn.
     """
 
     fitters: list[Fitter]
     indices: list[int]
     signs: list[float]
+    calibrations: Floats
+    largest_q0: float
     seed: int
     nuisances: Nuisances
     signals: Sequence[Floats] = ()
@@ -50,24 +52,18 @@ class Scanner:
     def of(cls, hypotheses: Sequence[Interest], settings: ToySettings) -> Self:
         tests = [SignalTest.of_null(interest) for interest in hypotheses]
         fitters = [replace(test.fitter, start=test.generator(0.0)) for test in tests]
-        return cls(
-            fitters, [test.index for test in tests], [test.sign for test in tests], settings.seed, settings.nuisances
-        )
+        indices, signs = [test.index for test in tests], [test.sign for test in tests]
+        largest, calibrations = max(test.observed(0.0)[0] for test in tests), [test.data.calibration for test in tests]
+        return cls(fitters, indices, signs, np.array(calibrations), largest, settings.seed, settings.nuisances)
 
     def obstacle(self) -> str:
         """Why there can be no such toys, or nothing."""
         first, *others = self.fitters
-        if first.likelihood.is_weighted:
-            return "toys cannot be drawn for weighted events"
         mine = first.likelihood.data.parts
         for theirs in (other.likelihood.data.parts for other in others):
             if len(mine) != len(theirs) or not all(map(_same, mine, theirs)):
                 return "the models do not have the same data, and cannot share toys"
         return ""
-
-    def observed(self) -> Floats:
-        """The data's q0 under each hypothesis."""
-        return self.q0([Datasets.of([fitter.likelihood.data]) for fitter in self.fitters])[0]
 
     def with_signals(self, q0: float) -> Self:
         """With signals whose toys typically reach this q0; or unchanged if such toys cannot be weighted."""
@@ -81,57 +77,51 @@ class Scanner:
 
     def scan(self, batch: Batch) -> tuple[Floats, Floats]:
         """By (toy, hypothesis): q0, which is NaN where a fit failed; and ln (L(signal) / L(background))."""
-        data = self._datasets(batch)
+        source = ToySource(self.fitters[0].start, self.seed, "the background", self.nuisances)
+        if batch.hypothesis is not None:
+            source = replace(source, x=self.signals[batch.hypothesis], hypothesis=f"signal {batch.hypothesis}")
+        data = self._datasets(source, batch)
         ratios = [
             _log_densities(fitter, x, own) - _log_densities(fitter, fitter.start, own)
             for fitter, x, own in zip(self.fitters, self.signals, data, strict=False)
         ]
-        return self.q0(data), np.reshape(ratios, (-1, len(batch.numbers))).T
+        return self._q0(source, data, np.array(batch.numbers)), np.reshape(ratios, (-1, len(batch.numbers))).T
 
-    def q0(self, data: Sequence[Datasets]) -> Floats:
-        """By (outcome, hypothesis), from each hypothesis's own form of the outcomes."""
+    def _q0(self, source: ToySource, data: Sequence[Datasets], numbers: Indices) -> Floats:
+        """By (toy, hypothesis), from each hypothesis's own form of the toys."""
         columns = []
-        null: Minima | None = None
+        null: ToyFits | None = None
         names: tuple[str, ...] = ()
-        for index, fitter, own in zip(self.indices, self.fitters, data, strict=True):
-            if null is None or names != fitter.likelihood.names or not _still_stands(null, fitter, own):
-                null, names = (
-                    fitter.minimize_many(own, fitter.start, {index: fitter.start[index]}),
-                    fitter.likelihood.names,
-                )
-            best = fitter.minimize_many(own, fitter.start, near=[null.x])
+        for index, fitter, toys in zip(self.indices, self.fitters, data, strict=True):
+            own = replace(source, x=fitter.start)
+            if null is None or names != fitter.likelihood.names or not _still_stands(null, fitter, toys):
+                origin = {index: np.full(len(numbers), fitter.start[index])}
+                null, names = fit_toys(fitter, own, toys, numbers, origin), fitter.likelihood.names
+            best = fit_toys(fitter, own, toys, numbers, near=null.x)
             with np.errstate(invalid="ignore"):
-                q0 = 2 * np.maximum(null.nll - best.nll, 0.0)
-            columns.append(np.where(best.converged & (null.converged | (null.nll == math.inf)), q0, math.nan))
-        return np.array(columns).T
+                columns.append(2 * np.maximum(null.nll - best.nll, 0.0))
+        return np.array(columns).T * self.calibrations
 
-    def _datasets(self, batch: Batch) -> list[Datasets]:
+    def _datasets(self, source: ToySource, batch: Batch) -> list[Datasets]:
         """The toys in each hypothesis's form: the events are shared, and the auxiliary measurements correspond."""
-        drawn = self.fitters[batch.hypothesis or 0]
-        source = ToySource(drawn.start, self.seed, "the background", self.nuisances)
-        if batch.hypothesis is not None:
-            source = replace(source, x=self.signals[batch.hypothesis], hypothesis=f"signal {batch.hypothesis}")
-        toys: list[list[Dataset]] = [[] for _ in self.fitters]
-        for number, toy in zip(
-            batch.numbers, source.datasets(drawn.likelihood, batch.numbers, drawn.held), strict=True
-        ):
-            random, shifts = np.random.default_rng([self.seed, number, batch.hypothesis or 0]), dict[str, float]()
-            _align(drawn, toy.centres, shifts)
-            for fitter, own in zip(self.fitters, toys, strict=True):
-                centres, constraints = toy.centres, fitter.likelihood.constraints
-                if self.nuisances == "prior":
-                    centres = fitter.likelihood.data.centres
-                elif constraints is not drawn.likelihood.constraints:
-                    centres = _align(fitter, constraints.sample(fitter.start, random), shifts)
-                own.append(Dataset(toy.parts, centres))
-        return [Datasets.of(own) for own in toys]
+        drawn, shifts, data = self.fitters[batch.hypothesis or 0], dict[str, Floats](), []
+        toys = source.draw(drawn, batch.numbers)
+        random = np.random.default_rng([self.seed, batch.numbers.start, batch.hypothesis or 0])
+        _align(drawn, toys.centres, shifts)
+        for fitter in self.fitters:
+            centres, constraints = toys.centres, fitter.likelihood.constraints
+            if self.nuisances == "prior":
+                centres = np.tile(fitter.likelihood.data.centres, (len(toys), 1))
+            elif constraints is not drawn.likelihood.constraints:
+                centres = _align(fitter, constraints.sample(fitter.start, random, len(toys)), shifts)
+            data.append(Datasets(toys.parts, centres))
+        return data
 
 
-def _still_stands(null: Minima, fitter: Fitter, data: Datasets) -> bool:
+def _still_stands(null: ToyFits, fitter: Fitter, toys: Datasets) -> bool:
     """Whether another hypothesis's background-only fits are this one's too, as the mass seldom matters to them."""
-    x = np.where(fitter.held, fitter.start, null.x)
-    values = (fitter.likelihood.with_data(data[row]).evaluate(x[row], VALUE).value for row in range(min(len(x), 3)))
-    return all(abs(value - nll) < 1e-9 for value, nll in zip(values, null.nll.tolist(), strict=False))
+    values = values_at(fitter.likelihood, np.where(fitter.held, fitter.start, null.x), toys, np.arange(len(toys)))
+    return bool(np.allclose(values, null.nll, rtol=0, atol=1e-7))
 
 
 def _signal(fitter: Fitter, index: int, sign: float, q0: float) -> Floats:
@@ -159,15 +149,17 @@ def _log_densities(fitter: Fitter, x: Floats, data: Datasets) -> Floats:
     return (likelihood.envelopes.penalty(x) if likelihood.envelopes else 0.0) - nll.clip(max=1e300)
 
 
-def _align(fitter: Fitter, centres: Floats, shifts: dict[str, float]) -> Floats:
+def _align(fitter: Fitter, centres: Floats, shifts: dict[str, Floats]) -> Floats:
     """Makes auxiliary measurements of one name fluctuate together in all models, each in its own width."""
     likelihood, aligned = fitter.likelihood, centres.copy()
     constraints = likelihood.constraints
     for index, width in zip(np.flatnonzero(constraints.constrained).tolist(), constraints.widths, strict=True):
         name, truth = likelihood.names[index], fitter.start[index]
-        aligned[index] = truth + width * shifts.setdefault(name, (centres[index] - truth) / width)
-        if aligned[index] <= 0 and isinstance(likelihood.parameters[name].constraint, Poisson | LogNormal):
-            aligned[index] = centres[index]
+        moved = truth + width * shifts.setdefault(name, (centres[:, index] - truth) / width)
+        if isinstance(constraint := likelihood.parameters[name].constraint, Poisson | LogNormal):
+            # A count of 0 stays one, whatever rounding makes of it.
+            moved = np.where(moved > 1e-6 * width, moved, 0.0 if isinstance(constraint, Poisson) else centres[:, index])
+        aligned[:, index] = moved
     return aligned
 
 

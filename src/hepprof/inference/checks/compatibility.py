@@ -17,13 +17,13 @@ from hepprof.inference.arguments import Target, freed
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.fits.refits import one_sigma_ends, over_profiles
 from hepprof.inference.limits.method import Method, MethodResult
-from hepprof.inference.limits.toys.ensemble import ToySettings, toy_p_value
 from hepprof.inference.names import Names, grouped
 from hepprof.inference.result import Notice, distinct
 from hepprof.inference.submodels import exchanged, fitted_parts, fix_within, rebuilt
-from hepprof.inference.toys.source import ToySource, chunks, failure_notices
+from hepprof.inference.toys.fits import fit_toys
+from hepprof.inference.toys.source import ToySettings, ToySource, chunks, failure_notices, toy_p_value
 from hepprof.inference.yields.summary import at_values
-from hepprof.likelihood.datasets import Dataset, Datasets
+from hepprof.likelihood.datasets import Datasets
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.likelihood.terms import TermEvaluator
 from hepprof.minimize.covariance import measured_directions
@@ -185,14 +185,15 @@ class _Pair(NamedTuple):
     separate: Fitter
     origins: list[int]
 
-    def translated(self, data: Dataset) -> Dataset:
-        """An outcome of the joint model, as one of the other."""
-        parts = list(data.parts)
+    def translated(self, toys: Datasets) -> Datasets:
+        """Outcomes of the joint model, as those of the other."""
+        parts: list[Any] = list(toys.parts)
         for place, term in enumerate(self.separate.likelihood.evaluators):
             if isinstance(term, TermEvaluator):  # its data go by parameter
-                slopes = dict(zip(self.joint.likelihood.evaluators[place].parameters, parts[place], strict=True))
-                parts[place] = np.array([slopes[self.origins[own]] for own in term.parameters])
-        return Dataset(tuple(parts), data.centres[self.origins])
+                before = self.joint.likelihood.evaluators[place].parameters.tolist()
+                order = [before.index(self.origins[own]) for own in term.parameters]
+                parts[place] = [parts[place][row][order] for row in range(len(toys))]
+        return Datasets(parts, toys.centres[:, self.origins])
 
 
 def _measured_copies(minimum: Minimum, indices: list[int]) -> int:
@@ -249,7 +250,13 @@ def _from_toys(
 ) -> dict[str, Any]:
     total, source = settings.toys or _TOYS, ToySource(x, settings.seed, "the common fit")
     statistics = np.concatenate(
-        run_tasks(_toy_statistics, (pair, source), chunks(total, 100), settings.workers, "fitting toys")
+        run_tasks(
+            _toy_statistics,
+            (pair, source),
+            chunks(total, source.task_size(pair.joint)),
+            settings.workers,
+            "fitting toys",
+        )
     )
     notices += failure_notices(total - len(statistics), total, "a fit did not converge")
     p_value, error = map(float, toy_p_value(statistics, statistic))
@@ -262,11 +269,10 @@ def _from_toys(
 def _toy_statistics(shared: tuple[_Pair, ToySource], indices: range) -> Floats:
     """The statistic of each toy that could be fitted."""
     pair, source = shared
-    toys = list(source.datasets(pair.joint.likelihood, indices, pair.joint.held))
-    joint = pair.joint.minimize_many(Datasets.of(toys), source.x)
-    translated, start = Datasets.of([pair.translated(toy) for toy in toys]), source.x[pair.origins]
-    separate = pair.separate.minimize_many(translated, start, near=[joint.x[:, pair.origins]])
-    fitted = joint.converged & separate.converged
+    toys, numbers, own = source.draw(pair.joint, indices), np.array(indices), replace(source, x=source.x[pair.origins])
+    joint = fit_toys(pair.joint, source, toys, numbers)
+    separate = fit_toys(pair.separate, own, pair.translated(toys), numbers, near=joint.x[:, pair.origins])
+    fitted = np.isfinite(joint.nll) & np.isfinite(separate.nll)
     return 2 * (joint.nll[fitted] - separate.nll[fitted])
 
 

@@ -26,11 +26,10 @@ from hepprof.inference.checks.saturated import (
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.fits.refits import with_functions_of
 from hepprof.inference.limits.method import Method, MethodResult
-from hepprof.inference.limits.toys.ensemble import ToySettings, toy_p_value
 from hepprof.inference.result import Notice
 from hepprof.inference.submodels import fitted_parts, fix_within
-from hepprof.inference.toys.source import ToySource, chunks, failure_notices
-from hepprof.likelihood.datasets import Datasets
+from hepprof.inference.toys.fits import fit_toys
+from hepprof.inference.toys.source import ToySettings, ToySource, chunks, failure_notices, toy_p_value
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.model.model import Model
@@ -207,7 +206,13 @@ def _from_toys(
     notices: list[Notice],
 ) -> dict[str, Any]:
     total, source = settings.toys or _TOYS, ToySource(best.x, settings.seed, "the best fit")
-    done = run_tasks(_toy_statistics, (fitter, source, baseline), chunks(total, 50), settings.workers, "fitting toys")
+    done = run_tasks(
+        _toy_statistics,
+        (fitter, source, baseline),
+        chunks(total, source.task_size(fitter)),
+        settings.workers,
+        "fitting toys",
+    )
     table = np.array([row for rows in done for row in rows]).reshape(-1, 1 + len(counts))
     notices += failure_notices(total - len(table), total, "a fit did not converge")
     observed = np.array([statistic, *(channel.deviance for channel in counts.values())])
@@ -235,9 +240,9 @@ def _from_toys(
 def _toy_statistics(shared: tuple[Fitter, ToySource, Baseline], indices: range) -> list[list[float]]:
     """For each toy that could be fitted: the statistic, then each channel's deviance."""
     fitter, source, baseline = shared
-    data, rows = Datasets.of(list(source.datasets(fitter.likelihood, indices, fitter.held))), []
-    fits = fitter.minimize_many(data, fitter.start, near=[source.x])
-    for index in np.flatnonzero(fits.converged).tolist():
+    data, rows = source.draw(fitter, indices), []
+    fits = fit_toys(fitter, source, data, np.array(indices))
+    for index in np.flatnonzero(np.isfinite(fits.nll)).tolist():
         toy, x = fitter.with_data(data[index], "a toy of the best fit"), fits.x[index]
         counts = counts_of(toy.likelihood, x)
         with suppress(FitError):

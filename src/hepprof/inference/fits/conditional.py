@@ -11,7 +11,6 @@ from hepprof.arrays import Floats, Indices
 from hepprof.errors import FitError, ModelError
 from hepprof.inference.submodels import fitted_parts, fix_within
 from hepprof.likelihood.evaluation import GRADIENT
-from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
 from hepprof.model.checks import whole_number
@@ -67,13 +66,13 @@ def _can_be_biased(channel: UnbinnedChannel) -> bool:
 
 def _influences(minimum: Minimum, names: list[str], groups: list[tuple[Events, list[Indices]]], count: int) -> Floats:
     """By (group, name): the Newton step that each group of events alone would cause, up to a constant."""
-    likelihood, inverse = minimum.problem.likelihood, uncertainty(minimum).inverse_curvature
-    gradients = []
+    likelihood, steps = minimum.problem.likelihood, []
     for group in range(count):
         subsets = {id(events): _some(events, rows[group]) for events, rows in groups}
         data = likelihood.data._replace(parts=tuple(subsets.get(id(part), part) for part in likelihood.data.parts))
-        gradients.append(likelihood.with_data(data).evaluate(minimum.x, GRADIENT).gradient)
-    return np.array(gradients) @ np.array([inverse.column(likelihood.position[name]) for name in names]).T
+        gradient = likelihood.with_data(data).evaluate(minimum.x, GRADIENT).gradient
+        steps.append(minimum.metric.solve(gradient[: likelihood.outer]))  # parameters at a bound stay there
+    return np.array(steps)[:, [likelihood.position[name] for name in names]]
 
 
 def _some(events: Events, rows: Indices) -> Events:
