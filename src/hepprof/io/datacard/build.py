@@ -19,6 +19,7 @@ from hepprof.io.datacard.shapes import DATA, CardShapes, Reference, ShapeFiles
 from hepprof.io.datacard.signals import Strengths
 from hepprof.io.lines import collected_notices
 from hepprof.io.root.files import RootFiles
+from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
 from hepprof.model.parts import Part, Term
@@ -35,6 +36,7 @@ def read_datacards(
     *,
     strict: bool = True,
     keywords: Mapping[str, str] | None = None,
+    workspaces: WorkspaceOptions | None = None,
 ) -> Model:
     """The model of one or more cards, each given with a prefix for its channels."""
     prefixes, paths = zip(*inputs, strict=True)
@@ -51,7 +53,7 @@ def read_datacards(
                 signals, [_renamed(prefix, c) for prefix, card in pairs for c in sorted(card.signals)]
             )
             parameters = Parameters(cards, strengths.names, mass)
-            files = ShapeFiles(root_files, parameters.adopt, mass, {} if keywords is None else keywords)
+            files = ShapeFiles(root_files, parameters.adopt, mass, {} if keywords is None else keywords, workspaces)
             shapes = [CardShapes(files, *item) for item in zip(cards, folders, prefixes, strict=True)]
             model = _model(shapes, parameters, strengths)
             return parameters.labelled(files.workspaces.finished(model) if files.uses_workspaces else model)

@@ -55,7 +55,7 @@ class Parameters:
         name = self._renamed.get(variable.name, variable.name)
         if name in self._expressions:
             self._origin[name].fail(f"{name!r} is a formula here, but a variable in a workspace; rename one of them")
-        return self.free.setdefault(name, replace(variable, name=name))
+        return self.free.setdefault(name, variable if name == variable.name else replace(variable, name=name))
 
     def note_norm(self, name: str, new_name: str) -> None:
         """Lets `freeze` and `group` lines find the variable `PDF_norm`, which Combine renames."""

@@ -15,6 +15,7 @@ from hepprof.io.datacard.card import Card, Column, ShapeRule
 from hepprof.io.datacard.tables import ShapeTable
 from hepprof.io.lines import located
 from hepprof.io.root.files import RootFiles
+from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.histograms import Histogram
 
@@ -49,6 +50,7 @@ class ShapeFiles:
     adopt: Callable[[Parameter], Formula]
     mass: float | None
     keywords: Mapping[str, str]
+    options: WorkspaceOptions | None
     uses_workspaces: bool = False
     _tables: dict[Path, ShapeTable] = field(default_factory=dict)
 
@@ -64,7 +66,7 @@ class ShapeFiles:
         from hepprof.io.rooworkspace.cards import CardWorkspaces
 
         self.uses_workspaces = True
-        return CardWorkspaces(self.root, self.adopt, self.mass)
+        return CardWorkspaces(self.root, self.adopt, self.mass, self.options)
 
     def class_name(self, place: Reference) -> str | None:
         """None if there is no such object."""
