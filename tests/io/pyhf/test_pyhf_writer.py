@@ -43,7 +43,7 @@ def test_a_model_declared_in_python(tmp_path):
         hp.Sample("fakes", [5, 5, 5], systematics=[hp.ShapeFactor("f")]),
     ]
     control = hp.TemplateChannel("cr", [9, 8, 0], [hp.Sample("fakes", [6, 6, 6], systematics=[hp.ShapeFactor("f")])])
-    model = hp.Model([hp.TemplateChannel("sr", [45, 32, 9], samples), control], poi="mu")
+    model = hp.Model([hp.TemplateChannel("sr", [45, 32, 9], samples, mc_stat="histfactory"), control], poi="mu")
     model = model.with_parameter("xs", value=0.4, fixed=True).with_parameter("jes", constraint=Gaussian(0.5, 1))
     config = assert_matches_pyhf(model, written(model, tmp_path)).config
     free = {name for name, fixed in zip(config.par_names, config.suggested_fixed(), strict=True) if not fixed}
@@ -85,3 +85,24 @@ def test_what_the_format_cannot_hold_is_refused(tmp_path, model, reason):
     with pytest.raises(hp.ModelError, match=reason):
         hp.write_pyhf(model, path)
     assert path.read_text() == "kept"
+
+
+def test_mc_statistics_of_single_samples_are_written_exactly(tmp_path):
+    samples = [
+        hp.Sample("signal", [3, -4], scale=MU, variances=[0.1, 0.2]),
+        hp.Sample("top", [30, 20], variances=[40, 9]),
+    ]
+    model = hp.Model([hp.TemplateChannel("sr", [45, 12], samples)], poi="mu")
+    hp.write_pyhf(model, tmp_path / "out.json")
+    ours, again = hp.fit(model, fix={"mu": 2}), hp.fit(hp.read(tmp_path / "out.json"), fix={"mu": 2})
+    assert again.nll == pytest.approx(ours.nll, abs=1e-5)
+
+
+def test_pooled_mc_statistics_are_written_as_gaussian_with_the_shift_stated(tmp_path):
+    backgrounds = [hp.Sample(name, [25], variances=[625]) for name in "ab"]
+    model = hp.Model([hp.TemplateChannel("sr", [250], [hp.Sample("s", [10], scale=MU), *backgrounds])], poi="mu")
+    # Two MC events give 3.05 sigma as a Poisson count, and 5.21 as a Gaussian.
+    with pytest.warns(hp.InputWarning, match=r"statistics of 'sr' exactly.*significance by \+2\.1"):
+        spec = written(model, tmp_path)
+    modifiers = [sample["modifiers"] for sample in spec["channels"][0]["samples"][1:]]
+    assert modifiers == [[{"name": "staterror_sr", "type": "staterror", "data": [pytest.approx(25)]}]] * 2

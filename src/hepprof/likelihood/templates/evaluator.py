@@ -214,9 +214,14 @@ class TemplateEvaluator(Evaluator):
         factors, slopes = (np.append(*ends)[self.cells.local] / per_unit for ends in ((factors, 1), (slopes, 0)))
         return scales * state("cells")["shape"] * self.layout.cells["unit"], factors, slopes
 
+    def local_coefficients(self, x: Floats) -> Floats:
+        """The derivative of the yield in each local parameter's bin by that parameter."""
+        coefficients: Floats = self.state(x)("locals")["coefficient"] / self.counts_per_unit[self.local_bins]
+        return coefficients
+
     def expected_slopes(self, x: Floats) -> tuple[Floats, Floats]:
         """Zeros, one for each bin, and the derivative of each local parameter's bin by that parameter."""
-        return np.zeros(self.edges[-1]), self.state(x)("locals")["coefficient"] / self.counts_per_unit[self.local_bins]
+        return np.zeros(self.edges[-1]), self.local_coefficients(x)
 
     def _place(self, index: int) -> str:
         which = int(np.searchsorted(self.edges, index, side="right")) - 1
