@@ -34,9 +34,6 @@ def write_workspace(model: Model, path: PathLike) -> None:
     write_text(path, json.dumps(_Writer(model).workspace(), indent=1, allow_nan=False) + "\n")
 
 
-write_pyhf = write_workspace
-
-
 def _refuse(reason: str) -> NoReturn:
     raise ModelError(f"pyhf JSON cannot hold this model exactly: {reason}")
 

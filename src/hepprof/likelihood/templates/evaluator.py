@@ -78,6 +78,10 @@ class TemplateEvaluator(Evaluator):
     def _scales(self) -> Program:
         return Program(self._formulas, list(self._position))
 
+    @cached_property
+    def _trial_norms(self) -> Floats:
+        return np.full((len(self.layout.norms), len(TRIAL_VALUES)), np.nan)
+
     def __getstate__(self) -> dict[str, Any]:
         """Pieces hold the addresses of BLAS, which mean nothing in another process."""
         return {name: value for name, value in vars(self).items() if name not in ("_whole", "_by_block")}
@@ -162,7 +166,8 @@ class TemplateEvaluator(Evaluator):
         scales = [np.broadcast_to(scale, len(x)) for scale in self._scales(x.T)]
         arrays = map(np.ascontiguousarray, (np.column_stack([x[:, : self.outer], *scales]), x[:, self.outer :], counts))
         changes = np.zeros((len(x), whole.size, len(TRIAL_VALUES)))
-        trials = pack(Trials(add_templates.address, call.address, *arrays, changes[0].copy(), changes.ravel()))
+        tables = self._trial_norms, changes[0].copy(), changes.ravel()
+        trials = pack(Trials(add_templates.address, call.address, *arrays, *tables))
         try_values(whole.packed.address, trials.address)
         return changes[:, self.interpolated]
 

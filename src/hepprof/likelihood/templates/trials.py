@@ -1,5 +1,6 @@
 """For the search for other minima: how far the interpolations depart from straight lines, one input at a time."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ class Trials(NamedTuple):
     inputs: Matrix
     local_values: Matrix
     counts: Matrix
+    norms: Matrix  # each norm's factor at the trial values; NaN until first needed
     morphed: Matrix  # zeros, inputs by trial values
     changes: Floats  # zeros, points by inputs by trial values
 
@@ -49,19 +51,24 @@ def try_values(tables: int, arguments: int) -> float:
                 for k in range(row.morphs):
                     morph = layout.morphs[row.morph + k]
                     p, kind = np.uint64(layout.inputs[block.input + morph.input]), np.int64(morph.kind)
-                    by_even = work.sums[row.sums + row.morphs + k] if k < row.evens else 0.0
-                    even, even_slope, _ = even_curve(kind, morph.width, call.inputs[p])
+                    x, by_odd = call.inputs[p], work.sums[row.sums + k]
                     for t in range(_COUNT):
-                        step = TRIAL_VALUES[t] - call.inputs[p]
-                        rise = even_curve(kind, morph.width, TRIAL_VALUES[t])[0] - even
-                        morphed[p, t] = work.sums[row.sums + k] * step + by_even * rise
-                        changes[point, p, t] += scale * by_even * (rise - even_slope * step)
+                        morphed[p, t] = by_odd * (TRIAL_VALUES[t] - x)
+                    if k < row.evens:
+                        by_even = work.sums[row.sums + row.morphs + k]
+                        even, even_slope, _ = even_curve(kind, morph.width, x)
+                        for t in range(_COUNT):
+                            rise = by_even * (even_curve(kind, morph.width, TRIAL_VALUES[t])[0] - even)
+                            morphed[p, t] += rise
+                            changes[point, p, t] += scale * (rise - by_even * even_slope * (TRIAL_VALUES[t] - x))
                 for k in range(row.norms):
-                    norm, state = layout.norms[row.norm + k], work.norms[row.norm_state + k]
+                    norm, state, n = layout.norms[row.norm + k], work.norms[row.norm_state + k], row.norm + k
+                    for t in range(_COUNT if math.isnan(trials.norms[n, _COUNT - 1]) else 0):
+                        trials.norms[n, t] = norm_curve(norm, TRIAL_VALUES[t])[0]
                     p = np.uint64(layout.inputs[block.input + norm.input])
+                    x, inverse, log_slope = call.inputs[p], 1 / state.value, state.log_slope
                     for t in range(_COUNT):
-                        rise = norm_curve(norm, TRIAL_VALUES[t])[0] / state.value - 1
-                        tangent = state.log_slope * (TRIAL_VALUES[t] - call.inputs[p])
+                        rise, tangent = trials.norms[n, t] * inverse - 1, log_slope * (TRIAL_VALUES[t] - x)
                         changes[point, p, t] += scale * ((rise - tangent) * by_scale + rise * morphed[p, t])
                 for k in range(row.morphs):
                     p = np.uint64(layout.inputs[block.input + layout.morphs[row.morph + k].input])
