@@ -236,8 +236,8 @@ def _collect(parts: Iterable[Part], overrides: Mapping[str, Parameter]) -> dict[
                     f"parameter {parameter.name!r} is declared twice with different settings: {setting}="
                     f"{getattr(earlier, setting, None)!r}, and {getattr(parameter, setting, None)!r} in {part.name!r}"
                 )
-            if isinstance(part, MultivariateGaussian):
-                jointly_constrained.add(parameter.name)
+        if isinstance(part, MultivariateGaussian):
+            jointly_constrained |= part.parameter_names()
     for part in parts:
         for parameter in part.implied_parameters():
             name = parameter.name

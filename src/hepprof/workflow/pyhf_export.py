@@ -55,7 +55,7 @@ class _Nearest:
     def _channel(self, channel: TemplateChannel) -> TemplateChannel:
         per_bin, samples = channel.bin_parameters, []
         listed = [factor for factors in per_bin.factors.values() for factor in factors]
-        gaussian = {
+        gaussian: dict[BinFactors, BinFactors] = {
             factor: self._gaussian(factor, channel.name)
             for factor in dict.fromkeys(listed)
             if isinstance(factor, PartialFactors) and (listed.count(factor) > 1 or (factor.shares != 1).any())

@@ -21,7 +21,7 @@ def dense(mc_stat, bins=700, count=45):
         nominal = random.uniform(20, 60, bins)
         changes = np.exp(random.normal(0, 0.02, (count, 2, bins)))
         systematics = [
-            hp.HistoSys(f"s{i}", nominal * up, nominal * down if i % 4 else None) for i, (up, down) in enumerate(changes)
+            hp.HistoSys(f"s{i}", up, down if i % 4 else None) for i, (up, down) in enumerate(nominal * changes)
         ]
         systematics.append(hp.NormSys(f"s{k}", 1.1, 0.95))
         options = {"variances": (k + 1) * nominal, "systematics": systematics, "morphing": morphing}

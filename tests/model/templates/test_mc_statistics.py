@@ -139,7 +139,7 @@ def weighted(counts, weights):
 
 
 def test_data_with_other_variances_must_say_what_they_are():
-    with pytest.raises(hp.ModelError, match="bin 0 holds 1000 with a variance of 10000. Set data_errors"):
+    with pytest.raises(hp.ModelError, match=r"bin 0 holds 1000 with a variance of 10000\. Set data_errors"):
         counting([500], [800], weighted([100], [10.0]))
     with pytest.raises(hp.ModelError, match="not plain counts"):
         counting([500], [800], [1000]).with_data({"sr": weighted([100], [10.0])})

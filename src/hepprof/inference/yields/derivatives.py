@@ -19,7 +19,9 @@ def yield_derivatives(templates: TemplateEvaluator, x: Floats, groups: Indices) 
     variances = np.bincount(local[own], contents[own], shape[1]) * templates.layout.locals["root"]
     if variances.any():  # a cell's share of a pooled shift falls as the root of the pooled variance grows
         dilution = np.divide(x[templates.outer :], 2 * variances, out=np.zeros(shape[1]), where=variances > 0)
-        by_outer -= by_local @ diags_array(dilution) @ _by_outer(templates, x, local.clip(0), own * 1.0, shape[1])
+        by_outer -= (
+            by_local @ diags_array(dilution) @ _by_outer(templates, x, local.clip(0), own.astype(np.float64), shape[1])
+        )
     return csr_array(hstack([by_outer, by_local], format="csr"))
 
 

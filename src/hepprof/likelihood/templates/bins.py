@@ -128,7 +128,7 @@ def solve_bins(tables: int, arguments: int, space: int, block: Any) -> float:
 @helper
 def _by_column(local: Any, coefficient: float) -> float:
     """The derivative of a local parameter's coefficient by its column."""
-    return local.share if not local.root else 0.5 / coefficient if coefficient else 0.0  # type: ignore[no-any-return]
+    return local.share if not local.root else 0.5 / coefficient if coefficient else 0.0
 
 
 @helper

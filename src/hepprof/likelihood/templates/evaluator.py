@@ -125,10 +125,6 @@ class TemplateEvaluator(Evaluator):
         expected = self.expected(x)
         return lambda random, count: random.poisson(expected, (count, len(expected))).astype(np.float64)
 
-    def sampler(self, x: Floats) -> Callable[[np.random.Generator], Floats]:
-        draw = self.batch_sampler(x)
-        return lambda random: draw(random, 1)[0]
-
     def as_model_data(self, data: Floats) -> Mapping[str, Any]:
         return self.by_channel(data / self.counts_per_unit)
 
@@ -164,7 +160,8 @@ class TemplateEvaluator(Evaluator):
         point = Evaluation(x[0].copy(), centres[0], self.outer, GRADIENT, held)
         call = pack(whole.call(point, counts[0].copy(), self._scratch()))
         scales = [np.broadcast_to(scale, len(x)) for scale in self._scales(x.T)]
-        arrays = map(np.ascontiguousarray, (np.column_stack([x[:, : self.outer], *scales]), x[:, self.outer :], counts))
+        inputs = np.column_stack([x[:, : self.outer], *scales])
+        arrays = np.ascontiguousarray(inputs), x[:, self.outer :].copy(), np.ascontiguousarray(counts)
         changes = np.zeros((len(x), whole.size, len(TRIAL_VALUES)))
         tables = self._trial_norms, changes[0].copy(), changes.ravel()
         trials = pack(Trials(add_templates.address, call.address, *arrays, *tables))
@@ -206,7 +203,7 @@ class TemplateEvaluator(Evaluator):
         sizes = np.repeat(np.diff(self.edges), counts := [len(channel.samples) for channel in self.channels])
         ends = sizes.cumsum()
         places = (ends - self.edges[1:].repeat(counts))[self.cells.sample] + self.cells.bin
-        yields = iter(np.split(np.bincount(places, contents * factors, ends[-1]), ends[:-1]))
+        yields = iter(np.split(np.bincount(places, contents * factors, ends[-1]).astype(np.float64), ends[:-1]))
         return {channel.name: {sample.name: next(yields) for sample in channel.samples} for channel in self.channels}
 
     def cell_yields(self, x: Floats) -> tuple[Floats, Floats, Floats]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -12,40 +13,46 @@ from hepprof.likelihood.templates.records import COMBINE, LINEAR, NORM, POLYNOMI
 from hepprof.model.templates.modifiers import HistoSys
 
 Derivatives = tuple[float, float, float]  # a value and its first two derivatives
-_EPSILON = 1e-15
+_ROUNDING = 1e-15  # a smaller relative shift counts as none
+_CHUNK = 30_000  # bins of variations at a time, which stay in the cache
 
 
-def morph_shifts(nominal: Floats, variations: list[HistoSys], logarithmic: bool) -> tuple[list[HistoSys], Floats]:
-    """The variations that change anything, asymmetric ones first; and by bin their odd parts, then the even ones."""
-    if not variations:
-        return [], np.empty((len(nominal), 0))
-    sides = [(v.up or v.down).values for v in variations] + [(v.down or v.up).values for v in variations]  # type: ignore[union-attr]
-    changes = np.concatenate(sides, dtype=np.float64).reshape(2, len(variations), -1)
+def morph_shifts(nominal: Floats, given: list[HistoSys], logarithmic: bool) -> tuple[list[HistoSys], list[Floats]]:
+    """The variations that change anything, asymmetric ones first; and in chunks their odd parts, then the even ones."""
+    asymmetric, symmetric = list[HistoSys](), list[HistoSys]()
+    chunks: list[tuple[Floats, Floats, Floats]] = []
+    for start in range(0, len(given), step := 1 + _CHUNK // len(nominal)):
+        variations = given[start : start + step]
+        odd, even = parts = _odd_and_even(nominal, variations, logarithmic)
+        has_odd, has_even = np.asarray((abs(parts) > _ROUNDING * (1 if logarithmic else abs(nominal))).any(axis=2))
+        only_odd = has_odd > has_even
+        asymmetric += compress(variations, has_even.tolist())
+        symmetric += compress(variations, only_odd.tolist())
+        chunks.append((odd[has_even], odd[only_odd], even[has_even]))
+    return asymmetric + symmetric, [chunk for kind in zip(*chunks, strict=True) for chunk in kind if len(chunk)]
+
+
+def _odd_and_even(nominal: Floats, variations: list[HistoSys], logarithmic: bool) -> Floats:
+    sides: list[Any] = [v.up or v.down for v in variations] + [v.down or v.up for v in variations]
+    parts: Floats = np.concatenate([side.values for side in sides], dtype=np.float64).reshape(2, len(variations), -1)
     if logarithmic:
-        changes *= np.divide(1, nominal, out=np.zeros(len(nominal)), where=nominal > 0)
-        changes[changes <= 0] = 1.0
-        np.log(changes, out=changes)
+        parts /= np.where(nominal > 0, nominal, np.inf)
+        parts[parts <= 0] = 1.0
+        np.log(parts, out=parts)
     else:
-        changes -= nominal
+        parts -= nominal
     for k, variation in enumerate(variations):
         if variation.up is None or variation.down is None:
-            changes[int(variation.down is None), k] *= -1
-    odd, even = changes
-    even += odd
-    even *= 0.5
-    odd -= even
-    large = abs(changes) > (_EPSILON if logarithmic else _EPSILON * abs(nominal))  # beyond mere rounding
-    has_odd, has_even = large.any(axis=2)
-    asymmetric, symmetric = has_even.nonzero()[0].tolist(), (has_odd > has_even).nonzero()[0].tolist()
-    kept = asymmetric + symmetric
-    shifts = changes.reshape(-1, len(nominal))[kept + [len(variations) + k for k in asymmetric]]
-    return [variations[k] for k in kept], shifts.T
+            parts[int(variation.down is None), k] *= -1
+    parts[1] = (parts[0] + parts[1]) / 2
+    parts[0] -= parts[1]
+    return parts
 
 
 def norm_records(norms: Sequence[tuple[int, int, float, float]]) -> Records:
     """From the input, the interpolation, and the factors up and down."""
     records = np.zeros(len(norms), dtype=NORM)
-    records["input"], records["kind"], up, down = np.array(norms).reshape(-1, 4).T
+    records["input"], records["kind"], up, down = np.fromiter(chain.from_iterable(norms), float).reshape(-1, 4).T
     records["log_up"], records["log_down"] = np.log(up), np.log(down)
     for power, coefficients in enumerate(_matching_polynomials(records["log_up"], records["log_down"]), start=1):
         records[f"c{power}"] = coefficients

@@ -7,7 +7,7 @@ from hepprof.likelihood.compiled.entry import Call
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
 from hepprof.likelihood.templates.bins import eliminate_locals, solve_bins
 from hepprof.likelihood.templates.products import add_products
-from hepprof.likelihood.templates.records import Layout, Work
+from hepprof.likelihood.templates.records import Layout, Work, as_int
 from hepprof.likelihood.templates.rows import add_derivatives, add_yields
 
 _TILE = 16  # rows at a time, so that reading a transpose stays in the cache
@@ -17,15 +17,15 @@ _TILE = 16  # rows at a time, so that reading a transpose stays in the cache
 def add_templates(tables: int, arguments: int) -> float:
     """-ln L of the layout's blocks. Asked for a curvature with no room for it, it stops at the Jacobian."""
     layout, call = unpack(tables, Layout), unpack(arguments, Call)
-    space = np.int64(call.scratch.ctypes.data)
+    space = as_int(call.scratch.ctypes.data)
     words = array_at(space, (len(layout.spans),), np.int64)
     for k in range(len(layout.spans) // 2):
         words[2 * k], words[2 * k + 1] = space + 8 * layout.spans[2 * k], layout.spans[2 * k + 1]
     work, total = unpack(space, Work), 0.0
     for b in range(len(layout.blocks)):
         block = layout.blocks[b]
-        size, columns, bins = np.int64(block.inputs), np.int64(block.columns), np.int64(block.bins)
-        inputs, first, last = layout.inputs[block.input :], np.int64(block.row), np.int64(block.row + block.rows)
+        size, columns, bins = as_int(block.inputs), as_int(block.columns), as_int(block.bins)
+        inputs, first, last = layout.inputs[block.input :], as_int(block.row), as_int(block.row + block.rows)
         for p in range(size):
             work.values[p], work.gradient[p] = call.inputs[inputs[p]], 0.0
         for c in range(columns):

@@ -15,9 +15,10 @@ from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.mc_statistics import PartialFactors, factors_of, is_scale
-from hepprof.model.templates.modifiers import HistoSys, NormSys
+from hepprof.model.templates.modifiers import HistoSys, Morphing, NormSys
 from hepprof.model.templates.samples import Sample
 
+_NO_MORPHING = Morphing()
 _ROUNDING = 0.003  # of a cell's largest shift
 _BINS_PER_BLOCK = 16  # of a channel whose bins have inputs of their own, so that its cost is linear in them
 
@@ -79,7 +80,7 @@ class LayoutBuilder:
         local: Mapping[str, int],
     ) -> None:
         self.outer, self.formulas = len(position) - len(local), list[Formula]()
-        self._input: dict[str | int, int] = dict(position)  # type: ignore[arg-type]  # formulas go by their id
+        self._input: dict[Any, int] = dict(position)  # formulas go by their id
         self._number: dict[str | int, int] = {}  # the same within the current block
         self._local = {name: index for index, name in enumerate(local)}
         self._locals = np.array([_local_record(parameters[name]) for name in local], dtype=LOCAL)
@@ -132,13 +133,14 @@ class LayoutBuilder:
                     scales.setdefault(i, []).append(item)
 
         def template(values: Floats, unit: Floats, local: Indices, own: Any, power: int, morphed: bool) -> _Template:
-            morphing = sample.morphing if morphed else type(sample.morphing)()
+            morphing = sample.morphing if morphed else _NO_MORPHING
             variations = [item for item in sample.systematics if isinstance(item, HistoSys)] if morphed else []
             variations, shifts = morph_shifts(values, variations, morphing.logarithmic)
-            floor, width = -np.inf if morphing.floor is None else morphing.floor, shifts.shape[1]
+            floor, width = -np.inf if morphing.floor is None else morphing.floor, sum(map(len, shifts))
             rounding = np.zeros(len(values))
             if morphing.floor is not None and width and not morphing.logarithmic:  # it never reaches the nominal
-                rounding = np.minimum(_ROUNDING * abs(shifts).max(1), np.where(values > floor, values - floor, np.inf))
+                largest = np.max([abs(chunk).max(axis=0) for chunk in shifts], axis=0)
+                rounding = np.minimum(_ROUNDING * largest, np.where(values > floor, values - floor, np.inf))
             fields = (
                 *(len(tables["norms"]), power * len(norms), len(tables["morphs"]), len(variations)),
                 *(width - len(variations), 0, 0, constant**power, floor, values.sum() if morphing.keep_total else 0.0),
@@ -149,9 +151,10 @@ class LayoutBuilder:
                 (number.setdefault(item.name, len(number)), INTERPOLATIONS[item.interpolation], item.width)
                 for item in variations
             ]
-            tables["shifts"].append(shifts)
+            tables["shifts"].append((self._shift_count, len(values), width, shifts))
             tables["bins"].append((values, unit, rounding, local, self._bin_count, self._sample_count))
-            self._shift_count, self._template_bins = self._shift_count + shifts.size, self._template_bins + len(values)
+            self._shift_count += width * len(values)
+            self._template_bins += len(values)
             inputs, own = power * self._numbered(factors), {i: power * items for i, items in own.items()}
             return _Template(self._template_bins - len(values), inputs, own, fields, width, morphing.keep_total)
 
@@ -227,11 +230,12 @@ class LayoutBuilder:
         cells["nominal"], cells["unit"], cells["rounding"] = nominal, unit * inside, rounding
         cells["column"] = np.where(owners.local < 0, owners.bin - blocks["bin"][block], owners.local + shift[block])
 
-        shifts, end = np.empty(self._shift_count), self._shift_count
-        while tables["shifts"]:  # each piece is freed as it is copied, since together they can fill the memory
-            piece = tables["shifts"].pop()
-            shifts[end - piece.size : end].reshape(piece.shape)[...] = piece
-            end -= piece.size
+        shifts = np.empty(self._shift_count)
+        for at, size, width, chunks in tables["shifts"]:
+            matrix = shifts[at : at + size * width].reshape(size, width)
+            while chunks:  # each is freed as it is copied, since together they can fill the memory
+                matrix[:, width - len(chunks[-1]) : width] = chunks[-1].T
+                width -= len(chunks.pop())
         layout = Layout(
             *(blocks, np.array(tables["inputs"], dtype=np.intp), rows, cells, np.array(tables["factors"], dtype=INDEX)),
             *(norm_records(tables["norms"]), np.array(tables["morphs"], dtype=MORPH), shifts),

@@ -58,11 +58,12 @@ class Piece:
         """The kernel's arguments. It solves for the point's local parameters in place, and adds to their gradient."""
         x, outer, side = point.x, point.size, self.size if curvature else 0
         profiled = np.zeros(len(x) - outer, dtype=bool) if point.profiled is None else point.profiled
+        softness = 0.0 if point.profiled is None else point.softness
+        data, centres, profiled = (np.ascontiguousarray(array) for array in (data, point.centres[outer:], profiled))
         return Call(
-            *(point.order, 0.0 if point.profiled is None else point.softness, np.ascontiguousarray(data)),
-            *(self.inputs(x), np.zeros(self.size), np.zeros((side, side)), x[outer:], point.gradient[outer:]),
-            *(np.ascontiguousarray(profiled), np.ascontiguousarray(point.centres[outer:]), scratch, np.zeros(2)),
-        )
+            point.order, softness, data, self.inputs(x), np.zeros(self.size), np.zeros((side, side)),
+            x[outer:], point.gradient[outer:], profiled, centres, scratch, np.zeros(2),
+        )  # fmt: skip
 
     def run(self, call: Call) -> float:
         arguments = pack(call)

@@ -17,7 +17,7 @@ _LARGE_MATRIX, _LARGE_PRODUCT = 50_000, 3_000  # the numbers of multiplications 
 def blas_address(name: str) -> int:
     from scipy.linalg import cython_blas
 
-    capsule, api = cython_blas.__pyx_capi__[name], ctypes.pythonapi
+    capsule, api = vars(cython_blas)["__pyx_capi__"][name], ctypes.pythonapi
     label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))(capsule)
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", api))
     return int(pointer(capsule, label))

@@ -1,5 +1,6 @@
 """The flat arrays that describe a model's template channels to the kernel, and the kernel's working space."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Final, NamedTuple
 
 import numpy as np
@@ -9,6 +10,9 @@ from hepprof.formula.compile.packing import fields_of
 from hepprof.likelihood.templates.products import blas_address
 
 INDEX: Final = np.uint32  # unsigned, so that compiled loops need no test for negative indices
+# In compiled code these give a number one type, so that a helper is compiled only once.
+as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+as_bool: Callable[[Any], bool] = np.bool_  # type: ignore[assignment]
 POLYNOMIAL, LINEAR, QUADRATIC, EXPONENTIAL, COMBINE = range(5)
 INTERPOLATIONS: Final = {
     name: kind for kind, name in enumerate(("polynomial", "linear", "quadratic", "exponential", "combine"))

@@ -13,7 +13,7 @@ from hepprof.arrays import Floats
 from hepprof.formula.compile.jit import array_at, helper, unpack
 from hepprof.likelihood.templates.interpolation import even_curve, norm_curve
 from hepprof.likelihood.templates.products import add_products, multiply
-from hepprof.likelihood.templates.records import Layout, Work
+from hepprof.likelihood.templates.records import Layout, Work, as_bool, as_int
 
 
 @helper
@@ -28,15 +28,15 @@ def add_yields(tables: int, space: int, r: int, fitting: bool) -> None:
         normed, inverse = normed * value, 1 / value
         state.value, state.log_slope = value, slope * inverse
         state.log_second = (second - slope * slope * inverse) * inverse
-    scale = normed * _product(layout.factors, row, values, np.int64(-1), np.int64(-1))
+    scale = normed * _product(layout.factors, row, values, as_int(-1), as_int(-1))
     work.rows[r].normed, work.rows[r].scale = normed, scale
     for k in range(row.morphs):
         morph = layout.morphs[row.morph + k]
         morph_weights[k] = values[morph.input]
         if k < row.evens:
-            morph_weights[row.morphs + k] = even_curve(np.int64(morph.kind), morph.width, values[morph.input])[0]
+            morph_weights[row.morphs + k] = even_curve(as_int(morph.kind), morph.width, values[morph.input])[0]
     shifts = array_at(layout.shifts.ctypes.data + 8 * row.shift, (row.cells, row.morphs + row.evens), np.float64)
-    multiply(layout.gemv, shifts, np.bool_(False), morph_weights, moved)
+    multiply(layout.gemv, shifts, as_bool(False), morph_weights, moved)
     total = 0.0
     for i in range(row.cells):
         cell, state = layout.cells[row.cell + i], work.cells[row.cell + i]
@@ -58,7 +58,7 @@ def add_yields(tables: int, space: int, r: int, fitting: bool) -> None:
 
 
 @helper
-def _product(factors: Any, row: Any, values: Floats, skip: Any, skip_too: Any) -> float:
+def _product(factors: Any, row: Any, values: Floats, skip: int, skip_too: int) -> float:
     """The product of a row's factors, less those at two positions: no division, because one may be 0."""
     product = 1.0
     for k in range(row.factors):
@@ -73,7 +73,7 @@ def add_derivatives(tables: int, space: int, r: int, jacobian: Floats, half: Flo
     yields, and to `half` of the Hessian of `slopes · yields`."""
     layout, work = unpack(tables, Layout), unpack(space, Work)
     row, values, gradient, by_cell = layout.rows[r], work.values, work.gradient, work.per_cell
-    normed, scale, size, morphs = work.rows[r].normed, work.rows[r].scale, jacobian.shape[1], np.int64(row.morphs)
+    normed, scale, size, morphs = work.rows[r].normed, work.rows[r].scale, jacobian.shape[1], as_int(row.morphs)
     shifts = array_at(layout.shifts.ctypes.data + 8 * row.shift, (row.cells, row.morphs + row.evens), np.float64)
     sums, by_scale = work.sums[row.sums :], 0.0
     for i in range(row.cells):
@@ -83,7 +83,7 @@ def add_derivatives(tables: int, space: int, r: int, jacobian: Floats, half: Flo
     work.rows[r].slope, mean = by_scale, by_scale / row.total if row.total else 0.0
     for i in range(row.cells):
         by_cell[i] = (by_cell[i] - mean) * work.cells[row.cell + i].response
-    multiply(layout.gemv, shifts, np.bool_(True), by_cell, sums)
+    multiply(layout.gemv, shifts, as_bool(True), by_cell, sums)
 
     log_slopes, partner, places, total_slopes = work.log_slopes, work.partner, work.places, work.total_slopes
     even_slopes, by_morph = work.per_morph, work.per_morph[morphs:]
@@ -99,14 +99,14 @@ def add_derivatives(tables: int, space: int, r: int, jacobian: Floats, half: Flo
         morph = layout.morphs[row.morph + k]
         p, by_morph[k], total_slopes[k] = morph.input, sums[k], 0.0
         if k < row.evens:
-            _, even_slopes[k], second = even_curve(np.int64(morph.kind), morph.width, values[p])
+            _, even_slopes[k], second = even_curve(as_int(morph.kind), morph.width, values[p])
             by_morph[k] += even_slopes[k] * sums[morphs + k]
             if len(half):
                 half[p, p] += 0.5 * scale * second * sums[morphs + k]
         gradient[p] += scale * by_morph[k]
         places[k] = p
     for k in range(row.factors):
-        p, others = layout.factors[row.factor + k], _product(layout.factors, row, values, np.int64(k), np.int64(-1))
+        p, others = layout.factors[row.factor + k], _product(layout.factors, row, values, as_int(k), as_int(-1))
         gradient[p] += by_scale * normed * others
         partner[p] += normed * others
     if not size:
@@ -154,9 +154,9 @@ def add_derivatives(tables: int, space: int, r: int, jacobian: Floats, half: Flo
             half[p, q] += slope * partner[q]
     for k in range(row.factors):
         p = layout.factors[row.factor + k]
-        slope = normed * _product(layout.factors, row, values, np.int64(k), np.int64(-1))
+        slope = normed * _product(layout.factors, row, values, as_int(k), as_int(-1))
         for q in range(size):
             half[p, q] += slope * (partner[q] + 0.5 * by_scale * log_slopes[q])
         for m in range(k):
-            others = _product(layout.factors, row, values, np.int64(k), np.int64(m))
+            others = _product(layout.factors, row, values, as_int(k), as_int(m))
             half[p, layout.factors[row.factor + m]] += by_scale * normed * others

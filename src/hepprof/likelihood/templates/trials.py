@@ -10,7 +10,7 @@ from hepprof.formula.compile.jit import array_at, call_entry, entry, unpack
 from hepprof.formula.compile.packing import Matrix
 from hepprof.likelihood.compiled.entry import Call
 from hepprof.likelihood.templates.interpolation import even_curve, norm_curve
-from hepprof.likelihood.templates.records import TRIAL_VALUES, Layout, Work
+from hepprof.likelihood.templates.records import TRIAL_VALUES, Layout, Work, as_int
 
 _COUNT = len(TRIAL_VALUES)
 
@@ -43,14 +43,14 @@ def try_values(tables: int, arguments: int) -> float:
         for k in range(len(call.data)):
             call.data[k] = trials.counts[point, k]
         call_entry(trials.kernel, tables, trials.call)
-        work = unpack(np.int64(call.scratch.ctypes.data), Work)
+        work = unpack(as_int(call.scratch.ctypes.data), Work)
         for b in range(len(layout.blocks)):
             block = layout.blocks[b]
             for r in range(block.row, block.row + block.rows):
                 row, scale, by_scale = layout.rows[r], work.rows[r].scale, work.rows[r].slope
                 for k in range(row.morphs):
                     morph = layout.morphs[row.morph + k]
-                    p, kind = np.uint64(layout.inputs[block.input + morph.input]), np.int64(morph.kind)
+                    p, kind = np.uint64(layout.inputs[block.input + morph.input]), as_int(morph.kind)
                     x, by_odd = call.inputs[p], work.sums[row.sums + k]
                     for t in range(_COUNT):
                         morphed[p, t] = by_odd * (TRIAL_VALUES[t] - x)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -29,6 +29,14 @@ from hepprof.model.templates.modifiers import Variation
 from hepprof.model.templates.samples import Sample
 
 DataErrors = Literal["poisson", "weighted"]
+
+
+class _Variations(NamedTuple):
+    """The parameters of a channel's `NormSys` and `HistoSys`, each once."""
+
+    declared: list[Parameter]
+    implied: list[str]
+    names: list[str]
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -97,7 +105,7 @@ class TemplateChannel(Channel):
 
     def sample_parameter_names(self) -> set[str]:
         """The names of the parameters that act on whole samples or through formulas, not directly on single bins."""
-        return {p.name for p in parameters_in(self.scales())} | {item.name for item in self._variations()}
+        return {p.name for p in parameters_in(self.scales())}.union(self._variations.names)
 
     def parameter_names(self) -> set[str]:
         """The names of all its parameters."""
@@ -105,12 +113,11 @@ class TemplateChannel(Channel):
 
     def declared_parameters(self) -> Iterable[Parameter]:
         """The parameter objects in its scales, systematics and per-bin modifiers."""
-        of_variations = [item.parameter for item in self._variations() if item.parameter is not None]
-        return [*parameters_in(self.scales()), *of_variations, *self._per_bin_parameters()]
+        return [*parameters_in(self.scales()), *self._variations.declared, *self._per_bin_parameters()]
 
     def implied_parameters(self) -> Iterable[Parameter]:
         """A unit Gaussian parameter for each systematic that is given by name."""
-        return map(_implied_nuisance, sorted({item.name for item in self._variations() if item.parameter is None}))
+        return map(_implied_nuisance, self._variations.implied)
 
     def scales(self) -> Iterable[Formula]:
         """The formulas that multiply samples or their bins."""
@@ -129,8 +136,16 @@ class TemplateChannel(Channel):
             counts = replace(counts, variances=counts.values / per_unit.reshape(counts.values.shape))
         return copy_with(self, data=counts, counts_per_unit=per_unit)
 
-    def _variations(self) -> list[Variation]:
-        return [item for sample in self.samples for item in sample.systematics if isinstance(item, Variation)]
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies may get other samples, so they leave out what was gathered from these."""
+        return {name: value for name, value in vars(self).items() if name != "_variations"}
+
+    @cached_property
+    def _variations(self) -> _Variations:
+        items = [item for sample in self.samples for item in sample.systematics if isinstance(item, Variation)]
+        declared = {id(item.parameter): item.parameter for item in items if item.parameter is not None}.values()
+        implied = sorted({item.name for item in items if item.parameter is None})
+        return _Variations(list(declared), implied, [*(parameter.name for parameter in declared), *implied])
 
     def _per_bin_parameters(self) -> list[Parameter]:
         return [parameter for parameter in chain(*self.bin_parameters.lists()) if parameter is not None]
