@@ -1,10 +1,10 @@
 """Choosing between the asymptotic formulae and toys, and saying which was used."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from hepprof.arrays import Floats
 from hepprof.errors import FitError, ModelError, check_choice
@@ -19,6 +19,7 @@ from hepprof.model.model import Model
 from hepprof.tables import listing
 
 Method = Literal["auto", "asymptotic", "toys"]
+Pairs: TypeAlias = Sequence[tuple[Floats, Floats]]
 # The numbers of events from which asymptotic limits and bands are within 10% of exact ones: if the statistic is
 # continuous, and if it moves in steps, as in a single bin without systematics.
 ENOUGH_FOR_TESTS = (14.0, 40.0)
@@ -77,15 +78,13 @@ def stated(method: str, toys: int | None, methods: Sequence[str] = get_args(Meth
 
 def for_limits(sides: Sequence[Allowed], cl: float | None = None) -> Verdict:
     """Judges each side at its expected limit and, given the `cl` of the observed one, there too."""
-    verdicts = []
+    test, (pairs, held) = sides[-1].test, _expected_pairs(sides)
+    if floating := floating_parameters(test):
+        return Verdict(True, _unknown_without_signal(floating))
     for allowed in sides:
-        test, pairs = allowed.test, _expected_pairs(allowed)
-        if floating := floating_parameters(test):
-            return Verdict(True, _unknown_without_signal(floating))
-        if cl is not None and not test.blind and (limit := allowed.limit(allowed.observed(cl))) < math.inf:
-            pairs.append((test.data.best.x, test.generator(limit)))
-        verdicts.append(by_events(Comparison(test.fitter, test.background.calibration), pairs, ENOUGH_FOR_TESTS))
-    return max(verdicts, key=lambda verdict: verdict.needs_toys)
+        if cl and not test.blind and (limit := allowed.limit(allowed.observed(cl))) < math.inf:
+            pairs = [*pairs, (allowed.test.data.best.x, allowed.test.generator(limit))]
+    return by_events(Comparison(test.fitter, test.background.calibration), pairs, ENOUGH_FOR_TESTS, held)
 
 
 def for_significance(test: SignalTest) -> Verdict:
@@ -96,10 +95,10 @@ def for_significance(test: SignalTest) -> Verdict:
     sides = [Allowed(test)] + [
         Allowed(SignalTest(test.interest, s, "q0", test.blind)) for s in test.interest.sides[:-1]
     ]
-    pairs = [pair for allowed in sides for pair in _expected_pairs(allowed)]
+    pairs, held = _expected_pairs(sides)
     if not test.blind and test.observed(0.0)[0] > 1:
-        pairs.append((null, test.data.best.x))
-    verdict = by_events(comparison, pairs, ENOUGH_FOR_TESTS)
+        pairs = [*pairs, (null, test.data.best.x)]
+    verdict = by_events(comparison, pairs, ENOUGH_FOR_TESTS, held)
     if verdict.needs_toys or all(side.is_linear for side in test.interest.sides):
         return verdict
     # A model that curves around the null fits a fluctuation in more ways than one parameter should.
@@ -129,11 +128,15 @@ def for_interval(model: Model, test: Hypotheses, level: float, fix: Fix | None) 
     return verdict
 
 
-def by_events(comparison: Comparison, pairs: Iterable[tuple[Floats, Floats]], enough: tuple[float, float]) -> Verdict:
-    """Judges by the pair of points that the fewest events tell apart."""
+def by_events(comparison: Comparison, pairs: Pairs, enough: tuple[float, float], held: Pairs = ()) -> Verdict:
+    """Judges by the pair of points that the fewest events tell apart.
+
+    `held` are pairs between which no nuisance parameter moves. A large systematic smooths the statistic and makes it
+    look Gaussian, and those show whether a few events still decide it.
+    """
     found = [comparison.sparsity(*pair) for pair in pairs]
-    counts = [(one.events, enough[0] + one.steps * (enough[1] - enough[0]), one.place) for one in found]
-    events, needed, place = min(counts, key=lambda count: count[0] / count[1], default=(math.inf, enough[0], ""))
+    needed = enough[0] + max((one.steps for one in found), default=0.0) * (enough[1] - enough[0])
+    events, _, place = min([*found, *(comparison.sparsity(*pair) for pair in held)], default=(math.inf, 0.0, ""))
     if events >= needed:
         amount = "over 1000" if events > 1000 else f"about {events:.0f}"
         return Verdict(False, f"the result rests on {amount} events, enough for the large-sample formulae")
@@ -161,13 +164,16 @@ def _unknown_without_signal(names: Sequence[str]) -> str:
     )
 
 
-def _expected_pairs(allowed: Allowed) -> list[tuple[Floats, Floats]]:
-    """The null and its expected limit, with the nuisance parameters refitted and held: a large systematic can make the
-    ratio look Gaussian while a few events still decide it."""
-    test, median = allowed.test, allowed.limit(allowed.expected(0.95, 0.5))
-    null, held = test.generator(0.0), test.generator(0.0)
-    held[test.index] = test.place(median if median < math.inf else allowed.faintest)
-    return [(null, held), *([(null, test.background.at(test.place(median)).x)] if median < math.inf else [])]
+def _expected_pairs(sides: Sequence[Allowed]) -> tuple[Pairs, Pairs]:
+    """The null and its expected limit on each side: with the nuisance parameters refitted, and with them held."""
+    refitted, held = [], []
+    for allowed in sides:
+        test, median = allowed.test, allowed.limit(allowed.expected(0.95, 0.5))
+        null, signal = test.generator(0.0), test.generator(0.0)
+        signal[test.index] = test.place(median if median < math.inf else allowed.faintest)
+        held.append((null, signal))
+        refitted.append((null, test.background.at(test.place(median)).x if median < math.inf else signal))
+    return refitted, held
 
 
 def _path(allowed: Allowed) -> list[Floats]:
