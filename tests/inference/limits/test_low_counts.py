@@ -70,15 +70,23 @@ def test_few_simulated_events_are_few_events():
 
 
 def test_events_in_a_bin_that_expects_none_are_not_judged_by_the_others():
-    found = hp.significance(counting([100, 0.01], [1e4, 0.001], [1e4, 2]))
-    assert found.method == "toys"
-    assert found.p_value > stats.poisson.sf(1, 0.001) / 2
+    found = hp.significance(counting([100, 0.1], [1e4, 0.001], [1e4, 1]))
+    mu, (n, m) = np.linspace(0, 8, 401)[:, None, None], np.ogrid[9500:10700, 0:4]
+    t = deviance(n, 1e4 + 100 * mu) + deviance(m, 0.001 + 0.1 * mu)
+    q = t[0] - t.min(axis=0)
+    exact = (stats.poisson.pmf(n, 1e4) * stats.poisson.pmf(m, 0.001))[q >= q[500, 1]].sum()
+    assert (found.method, found.p_value) == ("toys", pytest.approx(exact, rel=0.2))
+
+
+def test_a_trace_of_signal_without_background_leaves_the_median():
+    found = hp.significance(counting([30, 1e-4], [400, 0], [410, 0]))
+    assert (found.observed, found.expected) == pytest.approx((0.48, 1.48), abs=0.06)  # of Poisson counts of 410 and 430
 
 
 @pytest.mark.parametrize(
     "model",
     [
-        counting([30, 1e-4], [400, 0], [410, 0]),
+        counting([30, 1e-4], [400, 1e-5], [410, 0]),
         counting([30], [4000], [4100], [hp.NormSys("x", 1.3)]),
         on_off(500, 4000, 10),
         removal(900, 1000),

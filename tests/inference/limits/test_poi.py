@@ -160,9 +160,9 @@ def test_a_strength_with_a_few_negative_bins_stays_one_sided():
 
 def test_a_ratio_has_an_observed_limit_and_an_open_band():
     ratio, k, b = (hp.Parameter(name, 1.0, bounds=(0, None)) for name in ("ratio", "k", "b"))
-    first, second, background = np.array([[200, 0, 0], [0, 240, 0], [1000, 1000, 400.0]])
+    first, second, background = np.array([[200, 0, 0], [0, 240, 0], [1000, 1000, 300.0]])
     samples = [hp.Sample("first", first, scale=ratio * k), hp.Sample("second", second, scale=k)]
-    data = np.array([1170, 1250, 400.0])
+    data = np.array([1195, 1240, 300.0])
     model = hp.Model([hp.TemplateChannel("sr", data, [*samples, hp.Sample("b", background, scale=b)])], poi="ratio")
     limit = hp.limit(model, **ASYMPTOTIC)
 

@@ -1,7 +1,7 @@
 """Hypothesis tests by the asymptotic formulae of Cowan, Cranmer, Gross and Vitells (arXiv:1007.1727)."""
 
 import math
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -50,10 +50,3 @@ def expected_log_tails(statistic: Statistic, asimov: float, quantile: float) -> 
         return LogTails(float(log_ndtr(shift - separation)), float(log_ndtr(shift)))
     below_zero = shift**2 if statistic == "ttilde" and shift < 0 else 0.0
     return log_tails(statistic, (separation - shift) ** 2 - below_zero, asimov)
-
-
-def Asymptotics(model: Any, statistic: Statistic, blind: bool, fix: Any, minimizer: Any) -> Any:
-    from importlib import import_module
-
-    hypotheses = import_module("hepprof.inference.limits.hypotheses")
-    return hypotheses.SignalTest.of_null(hypotheses.Interest.of(model, fix=fix, minimizer=minimizer), blind)

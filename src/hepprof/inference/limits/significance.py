@@ -18,7 +18,6 @@ from hepprof.inference.limits.toys.pool import mc_error, toy_fields
 from hepprof.inference.result import Notice
 from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
-from hepprof.minimize.profile.profile import Profile
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
 from hepprof.tables import Table, listing, with_error
@@ -142,10 +141,14 @@ def significance(
     interest = Interest.of(model, null, alternative, fix, minimizer, blind)
     test, tails = SignalTest.of_null(interest, blind), len(interest.sides)
     signal, distance = _signal(test, signal)
-    observed = math.nan if blind else _rejection(test, test.data)
-    expected, floating = _rejection(test, test.asimov(distance)), floating_parameters(test)
-    if verdict is None and (expected if blind else observed) > _MOST_FOR_TOYS:
+    if not blind:
+        test.data.at(test.origin)  # data that are impossible without a signal are an error, not infinite significance
+    observed = math.nan if blind else math.sqrt(test.observed(0.0)[0])
+    expected, floating = math.sqrt(test.ratio(test.asimov(distance), 0.0)[0]), floating_parameters(test)
+    if verdict is None and _is_beyond_toys(expected if blind else observed):
         verdict = Verdict(False, "the significance is beyond the reach of toys")
+    if verdict is None and expected == math.inf:
+        verdict = Verdict(True, "the signal has events where no background is expected")
     verdict = verdict or for_significance(test)
     notices = [
         *test.notices(),
@@ -185,16 +188,16 @@ def _signal(test: SignalTest, signal: float | None) -> tuple[float, float]:
     return signal, test.value_at(place)
 
 
-def _rejection(test: SignalTest, profile: Profile) -> float:
-    profile.at(test.origin)  # data that are impossible without a signal are an error, not an infinite significance
-    return math.sqrt(test.ratio(profile, 0.0)[0])
+def _is_beyond_toys(sigmas: float) -> bool:
+    """An infinite significance is not: it comes of a bin without background, which may expect hardly any signal."""
+    return _MOST_FOR_TOYS < sigmas < math.inf
 
 
 def _from_toys(
     test: SignalTest, settings: ToySettings, signal: float, asymptotic: SignificanceResult
 ) -> SignificanceResult:
     # An expected significance that is out of reach keeps its asymptotic value.
-    is_expected = asymptotic.expected <= _MOST_FOR_TOYS
+    is_expected = not _is_beyond_toys(asymptotic.expected)
     found = discovery(test, settings, signal if is_expected else 0.0, len(asymptotic.floating))
     q, tails = test.uncalibrated(0.0), len(test.interest.sides)
     p_value = found.p_value(q) * (math.nan if test.blind else 1.0)
