@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
@@ -115,14 +114,9 @@ class Evaluator(ABC):
     def expected(self, x: Floats) -> Any:
         """The Asimov data: those whose fit gives `x`."""
 
-    def sample(self, x: Floats, random: np.random.Generator) -> Any:
-        """Random data at `x`."""
-        return self.batch_sampler(x)(random, 1)[0]
-
+    @abstractmethod
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Any]:
-        """Draws a sequence of so many random datasets at `x`."""
-        draw = self.sampler(x)
-        return lambda random, count: [draw(random) for _ in range(count)]
+        """Draws so many random datasets at `x`, as a part of `Datasets`."""
 
     @abstractmethod
     def as_model_data(self, data: Any) -> Mapping[str, Any]:
@@ -132,10 +126,6 @@ class Evaluator(ABC):
     def why_impossible(self, x: Floats, data: Any) -> str | None:
         """The place and cause, if the value at `x` is not finite."""
 
-    def sampler(self, x: Floats) -> Callable[[np.random.Generator], Any]:
-        """`sample` at one point, for many draws."""
-        return partial(self.sample, x)
-
     def entries(self, data: Any) -> list[Entry] | None:
         """What `add` does, for compiled callers and data like these; None if it needs Python."""
         return None
@@ -143,6 +133,10 @@ class Evaluator(ABC):
     def flat(self, data: Any) -> Floats:
         """The data as its entries read them."""
         return np.ascontiguousarray(data, np.float64)
+
+    def as_drawn(self, toys: Any) -> Any:
+        """Toys in a form whose -ln L is that of the density they were drawn from, also if they have weights."""
+        return toys
 
     def toy_size(self, x: Floats) -> int:
         """About how many numbers a random dataset at `x` has."""

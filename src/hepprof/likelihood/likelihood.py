@@ -221,8 +221,8 @@ class Likelihood:
 
     @property
     def is_density(self) -> bool:
-        """Whether the likelihood is the very density that `batch_sampler` draws from."""
-        return not self.is_weighted and all(part.is_density for part in self.evaluators)
+        """Whether it gives the very density of its toys, once they are put `as_drawn`."""
+        return all(part.is_density for part in self.evaluators)
 
     def index(self, name: str) -> int:
         check_choice("parameter", name, self.position)

@@ -1,14 +1,20 @@
 """Algorithms in machine code. numba compiles them once; after that an `entry` is loaded without importing numba."""
 
+import atexit
 import ctypes
+import os
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, cached_property, wraps
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numpy as np
+
+from hepprof.formula.compile.threads import thread_count
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -17,6 +23,7 @@ T = TypeVar("T")
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 2)  # releases the GIL
 _Result = ctypes.c_double * 1
 helpers: list[Callable[..., Any]] = []
+_ahead: list["entry"] = []
 
 
 def helper(function: F) -> F:
@@ -47,6 +54,8 @@ class entry:
         from hepprof.formula.compile.cache import cached
         from hepprof.formula.compile.native import load
 
+        if self in _ahead:
+            _assistant.wait()
         name, _, code = cached(fingerprint(self.function), self._compile).partition(b"\0")
         self._engine, address = load(code, name.decode())
         return address
@@ -60,6 +69,40 @@ class entry:
         from hepprof.formula.compile.numba_backend import object_code
 
         return object_code(self.function)
+
+
+class _Assistant:
+    """A second process, which fills the cache with the entries needed later while this one compiles the first."""
+
+    process: "subprocess.Popen[bytes] | None" = None
+
+    def start(self) -> None:
+        from hepprof.formula.compile.cache import cache_directory
+
+        if _ahead and thread_count() > 1 and cache_directory():
+            lines = [
+                f"__import__('{e.function.__module__}', fromlist=['_']).{e.function.__name__}.address" for e in _ahead
+            ]
+            environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "HEPPROF_THREADS": "1"}
+            with suppress(OSError):
+                self.process = subprocess.Popen(
+                    [sys.executable, "-Pc", "\n".join(lines)], env=environment, stderr=subprocess.DEVNULL
+                )
+                atexit.register(self.wait, is_unwanted=True)
+
+    def wait(self, is_unwanted: bool = False) -> None:
+        if self.process is not None:
+            if is_unwanted:
+                self.process.kill()
+            self.process.wait()
+
+
+_assistant = _Assistant()
+
+
+def compile_ahead(*entries: entry) -> None:
+    """These are needed soon after any other, so a second core compiles them meanwhile."""
+    _ahead.extend(entries)
 
 
 def _imported(module: str, name: str) -> Any:
@@ -90,7 +133,7 @@ def kernel(function: F) -> F:
 
 
 def unpack(address: int, kind: type[T]) -> T:
-    """In compiled code: the named tuple that `pack` or `call_entry` has put at this address."""
+    """In compiled code: the named tuple that `pack` or `call_entry` has put at this address, to read by name."""
     raise NotImplementedError
 
 
@@ -119,6 +162,7 @@ def announce() -> None:
     from hepprof.formula.compile.cache import cache_directory
 
     print(f"hepprof: compiling a kernel; this takes some seconds, once (cache: {cache_directory()})", file=sys.stderr)
+    _assistant.start()
 
 
 def fingerprint(function: Callable[..., Any]) -> str:

@@ -1,6 +1,7 @@
 """All that needs numba itself, which is imported only to compile, or for a `kernel`."""
 
 import functools
+import gc
 import pickle
 import re
 from collections.abc import Callable
@@ -12,7 +13,15 @@ from numba import types
 from numba.core import cgutils, serialize
 from numba.core.compiler import CompileResult
 from numba.core.registry import CPUDispatcher
-from numba.extending import lower_builtin, register_jitable, type_callable
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import (
+    lower_builtin,
+    lower_getattr_generic,
+    models,
+    register_jitable,
+    register_model,
+    type_callable,
+)
 
 from hepprof.formula.compile import cache, jit
 from hepprof.formula.compile.packing import Field, fields_of
@@ -37,7 +46,13 @@ def _compiler(function: Callable[..., Any], **options: Any) -> CPUDispatcher:
 def object_code(function: Callable[[int, int], float]) -> bytes:
     """An entry's symbol, a zero byte, and its object file. Without reference counts it needs nothing but libm."""
     compiler, signature = _compiler(function, _nrt=False, no_cpython_wrapper=True), types.float64(*[types.int64] * 2)
-    compiler.compile(signature)
+    was_collecting = gc.isenabled()
+    gc.disable()  # numba keeps most of what it makes, so collecting only costs a tenth of the time
+    try:
+        compiler.compile(signature)
+    finally:
+        if was_collecting:
+            gc.enable()
     result = compiler.overloads[signature.args]
     if needed := re.findall(r'^declare .*@"?((?:NRT|numba)_\w+)', result.library.get_llvm_str(), re.MULTILINE):
         raise TypeError(f"the entry {function.__name__} needs numba at run time, for {needed}")
@@ -89,26 +104,51 @@ def _array(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]
     return array._getvalue()
 
 
+class _Unpacked(types.Type):  # type: ignore[misc]
+    """The address of a packed named tuple. Each field is read where it is used, which compiles far sooner."""
+
+    def __init__(self, kind: Any) -> None:
+        self.kind, self.fields, place = kind, {}, 0
+        for name, field in zip(kind._fields, fields_of(kind), strict=True):
+            self.fields[name], place = (place, _type(field)), place + 1 + field.axes
+        super().__init__(kind.__name__)
+
+    @property
+    def key(self) -> Any:
+        return self.kind
+
+
+register_model(_Unpacked)(lambda manager, kind: models.PrimitiveModel(manager, kind, _WORD))
+
+
+@infer_getattr
+class _Fields(AttributeTemplate):  # type: ignore[misc]
+    key = _Unpacked
+
+    def generic_resolve(self, unpacked: _Unpacked, name: str) -> Any:
+        return unpacked.fields.get(name, (0, None))[1]
+
+
+@lower_getattr_generic(_Unpacked)  # type: ignore[untyped-decorator]
+def _field(context: Any, builder: Any, unpacked: _Unpacked, address: Any, name: str) -> Any:
+    (place, kind), start = unpacked.fields[name], builder.inttoptr(address, _POINTER)
+    words = [builder.load(builder.gep(start, [_WORD(place + k)])) for k in range(1 + getattr(kind, "ndim", 0))]
+    for word in words:  # so that loops need not read it again
+        word.set_metadata("invariant.load", builder.module.add_metadata([]))
+    if isinstance(kind, types.Array):
+        return _array(context, builder, kind, words[0], words[1:])
+    return builder.bitcast(words[0], context.get_value_type(kind))
+
+
 @type_callable(jit.unpack)  # type: ignore[untyped-decorator]
 def _type_unpack(context: Any) -> Any:
-    return lambda address, kind: types.BaseTuple.from_types(
-        [_type(field) for field in fields_of(kind.instance_class)], kind.instance_class
-    )
+    return lambda address, kind: _Unpacked(kind.instance_class)
 
 
 @lower_builtin(jit.unpack, types.int64, types.NamedTupleClass)  # type: ignore[untyped-decorator]
 def _unpack(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    start, values, place = builder.inttoptr(arguments[0], _POINTER), [], 0
-    for kind in signature.return_type:
-        count = 1 + getattr(kind, "ndim", 0)
-        first, *shape = (builder.load(builder.gep(start, [_WORD(place + k)])) for k in range(count))
-        place += count
-        values.append(
-            _array(context, builder, kind, first, shape)
-            if shape
-            else builder.bitcast(first, context.get_value_type(kind))
-        )
-    return context.make_tuple(builder, signature.return_type, values)
+    # Opaque, so that no read of a field moves above the code that has written the words.
+    return builder.asm(ir.FunctionType(_WORD, [_WORD]), "", "=r,0,~{memory}", [arguments[0]], side_effect=True)
 
 
 @type_callable(jit.array_at)  # type: ignore[untyped-decorator]

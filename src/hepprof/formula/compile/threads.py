@@ -7,18 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+from hepprof.cores import slot_cores
+
 T = TypeVar("T")
 _BLOCKS_PER_THREAD = 2  # with fewer, waking a thread costs more than it saves
 
 
 def thread_count() -> int:
-    """`HEPPROF_THREADS`, else `OMP_NUM_THREADS`, else the cores that this process may use; 1 in a worker."""
-    for name in ("HEPPROF_THREADS", "OMP_NUM_THREADS"):
-        if (setting := os.environ.get(name, "").strip()).isdecimal() and int(setting) > 0:
-            return int(setting)
-    if multiprocessing.current_process().name != "MainProcess":
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """`HEPPROF_THREADS`, else the cores that this process may use; 1 in a worker."""
+    if (setting := os.environ.get("HEPPROF_THREADS", "").strip()).isdecimal() and int(setting) > 0:
+        return int(setting)
+    return slot_cores() if multiprocessing.current_process().name == "MainProcess" else 1
 
 
 def in_order(function: Callable[[int], T], items: Sequence[int]) -> list[T]:

@@ -159,6 +159,8 @@ def _statistics(shared: _Shared, job: _Job) -> tuple[Floats, Floats, str, Floats
 def _log_densities(shared: _Shared, job: tuple[Indices, Floats]) -> Floats:
     (fitter, source, _), (numbers, points) = shared, job
     likelihood, which = fitter.likelihood, np.arange(len(numbers)).repeat(len(points))
-    values = values_at(likelihood, np.tile(points, (len(numbers), 1)), source.draw(fitter, numbers), which)
+    toys = source.draw(fitter, numbers)
+    parts = [evaluator.as_drawn(part) for evaluator, part in zip(likelihood.evaluators, toys.parts, strict=True)]
+    values = values_at(likelihood, np.tile(points, (len(numbers), 1)), Datasets(parts, toys.centres), which)
     penalties = [likelihood.envelopes.penalty(x) if likelihood.envelopes else 0.0 for x in points]
     return np.asarray(penalties - values.reshape(len(numbers), len(points)))

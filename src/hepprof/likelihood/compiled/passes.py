@@ -71,7 +71,7 @@ def run_pass(address: int, order: int) -> float:
         for k in range(block.choice, block.choice + 2 * block.choices, 2):
             is_chosen &= x[p.indices[k]] == p.indices[k + 1]
         if is_chosen:
-            value += _add_block(address, b, order)
+            value += _add_block(p, b, order)
         if state[REQUEST]:
             state[REQUESTER] = b
             return math.inf
@@ -96,8 +96,7 @@ def _clear(address: int, count: int) -> None:
 
 
 @helper
-def _add_block(address: int, number: int, order: int) -> float:
-    p = unpack(address, Pass)
+def _add_block(p: Pass, number: int, order: int) -> float:
     block, indices, memory, row, x = p.blocks[number], p.indices, p.memory, p.row, p.x
     size, outer, inputs = block.inputs, len(row), p.inputs[block.input :]
     if not block.function:

@@ -147,6 +147,9 @@ class EnvelopeEvaluator(Evaluator):
     def expected(self, x: Floats) -> Any:
         return self.variant(x).expected(x)
 
+    def as_drawn(self, toys: Any) -> Any:
+        return self._variant(np.zeros(len(self._choices))).as_drawn(toys)
+
     def toy_size(self, x: Floats) -> int:
         return self.variant(x).toy_size(x)
 

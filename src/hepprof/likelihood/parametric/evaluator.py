@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hepprof.formula.compile.kernel import NATIVE_BLOCK
 from hepprof.formula.compile.packing import address_of
 from hepprof.formula.nodes import Symbol
 from hepprof.likelihood.compiled.entry import Entry
+from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, STEEP, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.parametric.rows import BARRIER, TEST, TOLERATED_PENALTY, RowTables, add_rows, barrier_width
@@ -26,6 +27,13 @@ _LEAST_WEIGHT = 0.1
 def magnification(weight: float | None) -> float:
     """The factor on -ln L. With weights such as cross-sections, all of it could be below the precision of a fit."""
     return 1.0 if weight is None else max(_LEAST_WEIGHT / weight, 1.0)
+
+
+class _Scaled(NamedTuple):
+    """Data whose -ln L gets this factor, in place of their magnification."""
+
+    data: Any
+    factor: float
 
 
 class ParametricEvaluator(Evaluator):
@@ -60,8 +68,8 @@ class ParametricEvaluator(Evaluator):
         return {self._channel.name: data}
 
     def add(self, total: Evaluation, data: Any) -> None:
+        data, factor = data if isinstance(data, _Scaled) else (data, magnification(data.typical_weight))
         sums, penalty = self._pass(self._arguments(total.x), data, total.order, barrier_width(total.softness))
-        factor = magnification(data.typical_weight)
         sums *= factor
         total.barrier += factor * penalty
         total.value += math.inf if penalty > TOLERATED_PENALTY and total.profiled is None else float(sums[0])
@@ -70,6 +78,13 @@ class ParametricEvaluator(Evaluator):
             total.gradient[self.parameters] += gradient
             if curvature is not None:
                 total.add_curvature(curvature, self.parameters)
+
+    def as_drawn(self, toys: FlatBatch) -> FlatBatch:
+        if (weight := self.observed().typical_weight) is None:
+            return toys
+        numbers = toys.numbers.copy()
+        numbers[toys.starts + 1] = 1 / weight
+        return FlatBatch(numbers, toys.starts, toys.sizes, lambda flat: _Scaled(toys.unflatten(flat), 1 / weight))
 
     def _entries(
         self,

@@ -71,7 +71,7 @@ def add_rows(tables: int, arguments: int) -> float:
         columns[k] = (
             t.columns[k] if t.columns[k] >= 0 else call.data.ctypes.data + 8 * (HEADER - (1 + t.columns[k]) * rows)
         )
-    value = _add_loop(tables, arguments, order, columns.ctypes.data, rows, out.ctypes.data)
+    value = _add_loop(t, call, order, columns.ctypes.data, rows, out.ctypes.data)
     if not math.isfinite(value):
         return math.inf
     extras = t.places[(order + 1) * len(t.places) // len(t.loops) - 2 - t.peaks :]
@@ -82,18 +82,17 @@ def add_rows(tables: int, arguments: int) -> float:
         for k in range(len(columns)):
             columns[k] = t.test_columns[k]
         for count in (t.test_rows, t.peaks):
-            more = _add_loop(tables, arguments, TEST + VALUE, columns.ctypes.data, count, out.ctypes.data)
+            more = _add_loop(t, call, TEST + VALUE, columns.ctypes.data, count, out.ctypes.data)
             if more > 0 and order != VALUE:
-                _add_loop(tables, arguments, TEST + order, columns.ctypes.data, count, out.ctypes.data)
+                _add_loop(t, call, TEST + order, columns.ctypes.data, count, out.ctypes.data)
             value, penalty, columns[t.observable] = value + more, penalty + more, centres.ctypes.data
     call.barrier[0] += call.data[1] * penalty
     return math.inf if penalty > TOLERATED_PENALTY and not call.softness else call.data[1] * value
 
 
 @helper
-def _add_loop(tables: int, arguments: int, loop: int, columns: int, rows: int, address: int) -> float:
+def _add_loop(t: RowTables, call: Call, loop: int, columns: int, rows: int, address: int) -> float:
     """Runs one loop, adds its derivatives, and returns its value."""
-    t, call = unpack(tables, RowTables), unpack(arguments, Call)
     if not t.loops[loop]:
         call.barrier[1] = 1 + loop
         return math.nan

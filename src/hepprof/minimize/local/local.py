@@ -11,12 +11,11 @@ from hepprof.likelihood.evaluation import GRADIENT, HESSIAN, Evaluation
 from hepprof.minimize.local import migrad
 from hepprof.minimize.local.metric import Metric, cholesky_metric, eigen_metric
 from hepprof.minimize.local.newton import Guide, descend
+from hepprof.minimize.local.rows import KINK, approach
 from hepprof.minimize.problem import Problem
 
 # The expected fall in -ln L below which MIGRAD takes over; the second value is for when that was too early.
 HANDOVER = (1e-3, 1e-9)
-# The smallest distance from a kink that still tells its sides apart.
-KINK = 1e-100
 # MIGRAD's own matrix work grows with the cube of this.
 _MAX_FOR_WHOLE_FIT = 1500
 
@@ -62,7 +61,7 @@ class Minimum:
 
 def local_minimum(problem: Problem, start: Evaluation, guide: Guide | None = None) -> Minimum:
     """From a `first_point`. A kink at 0 acts as a bound until the other side is downhill too."""
-    templates = problem.likelihood.templates
+    start, templates = approach(problem, start, HANDOVER[-1]), problem.likelihood.templates
     if templates is None or not len(templates.kinked):
         return _smooth_minimum(problem, start, guide)
     kinked = np.zeros(start.size, dtype=bool)

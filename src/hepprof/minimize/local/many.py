@@ -6,17 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.formula.compile.packing import Packed, pack
-from hepprof.likelihood.compiled.passes import REQUEST, run_pass
-from hepprof.likelihood.compiled.tables import CompiledLikelihood
+from hepprof.formula.compile.packing import pack
+from hepprof.likelihood.compiled.passes import REQUEST
 from hepprof.likelihood.datasets import Datasets
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
 from hepprof.likelihood.likelihood import Likelihood
+from hepprof.minimize.local.descent import CONVERGED, SETTLED, UNSETTLED
 from hepprof.minimize.local.local import Minimum, local_minimum
 from hepprof.minimize.local.migrad import EDM_GOAL
 from hepprof.minimize.local.newton import Guide, descend, first_point
-from hepprof.minimize.local.solver import CONVERGED, SETTLED, UNSETTLED, Batch, fit_rows
-from hepprof.minimize.local.steps import Solver
+from hepprof.minimize.local.rows import Batch, fit_rows, solver_of
 from hepprof.minimize.problem import Problem
 
 
@@ -146,7 +145,7 @@ class _Rows:
         """Each row in turn: in compiled code where the likelihood has that, else in Python."""
         batch, compiled, rows = self.batch, self.likelihood.compiled, len(self.batch.x)
         if compiled is not None:
-            solver, packed = compiled.own(_solver, self.likelihood)[0], pack(batch)
+            solver, packed = compiled.own(solver_of, self.likelihood)[0], pack(batch)
         while (row := int(batch.next_row[0])) < rows:
             if compiled is not None:
                 fit_rows(solver.address, packed.address)
@@ -181,15 +180,3 @@ class _Rows:
             b.nll[row], b.edm[row], b.status[row] = point.value, fall, CONVERGED if arrived else SETTLED
             if len(b.curvature):
                 b.curvature[row * outer : (row + 1) * outer] = point.curvature
-
-
-def _solver(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Packed, Packed]:
-    """Working space, and the pass that it points to."""
-    work, outer = compiled.workspace(), likelihood.outer
-    p, kinked = work.source, likelihood.templates.kinked if likelihood.templates else ()
-    solver = Solver(
-        run_pass.address, work.address, p.x, p.gradient, p.curvature, p.state,
-        likelihood.constraints.precision, np.array(kinked, np.intp), np.zeros(outer, bool),
-        *np.zeros((6, outer)), np.zeros(outer, np.intp), np.zeros((outer, outer)),
-    )  # fmt: skip
-    return pack(solver), work

@@ -4,14 +4,14 @@ import math
 from typing import NamedTuple
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.formula.compile.jit import helper, unpack
+from hepprof.formula.compile.jit import helper
 from hepprof.formula.compile.packing import Matrix
 from hepprof.minimize.local.metric import FLAT
 from hepprof.minimize.local.newton import RIDGE
 
 
 class Solver(NamedTuple):
-    """The working space of one fit. Its helpers get the address, and unpack what they need.
+    """The working space of one fit.
 
     `run_pass` and `tables` evaluate the likelihood at `x`, into `gradient`, `curvature` and `state`. A held
     parameter has infinite bounds here, and one with a kink has the bound beyond that in `far`.
@@ -20,6 +20,9 @@ class Solver(NamedTuple):
 
     run_pass: int
     tables: int
+    descend: int
+    fit_one: int
+    result: Floats
     x: Floats
     gradient: Floats
     curvature: Matrix
@@ -38,9 +41,9 @@ class Solver(NamedTuple):
 
 
 @helper
-def list_moving(address: int) -> int:
+def list_moving(s: Solver) -> int:
     """The number of parameters that are free, have an effect, and are not pressed against a bound."""
-    s, count = unpack(address, Solver), 0
+    count = 0
     for i in range(len(s.step)):
         slope = s.gradient[i]
         if s.held[i] or (slope > 0 and s.x[i] <= s.lower[i]) or (slope < 0 and s.x[i] >= s.upper[i]):
@@ -54,13 +57,12 @@ def list_moving(address: int) -> int:
 
 
 @helper
-def factorise(address: int, count: int, ridge: float, tightness: float) -> tuple[bool, int]:
+def factorise(s: Solver, count: int, ridge: float, tightness: float) -> tuple[bool, int]:
     """Cholesky's factor, with pivots raised as by Gill and Murray where the curvature is not safely positive.
 
     The diagonal grows by the fraction `ridge`, and by `tightness` times the constraints' precision. Returns whether
     no pivot was raised, and the one that shows the most negative curvature, or -1.
     """
-    s = unpack(address, Solver)
     root, scale, moving, curvature = s.root, s.vector, s.moving, s.curvature
     is_regular, steepest, lowest = True, -1, -FLAT
     for i in range(count):
@@ -85,9 +87,9 @@ def factorise(address: int, count: int, ridge: float, tightness: float) -> tuple
 
 
 @helper
-def solve(address: int, count: int, is_whitened: bool) -> float:
+def solve(s: Solver, count: int, is_whitened: bool) -> float:
     """Turns `vector` from a gradient, or a whitened one, into the Newton step. Returns the fall that it promises."""
-    s, fall = unpack(address, Solver), 0.0
+    fall = 0.0
     root, vector = s.root, s.vector
     for i in range(0 if is_whitened else count):
         rest = -vector[i]
@@ -103,23 +105,22 @@ def solve(address: int, count: int, is_whitened: bool) -> float:
 
 
 @helper
-def newton_direction(address: int, count: int, has_moved: bool) -> float:
+def newton_direction(s: Solver, count: int, has_moved: bool) -> float:
     """Puts in `vector` the Newton step from `x`, or if it `has_moved` from the end of `step`. Returns its fall."""
-    s = unpack(address, Solver)
     for k in range(count):
         s.vector[k] = s.gradient[s.moving[k]]
         for j in range(len(s.step) if has_moved else 0):
             s.vector[k] += s.curvature[s.moving[k], j] * s.step[j]
-    return solve(address, count, False)
+    return solve(s, count, False)
 
 
 @helper
-def bounded_step(address: int, count: int, is_regular: bool, tightness: float) -> float:
+def bounded_step(s: Solver, count: int, is_regular: bool, tightness: float) -> float:
     """Makes `step` of the direction in `vector`, turning along each bound that it meets: cut off, it could lead uphill.
 
     Returns the square of its longest part, in units of the constraints' widths.
     """
-    s, reach = unpack(address, Solver), 0.0
+    reach = 0.0
     step, vector, moving = s.step, s.vector, s.moving
     for i in range(len(step)):
         step[i] = 0.0
@@ -138,8 +139,8 @@ def bounded_step(address: int, count: int, is_regular: bool, tightness: float) -
         count -= 1
         for k in range(first, count):
             moving[k] = moving[k + 1]
-        factorise(address, count, RIDGE, tightness)
-        newton_direction(address, count, is_regular)
+        factorise(s, count, RIDGE, tightness)
+        newton_direction(s, count, is_regular)
     for i in range(len(step)):
         s.origin[i], reach = s.x[i], max(reach, s.precision[i] * step[i] * step[i])
     return reach

@@ -1,0 +1,179 @@
+"""The compiled solver: one fit after another, each with its kinks and barriers."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices, Mask
+from hepprof.formula.compile.jit import call_entry, compile_ahead, entry, helper, unpack
+from hepprof.formula.compile.packing import Matrix, Packed, pack
+from hepprof.likelihood.compiled.passes import BARRIER, REQUEST, SOFTNESS, Pass, run_pass
+from hepprof.likelihood.compiled.tables import CompiledLikelihood
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation
+from hepprof.likelihood.likelihood import Likelihood
+from hepprof.minimize.local.descent import CONVERGED, JAMMED, SETTLED, UNSETTLED, Goal, descend
+from hepprof.minimize.local.newton import SOFT_BARRIERS
+from hepprof.minimize.local.steps import Solver
+from hepprof.minimize.problem import Problem
+
+# The smallest distance from a kink that still tells its sides apart.
+KINK = 1e-100
+
+
+class Batch(NamedTuple):
+    """The arguments of `fit_many`, with `held` flat, then its results. `x` has the starts until their fits end."""
+
+    next_row: Indices
+    tolerance: float
+    softness: float
+    held: Mask
+    lower: Floats
+    upper: Floats
+    centres: Matrix
+    spans: Indices
+    which: Indices
+    after: Indices
+    rivals: Floats
+    x: Matrix
+    nll: Floats
+    edm: Floats
+    status: Indices
+    gradient: Matrix
+    curvature: Matrix
+
+
+@entry
+def fit_rows(address: int, arguments: int) -> float:
+    """From `next_row` on, until the last row or a request for Python."""
+    s, b = unpack(address, Solver), unpack(arguments, Batch)
+    p, x, size, outer = unpack(s.tables, Pass), s.x, len(s.x), len(s.step)
+    for row in range(b.next_row[0], len(b.x)):
+        earlier, free = b.after[row], 0
+        earlier = earlier if earlier >= 0 and b.nll[earlier] < math.inf else row
+        for i in range(size):
+            held = b.held[row * size + i]
+            x[i] = b.x[row, i] if held else min(max(b.x[earlier, i], b.lower[i]), b.upper[i])
+            p.centres[i] = b.centres[b.which[row], i]
+            if i < outer:
+                s.held[i], s.lower[i], s.upper[i] = (
+                    held,
+                    -math.inf if held else b.lower[i],
+                    math.inf if held else b.upper[i],
+                )
+                free += not held
+            else:
+                p.profiled[i - outer] = not held
+        for k in range(len(p.spans)):
+            p.spans[k] = b.spans[b.which[row] * len(p.spans) + k]
+        s.state[SOFTNESS] = b.softness
+        if free:
+            goal = Goal(FISHER if earlier == row else HESSIAN, b.tolerance, b.rivals[row], 0)
+            status, value, fall = int(call_entry(s.fit_one, address, goal)), s.result[0], s.result[1]
+        else:
+            order = HESSIAN if len(b.curvature) else GRADIENT if b.softness else VALUE
+            status, value, fall = CONVERGED, call_entry(s.run_pass, s.tables, order), 0.0
+        if s.state[REQUEST]:
+            break
+        if value == math.inf or (status != UNSETTLED and b.softness and s.state[BARRIER] > 1):
+            status, value, fall = SETTLED, math.inf, math.inf
+        b.status[row], b.nll[row], b.edm[row] = status, value, fall
+        for i in range(size):
+            b.x[row, i], b.gradient[row, i] = x[i], s.gradient[i]
+        for i in range(outer if len(b.curvature) else 0):
+            for j in range(outer):
+                b.curvature[row * outer + i, j] = s.curvature[i, j]
+        b.next_row[0] = row + 1
+    return 0.0
+
+
+@entry
+def fit_one(address: int, arguments: int) -> float:
+    """As `descend`, but past barriers and kinks. A kink at 0 is a bound until the other side is downhill too."""
+    s, g = unpack(address, Solver), unpack(arguments, Goal)
+    order, goal, rival = g.order, g.fall, g.rival
+    x, lower, upper, stage, rounds = s.x, s.lower, s.upper, -1, 0
+    for i in s.kinked:
+        if not s.held[i] and lower[i] < 0 < upper[i]:
+            s.far[i] = lower[i] if x[i] >= 0 else upper[i]
+            x[i] = max(x[i], KINK) if x[i] >= 0 else min(x[i], -KINK)
+            lower[i], upper[i] = (KINK, upper[i]) if x[i] > 0 else (lower[i], -KINK)
+    while True:
+        # Along a steep, curved barrier only tiny steps succeed. So a jammed fit softens it, and hardens it by stages.
+        is_soft = 0 <= stage < len(SOFT_BARRIERS)
+        s.state[SOFTNESS] = SOFT_BARRIERS[stage] if is_soft else 1.0
+        status = int(
+            call_entry(s.descend, address, Goal(order, max(goal, 1e-4) if is_soft else goal, rival, int(stage < 0)))
+        )
+        order = FISHER
+        if is_soft and s.result[0] > rival + 1:  # a harder barrier only adds to that
+            return SETTLED
+        if status == JAMMED or is_soft:
+            stage = stage + 1 if status == JAMMED or s.state[BARRIER] else len(SOFT_BARRIERS)
+            continue
+        if status == UNSETTLED or not _cross_kinks(s):
+            return status
+        stage, rounds = -1, rounds + 1
+        if rounds > 10 + 2 * len(s.kinked):
+            return UNSETTLED
+
+
+@helper
+def _cross_kinks(s: Solver) -> bool:
+    """Moves the parameters that rest against a kink to its other side, if -ln L falls there."""
+    resting, crossed = False, False
+    x, lower, upper = s.x, s.lower, s.upper
+    for i in s.kinked:
+        if not s.held[i] and abs(x[i]) == KINK:
+            x[i], resting = -x[i], True
+    if resting:
+        call_entry(s.run_pass, s.tables, GRADIENT)
+        for i in s.kinked:
+            if not s.held[i] and abs(x[i]) == KINK:
+                if not s.gradient[i] * x[i] < -1e-6 * KINK:
+                    x[i] = -x[i]
+                elif x[i] > 0:
+                    s.far[i], lower[i], upper[i], crossed = lower[i], KINK, s.far[i], True
+                else:
+                    s.far[i], lower[i], upper[i], crossed = upper[i], s.far[i], -KINK, True
+        call_entry(s.run_pass, s.tables, HESSIAN)
+    return crossed
+
+
+compile_ahead(descend, fit_one, fit_rows)
+
+
+def solver_of(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Packed, Packed]:
+    """The working space of fits, and the pass that it points to."""
+    work, outer = compiled.workspace(), likelihood.outer
+    p, kinked = work.source, likelihood.templates.kinked if likelihood.templates else ()
+    solver = Solver(
+        run_pass.address, work.address, descend.address, fit_one.address, np.zeros(2),
+        p.x, p.gradient, p.curvature, p.state,
+        likelihood.constraints.precision, np.array(kinked, np.intp), np.zeros(outer, bool),
+        *np.zeros((6, outer)), np.zeros(outer, np.intp), np.zeros((outer, outer)),
+    )  # fmt: skip
+    return pack(solver), work
+
+
+def approach(problem: Problem, start: Evaluation, goal: float) -> Evaluation:
+    """The end of the compiled descent from `start`, if the problem has one and it converges; else the start."""
+    likelihood = problem.likelihood
+    if (compiled := likelihood.compiled) is None or not start.value < math.inf or not np.count_nonzero(~problem.held):
+        return start
+    solver, work = compiled.own(solver_of, likelihood)
+    s, p = solver.source, work.source
+    p.centres[:], p.spans[:] = start.centres, likelihood.datasets.spans(likelihood.evaluators)[0]
+    s.held[:], p.profiled[:] = problem.held, problem.profiled
+    arguments = pack(Goal(max(start.order, FISHER), goal, math.inf, 0))
+    while True:
+        s.x[:], s.lower[:], s.upper[:] = start.x, problem.lower, problem.upper
+        status = fit_one(solver.address, arguments.address)
+        if not s.state[REQUEST] or not compiled.serve(s.state):
+            break
+    if status != CONVERGED:
+        return start
+    end = Evaluation(s.x.copy(), start.centres, start.size, HESSIAN, problem.profiled)
+    end.value, end.barrier = float(s.result[0]), float(s.state[BARRIER])
+    end.gradient, end.curvature = s.gradient.copy(), s.curvature.copy()
+    return end
