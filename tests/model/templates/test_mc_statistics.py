@@ -84,6 +84,12 @@ def test_equal_formulas_share_a_parameter_whatever_their_constants():
     assert hp.predict(model, {"mu": 0}).channels["sr"].errors == pytest.approx([math.hypot(6, 18)])
 
 
+def test_a_free_normalisation_parts_a_pool_and_a_constrained_one_does_not():
+    for parameter, count in ((hp.Nuisance("x"), 1), (hp.Parameter("x", 0.0), 2)):
+        varied = simulated("a", 9, 2, systematics=[hp.NormSys(parameter, 1.1)])
+        assert len(searching([1], [40], varied, simulated("b", 9, 2)).groups["mc_stat"]) == count
+
+
 @pytest.mark.parametrize("c", [0, -0.2, 0.5])
 def test_predicted_errors_follow_the_scales(c):
     coupling = hp.Parameter("c", 0.0)

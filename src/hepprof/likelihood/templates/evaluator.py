@@ -168,11 +168,6 @@ class TemplateEvaluator(Evaluator):
         try_values(whole.packed.address, trials.address)
         return changes[:, self.interpolated]
 
-    def trial_changes(self, point: Evaluation, data: Floats) -> tuple[Floats, Floats]:
-        """The steps to the trial values, and `trial_changes_many`, at one point."""
-        changes = self.trial_changes_many(point.x[None], data[None], point.centres[None])
-        return TRIAL_VALUES - point.x[self.interpolated, None], changes[0]
-
     def local_response(self, point: Evaluation, data: Floats) -> LocalResponse:
         """How the local parameters follow the outer ones at a minimum, and how they scatter about that."""
         again, scratch, slopes = point.again(HESSIAN), self._scratch(), []

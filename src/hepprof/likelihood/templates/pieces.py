@@ -59,7 +59,7 @@ class Piece:
         x, outer, side = point.x, point.size, self.size if curvature else 0
         profiled = np.zeros(len(x) - outer, dtype=bool) if point.profiled is None else point.profiled
         softness = 0.0 if point.profiled is None else point.softness
-        data, centres, profiled = (np.ascontiguousarray(array) for array in (data, point.centres[outer:], profiled))
+        data, centres, profiled = np.ascontiguousarray(data), point.centres[outer:].copy(), profiled.copy()
         return Call(
             point.order, softness, data, self.inputs(x), np.zeros(self.size), np.zeros((side, side)),
             x[outer:], point.gradient[outer:], profiled, centres, scratch, np.zeros(2),

@@ -45,9 +45,9 @@ def factors_of(scale: Formula) -> tuple[float, list[Formula]]:
     return constant, factors
 
 
-def is_scale(factor: Formula) -> bool:
+def is_scale(factor: Formula | None) -> bool:
     """Whether a factor sets a sample's size, as a free parameter or a formula does, rather than varies it."""
-    return not isinstance(factor, Parameter) or factor.constraint is None
+    return factor.constraint is None if isinstance(factor, Parameter) else factor is not None
 
 
 def barlow_beeston(channel: str, samples: Sequence[Sample]) -> Iterator[tuple[Sample, BinFactors | BinShifts]]:
@@ -80,9 +80,7 @@ def _scaling(sample: Sample, numbers: dict[Hashable, int]) -> frozenset[Hashable
     for item in sample.systematics:
         if isinstance(item, ShapeFactor):
             scaling.add(("shape factor", item.name))
-        elif isinstance(item, BinFactors) or (
-            isinstance(item, NormSys) and item.parameter and is_scale(item.parameter)
-        ):
+        elif isinstance(item, BinFactors) or (isinstance(item, NormSys) and is_scale(item.parameter)):
             scaling.add(sample.name)
     return frozenset({*scaling, sample.name} if sample.mc_stat == "separate" else scaling)
 
