@@ -54,11 +54,13 @@ def examined(kind, seed, known):
     poi, random = model.parameters[model.poi], np.random.default_rng([seed, 2])
     value = truth.get(poi.name, 1.0) * random.choice([0, 0.5, 2]) or random.choice([0, poi.value or 0.5])
     fixes = [{}, {poi.name: float(np.clip(value, *poi.limits))}]
-    known = known or [search_models.brute_force(model, truth, fix, count) for fix in fixes]
+    mark = round(hp.nll(model, truth), 6)  # tells whether this is still the same model
+    if not known or known[2] != mark:
+        known = [*(search_models.brute_force(model, truth, fix, count) for fix in fixes), mark]
     start = time.process_time()
     free, seconds = lowest(model, {}), time.process_time() - start
     held, again = lowest(model, fixes[1]), lowest(search_models.renamed(model), {})
-    gaps = free - min(*known, again, held), held - known[1] if held != known[1] else 0.0, abs(free - again)
+    gaps = free - min(*known[:2], again, held), held - known[1] if held != known[1] else 0.0, abs(free - again)
     failed = math.isnan(free + held + again)
     flags = failed, gaps[0] > TOLERANCE, gaps[0] > 0.5, gaps[1] > 0.5, gaps[2] > TOLERANCE, gaps[2] > 0.5
     if failed or max(gaps) > 0.1:

@@ -39,7 +39,12 @@ def _screened(pool: Pool, moves: Sequence[Moves]) -> tuple[Indices, Floats]:
     if any(move.held_first is not None for move in moves):
         held = np.concatenate([np.broadcast_to(m.held_first is not None and m.held_first, m.x.shape) for m in moves])
         staged = held.any(axis=1)
-        x[staged] = cases.fit(case[staged], x[staged], held[staged], tolerance=_STAGE).x
+        first = cases.fit(case[staged], x[staged], held[staged], tolerance=_STAGE)
+        x[staged] = first.x
+        # The other parameters may have leant on those that moved, as a background that is negative under a peak.
+        if len(again := np.flatnonzero(staged)[first.nll == math.inf]):
+            afresh = cases.reset(starts[again], cases.free(starts[again]) & ~held[again])
+            x[again] = cases.fit(case[again], afresh, held[again], tolerance=_STAGE).x
     fits = cases.fit(case, x, tolerance=_SCREEN, rivals=best + _FAR)
     estimate = fits.nll - np.where(fits.edm < 1, fits.edm, 0.0)
     way = abs(starts - pool.x[case])

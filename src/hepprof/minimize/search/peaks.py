@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import permutations
+from itertools import permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -52,14 +52,12 @@ class Peak(Proposer):
             return
         grid, base = self._laid_out(), cases.reset(pool.x[case], self.shaping | self.yields)
         with np.errstate(all="ignore"):
-            gains, present = self._gains(cases, case, pool.x[case], base)
+            rankings, present = self._gains(cases, case, pool.x[case], base)
             present = present if instead is None else instead._gains(cases, case, pool.x[case], base)[1]
-        least = np.minimum(np.minimum(_SHARE * present, present - _NEAR), _SIGNIFICANT)
-        gains = np.where(gains > least[:, None], gains, -math.inf)
-        if not (gains > -math.inf).any():
-            return
+        least = np.where(present > _NEAR, np.minimum(_SHARE * present, present - _NEAR).clip(0, _SIGNIFICANT), -np.inf)
+        rankings = [np.where(gains > least[:, None], gains, -math.inf) for gains in rankings]
         first, stays = self.features[0], self.position is None or cases.held[self.position]
-        for own in grid.widths:
+        for gains, own in product([gains for gains in rankings if gains.max() > -math.inf], grid.widths):
             scores = gains[:, own]
             if stays:
                 away = abs(grid.centres[own] - first.centre(pool.x[case])[:, None])
@@ -78,8 +76,8 @@ class Peak(Proposer):
         held[self.coordinates] = True
         return Moves(case, np.where(cases.held, x, x.clip(cases.lower, cases.upper)), held)
 
-    def _gains(self, cases: Cases, case: Indices, x: Floats, base: Floats) -> tuple[Floats, Floats]:
-        """What -ln L would gain from a further peak at each place, and what it gains from the present one."""
+    def _gains(self, cases: Cases, case: Indices, x: Floats, base: Floats) -> tuple[list[Floats], Floats]:
+        """Estimates of what -ln L would gain from a further peak at each place; and its gain from the present one."""
         grid = self._laid_out()
         observed = expected = variance = np.zeros((len(case), len(grid.x)))
         present = np.zeros(len(case))
@@ -88,7 +86,7 @@ class Peak(Proposer):
         if not is_held:
             sizes = np.where(sizes.any(axis=0), abs(sizes), 1.0)
         elif not sizes.any():
-            return np.full(observed.shape, -math.inf), present
+            return [], present
         # The channels' counts under each Gaussian, added with the weights that are best for this signal.
         for projection, size, (kernel, square, mean) in zip(self._projections, sizes, grid.kernels, strict=True):
             counts, means, gain = projection.compared(cases, case, x)
@@ -97,11 +95,14 @@ class Peak(Proposer):
             observed, expected = observed + weight * (counts @ kernel), expected + weight * (means @ kernel)
             variance, present = variance + weight * weight * spread, present + gain
         scale = expected / variance  # which makes those sums Poisson counts
-        if is_held:
-            return scale * (observed * np.log1p(variance / expected) - variance), present
         gains = scale * (observed * np.log((observed / expected).clip(1e-300)) - observed + expected)
-        can_dip = (cases.lower < 0)[self._strength & ~cases.held].any()
-        return gains if can_dip else np.where(observed > expected, gains, -math.inf), present
+        excesses = np.where(observed > expected, gains, -math.inf)
+        if not is_held:
+            return [gains if (cases.lower < 0)[self._strength & ~cases.held].any() else excesses], present
+        # A peak of a given size goes where the data want one, or where the background hides it best, as at an end.
+        ends = np.full(gains.shape, -math.inf)
+        ends[:, [end for own in grid.widths for end in (own.start, own.stop - 1)]] = 0.0
+        return [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends], present
 
     def _laid_out(self) -> _Grid:
         if self._grid is None:
@@ -155,7 +156,7 @@ class Peak(Proposer):
 
 
 class Exchanges(Proposer):
-    """Two peaks of one spectrum may be better off with one at the other's place, and that one there or elsewhere."""
+    """Two peaks of one spectrum may be better off with one at the other's place, and that one anywhere."""
 
     def __init__(self, peaks: Sequence[Peak]) -> None:
         self._pairs = [
@@ -174,6 +175,7 @@ class Exchanges(Proposer):
             places = [Moves(own, first.with_centre(pool.x[own], positions[0], second.centre(pool.x[own])))]
             if cases.lower[positions].max() < cases.upper[positions].min():
                 places += one.moves(pool, instead=other)
+                yield Moves(own, cases.reset(places[0].x, one.yields), one.shaping | other.shaping)
             for case, x, _ in places:
                 x = second.with_centre(
                     cases.reset(x, other.shaping | one.yields), positions[1], first.centre(pool.x[case])

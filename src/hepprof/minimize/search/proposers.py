@@ -17,6 +17,7 @@ from hepprof.minimize.search.pool import Cases, Proposer
 from hepprof.minimize.search.shapes import Feasible, Restarts, Stranded, Tails
 from hepprof.model.restarts import Restarted
 
+_FEW_FACTORS = 12
 _SAME = 0.01  # in -ln L
 
 
@@ -67,10 +68,16 @@ def distinct(cases: Cases, x: Floats, nll: float, known: Sequence[Minimum]) -> b
 def _find(likelihood: Likelihood) -> _Proposers:
     shaping, exchangeable = np.zeros((2, len(likelihood.names)), dtype=bool)
     found = _Proposers(shaping, exchangeable, list(_of_formulas(likelihood)), [])
-    if likelihood.templates is not None and len(likelihood.templates.interpolated):
-        from hepprof.minimize.search.variations import Variations
+    if (templates := likelihood.templates) is not None:
+        from hepprof.minimize.search.variations import Factors, Variations
 
-        found.of_channels.append(Variations(likelihood.templates.interpolated))
+        if len(templates.interpolated):
+            found.of_channels.append(Variations(templates.interpolated))
+        factors = templates.parameters[templates.parameters < likelihood.outer]
+        factors = factors[~(likelihood.constraints.constrained | likelihood.fixed)[factors]]
+        is_uncertain = len(templates.interpolated) or likelihood.outer < len(likelihood.names)
+        if is_uncertain and 1 < len(factors) <= _FEW_FACTORS and not likelihood.is_large:
+            found.of_channels.append(Factors(factors))
     if likelihood.components:
         _add_shapes(likelihood, found)
     return found

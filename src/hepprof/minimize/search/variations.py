@@ -18,7 +18,8 @@ _MARGINS = (0.05, 0.3)
 _MAX_TRIALS = 12
 _FEW, _SCATTERED = 12, 4  # systematics, and pairs of scattered starts for so few
 # Scattered starts need pulls of this size, and variations whose nonlinearity is this share of a constraint.
-_TENSION, _NONLINEARITY = 0.7, 0.1
+_TENSION, _NONLINEARITY = 0.5, 0.1
+_ALIKE, _RUNAWAY = 0.9, 1e4  # a correlation of two factors; a factor over its start
 
 
 class Variations(Proposer):
@@ -59,3 +60,32 @@ class Variations(Proposer):
         x = pool.x[case].repeat(len(draws), axis=0)
         x[:, free] += (sizes.clip(1.5)[:, None, None] * dealt(draws, pulls) - pulls[:, None]).reshape(-1, len(free))
         return Moves(case.repeat(len(draws)), x)
+
+
+class Factors(Proposer):
+    """Of two samples that look alike, the one with the larger uncertainties can describe the data better.
+
+    So where one's free factor ends on a bound, the other's is held on its own at first. Factors that have grown
+    without measure, until their uncertainties cover everything, are held at their starts.
+    """
+
+    def __init__(self, indices: Indices) -> None:
+        self._indices = indices
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case, indices = pool.cases, pool.fresh, self._indices[~pool.cases.held[self._indices]]
+        if len(indices) < 2:
+            return
+        x, everything = pool.x[case[:, None], indices], np.arange(len(cases.held))
+        rows, columns = (abs(x) > _RUNAWAY * np.maximum(abs(cases.likelihood.start[indices]), 1)).nonzero()
+        yield Moves(case[rows], cases.reset(pool.x[case[rows]], ~cases.held), everything == indices[columns, None])
+        on_bound = (x <= cases.lower[indices]) | (x >= cases.upper[indices])
+        can_yield = (x > cases.lower[indices]) & (cases.lower[indices] > -np.inf)
+        if (suspect := on_bound.any(axis=1) & can_yield.any(axis=1)).any():
+            case = case[suspect]
+            hessian = cases.evaluate(case, pool.x[case], curvature=True).curvature[:, indices[:, None], indices]
+            sizes = abs(hessian.diagonal(axis1=1, axis2=2))
+            alike = (hessian**2 > _ALIKE**2 * sizes[:, None] * sizes[..., None]) & ~np.eye(len(indices), dtype=bool)
+            rows, columns = ((alike & on_bound[suspect, None]).any(axis=2) & can_yield[suspect]).nonzero()
+            x = changed(pool.x[case[rows]], indices[columns], cases.lower[indices[columns]])
+            yield Moves(case[rows], x, everything == indices[columns, None])
