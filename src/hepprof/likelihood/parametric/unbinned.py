@@ -221,7 +221,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
         def events(random: np.random.Generator, sizes: Indices) -> dict[str, Floats]:
             assert source is not None
             size, given = int(sizes.sum()), conditions
-            if source.quantiles is not None:  # each toy in order, so that the table is read faster
+            if self._layout.sampler.whole is not None:  # each toy in order, so that the table is read faster
                 unused = np.arange(sizes.max()) >= sizes[:, None]
                 return {names[0]: source.quantiles(np.sort(random.random(unused.shape) + 2.0 * unused)[~unused])}
             if running is not None:
