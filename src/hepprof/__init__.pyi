@@ -126,6 +126,7 @@ from .plotting.dispatch import write_plots as write_plots
 from .reporting.attention import ReportResult as ReportResult
 from .reporting.report import report as report
 from .version import __version__ as __version__
+from .workflow.hepdata.submission import write_hepdata as write_hepdata
 from .workflow.model_sets import limits as limits
 from .workflow.pyhf_export import write_pyhf as write_pyhf
 from .workflow.read import read as read

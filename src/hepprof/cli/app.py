@@ -10,12 +10,13 @@ from hepprof.batch.errors import Unfinished
 from hepprof.cli.commands import convert, merge, run, step_command
 from hepprof.cli.demo import demo
 from hepprof.cli.output import progress_on_terminal, readers_warnings_as_notes
+from hepprof.cli.publishing import hepdata, plot
 from hepprof.errors import HepprofError
 from hepprof.tables import printable
 from hepprof.version import __version__
 from hepprof.workflow.steps import STEPS
 
-COMMANDS = (run, merge, demo, convert)
+COMMANDS = (run, merge, demo, convert, plot, hepdata)
 _UsageError: Any = typer.BadParameter.__base__  # click's, which newer versions of typer carry inside them
 
 

@@ -1,8 +1,13 @@
 """Options for reading and for plots, which a config and the command line share."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from hepprof.config.schema import Many, NumberOrText, Section, option
+from pydantic import BeforeValidator
+
+from hepprof.config.schema import Bound, Many, NumberOrText, Section, option
+
+_SPLIT = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)  # on the command line
+_Range = Annotated[tuple[Bound, Bound] | None, _SPLIT]
 
 
 class ReadOptions(Section):
@@ -30,6 +35,13 @@ class PlotOptions(Section):
     colors: dict[str, str] | None = option("Colours, by the same names.")
     log: bool | None = option("Whether the vertical axis is logarithmic.")
     density: bool | None = option("Whether bins are divided by their width.")
+    xlim: _Range = option("The range of the horizontal axis, as `[low, high]`.")
+    ylim: _Range = option("The range of the vertical axis.")
+    ratio_lim: _Range = option("The range of the lower panel.")
+    logx: bool | None = option("Whether the horizontal axis is logarithmic.")
+    equal_bins: bool | None = option("Give bins of different widths the same room.")
+    order: Annotated[list[str] | None, _SPLIT] = option("Samples from the bottom of a stack up; the others follow.")
+    panel: str | None = option("Under a stack: `ratio` or `significance`.")
     theory: Many[float] | None = option("The predicted value of a limited parameter: one, or one for each mass.")
 
     def style(self) -> dict[str, Any]:

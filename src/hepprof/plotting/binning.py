@@ -17,7 +17,6 @@ from hepprof.plotting.style import Style
 
 _MOST_NAMED_SLICES, _MOST_SLICES, _MOST_NAMED_BINS = 16, 60, 60
 _MOST_NAMED_EDGES = 8
-_NARROWEST = 0.3  # the median width of the bins, over their mean
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class Binning:
             places, names = zip(*self.ticks, strict=True)
             crowded = max(map(len, names)) * len(names) > 9 * canvas.get_figwidth()
             axes.set_xticks(places, names, **(SLANTED if crowded else {}))
-        elif self.numeric and np.median(np.diff(self.edges)) < _NARROWEST * np.ptp(self.edges) / (len(self.edges) - 1):
+        elif self.numeric and canvas.style.equal_bins:
             _equal_widths(axes, self.edges)
         elif not self.numeric:
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -89,7 +88,7 @@ def steps(contents: Floats) -> Floats:
 
 
 def _equal_widths(axes: Axes, edges: Floats) -> None:
-    """Where a few wide bins would squeeze the rest, each bin gets the same room, and the ticks are at edges."""
+    """Each bin gets the same room, and the ticks are at edges."""
     knots = np.array([edges[0] - np.ptp(edges), *edges, edges[-1] + np.ptp(edges)])
     places = np.arange(len(knots))
     axes.set_xscale(

@@ -10,9 +10,10 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D, Bbox
 
+from hepprof.errors import ModelError
 from hepprof.plotting.style import Style, house_style
 
 # Lengths are in inches.
@@ -29,8 +30,10 @@ class Canvas(Figure):
     style: Style
 
     @classmethod
-    def of(cls, style: Style, heights: Sequence[float] = (HEIGHT,), width: float = WIDTH) -> Self:
+    def of(cls, style: Style, heights: Sequence[float] = (HEIGHT,), width: float = WIDTH) -> "Canvas":
         """Frames of these heights, from the top down, that share the horizontal axis."""
+        if style.ax:
+            return _UsersAxes(style, heights)
         total = sum(heights) + _GAP * (len(heights) - 1)
         canvas, top = cls(figsize=(width, total)), total
         canvas.style = style
@@ -44,7 +47,7 @@ class Canvas(Figure):
         return canvas
 
     @classmethod
-    def of_rows(cls, style: Style, labels: Sequence[str], row: float = ROW) -> Self:
+    def of_rows(cls, style: Style, labels: Sequence[str], row: float = ROW) -> "Canvas":
         """One frame with a row for each label, at y = 0, 1, ... from the top."""
         canvas = cls.of(style, [max(row * (len(labels) + 0.4), 1.2)])
         axes = canvas.axes[0]
@@ -73,13 +76,10 @@ class Canvas(Figure):
         axes = self.axes[0]
         legend = self._legend(entries, title, loc="upper left")
         needed = float(legend.get_window_extent().height) / self.dpi + 0.3
-        frame = self._inches(axes)
-        if needed > _MOST_FOR_LEGEND * frame.height:
-            frame.y1 = frame.y0 + (1 - _MOST_FOR_LEGEND) * frame.height + needed
-            axes.set_position(frame.transformed(self.dpi_scale_trans - self.transFigure))
+        share = self._make_room(axes, needed)
         scale = axes.yaxis.get_transform()
         low, high = scale.transform(np.array(axes.get_ylim()))
-        limits = np.array([low, low + (high - low) / (1 - needed / frame.height)])
+        limits = np.array([low, low + (high - low) / (1 - share)])
         axes.set_ylim(*scale.inverted().transform(limits))
 
     def legend_below(self, entries: Entries, title: str = "") -> None:
@@ -90,16 +90,44 @@ class Canvas(Figure):
         self._legend(entries, title, loc="upper left", bbox_to_anchor=(0, bottom), borderaxespad=0.2)
 
     def finish(self) -> Self:
-        """Add the experiment's label, and fit the figure around everything on it."""
-        if self.style.title and self.axes[0].get_legend() is None:
+        """Apply the user's ranges, add the experiment's label, and fit the figure around everything on it."""
+        style, top, bottom = self.style, self.axes[0], self.axes[-1]
+        if style.logx:
+            if max(bottom.get_xlim()) <= 0 or ((style.xlim or (None,))[0] or min(bottom.get_xlim())) <= 0:
+                raise ModelError("a logarithmic axis must start above 0; give xlim")
+            bottom.set_xlim(style.xlim or bottom.get_xlim())
+            bottom.set_xscale("log")
+        for set_range, ends in ((bottom.set_xlim, style.xlim), (top.set_ylim, style.ylim)):
+            if ends is not None:
+                set_range(*ends)
+        if style.ratio_lim is not None and bottom is not top:
+            bottom.set_ylim(*style.ratio_lim)
+            bottom.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], prune="upper"))
+        if style.title and top.get_legend() is None:
             self.legend_below([])
         self._stamp()
+        self._fit_around()
+        return self
+
+    @property
+    def shown(self) -> Figure:
+        """The figure that holds the frames."""
+        return self
+
+    def _make_room(self, axes: Axes, needed: float) -> float:
+        """Stretch the frame if a legend of this height would crowd it, and return the legend's share of it."""
+        frame = self._inches(axes)
+        if needed > _MOST_FOR_LEGEND * frame.height:
+            frame.y1 = frame.y0 + (1 - _MOST_FOR_LEGEND) * frame.height + needed
+            axes.set_position(frame.transformed(self.dpi_scale_trans - self.transFigure))
+        return needed / frame.height
+
+    def _fit_around(self) -> None:
         frames, extent = [self._inches(axes) for axes in self.axes], self.get_tightbbox().padded(_MARGIN)
         self.set_size_inches(extent.width, extent.height)
         to_figure = Affine2D().translate(-extent.x0, -extent.y0).scale(1 / extent.width, 1 / extent.height)
         for axes, frame in zip(self.axes, frames, strict=True):
             axes.set_position(frame.transformed(to_figure))
-        return self
 
     def draw(self, renderer: RendererBase) -> None:
         with house_style():
@@ -156,3 +184,49 @@ class Canvas(Figure):
             both = style.luminosity and style.energy
             text = f"{style.luminosity} ({style.energy})" if both else str(style.luminosity or style.energy)
             axes.annotate(text, (1, 1), (0, rise), ha="right", size="small", **place)
+
+
+class _UsersAxes(Canvas):
+    """Draws into frames of the user's figure, whose size and places stay as they are."""
+
+    def __init__(self, style: Style, heights: Sequence[float]) -> None:
+        self._frames: list[Axes] = []
+        host = style.ax[0]
+        self._users: Any = host.figure.figure  # through any subfigure
+        super().__init__(figsize=host.bbox.size / self._users.dpi, dpi=self._users.dpi)
+        self.style, self._frames = style, list(style.ax)
+        if len(style.ax) == 1 and len(heights) > 1:  # it is divided
+            host.set_axis_off()
+            tops = 1 - np.cumsum([0, *(height + _GAP for height in heights)]) / (sum(heights) + _GAP * len(heights))
+            self._frames = []
+            for top, height in zip(tops, np.divide(heights, sum(heights) + _GAP * len(heights)), strict=False):
+                self._frames.append(
+                    host.inset_axes((0, top - height, 1, height), sharex=next(iter(self._frames), None))
+                )
+        if len(self._frames) != len(heights):
+            raise ModelError(f"this figure has {len(heights)} frame(s); give one axes or as many, not {len(style.ax)}")
+        for above in self._frames[:-1]:
+            above.tick_params(which="both", labelbottom=False)
+            if not above.get_shared_x_axes().joined(above, self._frames[-1]):
+                above.sharex(self._frames[-1])
+
+    @property
+    def axes(self) -> list[Axes]:  # type: ignore[override]
+        return self._frames
+
+    @property
+    def shown(self) -> Figure:
+        figure: Figure = self._users
+        return figure
+
+    def colorbar(self, *args: Any, **kwargs: Any) -> Any:
+        return self._users.colorbar(*args, **kwargs)
+
+    def align_ylabels(self, axs: Any = None) -> None:
+        """Left to the user."""
+
+    def _make_room(self, axes: Axes, needed: float) -> float:
+        return min(needed * self.dpi / float(axes.bbox.height), 0.6)
+
+    def _fit_around(self) -> None:
+        """The user's layout does that."""

@@ -4,9 +4,11 @@ import importlib
 import io
 import pkgutil
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from matplotlib.figure import Figure
 
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import InputError, ModelError, check_choice
@@ -24,27 +26,32 @@ _LONGEST_NAME = 100
 _PLOT_NAME = re.compile(r"[\w-]+\.(pdf|png|svg)", re.ASCII)
 
 
-def plot(result: Result, path: PathLike | None = None, *, view: str | None = None, **style: Any) -> Canvas:
-    """Draw a result.
+def plot(
+    result: Result | Mapping[str, Result], path: PathLike | None = None, *, view: str | None = None, **style: Any
+) -> Figure:
+    """Draw a result, or overlay several.
 
     Args:
-        result: What one of hepprof's functions returned.
+        result: What one of hepprof's functions returned; or several scans, contours, intervals, limits or marginals by
+            their labels, such as `{"Observed": scan, "Expected": asimov_scan}`.
         path: A .pdf, .png or .svg file to write the figure to.
         view: Which of the result's figures to draw, such as a channel's name or "correlations"; by default the first.
         **style: The look: `experiment`, `status`, `luminosity`, `energy`, `title`, `xlabel`, `ylabel`, `labels`,
-            `colors`, `log`, `density` and `theory`, as in the manual's page on plots.
+            `colors`, `log`, `logx`, `xlim`, `ylim`, `ratio_lim`, `order`, `panel`, `density`, `equal_bins` and
+            `theory`, as in the manual's page on plots. `ax` draws into your own matplotlib axes.
 
     Returns:
         The matplotlib figure.
     """
     if path is not None:
         _format_of(Path(path))
-    available = views_of(result, Style.of(style))
+    available = views_of(result, look := Style.of(style))
     if not available:
         raise ModelError(f"this {type(result).__name__} holds nothing to draw")
     if view is not None:
         check_choice("view", view, available)
-    figure = drawn(available[next(iter(available)) if view is None else view])
+    draw = available[next(iter(available)) if view is None else view]
+    figure = draw().finish().shown if look.ax else drawn(draw)  # the user's axes keep the user's settings
     if path is not None:
         with replacing(path) as partial:
             partial.write_bytes(rendered(figure, _format_of(Path(path))))
@@ -52,7 +59,7 @@ def plot(result: Result, path: PathLike | None = None, *, view: str | None = Non
 
 
 def write_plots(
-    result: Result,
+    result: Result | Mapping[str, Result],
     directory: PathLike,
     stem: str,
     *,
@@ -77,7 +84,8 @@ def write_plots(
     """
     for suffix in formats:
         check_choice("plot format", suffix, _METADATA)
-    look = Style.of(style)
+    if (look := Style.of(style)).ax:
+        raise ModelError("write_plots makes its own figures; to draw into your axes, use hp.plot")
     available = list(views_of(result, look))
     names = file_names(f"{stem}_{view}" if view else stem for view in available)
     figures = run_tasks(_in_formats, (result, look, formats), available, Workers(workers), f"drawing {stem}")
@@ -91,7 +99,7 @@ def write_plots(
     return [own.folder / name for name in files]
 
 
-def _in_formats(shared: tuple[Result, Style, Sequence[str]], view: str) -> list[bytes]:
+def _in_formats(shared: tuple[object, Style, Sequence[str]], view: str) -> list[bytes]:
     result, style, formats = shared
     figure = drawn(views_of(result, style)[view])
     return [rendered(figure, suffix) for suffix in formats]
@@ -112,7 +120,7 @@ def drawn(draw: Callable[[], Canvas]) -> Canvas:
         return draw().finish()
 
 
-def rendered(figure: Canvas, suffix: str, **options: Any) -> bytes:
+def rendered(figure: Figure, suffix: str, **options: Any) -> bytes:
     stream = io.BytesIO()
     figure.savefig(stream, format=suffix, metadata=_METADATA[suffix], **options)
     return stream.getvalue()

@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
-from scipy.special import gammaincinv, ndtr
+from scipy.special import gammaincinv, ndtr, xlog1py, xlogy
 
 from hepprof.arrays import Floats
 from hepprof.plotting.binning import Binning, steps
 from hepprof.plotting.canvas import WIDTH, Canvas
-from hepprof.plotting.style import RED, Style
+from hepprof.plotting.style import GREY, RED, Style
 
 HATCHED: dict[str, Any] = {"step": "post", "facecolor": "none", "edgecolor": "#444", "hatch": "/////", "linewidth": 0}
 _WIDEST_RATIO = 2.4
@@ -34,7 +34,13 @@ def poisson_interval(counts: Floats) -> tuple[Floats, Floats]:
 
 
 def draw_stack(
-    binning: Binning, layers: Sequence[Layer], errors: Floats, data: Floats, title: str, style: Style
+    binning: Binning,
+    layers: Sequence[Layer],
+    errors: Floats,
+    data: Floats,
+    title: str,
+    style: Style,
+    data_label: str = "Data",
 ) -> Canvas:
     """`layers` run from the bottom up. `data` is NaN in bins that are blind. Negative yields hang down from zero."""
     size = len(data)
@@ -70,7 +76,13 @@ def draw_stack(
         )
     low, high = poisson_interval(data)
     if not np.isnan(data).all():
-        entries.insert(0, ("Data", _points(axes, binning.centres, data / widths, low / widths, high / widths)))
+        entries.insert(
+            0,
+            (
+                style.labels.get("data", data_label),
+                _points(axes, binning.centres, data / widths, low / widths, high / widths),
+            ),
+        )
     top = np.nanmax([*tops, *(heights + band), *(high / widths)]) or 1.0
     if log:
         smallest = np.nanmin([*filled, *(data / widths)[data > 0]])
@@ -78,7 +90,7 @@ def draw_stack(
         axes.set(yscale="log", ylim=(max(smallest / 8, min(top / 1e3, 0.02 / widths.max()), top / 1e10), top))
     else:
         axes.set_ylim(1.1 * bottoms.min() if visibly_negative else 0, top)
-    _draw_ratio(lower_axes, binning, total, errors, data)
+    (_draw_ratio if style.panel == "ratio" else _draw_significances)(lower_axes, binning, total, errors, data)
     axes.vlines(binning.dividers, axes.get_ylim()[0], top, color="black", linewidth=0.6, linestyle=":")
     binning.mark(canvas)
     canvas.name_axes(binning.label, ylabel)
@@ -110,3 +122,26 @@ def _draw_ratio(axes: Axes, binning: Binning, total: Floats, errors: Floats, dat
     ticks = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]).tick_values(bottom, top)
     axes.set_yticks([tick for tick in ticks if bottom <= tick < top - 0.08 * (top - bottom)])
     axes.set_ylabel("Data / pred.", loc="center", size="small")
+
+
+def significances(counts: Floats, expected: Floats, errors: Floats) -> Floats:
+    """The signed likelihood-ratio significance of each count, for a prediction with a Poisson-like error.
+
+    It is that of Li and Ma, with the off-region that would give the prediction this error.
+    """
+    with np.errstate(all="ignore"):
+        spread = np.where(errors > 1e-6 * expected, errors**2 / expected, 0.0)  # off-region events weigh this much
+        gap = counts - expected
+        auxiliary = np.where(spread > 0, xlog1py(expected / spread, gap * spread / (expected * (1 + spread))), gap)
+        half = xlogy(counts, counts * (1 + spread) / (expected + counts * spread)) - auxiliary
+        return np.where(expected > 0, np.sign(gap) * np.sqrt(2 * np.maximum(half, 0)), np.nan)
+
+
+def _draw_significances(axes: Axes, binning: Binning, total: Floats, errors: Floats, data: Floats) -> None:
+    values = significances(data, total, errors)
+    axes.bar(binning.centres, np.nan_to_num(values), 0.8 * np.diff(binning.edges), color=GREY)
+    axes.axhline(0, color="black", linewidth=0.8)
+    reach = 1.2 * max(2.5, np.nanmax([0, *abs(values)]))
+    axes.set_ylim(-reach, reach)
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, symmetric=True))
+    axes.set_ylabel("Significance", loc="center", size="small")

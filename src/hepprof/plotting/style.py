@@ -7,10 +7,14 @@ from typing import Any, Self
 
 import matplotlib.style
 import mplhep
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import is_color_like
 
 from hepprof.errors import ModelError, check_choice
-from hepprof.model.checks import positive, settle
+from hepprof.model.checks import positive, settle, tuple_of
+from hepprof.model.parameters import Bounds as Range
+from hepprof.model.parameters import checked_bounds
 from hepprof.plotting.text import FONTS, checked_label, literal
 
 # The ten colours of M. Petroff, arXiv:2107.02270, which readers with any colour vision tell apart.
@@ -57,6 +61,7 @@ class Style:
     `labels` and `colors` are by the name of a sample, channel, parameter or group. `luminosity` is in fb⁻¹
     and `energy` in TeV, unless they are text. `log` and `density` are chosen from the contents if None.
     `theory` is the predicted value of the limited parameter: a number, or one for each of several masses.
+    The manual's page on plots describes each option. `ax` holds the user's own axes, if the figure is to go there.
     """
 
     experiment: str | None = None
@@ -71,6 +76,14 @@ class Style:
     log: bool | None = None
     density: bool | None = None
     theory: float | Sequence[float] | Mapping[float, float] | None = None
+    xlim: Range | None = None
+    ylim: Range | None = None
+    ratio_lim: Range | None = None
+    logx: bool | None = None
+    equal_bins: bool | None = None
+    order: Sequence[str] = ()
+    panel: str = "ratio"
+    ax: Sequence[Axes] = ()
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -88,9 +101,15 @@ class Style:
         for name in ("labels", "colors"):
             if not isinstance(getattr(self, name), Mapping):
                 raise ModelError(f"the plot option {name} must be a dict by name, not {getattr(self, name)!r}")
-        for name in ("log", "density"):
+        for name in ("log", "density", "logx", "equal_bins"):
             if not isinstance(getattr(self, name), bool | None):
                 raise ModelError(f"the plot option {name} must be True or False, not {getattr(self, name)!r}")
+        for name in ("xlim", "ylim", "ratio_lim"):
+            if getattr(self, name) is not None:
+                settle(self, **{name: checked_bounds(getattr(self, name), f"the plot option {name}")})
+        check_choice("panel", self.panel, ("ratio", "significance"))
+        settle(self, order=tuple_of(self.order, str, "the plot option order"))
+        settle(self, ax=tuple_of(np.ravel(np.array(self.ax, dtype=object)), Axes, "the plot option ax"))
         settle(self, labels={key: checked_label(text, f"the label of {key!r}") for key, text in self.labels.items()})
         for name, color in self.colors.items():
             if not is_color_like(color):

@@ -1,6 +1,7 @@
 """Pre- and post-fit stacks: one for each channel, and a summary with a bin for each channel."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 
@@ -9,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from hepprof.arrays import Floats
+from hepprof.errors import check_choice
 from hepprof.inference.yields.prediction import Prediction
 from hepprof.plotting.binning import Binning
 from hepprof.plotting.canvas import Canvas
@@ -29,6 +31,10 @@ def _(result: Prediction, style: Style) -> Views:
         while any(channel.startswith(name) for channel in result.channels):
             name = f"all_{name}"
         found = pages(name, list(result.channels), stacks.summary, most=48)
+        # Regions outside the fit whose data are shown test the prediction.
+        if tests := [key for key, c in result.channels.items() if c.masked and not np.isnan(c.data).any()]:
+            judged = _Stacks(result, replace(style, panel="significance"))
+            found |= pages(f"{name}_validation", tests, judged.summary, most=48)
     alone = [name for name, channel in result.channels.items() if len(channel.total) > 1 or not found]
     return found | {name: partial(stacks.channel, name) for name in alone}
 
@@ -50,7 +56,9 @@ class _Stacks:
         self.colors |= {self._key(name): color for name, color in style.colors.items()}
         # The smallest backgrounds go to the bottom, where a logarithmic axis shows them, and signals on top.
         rising = dict.fromkeys([*map(self._key, prediction.by_size), *keys])
-        self.order = sorted(rising, key=lambda key: key in self.signals)
+        for name in style.order:
+            check_choice("sample in the order", name, {s for c in prediction.channels.values() for s in c.samples})
+        self.order = list(dict.fromkeys([*map(self._key, style.order), *sorted(rising, key=self.signals.__contains__)]))
 
     def channel(self, name: str) -> Canvas:
         channel, style = self.prediction.channels[name], self.style
