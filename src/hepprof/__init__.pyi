@@ -67,6 +67,8 @@ from .inference.limits.interval import interval as interval
 from .inference.limits.limit import LimitResult as LimitResult
 from .inference.limits.limit import limit as limit
 from .inference.limits.limit_series import LimitSeries as LimitSeries
+from .inference.limits.region import RegionResult as RegionResult
+from .inference.limits.region import confidence_region as confidence_region
 from .inference.limits.significance import SignificanceResult as SignificanceResult
 from .inference.limits.significance import significance as significance
 from .inference.marginal.comparison import ProfileVsMarginal as ProfileVsMarginal

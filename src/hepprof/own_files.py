@@ -12,10 +12,10 @@ from hepprof.files import file_hash, replacing
 
 
 class OwnFiles:
-    """`manifest` lists, with their hashes, the files beside it that are ours. Only names that fit `names` can be."""
+    """`manifest` lists, with their hashes, our files in the folder. Only names that fit `names` can be."""
 
-    def __init__(self, manifest: Path, names: re.Pattern[str]) -> None:
-        self._manifest, self.folder = manifest, manifest.parent
+    def __init__(self, folder: Path, manifest: Path, names: re.Pattern[str]) -> None:
+        self._manifest, self.folder = manifest, folder
         self.listed: dict[str, list[str]] = {}
         try:
             entries = json.loads(manifest.read_bytes()) if manifest.is_file() else {}

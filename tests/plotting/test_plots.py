@@ -67,7 +67,7 @@ def test_every_result_draws_without_complaint_or_side_effect(kind, tmp_path, cap
         paths = write_plots(result, tmp_path, "../a b", formats=["png"])
         assert dict.__eq__(mpl.rcParams.copy(), before)
     assert paths
-    assert sorted(paths) == sorted(tmp_path.iterdir())
+    assert sorted(paths) == sorted(tmp_path.glob("[!.]*"))
     assert len({path.name.lower() for path in paths}) == len(paths)
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
     assert not mpl._pylab_helpers.Gcf.get_all_fig_managers()

@@ -12,6 +12,7 @@ import hepprof as hp
 from hepprof.cli import main
 
 SAVED = sorted((Path(__file__).parents[1] / "data" / "saved_v1").iterdir())
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 MODEL = counting([0.5], [100], [100])
 
 

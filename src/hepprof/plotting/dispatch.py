@@ -94,7 +94,7 @@ def write_plots(
         for name, contents in zip(names, figures, strict=True)
         for suffix, content in zip(formats, contents, strict=True)
     }
-    own = OwnFiles(Path(directory, f".hepprof-plots-{file_names([stem])[0]}.json"), _PLOT_NAME)
+    own = OwnFiles(Path(directory), Path(directory, f".hepprof-plots-{file_names([stem])[0]}.json"), _PLOT_NAME)
     own.write(files, keep=lambda name: name.rpartition(".")[0] in names)
     return [own.folder / name for name in files]
 

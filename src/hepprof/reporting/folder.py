@@ -16,7 +16,7 @@ class Folder(OwnFiles):
     """Opening it fails at once if the report could not be written there."""
 
     def __init__(self, directory: PathLike) -> None:
-        super().__init__(Path(directory, MANIFEST), _OURS)
+        super().__init__(Path(directory), Path(directory, MANIFEST), _OURS)
         if (self.folder / INDEX).exists() and INDEX not in self.listed:
             raise InputError(f"{self.folder / INDEX} is not a report of hepprof; move it, or choose another folder")
         self.remember(self.listed)

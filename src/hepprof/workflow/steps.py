@@ -50,6 +50,12 @@ class Contour(Step):
     function, arguments = "inference.fits.contour:contour", ("x", "y")
 
 
+class ConfidenceRegion(Step):
+    """Construct the Feldman-Cousins regions of two parameters."""
+
+    function, arguments = "inference.limits.region:confidence_region", ("x", "y")
+
+
 class Hypotest(Step):
     """Compute CLs for one value of the parameter of interest."""
 
@@ -147,6 +153,7 @@ STEPS: dict[str, type[Step]] = {
     "scan2d": Scan2D,
     "interval": Interval,
     "contour": Contour,
+    "confidence_region": ConfidenceRegion,
     "hypotest": Hypotest,
     "cls_scan": ClsScan,
     "limit": Limit,

@@ -32,7 +32,7 @@ _DASHES = ("-", "--", ":", "-.")
 
 @views.register(Mapping)
 def _(results: Mapping[str, Any], style: Style) -> Views:
-    kinds = {type(result) for result in results.values()}
+    kinds = {next((k for k in _OVERLAYS if isinstance(result, k)), type(result)) for result in results.values()}
     if len(kinds) != 1 or not kinds <= _OVERLAYS.keys():
         raise ModelError(
             "to overlay scans, contours, intervals, limits or marginals, give several of one kind by their labels; "

@@ -24,7 +24,7 @@ from hepprof.version import __version__
 from hepprof.workflow.hepdata.tables import DataTable, data_tables
 from hepprof.workflow.pyhf_export import write_pyhf
 
-SUBMISSION, _MANIFEST = "submission.yaml", ".hepprof-hepdata.json"
+SUBMISSION = "submission.yaml"
 _OURS = re.compile(r"[\w-]+\.(yaml|png|json|json\.gz)", re.ASCII)
 _KEYWORDS = ("cmenergies", "observables", "phrases", "reactions")
 _LONGEST_NAME = 64  # HEPData's limit
@@ -88,7 +88,8 @@ def write_hepdata(
     attached, resources = ({}, []) if model is None else _attachments(checked_model(model))
     record = {"comment": comment or f"Made with hepprof {__version__}.", "additional_resources": resources}
     files |= attached | {SUBMISSION: _yaml([{key: value for key, value in record.items() if value}, *documents])}
-    own = OwnFiles(Path(folder, _MANIFEST), _OURS)
+    place = Path(folder).resolve()  # HEPData allows no other file in it, so the list of our files lies beside it
+    own = OwnFiles(Path(folder), place.parent / f".hepprof-hepdata-{place.name}.json", _OURS)
     for name in files:
         if (own.folder / name).exists() and not own.is_ours(name):
             raise InputError(
