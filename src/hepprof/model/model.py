@@ -19,10 +19,24 @@ _SETTINGS = tuple(field.name for field in fields(Parameter) if field.name != "na
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Model:
-    """The product of its parts' likelihoods and its parameters' constraints.
+    """A likelihood: the product of channels, terms and the constraints of their parameters.
 
-    `parts` are channels and terms. `poi` names the parameter of interest. `parameters` replace those
-    of the same name in the parts.
+    Parts share parameters by name. A model is immutable; its methods return changed copies.
+
+    Args:
+        parts: The channels and terms.
+        poi: The parameter of interest, or its name. Limits and significances need one; the likelihood does not
+            depend on it.
+        parameters: Parameters that replace those of the same name in the parts.
+
+    Attributes:
+        masked: The names of the channels that fits leave out.
+
+    Example:
+        >>> samples = [hp.Sample("signal", [5], scale=hp.Parameter("mu", 1.0)), hp.Sample("top", [100])]
+        >>> model = hp.Model([hp.TemplateChannel("sr", [110], samples)], poi="mu")
+        >>> round(hp.fit(model).values["mu"], 2)
+        2.0
     """
 
     parts: tuple[Part, ...]
@@ -66,12 +80,12 @@ class Model:
 
     @property
     def blind_parameters(self) -> tuple[str, ...]:
-        """The twins that `hp.blind` has put in the place of hidden parameters."""
+        """The names of the shifted parameters that `hp.blind` has put in the place of hidden ones."""
         return tuple(name for name, parameter in self._parameters.items() if isinstance(parameter, ShiftedParameter))
 
     @property
     def choices(self) -> Mapping[str, Choice]:
-        """The discrete parameters among them: one for each envelope."""
+        """The discrete parameters by name: one for each envelope."""
         return self.derived(_choices)
 
     @property
@@ -84,7 +98,11 @@ class Model:
         return {group: tuple(names) for group, names in members.items()}
 
     def measurements(self) -> dict[str, tuple[float, float]]:
-        """The centre and width of each constrained parameter's auxiliary measurement."""
+        """The auxiliary measurements of the constrained parameters.
+
+        Returns:
+            By parameter name, the measurement's centre and width.
+        """
         known = {
             name: (p.constraint.centre, p.constraint.width) for name, p in self._parameters.items() if p.constraint
         }
@@ -96,11 +114,26 @@ class Model:
         return known
 
     def with_parameter(self, name: str, **settings: Any) -> Self:
-        """A copy in which one parameter has another `value`, `bounds`, `fixed`, `constraint` or `group`."""
+        """Change the settings of one parameter.
+
+        Args:
+            name: The parameter's name.
+            **settings: Any of `value`, `bounds`, `fixed`, `constraint` and `group`, as in `Parameter`.
+
+        Returns:
+            A changed copy. A start value outside new bounds moves to the nearest one.
+        """
         return self.with_parameters({name: settings})
 
     def with_parameters(self, settings: Mapping[str, Mapping[str, Any]]) -> Self:
-        """`with_parameter` for many at once. A start value outside new bounds moves to the nearest one."""
+        """Change the settings of several parameters.
+
+        Args:
+            settings: By parameter name, the settings that `with_parameter` takes.
+
+        Returns:
+            A changed copy.
+        """
         changed = dict(self._parameters)
         for name, changes in settings.items():
             check_choice("parameter", name, changed)
@@ -110,25 +143,53 @@ class Model:
         return copy_with(self, _parameters=changed)
 
     def with_poi(self, name: str) -> Self:
-        """A copy with another parameter of interest."""
+        """Choose another parameter of interest.
+
+        Args:
+            name: Its name.
+
+        Returns:
+            A copy with the same likelihood.
+        """
         check_choice("parameter of interest", name, self._parameters)
         return copy_with(self, poi=name)
 
     def with_parts(self, parts: Sequence[Part]) -> "Model":
-        """A model of these parts, in which parameters and masks stay as they are here, where they still apply."""
+        """Make a model of other parts, with this one's settings.
+
+        Args:
+            parts: The channels and terms.
+
+        Returns:
+            A model that keeps the parameter settings, the parameter of interest and the masks that still apply.
+        """
         names = {name for part in parts for name in part.parameter_names()}
         kept = [parameter for name, parameter in self._parameters.items() if name in names]
         model = Model(parts, self.poi if self.poi in names else None, parameters=kept)
         return model.mask(*self.masked.intersection(model.channels))
 
     def with_data(self, data: Mapping[str, Any]) -> Self:
-        """A copy with other data in the named channels."""
+        """Replace the data of some channels.
+
+        Args:
+            data: By channel name, its new data in any form that the channel takes.
+
+        Returns:
+            A changed copy.
+        """
         for name in data:
             check_choice("channel", name, [part.name for part in self.parts])
         return copy_with(self, parts=tuple(p.with_data(data[p.name]) if p.name in data else p for p in self.parts))
 
     def mask(self, *channels: str) -> Self:
-        """A copy whose fits leave these channels out. They can still be predicted."""
+        """Leave channels out of fits. They can still be predicted.
+
+        Args:
+            *channels: Their names.
+
+        Returns:
+            A copy in which these are masked too.
+        """
         for name in channels:
             check_choice("channel", name, self.channels)
         masked = self.masked.union(channels)
@@ -137,7 +198,11 @@ class Model:
         return copy_with(self, masked=masked)
 
     def unmask(self) -> Self:
-        """A copy that uses all its channels."""
+        """Use all channels in fits.
+
+        Returns:
+            A copy without masks. A model with a blind channel is refused, since it holds no data there.
+        """
         if blind := sorted(self.blind_channels):
             raise ModelError(
                 f"the model holds no data for the blind channel {blind[0]!r}; unmask hp.asimov(model), "
@@ -150,7 +215,7 @@ class Model:
         return copy_with(self, masked=frozenset()) if self.masked else self
 
     def derived(self, build: Callable[["Model"], T]) -> T:
-        """`build(self)`, computed once for this model: how later layers keep their layout of it."""
+        """`build(self)`, cached for this model. Later layers keep their layout of it here."""
         if build not in self._derived:
             self._derived[build] = build(self)
         result: T = self._derived[build]
@@ -171,10 +236,24 @@ def checked_model(model: object) -> Model:
 
 
 def combine(models: Sequence[Model], poi: str | None = None, *, parameters: Sequence[Parameter] = ()) -> Model:
-    """One model of all the parts. Parameters of one name become one, and their constraint counts once.
+    """Combine models into one, in which parameters of one name are shared and their constraint counts once.
 
-    They must agree in their constraint and in being fixed, unless `parameters` settles it. Their
-    bounds are intersected, and the first model's start value is used.
+    Shared parameters must agree in their constraint and in being fixed. Their bounds are intersected, and the first
+    model's start value is used.
+
+    Args:
+        models: The models. Their channels and terms need distinct names.
+        poi: The name of the parameter of interest; by default the one that the models have in common.
+        parameters: Parameters that replace those of the same name, which settles any disagreement.
+
+    Returns:
+        The model of all their parts.
+
+    Example:
+        >>> x = hp.Parameter("x", 0.0)
+        >>> first, second = (hp.Model([hp.Term(f"at {seen}", (x - seen) ** 2 / 2)]) for seen in (1, 3))
+        >>> round(hp.fit(hp.combine([first, second])).values["x"], 3)
+        2.0
     """
     models = tuple_of(models, Model, "the models to combine")
     if any(model.blind_parameters for model in models):

@@ -30,7 +30,7 @@ class Part(ABC):
         return ()
 
     def parameter_names(self) -> set[str]:
-        """Of the declared and the implied ones."""
+        """The names of the declared and the implied parameters."""
         return {parameter.name for parameter in (*self.declared_parameters(), *self.implied_parameters())}
 
     def scales(self) -> Iterable[Formula]:
@@ -48,7 +48,18 @@ class Channel(Part):
 
 @dataclass(frozen=True, eq=False, init=False)
 class Term(Part):
-    """A term of the user's own, added to -ln L: a formula of parameters."""
+    """A formula of parameters that is added to -ln L, such as another experiment's result.
+
+    Args:
+        name: The term's name, unique in a model.
+        formula: What it adds to -ln L.
+
+    Example:
+        >>> mu = hp.Parameter("mu", 1.0)
+        >>> model = hp.Model([hp.Term("other experiment", ((mu - 1.2) / 0.5) ** 2 / 2)])
+        >>> round(hp.fit(model).errors["mu"], 3)
+        0.5
+    """
 
     name: str
     formula: Formula
@@ -71,7 +82,20 @@ class Term(Part):
 
 @dataclass(frozen=True, eq=False, init=False)
 class MultivariateGaussian(Part):
-    """One correlated auxiliary measurement of several parameters. `mean` defaults to their values."""
+    """One correlated Gaussian measurement of several parameters. It goes in a model's list of parts.
+
+    Args:
+        name: The measurement's name, unique in a model.
+        parameters: The parameters measured. They must have no constraint of their own.
+        covariance: The covariance matrix, symmetric and positive definite.
+        mean: The measured values; by default the parameters' start values.
+
+    Example:
+        >>> pair = [hp.Parameter("a", 0.0), hp.Parameter("b", 0.0)]
+        >>> model = hp.Model([hp.MultivariateGaussian("pair", pair, [[1, 0.5], [0.5, 4]], mean=[1, 2])])
+        >>> round(hp.fit(model).covariance["a", "b"], 3)
+        0.5
+    """
 
     name: str
     parameters: tuple[Parameter, ...]

@@ -20,7 +20,13 @@ Values = Mapping[str, Any] | FitResult | None
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Overview(Result):
-    """The `prediction` of the template channels, if any, and `projections` by channel and observable."""
+    """The expectation and the data of every channel.
+
+    Attributes:
+        post_fit: Whether the values come from a fit.
+        prediction: The yields of the template channels, if there are any.
+        projections: The channels of shapes, by channel and observable.
+    """
 
     post_fit: bool
     prediction: Prediction | None
@@ -42,7 +48,16 @@ class Overview(Result):
 
 
 def overview(model: Model, values: Values = None, *, blind: bool | None = None) -> Overview:
-    """`predict` for the template channels, and `project` for each observable of the others."""
+    """Set every channel beside its data: `predict` for templates, and `project` for each observable of shapes.
+
+    Args:
+        model: The model.
+        values: A fit, or parameter values by name. By default the start values.
+        blind: Whether to leave the data out; by default only those of masked channels.
+
+    Returns:
+        The prediction and the projections.
+    """
     has_templates = any(isinstance(channel, TemplateChannel) for channel in checked_model(model).channels.values())
     prediction = predict(model, values, blind=blind) if has_templates else None
     projections = {

@@ -32,9 +32,18 @@ _MOST_COLUMNS = 4
 
 @dataclass(frozen=True, eq=False)
 class ChannelPrediction:
-    """One channel. Arrays are flat over the bins; `data` is NaN if blind; `axes` is empty for plain arrays.
+    """The expected yields of one template channel. Arrays are flat over its bins.
 
-    `errors` belongs to `total` in each bin, `total_error` to its sum, and `sample_errors` to each sample's sum.
+    Attributes:
+        masked: Whether fits leave the channel out.
+        shape: The shape of its histograms.
+        axes: Their axes; empty for plain arrays.
+        data: The observed counts; NaN where blind.
+        samples: Each sample's yields, by name.
+        total: The sum of the samples.
+        errors: The uncertainty of `total` in each bin.
+        total_error: The uncertainty of the sum over all bins.
+        sample_errors: The uncertainty of each sample's sum over all bins.
     """
 
     masked: bool
@@ -50,9 +59,13 @@ class ChannelPrediction:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Prediction(Result):
-    """Expected yields by channel. `signals` are the samples that the parameter of interest scales.
+    """The expected yields of all template channels.
 
-    `by_size` lists the samples from the smallest at the start values, so that a fit does not reorder a stack.
+    Attributes:
+        post_fit: Whether values and errors come from a fit.
+        channels: Each channel's yields, by name.
+        signals: The samples that the parameter of interest scales.
+        by_size: The samples from the smallest at the start values, so that a fit does not reorder a stack.
     """
 
     post_fit: bool
@@ -97,11 +110,23 @@ def _yield_cells(channel: ChannelPrediction) -> tuple[dict[str, str], dict[str, 
 def predict(
     model: Model, values: Mapping[str, float] | FitResult | None = None, *, blind: bool | Sequence[str] | None = None
 ) -> Prediction:
-    """The yields of every template channel, masked ones too, with errors propagated to first order.
+    """Predict the yields of every template channel, masked ones too, with errors propagated to first order.
 
-    With a `FitResult` the errors come from its covariance; otherwise from the constraints, at the start values
-    or at `values`. `blind` names the channels whose data are left out: by default the masked ones, with True
-    all, and with False none. What `hp.blind` has hidden stays hidden.
+    Args:
+        model: The model.
+        values: A fit, whose covariance gives the errors; or parameter values by name, with errors from the
+            constraints. By default the start values.
+        blind: The channels whose data are left out: by default the masked ones, with true all, and with false none.
+            What `hp.blind` has hidden stays hidden.
+
+    Returns:
+        The yields and their errors, by channel and sample.
+
+    Example:
+        >>> top = hp.Sample("top", [100, 25], variances=[16, 4])
+        >>> model = hp.Model([hp.TemplateChannel("sr", [104, 22], [top])])
+        >>> hp.predict(model).channels["sr"].errors.round(2).tolist()
+        [4.0, 2.0]
     """
     whole = model.derived(predicting_all) if isinstance(model, Model) else model
     likelihood = likelihood_of(whole)

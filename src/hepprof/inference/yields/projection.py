@@ -43,11 +43,26 @@ _CONDITIONS = 200
 class Projection(Result):
     """Data and expected events in bins of one observable, and the same expectation as smooth curves.
 
-    `data`, `variances` and `pulls` are NaN in bins that are not `fitted`, and everywhere if the channel is blind.
-    `curves` are in events per unit of the observable at the `points`: times a bin's width, they match `data`.
-    A pull is the signed root of the Poisson deviance, or the residual over its error if events are `weighted`.
-    `signals` are the components that the parameter of interest scales. After a fit with envelopes, `functions` has
-    the total curve with each function in turn, refitted with the other components held.
+    Attributes:
+        channel: The channel's name.
+        observable: The observable's name.
+        label: Its title, for plots.
+        unit: Its unit, if it has one.
+        post_fit: Whether the values come from a fit.
+        weighted: Whether the events have weights.
+        edges: The bin edges.
+        fitted: Whether each bin lies in the fitted range.
+        data: The observed events in each bin; NaN where it is not fitted, or the channel is blind.
+        variances: The variances of `data`.
+        components: Each component's expected events in each bin.
+        total: Their sum.
+        pulls: The signed root of the Poisson deviance; for weighted events, the residual over its error.
+        points: The values of the observable at which the curves are given.
+        curves: Each component's events per unit of the observable. Times a bin's width, they match `data`.
+        curve: Their sum.
+        signals: The components that the parameter of interest scales.
+        functions: After a fit with envelopes, the total curve with each function in turn, refitted with the other
+            components held.
     """
 
     channel: str
@@ -90,11 +105,19 @@ def project(
     ranges: Mapping[str, Intervals] | None = None,
     blind: bool | None = None,
 ) -> Projection:
-    """One channel of shapes along one observable, with the others integrated over their fitted ranges.
+    """Project a channel of shapes onto one observable, with the others integrated over their fitted ranges.
 
-    `channel` and `observable` can be left out where there is one choice. `bins` is a number or a list of edges;
-    the ends of sidebands become edges too. `ranges` narrows other observables, as for a signal window.
-    A masked channel is `blind` by default.
+    Args:
+        model: The model.
+        values: A fit, or parameter values by name. By default the start values.
+        channel: The channel's name; not needed if there is only one.
+        observable: The observable to project on; not needed if there is only one.
+        bins: The number of bins, or their edges. The ends of sidebands become edges too.
+        ranges: Narrower ranges for other observables, by name, as for a signal window.
+        blind: Whether to leave the data out; by default only if the channel is masked.
+
+    Returns:
+        The data and the expectation in bins, and the expectation as curves.
     """
     checked_model(model)
     shaped = {name: part for name, part in model.channels.items() if isinstance(part, Shaped)}

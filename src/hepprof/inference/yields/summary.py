@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from hepprof.formula.compile.program import Program
-from hepprof.formula.nodes import Formula
+from hepprof.formula.nodes import Formula, as_formula
 from hepprof.inference.result import Notice, Result
 from hepprof.model.blinding.blinding import hidden_bins
 from hepprof.model.blinding.hidden import depends_on_shifted
@@ -17,12 +17,18 @@ from hepprof.model.parametric.channel import BinnedChannel, Shaped
 from hepprof.model.parametric.envelope import envelopes_in, names_outside_envelopes
 from hepprof.model.parts import Channel, MultivariateGaussian
 from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.modifiers import BinFactors
 from hepprof.tables import Table, number
 
 
 @dataclass(frozen=True)
 class SampleSummary:
-    """`events` is the yield, or the nominal histogram's sum times its scale, at the start values."""
+    """One sample or component.
+
+    Attributes:
+        events: Its yield at the start values; for a template, the nominal histogram times its scale.
+        systematics: The names of its systematics.
+    """
 
     events: float
     systematics: tuple[str, ...] = ()
@@ -30,9 +36,14 @@ class SampleSummary:
 
 @dataclass(frozen=True)
 class ChannelSummary:
-    """`bins` is None without binning. `outside` has what each histogram held in underflow and overflow.
+    """One channel.
 
-    `observed` is NaN if the channel is masked or blind, and leaves out blind windows.
+    Attributes:
+        kind: The name of its class.
+        bins: The number of bins; None if it is unbinned.
+        observed: The observed events outside blind windows; NaN if the channel is masked or blind.
+        samples: Its samples or components, by name.
+        outside: What each histogram held in underflow and overflow.
     """
 
     kind: str
@@ -44,7 +55,17 @@ class ChannelSummary:
 
 @dataclass(frozen=True)
 class ParameterSummary:
-    """`options` are an envelope's functions. `functions` names those that use a parameter, if nothing else does."""
+    """One parameter.
+
+    Attributes:
+        value: Its start value.
+        bounds: The range that a fit may explore.
+        fixed: Whether fits hold it.
+        constraint: Its constraint as text, if it has one.
+        group: Its group, if it has one.
+        options: The functions to choose from, if it is an envelope's choice.
+        functions: The envelope functions that use it, if nothing else does.
+    """
 
     value: float
     bounds: tuple[float, float]
@@ -57,7 +78,15 @@ class ParameterSummary:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelSummary(Result):
-    """The channels, other terms and parameters of a model."""
+    """What a model holds.
+
+    Attributes:
+        poi: The name of the parameter of interest.
+        channels: The channels, by name.
+        masked: The names of the channels that fits leave out.
+        terms: The names of the parts that are not channels.
+        parameters: The parameters, by name.
+    """
 
     poi: str | None
     channels: dict[str, ChannelSummary]
@@ -96,7 +125,14 @@ class ModelSummary(Result):
 
 
 def inspect(model: Model) -> ModelSummary:
-    """The channels, samples, yields and parameters of a model, and the overflow that it leaves out."""
+    """List the channels, samples, yields and parameters of a model, without fitting it.
+
+    Args:
+        model: The model.
+
+    Returns:
+        The summary. Its warnings name the underflow and overflow that the model leaves out.
+    """
     checked_model(model)
     channels = {name: _visible(channel, model) for name, channel in model.channels.items()}
     functions = _functions_using(model)
@@ -151,13 +187,13 @@ def _functions_using(model: Model) -> dict[str, dict[str, None]]:
 
 
 def _templates(channel: TemplateChannel, model: Model) -> ChannelSummary:
-    factors = at_values([sample.scale for sample in channel.samples], model)
-    samples = {
-        sample.name: SampleSummary(
-            float(factor * sample.nominal.sum()), tuple(dict.fromkeys(item.name for item in sample.systematics))
-        )
-        for sample, factor in zip(channel.samples, factors, strict=True)
-    }
+    samples = {}
+    for sample, factor in zip(channel.samples, at_values([s.scale for s in channel.samples], model), strict=True):
+        per_bin = [item for item in sample.systematics if isinstance(item, BinFactors) and item.name == "scale"]
+        scales = [at_values([as_formula(1 if f is None else f) for f in item.parameters], model) for item in per_bin]
+        events = float(factor * np.prod([sample.nominal, *scales], axis=0).sum())
+        names = dict.fromkeys(item.name for item in sample.systematics if item not in per_bin)
+        samples[sample.name] = SampleSummary(events, tuple(names))
     histograms = [("the data", channel.data), *(item for sample in channel.samples for item in sample.histograms())]
     outside = {name: histogram.outside for name, histogram in histograms if histogram.outside}
     bins = channel.counts.size - int(hidden_bins(channel).sum()) or channel.counts.size
