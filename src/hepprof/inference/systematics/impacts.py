@@ -174,7 +174,8 @@ class _Ranking:
         outcomes += run_tasks(_by_functions, shared, choices, self.pool, "envelopes")
         if outcomes and (lowest := min(outcomes, key=lambda outcome: outcome.nll)).nll < best.nll - NOISE:
             return self.around(fitter, fitter.minimize(near=[lowest.x]))
-        refitted = {index: outcome.impact for (index, *_), outcome in zip([*tasks, *choices], outcomes, strict=True)}
+        indices = [*(task.position for task in tasks), *(index for index, _ in choices)]
+        refitted = {index: outcome.impact for index, outcome in zip(indices, outcomes, strict=True)}
         if self.method != "covariance":
             found = {i: replace(impact, linear=True) for i, impact in found.items() if i not in refitted}
         by_name = {names[index]: impact for index, impact in _ranked(found | refitted)[: self.top]}
