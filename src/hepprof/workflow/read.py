@@ -234,6 +234,10 @@ def _model(item: _Input, options: _Options) -> Model:
         raise InputError(
             f"{item.path}: {item.format.replace(' YAML', '')} names its own channels; give it the empty prefix ''"
         )
+    if item.format == _SAVED:
+        from hepprof.io.model_file.reader import read_model_file
+
+        return read_model_file(item.path)
     from hepprof.config.config_file import ConfigFile
 
     return ConfigFile(item.path, read).model(options.mass)

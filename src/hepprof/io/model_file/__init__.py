@@ -1,0 +1,1 @@
+"""hepprof's own model file: any model, exactly, as data only."""
