@@ -143,6 +143,23 @@ def read(
         raise InputError(f"{_listed(inputs)}: {error}") from None
 
 
+def workspace_contents(path: PathLike) -> str | None:
+    """A listing of the workspaces, pdfs, data and snapshots in a ROOT or HS3 file; None for any other format."""
+    if (kind := _format(path)) not in (_ROOT, _HS3):
+        return None
+    from hepprof.io.hs3.reader import hs3_workspace
+    from hepprof.io.pyhf.schema import load_json
+    from hepprof.io.root.files import RootFiles
+    from hepprof.io.rooworkspace.contents import described
+    from hepprof.io.rooworkspace.decoding import WorkspaceFile, blaming
+
+    with RootFiles() as files, blaming(path):
+        if kind == _HS3:
+            return "\n".join(described(hs3_workspace(load_json(path))))
+        file = WorkspaceFile(files, path)
+        return "\n".join(line for name in file.names for line in described(file.workspace(name))) or "no workspace"
+
+
 def _paths(given: object, what: str) -> list[PathLike]:
     paths: list[Any] = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     for path in paths:
@@ -230,6 +247,10 @@ def _model(item: _Input, options: _Options) -> Model:
         from hepprof.io.rooworkspace.reader import read_workspace
 
         return read_workspace(item.path, options, item.prefix)
+    if item.format == _HS3:
+        from hepprof.io.hs3.reader import read_hs3
+
+        return read_hs3(item.path, options, item.prefix)
     if item.prefix:
         raise InputError(
             f"{item.path}: {item.format.replace(' YAML', '')} names its own channels; give it the empty prefix ''"

@@ -95,7 +95,8 @@ def _preferred(names: list[str], usual: Sequence[str], unwanted: str) -> list[st
 
 def _data(workspace: Workspace, name: str | None, pdf: Node, variables: Variables) -> Data:
     names = [name] if name else _preferred(list(workspace.data), _OBSERVED, "asimov")
-    usable = [own for own in names if not variables.leaves(pdf).isdisjoint(workspace.data[own].columns)]
+    shared = {own: len(variables.leaves(pdf).intersection(workspace.data[own].columns)) for own in names}
+    usable = [own for own in names if shared[own] == max(1, *shared.values())]
     if not usable:
         raise InputError(f"{pdf} depends on no variable of {names[0]!r}; choose others with pdf= and data=")
     return workspace.data[usable[0]] if len(usable) == 1 else choose("data", usable, "datasets")

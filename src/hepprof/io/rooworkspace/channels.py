@@ -133,7 +133,7 @@ def shape_channel(name: str, found: Processes, data: Data, fitted: Fitted) -> Ch
 
 def _edges_of_rows(data: Data, axes: Mapping[str, Observable]) -> list[Floats] | None:
     """The bins at whose centres the rows lie, if they stand for a histogram that fills the observables' ranges."""
-    if data.weights is None or not len(data) or (data.weights < 0).any():
+    if data.weights is None or (data.weights < 0).any() or ((data.weights == 1).all() and not data.is_binned):
         return None
     found = []
     for name, x in axes.items():

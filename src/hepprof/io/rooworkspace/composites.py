@@ -108,7 +108,8 @@ def _share_in(node: Node, shape: Shape, range_name: str | None) -> Formula:
     wanted, region, pending = {x.name: x for x in shape.observables}, {}, [node]
     while wanted:
         pending += (found := pending.pop()).arguments
-        if (x := wanted.pop(found.name, None)) and (ends := intervals(found, range_name)) != [(x.lower, x.upper)]:
+        x = wanted.pop(found.name, None)
+        if x is not None and (ends := intervals(found, range_name)) != [(x.lower, x.upper)]:
             region[x.name] = [(limit(low), limit(high)) for low, high in ends]
     return marginal(shape, region) if region else ONE
 

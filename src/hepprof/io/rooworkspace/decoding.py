@@ -25,6 +25,7 @@ from hepprof.io.rooworkspace.graph import (
     Setup,
     Workspace,
     histogram_data,
+    stacked,
 )
 from hepprof.io.rooworkspace.layouts import Damaged, Layouts
 from hepprof.io.rooworkspace.records import MAX_BYTES, Record, Stream, layouts_of
@@ -221,7 +222,9 @@ class _Decoder:
     def _stored(self, store: Record) -> tuple[Mapping[str, Floats], Floats | None]:
         """The columns and the weights."""
         if store.kind == "RooCompositeDataStore":
-            return self._composite(store)
+            parts = {state: Data("", *self._stored(part), {}) for state, part in store["_dataMap"]}
+            whole = stacked("", store["_indexCat"].name, parts)
+            return whole.columns, whole.weights
         if store.kind == "RooVectorDataStore":
             real = (*_items(store["_realStoreList"]), *_items(store["_realfStoreList"]))
             vectors = {vector["_nativeReal"].name: vector for vector in real}
@@ -231,20 +234,6 @@ class _Decoder:
             columns = self._tree(store)
         weight = store.get("_wgtVar")
         return columns, None if weight is None else columns[weight.name]
-
-    def _composite(self, store: Record) -> tuple[Mapping[str, Floats], Floats]:
-        """One store for each state of a category. A variable is NaN in those that lack it."""
-        states = [state for state, _ in store["_dataMap"]]
-        parts = [Data("", *self._stored(part), {}) for _, part in store["_dataMap"]]
-        index = store["_indexCat"].name
-
-        def column(name: str) -> Floats:
-            if name == index:
-                return np.repeat(_floats(states), [len(part) for part in parts])
-            return np.concatenate([p.columns[name] if name in p.columns else np.full(len(p), np.nan) for p in parts])
-
-        names = {name: name for part in parts for name in (*part.columns, index)}
-        return Lazy(names, column), np.concatenate([np.ones(len(p)) if p.weights is None else p.weights for p in parts])
 
     def _tree(self, store: Record) -> Lazy[Floats]:
         with reading(self._path):

@@ -133,6 +133,20 @@ def histogram_data(name: str, binnings: Mapping[str, Binning], contents: Floats,
     return Data(name, Lazy({n: i for i, n in enumerate(binnings)}, centres), contents, binnings, True, variances)
 
 
+def stacked(name: str, index: str, parts: Mapping[int, Data]) -> Data:
+    """One dataset from one for each state of a category. A variable is NaN in the rows of those that lack it."""
+
+    def column(key: str) -> Floats:
+        if key == index:
+            return np.repeat(np.array(list(parts), dtype=np.float64), [len(part) for part in parts.values()])
+        return np.concatenate([p.columns[key] if key in p.columns else np.full(len(p), np.nan) for p in parts.values()])
+
+    keys = {key: key for part in parts.values() for key in (*part.columns, index)}
+    weights = np.concatenate([[], *(np.ones(len(p)) if p.weights is None else p.weights for p in parts.values())])
+    binnings = {key: binning for part in parts.values() for key, binning in part.binnings.items()}
+    return Data(name, Lazy(keys, column), weights, binnings)
+
+
 @dataclass(frozen=True)
 class Setup:
     """What a ModelConfig or an HS3 analysis names. `data` is empty if it leaves that open."""

@@ -15,7 +15,7 @@ from hepprof.io.root.formulas import root_formula
 from hepprof.io.rooworkspace import steps
 from hepprof.io.rooworkspace.graph import MAX_BINS
 from hepprof.io.rooworkspace.interpolation import interpolated, polynomial
-from hepprof.io.rooworkspace.scope import Definition, Members, Scope, intervals, observable
+from hepprof.io.rooworkspace.scope import INTEGRATED, Definition, Members, Scope, intervals, observable
 from hepprof.model import shapes
 from hepprof.model.observables import Observable, limit
 from hepprof.model.shapes import Shape
@@ -146,7 +146,7 @@ def _step_function(m: Members) -> Formula:
 
 def _keys(m: Members) -> Shape | None:
     heights = m._lookupTable.clip(0)
-    knots = np.linspace(m._lo, m._hi, len(heights))
+    knots = m._lo + m._binWidth * np.arange(len(heights))
     table = np.array([np.diff(heights) / np.diff(knots), heights[:-1]])
     return Piecewise(m._x, knots, table) if isinstance(m._x, Observable) else None
 
@@ -193,7 +193,7 @@ def _integral(m: Members) -> Formula:
     node = m.source
     if node["_sumList"] or node["_jacList"]:
         raise InputError("only an integral over variables is supported")
-    over = {x.name: x for name in ("_intList", "_anaList", "_facList") for x in node[name]}
+    over = {x.name: x for name in INTEGRATED for x in node[name]}
     normalised = {x.name: x for x in node.get("_funcNormSet") or ()} if node["_function"].is_pdf else {}
     if any(name not in over for name in normalised if name in m.scope.variables.leaves(node["_function"])):
         raise InputError("an integral over only some of the observables that normalise it is not supported")

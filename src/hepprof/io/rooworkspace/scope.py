@@ -19,6 +19,7 @@ from hepprof.model.shapes import Shape, custom
 from hepprof.model.shapes.base import Univariate
 
 MAX_SHAPES = 20_000  # in one pdf, with every shared part written out
+INTEGRATED = ("_intList", "_anaList", "_facList")  # the members of an integral that list its variables
 Definition = Callable[["Members"], Shape | Formula | float | None]
 
 
@@ -31,6 +32,12 @@ class Classes:
 
     values: Mapping[str, Definition]
     shapes: Mapping[str, Definition]
+
+    def definitions(self, kind: str, as_shape: bool) -> list[Definition]:
+        """The definitions to try, in order. A class may be listed without its namespace and template arguments."""
+        short = kind.partition("<")[0].rpartition("::")[2]
+        tables = (self.shapes, self.values) if as_shape else (self.values, self.shapes)
+        return [definition for table in tables if (definition := table.get(kind) or table.get(short))]
 
 
 class NodeError(InputError):
@@ -88,7 +95,10 @@ class Variables:
         """The names of the variables and categories that a node depends on."""
         if (found := self._leaves.get(node)) is None:
             own = [node.name] if node.kind in (VARIABLE, CATEGORY) else []
-            found = self._leaves[node] = frozenset(own).union(*map(self.leaves, node.arguments))
+            found = frozenset(own).union(*map(self.leaves, node.arguments))
+            if node.kind == "RooRealIntegral":
+                found -= {x.name for member in INTEGRATED for x in node[member]}
+            self._leaves[node] = found
         return found
 
     def add_envelope(self, index: Node, labels: Sequence[str], penalties: Sequence[float]) -> tuple[str, ...]:
@@ -142,8 +152,7 @@ class Scope:
             return self.variables.formula(node)
         if node.kind == CATEGORY:
             return Constant(self.variables.member(node, "value"))
-        classes = self.variables.classes
-        value = self._defined(node, Members(self, node), classes.values, classes.shapes)
+        value = self._defined(Members(self, node), as_shape=False)
         if isinstance(value, Shape):
             return (value.curve() if isinstance(value, Univariate) else value.density()).value
         return folded(value)
@@ -156,11 +165,11 @@ class Scope:
         """A pdf as a density of the observables that it depends on, but for the `given` ones."""
         key = node, frozenset(given) & self.variables.leaves(node)
         if key not in self._shapes:
-            classes, own = self.variables.classes, self.observables_of(node, key[1])
+            own = self.observables_of(node, key[1])
             with blamed_on(node):
                 if not own:
                     raise InputError("it depends on no observable, so it is no density")
-                shape = self._defined(node, Members(self, node, key[1]), classes.shapes, classes.values)
+                shape = self._defined(Members(self, node, key[1]), as_shape=True)
                 if isinstance(shape, Shape) and {x.name for x in shape.observables} != {x.name for x in own}:
                     shape = self.value(node)
                 self._shapes[key] = shape if isinstance(shape, Shape) else custom.Formula(own, shape)
@@ -168,10 +177,9 @@ class Scope:
                     raise InputError(f"written out, it is over the limit of {MAX_SHAPES:,} shapes")
         return self._shapes[key]
 
-    @staticmethod
-    def _defined(node: Node, members: "Members", *tables: Mapping[str, Definition]) -> Shape | Formula:
-        kind = node.kind.rpartition("::")[2].partition("<")[0]
-        definitions = [d for table in tables if (d := table.get(node.kind) or table.get(kind))]
+    def _defined(self, members: "Members", as_shape: bool) -> Shape | Formula:
+        node = members.source
+        definitions = self.variables.classes.definitions(node.kind, as_shape)
         for definition in definitions:
             if (result := definition(members)) is not None:
                 return result if isinstance(result, Shape) else as_formula(result)

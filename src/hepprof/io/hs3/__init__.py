@@ -1,0 +1,1 @@
+"""HS3, the JSON form of a RooWorkspace (the HEP Statistics Serialization Standard)."""
