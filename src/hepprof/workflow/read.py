@@ -218,7 +218,13 @@ def _models(inputs: Sequence[_Input], options: _Options) -> list[Model]:
 
         models.append(
             read_datacards(
-                cards, options.mass, options.basedir, options.signals, strict=options.strict, keywords=options.keywords
+                cards,
+                options.mass,
+                options.basedir,
+                options.signals,
+                strict=options.strict,
+                keywords=options.keywords,
+                workspaces=options,
             )
         )
     return models
