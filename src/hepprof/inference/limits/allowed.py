@@ -17,6 +17,7 @@ _MOST_CONFIRMATIONS = 5
 # Values of twice the log-likelihood ratio: of a signal that no test can see, of one that every test excludes, and of
 # one so large that the nuisance parameters which can hide it will hide any.
 _INVISIBLE, _EXCLUDED, _ENORMOUS = 0.05, 400.0, 1e8
+_FAR = 6.0  # times the expected limit
 _DEEPEST_VALLEY = 5.0  # standard deviations above the best fit, beyond which a minimum is excluded
 _FINE_STEP, _FINE_STEPS_PER_FIT = 1.15, 3
 
@@ -81,7 +82,7 @@ class Allowed:
         test = self.test
 
         def probe(value: float) -> tuple[float, float]:
-            (observed, slope), (asimov, asimov_slope) = test.observed(value), test.ratio(test.background, value)
+            (observed, slope), (asimov, asimov_slope) = test.observed(value), self._asimov(value)
             here, step = self._sigmas(observed, asimov), 1e-5 * value
             ahead = self._sigmas(observed + step * slope, asimov + step * asimov_slope) if here < math.inf else here
             return here + NORMAL.inv_cdf((1 - cl) / 2), (ahead - here) / step
@@ -95,6 +96,16 @@ class Allowed:
         elif test.side.is_linear and self._is_blind_to_signal():
             return ((0.0, test.reach),)
         return negative_stretches(probe, sorted({*self._places, *valleys}), test.reach)
+
+    def _asimov(self, value: float) -> tuple[float, float]:
+        """The Asimov set's statistic and its slope; or a smaller one, where that already makes CLb 1. Fits that are
+        hundreds of standard deviations out are slow."""
+        test = self.test
+        if test.side.is_linear and value > (far := _FAR * self.limit(self.expected(0.95, 0.5))):
+            twice_delta = test.ratio(test.background, far)[0]
+            if math.sqrt(twice_delta) > math.sqrt(min(test.observed(value)[0], 16.0)) + 5:
+                return twice_delta, 0.0
+        return test.ratio(test.background, value)
 
     def _sigmas(self, observed: float, asimov: float) -> float:
         """CLs on a scale on which it is nearly straight."""

@@ -36,11 +36,12 @@ class Scales:
     def __init__(self, model: Model, fitter: Fitter, index: int) -> None:
         self._fitter, self.name = fitter, fitter.likelihood.names[index]
         self.start, self.lower, self.upper = (float(x[index]) for x in (fitter.start, fitter.lower, fitter.upper))
-        self.in_shapes = False  # in a shape or a variation, where any value may matter
+        templates = fitter.likelihood.templates
+        self.in_shapes = templates is not None and index in templates.interpolated  # where any value may matter
         self.in_terms = False
         self.is_measured = model.parameters[self.name].constraint is not None
         self.fills_a_channel = False  # some channel has no sample without it
-        self.is_only_in_scales = not self.is_measured
+        self.is_only_in_scales = not (self.is_measured or self.in_shapes)
         uses = [use for part in model.parts if part.name not in model.masked for use in self._uses(part)]
         factors = simplified([use.factor for use in uses])
         row = {key: row for row, key in enumerate(dict.fromkeys(map(id, factors)))}
@@ -108,16 +109,12 @@ class Scales:
                 self.is_measured, self.is_only_in_scales = True, False
                 self.in_terms |= isinstance(part, Term)
             return
-        scales = list(self._template_scales(part) if isinstance(part, TemplateChannel) else self._yields(part))
+        scales = (
+            [(s.scale, s.nominal) for s in part.samples] if isinstance(part, TemplateChannel) else [*self._yields(part)]
+        )
         uses = [use for formula, events in scales if (use := _use_of(formula, events, self.name))]
         self.fills_a_channel |= len(uses) == len(scales)
         yield from uses
-
-    def _template_scales(self, channel: TemplateChannel) -> Iterator[tuple[Formula, Floats]]:
-        for sample in channel.samples:
-            if any(modifier.name == self.name for modifier in sample.systematics):
-                self.in_shapes, self.is_only_in_scales = True, False
-            yield sample.scale, sample.nominal
 
     def _yields(self, channel: Part) -> Iterator[tuple[Formula, Floats]]:
         from hepprof.model.parametric.channel import ParametricChannel
