@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,19 +28,21 @@ class OwnFiles:
         path = self.folder / name
         return path.is_file() and not path.is_symlink() and file_hash(path) in self.listed.get(name, ())
 
-    def write(self, files: Mapping[str, bytes], keep: Callable[[str], bool] = lambda _name: False) -> None:
-        """Write these files, and remove our earlier ones but those to `keep`. A run that is cut short loses none."""
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Write these files in place of our earlier ones. A run that is cut short leaves files that the next knows."""
         new = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
-        earlier = {name: hashes for name, hashes in self.listed.items() if name not in files and self.is_ours(name)}
         self.remember({name: self.listed.get(name, []) + new.get(name, []) for name in {**self.listed, **new}})
-        for name in [name for name in earlier if not keep(name)]:
-            del earlier[name]
-            with suppress(FileNotFoundError):
-                (self.folder / name).unlink()
         for name, content in files.items():
             with replacing(self.folder / name) as partial:
                 partial.write_bytes(content)
-        self.remember(earlier | new)
+        self.keep_only(files)
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """Take these files as ours, and remove our others."""
+        for name in [name for name in self.listed if name not in names and self.is_ours(name)]:
+            with suppress(FileNotFoundError):
+                (self.folder / name).unlink()
+        self.remember({name: [file_hash(self.folder / name)] for name in names})
 
     def remember(self, hashes: dict[str, list[str]]) -> None:
         with replacing(self._manifest) as partial:

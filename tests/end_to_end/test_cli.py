@@ -234,6 +234,22 @@ def test_each_argument_of_a_steps_function_is_an_option_unless_only_python_can_g
     assert set(arguments) - kind.with_options().model_fields.keys() <= {"executor", "results", "style", *kind.withheld}
 
 
+def test_plots_of_a_renamed_channel_go_unless_the_user_edited_them():
+    def written(*names):
+        channels = [
+            hp.TemplateChannel(name, [5, 6], [hp.Sample("b", [4, 7], scale=hp.Parameter("k", 1))]) for name in names
+        ]
+        hp.write_pyhf(hp.Model(channels, poi="k"), "renamed.json")
+        with pytest.raises(SystemExit, match="0"):
+            main(["prefit", "renamed.json", "-o", "out"])
+        return {path.stem for path in Path("out").glob("*.png")}
+
+    assert written("old", "edited") == {"prefit_old", "prefit_edited", "prefit_summary"}
+    Path("out/prefit_mine.png").touch()
+    Path("out/prefit_edited.png").write_text("touched up")
+    assert written("new") == {"prefit_new", "prefit_edited", "prefit_mine"}
+
+
 def test_help_loads_nothing_heavy():
     process = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "hepprof", "--help"], capture_output=True, text=True

@@ -67,7 +67,7 @@ def test_every_result_draws_without_complaint_or_side_effect(kind, tmp_path, cap
         paths = write_plots(result, tmp_path, "../a b", formats=["png"])
         assert dict.__eq__(mpl.rcParams.copy(), before)
     assert paths
-    assert sorted(paths) == sorted(tmp_path.glob("[!.]*"))
+    assert sorted(paths) == sorted(tmp_path.iterdir())
     assert len({path.name.lower() for path in paths}) == len(paths)
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
     assert not mpl._pylab_helpers.Gcf.get_all_fig_managers()
@@ -140,15 +140,3 @@ def test_files(tmp_path):
 def test_mistakes_are_named(options, message):
     with pytest.raises(hp.HepprofError, match=message):
         hp.plot(hp.fit(MODEL), **options)
-
-
-def test_plots_of_a_renamed_channel_go_unless_the_user_edited_them(tmp_path):
-    def written(*names):
-        channels = [hp.TemplateChannel(name, [5, 6], [hp.Sample("b", [4, 7])]) for name in names]
-        hp.write_plots(hp.predict(hp.Model(channels)), tmp_path, "prefit", formats=["svg"], workers=1)
-        return {path.stem for path in tmp_path.glob("*.svg")}
-
-    (tmp_path / "prefit_mine.svg").touch()
-    assert {"prefit_old", "prefit_edited"} <= written("old", "edited")
-    (tmp_path / "prefit_edited.svg").write_text("touched up")
-    assert written("new") - {"prefit_summary"} == {"prefit_new", "prefit_edited", "prefit_mine"}

@@ -121,6 +121,7 @@ def _value(name: str, item: Any, text: str) -> Any:
 
 def _entry(name: str, hint: Any, given: Any) -> Any:
     if _holds_numbers(hint):
+        given = [given] if isinstance(given, str) else given
         return [number for text in given for number in text.split(",")]
     if _holds_pairs(hint):
         return [text.split(",") for text in given]

@@ -1,5 +1,6 @@
 """Results on the terminal and in files. Only results go to stdout."""
 
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -11,11 +12,14 @@ from typing import TYPE_CHECKING, Any
 import hepprof
 from hepprof.errors import InputError, InputWarning
 from hepprof.files import PathLike
+from hepprof.own_files import OwnFiles
 from hepprof.progress import tracking
 from hepprof.tables import printable
 
 if TYPE_CHECKING:
     from hepprof.inference.result import Result
+
+_PLOT_NAME = re.compile(r"[\w-]+\.(pdf|png)", re.ASCII)
 
 
 def note(text: str) -> None:
@@ -61,9 +65,12 @@ def write_files(
     for path, write in saved.items():
         write(path)
     if plots is not None:
+        from hepprof.batch.tasks import STATE
         from hepprof.plotting.dispatch import write_plots
 
+        own = OwnFiles(folder, folder / STATE / "plots" / f"{stem}.json", _PLOT_NAME)
         drawn = write_plots(result, folder, stem, **plots)
+        own.keep_only([path.name for path in drawn])  # those of a renamed channel would otherwise stay
     note(f"wrote {', '.join(map(str, saved))}" + (f" and {len(drawn)} plot files" if drawn else ""))
 
 

@@ -14,7 +14,6 @@ from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import InputError, ModelError, check_choice
 from hepprof.files import PathLike, replacing
 from hepprof.inference.result import Result
-from hepprof.own_files import OwnFiles
 from hepprof.plotting import kinds
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.style import Style, house_style
@@ -23,7 +22,6 @@ from hepprof.plotting.views import Views, views
 # Without dates, so that the same result gives the same file.
 _METADATA: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "png": {}, "svg": {"Date": None}}
 _LONGEST_NAME = 100
-_PLOT_NAME = re.compile(r"[\w-]+\.(pdf|png|svg)", re.ASCII)
 
 
 def plot(
@@ -53,8 +51,7 @@ def plot(
     draw = available[next(iter(available)) if view is None else view]
     figure = draw().finish().shown if look.ax else drawn(draw)  # the user's axes keep the user's settings
     if path is not None:
-        with replacing(path) as partial:
-            partial.write_bytes(rendered(figure, _format_of(Path(path))))
+        _write(Path(path), rendered(figure, _format_of(Path(path))))
     return figure
 
 
@@ -68,8 +65,6 @@ def write_plots(
     **style: Any,
 ) -> list[Path]:
     """Write every figure of a result, as `stem_VIEW.pdf` and `.png`.
-
-    Figures that an earlier call wrote under this stem, and that the result no longer has, are removed unless edited.
 
     Args:
         result: What one of hepprof's functions returned.
@@ -89,14 +84,12 @@ def write_plots(
     available = list(views_of(result, look))
     names = file_names(f"{stem}_{view}" if view else stem for view in available)
     figures = run_tasks(_in_formats, (result, look, formats), available, Workers(workers), f"drawing {stem}")
-    files = {
-        f"{name}.{suffix}": content
-        for name, contents in zip(names, figures, strict=True)
-        for suffix, content in zip(formats, contents, strict=True)
-    }
-    own = OwnFiles(Path(directory), Path(directory, f".hepprof-plots-{file_names([stem])[0]}.json"), _PLOT_NAME)
-    own.write(files, keep=lambda name: name.rpartition(".")[0] in names)
-    return [own.folder / name for name in files]
+    paths = []
+    for name, contents in zip(names, figures, strict=True):
+        for suffix, content in zip(formats, contents, strict=True):
+            paths.append(Path(directory, f"{name}.{suffix}"))
+            _write(paths[-1], content)
+    return paths
 
 
 def _in_formats(shared: tuple[object, Style, Sequence[str]], view: str) -> list[bytes]:
@@ -130,6 +123,11 @@ def _format_of(path: Path) -> str:
     if (suffix := path.suffix[1:].lower()) not in _METADATA:
         raise InputError(f"{path}: the name of a plot must end in .pdf, .png or .svg")
     return suffix
+
+
+def _write(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def file_names(wanted: Iterable[str]) -> list[str]:
