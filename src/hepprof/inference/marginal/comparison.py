@@ -146,7 +146,7 @@ def profile_vs_marginal(
         covered = np.array([outcome for outcome in outcomes if not isinstance(outcome, str)], dtype=float)
         coverage = dict(zip(TREATMENTS, map(mean_and_error, covered.T), strict=True))
     chosen, held = one_combination(
-        with_priors(model, priors, fix), {**(fix or {}), **fitter.likelihood.choices(profiles["profile"].best.x)}
+        with_priors(model, priors, fix), {**(fix or {}), **fitter.likelihood.choices(profiles["profile"].best.x)}, {}
     )
     # Like the likelihood's limits, this one is taken over the parameter's whole range.
     limit = (

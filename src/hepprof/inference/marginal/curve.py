@@ -72,6 +72,16 @@ class Curve:
         ends = [float(top.shortest_lower[0]), float(top.shortest_upper[0])]
         return next((end for end in ends if end in (self.values[0], self.values[-1])), sum(ends) / 2)
 
+    def above(self, value: float) -> "Curve | None":
+        """The part of the curve above a value; None if that holds under a tenth of the probability."""
+        kept, estimate = self.values > value, self.densities[:, 0]
+        edge = [np.interp(value, self.values, column) for column in self.densities.T]
+        part = replace(
+            self, values=np.append(value, self.values[kept]), densities=np.vstack([edge, self.densities[kept]])
+        )
+        share = np.trapezoid(part.densities[:, 0], part.values) / np.trapezoid(estimate, self.values)
+        return part if share > 0.1 else None
+
     def with_pole(self, name: str, pole: Pole | None) -> "Curve":
         """The curve under a prior with a pole, from that under the finite prior that the fits had."""
         if pole is None:

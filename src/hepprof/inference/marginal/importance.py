@@ -17,6 +17,7 @@ from hepprof.inference.marginal.laplace import conditional_covariance
 from hepprof.inference.marginal.posterior import Posterior
 from hepprof.likelihood.evaluation import GRADIENT, VALUE
 from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.local.many import fit_many
 
 _PAIRS = 25  # of opposite samples in a block, the unit of random streams and of the error estimate
 _STIFF = 0.3  # a direction is stiff if its constraints give less than this share of its curvature
@@ -231,11 +232,10 @@ def _evaluated(
     for side in proposal.sides:
         inside &= side.sign * (points[:, side.parameter] - side.divide) > 0
     heights, slopes = np.full(len(z), math.inf), np.full(points.shape, math.nan)
-    none_profiled = np.zeros(len(proposal.x) - fitter.likelihood.outer, dtype=bool)
-    for row in np.flatnonzero(inside):
-        point = fitter.likelihood.evaluate(points[row], order, none_profiled)
-        if point.value < math.inf:
-            heights[row], slopes[row] = point.value, point.gradient
+    if inside.any():  # with everything held, each row is one pass
+        held = np.ones(len(proposal.x), dtype=bool)
+        found = fit_many(fitter.likelihood, points[inside], held, fitter.lower, fitter.upper)
+        heights[inside], slopes[inside] = found.nll, np.where(found.nll[:, None] < math.inf, found.gradient, math.nan)
     if order == VALUE:  # the gradients only shape the proposal, and do without the poles
         possible = heights < math.inf
         heights[possible] -= posterior.log_pole_ratio(points[possible])

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from hepprof.inference.submodels import fix_within
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import positive, probability, whole_number
 from hepprof.model.model import Model
+from hepprof.model.parts import Part
 from hepprof.progress import track
 from hepprof.tables import Table, percent, with_error
 
@@ -122,9 +123,9 @@ class Integration:
             return curve.with_pole(parameter, pole), method, {}
         fitter, _ = freed(model, [parameter], fix, self.minimizer)
         combinations, heights = weighted_combinations(model, fitter, self.weights, self.seed)
-        found = []
+        found, variants = [], dict[Any, Part]()
         for combination in track(combinations, "integrating each function", len(combinations)):
-            alone, held = one_combination(posterior, {**(fix or {}), **combination})
+            alone, held = one_combination(posterior, {**(fix or {}), **combination}, variants)
             found.append(self._without_envelopes(alone, parameter, held))
         curve, masses = mixed([curve for curve, _ in found], heights, parameter, pole)
         shares = {name: dict.fromkeys(model.choices[name].options, 0.0) for name in combinations[0]}
@@ -170,11 +171,20 @@ class Integration:
                 bounded |= {reached.args[0]}
 
 
-def one_combination(posterior: WithPriors, fix: Fix) -> tuple[WithPriors, Fix]:
-    """The model with just the functions that `fix` names, and what is left of `fix`."""
-    from hepprof.model.parametric.envelope import resolved
+def one_combination(posterior: WithPriors, fix: Fix, variants: dict[Any, Part]) -> tuple[WithPriors, Fix]:
+    """The model with just the functions that `fix` names, and what is left of `fix`.
 
-    alone = resolved(posterior.model, fix)
+    `variants` keeps each channel under each of its choices, so that combinations share their layouts.
+    """
+    from hepprof.model.parametric.envelope import envelopes_in, with_choices
+
+    model, parts = posterior.model, []
+    chosen = {name: fix.get(name, choice.value) for name, choice in model.choices.items()}
+    for part in model.parts:
+        if (key := (part.name, *(chosen[envelope.name] for envelope in envelopes_in(part)))) not in variants:
+            variants[key] = with_choices(part, chosen)
+        parts.append(variants[key])
+    alone = model.with_parts(parts) if chosen else model
     return WithPriors(alone, posterior.poles), fix_within(alone, fix)
 
 
@@ -244,8 +254,10 @@ def marginal(
     curve, used, shares = how.curve(with_priors(model, priors, fix), name, fix)
     summary, density = curve.summary(cl)._asdict(), curve.densities[:, 0]
     if (null := _null_within_bounds(model, name, fix, curve)) is not None:
-        physical = model.with_parameter(name, bounds=(null, model.parameters[name].bounds[1]))
-        summary["upper_limit"] = how.curve(with_priors(physical, priors, fix), name, fix)[0].summary(cl).upper_limit
+        if (above := curve.above(null)) is None:  # too little of it was resolved
+            physical = model.with_parameter(name, bounds=(null, model.parameters[name].bounds[1]))
+            above = how.curve(with_priors(physical, priors, fix), name, fix)[0]
+        summary["upper_limit"] = above.summary(cl).upper_limit
     floor = _GRID_ERROR * (summary["upper"][0] - summary["lower"][0])
     errors = {key: math.hypot(ends.std(), floor * (5 if "shortest" in key else 1)) for key, ends in summary.items()}
     approximate = "the Laplace approximation is not checked; use the default method for a result to quote"
