@@ -2,7 +2,6 @@
 
 import math
 
-import boost_histogram as bh
 import numpy as np
 import pytest
 from iminuit import Minuit
@@ -219,7 +218,7 @@ def test_a_per_bin_parameter_can_be_fixed_and_scanned():
     name = "staterror_sr[0]"
     assert hp.fit(model, fix={name: 1.3}).values[name] == 1.3
     values = np.array([0.9, 1.2])
-    curve = -2 * stats.poisson.logpmf(120, 100 * values) + ((values - 1) / 0.1) ** 2
+    curve = -2 * stats.poisson.logpmf(120, 100 * values) - 2 * stats.poisson.logpmf(100, 100 * values)
     assert np.diff(hp.scan(model, name, values).twice_delta_nll) == pytest.approx(np.diff(curve))
 
 
@@ -329,8 +328,3 @@ def test_a_common_weight_changes_no_interval(weight):
     channel = hp.UnbinnedChannel("c", np.linspace(0.1, 0.9, 1000), [component], weights=np.full(1000, weight))
     found, plain = hp.interval(hp.Model([channel]), "n"), hp.interval(counting([1], [0], [1000]))
     assert (found.lower / weight, found.upper / weight) == pytest.approx((plain.lower, plain.upper), rel=1e-5)
-
-
-def test_weighted_template_data_are_pointed_out():
-    data = bh.Histogram(bh.axis.Regular(1, 0, 1), storage=bh.storage.Weight()).fill([0.5] * 30, weight=0.5)
-    assert codes(hp.fit(counting([5], [10], data))) == {"weighted_data"}

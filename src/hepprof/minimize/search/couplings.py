@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,9 @@ _SCATTER_RISE = 10.0  # in -ln L: scattered starts spread as far as a single par
 _SCATTER = (1.0, 4.0, 16.0, 64.0)  # and some this many times further, to come in from every direction
 _FIRST_STARTS, _STARTS_PER_MINIMUM, _MOST_STARTS = 12, 12, 400
 _PHASE_STEP, _MOST_FREQUENCIES = 0.5, 20_000
+_POSITIONS = 300
 _DIPS, _CRESTS = 5, 2
-_SIDE_STEPS = np.array([-6, -2.5, 2.5, 6])
+_SIDE_STEPS = np.array([-6, -3, 2, 5])
 
 
 class Couplings(Proposer):
@@ -60,7 +62,7 @@ def _conditional_errors(cases: Cases, case: Indices, x: Floats, free: Indices) -
     moved = changed(x[rows], columns, (x[:, free] + steps).ravel())
     slopes = cases.evaluate(np.concatenate([case, case[rows]]), np.concatenate([x, moved])).gradient
     curvature = abs((slopes[len(x) + np.arange(len(rows)), columns] - slopes[rows, columns]) / steps.ravel())
-    return np.asarray(np.where(curvature > 1e-20, curvature, 1.0).reshape(steps.shape) ** -0.5)
+    return np.asarray(np.where((curvature > 1e-20) & (curvature < 1e24), curvature, 1.0).reshape(steps.shape) ** -0.5)
 
 
 def _along(pool: Pool, case: Indices, index: int, errors: Floats) -> tuple[Moves, Floats]:
@@ -85,57 +87,60 @@ def _along(pool: Pool, case: Indices, index: int, errors: Floats) -> tuple[Moves
     return Moves(case[rows[falling[tried]]], x[falling[tried]]), spreads
 
 
-class Frequency(Proposer):
-    """Screens a parameter inside a periodic function over its whole range, in steps of a fraction of a period.
+class Screen(Proposer):
+    """Screens a frequency or phase over its whole range, in steps of a fraction of a period.
 
-    `rates` are the derivatives of the phases by the parameter.
+    `rates` are the derivatives of the phases by the parameter. Without any it is a position in a formula of yields,
+    such as a resonance's mass, and the steps are a fixed share of the range.
     """
 
     def __init__(self, likelihood: Likelihood, index: int, rates: Sequence[Formula]) -> None:
-        self.coordinates, self._index, start = np.array([index]), index, likelihood.start[index]
-        named = dict(zip(likelihood.names, likelihood.start.tolist(), strict=True))
-        observables = {s.name: s for s in symbols(rates) if isinstance(s, Observable)}
-        shares = np.random.default_rng(0).random((1 + len(observables), 200))
-        for observable, own in zip(observables.values(), shares[1:], strict=True):
-            low, high = finite_range(likelihood, observable)
-            named[observable.name] = low + own * (high - low)
-        # The rate may depend on the parameter itself, as for a period.
-        bounds = likelihood.lower[index], likelihood.upper[index]
-        self._bounds = _window(*bounds, start, 2 * abs(start) or 1.0)
-        named[likelihood.names[index]] = self._bounds[0] + shares[0] * (self._bounds[1] - self._bounds[0])
-        fastest = np.nan_to_num(abs(Graph(rates).values(named)), nan=0.0, posinf=0.0).max()
-        self._step = _PHASE_STEP / (fastest or 1.0)
+        self.coordinates, self._index = np.array([index]), index
+        start, lower, upper = likelihood.start[index], likelihood.lower[index], likelihood.upper[index]
+
+        def values(reach: float, count: int) -> Floats:
+            """Within the bounds; an open end is closed at this distance from the start."""
+            return np.linspace(
+                lower if lower > -math.inf else start - reach, upper if upper < math.inf else start + reach, count
+            )
+
+        def fastest(places: Floats) -> Floats:
+            ranges = {s.name: finite_range(likelihood, s) for s in symbols(rates) if isinstance(s, Observable)}
+            named: dict[str, Any] = dict(zip(likelihood.names, likelihood.start.tolist(), strict=True))
+            named |= {name: np.tile(np.linspace(*ends, 10), len(places)) for name, ends in ranges.items()}
+            named[likelihood.names[index]] = places.repeat(10)
+            found = np.nan_to_num(abs(Graph(rates).values(named)), nan=0.0, posinf=0.0).max(axis=0)
+            return np.asarray(np.broadcast_to(found, 10 * len(places)).reshape(-1, 10).max(axis=1))
+
+        self._grid = values(2 * abs(start) or 1.0, _POSITIONS)
+        if rates:  # they may depend on the parameter itself, as for a period
+            fine = values(max(2 * abs(start), math.pi / (fastest(np.array([start]))[0] or 1.0)), 2000)
+            phases = np.append(0, np.cumsum(fastest((fine[1:] + fine[:-1]) / 2) * np.diff(fine)))
+            count = int(np.clip(phases[-1] / _PHASE_STEP, 16, _MOST_FREQUENCIES))
+            self._grid = np.interp(np.linspace(0, phases[-1], count + 1), phases, fine)
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, index, case = pool.cases, self._index, pool.improved
         if cases.held[index] or not len(case) or pool.round > 1:
             return
-        start = cases.likelihood.start[index]
-        reach = max(2 * abs(start), math.pi * self._step / _PHASE_STEP)
-        low, high = _window(cases.lower[index], cases.upper[index], start, reach)
-        grid = np.linspace(low, high, int(np.clip((high - low) / self._step, 16, _MOST_FREQUENCIES)) + 1)
+        grid = np.unique(self._grid.clip(cases.lower[index], cases.upper[index]))
         # The next minima are about a period away, and may show only once the other parameters follow.
-        held_first, steps = np.arange(len(cases.held)) == index, np.tile(self._step * _SIDE_STEPS, len(case))
-        x = pool.x[case].repeat(len(_SIDE_STEPS), axis=0)
-        yield Moves(case.repeat(len(_SIDE_STEPS)), changed(x, index, (x[:, index] + steps).clip(low, high)), held_first)
+        held_first, x = np.arange(len(cases.held)) == index, pool.x[case].repeat(len(_SIDE_STEPS), axis=0)
+        places = (grid.searchsorted(x[:, index]) + np.tile(_SIDE_STEPS, len(case))).clip(0, len(grid) - 1)
+        yield Moves(case.repeat(len(_SIDE_STEPS)), changed(x, index, grid[places]), held_first)
         # A false minimum has faded the oscillation out, so the first screening is with the model's start values.
         bases = [pool.x[case]]
         if pool.round == 0:
             bases.append(cases.reset(bases[0], ~cases.likelihood.constraints.constrained & cases.free(bases[0])))
         for base in bases:
-            values = np.array(
-                [cases.evaluate(own.repeat(len(grid)), changed(np.tile(x, (len(grid), 1)), index, grid)).nll
-                 for own, x in zip(case, base, strict=True)]
-            )  # fmt: skip
+            values = np.empty((len(case), len(grid)))
+            for own in np.array_split(np.arange(len(case)), min(len(case), 1 + values.size // _MOST_FREQUENCIES)):
+                x = changed(base[own].repeat(len(grid), axis=0), index, np.tile(grid, len(own)))
+                values[own] = cases.evaluate(case[own].repeat(len(grid)), x).nll.reshape(len(own), -1)
             # An amplitude of the wrong sign turns a dip into a crest.
             for scores, count in ((-values, _DIPS), (np.where(values < math.inf, values, -math.inf), _CRESTS)):
                 rows, columns = best_of(local_maxima(scores), count)
                 yield Moves(case[rows], changed(base[rows], index, grid[columns]), held_first)
-
-
-def _window(lower: float, upper: float, start: float, reach: float) -> tuple[float, float]:
-    """The bounds, with an open end closed at `reach` from the start."""
-    return lower if lower > -math.inf else start - reach, upper if upper < math.inf else start + reach
 
 
 def finite_range(likelihood: Likelihood, observable: Observable) -> tuple[float, float]:

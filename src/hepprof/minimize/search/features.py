@@ -25,7 +25,7 @@ from hepprof.model.shapes.marginals import cell_region, term_marginal
 
 _PULL = 4.0  # how far a constrained position is screened, in widths of its constraint
 _FEWEST_BINS, _MOST_BINS = 30, 1000
-_BACKGROUND_DEGREE = 4
+_BACKGROUND_DEGREE, _DERIVATIVES = 4, 4
 _HISTOGRAMS: WeakKeyDictionary[Events, dict[bytes, Floats]] = WeakKeyDictionary()
 
 
@@ -157,7 +157,7 @@ def _factors(shape: Shape) -> Iterator[Univariate]:
 
 
 def features_of(likelihood: Likelihood) -> Iterator[Feature]:
-    """Those that a free parameter moves or widens."""
+    """The features of all shapes that have a free parameter."""
     for place, channel in enumerate(likelihood.parts, len(likelihood.evaluators) - len(likelihood.parts)):
         axes = {axis.name for axis in getattr(channel, "axes", ())}
         for component in getattr(channel, "components", ()):
@@ -165,7 +165,7 @@ def features_of(likelihood: Likelihood) -> Iterator[Feature]:
                 marks = shape.landmarks().peaks if shape.x.name in axes else ()
                 # The joints of a peak's tails are no features of their own.
                 for mark in [mark for mark in marks if constant_value(as_formula(mark[1])) != 0] or marks:
-                    if not all(likelihood.parameters[p.name].fixed for p in parameters_in(map(as_formula, mark))):
+                    if not all(likelihood.parameters[p.name].fixed for p in parameters_in(shape.formulas)):
                         yield Feature(likelihood, place, component, shape, mark)
 
 
@@ -217,12 +217,17 @@ class Projection:
             scale = (counts.sum(axis=1) / means.sum(axis=1))[:, None]
             means, own = means * scale, own * scale
         means = np.nan_to_num(means).clip(1e-9)
-        rest = (means - np.nan_to_num(own)).clip(1e-9)
-        gain = (counts * np.log(means / rest) - own).sum(axis=1)
-        # A background that is fitted anew makes up for much of a broad peak.
-        design = (rest / np.sqrt(means))[:, :, None] * self._polynomials
+        own = np.nan_to_num(own)
+        rest = means - own
+        gain = (counts * np.log(means / rest.clip(1e-9)) - own).sum(axis=1)
+        # Fitted anew, a background makes up for much of a broad peak, and another peak for one that it overlaps.
+        slopes = [rest]
+        for _ in range(_DERIVATIVES if len(self.feature.channel.components) > 2 and rest.shape[1] > 1 else 0):
+            slopes.append(np.gradient(slopes[-1], axis=1))
+        design = np.dstack([rest[:, :, None] * self._polynomials, *slopes[1:]]) / np.sqrt(means)[:, :, None]
         overlap = ((own / np.sqrt(means))[:, None] @ design)[:, 0]
-        matrix = design.swapaxes(1, 2) @ design + 1e-6 * np.eye(design.shape[2]) * (1 + rest.sum(axis=1))[:, None, None]
+        matrix = design.swapaxes(1, 2) @ design
+        matrix += np.eye(design.shape[2]) * (1e-9 + 1e-9 * matrix)
         absorbed = (overlap * np.linalg.solve(matrix, overlap[..., None])[..., 0]).sum(axis=1)
         gain = np.nan_to_num(np.minimum(gain, ((own * own / means).sum(axis=1) - absorbed) / 2))
         # A user's formula may hold its background too.

@@ -57,3 +57,8 @@ def _joined(node: Formula, other: Form | None, form: Form, step: Form) -> Form:
 def turns_back(forms: set[Form]) -> bool:
     """Whether a sum of formulas of these forms can fail to be monotonic."""
     return len(forms) > 1 or any(step in (*POLYNOMIAL, *TURNING) for form in forms for step in form)
+
+
+def is_localised(form: Form) -> bool:
+    """Whether the parameter may matter only near some value, as in exp(-(a - m)²) or max(0, 1 - |a - m|)."""
+    return len(form) > 1 and form[:1] in (POLYNOMIAL, TURNING)

@@ -20,6 +20,7 @@ _CANDIDATES, _PER_WIDTH = 5, 2
 # A place is tried if its gain in -ln L is this share of what the present peak gains, or within _NEAR of it, or
 # _SIGNIFICANT by itself.
 _SHARE, _NEAR, _SIGNIFICANT = 0.25, 4.5, 6.0
+_WEAK, _RESHAPED = 12.0, ((-0.6, 0.4), (0.6, 0.4), (0.0, 2.5))  # a gain; shifts in widths, and factors on them
 _COLLAPSED, _FEW_EVENTS = 0.1, 3  # a width below this share of its start that holds so few events
 
 
@@ -57,6 +58,15 @@ class Peak(Proposer):
         least = np.where(present > _NEAR, np.minimum(_SHARE * present, present - _NEAR).clip(0, _SIGNIFICANT), -np.inf)
         rankings = [np.where(gains > least[:, None], gains, -math.inf) for gains in rankings]
         first, stays = self.features[0], self.position is None or cases.held[self.position]
+        # A weak peak of free width may be better described by either of its halves, or by a broader one.
+        weak = np.flatnonzero((present < _WEAK) & (pool.nll[case] < math.inf) & first.has_width)
+        if len(weak) and instead is None and first.scale is not None and not cases.held[first.scale]:
+            here = pool.x[case[weak]]
+            for shift, scale in _RESHAPED:
+                x = first.with_width(base[weak], first.scale, scale * first.width(here))
+                if self.position is not None and not stays:
+                    x = first.with_centre(x, self.position, first.centre(here) + shift * first.width(here))
+                yield self.staged(cases, case[weak], x)
         for gains, own in product([gains for gains in rankings if gains.max() > -math.inf], grid.widths):
             scores = gains[:, own]
             if stays:
@@ -175,7 +185,10 @@ class Exchanges(Proposer):
             places = [Moves(own, first.with_centre(pool.x[own], positions[0], second.centre(pool.x[own])))]
             if cases.lower[positions].max() < cases.upper[positions].min():
                 places += one.moves(pool, instead=other)
-                yield Moves(own, cases.reset(places[0].x, one.yields), one.shaping | other.shaping)
+                for side in (-1, 1):  # or they share one excess
+                    centres = second.centre(pool.x[own]) + side * second.width(pool.x[own])
+                    x = first.with_centre(cases.reset(pool.x[own], one.yields), positions[0], centres)
+                    yield one.staged(cases, own, x)
             for case, x, _ in places:
                 x = second.with_centre(
                     cases.reset(x, other.shaping | one.yields), positions[1], first.centre(pool.x[case])

@@ -11,8 +11,8 @@ from hepprof.formula.derivatives import gradient
 from hepprof.formula.nodes import Call, Formula, walk
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.search.couplings import Couplings, Frequency
-from hepprof.minimize.search.forms import PERIODIC, POLYNOMIAL, forms_of, turns_back
+from hepprof.minimize.search.couplings import Couplings, Screen
+from hepprof.minimize.search.forms import PERIODIC, POLYNOMIAL, forms_of, is_localised, turns_back
 from hepprof.minimize.search.pool import Cases, Proposer
 from hepprof.minimize.search.shapes import Feasible, Restarts, Stranded, Tails
 from hepprof.model.restarts import Restarted
@@ -88,13 +88,10 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
     arguments = [f for component in likelihood.components for shape in component.shape.walk() for f in shape.formulas]
     constrained, position = likelihood.constraints.constrained, likelihood.position
     # The interpolations of imported nuisance parameters, and the widths in users' densities, only seem to turn back.
-    turning = {
-        name
-        for name, forms in forms_of(scales).items()
-        if (POLYNOMIAL in forms if constrained[position[name]] else turns_back(forms))
-    }
+    in_scales = forms_of(scales)
+    turning = {n for n, f in in_scales.items() if (POLYNOMIAL in f if constrained[position[n]] else turns_back(f))}
     turning |= {n for n, forms in forms_of(arguments).items() if POLYNOMIAL in forms and not constrained[position[n]]}
-    rates: dict[str, list[Formula]] = {}
+    rates: dict[str, list[Formula]] = {n: [] for n in turning if any(map(is_localised, in_scales.get(n, ())))}
     for node in walk([*scales, *arguments]):
         if isinstance(node, Call) and node.operation in PERIODIC:
             for name, rate in gradient(node.operands[0]).items():
@@ -102,7 +99,7 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
                     rates.setdefault(name, []).append(rate)
     for name, own in rates.items():
         if not likelihood.fixed[position[name]]:
-            yield Frequency(likelihood, position[name], own)
+            yield Screen(likelihood, position[name], own)
     if turning:
         yield Couplings(np.array(sorted(position[name] for name in turning)))
 
@@ -113,13 +110,13 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
     from hepprof.model.shapes import Bernstein, Chebyshev, Steps, Sum
 
     groups: dict[tuple[int | None, int | None], list[Feature]] = {}
-    for feature in features_of(likelihood):
+    for feature in (features := list(features_of(likelihood))):
         keys = [(index, None) for index in feature.positions] or [(None, feature.scale)] * (feature.scale is not None)
         for key in keys:
             groups.setdefault(key, []).append(feature)
-    peaks = [Peak(likelihood, position, features) for (position, _), features in groups.items()]
+    peaks = [Peak(likelihood, position, own) for (position, _), own in groups.items()]
     found.of_channels.extend([*peaks, Exchanges(peaks)] if len(peaks) > 1 else peaks)
-    tails = {index for peak in peaks if peak.features[0].has_width for index in np.flatnonzero(peak.shaping)}
+    tails = {index for one in features if one.has_width for index in np.flatnonzero(one.shaping & ~likelihood.fixed)}
     if tails := tails.difference(*(peak.coordinates for peak in peaks)):
         found.of_channels.append(Tails(np.array(sorted(tails))))
     functions: dict[str, dict[int, tuple[float, ...]]] = {}

@@ -86,18 +86,21 @@ class Tails(Proposer):
 
 
 def _spread(cases: Cases, indices: Indices, count: int) -> Floats:
-    """For each parameter, values across its bounds; without those, around its start."""
+    """For each parameter, values across its bounds, or else around its start; in equal ratios if all are positive."""
     lower, upper, start = (values[indices, None] for values in (cases.lower, cases.upper, cases.likelihood.start))
     shares, reach = (np.arange(count) + 0.5) / count, 2 * np.where(start == 0, 1.0, abs(start))
     is_bounded = upper - lower < math.inf
     low = np.where(is_bounded, lower, np.maximum(lower, start - reach))
-    return np.asarray(low + shares * (np.where(is_bounded, upper, np.minimum(upper, start + reach)) - low))
+    high = np.where(is_bounded, upper, np.minimum(upper, start + reach))
+    with np.errstate(all="ignore"):
+        return np.where(low > 0, low * (high / low) ** shares, low + shares * (high - low))
 
 
 class Feasible(Proposer):
     """Where no fit has succeeded, looks for starts at which the data are possible.
 
-    Each draw leaves some of the `shaping` parameters alone, sets some to 0, and gives the others any sign and size.
+    Most draws leave some unconstrained parameters alone, set some to 0, and give the others any sign and size. The rest
+    scatter all parameters around the start. `shaping` are the parameters of shapes, which get more draws.
     """
 
     finds_minima = False
@@ -111,18 +114,18 @@ class Feasible(Proposer):
             free = cases.free(pool.x[case, None])[0] & (np.arange(len(cases.held)) < cases.likelihood.outer)
             if not free.any():
                 continue
-            here, shaping = pool.x[case, free], self._shaping[free]
-            count, random = _DRAWS if shaping.any() else _DRAWS // 8, np.random.default_rng(0)
+            here, wild = pool.x[case, free], ~cases.likelihood.constraints.constrained[free]
+            count, random = _DRAWS if self._shaping[free].any() else _DRAWS // 4, np.random.default_rng(0)
             normal, uniform, kind = (
                 dealt(draw((count, len(here))), here[None])[0]
                 for draw in (random.standard_normal, random.random, random.random)
             )
             size = np.maximum(abs(here), 1.0)
             nearby = here + np.geomspace(0.01, 3, count)[:, None] * size * normal
-            anywhere = np.where(kind < 0.3, 0.0, np.sign(normal) * size * 10 ** (5 * uniform - 4))
-            values = np.where(shaping & (kind < 0.8), anywhere, here)
+            anywhere = np.where(kind < 0.3, 0.0, np.sign(normal) * size * 10 ** (6 * uniform - 3.5))
+            values = np.where(wild & (kind < 0.8), anywhere, here)
             x = np.tile(pool.x[case], (count, 1))
-            x[:, free] = np.where(shaping.any() & (np.arange(count) % 4 > 0)[:, None], values, nearby)
+            x[:, free] = np.where(wild.any() & (np.arange(count) % 4 > 0)[:, None], values, nearby)
             x[0], x[1] = cases.reset(x[0], free), np.where(self._shaping & free, 0.0, pool.x[case])
             x = np.where(free, x.clip(cases.lower, cases.upper), x)
             _, rows = best_of(-cases.evaluate(case.repeat(count), x).nll[None], _FOLLOWED)

@@ -1,0 +1,240 @@
+"""The lowest minimum: a named model for each kind of coordinate that hides one. The truth is known by construction."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+from support.models import codes
+from support.search_models import effective_theory, mirrored, renamed
+
+import hepprof as hp
+from hepprof.minimize.fitter import Fitter
+
+M = hp.Observable("m", 105, 160)
+RANDOM = np.random.default_rng(1)
+FALLING = hp.shapes.Exponential(M, -1 / 30).sample(3000, RANDOM)["m"]
+MASSES = np.append(FALLING, RANDOM.normal(125, 1.5, 300))
+
+
+def spectrum(peaks, masses=MASSES, binned=True, rest=None):
+    rest = hp.Component("b", rest or hp.shapes.Exponential(M, hp.Parameter("c", -0.02)), hp.Parameter("b", len(masses)))
+    components = [hp.Component(name, shape, hp.Parameter(name, 100)) for name, shape in peaks.items()] + [rest]
+    if binned:
+        return hp.Model([hp.BinnedChannel("c", np.histogram(masses, 110, (105, 160))[0], components)], poi="s")
+    return hp.Model([hp.UnbinnedChannel("c", masses, components)], poi="s")
+
+
+def counts(observed, scales, poi):
+    samples = [hp.Sample(f"s{i}", np.eye(len(scales))[i], scale=scale) for i, scale in enumerate(scales)]
+    return hp.Model([hp.TemplateChannel("c", observed, samples)], poi=poi)
+
+
+def bell(x, mean):
+    return np.exp(-0.5 * ((x - mean) / 1.5) ** 2)
+
+
+PEAKS = {
+    "gaussian": lambda mass: hp.shapes.Gaussian(M, mass, 1.5),
+    "free width": lambda mass: hp.shapes.Gaussian(M, mass, hp.Parameter("width", 0.7, bounds=(0.1, None))),
+    "relative width": lambda mass: hp.shapes.Gaussian(M, mass * (1 + 0.001 * hp.Nuisance("scale")), 0.012 * mass),
+    "formula": lambda mass: hp.shapes.Formula(M, hp.exp(-0.5 * ((M - mass) / 1.5) ** 2)),
+    "function": lambda mass: hp.shapes.Function(M, bell, mean=mass),
+}
+
+
+@pytest.mark.parametrize("kind", PEAKS)
+@pytest.mark.parametrize(("binned", "bounds"), [(True, (110, 155)), (False, (None, None))])
+def test_a_peak_is_found_from_any_start(kind, binned, bounds):
+    for start in (112, 129, 150):
+        model = spectrum({"s": PEAKS[kind](hp.Parameter("mass", start, bounds=bounds))}, binned=binned)
+        assert hp.fit(model).values["mass"] == pytest.approx(125, abs=0.6)
+
+
+def test_a_local_fit_stays_near_its_start():
+    model = spectrum({"s": PEAKS["gaussian"](hp.Parameter("mass", 150, bounds=(110, 155)))})
+    assert hp.fit(model, minimizer="local").values["mass"] > 135
+    assert hp.fit(model, minimizer="migrad").values["mass"] == pytest.approx(125, abs=0.6)
+
+
+def test_a_peak_is_found_under_an_envelope_of_several_categories():
+    mass, s, channels = hp.Parameter("mass", 150, bounds=(110, 155)), hp.Parameter("s", 10), []
+    for tag, masses in enumerate(np.array_split(np.random.default_rng(0).permutation(MASSES), 3)):
+        functions = {k: hp.family(k, M, 1, name=f"{k}{tag}", data=masses) for k in ("power_law", "exponential")}
+        rest = hp.Component("b", hp.Envelope(f"family{tag}", functions), hp.Parameter(f"b{tag}", 1000))
+        peak = hp.Component("s", hp.shapes.Gaussian(M, mass, 1.5), s)
+        channels.append(hp.BinnedChannel(f"c{tag}", np.histogram(masses, 55, (105, 160))[0], [peak, rest]))
+    for parts in (channels[:1], channels):
+        assert hp.fit(hp.Model(parts, poi="s")).values["mass"] == pytest.approx(125, abs=0.8)
+
+
+def test_a_peak_whose_yield_is_held_goes_to_the_excess():
+    rest = hp.shapes.Chebyshev(M, [hp.Parameter("c0", 0.0), hp.Parameter("c1", 0.0)])
+    model = spectrum({"s": PEAKS["gaussian"](hp.Parameter("mass", 110, bounds=(106, 159)))}, rest=rest)
+    assert hp.fit(model, fix={"s": 500}).values["mass"] == pytest.approx(125, abs=0.6)
+
+
+def test_a_position_with_a_wide_constraint_is_searched():
+    model = spectrum({"s": hp.shapes.Gaussian(M, 137 + 6 * hp.Nuisance("shift"), 1.5)})
+    assert hp.fit(model).values["shift"] == pytest.approx(-2, abs=0.1)
+
+
+def test_a_peak_written_as_a_formula_for_each_bin():
+    mass, centres = hp.Parameter("mass", 150, bounds=(110, 155)), np.arange(110.0, 156)
+    scales = [100 + hp.Parameter("s", 10) * hp.exp(-0.5 * ((centre - mass) / 1.5) ** 2) for centre in centres]
+    assert hp.fit(counts(100 + 50 * bell(centres, 121), scales, "s")).values["mass"] == pytest.approx(121, abs=1e-3)
+
+
+@pytest.mark.parametrize("starts", [(110, 150), (150, 110), (131, 133), (133, 131)])
+def test_two_like_peaks_keep_the_order_of_their_starts(starts):
+    masses = np.append(MASSES, np.random.default_rng(2).normal(140, 1.5, 200))
+    peaks = {
+        name: PEAKS["gaussian"](hp.Parameter(f"m_{name}", x, bounds=(106, 159)))
+        for name, x in zip("st", starts, strict=True)
+    }
+    fit = hp.fit(spectrum(peaks, masses))
+    expected = (125, 140) if starts[0] < starts[1] else (140, 125)
+    assert (fit.values["m_s"], fit.values["m_t"]) == pytest.approx(expected, abs=0.6)
+    assert not fit.other_minima
+
+
+def test_a_width_that_collapses_onto_one_event_is_no_minimum():
+    random = np.random.default_rng(3)
+    masses = np.append(random.uniform(105, 160, 30), random.normal(130, 2, 12))
+    for start in (masses[0], 112, 150):
+        peak = hp.shapes.Gaussian(M, hp.Parameter("mass", start), hp.Parameter("width", 0.5, bounds=(1e-9, 5)))
+        model = spectrum({"s": peak}, masses, binned=False).with_parameter("s", value=1, bounds=(0, None))
+        fit = hp.fit(model)
+        assert fit.values["mass"] == pytest.approx(130, abs=2.5)
+        assert fit.values["width"] > 0.3
+
+
+def test_a_tail_comes_back_from_its_plateau():
+    def model(alpha):
+        return spectrum({"s": hp.shapes.CrystalBall(M, 135, 1.5, hp.Parameter("alpha", alpha, bounds=(0.3, 30)), 3)})
+
+    asimov = hp.asimov(model(25), {"alpha": 1.0, "s": 3000, "b": 3000, "c": -0.02})
+    assert hp.fit(asimov.with_parameter("alpha", value=25)).values["alpha"] == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("start", [0.3, 6, 8])
+def test_a_frequency_is_found_from_any_start(start):
+    energies, depth = np.linspace(0.3, 3, 20), hp.Parameter("depth", 0.5, bounds=(0, 1))
+    flux, dm = 200 * np.exp(-((energies - 1.2) ** 2)), hp.Parameter("dm", start, bounds=(0, 10))
+    scales = [size * (1 - depth * hp.sin(dm / energy) ** 2) for size, energy in zip(flux, energies, strict=True)]
+    model = counts(flux * (1 - 0.9 * np.sin(2.5 / energies) ** 2), scales, "dm")
+    assert hp.fit(model).values["dm"] == pytest.approx(2.5, abs=1e-3)
+
+
+def test_a_period_and_a_phase_in_a_density():
+    t, period = hp.Observable("t", 0, 10), hp.Parameter("period", 3.0, bounds=(0.4, 5))
+    shape = hp.shapes.Formula(
+        t, 1 + hp.Parameter("a", 0.1, bounds=(0, 1)) * hp.cos(math.tau * t / period + hp.Parameter("phase", 0.0))
+    )
+    events = shape.sample(1500, 1, {"period": 0.7, "a": 0.5, "phase": 1.5})
+    fit = hp.fit(hp.Model([hp.UnbinnedChannel("c", events, [hp.Component("all", shape, 1)], extended=False)]))
+    assert math.sin(fit.values["phase"]) > 0.9
+    assert fit.values["period"] == pytest.approx(0.7, abs=0.01)
+
+
+def lowest_by_scipy(model, *held):
+    (channel,) = model.parts
+    size = len(model.parameters)
+    form = np.zeros((len(channel.counts), size + 1, size + 1))
+    for sample in channel.samples:
+        form[:, *map(int, sample.name[1:].split("_"))] = sample.nominal
+    form = (form + form.swapaxes(1, 2)) / 2
+
+    def nll(free):
+        c = np.r_[1, held, free]
+        means = form @ c @ c
+        return special.kl_div(channel.counts, means).sum(), 2 * ((1 - channel.counts / means) @ (form @ c))[
+            1 + len(held) :
+        ]
+
+    starts = np.random.default_rng(0).normal(size=(25, size - len(held)))
+    return min(optimize.minimize(nll, start, jac=True).fun for start in starts)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_effective_theory_under_any_names_and_at_its_intervals_ends(seed):
+    model, _ = effective_theory(seed, size=8)
+    fit, other, interval = hp.fit(model), hp.fit(renamed(model)), hp.interval(model, cl=0.95, method="profile")
+    assert fit.nll <= lowest_by_scipy(model) + 1e-4
+    assert {mirrored(name): value for name, value in fit.values.items()} == pytest.approx(other.values, abs=1e-2)
+    for end in (interval.lower, interval.upper):
+        assert 2 * (lowest_by_scipy(model, end) - fit.nll) == pytest.approx(3.841, abs=0.02)
+
+
+def test_a_conditional_fit_takes_the_better_side_of_a_one_sided_variation():
+    """Both directions raise the first bin. The slope at 0 leads down, where the second bin forbids going far."""
+    shifts = hp.HistoSys("scale", [112, 100], [116, 88])
+    samples = [hp.Sample("s", [1, 0], scale=hp.Parameter("mu", 1.0)), hp.Sample("b", [100, 100], systematics=[shifts])]
+    model = hp.Model([hp.TemplateChannel("c", [140, 102], samples)], poi="mu")
+    pulls = np.linspace(-4, 4, 401)
+    curve = [hp.nll(model, {"mu": 0, "scale": pull}) for pull in pulls]
+    assert hp.fit(model, fix={"mu": 0}, minimizer="local").values["scale"] < 0 < pulls[np.argmin(curve)]
+    assert hp.fit(model, fix={"mu": 0}).nll == pytest.approx(min(curve), abs=1e-3)
+
+
+def test_of_two_like_samples_the_one_with_the_uncertainty_takes_over():
+    free = [hp.Parameter(name, start, bounds=(0, None)) for name, start in (("j", 1.0), ("k", 0.0))]
+    tilt = hp.HistoSys("tilt", [120, 80], [80, 120])
+    samples = [hp.Sample("a", [101, 99], scale=free[0]), hp.Sample("b", [100, 100], scale=free[1], systematics=[tilt])]
+    model = hp.Model([hp.TemplateChannel("c", [1200, 800], samples)], poi="j")
+    assert hp.fit(model).nll <= hp.nll(model, {"j": 0, "k": 10, "tilt": 1})
+
+
+def test_a_sum_of_exponentials_finds_a_small_steep_term():
+    shape = hp.family("exponential", M, 3, name="f", data=FALLING)
+    truth = hp.shapes.Sum([hp.shapes.Exponential(M, -0.7), hp.shapes.Exponential(M, -0.02)], [0.003])
+    observed = 1e6 * np.diff(truth.cdf(np.linspace(105, 160, 56)))
+    model = hp.Model([hp.BinnedChannel("c", observed, [hp.Component("b", shape, hp.Parameter("n", 1e6))])])
+    assert hp.fit(model).nll == pytest.approx(0, abs=1e-4)
+
+
+def test_toys_are_searched_like_data():
+    peak = hp.shapes.Gaussian(M, hp.Parameter("mass", 125, bounds=(110, 155)), hp.Parameter("w", 1.5, bounds=(0.5, 4)))
+    model = spectrum({"s": peak}).with_parameter("s", bounds=(0, None))
+    fitter = Fitter.of(model)
+    likelihood, truth = fitter.likelihood, fitter.likelihood.vector({"s": 0})
+    toys = likelihood.batch_sampler(truth)(np.random.default_rng(0), 30)
+    together = fitter.minimize_many(toys, truth)
+    alone = [fitter.with_data(toys[index], "a toy").minimize().nll for index in range(30)]
+    assert together.nll == pytest.approx(alone, abs=1e-4)
+    assert fitter.minimize_many(toys.take(np.array([7])), truth).nll == pytest.approx(together.nll[7], abs=1e-9)
+
+
+def test_two_equal_minima_are_in_the_fit_the_scan_and_the_contour():
+    a, b = hp.Parameter("a", 0.5), hp.Parameter("b", 0.5)
+    model = counts([400, 100], [100 * (1 + a) ** 2, 100 * (1 + b)], "a")
+    fit, scan, contour = hp.fit(model), hp.scan(model, workers=1), hp.contour(model, "a", "b", cl=0.95, workers=1)
+    assert [fit.values["a"], *(other.values["a"] for other in fit.other_minima)] == pytest.approx([1, -3], abs=1e-4)
+
+    def ends(rise):
+        roots = [optimize.brentq(lambda n: 2 * special.kl_div(400, n) - rise, 400, far) for far in (100, 900)]
+        low, high = np.sqrt(roots) / 10
+        return [-1 - high, -1 - low, -1 + low, -1 + high]
+
+    assert np.ravel(scan.intervals) == pytest.approx(ends(1), abs=1e-4)
+    assert np.count_nonzero(scan.twice_delta_nll < 1) > 8
+    extents = sorted(end for island in contour.islands[0] for end in (island[:, 0].min(), island[:, 0].max()))
+    assert extents == pytest.approx(ends(5.9915), abs=1e-3)
+    assert "disjoint" in codes(scan) & codes(contour)
+
+
+@pytest.mark.parametrize("starts", [(8, -1), (-5, 0), (0, -3)])
+def test_a_start_is_found_where_the_density_is_negative(starts):
+    x, (a, b) = (
+        hp.Observable("x", -12, 12),
+        (hp.Parameter(name, start) for name, start in zip("ab", starts, strict=True)),
+    )
+    shape = hp.shapes.Formula(x, 1 + a * x + b * x**2 + 0.01 * x**3)
+    events = shape.sample(3000, 1, {"a": -0.3, "b": 0.2})
+    fit = hp.fit(hp.Model([hp.UnbinnedChannel("c", events, [hp.Component("all", shape, 1)], extended=False)]))
+    assert fit.values == pytest.approx({"a": -0.3, "b": 0.2}, abs=0.1)
+
+
+def test_a_start_is_found_where_a_yield_is_negative():
+    c = hp.Parameter("c", 0.0)
+    assert hp.fit(counts([30, 5], [10 * c - 200, c - 18], "c")).values["c"] == pytest.approx(23, abs=1e-3)
