@@ -162,3 +162,25 @@ def test_compatibility_toys_of_gaussian_terms_follow_chi_squared():
     terms = [hp.Term(name, 0.5 * (mu + c * shift - y) ** 2) for name, c, y in [("a", 2, 1.0), ("b", 0.5, 4.0)]]
     result = hp.compatibility(hp.Model(terms, poi="mu"), toys=1000, workers=1)
     assert result.p_value == pytest.approx(stats.chi2.sf(9 / (2 + 1.5**2), 1), abs=3 * result.p_value_error)
+
+
+def test_many_channels_get_the_gains_of_refits_without_them():
+    random, mu = np.random.default_rng(0), hp.Parameter("mu", 1.0)
+
+    def channel(index):
+        top = random.uniform(100, 900, 4)
+        systematics = [hp.NormSys("shared", 1.1), hp.HistoSys(f"own{index}", up=top * random.normal(1, 0.1, 4))]
+        scale = hp.Parameter(f"k{index}", 1.0) if index % 3 == 0 else 1
+        samples = [
+            hp.Sample("s", [5, 10, 20, 40], scale=mu),
+            hp.Sample("top", top, variances=top / 3, systematics=systematics, scale=scale),
+        ]
+        return hp.TemplateChannel(f"c{index}", random.poisson(1.05 * top + [5, 10, 20, 40]), samples)
+
+    channels = [channel(index) for index in range(24)]
+    model = hp.Model(channels, poi="mu")
+    result, nll = hp.goodness_of_fit(model, workers=1), hp.fit(model).nll
+    for index in range(9):
+        gain = 2 * (nll - hp.fit(hp.Model(channels[:index] + channels[index + 1 :], poi="mu")).nll)
+        found = result.channels[f"c{index}"]
+        assert (found.statistic, found.dof) == pytest.approx((gain, 4 - (index % 3 == 0)), abs=0.02)

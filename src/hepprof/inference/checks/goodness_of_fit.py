@@ -13,18 +13,17 @@ from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
+from hepprof.inference.checks.channel_gains import Gain, channel_gains
 from hepprof.inference.checks.equal_bins import with_equal_bins
 from hepprof.inference.checks.saturated import (
     Baseline,
     Bins,
     counts_of,
-    fitter_of_parts,
     fixed_totals,
     misfit,
     spare_bins,
 )
 from hepprof.inference.fits.diagnostics import review
-from hepprof.inference.fits.refits import with_functions_of
 from hepprof.inference.limits.method import Method, MethodResult
 from hepprof.inference.result import Notice
 from hepprof.inference.submodels import fitted_parts, fix_within
@@ -146,13 +145,8 @@ def goodness_of_fit(
     else:
         notices += [Notice("low_counts", f"{sparse}; use toys")] * bool(sparse)
         names = [name for name in model.channels if name in counts]
-        # Another function in a refit would have other degrees of freedom.
-        shared = (model, with_functions_of(fitter, best.x), best.x)
-        others = run_tasks(_without, shared, names, settings.workers, "leaving channels out")
-        channels = {
-            name: _asymptotic(len(counts[name].used), whole - rest, spare - spare_rest)
-            for name, (rest, spare_rest) in zip(names, others, strict=True)
-        }
+        gains = channel_gains(model, fitter, best, names, Gain(whole, spare), settings.workers)
+        channels = {name: _asymptotic(len(counts[name].used), *gain) for name, gain in gains.items()}
         fields = {"p_value": _tail(statistic, dof), "channels": channels, "toy_statistics": np.empty(0)}
     if not dof:
         notices.append(Notice("no_freedom", "the model has as many free parameters as bins, so it fits any data"))
@@ -183,17 +177,6 @@ def _tail(statistic: float, dof: int) -> float:
 def _asymptotic(bins: int, statistic: float, dof: int) -> ChannelTest:
     statistic, dof = max(statistic, 0.0), min(max(dof, 0), bins)
     return ChannelTest(bins, statistic, dof, _tail(statistic, dof))
-
-
-def _without(shared: tuple[Model, Fitter, Floats], channel: str) -> tuple[float, int]:
-    """The misfit and the spare bins of all but one channel."""
-    model, whole, x = shared
-    if not (parts := [part for part in fitted_parts(model) if part.name != channel]):
-        return 0.0, 0
-    fitter = fitter_of_parts(model, parts, whole, x)
-    minimum = fitter.minimize()
-    counts = counts_of(fitter.likelihood, minimum.x)
-    return misfit(fitter, minimum.x, counts), spare_bins(fitter, minimum, counts) - fixed_totals(parts)
 
 
 def _from_toys(
