@@ -1,7 +1,9 @@
 """Cards to one model."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,7 +42,7 @@ def read_datacards(
 ) -> Model:
     """The model of one or more cards, each given with a prefix for its channels."""
     prefixes, paths = zip(*inputs, strict=True)
-    with collected_notices(strict), RootFiles(as_root=True) as root_files:
+    with _without_garbage_collection(), collected_notices(strict), RootFiles(as_root=True) as root_files:
         cards = parse_cards(paths)
         channels = [name for card in cards for name in card.observed]
         if not any(prefixes) and len(set(channels)) < len(channels):
@@ -61,6 +63,18 @@ def read_datacards(
             raise InputError(f"{', '.join(map(str, paths))}: {error}") from None
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A large card makes millions of objects and no cycles, and looking for them would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _model(cards: Sequence[CardShapes], parameters: Parameters, strengths: Strengths) -> Model:
     for index, line, name, (file, workspace) in parameters.imports:
         with line.blamed():
@@ -74,7 +88,8 @@ def _model(cards: Sequence[CardShapes], parameters: Parameters, strengths: Stren
         with shapes.card.rate_line.blamed():
             for channel, members in by_channel.items():
                 parts += _channel(shapes, channel, members, scales)
-    used = set[str]().union(*(part.parameter_names() for part in parts))
+    model = Model(parts)
+    used = set(model.parameters)
     terms = [Term(name, formula) for name, formula in parameters.terms(used)]
     used.update(*(term.parameter_names() for term in terms))
     # A term of zero keeps each `param` that no yield uses: it may belong to a model that is joined later.
@@ -82,7 +97,8 @@ def _model(cards: Sequence[CardShapes], parameters: Parameters, strengths: Stren
         parameters.free[p.name] for shapes in cards for _, p in shapes.card.constrained if p.name not in used
     ]:
         terms.append(Term(f"{parts[0].name}_param_lines", sum(p - p for p in unused)))
-    return Model([*parts, *terms], next((name for name in strengths.names if name in used), None))
+    model = Model([*parts, *terms]) if terms else model
+    return next((model.with_poi(name) for name in strengths.names if name in used), model)
 
 
 def _renamed(prefix: str, column: Column) -> Column:

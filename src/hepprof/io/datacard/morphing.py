@@ -14,6 +14,7 @@ from hepprof.model.parameters import Parameter
 from hepprof.model.templates.histograms import Histogram, float_array
 from hepprof.model.templates.modifiers import HistoSys
 
+_SIDES = ("Down", "Up")
 _NEGLIGIBLE_NORM = 1e-3  # a shape that changes the yield by less is taken not to change it
 
 
@@ -29,14 +30,20 @@ class Variations(NamedTuple):
     def is_logarithmic(self) -> bool:
         return "N" in self.effects[0].kind
 
+    def check_sums(self) -> None:
+        sums = self.sides.sum(axis=2)
+        for index, side in np.argwhere(sums <= 0).tolist():
+            name = f"{self.effects[index].histogram_name}{_SIDES[side]}"
+            self.effects[index].line.fail(f"the histogram {name!r} of {self.column} sums to {sums[index, side]:g}")
+
     def yield_factors(self, nominal_sum: float) -> list[tuple[Effect, float, float]]:
         """The factors at -1 and +1 of each line whose templates change the sum."""
         ratios = self.sides.sum(axis=2) / nominal_sum
         with np.errstate(all="ignore"):  # whatever overflows is refused as not finite
-            kappas = (ratios ** self.factors[:, None]).tolist()
+            # Combine passes the factors through text with six decimals.
+            downs, ups = np.round(ratios ** self.factors[:, None], 6).T.tolist()
         changing = np.flatnonzero(abs(ratios - 1).max(axis=1) >= _NEGLIGIBLE_NORM).tolist()
-        # Combine passes the factors through text with six decimals.
-        return [(self.effects[i], round(kappas[i][0], 6), round(kappas[i][1], 6)) for i in changing]
+        return [(self.effects[i], downs[i], ups[i]) for i in changing]
 
     def scaled_to(self, total: float) -> "Variations":
         return self._replace(sides=self.sides * (total / self.sides.sum(axis=2, keepdims=True)))
@@ -81,7 +88,7 @@ def read_variations(shapes: CardShapes, column: Column, effects: Sequence[Effect
             effect.line.fail(f"{column} has histograms for {effect.name!r}, so its entry must be one number")
         if ("N" in effect.kind) != ("N" in effects[0].kind):
             effect.line.fail(f"{column} cannot mix shape and shapeN")
-    names = [f"{effect.histogram_name}{side}" for effect in effects for side in ("Down", "Up")]
+    names = [f"{effect.histogram_name}{side}" for effect in effects for side in _SIDES]
     try:
         rows = shapes.variations(column, names)
     except HepprofError:
@@ -97,8 +104,5 @@ def read_variations(shapes: CardShapes, column: Column, effects: Sequence[Effect
             if row.size != bins:
                 line.slip(cause, "the missing bins are empty")
         rows = np.array([np.pad(row, (0, size - row.size)) for row in rows])
-    sums = rows.sum(axis=1)
-    for index in np.flatnonzero(sums <= 0).tolist():
-        effects[index // 2].line.fail(f"the histogram {names[index]!r} of {column} sums to {sums[index]:g}")
     factors = np.array([effect.entries[column] for effect in effects], dtype=float)
     return Variations(column, effects, factors, rows.reshape(len(effects), 2, size))

@@ -177,6 +177,7 @@ class ProcessBuilder:
             return
         variations = read_variations(self._shapes, self.column, shapes, histogram.values.size, size)
         if not as_given or (self._mc_stat is not None and self._mc_stat.normalised):
+            variations.check_sums()
             for effect, down, up in [] if self.is_density else variations.yield_factors(total):
                 self._add_norm(effect, down, up)
             variations = variations.scaled_to(float(process.nominal.sum()))

@@ -8,7 +8,8 @@ import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 from mmap import mmap
 from pathlib import Path
 
@@ -20,7 +21,8 @@ from hepprof.files import replacing
 from hepprof.io.root.histograms import PackedTH1
 
 MAX_BYTES = 1_000_000_000
-_FORMAT = 1
+_FORMAT = 2
+_packed_from_row = partial(tuple.__new__, PackedTH1)  # twice as fast as the constructor
 
 
 def load_histograms(content: mmap) -> dict[str, PackedTH1]:
@@ -28,28 +30,27 @@ def load_histograms(content: mmap) -> dict[str, PackedTH1]:
     with suppress(Exception):  # a damaged archive can raise almost anything
         if any(_folder().glob(f"{len(content)}-*")):  # a file of another size need not be digested
             with np.load(_path(content)) as entry:
-                data, ends, binning_of = entry["data"].tobytes(), entry["ends"].tolist(), entry["binnings"].tolist()
+                data, ends, members = entry["data"].tobytes(), entry["ends"].tolist(), entry["members"].tolist()
                 names = entry["names"].tobytes().decode(errors="surrogateescape").split("\0")
-            pieces, count = [data[start:end] for start, end in pairwise([0, *ends])], len(names)
-            members = zip(
-                map(pieces[2 * count :].__getitem__, binning_of), pieces[:count], pieces[count:], strict=False
-            )
-            return dict(zip(names, map(PackedTH1._make, members), strict=True))
+            pieces = [*(data[start:end] for start, end in pairwise([0, *ends])), None]
+            rows = zip(*(map(pieces.__getitem__, positions) for positions in members), strict=True)
+            return dict(zip(names, map(_packed_from_row, rows), strict=True))
     return {}
 
 
 def save_histograms(content: mmap, histograms: Mapping[str, PackedTH1]) -> None:
-    binnings, cells, squares = zip(*histograms.values(), strict=True)
-    position = {binning: index for index, binning in enumerate(dict.fromkeys(binnings))}
-    pieces = [*cells, *squares, *position]
+    pieces = [piece for piece in dict.fromkeys(chain(*histograms.values())) if piece is not None]
+    position = {piece: index for index, piece in enumerate([*pieces, None])}
     with suppress(InputError, OSError):
-        with replacing(_path(content)) as partial:
+        with replacing(_path(content)) as archive:
             np.savez(
-                partial,
+                archive,
                 names=np.frombuffer("\0".join(histograms).encode(errors="surrogateescape"), np.uint8),
                 data=np.frombuffer(b"".join(pieces), np.uint8),
                 ends=np.cumsum(list(map(len, pieces))),
-                binnings=np.array([position[binning] for binning in binnings]),
+                members=np.array(
+                    [[position[piece] for piece in member] for member in zip(*histograms.values(), strict=True)]
+                ),
             )
         _drop_oldest()
 

@@ -83,7 +83,7 @@ class RootFiles(ExitStack):
 
     def histogram(self, path: PathLike, name: str, *, with_errors: bool = True) -> Histogram:
         """The histogram of that name. Its errors are read, and refused if they are no numbers, only `with_errors`."""
-        what, (packed,) = f"{path}: histogram {name!r}", self._packed(path, [name])
+        what, (packed,) = f"{path}: histogram {name!r}", self._packed(path, [name], with_errors)
         if packed is None:
             cells, squares, axes = self._from_uproot(path, name, what)
         else:
@@ -106,11 +106,10 @@ class RootFiles(ExitStack):
 
     def contents(self, path: PathLike, names: Sequence[str]) -> Sequence[Floats] | Floats:
         """The flat contents of many histograms: the rows of one array, if they are alike."""
-        packed = self._packed(path, names)
-        alike = [item for item in packed if item is not None]
-        if len(alike) == len(names) and len({(item.binning[:4], len(item.cells)) for item in alike}) == 1:
-            cells = np.frombuffer(b"".join([item.cells for item in alike]), alike[0].cell_type)
-            rows = cells.reshape(len(names), -1)[:, 1:-1].astype(float)
+        packed = list(filter(None, self._packed(path, names, False)))
+        binnings, cells, _ = zip(*packed, strict=True) if len(packed) == len(names) > 0 else ((), (), ())
+        if len({binning[:4] for binning in set(binnings)}) == len(set(map(len, cells))) == 1:
+            rows = np.frombuffer(b"".join(cells), packed[0].cell_type).reshape(len(names), -1)[:, 1:-1].astype(float)
             if np.isfinite(rows).all():
                 return rows
         return [self.histogram(path, name, with_errors=False).values.ravel() for name in names]
@@ -146,15 +145,15 @@ class RootFiles(ExitStack):
             notice(f"{path}: as in ROOT, cycle {first} of {name!r} is read, not the newest; so for any repeated name")
         return cycles[0]
 
-    def _packed(self, path: PathLike, names: Sequence[str]) -> list[PackedTH1 | None]:
+    def _packed(self, path: PathLike, names: Sequence[str], with_errors: bool) -> list[PackedTH1 | None]:
         file = self._map(path)
         found = list(map(file.histograms.get, names))
         with reading(path):
-            for index in [index for index, item in enumerate(found) if item is None]:
+            for index in [i for i, item in enumerate(found) if item is None or (with_errors and item.squares is None)]:
                 cycles = file.keys.cycles(name := names[index])
                 key = cycles[0] if len(cycles) == 1 else self._key(path, name)
                 if key is not None and key.class_name in CELL_TYPES:
-                    found[index] = packed = packed_th1(key.class_name, file.keys.unpacked(key))
+                    found[index] = packed = packed_th1(key.class_name, file.keys.unpacked(key), with_errors)
                     if packed is not None and (
                         len(cycles) == 1 or all(other.cycle <= cycles[0].cycle for other in cycles)
                     ):

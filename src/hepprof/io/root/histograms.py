@@ -24,18 +24,21 @@ _integer_at = struct.Struct(">I").unpack_from
 
 
 class PackedTH1(NamedTuple):
-    """A histogram's members as the file has them. `binning` is the name of its class, followed by its x axis."""
+    """A histogram's members as the file has them. `binning` is the name of its class, followed by its x axis.
+
+    `squares` is empty if the histogram keeps no sums of squared weights, and None if they were not asked for.
+    """
 
     binning: bytes
     cells: bytes
-    squares: bytes
+    squares: bytes | None
 
     @property
     def cell_type(self) -> str:
         return CELL_TYPES[self.binning[:4]]
 
 
-def packed_th1(class_name: bytes, raw: bytes) -> PackedTH1 | None:
+def packed_th1(class_name: bytes, raw: bytes, with_errors: bool) -> PackedTH1 | None:
     """None if the bytes are not laid out as expected, or if entries wait in a buffer."""
     try:
         axis = _after(raw, 2 * _HEADER, 4) + 4  # TNamed, three kinds of attributes, and fNcells
@@ -50,7 +53,7 @@ def packed_th1(class_name: bytes, raw: bytes) -> PackedTH1 | None:
     is_whole = len(raw) - cells == size * (8 if class_name == b"TH1D" else 4) and option - squares in (0, 8 * size)
     if buffer_size or not is_whole or size < 3 or raw[2 * _HEADER - 1] not in _TH1_VERSIONS:
         return None
-    return PackedTH1(class_name + raw[axis:axis_end], raw[cells:], raw[squares:option])
+    return PackedTH1(class_name + raw[axis:axis_end], raw[cells:], raw[squares:option] if with_errors else None)
 
 
 def plain_axis(binning: bytes) -> Axis | None:
