@@ -123,9 +123,10 @@ def _bin_errors(model: Model, likelihood: Likelihood) -> dict[str, Floats]:
     """By channel, the error that each bin's prediction has from its own parameters."""
     templates = likelihood.templates
     assert templates is not None
-    measurements, (slopes, coefficients) = model.measurements(), templates.expected_slopes(likelihood.start)
+    measurements, coefficients = model.measurements(), templates.local_coefficients(likelihood.start)
     widths = np.array([measurements[name][1] for name in likelihood.names[likelihood.outer :]])
-    return templates.by_channel(np.sqrt(np.bincount(templates.local_bins, (coefficients * widths) ** 2, len(slopes))))
+    variances = np.bincount(templates.local_bins, (coefficients * widths) ** 2, templates.edges[-1])
+    return templates.by_channel(np.sqrt(variances))
 
 
 def _sides(sample: Sample, variation: NormSys | HistoSys) -> tuple[Floats, Floats]:

@@ -19,6 +19,7 @@ from hepprof.minimize.covariance import Covariance, Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import NOISE
+from hepprof.model.constraints import Poisson
 from hepprof.model.model import Model, checked_model
 from hepprof.tables import Table, number, rounded_like, with_error
 
@@ -27,6 +28,7 @@ from hepprof.tables import Table, number, rounded_like, with_error
 _FEW_EVENTS = 5000
 _LISTED, _WARNED = 9.0, 4.0  # in 2 Δ(-ln L), for other minima
 _MOST_MINIMA = 10
+_AT_ZERO = 1e-5  # of the width of a constraint
 
 
 @dataclass(frozen=True)
@@ -204,6 +206,9 @@ def describe(model: Model, fitter: Fitter, minimum: Minimum) -> FitResult:
         found = fit_errors(fitter, minimum, spread, poi, measurements, {warning.code for warning in warnings})
     except LowerMinimum as lower:
         return describe(model, fitter, lower.minimum)
+    for name in model.derived(_empty_counts):
+        if minimum.x[index := likelihood.position[name]] < _AT_ZERO * measurements[name][1]:
+            found.errors[index] = math.nan
     others = _other_minima(fitter, minimum, spread, poi)
     if others and others[0].twice_delta_nll < _WARNED:
         message = "another minimum fits nearly as well, and the errors leave it out; hp.interval includes it"
@@ -225,6 +230,11 @@ def describe(model: Model, fitter: Fitter, minimum: Minimum) -> FitResult:
         other_minima=others,
         warnings=warnings,
     )
+
+
+def _empty_counts(model: Model) -> list[str]:
+    """The parameters whose auxiliary count is 0, as in a bin without MC events. Near 0 they are at a bound."""
+    return [n for n, p in model.parameters.items() if isinstance(p.constraint, Poisson) and p.constraint.count == 0]
 
 
 def _other_minima(fitter: Fitter, minimum: Minimum, spread: Uncertainty, poi: int | None) -> tuple[OtherMinimum, ...]:

@@ -33,7 +33,7 @@ def _posterior(result: MarginalResult, style: Style) -> Canvas:
     canvas, values, density = Canvas.of(style), result.values, result.density
     axes, level, peak = canvas.axes[0], percent(result.cl), result.peak_density
     inside = np.linspace(result.lower, result.upper, 200)
-    density = np.where(density > peak, np.nan, density)  # towards a pole
+    density = density.clip(max=2 * peak)  # towards a pole it leaves the frame
     entries = {
         "Posterior": axes.plot(values, density, color="black")[0],
         f"{level} central": axes.fill_between(inside, np.interp(inside, values, density), color=BLUE, alpha=0.4, lw=0),
@@ -53,7 +53,9 @@ def _curves(result: ProfileVsMarginal, style: Style) -> Canvas:
     top = frame_curves(axes, result.values, result.curves["profile"])
     for treatment, (label, color, dashes) in _LOOKS.items():
         curve = draw_curve(axes, result.values, result.curves[treatment], top, color=color, linestyle=dashes)
-        entries[f"{label}: {measurement(result.estimates[treatment], *result.intervals[treatment])}"] = curve
+        (low, high), peak = result.intervals[treatment], result.estimates[treatment]
+        shown = measurement(peak, low, high) if low <= peak <= high else f"[{number(low, 3)}, {number(high, 3)}]"
+        entries[f"{label}: {shown}"] = curve
     canvas.name_axes(style.label(result.parameter), RISE_LABEL)
     canvas.legend_inside(entries, f"{percent(result.cl)} intervals, by treatment of the nuisances")
     return canvas
