@@ -17,6 +17,7 @@ _MOST_CONFIRMATIONS = 5
 # Values of twice the log-likelihood ratio: of a signal that no test can see, of one that every test excludes, and of
 # one so large that the nuisance parameters which can hide it will hide any.
 _INVISIBLE, _EXCLUDED, _ENORMOUS = 0.05, 400.0, 1e8
+_LEVEL = 0.1  # the relative change of a ratio, for a signal e times as large, at which it has levelled off
 _FAR = 6.0  # times the expected limit
 _DEEPEST_VALLEY = 5.0  # standard deviations above the best fit, beyond which a minimum is excluded
 _FINE_STEP, _FINE_STEPS_PER_FIT = 1.15, 3
@@ -126,18 +127,21 @@ class Allowed:
         test, (values, ratios) = self.test, np.array(self._survey).T
         rises = np.diff(ratios.clip(max=2 * _ENORMOUS)) >= 0
         turns = values[1:-1][(rises[1:] != rises[:-1]) & (ratios[1:-1] + ratios[2:] + ratios[:-2] > _INVISIBLE)]
-        regular = values[max(int((ratios > _INVISIBLE).argmax()) - 1, 0) :: _FINE_STEPS_PER_FIT]
+        if test.side.is_linear:  # only nuisance parameters can make it turn, and they do so slowly
+            regular = values[values >= self.faintest][:: 3 * _FINE_STEPS_PER_FIT]
+        else:
+            regular = values[max(int((ratios > _INVISIBLE).argmax()) - 1, 0) :: _FINE_STEPS_PER_FIT]
         places: list[float] = []
         for value in np.unique([*regular, *turns, values[-1]]).tolist():
             try:
-                lowest = test.ratio(test.background, value)[0]
-                lowest = lowest if test.blind else min(lowest, test.observed(value)[0])
+                fits = [test.ratio(test.background, value), *([] if test.blind else [test.observed(value)])]
             except FitError:
                 if value < 100 * self.faintest:
                     raise
                 break  # far out along a level valley, rounding defeats the fits
             places.append(value)
-            if lowest > _EXCLUDED and value > 2 * turns.max(initial=0.0):
+            is_level = value > 30 * self.faintest and all(abs(slope) * value < _LEVEL * t for t, slope in fits)
+            if value > 2 * turns.max(initial=0.0) and (is_level or min(t for t, _ in fits) > _EXCLUDED):
                 break
         return places
 

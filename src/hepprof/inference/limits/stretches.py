@@ -10,6 +10,7 @@ from hepprof.minimize.profile.roots import crossing
 Probe: TypeAlias = Callable[[float], tuple[float, float]]
 Pieces: TypeAlias = tuple[tuple[float, float], ...]
 _MOST_SPLITS = 10
+_TAIL = 10.0  # a function that has levelled off is taken to rise by no more than its slope gives over this many e-folds
 
 
 class _Point(NamedTuple):
@@ -21,7 +22,8 @@ class _Point(NamedTuple):
 def negative_stretches(probe: Probe, places: Sequence[float], edge: float) -> Pieces:
     """The stretches between 0, where the function is negative, and `edge`. `probe` gives the function and its slope.
 
-    The rising `places` must be so close that the function turns at most once between two of them.
+    The rising `places` must be so close that the function turns at most once between two of them, and reach so far
+    that it has levelled off or is positive for good.
     """
     points = [_Point(0.0, -1.0, math.nan), *(_Point(place, *probe(place)) for place in places)]
     points = sorted(points + [found for pair in pairwise(points) for found in _hidden_crossing(probe, *pair)])
@@ -33,8 +35,9 @@ def negative_stretches(probe: Probe, places: Sequence[float], edge: float) -> Pi
             guess = inside.place + share * (outside.place - inside.place)
             ends.append(crossing(probe, inside.place, guess, outside.place) or outside.place)
     if len(ends) % 2:
-        last = points[-1].place
-        ends.append((0 < last < edge and crossing(probe, last, 2 * last, edge)) or edge)
+        last = points[-1]
+        may_close = 0 < last.place < edge and _TAIL * last.slope * last.place > -last.height
+        ends.append((may_close and crossing(probe, last.place, 2 * last.place, edge)) or edge)
     return tuple(zip(ends[::2], ends[1::2], strict=True))
 
 
