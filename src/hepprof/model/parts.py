@@ -93,8 +93,8 @@ class MultivariateGaussian(Part):
     Example:
         >>> pair = [hp.Parameter("a", 0.0), hp.Parameter("b", 0.0)]
         >>> model = hp.Model([hp.MultivariateGaussian("pair", pair, [[1, 0.5], [0.5, 4]], mean=[1, 2])])
-        >>> round(hp.fit(model).covariance["a", "b"], 3)
-        0.5
+        >>> print(f"{hp.fit(model).covariance['a', 'b']:.3f}")
+        0.500
     """
 
     name: str

@@ -184,12 +184,10 @@ class TemplateEvaluator(Evaluator):
             jacobian[count:] -= jacobian[rows] * (reach * weights[rows])[:, None]
             slopes.append(jacobian[count:])
             coupling[own] = reach * np.sqrt(weights[rows])
-        if point.pattern is None:
-            matrix, ends = np.zeros((len(coupling), self.outer)), np.cumsum([len(rows) for rows in slopes])
-            for piece, part, end in zip(self._by_block, slopes, ends, strict=True):
-                matrix[end - len(part) : end, piece.parameters] = part
-        else:
-            matrix = stacked(self._by_block, slopes, self.outer)
+        matrix = slopes[0]
+        if point.pattern is not None or matrix.shape != (len(coupling), self.outer):
+            sparse = stacked(self._by_block, slopes, self.outer)
+            matrix = sparse.toarray() if point.pattern is None else sparse
         return LocalResponse(matrix, locals_["variance"].copy(), coupling, self.local_bins)
 
     def sample_yields(self, x: Floats) -> dict[str, dict[str, Floats]]:

@@ -91,9 +91,11 @@ class Piece:
         """Of one block's columns by `parameters`, as `eliminate_locals` leaves it."""
         self.run(self.call(point, data, scratch))
         ((columns, first, count),) = self.layout.blocks[["columns", "input", "inputs"]].tolist()
-        by_inputs = np.zeros((columns, self.size))
         own = self.view(scratch, "jacobian")[: columns * count].reshape(columns, count)
-        by_inputs[:, self.layout.inputs[first : first + count]] = own
+        places = np.full(self.size, -1)  # -1 for a parameter that only acts through formulas
+        places[self.layout.inputs[first : first + count]] = np.arange(count)
+        by_inputs = own.take(places, axis=1)
+        by_inputs[:, places < 0] = 0.0
         return self._chain(by_inputs, self.functions.jacobian(point.x) if self.formulas else None)
 
     def view(self, scratch: Floats, name: str) -> Records:

@@ -9,6 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.jit import array_at, call_fortran, helper
 
+RANK = 384  # the most rows in one rank-k update
 _PLAIN, _TRANSPOSED, _UPPER = b"NTU"
 _LARGE_MATRIX, _LARGE_PRODUCT = 50_000, 3_000  # the numbers of multiplications at which BLAS is quicker
 
@@ -63,20 +64,19 @@ def add_products(
                 used[size] = i
                 size += 1
                 break
-    scaled = array_at(space[0].ctypes.data, (count, size), np.float64)
-    product = array_at(space[1].ctypes.data, (size, size), np.float64)
-    positive, negative = 0, count  # the rows of positive weight go first, and those of negative weight last
-    for r in range(count):
-        if weights[r] != 0:
-            negative -= weights[r] < 0
-            target, root = np.uint64(negative if weights[r] < 0 else positive), math.sqrt(abs(weights[r]))
-            positive += not weights[r] < 0
-            for i in range(size):
-                scaled[target, i] = root * rows[r, np.uint64(used[i])]
-    if size:
-        call_fortran(syrk, (_UPPER, _PLAIN, size, positive, 1.0, scaled, size, 0.0, product, size))
-        last = scaled[negative:]
-        call_fortran(syrk, (_UPPER, _PLAIN, size, len(last), -1.0, last, size, 1.0, product, size))
+    scaled = array_at(space[0].ctypes.data, (min(count, RANK), size), np.float64)
+    product, kept = array_at(space[1].ctypes.data, (size, size), np.float64), 0.0
+    for sign in (1.0, -1.0):
+        rank = 0
+        for r in range(count if size else 0):
+            if not sign * weights[r] <= 0:
+                root = math.sqrt(abs(weights[r]))
+                for i in range(size):
+                    scaled[np.uint64(rank), i] = root * rows[r, np.uint64(used[i])]
+                rank += 1
+            if rank == RANK or (rank and r == count - 1):
+                call_fortran(syrk, (_UPPER, _PLAIN, size, rank, sign, scaled, size, kept, product, size))
+                rank, kept = 0, 1.0
     for i in range(size):
         used[i] = places[used[i]]
         product[i, i] *= 0.5

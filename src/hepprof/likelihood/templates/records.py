@@ -7,7 +7,7 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices, Records
 from hepprof.formula.compile.packing import fields_of
-from hepprof.likelihood.templates.products import blas_address
+from hepprof.likelihood.templates.products import RANK, blas_address
 
 INDEX: Final = np.uint32  # unsigned, so that compiled loops need no test for negative indices
 # In compiled code these give a number one type, so that a helper is compiled only once.
@@ -106,7 +106,7 @@ def with_work_space(layout: Layout) -> Layout:
     lengths = [
         *(len(layout.first_local) - 1, len(layout.locals), len(cells), len(layout.cells), norms.sum()),
         *((morphs + evens).sum(), *[width] * 5, *[columns.max()] * 3, cells.max(), 2 * width, width, width),
-        *(of_row, of_block, width**2, max(of_row, of_block), width**2),
+        *(of_row, of_block, width**2, min(max(of_row, of_block), RANK * width), width**2),
     ]
     words = [length * field.dtype.itemsize // 8 for length, field in zip(lengths, _FIELDS, strict=True)]
     spans = np.column_stack([np.cumsum([2 * len(words), *words]), [*lengths, 0]]).ravel()[:-1].astype(np.intp)
