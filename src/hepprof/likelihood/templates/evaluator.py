@@ -184,10 +184,7 @@ class TemplateEvaluator(Evaluator):
             jacobian[count:] -= jacobian[rows] * (reach * weights[rows])[:, None]
             slopes.append(jacobian[count:])
             coupling[own] = reach * np.sqrt(weights[rows])
-        matrix = slopes[0]
-        if point.pattern is not None or matrix.shape != (len(coupling), self.outer):
-            sparse = stacked(self._by_block, slopes, self.outer)
-            matrix = sparse.toarray() if point.pattern is None else sparse
+        matrix = stacked(self._by_block, slopes, self.outer, sparse=point.pattern is not None)
         return LocalResponse(matrix, locals_["variance"].copy(), coupling, self.local_bins)
 
     def sample_yields(self, x: Floats) -> dict[str, dict[str, Floats]]:

@@ -111,8 +111,13 @@ class Piece:
         return chained
 
 
-def stacked(pieces: Sequence[Piece], matrices: Sequence[Floats], outer: int) -> Any:
-    """One sparse matrix over all outer parameters, from some rows for each piece."""
+def stacked(pieces: Sequence[Piece], matrices: Sequence[Floats], outer: int, sparse: bool = True) -> Any:
+    """One matrix over all outer parameters, from some rows for each piece."""
+    if not sparse:
+        whole, ends = np.zeros((sum(map(len, matrices)), outer)), np.cumsum([len(rows) for rows in matrices])
+        for piece, rows, end in zip(pieces, matrices, ends, strict=True):
+            whole[end - len(rows) : end, slice(None) if rows.shape[1] == outer else piece.parameters] = rows
+        return whole
     from scipy.sparse import csr_array
 
     columns = [np.tile(p.parameters.astype(np.int32), len(rows)) for p, rows in zip(pieces, matrices, strict=True)]
