@@ -102,6 +102,7 @@ from .io.saved import load as load
 from .io.saved import save as save
 from .model import constraints as constraints
 from .model import shapes as shapes
+from .model.measurement import Measurement as Measurement
 from .model.model import Model as Model
 from .model.model import combine as combine
 from .model.observables import Observable as Observable

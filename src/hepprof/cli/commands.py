@@ -12,11 +12,12 @@ from hepprof.cli.arguments import section_from, with_options
 from hepprof.cli.batch import BatchOptions
 from hepprof.cli.blinding import BlindOptions
 from hepprof.cli.output import note, print_json, refuse_overwriting, write_files
-from hepprof.config.blinding import BlindSection, numbers_withheld
+from hepprof.config.blinding import BlindSection, blinded, numbers_withheld
 from hepprof.config.options import ReadOptions
-from hepprof.errors import InputError
+from hepprof.errors import InputError, check_choice
 from hepprof.inference.names import selected
 from hepprof.io.inputs import Inputs, current_inputs
+from hepprof.tables import printable
 from hepprof.workflow.searches import Report
 from hepprof.workflow.step import ModelOptions, Models, Step
 
@@ -24,9 +25,12 @@ if TYPE_CHECKING:
     from hepprof.config.config_file import ConfigFile
     from hepprof.model.model import Model
 
+_JSON = (".json", ".json.gz")
+_WRITERS = {"pyhf": ("write_pyhf", _JSON), "hepprof": ("save", _JSON)}  # each format's function and suffixes
+
 ModelFile = Annotated[
     Path,
-    typer.Argument(help="A config (.yaml), pyhf workspace (.json), HistFactory XML or datacard.", readable=False),
+    typer.Argument(help="A config, or a model of pyhf, HistFactory, Combine, RooFit or hepprof.", readable=False),
 ]
 MoreFiles = Annotated[
     list[Path] | None,
@@ -68,6 +72,8 @@ def step_command(name: str, kind: type[Step]) -> Callable[..., None]:
         elif isinstance(step, Report):
             raise typer.BadParameter("a report needs a folder", param_hint="--output")
         hidden = section_from(BlindOptions, given).hidden()
+        if name == "inspect" and not (json or hidden or _lists_a_model(files, options)):
+            return
         with Inputs().shared(), batch.runner(output, merge) as runner:
             models = _models(files, options, step, hidden)
             if isinstance(step, Report) and output is not None:
@@ -85,6 +91,21 @@ def step_command(name: str, kind: type[Step]) -> Callable[..., None]:
                 write_files(result, output, stem, plots, models.inputs.files)
 
     return command
+
+
+def _lists_a_model(files: Sequence[Path], options: ReadOptions) -> bool:
+    """Prints what a workspace holds, which is of most use where that leaves open which model is meant."""
+    from hepprof.workflow.read import workspace_contents
+
+    if len(files) > 1 or (contents := workspace_contents(files[0])) is None:
+        return True
+    print("\n".join(map(printable, contents.splitlines())), end="\n\n")
+    try:
+        hepprof.read(files[0], **options.given())
+    except InputError as error:
+        note(f"hepprof: note: {error}")
+        return False
+    return True
 
 
 @with_options(BlindOptions, BatchOptions)
@@ -154,21 +175,30 @@ def _run_steps(
 @with_options(ModelOptions, ReadOptions)
 def convert(
     model: ModelFile,
-    target: Annotated[Path, typer.Argument(help="The pyhf workspace to write (.json).")],
+    target: Annotated[Path, typer.Argument(help="The file to write.")],
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="FORMAT", help=f"One of {', '.join(_WRITERS)}; by default the first that fits the name."),
+    ] = None,
     combine: MoreFiles = None,
     **given: Any,
 ) -> None:
-    """Write a model as a pyhf workspace."""
+    """Write a model in another format."""
     changes, options = section_from(ModelOptions, given), section_from(ReadOptions, given)
     files = [model, *(combine or ())]
-    if not target.name.lower().endswith((".json", ".json.gz")):
-        raise InputError(f"{target}: the name of the workspace to write must end in .json; --combine adds a model")
+    if to is not None:
+        check_choice("format", to, _WRITERS)
+    allowed = {name: _WRITERS[name][1] for name in ([to] if to else _WRITERS)}
+    if (to := next((name for name, ends in allowed.items() if target.name.lower().endswith(ends)), None)) is None:
+        ends = " or ".join(dict.fromkeys(ends[0] for ends in allowed.values()))
+        raise InputError(f"{target}: the name of the file to write must end in {ends}; --combine adds a model")
     refuse_overwriting(target, [*files, *(options.patch or ())])
     with (inputs := Inputs()).shared():
-        found = _models(files, options, changes, []).at(None, None)
-    if inputs.hidden:
-        raise InputError("the model is blind, and a pyhf workspace cannot hide data or values")
-    hepprof.write_pyhf(changes.adjusted(found), target)
+        models = _models(files, options, changes, [])
+        found = changes.adjusted(models.at(None, None))
+    if inputs.hidden and to != "hepprof":
+        raise InputError("the model is blind, and only --to hepprof can hide data or values")
+    getattr(hepprof, _WRITERS[to][0])(blinded(found, models.hidden), target)
     note(f"wrote {target}")
 
 

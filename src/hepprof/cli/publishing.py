@@ -9,7 +9,7 @@ import typer
 import hepprof
 from hepprof.cli.arguments import section_from, with_options
 from hepprof.cli.output import note
-from hepprof.config.options import PlotOptions, ReadOptions
+from hepprof.config.options import PlotOptions
 from hepprof.config.schema import Many, Section, option
 
 if TYPE_CHECKING:
@@ -41,15 +41,16 @@ def plot(
     note(f"wrote {output}")
 
 
-@with_options(_Record, ReadOptions, PlotOptions)
+@with_options(_Record, PlotOptions)
 def hepdata(
     results: SavedResults,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The submission's folder.")],
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="A model to attach.", readable=False)] = None,
+    mass: Annotated[float | None, typer.Option(help="The model's signal mass.")] = None,
     **given: Any,
 ) -> None:
     """Write saved results as a HEPData submission."""
-    attached = None if model is None else hepprof.read(model, **section_from(ReadOptions, given).given())
+    attached = None if model is None else hepprof.read(model, mass=mass)
     options = section_from(_Record, given).given() | section_from(PlotOptions, given).style()
     note(f"wrote {hepprof.write_hepdata(_loaded(results), output, model=attached, **options)}")
 

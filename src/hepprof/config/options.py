@@ -18,7 +18,19 @@ class ReadOptions(Section):
     measurement: str | None = option("Which measurement of a workspace or XML, if not the first.")
     mass: float | None = option("The signal mass of a config, or `$MASS` of a datacard.")
     basedir: str | None = option("Where relative paths inside XML or a datacard start.")
-    signals: dict[str, str] | None = option("The parameter that scales each signal process of a datacard.")
+    signals: dict[str, str] | None = option("The parameter or formula that scales each signal process of a datacard.")
+    keywords: dict[str, str] | None = option("Values for further `$KEYWORD`s in a datacard's `shapes` lines.")
+    defaults: str | None = option("Whose values stand for what XML leaves out: `root` (the default) or `pyhf`.")
+    strict: bool | None = option("`false` reads slips in XML and datacards as their own tools do, and lists them.")
+    workspace: str | None = option("The RooWorkspace, if the file has several.")
+    pdf: str | None = option("The pdf, ModelConfig or HS3 likelihood, if the file leaves that open.")
+    data: str | None = option("The dataset of a workspace, if not the observed one.")
+    snapshot: str | None = option("A workspace's snapshot, whose values and constant flags replace the stored ones.")
+    fit_range: str | None = option("A named range of a workspace's observables; several are separated by commas.")
+    floating: Many[str] | None = option("Constant variables of a workspace that become free parameters.")
+    integrate_bins: bool | None = option(
+        "Integrate a workspace's pdfs over the bins, where RooFit takes their centres."
+    )
 
 
 class PlotOptions(Section):

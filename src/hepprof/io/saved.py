@@ -21,6 +21,7 @@ from hepprof.files import PathLike
 from hepprof.inference.result import Result
 from hepprof.io.pyhf.schema import load_json
 from hepprof.io.text import write_text
+from hepprof.model.model import Model
 from hepprof.version import __version__
 
 FORMAT_VERSION = 2
@@ -31,14 +32,19 @@ _NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # as text, because strict JSON h
 _SCALAR_OF_KIND = {"f": float, "i": int, "u": int, "b": bool, "U": str}
 
 
-def save(result: Result, path: PathLike) -> None:
-    """Write a result as JSON. The file is replaced whole or not at all.
+def save(result: Result | Model, path: PathLike) -> None:
+    """Write a result or a model as JSON. The file is replaced whole or not at all.
 
     Args:
-        result: What one of hepprof's functions returned.
+        result: What one of hepprof's functions returned, which `load` opens; or a model, which `read` opens.
         path: The file to write; it is gzipped if its name ends in `.gz`.
     """
-    write_text(path, as_json(result) + "\n")
+    if isinstance(result, Model):
+        from hepprof.io.model_file.writer import save_model
+
+        save_model(result, path)
+    else:
+        write_text(path, as_json(result) + "\n")
 
 
 def load(path: PathLike) -> Any:
@@ -66,7 +72,7 @@ def load(path: PathLike) -> Any:
 def as_json(results: Result | Mapping[str, Result]) -> str:
     """The text that `save` writes; for several results, one object that holds each by name."""
     if not isinstance(results, Result | Mapping):
-        raise InputError(f"only results can be saved, not a {type(results).__name__}")
+        raise InputError(f"only results and models can be saved, not a {type(results).__name__}")
     return json.dumps(_plain(results, "", {}), allow_nan=False)
 
 
@@ -108,7 +114,12 @@ def _below(place: str, key: str) -> str:
 
 def _result(document: Any) -> Result:
     header = document.get(_HEADER) if isinstance(document, dict) else None
-    if not isinstance(header, dict) or type(header.get("format")) is not int or header["format"] < 1:
+    if (
+        not isinstance(header, dict)
+        or "model" in header
+        or type(header.get("format")) is not int
+        or header["format"] < 1
+    ):
         raise InputError("not a result saved by hepprof; models are opened with hp.read")
     if header["format"] > FORMAT_VERSION:
         raise InputError(
