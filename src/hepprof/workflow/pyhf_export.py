@@ -11,7 +11,7 @@ from hepprof.errors import HepprofError, InputWarning, ModelError
 from hepprof.files import PathLike
 from hepprof.io.pyhf.writer import write_workspace
 from hepprof.model.checks import copy_with
-from hepprof.model.constraints import Gaussian
+from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
@@ -19,12 +19,14 @@ from hepprof.model.templates.mc_statistics import MC_STAT_GROUP, PartialFactors
 from hepprof.model.templates.modifiers import BinFactors, HistoSys
 from hepprof.tables import listing
 
+_OFF_BOUND = 0.01  # pyhf cannot start where a bin with events expects none
+
 
 def write_pyhf(model: Model, path: PathLike) -> None:
     """Write a model as a pyhf workspace.
 
-    The format has no Poisson term that several samples share, and none for a bin without MC events. The first becomes
-    a Gaussian `staterror` and the second is left out; an `InputWarning` then says how far that moves the results.
+    The format has no Poisson term that several samples share, and none for a bin without MC events. These become
+    Gaussian, and an `InputWarning` then says how far that moves the results.
 
     Args:
         model: A model of template channels. Any other difference from its likelihood raises a `ModelError` with the
@@ -53,7 +55,7 @@ class _Nearest:
         self.model = Model(parts, given.poi, parameters=kept).mask(*given.masked)
 
     def _channel(self, channel: TemplateChannel) -> TemplateChannel:
-        per_bin, samples = channel.bin_parameters, []
+        per_bin, samples, bins = channel.bin_parameters, [], np.arange(channel.counts.size)
         listed = [factor for factors in per_bin.factors.values() for factor in factors]
         gaussian: dict[BinFactors, BinFactors] = {
             factor: self._gaussian(factor, channel.name)
@@ -61,23 +63,29 @@ class _Nearest:
             if isinstance(factor, PartialFactors) and (listed.count(factor) > 1 or (factor.shares != 1).any())
         }
         factors = {name: [gaussian.get(factor, factor) for factor in own] for name, own in per_bin.factors.items()}
-        shifts = {name: list(own) for name, own in per_bin.shifts.items()}
+        shifts = {}
         for sample in channel.samples:
-            variations = []
-            for shift in per_bin.shifts[sample.name]:
-                present = {i: p for i, p in enumerate(shift.parameters) if p is not None and shift.sizes[i]}
-                if shift not in sample.systematics and all(p.group == MC_STAT_GROUP for p in present.values()):
-                    shifts[sample.name].remove(shift)
-                    for i, declared in present.items():
-                        if isinstance(declared.constraint, Gaussian):
-                            parameter = replace(self._parameters[declared.name], name=f"{shift.name}_bin{i}")
-                            up = sample.nominal + shift.sizes * (np.arange(len(shift.sizes)) == i)
-                            variations.append(HistoSys(parameter, up))
-                        else:
-                            self.changed.add(channel.name)
+            own = {item.name for item in sample.systematics}
+            shifts[sample.name] = [shift for shift in per_bin.shifts[sample.name] if shift.name in own]
+            variations = [
+                HistoSys(self._unit_gaussian(p.name, channel.name), sample.nominal + shift.sizes * (bins == i))
+                for shift in per_bin.shifts[sample.name]
+                for i, p in enumerate(shift.parameters)
+                if shift.name not in own and p is not None and shift.sizes[i]
+            ]
             samples.append(copy_with(sample, systematics=(*sample.systematics, *variations)))
         laid_out = replace(per_bin, factors=factors, shifts=shifts)
         return copy_with(channel, samples=tuple(samples), bin_parameters=laid_out)
+
+    def _unit_gaussian(self, name: str, channel: str) -> Parameter:
+        """The parameter of one bin's shift, under a name that pyhf takes for a single one."""
+        old = self._parameters[name]
+        new = replace(old, name=f"{name.rpartition('[')[0]}_bin{name.rpartition('[')[2][:-1]}")
+        if not isinstance(old.constraint, Poisson):
+            return new
+        self.changed.add(channel)
+        start = old.value if old.fixed else max(old.value, _OFF_BOUND)
+        return replace(new, value=start, bounds=old.limits, constraint=Gaussian(old.constraint.centre, 1.0))
 
     def _gaussian(self, factors: PartialFactors, channel: str) -> BinFactors:
         """Factors on the whole yield, with the same mean and variance."""

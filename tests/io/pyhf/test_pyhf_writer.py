@@ -106,3 +106,13 @@ def test_pooled_mc_statistics_are_written_as_gaussian_with_the_shift_stated(tmp_
         spec = written(model, tmp_path)
     modifiers = [sample["modifiers"] for sample in spec["channels"][0]["samples"][1:]]
     assert modifiers == [[{"name": "staterror_sr", "type": "staterror", "data": [pytest.approx(25)]}]] * 2
+
+
+def test_a_bin_without_mc_events_is_written_as_half_a_gaussian(tmp_path):
+    samples = [hp.Sample("s", [0, 3], scale=MU), hp.Sample("b", [20, 0], variances=[20, 0])]
+    with pytest.warns(hp.InputWarning, match="the significance by"):
+        spec = written(hp.Model([hp.TemplateChannel("sr", [20, 2], samples)], poi="mu"), tmp_path)
+    again = hp.read(tmp_path / "out.json")
+    assert_matches_pyhf(again, spec)
+    # The minimum of a - 2 ln a + a² / 2.
+    assert hp.fit(again, fix={"mu": 0}).values["staterror_sr_empty_bin1"] == pytest.approx(1, abs=1e-3)
