@@ -93,6 +93,8 @@ class Allowed:
         if test.side.is_linear and median < math.inf:
             found = crossing(probe, 0.0, estimate + median * (0.85 if estimate else 0.7), test.reach)
             if found is None or all(value < found or probe(value)[0] > 0 for value in valleys):
+                if found is not None:
+                    probe(found)  # so that Minuit has judged the fit at the reported value
                 return ((0.0, found or test.reach),)
         elif test.side.is_linear and self._is_blind_to_signal():
             return ((0.0, test.reach),)

@@ -272,7 +272,7 @@ def cls_scan(
         else:
             results = [_asymptotic(test, distance, quantiles) for distance in track(distances, "testing", len(own))]
             table[:, list(own)] = np.transpose([[result.cls, *result.expected] for result in results])
-    notices = [notice for source in (*tests, *pools) for notice in source.notices()]
+    notices = [*(n for test in tests for n in test.notices()), *(n for pool in pools for n in pool.notices())]
     return ClsScanResult(
         parameter=interest.name,
         cl=cl,

@@ -4,12 +4,14 @@ import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 from hepprof.batch.tasks import Workers
 from hepprof.blas import single_threaded
+from hepprof.formula.nodes import Formula
 from hepprof.inference.arguments import ONE_SIGMA, Target, freed, two_sided_level
 from hepprof.inference.fits.diagnostics import review
+from hepprof.inference.limits.derived import derived, formula_of
 from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.limits.method import MethodResult, for_interval, stated
 from hepprof.inference.limits.toys.feldman_cousins import feldman_cousins
@@ -17,7 +19,7 @@ from hepprof.inference.limits.toys.pool import ToyPool, toy_fields
 from hepprof.inference.result import Notice
 from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
-from hepprof.model.model import Model
+from hepprof.model.model import Model, checked_model
 from hepprof.tables import Table, number, percent, rounded_like
 
 IntervalMethod = Literal["auto", "profile", "feldman-cousins"]
@@ -79,7 +81,7 @@ class IntervalResult(MethodResult):
 @single_threaded
 def interval(
     model: Model,
-    parameter: Target = None,
+    parameter: Target | Formula = None,
     *,
     cl: float = ONE_SIGMA,
     method: IntervalMethod = "auto",
@@ -91,11 +93,12 @@ def interval(
     executor: Executor | None = None,
     minimizer: Minimizer = "newton+migrad",
 ) -> IntervalResult:
-    """Find the confidence interval of a parameter, within its bounds.
+    """Find the confidence interval of a parameter within its bounds, or of a formula of parameters.
 
     Args:
         model: The model with its data.
-        parameter: The parameter or its name. By default the parameter of interest.
+        parameter: A parameter or its name, or a formula of parameters such as "a / b". By default the parameter of
+            interest.
         cl: The confidence level. By default one standard deviation, 68.27%.
         method: "profile" takes twice the log-likelihood ratio to be chi-squared, as MINOS does. "feldman-cousins" finds
             its distribution from toys. "auto" takes the first where it holds, and else the second.
@@ -119,8 +122,14 @@ def interval(
     """
     verdict = stated(method, toys, METHODS)
     settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
-    fitter, (index,) = freed(model, [parameter], fix, minimizer)
-    test, name = Hypotheses(fitter, index), fitter.likelihood.names[index]
+    quantity = None
+    if (formula := formula_of(checked_model(model), parameter)) is not None:
+        quantity = derived(model, formula, parameter if isinstance(parameter, str) else None, fix, minimizer)
+        model, test = quantity.model, quantity.test
+    else:
+        fitter, (index,) = freed(model, [cast(Target, parameter)], fix, minimizer)
+        test = Hypotheses(fitter, index)
+    name = test.fitter.likelihood.names[test.index]
     pieces = profile = test.profile_set(level := two_sided_level(cl))
     verdict = verdict or for_interval(model, test, level, fix)
     notices: list[Notice] = []
@@ -131,11 +140,13 @@ def interval(
         fields |= {**toy_fields([pool]), "lower_error": errors[0], "upper_error": errors[1]}
         notices += pool.notices()
     for side, end in (("lower", pieces[0][0]), ("upper", pieces[-1][1])):
-        if cut := _cut(test, end):
+        if cut := _cut(test, end) or "bound" * bool(quantity and quantity.is_out_of_reach(end)):
             fields[f"{side}_cut"] = cut
             notices.append(Notice("open_interval", f"the {side} end {_CUTS[cut].format(name=name)}"))
     if len(pieces) > 1:
         notices.append(Notice("disjoint", f"the confidence set is {len(pieces)} separate intervals"))
+    if quantity:
+        pieces, profile = (tuple((quantity.exact(a), quantity.exact(b)) for a, b in own) for own in (pieces, profile))
     return IntervalResult(
         parameter=name,
         cl=cl,
@@ -145,7 +156,7 @@ def interval(
         intervals=pieces,
         profile=profile,
         choices=test.choices(),
-        warnings=(*review(fitter, test.data.best), *notices),
+        warnings=(*review(test.fitter, test.data.best), *notices),
         **fields,
     )
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from hepprof.arrays import Floats
 from hepprof.errors import FitError, ModelError, check_choice
@@ -61,7 +61,7 @@ class Verdict(NamedTuple):
     needs_toys: bool
     reason: str
 
-    def fields(self, names: Sequence[str] = ("asymptotic", "toys")) -> dict[str, str]:
+    def fields(self, names: Sequence[str] = ("asymptotic", "toys")) -> dict[str, Any]:
         """Those of a `MethodResult`."""
         return {"method": names[self.needs_toys], "reason": self.reason}
 

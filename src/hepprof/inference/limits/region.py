@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -129,10 +129,10 @@ def confidence_region(
         rises[[point.number for point in grid]] = [point.twice_delta for point in grid]
         for point, verdict in zip(near, verdicts, strict=True):
             p_values[point.number], heights[point.number] = verdict.p_value, verdict.heights
-        heights = heights.reshape(size, size, -1)
-        if not (is_open := _reaches_border(fitter, indices, axes, heights)):
+        surfaces = heights.reshape(size, size, -1)
+        if not (is_open := _reaches_border(fitter, indices, axes, surfaces)):
             break
-    islands = [_islands(axes, heights[:, :, row], best.x[indices]) for row in range(len(levels))]
+    islands = [_islands(axes, surfaces[:, :, row], best.x[indices]) for row in range(len(levels))]
     failed, error = sum(verdict.failed for verdict in verdicts), max(verdict.error for verdict in verdicts)
     notices = [*review(fitter, best), *failure_notices(failed, count * len(near), error)]
     return RegionResult(
@@ -204,9 +204,9 @@ def _islands(axes: list[Floats], heights: Floats, best: Floats) -> list[Floats]:
     """The closed contours around the negative heights, the one nearest to the best fit first."""
     import contourpy
 
-    generator = contourpy.contour_generator(*axes, heights.T, fill_type="ChunkCombinedOffset")
-    (corners,), (offsets,) = generator.filled(float(heights.min()) - 1, 0.0) if heights.min() < 0 else ([None], [None])
-    if corners is None:
+    if heights.min() >= 0:
         raise FitError("no point of the grid is accepted, so the region lies between them; use more points")
+    generator = contourpy.contour_generator(axes[0], axes[1], heights.T, fill_type="ChunkCombinedOffset")
+    (corners,), (offsets,) = cast(Any, generator.filled(float(heights.min()) - 1, 0.0))
     widths = np.ptp(axes, axis=1)
     return sorted(np.split(corners, offsets[1:-1]), key=lambda ring: np.hypot(*((ring.mean(axis=0) - best) / widths)))

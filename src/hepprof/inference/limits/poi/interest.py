@@ -187,7 +187,7 @@ def _adds_events(scales: Scales, null: float) -> bool:
 def _side(scales: Scales, null: float, sign: float) -> Side:
     """A limit is never the edge of a range, so the stated bound is lifted as far as the scales keep their trend."""
     values, bound = scales.outwards(null, sign), scales.upper if sign > 0 else scales.lower
-    table, stated = scales.at(values), max(np.count_nonzero(sign * values <= sign * bound), 2)
+    table, stated = scales.at(values), max(int(np.count_nonzero(sign * values <= sign * bound)), 2)
     last = stated - 1
     if _is_natural(scales, null) and not scales.in_shapes:
         last = max(last, monotonic_length(table) - 1)

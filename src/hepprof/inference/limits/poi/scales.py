@@ -95,7 +95,7 @@ class Scales:
 
     def _tabulated(self) -> tuple[Floats, Floats]:
         special = [value for value in (0.0, self.start, self.lower, self.upper) if np.isfinite(value)]
-        even = np.linspace(self.lower, self.upper, 401) if np.isfinite(self.upper - self.lower) else []
+        even = np.linspace(self.lower, self.upper, 401) if np.isfinite(self.upper - self.lower) else np.empty(0)
         grid = np.unique(np.concatenate([-_MAGNITUDES, _MAGNITUDES, special, even]))
         table, start = self.at(grid), grid.searchsorted(self.start)
         undefined = np.flatnonzero(~np.isfinite(table).all(axis=0))
@@ -148,8 +148,7 @@ def steps(table: Floats) -> Floats:
 def trends(table: Floats) -> Floats:
     """For each row, +1 if it only rises, -1 if it only falls, and else 0."""
     signs = steps(table)
-    found: Floats = (signs > 0).any(axis=-1) * 1.0 - (signs < 0).any(axis=-1)
-    return found
+    return np.asarray((signs > 0).any(axis=-1) * 1.0 - (signs < 0).any(axis=-1))
 
 
 def is_one_line(table: Floats) -> bool:

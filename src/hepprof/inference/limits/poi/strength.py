@@ -94,7 +94,7 @@ def _leaves(roots: list[Formula], scales: Scales, values: Floats) -> dict[tuple[
         if is_other or any(id(operand) in mixed for operand in node.operands):
             mixed.add(id(node))
     leaves: dict[tuple[int, bool], Formula] = {}
-    level, seen = {(id(root), False): root for root in roots if id(root) in dependent}, set()
+    level, seen = {(id(root), False): root for root in roots if id(root) in dependent}, set[tuple[int, bool]]()
     while level:
         seen.update(level)
         alone = {key: 1 / node if key[1] else node for key, node in level.items() if key[0] not in mixed}

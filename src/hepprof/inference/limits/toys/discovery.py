@@ -20,7 +20,7 @@ class Discovery(NamedTuple):
 
     distribution: Distribution
     pool: ToyPool
-    count: int
+    null_toys: int
     floating: int
 
     def is_extrapolated(self, q: float) -> bool:
@@ -39,7 +39,7 @@ class Discovery(NamedTuple):
     @property
     def _anchor(self) -> float:
         q, chances = self.distribution.q, self.distribution.tested[0]
-        return float(q[min(chances.searchsorted(min(_ANCHOR / self.count, 0.25)), len(q) - 1)])
+        return float(q[min(chances.searchsorted(min(_ANCHOR / self.null_toys, 0.25)), len(q) - 1)])
 
 
 def discovery(test: SignalTest, settings: ToySettings, signal: float, floating: int) -> Discovery:
