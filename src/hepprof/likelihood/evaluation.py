@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.likelihood.compiled.entry import Entry
 from hepprof.likelihood.curvature import BlockPattern, Curvature, add_block, zero_curvature
+from hepprof.likelihood.entry import Entry
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -52,14 +52,6 @@ class Evaluation:
         self.value, self.softness, self.barrier, self.pattern = 0.0, 1.0, 0.0, pattern
         self.gradient: Floats = np.zeros(len(x))
         self.curvature: Curvature = _NOT_YET
-
-    @property
-    def walled(self) -> bool:
-        return self.barrier > 0
-
-    @walled.setter
-    def walled(self, is_touched: bool) -> None:
-        self.barrier = max(self.barrier, 1e-300 * is_touched)
 
     def again(self, order: int) -> "Evaluation":
         """An empty evaluation at the same point."""

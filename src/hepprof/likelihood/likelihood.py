@@ -24,9 +24,9 @@ from hepprof.model.parameters import Choice
 from hepprof.model.parts import MultivariateGaussian, Part, Term
 from hepprof.model.templates.channel import TemplateChannel
 
-if TYPE_CHECKING:  # these load the compiler or the shapes, so they are imported where a model needs them
-    from hepprof.likelihood.envelopes.categories import Category
-    from hepprof.likelihood.envelopes.evaluator import Envelopes
+if TYPE_CHECKING:  # these are imported only where a model needs them
+    from hepprof.likelihood.categories import Category
+    from hepprof.likelihood.envelopes import Envelopes
     from hepprof.likelihood.templates.evaluator import TemplateEvaluator
     from hepprof.model.parametric.channel import Component
 
@@ -56,7 +56,7 @@ class Likelihood:
         self.templates: TemplateEvaluator | None = None
         self.envelopes: Envelopes | None = None
         if any(isinstance(p, Choice) for part in others for p in part.declared_parameters()):
-            from hepprof.likelihood.envelopes import evaluator as envelopes
+            from hepprof.likelihood import envelopes
 
             self.envelopes = envelopes.Envelopes(model, others, self.position)
         self.parts = others  # those of the last evaluators, one each
@@ -115,23 +115,17 @@ class Likelihood:
         changed.data, changed._datasets = data, None
         return changed
 
-    def for_many_fits(self) -> Self:
-        return self
-
     @property
     def components(self) -> "list[Component]":
-        """Those of all channels of shapes."""
+        """The components of all channels of shapes."""
         return [component for part in self.parts for component in getattr(part, "components", ())]
 
     @property
     def categories(self) -> "list[Category]":
         """The sets of channels that share an envelope's choice."""
-        if "categories" not in self.cache:
-            from hepprof.likelihood.envelopes.categories import categories_of
+        from hepprof.likelihood.categories import categories_of
 
-            self.cache["categories"] = categories_of(self)
-        categories: list[Category] = self.cache["categories"]
-        return categories
+        return categories_of(self)
 
     @property
     def compiled(self) -> CompiledLikelihood | None:
@@ -267,10 +261,6 @@ def likelihood_of(model: Model) -> Likelihood:
     return likelihood
 
 
-def for_many_fits(model: Model) -> Model:
-    return model
-
-
 def _local_parameters(model: Model, channels: list[TemplateChannel], others: list[Part]) -> dict[str, int]:
     if not channels:
         return {}
@@ -287,7 +277,7 @@ def _evaluator(part: Part, position: Mapping[str, int], envelopes: "Envelopes | 
     if isinstance(part, MultivariateGaussian):
         return MultivariateGaussianEvaluator(part, position)
     if envelopes is not None and any(isinstance(parameter, Choice) for parameter in part.declared_parameters()):
-        from hepprof.likelihood.envelopes.evaluator import EnvelopeEvaluator
+        from hepprof.likelihood.envelopes import EnvelopeEvaluator
 
         return EnvelopeEvaluator(part, position, envelopes)
     from hepprof.likelihood.parametric import parametric_evaluator

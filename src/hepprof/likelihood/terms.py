@@ -9,7 +9,7 @@ from hepprof.arrays import Floats
 from hepprof.formula.compile.jit import entry, unpack
 from hepprof.formula.compile.packing import Matrix
 from hepprof.formula.nodes import Symbol
-from hepprof.likelihood.compiled.entry import Call, Entry
+from hepprof.likelihood.entry import Call, Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.model.parts import MultivariateGaussian, Term

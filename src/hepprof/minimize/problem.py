@@ -70,10 +70,7 @@ class Problem:
 
     def is_through_wall(self, point: Evaluation) -> bool:
         """Whether an expectation is more negative than a fit that merely rests against the barrier leaves it."""
-        if not point.barrier:
-            return False
-        without = self.likelihood.evaluate(point.x, VALUE, np.zeros_like(self.profiled), softness=1e15)
-        return point.value - without.value > 1
+        return point.barrier > 1
 
     def contains(self, x: Floats) -> bool:
         outer = x[: len(self.lower)]

@@ -14,22 +14,27 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from hepprof.formula.compile.intrinsics import array_at, call_entry, call_fortran, call_loop, helper, helpers, unpack
 from hepprof.formula.compile.threads import thread_count
 
+__all__ = [
+    "array_at",
+    "call_entry",
+    "call_fortran",
+    "call_loop",
+    "compile_ahead",
+    "entry",
+    "helper",
+    "kernel",
+    "unpack",
+]
+
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 
 # numba's own convention: the places for the result and for an exception, then the arguments.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 2)  # releases the GIL
 _Result = ctypes.c_double * 1
-helpers: list[Callable[..., Any]] = []
 _ahead: list["entry"] = []
-
-
-def helper(function: F) -> F:
-    """Let compiled functions call this one."""
-    helpers.append(function)
-    return function
 
 
 class entry:
@@ -117,7 +122,7 @@ def kernel(function: F) -> F:
     def compiled() -> Any:
         from hepprof.formula.compile.numba_backend import dispatcher
 
-        return dispatcher(function)
+        return dispatcher(function, fingerprint(function), announce)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -130,31 +135,6 @@ def kernel(function: F) -> F:
             raise cause from None
 
     return cast(F, call)
-
-
-def unpack(address: int, kind: type[T]) -> T:
-    """In compiled code: the named tuple that `pack` or `call_entry` has put at this address, to read by name."""
-    raise NotImplementedError
-
-
-def array_at(address: int, shape: tuple[int, ...], dtype: Any) -> Any:
-    """In compiled code: the array at this address, such as a matrix within scratch space."""
-    raise NotImplementedError
-
-
-def call_entry(address: int, tables: int, argument: Any) -> float:
-    """In compiled code: call an `entry` with an integer, or with the address of a named tuple."""
-    raise NotImplementedError
-
-
-def call_loop(address: int, scalars: int, columns: int, rows: int, out: int) -> None:
-    """In compiled code: call a formula's loop; see `loop_assembly`. All but `rows` are addresses."""
-    raise NotImplementedError
-
-
-def call_fortran(address: int, arguments: tuple[Any, ...]) -> None:
-    """In compiled code: call a BLAS routine. Numbers are passed by reference, integers and letters as 32 bits."""
-    raise NotImplementedError
 
 
 @cache

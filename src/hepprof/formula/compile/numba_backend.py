@@ -23,7 +23,7 @@ from numba.extending import (
     type_callable,
 )
 
-from hepprof.formula.compile import cache, jit
+from hepprof.formula.compile import cache, intrinsics
 from hepprof.formula.compile.packing import Field, fields_of
 
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
@@ -38,7 +38,7 @@ def _register(function: Callable[..., Any]) -> None:
 
 
 def _compiler(function: Callable[..., Any], **options: Any) -> CPUDispatcher:
-    for known in list(jit.helpers):
+    for known in list(intrinsics.helpers):
         _register(known)
     return numba.njit(**_OPTIONS, **options)(function)
 
@@ -60,22 +60,22 @@ def object_code(function: Callable[[int, int], float]) -> bytes:
     return bytes(result.fndesc.llvm_func_name.encode() + b"\0" + code)
 
 
-def dispatcher(function: Callable[..., Any]) -> CPUDispatcher:
+def dispatcher(function: Callable[..., Any], source: str, announce: Callable[[], None]) -> CPUDispatcher:
     """A numba function that keeps each of its signatures in our cache."""
     compiler = _compiler(function, nogil=True)
-    compiler._cache = _KernelCache(compiler, f"{numba.__version__} {jit.fingerprint(function)}")
+    compiler._cache = _KernelCache(compiler, f"{numba.__version__} {source}", announce)
     return compiler
 
 
 class _KernelCache:
-    def __init__(self, compiler: CPUDispatcher, source: str) -> None:
-        self._compiler, self._source = compiler, source
+    def __init__(self, compiler: CPUDispatcher, source: str, announce: Callable[[], None]) -> None:
+        self._compiler, self._source, self._announce = compiler, source, announce
 
     def load_overload(self, signature: Any, context: Any) -> CompileResult:
         fresh = []
 
         def make() -> bytes:
-            jit.announce()
+            self._announce()
             fresh.append(self._compiler._compiler.compile(tuple(signature), None))
             return bytes(serialize.dumps(fresh[0]._reduce()))
 
@@ -140,35 +140,35 @@ def _field(context: Any, builder: Any, unpacked: _Unpacked, address: Any, name: 
     return builder.bitcast(words[0], context.get_value_type(kind))
 
 
-@type_callable(jit.unpack)  # type: ignore[untyped-decorator]
+@type_callable(intrinsics.unpack)  # type: ignore[untyped-decorator]
 def _type_unpack(context: Any) -> Any:
     return lambda address, kind: _Unpacked(kind.instance_class)
 
 
-@lower_builtin(jit.unpack, types.int64, types.NamedTupleClass)  # type: ignore[untyped-decorator]
+@lower_builtin(intrinsics.unpack, types.int64, types.NamedTupleClass)  # type: ignore[untyped-decorator]
 def _unpack(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     # Opaque, so that no read of a field moves above the code that has written the words.
     return builder.asm(ir.FunctionType(_WORD, [_WORD]), "", "=r,0,~{memory}", [arguments[0]], side_effect=True)
 
 
-@type_callable(jit.array_at)  # type: ignore[untyped-decorator]
+@type_callable(intrinsics.array_at)  # type: ignore[untyped-decorator]
 def _type_array_at(context: Any) -> Any:
     return lambda address, shape, dtype: types.Array(dtype.dtype, len(shape), "C")
 
 
-@lower_builtin(jit.array_at, types.Integer, types.BaseTuple, types.Any)  # type: ignore[untyped-decorator]
+@lower_builtin(intrinsics.array_at, types.Integer, types.BaseTuple, types.Any)  # type: ignore[untyped-decorator]
 def _array_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     lengths = zip(cgutils.unpack_tuple(builder, arguments[1]), signature.args[1], strict=True)
     shape = [context.cast(builder, length, kind, types.int64) for length, kind in lengths]
     return _array(context, builder, signature.return_type, arguments[0], shape)
 
 
-@type_callable(jit.call_entry)  # type: ignore[untyped-decorator]
+@type_callable(intrinsics.call_entry)  # type: ignore[untyped-decorator]
 def _type_call_entry(context: Any) -> Any:
     return lambda address, tables, argument: types.float64
 
 
-@lower_builtin(jit.call_entry, types.Integer, types.Integer, types.Any)  # type: ignore[untyped-decorator]
+@lower_builtin(intrinsics.call_entry, types.Integer, types.Integer, types.Any)  # type: ignore[untyped-decorator]
 def _call_entry(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     address, tables, argument = arguments
     if isinstance(given := signature.args[2], types.BaseNamedTuple):
@@ -189,12 +189,12 @@ def _call_entry(context: Any, builder: Any, signature: Any, arguments: Any) -> A
     return builder.load(result)
 
 
-@type_callable(jit.call_loop)  # type: ignore[untyped-decorator]
+@type_callable(intrinsics.call_loop)  # type: ignore[untyped-decorator]
 def _type_call_loop(context: Any) -> Any:
     return lambda address, scalars, columns, rows, out: types.none
 
 
-@lower_builtin(jit.call_loop, *[types.Integer] * 5)  # type: ignore[untyped-decorator]
+@lower_builtin(intrinsics.call_loop, *[types.Integer] * 5)  # type: ignore[untyped-decorator]
 def _call_loop(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind = ir.FunctionType(ir.VoidType(), [_POINTER, _POINTER, _WORD, _WORD, _POINTER])
     scalars, columns, out = (builder.inttoptr(arguments[index], _POINTER) for index in (1, 2, 4))
@@ -202,12 +202,12 @@ def _call_loop(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     return context.get_dummy_value()
 
 
-@type_callable(jit.call_fortran)  # type: ignore[untyped-decorator]
+@type_callable(intrinsics.call_fortran)  # type: ignore[untyped-decorator]
 def _type_call_fortran(context: Any) -> Any:
     return lambda address, arguments: types.none
 
 
-@lower_builtin(jit.call_fortran, types.Integer, types.BaseTuple)  # type: ignore[untyped-decorator]
+@lower_builtin(intrinsics.call_fortran, types.Integer, types.BaseTuple)  # type: ignore[untyped-decorator]
 def _call_fortran(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     pointers = []
     for value, kind in zip(cgutils.unpack_tuple(builder, arguments[1]), signature.args[1], strict=True):

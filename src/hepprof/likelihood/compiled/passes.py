@@ -8,8 +8,8 @@ import numpy as np
 from hepprof.arrays import Floats, Indices, Mask, Records
 from hepprof.formula.compile.jit import array_at, call_entry, call_loop, entry, helper, unpack
 from hepprof.formula.compile.packing import Matrix
-from hepprof.likelihood.compiled.entry import Call
 from hepprof.likelihood.constraints import ConstraintCall
+from hepprof.likelihood.entry import Call
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, HUGE, STEEP, VALUE
 
 # An `Entry`, whose function is 0 if it needs Python. `input` and `choice` start its runs of `inputs` and `indices`.

@@ -10,9 +10,9 @@ from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.packing import Packed, pack
 from hepprof.formula.compile.scalars import scalar_loop
 from hepprof.formula.nodes import Formula, Symbol
-from hepprof.likelihood.compiled.entry import Entry
 from hepprof.likelihood.compiled.passes import BARRIER, BLOCK, INPUT, REQUEST, REQUESTER, SOFTNESS, Pass, run_pass
 from hepprof.likelihood.constraints import Constraints, add_constraints
+from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation
 
 T = TypeVar("T")

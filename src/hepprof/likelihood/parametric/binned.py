@@ -11,8 +11,8 @@ from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.functions import log, maximum, where
 from hepprof.formula.nodes import Formula, Symbol, call
-from hepprof.likelihood.compiled.entry import Entry
 from hepprof.likelihood.datasets import FlatBatch
+from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, VALUE
 from hepprof.likelihood.parametric.evaluator import TOTAL, WIDTH, ParametricEvaluator, magnification
 from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY

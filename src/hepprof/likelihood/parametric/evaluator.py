@@ -11,8 +11,8 @@ from hepprof.arrays import Floats
 from hepprof.formula.compile.kernel import NATIVE_BLOCK
 from hepprof.formula.compile.packing import address_of
 from hepprof.formula.nodes import Symbol
-from hepprof.likelihood.compiled.entry import Entry
 from hepprof.likelihood.datasets import FlatBatch
+from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, STEEP, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.parametric.rows import BARRIER, TEST, TOLERATED_PENALTY, RowTables, add_rows, barrier_width

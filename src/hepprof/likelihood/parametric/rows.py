@@ -7,7 +7,7 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.jit import array_at, call_loop, entry, helper, unpack
-from hepprof.likelihood.compiled.entry import Call
+from hepprof.likelihood.entry import Call
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE
 
 # A fit that would gain from a negative expectation meets a quadratic barrier there, soft by this many events.

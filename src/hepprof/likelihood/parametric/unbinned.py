@@ -15,8 +15,8 @@ from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.functions import exp, log, where
 from hepprof.formula.nodes import Formula, Symbol
 from hepprof.formula.structure import argument
-from hepprof.likelihood.compiled.entry import Entry
 from hepprof.likelihood.datasets import FlatBatch
+from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE
 from hepprof.likelihood.parametric.evaluator import TOTAL, WIDTH, ParametricEvaluator, magnification
 from hepprof.likelihood.parametric.grids import Grids, crossed, fixed_centres

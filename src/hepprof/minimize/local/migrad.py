@@ -1,4 +1,4 @@
-"""MIGRAD, which finishes every fit and gives the verdict."""
+"""MIGRAD, which finishes every reported fit and gives the verdict."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -21,6 +21,7 @@ _TOLERANCE = EDM_GOAL / 0.001  # Minuit's goal is 0.002 * tolerance * errordef
 _ORIGIN = 64.0
 _STRATEGY = MnStrategy(0)
 _PROFILING_STEPS = 20
+_MOST_PER_BIN = 200  # MIGRAD's matrices grow with the square of this
 
 
 class Verdict(NamedTuple):
@@ -45,7 +46,6 @@ def finish(problem: Problem, start: Evaluation, metric: Metric) -> Verdict:
     Those coordinates have no bounds: the caller checks them. A large model's blocks are profiled for each point.
     """
     size, in_blocks = metric.retained, metric.dimension - metric.retained
-    state, origin, ones = _whitened_start(size)
 
     def moved(point: Evaluation, whitened: Floats) -> Evaluation:
         x = point.x.copy()
@@ -76,15 +76,42 @@ def finish(problem: Problem, start: Evaluation, metric: Metric) -> Verdict:
         return Verdict(lowest, valid and left < EDM_GOAL, edm + left)
 
     first = profiled(start) if in_blocks else start
-    seen = {origin: first}
+    seen = {_whitened_start(size)[1]: first}
     if size == 0:
-        return verdict(True, 0.0)
+        return verdict(True, 0.0) if in_blocks else _per_bin_verdict(problem, start)
+    return verdict(*_migrad(size, lambda u: at(u).value - start.value, gradient))
 
-    # Relative to the start and less 1, because MIGRAD judges progress against the size of the value.
-    function = FCN(lambda u: at(u).value - start.value - 1, gradient, lambda u: ones, None, True, 0.5)
+
+def _per_bin_verdict(problem: Problem, start: Evaluation) -> Verdict:
+    """With nothing else to move, MIGRAD checks the solution for the per-bin parameters, in their constraints' widths."""
+    likelihood, outer, x = problem.likelihood, start.size, start.x
+    widths = np.zeros(len(x))
+    widths[likelihood.constraints.constrained] = likelihood.constraints.widths
+    room = np.minimum(x - likelihood.lower, likelihood.upper - x)
+    free = outer + (problem.profiled & (room > 1e-4 * widths)[outer:]).nonzero()[0]
+    if not 0 < len(free) <= _MOST_PER_BIN:
+        return Verdict(start, True, 0.0)
+    scale, seen = np.minimum(widths, room)[free], {_whitened_start(len(free))[1]: start}
+
+    def at(coordinates: Floats) -> Evaluation:
+        if (key := coordinates.tobytes()) not in seen:
+            moved = x.copy()
+            moved[free] += scale * (coordinates - _ORIGIN)
+            seen[key] = likelihood.evaluate(moved, GRADIENT, np.zeros_like(problem.profiled))
+        return seen[key]
+
+    gradient = lambda u: (at(u).gradient[free] * scale).tolist()  # noqa: E731
+    return Verdict(start, *_migrad(len(free), lambda u: at(u).value - start.value, gradient))
+
+
+def _migrad(size: int, rise: Callable[[Floats], float], gradient: Callable[[Floats], Any]) -> tuple[bool, float]:
+    """The verdict and EDM of MIGRAD, started at the origin with a unit curvature."""
+    state, _, ones = _whitened_start(size)
+    # Less 1, because MIGRAD judges progress against the size of the value.
+    function = FCN(lambda u: rise(u) - 1, gradient, lambda u: ones, None, True, 0.5)
     with _Quietly():
         result = MnMigrad(function, state, _STRATEGY)(200, _TOLERANCE)
-    return verdict(result.is_valid, result.edm)
+    return result.is_valid, result.edm
 
 
 @lru_cache(maxsize=256)

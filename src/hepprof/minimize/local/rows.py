@@ -1,6 +1,7 @@
 """The compiled solver: one fit after another, each with its kinks and barriers."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -156,6 +157,11 @@ def solver_of(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Pac
     return pack(solver), work
 
 
+@cache
+def _packed_goal(order: int, fall: float) -> Packed:
+    return pack(Goal(order, fall, math.inf, 0))
+
+
 def approach(problem: Problem, start: Evaluation, goal: float) -> Evaluation:
     """The end of the compiled descent from `start`, if the problem has one and it converges; else the start."""
     likelihood = problem.likelihood
@@ -165,7 +171,7 @@ def approach(problem: Problem, start: Evaluation, goal: float) -> Evaluation:
     s, p = solver.source, work.source
     p.centres[:], p.spans[:] = start.centres, likelihood.datasets.spans(likelihood.evaluators)[0]
     s.held[:], p.profiled[:] = problem.held, problem.profiled
-    arguments = pack(Goal(max(start.order, FISHER), goal, math.inf, 0))
+    arguments = _packed_goal(max(start.order, FISHER), goal)
     while True:
         s.x[:], s.lower[:], s.upper[:] = start.x, problem.lower, problem.upper
         status = fit_one(solver.address, arguments.address)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hepprof.arrays import Indices, Mask
-from hepprof.likelihood.likelihood import Dataset, Likelihood
+from hepprof.likelihood.datasets import Dataset
+from hepprof.likelihood.likelihood import Likelihood
 from hepprof.model.model import Model
 from hepprof.model.parametric.envelope import envelopes_in
 from hepprof.model.parts import Part
@@ -24,7 +25,7 @@ class Category:
     shared: Mask
 
     def within(self, whole: Likelihood) -> Likelihood:
-        """With its share of the whole likelihood's data."""
+        """Its likelihood, with its share of the whole likelihood's data."""
         own, data = self.likelihood, whole.data
         return own.with_data(Dataset(tuple(data.parts[part] for part in self.parts), data.centres[self.parameters]))
 
@@ -35,11 +36,18 @@ class Category:
 
 
 def categories_of(whole: Likelihood) -> list[Category]:
+    """The sets of channels that share an envelope's choice."""
+    if "categories" not in whole.cache:
+        whole.cache["categories"] = _categories(whole)
+    return list(whole.cache["categories"])
+
+
+def _categories(whole: Likelihood) -> list[Category]:
     groups: list[tuple[set[str], list[Part]]] = []
     for part in whole.parts:
         if names := {envelope.name for envelope in envelopes_in(part)}:
-            linked = [group for group in groups if group[0] & names]
-            merged = names.union(*(group[0] for group in linked)), [p for group in linked for p in group[1]] + [part]
+            joined = [group for group in groups if group[0] & names]
+            merged = names.union(*(group[0] for group in joined)), [p for group in joined for p in group[1]] + [part]
             groups = [group for group in groups if not group[0] & names] + [merged]
     users = np.zeros(len(whole.names), dtype=int)
     for evaluator in whole.evaluators:

@@ -10,8 +10,8 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.errors import ModelError
-from hepprof.likelihood.compiled.entry import Entry
 from hepprof.likelihood.curvature import submatrix
+from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, Evaluation, Evaluator
 from hepprof.likelihood.parametric import parametric_evaluator
 from hepprof.model.model import Model

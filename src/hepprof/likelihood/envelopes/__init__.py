@@ -1,1 +1,0 @@
-"""The likelihood of channels with a discrete choice of function."""
