@@ -1,7 +1,8 @@
 """The minimum nearest to a start: Newton steps, then MIGRAD."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from hepprof.likelihood.curvature import Curvature
 from hepprof.likelihood.evaluation import GRADIENT, HESSIAN, Evaluation
 from hepprof.minimize.local import migrad
 from hepprof.minimize.local.metric import Metric, cholesky_metric, eigen_metric
-from hepprof.minimize.local.newton import Guide, descend
+from hepprof.minimize.local.newton import Descent, Guide, descend
 from hepprof.minimize.local.rows import KINK, approach
 from hepprof.minimize.problem import Problem
 
@@ -18,6 +19,9 @@ from hepprof.minimize.problem import Problem
 HANDOVER = (1e-3, 1e-9)
 # MIGRAD's own matrix work grows with the cube of this.
 _MAX_FOR_WHOLE_FIT = 1500
+
+
+End = TypeVar("End", "Minimum", Descent)
 
 
 class Alternative(NamedTuple):
@@ -60,10 +64,19 @@ class Minimum:
 
 
 def local_minimum(problem: Problem, start: Evaluation, guide: Guide | None = None) -> Minimum:
-    """From a `first_point`. A kink at 0 acts as a bound until the other side is downhill too."""
-    start, templates = approach(problem, start, HANDOVER[-1]), problem.likelihood.templates
+    """The nearest minimum from a `first_point`, with MIGRAD's verdict."""
+    start = approach(problem, start, HANDOVER[-1])
+    minimum, settled = across_kinks(problem, start, lambda sided, point: _smooth_minimum(sided, point, guide))
+    if not settled:
+        return migrad_minimum(problem, minimum.x)
+    return minimum if minimum.problem is problem else replace(minimum, problem=problem)
+
+
+def across_kinks(problem: Problem, start: Evaluation, fit: Callable[[Problem, Evaluation], End]) -> tuple[End, bool]:
+    """A fit in which a kink at 0 acts as a bound until its other side is downhill too; and whether that ended."""
+    templates = problem.likelihood.templates
     if templates is None or not len(templates.kinked):
-        return _smooth_minimum(problem, start, guide)
+        return fit(problem, start), True
     kinked = np.zeros(start.size, dtype=bool)
     kinked[templates.kinked] = True
     kinked &= ~problem.held & (problem.lower < 0) & (problem.upper > 0)
@@ -72,15 +85,15 @@ def local_minimum(problem: Problem, start: Evaluation, guide: Guide | None = Non
         above = x[: start.size] >= 0
         lower, upper = np.where(kinked & above, KINK, problem.lower), np.where(kinked & ~above, -KINK, problem.upper)
         sided = replace(problem, lower=lower, upper=upper)
-        minimum = _smooth_minimum(sided, sided.evaluate(sided.moved(x, np.zeros(start.size)), start.order), guide)
-        at_kink = (kinked & (abs(minimum.x[: start.size]) <= KINK)).nonzero()[0]
-        x = minimum.x.copy()
+        end = fit(sided, sided.evaluate(sided.moved(x, np.zeros(start.size)), start.order))
+        x = end.point.x.copy()
+        at_kink = (kinked & (abs(x[: start.size]) <= KINK)).nonzero()[0]
         x[at_kink] *= -1
         stays = problem.evaluate(x, GRADIENT).gradient[at_kink] * np.sign(x[at_kink]) > -1e-6
         if stays.all():
-            return replace(minimum, problem=problem)
+            return end, True
         x[at_kink[stays]] *= -1
-    return migrad_minimum(problem, x)
+    return end, False
 
 
 def migrad_minimum(problem: Problem, x: Floats) -> Minimum:

@@ -1,6 +1,7 @@
 """Many local fits at once: starts, toys, scan points, refits."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from hepprof.likelihood.datasets import Datasets
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.descent import CONVERGED, SETTLED, UNSETTLED
-from hepprof.minimize.local.local import Minimum, local_minimum
+from hepprof.minimize.local.local import Minimum, across_kinks, local_minimum
 from hepprof.minimize.local.migrad import EDM_GOAL
 from hepprof.minimize.local.newton import Guide, descend, first_point
 from hepprof.minimize.local.rows import Batch, fit_rows, solver_of
@@ -169,7 +170,9 @@ class _Rows:
         if problem.held.all():
             point = problem.evaluate(x, HESSIAN if len(b.curvature) else GRADIENT)
         elif (point := first_point(problem, x, FISHER, guide)).value < math.inf:
-            point, metric, arrived = descend(problem, point, b.tolerance, b.rivals[row], guide)
+            descent = partial(descend, goal=b.tolerance, rival=b.rivals[row], guide=guide)
+            (point, metric, arrived), settled = across_kinks(problem, point, descent)
+            arrived = arrived and settled
             whitened = metric.whiten(point.gradient[:outer])
             fall = 0.5 * float(whitened @ whitened)
             if not arrived and point.value - fall <= b.rivals[row]:

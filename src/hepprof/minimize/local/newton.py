@@ -25,6 +25,8 @@ SINGULAR_GOAL = 1e-11
 # A large fit gets this close by gradients, so that its one Hessian also serves for the errors.
 _SETTLED = 1e-15
 _GUIDED_GOAL = 1e-6
+# From this many parameters on, a step that overshoots is worth some gradients before the next Hessian.
+_DEAR_HESSIAN, _LINE_STEPS = 50, 8
 _GUIDED_ROUNDS = 4
 
 
@@ -103,16 +105,22 @@ class _Jammed(Exception):
 
 
 def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, may_jam: bool = False) -> Descent:
+    fisher_steps, overshot = 0.0, False
+    aim = _SETTLED if problem.likelihood.is_large and goal <= 1e-3 else goal / 10
+
     def advance(step: Floats, metric: Metric, order: int) -> Evaluation | None:
-        """A lower point. In a large model the factor serves for further steps before the next is made."""
-        if not problem.likelihood.is_large:
-            return _search(problem, point, step, order, may_jam)
+        """A lower point. In a large model, or once a step has overshot, the factor serves for further steps."""
+        nonlocal overshot
+        if not (problem.likelihood.is_large or overshot):
+            lower = _search(problem, point, step, order, may_jam)
+            if lower is not None and point.size >= _DEAR_HESSIAN:
+                overshot = (lower.x[: point.size] - point.x[: point.size]).dot(step) < 0.9 * step.dot(step)
+            return lower
         if (lower := _search(problem, point, step, GRADIENT, may_jam)) is None:
             return None
-        lower, arrived = quasi_newton(problem, lower, metric, goal / 10 if goal > 1e-3 else _SETTLED, rival)
+        lower, arrived = quasi_newton(problem, lower, metric, aim, rival)
         return problem.evaluate(lower.x, HESSIAN if arrived else order)
 
-    fisher_steps = 0.0
     for _ in range(MAX_STEPS):
         slope, pinned = point.gradient[: point.size], _pinned(problem, point)
         metric: Metric | None = cholesky_metric(point.curvature, pinned, RIDGE if point.order == FISHER else 0.0)
@@ -202,7 +210,10 @@ def _search(problem: Problem, point: Evaluation, step: Floats, order: int, may_j
         return None
     trial = problem.evaluate(problem.moved(point.x, step), order)
     length = 1.0
+    is_dear = point.size >= _DEAR_HESSIAN and not trial.barrier
     if trial.value < point.value + 1e-4 * slope:
+        if is_dear and trial.gradient[: point.size].dot(step) > -0.3 * slope:
+            return problem.evaluate(_line_minimum(problem, point, trial, trial).x, order)
         if trial.gradient[: point.size].dot(step) > 0.45 * slope or slope > -1e-4:
             return trial
         # Still steep, as next to a logarithm's pole, where Newton steps only double the distance.
@@ -217,10 +228,30 @@ def _search(problem: Problem, point: Evaluation, step: Floats, order: int, may_j
     while -slope * length > 1e-14 * (1 + abs(point.value)):
         excess = trial.value - point.value - slope * length
         length *= min(max(-0.5 * slope * length / excess, 0.1), 0.5) if 0 < excess < math.inf else 0.5
-        trial = problem.evaluate(problem.moved(point.x, length * step), VALUE)
+        beyond, trial = trial, problem.evaluate(problem.moved(point.x, length * step), GRADIENT if is_dear else VALUE)
         if trial.value < point.value + 1e-4 * slope * length:
-            return problem.evaluate(trial.x, order)
+            return problem.evaluate((_line_minimum(problem, point, trial, beyond) if is_dear else trial).x, order)
     return None
+
+
+def _line_minimum(problem: Problem, start: Evaluation, trial: Evaluation, beyond: Evaluation) -> Evaluation:
+    """A point near the lowest on a line. If that is a corner, such as a sample's floor, the next Hessian then sees it;
+    from either side, steps would zigzag across it."""
+    step, low, high, lowest = beyond.x[: start.size] - start.x[: start.size], start, beyond, trial
+
+    def slope(point: Evaluation) -> float:
+        return float(point.gradient[: start.size].dot(step))
+
+    for _ in range(_LINE_STEPS):
+        low, high = (trial, high) if slope(trial) < 0 and trial.value < low.value else (low, trial)
+        way = high.x[: start.size] - low.x[: start.size]
+        left, right = (float(end.gradient[: start.size].dot(way)) for end in (low, high))
+        if abs(slope(trial)) < -0.1 * slope(start) or not (left < 0 < right and high.value < math.inf):
+            break
+        tangents_meet = (high.value - low.value - right) / (left - right)
+        trial = problem.evaluate(problem.moved(low.x, min(max(tangents_meet, 0.05), 0.95) * way), GRADIENT)
+        lowest = trial if trial.value < lowest.value else lowest
+    return lowest
 
 
 def _leave_saddle(problem: Problem, point: Evaluation, downhill: Floats) -> Evaluation | None:
