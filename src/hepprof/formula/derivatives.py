@@ -23,7 +23,7 @@ def gradient(formula: Formula) -> dict[str, Formula]:
             continue
         if isinstance(node, Symbol):
             by_name.setdefault(node.name, []).extend(received)
-        elif isinstance(node, Call):
+        elif node.operands:
             common = {key: test for key, test in received[0][1].items() if all(key in g for _, g in received)}
             for operand, share in _pass_down(node, _total(received, common), common):
                 if constant_value(share[0]) != 0:
@@ -31,18 +31,15 @@ def gradient(formula: Formula) -> dict[str, Formula]:
     return {name: _total(received, {}) for name, received in by_name.items()}
 
 
-def _pass_down(node: Call, adjoint: Formula, guards: _Guards) -> list[tuple[Formula, _Share]]:
-    if node.operation == "where":
+def _pass_down(node: Formula, adjoint: Formula, guards: _Guards) -> list[tuple[Formula, _Share]]:
+    if isinstance(node, Call) and node.operation == "where":
         test, if_true, if_false = node.operands
         return [
             (branch, (adjoint, {**guards, (id(test), taken): test}))
             for branch, taken in ((if_true, True), (if_false, False))
         ]
-    partials = OPERATIONS[node.operation].partials
-    if partials is None:
-        return []
-    slopes = partials(node, *node.operands)
-    return [(operand, (adjoint * slope, guards)) for operand, slope in zip(node.operands, slopes, strict=True)]
+    slopes = _partials(node)
+    return [(operand, (adjoint * slope, guards)) for operand, slope in zip(node.operands, slopes, strict=False)]
 
 
 def _total(shares: list[_Share], kept: _Guards) -> Formula:

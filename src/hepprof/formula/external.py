@@ -25,6 +25,9 @@ class External(Formula):
     def __init__(self, function: Any, operands: Sequence[Formula], by: Partial = ()) -> None:
         self.function, self.operands, self.by = function, tuple(operands), by
 
+    def with_operands(self, operands: Sequence[Formula]) -> Formula:
+        return External(self.function, operands, self.by)
+
     def partial(self, index: int) -> "External":
         return External(self.function, self.operands, tuple(sorted((*self.by, index))))
 
@@ -71,15 +74,15 @@ class Differenced:
         return [partial(by) for by in wanted]
 
     def _step(self, operands: Sequence[Any], index: int, centre: Any) -> float:
-        """A step that bends the function by about 1e-5. An operand's size says little: a mass of 5279 ± 0.1."""
+        """A step with a relative second difference near 1e-5. An operand's size says little: a mass of 5279 ± 0.1."""
         size = float(np.max(np.abs(operands[index]), initial=0.0))
         step, limit = 1e-4 * (size or 1.0), 1e-2 * max(size, 1.0)
         for _ in range(8):
             up, down = (self._at(operands, {index: sign * step}) for sign in (1, -1))
-            bend = np.sum(abs(up + down - 2 * centre)) / np.sum(abs(centre))
-            if 1e-6 < bend < 1e-4 or (bend <= 1e-6 and step == limit):
+            second = np.sum(abs(up + down - 2 * centre)) / np.sum(abs(centre))
+            if 1e-6 < second < 1e-4 or (second <= 1e-6 and step == limit):
                 break
-            step = min(step * float(np.clip(np.sqrt(1e-5 / bend), 1e-2, 1e2)) if bend >= 0 else step / 100, limit)
+            step = min(step * float(np.clip(np.sqrt(1e-5 / second), 1e-2, 1e2)) if second >= 0 else step / 100, limit)
         return step
 
     def _at(self, operands: Sequence[Any], shifts: dict[int, float]) -> Any:

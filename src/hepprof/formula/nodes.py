@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from hepprof.errors import FormulaError
@@ -16,6 +16,10 @@ class Formula:
 
     __array_ufunc__ = None  # so that `np.float64(2) * mu` comes to our operators
     operands: tuple[Formula, ...] = ()
+
+    def with_operands(self, operands: Sequence[Formula]) -> Formula:
+        """The same operation on other operands; a leaf is its own copy."""
+        return self
 
     def __add__(self, other: Operand) -> Formula:
         return call("add", self, other)
@@ -118,6 +122,9 @@ class Call(Formula):
         self.operation = operation
         self.operands = operands
 
+    def with_operands(self, operands: Sequence[Formula]) -> Formula:
+        return call(self.operation, *operands)
+
     def __repr__(self) -> str:
         return f"<formula of {', '.join(dict.fromkeys(symbol.name for symbol in symbols([self])))}>"
 
@@ -205,10 +212,8 @@ def substitute(formula: Formula, replacements: Mapping[str, Operand]) -> Formula
     """The formula with the named symbols replaced."""
     replaced: dict[int, Formula] = {}
     for node in walk([formula]):
-        if isinstance(node, Call):
-            replaced[id(node)] = call(node.operation, *(replaced[id(operand)] for operand in node.operands))
-        elif isinstance(node, Symbol):
+        if isinstance(node, Symbol):
             replaced[id(node)] = as_formula(replacements.get(node.name, node))
         else:
-            replaced[id(node)] = node
+            replaced[id(node)] = node.with_operands([replaced[id(operand)] for operand in node.operands])
     return replaced[id(formula)]

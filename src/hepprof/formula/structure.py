@@ -40,11 +40,10 @@ def with_arguments(formula: Formula, varies: Callable[[Symbol], bool]) -> Formul
         if isinstance(node, Symbol) and varies(node):
             rebuilt[id(node)] = node
         elif any(id(operand) in rebuilt for operand in node.operands):
-            assert isinstance(node, Call)
             operands = [rebuilt[id(o)] if id(o) in rebuilt else argument(o) for o in node.operands]
-            if node.operation == "pow" and small_whole_number(node.operands[1]) is not None:
+            if isinstance(node, Call) and node.operation == "pow" and small_whole_number(node.operands[1]) is not None:
                 operands[1] = node.operands[1]  # stays in the code, where it becomes a product
-            rebuilt[id(node)] = Call(node.operation, tuple(operands))
+            rebuilt[id(node)] = node.with_operands(operands)
     return rebuilt[id(formula)] if id(formula) in rebuilt else argument(formula)
 
 

@@ -8,24 +8,29 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import gradient
-from hepprof.formula.nodes import Formula, symbols
+from hepprof.formula.nodes import Call, Formula, Symbol, symbols, walk
+
+# A function of a longer sum is differentiated by that sum, or each pair of parameters would get a formula.
+_LONG_SUM = 12
 
 
 class ParameterFunctions:
     """Several formulas as functions of the parameter vector. Derivatives cover only `parameters`."""
 
     def __init__(self, formulas: Sequence[Formula], position: Mapping[str, int]) -> None:
-        self._formulas = list(formulas)
-        self._names = sorted({symbol.name for symbol in symbols(formulas)}, key=position.__getitem__)
-        self.parameters = np.array([position[name] for name in self._names], dtype=np.intp)
+        names = sorted({symbol.name for symbol in symbols(formulas)}, key=position.__getitem__)
+        self.parameters = np.array([position[name] for name in names], dtype=np.intp)
+        self._formulas, sums = _without_long_sums(formulas) if len(names) > _LONG_SUM else (list(formulas), {})
+        own = {name: index for index, name in enumerate(names)}
+        self._sums = ParameterFunctions(list(sums.values()), own) if sums else None
+        self._names = [*names, *sums]
         self._column = {name: index for index, name in enumerate(self._names)}
-        self._values = Program(formulas, self._names)
 
     def __len__(self) -> int:
         return len(self._formulas)
 
     def values(self, x: Floats) -> Floats:
-        return np.array(self._values(x[self.parameters]))
+        return np.array(self._values(self._inputs(x)))
 
     def jacobian(self, x: Floats) -> Floats:
         """One row for each formula."""
@@ -36,26 +41,49 @@ class ParameterFunctions:
         return self._constant_jacobian is not None
 
     @cached_property
+    def _values(self) -> Program:
+        return Program(self._formulas, self._names)
+
+    def _inputs(self, x: Floats) -> Floats:
+        own = x[self.parameters]
+        return own if self._sums is None else np.append(own, self._sums.values(own))
+
+    def _through_sums(self, x: Floats, by_inputs: Floats) -> Floats:
+        """The chain rule along the last axis."""
+        if self._sums is None:
+            return by_inputs
+        size = len(self.parameters)
+        chained = by_inputs[:, :size].copy()
+        chained[:, self._sums.parameters] += by_inputs[:, size:] @ self._sums.jacobian(x[self.parameters])
+        return chained
+
+    @cached_property
     def _constant_jacobian(self) -> Floats | None:
-        if symbols(self._first[2]):
+        if symbols(self._first[2]) or (self._sums is not None and not self._sums.is_linear):
             return None
         matrix = self._jacobian_at(np.zeros(self.parameters.max(initial=0) + 1))
         matrix.flags.writeable = False
         return matrix
 
     def _jacobian_at(self, x: Floats) -> Floats:
+        return self._through_sums(x, self._by_inputs(x))
+
+    def _by_inputs(self, x: Floats) -> Floats:
         program, (rows, columns), _ = self._first
-        matrix = np.zeros((len(self), len(self.parameters)))
-        matrix[rows, columns] = program(x[self.parameters])
+        matrix = np.zeros((len(self), len(self._names)))
+        matrix[rows, columns] = program(self._inputs(x))
         return matrix
 
     def weighted_hessian(self, x: Floats, weights: Floats) -> Floats:
         """The sum of the formulas' second derivatives, each times its weight."""
-        program, (formula, rows, columns) = self._second
-        size = len(self.parameters)
-        entries = np.array(program(x[self.parameters])) * weights[formula]
-        upper = np.bincount(rows * size + columns, entries, size * size).reshape(size, size)
-        return np.asarray(upper + upper.T, dtype=np.float64)
+        (program, (formula, rows, columns)), size, sums = self._second, len(self._names), self._sums
+        entries = np.array(program(self._inputs(x))) * weights[formula]
+        upper = np.bincount(rows * size + columns, entries, size * size).reshape(size, size).astype(np.float64)
+        hessian = self._through_sums(x, self._through_sums(x, upper + upper.T).T)
+        if sums is not None and not sums.is_linear:
+            slopes = weights @ self._by_inputs(x)[:, len(self.parameters) :]
+            hessian[np.ix_(sums.parameters, sums.parameters)] += sums.weighted_hessian(x[self.parameters], slopes)
+        return hessian
 
     @cached_property
     def _first(self) -> tuple[Program, Indices, list[Formula]]:
@@ -78,3 +106,27 @@ class ParameterFunctions:
             if self._column[name] >= row
         }
         return Program(list(partials.values()), self._names), np.array(list(partials), np.intp).reshape(-1, 3).T
+
+
+def _without_long_sums(formulas: Sequence[Formula]) -> tuple[list[Formula], dict[str, Formula]]:
+    """The formulas with a new symbol for each long sum that something else is applied to; and those sums."""
+    rebuilt: dict[int, Formula] = {}
+    beneath: dict[int, int] = {}  # a bit for each parameter, but for those under a sum that is cut out
+    bits: dict[str, int] = {}
+    sums: dict[str, Formula] = {}
+    for node in walk(formulas):
+        beneath[id(node)] = 1 << bits.setdefault(node.name, len(bits)) if isinstance(node, Symbol) else 0
+        operands = []
+        for operand in node.operands:
+            if _is_sum(operand) and not _is_sum(node) and beneath[id(operand)].bit_count() > _LONG_SUM:
+                sums[name := f"\0sum {id(operand)}"] = operand
+                operands.append(Symbol(name))
+            else:
+                beneath[id(node)] |= beneath[id(operand)]
+                operands.append(rebuilt[id(operand)])
+        rebuilt[id(node)] = node.with_operands(operands)
+    return [rebuilt[id(formula)] for formula in formulas], sums
+
+
+def _is_sum(node: Formula) -> bool:
+    return isinstance(node, Call) and node.operation in ("add", "sub")

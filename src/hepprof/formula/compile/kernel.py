@@ -10,7 +10,7 @@ from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.program import Program
 from hepprof.formula.compile.threads import in_order
 from hepprof.formula.external import External, Partial, Route
-from hepprof.formula.nodes import Call, Formula, Symbol, call, symbols, walk
+from hepprof.formula.nodes import Formula, Symbol, symbols, walk
 from hepprof.formula.structure import Tape, record, replay, simplified
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ class Kernel:
         for node in nodes:
             operands = [rebuilt[id(operand)] for operand in node.operands]
             if not isinstance(node, External):
-                rebuilt[id(node)] = call(node.operation, *operands) if isinstance(node, Call) else node
+                rebuilt[id(node)] = node.with_operands(operands)
             elif id(node) not in rebuilt:
                 partials = calls[node.function, *map(id, node.operands)]
                 varies = any(symbol.name in self._columns for symbol in symbols(operands))

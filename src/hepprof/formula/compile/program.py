@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hepprof.errors import FormulaError, unknown_name
+from hepprof.formula.external import External, Partial
 from hepprof.formula.nodes import Call, Constant, Formula, Symbol, walk
 from hepprof.formula.operations import OPERATIONS
 
@@ -26,13 +27,18 @@ class Program:
     def __init__(self, outputs: Sequence[Formula], inputs: Sequence[str]) -> None:
         position = {name: index for index, name in enumerate(inputs)}
         constants: dict[str, int] = {}
+        externals: dict[tuple[Any, Partial], int] = {}
         variables: dict[str, str] = {}
         variable_of: dict[int, str] = {}
         last_reader: dict[str, str] = {}
         for node in walk(outputs):
-            if isinstance(node, Call):
-                operands = [variable_of[id(operand)] for operand in node.operands]
-                source = OPERATIONS[node.operation].source.format(*operands)
+            if operands := [variable_of[id(operand)] for operand in node.operands]:
+                if isinstance(node, External):
+                    number = externals.setdefault((node.function, node.by), len(externals))
+                    source = f"e[{number}][0]([{', '.join(operands)}], e[{number}][1], 'numpy')[0]"
+                else:
+                    assert isinstance(node, Call)
+                    source = OPERATIONS[node.operation].source.format(*operands)
                 if source not in variables:
                     last_reader.update(dict.fromkeys(operands, source))
             elif isinstance(node, Symbol):
@@ -49,13 +55,14 @@ class Program:
             spent[source] = f"{spent.get(source, '')}; del {variable}"
         lines = [f"    {variable} = {source}{spent.get(source, '')}" for source, variable in variables.items()]
         results = "".join(f"{variable_of[id(output)]}, " for output in outputs)
-        self._source = "\n".join(["def program(x, c):", *lines, f"    return ({results})"])
+        self._source = "\n".join(["def program(x, c, e):", *lines, f"    return ({results})"])
         self._constants = [np.float64(float.fromhex(text)) for text in constants]
+        self._externals = [(function, (by,)) for function, by in externals]
 
     def __call__(self, inputs: Any) -> tuple[Any, ...]:
         """The outputs for float64 numbers or arrays in the order of `inputs`; NaN where undefined."""
         with np.errstate(all="ignore"):
-            return _compiled(self._source)(inputs, self._constants)
+            return _compiled(self._source)(inputs, self._constants, self._externals)
 
 
 def _where(test: Any, if_true: Any, if_false: Any) -> Any:

@@ -83,7 +83,7 @@ def finish(problem: Problem, start: Evaluation, metric: Metric) -> Verdict:
 
 
 def _per_bin_verdict(problem: Problem, start: Evaluation) -> Verdict:
-    """With nothing else to move, MIGRAD checks the solution for the per-bin parameters, in their constraints' widths."""
+    """With nothing else to move, MIGRAD checks the per-bin parameters' solution, in their constraints' widths."""
     likelihood, outer, x = problem.likelihood, start.size, start.x
     widths = np.zeros(len(x))
     widths[likelihood.constraints.constrained] = likelihood.constraints.widths

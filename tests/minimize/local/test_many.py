@@ -1,0 +1,122 @@
+"""The compiled pass and solver, against their twins in Python and against closed forms."""
+
+import copy
+import math
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+from support.hard_models import hard_envelopes, hard_mixture, hard_model, hard_spectrum
+
+import hepprof as hp
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
+from hepprof.likelihood.likelihood import likelihood_of
+from hepprof.minimize.fitter import Fitter
+from hepprof.minimize.local import migrad
+from hepprof.minimize.local.many import finish, fit_many, values_at
+
+MODELS = [(hard_model, seed) for seed in range(12)] + [(hard_spectrum, 0), (hard_mixture, 0), (hard_envelopes, 0)]
+
+
+def fitter_of(model):
+    return Fitter.of(model[0] if isinstance(model, tuple) else model)
+
+
+def in_python(likelihood):
+    twin = copy.copy(likelihood)
+    twin.cache = {"compiled": None}
+    return twin
+
+
+def compiled_fit(model, **options):
+    fitter = fitter_of(model)
+    assert fitter.likelihood.compiled is not None
+    fits = fit_many(
+        fitter.likelihood, fitter.start[None], fitter.held, fitter.lower, fitter.upper, fallback=False, **options
+    )
+    return fits, fitter.named(fits.x[0])
+
+
+def one_bin(observed, signal, background, *systematics, bounds=(None, None)):
+    samples = [hp.Sample("s", signal, scale=hp.Parameter("mu", 1.0, bounds=bounds))]
+    return hp.Model(
+        [hp.TemplateChannel("c", observed, [*samples, hp.Sample("b", background, systematics=systematics)])]
+    )
+
+
+@pytest.mark.parametrize(("make", "seed"), MODELS)
+def test_the_pass_and_the_solver_agree_with_python(make, seed):
+    fitter = fitter_of(make(seed))
+    likelihood, twin = fitter.likelihood, in_python(fitter.likelihood)
+    box = fitter.held, fitter.lower, fitter.upper
+    fits = fit_many(likelihood, fitter.start[None], *box, fallback=False)
+    assert likelihood.compiled is not None
+    assert fits.converged[0]
+    assert fit_many(twin, fits.x, *box).nll == pytest.approx(fits.nll, abs=1e-5)
+    for order in (VALUE, GRADIENT, FISHER, HESSIAN):
+        ours, theirs = (one.evaluate(fitter.start, order, ~fitter.held[one.outer :]) for one in (likelihood, twin))
+        assert ours.value == pytest.approx(theirs.value)
+        assert order < GRADIENT or ours.gradient == pytest.approx(theirs.gradient, abs=1e-7)
+        assert order < FISHER or ours.curvature == pytest.approx(theirs.curvature, abs=1e-7)
+
+
+def test_rows_have_their_own_data_held_values_and_starts():
+    likelihood = likelihood_of(one_bin([20], [2], [10]))
+    toys = likelihood.batch_sampler(np.array([5.0]))(np.random.default_rng(0), 3)
+    which, held = np.array([2, 0, 0]), np.array([[False], [False], [True]])
+    fits = fit_many(
+        likelihood, np.full((3, 1), 4.0), held, likelihood.lower, likelihood.upper,
+        data=toys, which=which, after=np.array([-1, 0, 1]), curvature=True, tolerance=1e-14,
+    )  # fmt: skip
+    counts = np.array([toys[index].parts[0][0] for index in which])
+    assert fits.x[:, 0] == pytest.approx([*(counts[:2] - 10) / 2, 4], abs=1e-3)
+    assert fits.gradient[2, 0] == pytest.approx(2 * (1 - counts[2] / 18))
+    assert fits.curvature[:2, 0, 0] == pytest.approx(4 / counts[:2], rel=1e-3)
+    assert values_at(likelihood, np.array([[4.0], [-6.0]]), toys, which[1:]) == pytest.approx([fits.nll[2], math.inf])
+    with pytest.raises(ValueError, match="do not match"):
+        fit_many(likelihood, np.ones((4, 1)), held[0], likelihood.lower, likelihood.upper, data=toys)
+
+
+def test_it_leaves_a_saddle():
+    a, b = hp.Parameter("a", 0.0), hp.Parameter("b", 0.0)
+    fits, x = compiled_fit(hp.Model([hp.Term("t", a * a + b * b + 6 * a * b + (a - b) ** 4)]))
+    assert fits.converged[0]
+    assert (abs(x["a"]), x["a"] + x["b"]) == pytest.approx((0.125**0.5, 0), abs=1e-3)
+
+
+def test_it_stops_at_a_bound_and_at_an_expectation_of_zero():
+    assert compiled_fit(one_bin([5], [2], [10], bounds=(0, None)))[1]["mu"] == 0
+    fits, x = compiled_fit(one_bin([0, 8], [2, 1], [1, 10]))
+    assert fits.converged[0]
+    assert x["mu"] == pytest.approx(-0.5, abs=1e-5)
+
+
+@pytest.mark.parametrize(("observed", "expected"), [(80, -1), (105, 0)])
+def test_it_crosses_a_kink_or_rests_on_it(observed, expected):
+    down = 0.8 if expected else 0.9
+    kinked = hp.HistoSys("k", [90.0 if not expected else 110.0], [100 * down], interpolation="linear")
+    model = hp.Model([hp.TemplateChannel("c", [observed], [hp.Sample("b", [100], systematics=[kinked])])])
+    fits, x = compiled_fit(model.with_parameters({"k": {"value": 0.5}}))
+    # For k < 0 the slope is 20 (1 - 80 / (100 + 20 k)) + k.
+    assert fits.converged[0]
+    assert x["k"] == pytest.approx((-25 + 545**0.5) / 2 if expected else 0, abs=1e-3)
+
+
+def test_threads_share_a_likelihood():
+    fitter = fitter_of(hard_model(3))
+    starts = np.tile(fitter.start, (200, 1))
+    with ThreadPoolExecutor(3) as pool:
+        runs = [
+            pool.submit(fit_many, fitter.likelihood, starts, fitter.held, fitter.lower, fitter.upper) for _ in range(6)
+        ]
+    assert len({nll for run in runs for nll in run.result().nll}) == 1
+
+
+def test_migrad_judges_a_fit_of_per_bin_parameters_alone():
+    fitter = Fitter.of(one_bin([51, 48], [12, 11], [50, 52], hp.ShapeSys("u", [3, 7])), {"mu": 1.0})
+    with mock.patch.object(migrad, "MnMigrad", wraps=migrad.MnMigrad) as calls:
+        minimum = finish(fitter.likelihood, fitter.start, fitter.held, fitter.lower, fitter.upper)
+    assert calls.call_count == 1
+    assert minimum.valid
+    assert minimum.edm < 1e-12
