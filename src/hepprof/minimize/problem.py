@@ -68,9 +68,11 @@ class Problem:
         slope = point.gradient[: point.size]
         return self.held | (low & (slope > 0)) | (high & (slope < 0))
 
-    def is_through_wall(self, point: Evaluation) -> bool:
+    def is_through_barrier(self, point: Evaluation) -> bool:
         """Whether an expectation is more negative than a fit that merely rests against the barrier leaves it."""
         return point.barrier > 1
+
+    is_through_wall = is_through_barrier
 
     def contains(self, x: Floats) -> bool:
         outer = x[: len(self.lower)]

@@ -179,7 +179,7 @@ class _Rows:
                 minimum = local_minimum(problem, point, guide)
                 point, arrived, fall = first_point(problem, minimum.x, HESSIAN, guide), minimum.valid, minimum.edm
         b.x[row], b.gradient[row] = point.x, point.gradient
-        if point.value < math.inf and not problem.is_through_wall(point):
+        if point.value < math.inf and not problem.is_through_barrier(point):
             b.nll[row], b.edm[row], b.status[row] = point.value, fall, CONVERGED if arrived else SETTLED
             if len(b.curvature):
                 b.curvature[row * outer : (row + 1) * outer] = point.curvature
