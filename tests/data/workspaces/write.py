@@ -308,7 +308,7 @@ def plain_case(name, commands):
     if name == "conditional_fit":
         config.SetConditionalObservables([w["y"]])
         arguments["ConditionalObservables"] = [w["y"]]
-    if name in ("polynomials", "pdf_in_formula"):  # the default backend's densities do not integrate to 1 there
+    if name in ("polynomials", "pdf_in_formula", "coefficients_in_range"):  # the default backend misnormalises these
         arguments["EvalBackend"] = "legacy"
     if name == "sidebands":
         arguments["Range"] = "low,high"
