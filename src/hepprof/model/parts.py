@@ -81,6 +81,16 @@ class Term(Part):
 
 
 @dataclass(frozen=True, eq=False, init=False)
+class Penalty(Term):
+    """A formula of parameters that is added to -ln L, but is no measurement: it is the same in Asimov sets and toys.
+
+    Args:
+        name: The penalty's name, unique in a model.
+        formula: What it adds to -ln L.
+    """
+
+
+@dataclass(frozen=True, eq=False, init=False)
 class MultivariateGaussian(Part):
     """One correlated Gaussian measurement of several parameters. It goes in a model's list of parts.
 
