@@ -26,6 +26,7 @@ _MINIMIZERS = get_args(Minimizer)
 _NOTHING: Mapping[int, float] = {}
 _UNSETTLED = 1e-3  # a converged fit may be this far above the place where another one failed
 _CASES_AT_ONCE = 256
+_SEEDS = 6  # of a guide's other minima
 
 
 class Attempt(NamedTuple):
@@ -131,12 +132,13 @@ class Fitter:
         """The lowest minimum for each attempt, or the error to raise. All must hold the same parameters."""
         cases = self._cases(attempts[0].fix, np.array([attempt.start for attempt in attempts]))
         proposers, firsts = proposers_of(cases, self.minimizer == "local"), [attempt.minimum for attempt in attempts]
-        cases = replace(cases, guide=guide or next((first for first in firsts if first and first.valid), None))
+        own = next((first for first in firsts if first and first.valid), None)
+        cases = replace(cases, guide=guide or own, is_conditional=guide is not None)
         if not any(proposer.finds_minima for proposer in proposers) and all(m and m.valid for m in firsts):
             return [minimum for minimum in firsts if minimum]
         x = np.array([attempt.minimum.x if attempt.minimum else attempt.start for attempt in attempts])
         nll = np.array([first.nll + _UNSETTLED * (not first.valid) if first else math.inf for first in firsts])
-        seeds = [(np.flatnonzero(other.nll < nll - TIE), other.x) for other in (guide.others if guide else ())]
+        seeds = [(np.flatnonzero(other.nll < nll - TIE), other.x) for other in (guide.others[:_SEEDS] if guide else ())]
         moves = [Moves(case, np.where(cases.held, cases.starts[case], other)) for case, other in seeds]
         pool = search(Pool(cases, x, nll, thorough), proposers, moves)
         return [self._reported(pool, case, attempt, guide) for case, attempt in enumerate(attempts)]
@@ -190,7 +192,7 @@ class Fitter:
             others += (Alternative(again.nll, again.x), *again.others) if isinstance(again, Minimum) else ()
         found, choices = [minimum], self.likelihood.choices
         for nll, x in sorted(others, key=lambda other: other.nll):
-            if nll < minimum.nll + within + 0.1 and choices(x) == choices(minimum.x):
+            if nll < minimum.nll + within + 0.5 and choices(x) == choices(minimum.x):
                 cases = self._cases(fix, minimum.x[None])
                 if distinct(cases, x, nll, found):
                     other = self._local(problem, first_point(problem, x, HESSIAN, minimum), minimum)
@@ -220,8 +222,7 @@ class Fitter:
             message = f"{self._name(fix, minimum.x)} did not converge: {_diagnosis(minimum)}"
             return FitError(message, self.named(minimum.x), minimum.nll)
         minimum.x[:] = pool.carried(np.array([case]), minimum.x[None])[0]
-        (owners, points, heights), possible = pool.met(), pool.rises[case] < math.inf
-        others = tuple(map(Alternative, heights[owners == case].tolist(), points[owners == case]))
+        others, possible = pool.others(case), pool.rises[case] < math.inf
         rises, neighbours = pool.rises[case, possible], pool.neighbours[case, possible]
         alternatives = tuple(map(Alternative, (minimum.nll + rises).tolist(), neighbours))
         return replace(minimum, alternatives=alternatives, others=others) if alternatives or others else minimum

@@ -28,6 +28,8 @@ _SIDE_STEPS = np.array([-6, -3, 2, 5])
 class Couplings(Proposer):
     """Looks along each parameter for a place beyond a ridge, and scatters starts until new minima stop appearing."""
 
+    reach = 2.0  # minima are told apart by their heights
+
     def __init__(self, coordinates: Indices) -> None:
         self.coordinates = coordinates
 
@@ -121,7 +123,7 @@ class Screen(Proposer):
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, index, case = pool.cases, self._index, pool.improved
-        if cases.held[index] or not len(case) or pool.round > 1:
+        if cases.held[index] or not len(case) or pool.round > 3:
             return
         grid = np.unique(self._grid.clip(cases.lower[index], cases.upper[index]))
         # The next minima are about a period away, and may show only once the other parameters follow.

@@ -11,8 +11,7 @@ from hepprof.minimize.search.pool import Moves, Pool, Proposer
 _MAX_ROUNDS = 40
 # All in -ln L.
 _STAGE, _SCREEN = 0.1, 1e-2  # the tolerances of a fit with some parameters held first, and of the fit that follows
-_FAR = 2.0  # a fit that cannot come this close to the lowest minimum ends early
-_CLOSE = 0.03  # one that is estimated to come this close is refined
+_CLOSE = 0.03  # a fit that is estimated to come this close to the lowest minimum is refined
 TIE = 1e-5
 
 
@@ -26,12 +25,12 @@ def search(pool: Pool, proposers: Sequence[Proposer], seeds: Sequence[Moves] = (
         moves = [*seeds, *(move for proposer in proposers for move in proposer.moves(pool))]
         if not (moves := [move for move in moves if len(move.case)]):
             break
-        pool.improved, seeds = _keep_lowest(pool, proposers, *_screened(pool, moves)), ()
+        pool.improved, seeds = _keep_lowest(pool, proposers, *_screened(pool, proposers, moves)), ()
         pool.round += 1
     return pool
 
 
-def _screened(pool: Pool, moves: Sequence[Moves]) -> tuple[Indices, Floats]:
+def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves]) -> tuple[Indices, Floats]:
     """The cases and ends of the rough fits that may be lower than the pool's. It remembers the others."""
     cases = pool.cases
     case, starts = np.concatenate([move.case for move in moves]), np.concatenate([move.x for move in moves])
@@ -45,11 +44,12 @@ def _screened(pool: Pool, moves: Sequence[Moves]) -> tuple[Indices, Floats]:
         if len(again := np.flatnonzero(staged)[first.nll == math.inf]):
             afresh = cases.reset(starts[again], cases.free(starts[again]) & ~held[again])
             x[again] = cases.fit(case[again], afresh, held[again], tolerance=_STAGE).x
-    fits = cases.fit(case, x, tolerance=_SCREEN, rivals=best + _FAR)
+    fits = cases.fit(case, x, tolerance=_SCREEN, rivals=best + max(proposer.reach for proposer in proposers))
     estimate = fits.nll - np.where(fits.edm < 1, fits.edm, 0.0)
     way = abs(starts - pool.x[case])
     returned = ((abs(fits.x - pool.x[case]) <= 0.2 * way) | (way == 0)).all(axis=1) & (estimate < best + _CLOSE)
-    promising = (fits.nll < best - TIE) | ((estimate < best + _CLOSE) & ~returned)
+    has_twins = any(len(proposer.coordinates) for proposer in proposers)
+    promising = (fits.nll < best - TIE) | ((estimate < best + _CLOSE * has_twins) & ~returned)
     # Of those that are clearly lower, only the lowest few need refining.
     lowest = pool.nll.copy()
     np.minimum.at(lowest, case[fits.converged], estimate[fits.converged])

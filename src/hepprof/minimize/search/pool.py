@@ -12,7 +12,7 @@ from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.datasets import Datasets, FlatBatch
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import Likelihood
-from hepprof.minimize.local.local import Minimum, migrad_minimum
+from hepprof.minimize.local.local import Alternative, Minimum, migrad_minimum
 from hepprof.minimize.local.many import Fits, fit_many
 from hepprof.minimize.problem import Problem
 
@@ -30,6 +30,7 @@ class Cases:
         which: The position of each case's dataset.
         by_migrad: Whether Minuit makes every local fit.
         guide: A minimum nearby, whose curvature serves the fits of a large model.
+        is_conditional: Whether the guide is the searched minimum of the same data, with fewer parameters held.
     """
 
     likelihood: Likelihood
@@ -41,6 +42,7 @@ class Cases:
     which: Indices
     by_migrad: bool = False
     guide: Minimum | None = None
+    is_conditional: bool = False
 
     def fit(self, case: Indices, x: Floats, held: Mask | None = None, **options: Any) -> Fits:
         """A local fit for each entry of `case`, from the rows of `x`, with the `held` parameters held too."""
@@ -119,7 +121,7 @@ class Pool:
         self.cases, self.x, self.nll, self.thorough = cases, x, nll, thorough
         self.improved, self.moved, self.round = np.arange(len(x)), np.zeros(len(x), dtype=bool), 0
         self.rises, self.neighbours = np.zeros((len(x), 0)), np.zeros((len(x), 0, x.shape[1]))
-        self.notes: dict[object, Floats] = {}  # what proposers keep from round to round
+        self.notes: dict[object, Any] = {}  # what proposers keep from round to round
         self._met: list[tuple[Indices, Floats, Floats]] = []
 
     @property
@@ -145,6 +147,18 @@ class Pool:
         kept = nll < self.nll[case] + KEPT
         return case[kept], x[kept], nll[kept]
 
+    def others(self, case: int) -> tuple[Alternative, ...]:
+        """The other minima of one case, lowest first, without those that are obviously the same."""
+        owners, x, nll = self.met()
+        kept = [Alternative(self.nll[case], self.x[case])]
+        for row in np.flatnonzero(owners == case)[nll[owners == case].argsort()].tolist():
+            # Per parameter, two ends of one minimum are far closer to each other than to the lowest one.
+            near = (abs(other.x - x[row]) for other in kept if abs(other.nll - nll[row]) < _RESOLUTION)
+            way = abs(x[row] - self.x[case])
+            if not any(np.all(gap <= 0.2 * way + 1e-4 * abs(x[row])) or gap.sum() < 1e-3 * way.sum() for gap in near):
+                kept.append(Alternative(float(nll[row]), x[row]))
+        return tuple(kept[1:])
+
     def distinct_heights(self) -> Indices:
         """How many minima of distinct heights each case has."""
         case, _, nll = self.met()
@@ -158,6 +172,8 @@ class Proposer(ABC):
 
     coordinates: Indices = np.zeros(0, dtype=np.intp)
     """Of equal minima, the one nearest to the start in these parameters counts as the lowest."""
+    reach = 0.0
+    """A fit that cannot come this close to the lowest -ln L ends early."""
     finds_minima = True
     """Whether it has starts for a case that already has a minimum."""
 
