@@ -190,14 +190,17 @@ class Covariance:
         size = len(self._outer)
         is_local = indices >= size
         rows, local = is_local.nonzero()[0], indices[is_local] - size
+        slopes, kept = self._slope_rows[local], indices[~is_local]
+        # Only the outer parameters that these are, or that they follow.
+        used = np.union1d(kept, np.flatnonzero(abs(slopes).sum(axis=0)))
         if isinstance(self._outer, BlockInverse):
-            with_outer = np.array([self._with_outer(index) for index in indices]).reshape(len(indices), size)
+            outer = self._outer.submatrix(used)
         else:
-            with_outer, outer = np.empty((len(indices), size)), self._outer.reshape(size, size)
-            with_outer[~is_local], with_outer[rows] = outer[indices[~is_local]], self._slope_rows[local] @ outer
-        matrix = np.empty((len(indices), len(indices)))
-        matrix[~is_local] = with_outer[:, indices[~is_local]].T
-        matrix[rows] = self._slope_rows[local] @ with_outer.T
+            outer = self._outer.reshape(size, size)[np.ix_(used, used)]
+        slopes, places = _dense(slopes[:, used]), np.searchsorted(used, kept)
+        with_outer, matrix = np.empty((len(indices), len(used))), np.empty((len(indices), len(indices)))
+        with_outer[~is_local], with_outer[rows] = outer[places], slopes @ outer
+        matrix[~is_local], matrix[rows] = with_outer[:, places].T, slopes @ with_outer.T
         first, second = (self._bins[local, None] == self._bins[local]).nonzero()
         own = np.where(local[first] == local[second], self._variances_if_held[local[first]], 0.0)
         matrix[rows[first], rows[second]] += own - self._coupling[local[first]] * self._coupling[local[second]]

@@ -155,6 +155,14 @@ def test_a_parameter_at_its_bound_has_its_one_sided_impact():
     assert impact.cut == ("post-fit down",)
 
 
+def test_a_measurement_of_no_events_is_one_sided_and_not_cut():
+    b = hp.Parameter("b", 0.0, constraint=hp.constraints.Poisson(0))
+    samples = [hp.Sample("s", [2], scale=hp.Parameter("mu", 1.0)), hp.Sample("b", [1], scale=b)]
+    impact = hp.impacts(hp.Model([hp.TemplateChannel("sr", [9], samples)], poi="mu")).impacts["b"]
+    assert impact.post_fit == pytest.approx((0, -0.25), abs=1e-3)  # -ln L = b rises by a half
+    assert not impact.cut
+
+
 def test_only_the_leading_ones_are_refitted_if_asked():
     result = hp.impacts(linear(0)[0], refit=1)
     assert [impact.linear for impact in result.impacts.values()] == [False, True, True]

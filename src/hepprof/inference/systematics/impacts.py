@@ -217,7 +217,9 @@ def _from_covariance(model: Model, fitter: Fitter, fit: Estimate, target: int, i
     ]
     asked = np.column_stack([values - errors, values + errors, np.reshape(before, (-1, 2))])
     lower, upper = fitter.lower[indices, None], fitter.upper[indices, None]
-    places, cuts = asked.clip(lower, upper), (asked < lower) | (asked > upper)
+    places = asked.clip(lower, upper)
+    # A measurement that lies on the bound, such as no MC event, is one-sided by its nature.
+    cuts = ((asked < lower) | (asked > upper)) & (places != np.reshape(measurements, (-1, 2))[:, :1])
     changes = slopes[:, None] * (places - values[:, None])
     rows = zip(indices, values.tolist(), measurements, changes.tolist(), places.tolist(), cuts.tolist(), strict=True)
     return {index: _entry(*row) for index, *row in rows}
@@ -245,7 +247,8 @@ def _by_refits(shared: _Shared, task: _Task) -> _Refit:
             except ZeroLikelihoodError:
                 place += (profile.estimate - place) / 4
                 continue
-            is_cut = place != asked or any(not fitter.lower[i] < x[i] < fitter.upper[i] for i in (index, target))
+            moving = (target,) if place == linear.measurement[0] else (index, target)
+            is_cut = place != asked or any(not fitter.lower[i] < x[i] < fitter.upper[i] for i in moving)
             # A slope is left where the model itself ends, as a root does at 0.
             point = likelihood.evaluate(x, GRADIENT, none_profiled)
             is_cut = is_cut or point.barrier > 0 or abs(point.gradient[target]) * error > 0.1

@@ -66,8 +66,8 @@ class BlockMatrix:
         if not kernels().scatter(*self.pattern.tables, self.values, values, indices, starts):
             raise AssertionError("a term couples parameters that it did not declare as a block")
 
-    def submatrix(self, indices: Indices) -> Floats:
-        """A dense copy of some rows and columns, with zeros for entries that are not stored."""
-        matrix = np.zeros((len(indices), len(indices)))
+    def submatrix(self, indices: Indices, absent: float = 0.0) -> Floats:
+        """A dense copy of some rows and columns, with `absent` for the entries that are not stored."""
+        matrix = np.full((len(indices), len(indices)), absent)
         kernels().gather(*self.pattern.tables, self.values, indices.astype(np.intp), matrix)
         return matrix

@@ -76,7 +76,14 @@ class BlockInverse:
         return self @ unit_vector(len(self), index)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
-        return np.array([self[index] for index in range(len(self))])
+        return self.submatrix(np.arange(len(self)))
+
+    def submatrix(self, indices: Indices) -> Floats:
+        """A dense copy of some rows and columns. Within one block it needs no solve."""
+        matrix = self.factor.selected_inverse.submatrix(indices, absent=np.nan)
+        for row in np.flatnonzero(np.isnan(matrix).any(axis=1)):
+            matrix[row] = self.factor.solve(unit_vector(len(self), indices[row]))[indices]
+        return np.asarray(matrix + self.update[indices] @ self.update[indices].T)
 
     def diagonal(self) -> Floats:
         return np.asarray(self.factor.selected_inverse.diagonal() + (self.update**2).sum(axis=1))
