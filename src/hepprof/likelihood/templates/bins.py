@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.formula.compile.jit import helper, unpack
-from hepprof.likelihood.compiled.entry import Call
+from hepprof.formula.compile.jit import helper
+from hepprof.likelihood.entry import Call
 from hepprof.likelihood.evaluation import GRADIENT, HESSIAN
 from hepprof.likelihood.templates.records import Layout, Work
 
@@ -66,9 +66,8 @@ def _next_ratio(observed: float, q: float, mean: float, growth: float, pole: flo
 
 
 @helper
-def solve_bins(tables: int, arguments: int, space: int, block: Any) -> float:
+def solve_bins(layout: Layout, call: Call, work: Work, block: Any) -> float:
     """-ln L of a block's bins and of their local constraints, with its derivatives by the columns and the locals."""
-    layout, call, work = unpack(tables, Layout), unpack(arguments, Call), unpack(space, Work)
     yields, values, centres, barrier = work.yields, call.local_values, call.local_centres, BARRIER * call.softness
     total = 0.0
     for i in range(block.bins):
@@ -132,12 +131,11 @@ def _by_column(local: Any, coefficient: float) -> float:
 
 
 @helper
-def eliminate_locals(tables: int, arguments: int, space: int, block: Any, jacobian: Floats) -> None:
+def eliminate_locals(layout: Layout, call: Call, work: Work, block: Any, jacobian: Floats) -> None:
     """Rewrite the Jacobian so that the Schur complement of the local parameters is `sum(weight * row rowᵀ)`.
 
     A bin's row becomes the gradient of its expectation; a local parameter's the gradient of its coefficient.
     """
-    layout, call, work = unpack(tables, Layout), unpack(arguments, Call), unpack(space, Work)
     exact, barrier = call.order == HESSIAN, BARRIER * call.softness or BARRIER
     for i in range(block.bins):
         b = block.bin + i

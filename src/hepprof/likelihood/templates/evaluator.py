@@ -10,7 +10,7 @@ from hepprof.arrays import Floats, Indices, Records
 from hepprof.formula.compile.packing import pack
 from hepprof.formula.compile.program import Program
 from hepprof.formula.nodes import Symbol
-from hepprof.likelihood.compiled.entry import Entry
+from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation, Evaluator, LocalResponse
 from hepprof.likelihood.templates.bins import BARRIER
 from hepprof.likelihood.templates.kernel import add_templates

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hepprof.formula.compile.jit import array_at, entry, unpack
-from hepprof.likelihood.compiled.entry import Call
+from hepprof.likelihood.entry import Call
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
 from hepprof.likelihood.templates.bins import eliminate_locals, solve_bins
 from hepprof.likelihood.templates.products import add_products
@@ -31,8 +31,8 @@ def add_templates(tables: int, arguments: int) -> float:
         for c in range(columns):
             work.yields[c] = 0.0
         for r in range(first, last):
-            add_yields(tables, space, r, call.softness > 0)
-        total += solve_bins(tables, arguments, space, block)
+            add_yields(layout, work, r, call.softness > 0)
+        total += solve_bins(layout, call, work, block)
         if call.order < GRADIENT:
             continue
 
@@ -45,19 +45,18 @@ def add_templates(tables: int, arguments: int) -> float:
         jacobian = array_at(work.jacobian.ctypes.data, (columns, width), np.float64)
         half = array_at(work.half.ctypes.data, (side, side), np.float64)
         for r in range(first, last):
-            add_derivatives(tables, space, r, jacobian, half[: side if call.order == HESSIAN else 0])
+            add_derivatives(layout, work, r, jacobian, half[: side if call.order == HESSIAN else 0])
         for p in range(size):
             call.gradient[inputs[p]] += work.gradient[p]
             work.places[p] = p
         if call.order >= FISHER:
-            eliminate_locals(tables, arguments, space, block, jacobian)
+            eliminate_locals(layout, call, work, block, jacobian)
         if not side:
             continue
 
         # The local parameters' rows are often narrower than the bins', so they get a product of their own.
         for start, end in ((0 * bins, bins), (bins, columns)):
-            rows, weights = jacobian[start:end], work.weights[start:]
-            add_products(layout.syrk, rows, weights, work.places, half, work.used, (work.scaled, work.product))
+            add_products(layout.syrk, work, jacobian[start:end], work.weights[start:], half)
         for tile in range(0, side, _TILE):
             for q in range(side):
                 for p in range(np.uint64(tile), np.uint64(min(tile + _TILE, side))):

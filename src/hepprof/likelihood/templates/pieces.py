@@ -9,7 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats, Indices, Records
 from hepprof.formula.compile.packing import Packed, pack
 from hepprof.formula.nodes import Formula
-from hepprof.likelihood.compiled.entry import Call
+from hepprof.likelihood.entry import Call
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.templates.kernel import add_templates

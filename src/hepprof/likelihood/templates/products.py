@@ -3,10 +3,11 @@
 import ctypes
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
+from hepprof.arrays import Floats
 from hepprof.formula.compile.jit import array_at, call_fortran, helper
 
 RANK = 384  # the most rows in one rank-k update
@@ -45,10 +46,9 @@ def multiply(gemv: int, matrix: Floats, transposed: bool, vector: Floats, out: F
 
 
 @helper
-def add_products(
-    syrk: int, rows: Floats, weights: Floats, places: Indices, half: Floats, used: Indices, space: tuple[Floats, Floats]
-) -> None:
-    """Add half of `sum(weight * row rowᵀ)` to `half`, at `places`. `used` and `space` are scratch."""
+def add_products(syrk: int, work: Any, rows: Floats, weights: Floats, half: Floats) -> None:
+    """Add half of `sum(weight * row rowᵀ)` to `half`, at the `places` of the `Work`."""
+    places, used = work.places, work.used
     count, width = rows.shape
     if not syrk or count * width * width < _LARGE_PRODUCT:
         for r in range(count):
@@ -64,8 +64,8 @@ def add_products(
                 used[size] = i
                 size += 1
                 break
-    scaled = array_at(space[0].ctypes.data, (min(count, RANK), size), np.float64)
-    product, kept = array_at(space[1].ctypes.data, (size, size), np.float64), 0.0
+    scaled = array_at(work.scaled.ctypes.data, (min(count, RANK), size), np.float64)
+    product, kept = array_at(work.product.ctypes.data, (size, size), np.float64), 0.0
     for sign in (1.0, -1.0):
         rank = 0
         for r in range(count if size else 0):

@@ -1,7 +1,7 @@
 """From a block's inputs to the yield of each column, and back for the derivatives.
 
 A row's yield in a cell is `scale * product(factors) * product(norms) * shape`, where the shape is the nominal plus
-`x * odd + even_curve(x) * even` for each morph. `tables` and `space` are the addresses of the `Layout` and the `Work`.
+`x * odd + even_curve(x) * even` for each morph.
 """
 
 import math
@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.formula.compile.jit import array_at, helper, unpack
+from hepprof.formula.compile.jit import array_at, helper
 from hepprof.likelihood.templates.interpolation import even_curve, norm_curve
 from hepprof.likelihood.templates.products import add_products, multiply
 from hepprof.likelihood.templates.records import Layout, Work, as_bool, as_int
 
 
 @helper
-def add_yields(tables: int, space: int, r: int, fitting: bool) -> None:
+def add_yields(layout: Layout, work: Work, r: int, fitting: bool) -> None:
     """Add each cell of the row to its column."""
-    layout, work = unpack(tables, Layout), unpack(space, Work)
     row, values, moved, morph_weights = layout.rows[r], work.values, work.per_cell, work.per_morph
     normed = row.scale
     for k in range(row.norms):
@@ -68,10 +67,9 @@ def _product(factors: Any, row: Any, values: Floats, skip: int, skip_too: int) -
 
 
 @helper
-def add_derivatives(tables: int, space: int, r: int, jacobian: Floats, half: Floats) -> None:
+def add_derivatives(layout: Layout, work: Work, r: int, jacobian: Floats, half: Floats) -> None:
     """Add the row's share to the gradient of `slopes · yields`; unless they are empty, also to the Jacobian of the
     yields, and to `half` of the Hessian of `slopes · yields`."""
-    layout, work = unpack(tables, Layout), unpack(space, Work)
     row, values, gradient, by_cell = layout.rows[r], work.values, work.gradient, work.per_cell
     normed, scale, size, morphs = work.rows[r].normed, work.rows[r].scale, jacobian.shape[1], as_int(row.morphs)
     shifts = array_at(layout.shifts.ctypes.data + 8 * row.shift, (row.cells, row.morphs + row.evens), np.float64)
@@ -141,7 +139,7 @@ def add_derivatives(tables: int, space: int, r: int, jacobian: Floats, half: Flo
         return
 
     if curved:
-        add_products(layout.syrk, cell_slopes[:curved], by_cell, places, half, work.used, (work.scaled, work.product))
+        add_products(layout.syrk, work, cell_slopes[:curved], by_cell, half)
     for p in range(size):
         partner[p] = 0.5 * by_scale * log_slopes[p]
     for k in range(morphs):

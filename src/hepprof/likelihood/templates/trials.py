@@ -8,7 +8,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.formula.compile.jit import array_at, call_entry, entry, unpack
 from hepprof.formula.compile.packing import Matrix
-from hepprof.likelihood.compiled.entry import Call
+from hepprof.likelihood.entry import Call
 from hepprof.likelihood.templates.interpolation import even_curve, norm_curve
 from hepprof.likelihood.templates.records import TRIAL_VALUES, Layout, Work, as_int
 
