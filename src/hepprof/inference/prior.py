@@ -15,7 +15,7 @@ _MANY_COUNTS = 1e5
 
 
 def prior_covariance(model: Model, names: Collection[str]) -> Covariance:
-    """The pre-fit covariance of those of `names` that are constrained and not fixed, with the others held."""
+    """The pre-fit covariance of the named parameters that are constrained and not fixed, with the others held."""
     free = {name: p for name, p in model.parameters.items() if name in names and not p.fixed}
     correlated = [part for part in model.parts if isinstance(part, MultivariateGaussian)]
     joint = list(dict.fromkeys(p.name for part in correlated for p in part.parameters if p.name in free))

@@ -3,6 +3,7 @@
 import pickle
 import re
 
+import boost_histogram as bh
 import numpy as np
 import pytest
 from support.envelopes import EDGES, single
@@ -275,3 +276,19 @@ def test_blind_asimov_data_fill_a_window_from_its_sidebands(kind):
     fit = hp.fit(hp.asimov(blind(hp.Model([channel], poi="s"), windows={"c": (4, 6)}), {"s": 0}).unmask())
     assert (fit.values["s"], fit.values["b"]) == pytest.approx((0, 1000), abs=0.1)
     assert fit.errors["s"] == pytest.approx((200 + 800 / 16) ** 0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("hide", [{"channels": "sr"}, {"windows": {"sr": (1, 2)}}])
+def test_the_weights_of_hidden_events_are_hidden_too(hide):
+    def hidden(weight):
+        data = bh.Histogram(bh.axis.Regular(2, 0, 2), storage=bh.storage.Weight())
+        data.fill([0.5] * 100 + [1.5] * 7, weight=[4.0] * 100 + [weight] * 7)
+        samples = [hp.Sample("b", [400, 30], scale=hp.Parameter("k", 1.0))]
+        other = hp.Term("other", hp.Parameter("x", 0.0) ** 2)
+        return blind(hp.Model([hp.TemplateChannel("sr", data, samples, data_errors="weighted"), other]), **hide)
+
+    assert pickle.dumps(hidden(2.0)) == pickle.dumps(hidden(5.0))
+    if "windows" in hide:
+        assert hp.fit(hidden(2.0)).errors["k"] == pytest.approx(0.1)
+    with pytest.raises(hp.ModelError, match="hidden weights"):
+        hp.asimov(hidden(2.0))

@@ -49,7 +49,7 @@ class MassScan(Result):
         expected_significances: The same in standard deviations.
         methods: Whether each point was "asymptotic" or took "toys".
         limits: The observed and expected limits, unless they were left out.
-        global_significance: That of the largest excess, unless it was left out.
+        global_significance: The global significance of the largest excess, unless it was left out.
         choices: Each envelope's function at each best fit.
     """
 
@@ -163,7 +163,14 @@ def mass_scan(
     settings = ToySettings(global_toys, seed, nuisances, Workers(workers, executor))
     name = variable.name if isinstance(variable, Parameter) else variable or "mass"
     grid, hypotheses = _hypotheses(model, name, values, fix)
-    common = {"method": method, "toys": toys, "blind": blind, "seed": seed, "nuisances": nuisances, "workers": 1}
+    common: dict[str, Any] = {
+        "method": method,
+        "toys": toys,
+        "blind": blind,
+        "seed": seed,
+        "nuisances": nuisances,
+        "workers": 1,
+    }
     common |= {"null": null, "alternative": alternative, "minimizer": minimizer}
     job = _Job(
         name,

@@ -100,7 +100,7 @@ class Scanner:
             best = fit_toys(fitter, own, toys, numbers, near=null.x)
             with np.errstate(invalid="ignore"):
                 columns.append(2 * np.maximum(null.nll - best.nll, 0.0))
-        return np.array(columns).T * self.calibrations
+        return np.asarray(np.array(columns).T * self.calibrations)
 
     def _datasets(self, source: ToySource, batch: Batch) -> list[Datasets]:
         """The toys in each hypothesis's form: the events are shared, and the auxiliary measurements correspond."""
@@ -146,7 +146,7 @@ def _signal(fitter: Fitter, index: int, sign: float, q0: float) -> Floats:
 def _log_densities(fitter: Fitter, x: Floats, data: Datasets) -> Floats:
     likelihood = fitter.likelihood
     nll = values_at(likelihood, np.tile(x, (len(data), 1)), data, np.arange(len(data)))
-    return (likelihood.envelopes.penalty(x) if likelihood.envelopes else 0.0) - nll.clip(max=1e300)
+    return np.asarray((likelihood.envelopes.penalty(x) if likelihood.envelopes else 0.0) - nll.clip(max=1e300))
 
 
 def _align(fitter: Fitter, centres: Floats, shifts: dict[str, Floats]) -> Floats:

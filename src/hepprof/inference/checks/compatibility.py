@@ -128,7 +128,7 @@ def compatibility(
     check_choice("method", method, get_args(Method))
     settings = ToySettings(toys, seed, "fitted", Workers(workers, executor))
     freed(model, [parameter], fix, minimizer)  # its complaints know of the masked channels
-    # Those channels' constraints would be in the joint fit alone.
+    # The masked channels' constraints would be in the joint fit alone.
     whole, parameter = model, model.poi if parameter is None else parameter
     model = rebuilt(whole, fitted_parts(whole)) if whole.masked else whole
     stated, (index,) = freed(model, [parameter], fix_within(model, fix), minimizer)
@@ -197,7 +197,7 @@ class _Pair(NamedTuple):
 
 
 def _measured_copies(minimum: Minimum, indices: list[int]) -> int:
-    """How many directions that the data measure the copies add to those of the other parameters."""
+    """The rank that the copies add to the Fisher information of the other parameters."""
     tied, free = minimum.problem.held.copy(), minimum.problem.held.copy()
     tied[indices], free[indices] = True, False
     return measured_directions(minimum, free) - measured_directions(minimum, tied)

@@ -64,7 +64,8 @@ class FitResult(Result):
         converged: Always true.
         intervals: The 68% interval behind each error that the curvature would get wrong: at a kink, where an
             expectation reaches zero, or where another function of an envelope fits nearly as well. The error is
-            half its length, or its longer side if the other is cut short.
+            half its length, or its longer side if the other is cut short. At a kink or zero, up to five free
+            parameters have one, the parameter of interest first; beyond 100 parameters, only the first.
         punzi_shifts: For channels with `conditional=`: how far each parameter moves when every component gets its
             own density of the per-event arguments, and the error of that shift. It is left out for over 5,000
             events that pass the test of a shared density.
@@ -244,7 +245,7 @@ def _other_minima(fitter: Fitter, minimum: Minimum, spread: Uncertainty, poi: in
     measured = ~fitter.likelihood.constraints.constrained
     measured[[] if poi is None else [poi]] = True
     errors = np.nan_to_num(errors_of(spread), posinf=math.inf)
-    apart = np.where(measured & (errors > 0) | measured & spread.at_bound, errors / 2 + 1e-6, math.inf)
+    apart = np.where(measured & (errors > 0) | measured & spread.at_bound, errors / 2, math.inf)
     moved = tuple(other for other in minimum.others if (abs(other.x - minimum.x) > apart).any())
     found = fitter.other_minima(replace(minimum, others=moved), _LISTED / 2)[:_MOST_MINIMA]
     return tuple(OtherMinimum(max(2 * (other.nll - minimum.nll), 0.0), fitter.named(other.x)) for other in found)

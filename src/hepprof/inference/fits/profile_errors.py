@@ -19,6 +19,7 @@ from hepprof.minimize.profile.regions import confidence_set
 Interval = tuple[float, float]
 _AT_ZERO = frozenset({"zero_expectation", "zero_density"})
 _MOST_PROFILED = 5  # parameters, the one of interest first; each costs about six fits
+_LARGE = 100  # parameters; at a kink or zero, a larger model has only the first one profiled
 
 
 class LowerMinimum(Exception):
@@ -29,7 +30,7 @@ class LowerMinimum(Exception):
 
 
 class Errors(NamedTuple):
-    """Each parameter's error, and by position the 68% intervals that stand behind those not from the curvature.
+    """Each parameter's error, and by position the 68% intervals that replace the curvature.
 
     `pieces` is the confidence set of the parameter of interest under an envelope.
     """
@@ -79,6 +80,8 @@ def fit_errors(
     intervals = _over_functions(fitter, minimum, errors, measured) if minimum.alternatives else {}
     bounded = leading(spread.at_bound & shared)
     irregular = leading(measured) if codes & {"kink", *_AT_ZERO} else []
+    if fitter.likelihood.outer > _LARGE:
+        irregular = irregular[:1]
     enveloped = [poi] if poi is not None and minimum.alternatives and errors[poi] != 0 else []
     sets = {index: pieces for index in dict.fromkeys([*bounded, *irregular, *enveloped]) if (pieces := profiled(index))}
     spans = {index: (pieces[0][0], pieces[-1][1]) for index, pieces in sets.items()}

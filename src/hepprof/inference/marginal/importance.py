@@ -1,7 +1,7 @@
 """The integral over the nuisance parameters at one value of the parameter of interest, by importance sampling.
 
 The proposal starts as the Gaussian at the mode. Most of its directions are *soft*: held by constraints. In
-the few *stiff* ones, which the data hold, the density is a thin bent sheet, so each sample is moved onto it
+the few *stiff* ones, which the data hold, the density is a thin curved sheet, so each sample is moved onto it
 by Newton steps. Those depend on the soft coordinates alone, and so keep volumes.
 """
 
@@ -42,7 +42,7 @@ class Side(NamedTuple):
 class Proposal:
     """Coordinates `mean + root @ z` around the mode `x`, for the part of the space within all its `sides`.
 
-    The first `stiff` components of z are the stiff ones. Samples are moved onto the sheet if it is `bent`.
+    The first `stiff` components of z are the stiff ones. Samples are moved onto the sheet if it is `curved`.
     """
 
     x: Floats
@@ -50,7 +50,7 @@ class Proposal:
     root: Floats
     stiff: int
     sides: tuple[Side, ...]
-    bent: bool = True
+    curved: bool = True
 
 
 def proposals(posterior: Posterior, minimum: Minimum) -> list[Proposal]:
@@ -98,7 +98,7 @@ def tuned(posterior: Posterior, proposal: Proposal, seed: int, stage: int) -> Pr
     """
     size, stiff = len(proposal.mean), proposal.stiff
     random = np.random.default_rng([seed, 0, stage])
-    proposal = replace(proposal, bent=True)
+    proposal = replace(proposal, curved=True)
     for _ in range(_ROUNDS if stiff < size else 0):
         z: Floats = random.standard_normal((_TUNING_PAIRS * 2**stage, size))
         z = np.stack([z, -z], axis=1).reshape(-1, size)
@@ -109,7 +109,7 @@ def tuned(posterior: Posterior, proposal: Proposal, seed: int, stage: int) -> Pr
         if kept.sum() < 16:
             break
         if kept.all() and misfit.std() < _GOOD_FIT:
-            return replace(proposal, bent=bool((shift**2).sum(axis=1).mean() > _STRAIGHT))
+            return replace(proposal, curved=bool((shift**2).sum(axis=1).mean() > _STRAIGHT))
         kept &= misfit < np.median(misfit[kept]) + 15  # those that missed the sheet would drown the rest
         excess: Floats = (slopes - z)[kept]
         z, shift = z[kept], shift[kept, :stiff]
@@ -166,15 +166,15 @@ def _drawn(posterior: Posterior, proposal: Proposal, random: np.random.Generator
     """One block of z, and ln of its density, in units of the peak of a unit Gaussian."""
     size, stiff, roaming = len(proposal.mean), proposal.stiff, posterior.roaming
     # Heavy tails where no constraint bounds the density; in many dimensions they would cost too much.
-    freedom = float(max(stiff, 1)) if len(roaming) else max(5.0, 3.0 * stiff)
+    dof = float(max(stiff, 1)) if len(roaming) else max(5.0, 3.0 * stiff)
     z: Floats = random.standard_normal((_PAIRS, size))
     z[:, stiff:] = z[:, stiff:][:, ::-1].copy()  # from the end, so that another `stiff` changes few
-    z[:, :stiff] *= np.sqrt(freedom / chdtri(freedom, (np.arange(_PAIRS) + random.random(_PAIRS)) / _PAIRS))[:, None]
+    z[:, :stiff] *= np.sqrt(dof / chdtri(dof, (np.arange(_PAIRS) + random.random(_PAIRS)) / _PAIRS))[:, None]
     z = np.vstack([z, -z])
 
     def around_mode(z: Floats) -> Floats:
-        peak = gammaln((freedom + stiff) / 2) - gammaln(freedom / 2) - stiff / 2 * math.log(freedom / 2)
-        tails = (freedom + stiff) / 2 * np.log1p((z[:, :stiff] ** 2).sum(axis=1) / freedom)
+        peak = gammaln((dof + stiff) / 2) - gammaln(dof / 2) - stiff / 2 * math.log(dof / 2)
+        tails = (dof + stiff) / 2 * np.log1p((z[:, :stiff] ** 2).sum(axis=1) / dof)
         return np.asarray(peak - tails - (z[:, stiff:] ** 2).sum(axis=1) / 2)
 
     if not len(roaming):
@@ -198,7 +198,7 @@ def _drawn(posterior: Posterior, proposal: Proposal, random: np.random.Generator
 def _shift_onto_sheet(posterior: Posterior, proposal: Proposal, z: Floats) -> Floats:
     """For each row, a step in the stiff coordinates to the density's peak at the row's soft ones."""
     stiff, place = proposal.stiff, z.copy()
-    if not (proposal.bent and 0 < stiff < z.shape[1]):
+    if not (proposal.curved and 0 < stiff < z.shape[1]):
         return np.zeros(z.shape)
     place[:, :stiff] = 0.0
     heights, slopes = _evaluated(posterior, proposal, place, GRADIENT, stiff)

@@ -59,7 +59,8 @@ class _Sidebands(BinParameters):
 
 def without_data(channel: Channel) -> Channel:
     if isinstance(channel, TemplateChannel):
-        return copy_with(channel, data=_NoHistogram(np.zeros(channel.data.values.shape)))
+        empty = _NoHistogram(np.zeros(channel.data.values.shape))
+        return copy_with(channel, data=empty, counts_per_unit=np.ones_like(channel.counts_per_unit))
     if isinstance(channel, BinnedChannel):
         return copy_with(channel, data=_NoCounts(np.zeros(len(channel.data.values))))
     if isinstance(channel, UnbinnedChannel):
@@ -169,6 +170,8 @@ def check_predictable(channel: Channel) -> None:
     shaped = isinstance(channel, Shaped) and channel.expectation
     if shaped and is_withheld(channel) and (shaped.conditional or not shaped.extended):
         raise ModelError(f"the blind channel {channel.name!r} is conditional or not extended, so it predicts no events")
+    if isinstance(channel, TemplateChannel) and is_withheld(channel) and channel.data_errors == "weighted":
+        raise ModelError(f"the blind channel {channel.name!r} has weighted data, whose hidden weights set its errors")
 
 
 def hidden_bins(channel: TemplateChannel) -> Mask:
@@ -201,7 +204,8 @@ def _template_sidebands(channel: TemplateChannel, window: Window) -> TemplateCha
     whole = layout.whole if isinstance(layout, _Sidebands) else layout
     sidebands = _Sidebands(**vars(whole.without_bins(hidden)), hidden=hidden, whole=whole)
     data = replace(channel.data, values=np.where(hidden, 0.0, channel.counts), variances=None)
-    return copy_with(channel, data=data, bin_parameters=sidebands)
+    per_unit = np.where(hidden, 1.0, channel.counts_per_unit)  # the weights of hidden events go with them
+    return copy_with(channel, data=data, bin_parameters=sidebands, counts_per_unit=per_unit)
 
 
 def _ends(window: Any, channel: Channel) -> tuple[float, float]:
