@@ -118,7 +118,7 @@ class Fitter:
             if point.value == math.inf:
                 continue
             minimum = self._local(problem, point, guide)
-            if problem.is_through_wall(minimum.point):
+            if problem.is_through_barrier(minimum.point):
                 guesses[0] = minimum.x if is_last and failed is None else guesses[0]
             elif minimum.valid and (failed is None or minimum.nll < failed.nll + _UNSETTLED):
                 return Attempt(fix, x, minimum)
@@ -168,8 +168,8 @@ class Fitter:
             if len(left := np.flatnonzero(~converged)):
                 again = cases.fit(left, guess[left])
                 better = again.nll < nll[left] + _UNSETTLED * again.converged
-                for own, new in ((x, again.x), (nll, again.nll), (converged, again.converged)):
-                    own[left[better]] = new[better]
+                own = left[better]
+                x[own], nll[own], converged[own] = again.x[better], again.nll[better], again.converged[better]
         proposers = proposers_of(cases, self.minimizer == "local")
         rows = rows if any(proposer.finds_minima for proposer in proposers) else rows[~converged]
         for first in range(0, len(rows), _CASES_AT_ONCE):
@@ -213,8 +213,7 @@ class Fitter:
         (fix, x, minimum), cases = attempt, pool.cases
         if pool.moved[case]:
             problem = Problem.of(self.likelihood, cases.held, self.lower, self.upper, pool.x[case])
-            lowest = self._local(problem, first_point(problem, pool.x[case], HESSIAN, guide), guide)
-            minimum = lowest if lowest.valid or minimum is None or not minimum.valid else minimum
+            minimum = self._local(problem, first_point(problem, pool.x[case], HESSIAN, guide), guide)
         if minimum is None:
             message = f"{self._name(fix, x)} is impossible: {self.likelihood.why_impossible(x)}"
             return ZeroLikelihoodError(message, self.named(x), math.inf)

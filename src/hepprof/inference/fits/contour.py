@@ -304,9 +304,13 @@ def _islands(surface: _Surface, task: tuple[float, int]) -> list[Floats]:
     cl, count = task
     fitter, indices, best, level = surface.fitter, surface.indices, surface.best, math.sqrt(-2 * math.log1p(-cl))
     others = fitter.other_minima(best, level**2 / 2, thorough=True)
-    apart = (a for a in best.alternatives if (abs(a.x - best.x)[indices] > surface.widths).any())
+    apart = [
+        x
+        for nll, x in best.alternatives
+        if nll < best.nll + level**2 / 2 and (abs(x - best.x)[indices] > surface.widths).any()
+    ]
     groups = [[best.x]]
-    for x in [other.x for other in (*others, *apart) if other.nll < best.nll + level**2 / 2]:
+    for x in [other.x for other in others] + apart:
         joined = [group for group in groups if any(_is_joined(surface, x, other, level) for other in group)]
         if joined:
             joined[0] += [x, *(other for group in joined[1:] for other in group)]

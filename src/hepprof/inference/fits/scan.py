@@ -154,7 +154,7 @@ def _automatic_grid(profile: Profile, count: int) -> Floats:
     if np.diff(pieces.clip(low, high)).sum() > 0.8 * (high - low) or count < 6 * len(pieces):
         return np.linspace(low, high, count)
     shares = np.array_split(range(count + 1 - len(pieces)), len(pieces))
-    values = [np.linspace(*piece, len(share)) for piece, share in zip(pieces.clip(low, high), shares, strict=True)]
+    values = [np.linspace(a, b, len(share)) for (a, b), share in zip(pieces.clip(low, high), shares, strict=True)]
     return np.sort(np.concatenate([*values, (pieces[1:, 0] + pieces[:-1, 1]) / 2]))
 
 

@@ -112,6 +112,7 @@ class Profile:
     def valleys(self, level: float) -> list[float]:
         """The parameter's values, in order, at all minima below the level, those with other functions included."""
         ceiling = self.best.nll + level**2 / (2 * self.calibration)
+        known: list[Minimum | Alternative]
         known = [self.best, *self.fitter.other_minima(self.best, ceiling - self.best.nll), *self.best.alternatives]
         return sorted({float(other.x[self.index]) for other in known if other.nll <= ceiling})
 

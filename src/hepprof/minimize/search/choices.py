@@ -9,18 +9,16 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
+from hepprof.likelihood.categories import Category, categories_of
 from hepprof.likelihood.datasets import Datasets
 from hepprof.minimize.search.combinations import Quadratics, promising_combinations
 from hepprof.minimize.search.loop import TIE, search
 from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
-
-if TYPE_CHECKING:
-    from hepprof.likelihood.envelopes.categories import Category
 
 _TOLERANCE = 1e-4  # of each function's fit, whose estimate of the minimum is far better than that
 
@@ -47,9 +45,9 @@ class Choices(Proposer):
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case = pool.cases, pool.improved
-        categories: Sequence[Category | None] = cases.likelihood.categories
+        categories = categories_of(cases.likelihood)
         is_shared = np.zeros(len(cases.held), dtype=bool)
-        for category in cases.likelihood.categories if len(categories) > 1 else ():
+        for category in categories if len(categories) > 1 else ():
             is_shared[category.parameters[category.shared]] = True
         shared = np.flatnonzero(is_shared & ~cases.held)
         if not len(case) or (pool.round and not len(shared)):
@@ -94,7 +92,7 @@ class Choices(Proposer):
             neighbours.reshape(len(case), -1, x.shape[1]),
         )
 
-    def _options(self, pool: Pool, case: Indices, category: "Category | None", shared: Indices) -> _Options:
+    def _options(self, pool: Pool, case: Indices, category: Category | None, shared: Indices) -> _Options:
         cases = pool.cases if category is None else _within(pool.cases, category)
         own = np.arange(len(cases.held)) if category is None else category.parameters
         envelopes = cases.likelihood.envelopes
@@ -133,7 +131,7 @@ class Choices(Proposer):
         return _Options(own, minima, nll, *derivatives, nll[:, 0] < before - _TOLERANCE)
 
 
-def _within(cases: Cases, category: "Category") -> Cases:
+def _within(cases: Cases, category: Category) -> Cases:
     """The cases of one category, with what it shares held."""
     own, data = category.parameters, cases.data
     if data is not None:

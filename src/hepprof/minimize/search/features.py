@@ -153,7 +153,7 @@ def _factors(shape: Shape) -> Iterator[Univariate]:
     if any(isinstance(inner, Envelope) for inner in shape.walk()):
         yield from (factor for child in shape.children for factor in _factors(child))
     else:
-        yield from dict.fromkeys(factor for term in shape.terms() for factor in term.factors)
+        yield from dict.fromkeys(f for term in shape.terms() for f in term.factors if isinstance(f, Univariate))
 
 
 def features_of(likelihood: Likelihood) -> Iterator[Feature]:

@@ -55,6 +55,8 @@ class Peak(Proposer):
         with np.errstate(all="ignore"):
             rankings, present = self._gains(cases, case, pool.x[case], base)
             present = present if instead is None else instead._gains(cases, case, pool.x[case], base)[1]
+        here = pool.x[case[:, None], self.coordinates]
+        present *= ((here > cases.lower[self.coordinates]) & (here < cases.upper[self.coordinates])).all(axis=1)
         least = np.where(present > _NEAR, np.minimum(_SHARE * present, present - _NEAR).clip(0, _SIGNIFICANT), -np.inf)
         rankings = [np.where(gains > least[:, None], gains, -math.inf) for gains in rankings]
         first, stays = self.features[0], self.position is None or cases.held[self.position]

@@ -40,10 +40,11 @@ def proposers_of(cases: Cases, is_local: bool = False) -> list[Proposer]:
     feasible = Feasible(found.shaping)
     if likelihood.envelopes is None or cases.held[likelihood.envelopes.positions].all():
         return [feasible] if is_local else [feasible, *found.of_channels, *found.of_functions]
+    from hepprof.likelihood.categories import categories_of
     from hepprof.minimize.search.choices import Choices
 
     choices = Choices(partial(proposers_of, is_local=is_local))
-    if len(likelihood.categories) == 1:
+    if len(categories_of(likelihood)) == 1:
         return [choices]
     return [choices, feasible, *found.of_channels * (not is_local)]
 
@@ -111,9 +112,10 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
 
     groups: dict[tuple[int | None, int | None], list[Feature]] = {}
     for feature in (features := list(features_of(likelihood))):
-        keys = [(index, None) for index in feature.positions] or [(None, feature.scale)] * (feature.scale is not None)
-        for key in keys:
-            groups.setdefault(key, []).append(feature)
+        for index in feature.positions:
+            groups.setdefault((index, None), []).append(feature)
+        if not feature.positions and feature.scale is not None:
+            groups.setdefault((None, feature.scale), []).append(feature)
     peaks = [Peak(likelihood, position, own) for (position, _), own in groups.items()]
     found.of_channels.extend([*peaks, Exchanges(peaks)] if len(peaks) > 1 else peaks)
     tails = {index for one in features if one.has_width for index in np.flatnonzero(one.shaping & ~likelihood.fixed)}
