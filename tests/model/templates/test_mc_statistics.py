@@ -113,6 +113,12 @@ def test_a_bin_without_mc_events_has_measured_a_count_of_zero(observed, weight, 
     assert not codes(hp.fit(model))
 
 
+@pytest.mark.parametrize("variance", [0, 1e-12, 1e-6])
+def test_a_token_yield_is_no_mc_event(variance):
+    model = searching([0, 0, 3], [20, 0, 2], hp.Sample("b", [20, 1e-6, 1e-6], variances=[20, variance, variance]))
+    assert significance(model) == pytest.approx(math.sqrt(4 * math.log(2)), abs=2e-3)
+
+
 def test_a_bin_without_mc_events_does_not_weaken_a_limit_at_zero_events():
     model = searching([0, 1], [20, 0], simulated("b", [20, 0], 1.0))
     assert hp.nll(model, {"mu": 3}) - hp.nll(model, {"mu": 0}) == pytest.approx(3)

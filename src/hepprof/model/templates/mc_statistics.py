@@ -19,6 +19,7 @@ from hepprof.model.templates.samples import Sample
 MC_STAT_GROUP = "mc_stat"
 _MAX_FACTORS = 16  # second derivatives cost the cube of this; longer products stay formulas
 _LARGEST_ERROR = 2.0  # relative; beyond it weights of both signs cancel, and the error is taken as Gaussian
+_TOKEN = 1e-3  # of the weight of a sample's events
 _NO_EVENT = Poisson(0, 1)
 
 
@@ -114,13 +115,22 @@ def _pool_modifiers(name: str, pool: Sequence[Sample]) -> Iterator[tuple[Sample,
 
     # A sample without an event in a bin has measured a count of 0 there. Only the heaviest such sample is ever
     # fitted above 0, and only if the pool's own parameter would cost more.
-    empty = (yields == 0) & (variances == 0)
+    empty = _without_events(yields, variances)
     if empty.any():
-        unseen = empty * np.array([typical_weights(*sample) for sample in zip(yields, variances, strict=True)])
+        unseen = empty * np.array([typical_weights(*sample) for sample in zip(yields, variances * ~empty, strict=True)])
         heaviest = abs(unseen).argmax(axis=0)
         for k, sample in enumerate(pool):
             if (chosen := (heaviest == k) & (abs(unseen[k]) > 1.001 * weight)).any():
                 yield sample, BinShifts(name, _unseen_events(name, chosen), chosen * unseen[k] / constants[k])
+
+
+def _without_events(yields: Floats, variances: Floats) -> Mask:
+    """By sample and bin. Many frameworks put a token yield such as 1e-6 into an empty bin, far below any event's."""
+    sums = np.maximum(abs(yields), np.sqrt(variances))
+    weight = _ratio(variances.sum(axis=1), sums.sum(axis=1))[:, None]
+    is_tiny = (abs(yields) < _TOKEN * weight) & (variances < _TOKEN * weight**2)
+    empty: Mask = is_tiny & ((variances == 0) | (yields**2 < 1.5 * variances))
+    return empty
 
 
 def _unseen_events(name: str, chosen: Mask) -> list[Parameter | None]:
