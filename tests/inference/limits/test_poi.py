@@ -32,7 +32,7 @@ def pieces_of(grid, is_allowed):
 def allowed_on(grid, means, data):
     """The observed and the five expected sets, for a grid that runs outwards from the null."""
     t, asimov = deviance(data, means), np.maximum(deviance(means[0], means), 1e-12)
-    q = np.where(np.arange(len(grid)) >= t.argmin(), t - t.min(), 0)
+    q = t - np.minimum.accumulate(t)
     x = np.where(q > asimov, (q + asimov) / (2 * asimov**0.5), q**0.5)
     log_cls = special.log_ndtr(-x) - special.log_ndtr(asimov**0.5 - x)
     levels = [z - stats.norm.ppf(0.05 * stats.norm.cdf(z)) for z in range(-2, 3)]
@@ -85,8 +85,6 @@ def test_interference_has_every_piece(seed):
     signal = np.sqrt(background) * random.uniform(0.8, 2)
     cross = -signal * random.uniform(3.5, 5) * random.uniform(0.95, 1.05, len(signal))
     data, root = random.poisson(background).astype(float), np.linspace(0, 8, 40001)
-    if len(data) == 1:
-        data = np.maximum(data, background + 1)  # a deficit in one bin has two equal best fits
     model = scaled(lambda x: [x, hp.sqrt(x)], 1.0, (0, None), data, (signal, cross), background, sys=False)
     limit = hp.limit(model)
     wanted = allowed_on(root, root[:, None] ** 2 * signal + root[:, None] * cross + background, data)
@@ -95,6 +93,19 @@ def test_interference_has_every_piece(seed):
     assert [limit.observed, *limit.expected] == pytest.approx([want[-1, 1] ** 2 for want in wanted], rel=2e-3)
     assert np.ravel(limit.excluded).tolist() == [*np.ravel(limit.allowed)[1:], math.inf]
     assert any(len(pieces) > 1 for pieces in wanted)
+
+
+def test_interference_at_low_counts_has_every_piece():
+    root, n = np.linspace(0, 5, 501), np.arange(120.0)[:, None, None]
+    means = (3 * root**2 - 9 * root + 9)[:, None]
+    t = deviance(n, means)
+    q = t - np.minimum.accumulate(t, axis=1)
+    is_as_large = q >= q[9] - 1e-9
+    tails = [(stats.poisson.pmf(n[:, 0], mean) * is_as_large).sum(axis=0) for mean in (means.T, means[0])]
+    want = pieces_of(root, tails[0] > 0.05 * tails[1])
+    limit = hp.limit(scaled(lambda x: [x, hp.sqrt(x)], 1, (0, None), [9], ([3], [-9]), [9], sys=False), quantiles=[])
+    assert (limit.method, len(want)) == ("toys", 2)
+    assert np.sqrt(limit.allowed) == pytest.approx(want, abs=0.06)
 
 
 STANDARD = np.array([1000, 500, 200, 60.0])

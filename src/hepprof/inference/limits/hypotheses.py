@@ -17,6 +17,8 @@ from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
 from hepprof.minimize.profile.regions import confidence_set
 
+_NOISE = 1e-4  # in a statistic, from the tolerance of its fits
+
 
 class Hypotheses:
     """The values of the fitter's parameter at `index`, tested with a two-sided likelihood ratio.
@@ -66,11 +68,12 @@ class Hypotheses:
         return twice_delta, self.sign * slope
 
     def observed(self, value: float) -> tuple[float, float]:
-        """The statistic of the data, and its slope. A one-sided one is 0 for values short of the best fit."""
-        if self.one_sided and value < self.value_at(self.data.estimate):
-            return 0.0, 0.0
-        ratio = self.ratio(self.data, value)  # this fit may move the best one
-        return (0.0, 0.0) if self.one_sided and value < self.value_at(self.data.estimate) else ratio
+        """The statistic of the data, and its slope."""
+        return self.ratio(self.data, value)
+
+    def restricted(self, value: float) -> Fitter | None:
+        """The fitter of the statistic's denominator at a value, if that needs a fit of its own."""
+        return None
 
     def uncalibrated(self, value: float) -> float:
         """The statistic of the data as toys compute it, without the factor that allows for event weights."""
@@ -93,7 +96,7 @@ class SignalTest(Hypotheses):
     def __init__(self, interest: Interest, side: Side, statistic: Statistic, blind: bool) -> None:
         self.interest, self.side, self.statistic = interest, side, statistic
         self.origin, self.sign, self.one_sided = interest.origin, side.sign, statistic in ("q", "qtilde")
-        self.reach = self.value_at(side.edge)
+        self.reach, self._restricted_nll = self.value_at(side.edge), dict[float, float]()
         behind = -side.sign * math.inf if statistic in ("q", "t") else interest.origin
         if statistic in ("q", "t", "q0"):
             behind = next((other.edge for other in interest.sides if other != side), behind)
@@ -115,6 +118,30 @@ class SignalTest(Hypotheses):
     def background(self) -> Profile:
         """The profile of the null's Asimov set."""
         return self.asimov(0.0)
+
+    def observed(self, value: float) -> tuple[float, float]:
+        """A one-sided statistic compares a signal with the best fit among those that are no larger. If the model is
+        linear, that makes it 0 short of the best fit."""
+        if not self._is_short(value):
+            ratio = self.ratio(self.data, value)
+            if not self._is_short(value):  # that fit may have moved the best one
+                return ratio
+        if value <= 0 or (fitter := self.restricted(value)) is None:
+            return 0.0, 0.0
+        twice_delta, slope = self.ratio(self.data, value)
+        if value not in self._restricted_nll:
+            self._restricted_nll[value] = fitter.minimize(near=[self.generator(0.0)]).nll
+        q = twice_delta - 2 * self.data.calibration * (self._restricted_nll[value] - self.data.best.nll)
+        return (q, slope) if q > _NOISE else (0.0, 0.0)
+
+    def restricted(self, value: float) -> Fitter | None:
+        if self.side.is_linear or not self.one_sided or value <= 0:
+            return None
+        behind = float((self.fitter.lower if self.sign > 0 else self.fitter.upper)[self.index])
+        return self.fitter.freeing(self.index, (min(behind, self.place(value)), max(behind, self.place(value))))
+
+    def _is_short(self, value: float) -> bool:
+        return self.one_sided and value < self.value_at(self.data.estimate)
 
     def asimov(self, value: float) -> Profile:
         x = self.generator(value)

@@ -56,6 +56,7 @@ class _Source:
     """The toys of one hypothesis. `copies` has how often each counts in the estimate, then in each replica."""
 
     value: float
+    toys: ToySource
     batch: ToyBatch
     copies: Floats
     statistics: dict[float, Floats] = field(default_factory=dict)
@@ -90,14 +91,15 @@ class ToyPool:
             return
         if x is not None:
             self._points[value] = x
-        batch = ToyBatch(self.test.fitter, [self.test.index], self._toy_source(value), count, self.settings.workers)
+        toys = self._toy_source(value)
+        batch = ToyBatch(self.test.fitter, [self.test.index], toys, count, self.settings.workers)
         # A replica takes each toy twice or not at all, which scatters as a new sample would.
         random, size = np.random.default_rng([self.settings.seed, len(self._sources)]), (REPLICAS, len(batch.copies))
         if batch.copies.max() > 1:
             halves = random.binomial(batch.copies.astype(int), 0.5, size)
         else:
             halves = random.integers(2, size=size, dtype=np.int8).astype(np.int64)
-        self._sources.append(_Source(value, batch, np.vstack([batch.copies, 2 * halves])))
+        self._sources.append(_Source(value, toys, batch, np.vstack([batch.copies, 2 * halves])))
         if self.shared:
             self._distributions.clear()
 
@@ -143,6 +145,11 @@ class ToyPool:
             test, places = self.test, np.array([[self.test.place(value)] for value in missing])
             is_short = test.sign * (places.T - source.batch.estimates) < 0
             table = source.batch.twice_delta(places, ~is_short if test.one_sided else None)
+            for column, value in enumerate(missing):
+                if is_short[:, column].any() and (fitter := test.restricted(value)):
+                    count, wanted = int(source.copies[0].sum()), is_short[:, [column]]
+                    own = ToyBatch(fitter, [test.index], source.toys, count, self.settings.workers)
+                    table[:, column] += own.twice_delta(places[[column]], wanted)[:, 0]
             source.statistics.update(zip(missing, table.T, strict=True))
 
     def _weights(self, values: list[float]) -> dict[float, list[Floats]]:
