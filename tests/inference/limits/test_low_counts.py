@@ -129,7 +129,7 @@ def test_an_interval_keeps_the_profile_beside_its_construction():
 def test_a_construction_is_the_same_in_the_logarithm():
     logarithm = hp.Model([channel("sr", 4, s=10 ** hp.Parameter("x", 0.0))], poi="x")
     found = hp.interval(logarithm, cl=0.9)
-    assert 10 ** np.array([found.lower, found.upper]) == pytest.approx([1.47, 8.60], abs=0.06)  # their table IV
+    assert 10 ** np.array([found.lower, found.upper]) == pytest.approx([1.47, 8.60], abs=0.02)  # their table IV
 
 
 @pytest.mark.parametrize("method", ["profile", "auto"])

@@ -26,7 +26,7 @@ def test_the_default_limit_and_bands_are_near_the_exact_ones(n, b):
     exact = [exact_limit(count, b) for count in (n, *(stats.poisson.ppf(limit.quantiles, b) if b else [0] * 5))]
     assert limit.method == ("toys" if b < 40 else "asymptotic")
     assert ("less than one event" if b < 1 else f"about {b}") in limit.reason
-    assert [limit.observed, *limit.expected] == pytest.approx(exact, rel=0.03 if b < 40 else 0.1)
+    assert [limit.observed, *limit.expected] == pytest.approx(exact, rel=0.005 if b < 40 else 0.1)
 
 
 def test_the_default_method_does_not_depend_on_how_the_signal_is_parametrised():
@@ -39,7 +39,11 @@ def test_the_default_method_does_not_depend_on_how_the_signal_is_parametrised():
 @pytest.mark.parametrize("nuisances", ["fitted", "prior"])
 def test_ties_count_and_errors_are_honest(nuisances):
     exact = stats.poisson.cdf(2, 7) / stats.poisson.cdf(2, 3)
-    tests = [hp.hypotest(known_background(2, 3), 4, toys=500, seed=seed, nuisances=nuisances) for seed in range(12)]
+    assert hp.hypotest(known_background(2, 3), 4, nuisances=nuisances).cls == pytest.approx(exact, rel=1e-3)
+    # An unrelated measurement leaves the ties, but no toy repeats.
+    unrelated = hp.MultivariateGaussian("unrelated", [hp.Parameter("x", 0.0)], [[1.0]])
+    model = hp.Model([*known_background(2, 3).parts, unrelated], poi="mu")
+    tests = [hp.hypotest(model, 4, toys=500, seed=seed, nuisances=nuisances) for seed in range(12)]
     pulls = np.array([(test.cls - exact) / test.cls_error for test in tests])
     assert abs(pulls.mean()) < 1
     assert 0.4 < pulls.std() < 1.8
@@ -119,7 +123,7 @@ def test_prior_sampled_nuisances_average_over_the_constraint():
 )
 def test_feldman_cousins_for_a_count(n, b, cl, table):
     interval = hp.interval(known_background(n, b), cl=cl, method="feldman-cousins")
-    assert (interval.lower, interval.upper) == pytest.approx(table, abs=0.05)
+    assert (interval.lower, interval.upper) == pytest.approx(table, abs=0.015)
 
 
 def test_feldman_cousins_for_a_bounded_gaussian():

@@ -17,7 +17,7 @@ from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter, only_parameters
-from hepprof.model.parts import Term as Penalty
+from hepprof.model.parts import Penalty
 
 # The tie's width, in errors of the quantity. It widens an interval by half the square of that.
 _SLACK = 0.01

@@ -110,10 +110,13 @@ class Comparison:
 
     def _counts(self, x: Floats) -> tuple[list[str], list[int], Floats]:
         """The Poisson means at a point, with the name and size of each group of them."""
-        likelihood, groups = self._likelihood, {}
+        likelihood, templates, groups = self._likelihood, self._likelihood.templates, {}
         terms = {part.name for part in likelihood.parts if not isinstance(part, Channel)}
         for evaluator, part in zip(likelihood.evaluators, self._expected(x).parts, strict=True):
-            for name, data in evaluator.as_model_data(part).items():
+            by_name = (
+                templates.by_channel(part) if templates and evaluator is templates else evaluator.as_model_data(part)
+            )
+            for name, data in by_name.items():
                 counts = data if isinstance(data, np.ndarray) else getattr(data, "values", None)
                 if name not in terms and counts is not None and getattr(data, "variances", None) is None:
                     groups[f"channel {name!r}"] = counts

@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import gammaln, xlog1py, xlogy
 
 from hepprof.arrays import Floats
 from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.result import Notice
 from hepprof.inference.toys.fits import ToyBatch
 from hepprof.inference.toys.source import ToySettings, ToySource, distinct_toys, failure_notices, tied_with
+from hepprof.minimize.fitter import Fitter
 
 REPLICAS = 40
 _PROBE = 100
@@ -93,13 +95,8 @@ class ToyPool:
             self._points[value] = x
         toys = self._toy_source(value)
         batch = ToyBatch(self.test.fitter, [self.test.index], toys, count, self.settings.workers)
-        # A replica takes each toy twice or not at all, which scatters as a new sample would.
-        random, size = np.random.default_rng([self.settings.seed, len(self._sources)]), (REPLICAS, len(batch.copies))
-        if batch.copies.max() > 1:
-            halves = random.binomial(batch.copies.astype(int), 0.5, size)
-        else:
-            halves = random.integers(2, size=size, dtype=np.int8).astype(np.int64)
-        self._sources.append(_Source(value, toys, batch, np.vstack([batch.copies, 2 * halves])))
+        random = np.random.default_rng([self.settings.seed, len(self._sources)])
+        self._sources.append(_Source(value, toys, batch, _copies(self.test.fitter, toys, batch, random)))
         if self.shared:
             self._distributions.clear()
 
@@ -119,12 +116,12 @@ class ToyPool:
 
     @property
     def size(self) -> int:
-        return int(sum(source.copies[0].sum() for source in self._sources))
+        return int(sum(source.batch.copies.sum() for source in self._sources))
 
     @property
     def failed(self) -> int:
         lost = (np.isnan([source.copies[0], *source.statistics.values()]).any(axis=0) for source in self._sources)
-        return int(sum(source.copies[0, mask].sum() for source, mask in zip(self._sources, lost, strict=True)))
+        return int(sum(source.batch.copies[mask].sum() for source, mask in zip(self._sources, lost, strict=True)))
 
     def notices(self) -> tuple[Notice, ...]:
         example = next((source.batch.error for source in self._sources if source.batch.error), "")
@@ -147,7 +144,7 @@ class ToyPool:
             table = source.batch.twice_delta(places, ~is_short if test.one_sided else None)
             for column, value in enumerate(missing):
                 if is_short[:, column].any() and (fitter := test.restricted(value)):
-                    count, wanted = int(source.copies[0].sum()), is_short[:, [column]]
+                    count, wanted = int(source.batch.copies.sum()), is_short[:, [column]]
                     own = ToyBatch(fitter, [test.index], source.toys, count, self.settings.workers)
                     table[:, column] += own.twice_delta(places[[column]], wanted)[:, 0]
             source.statistics.update(zip(missing, table.T, strict=True))
@@ -157,7 +154,7 @@ class ToyPool:
         if not self.shared:
             return {v: [np.full(s.copies.shape[1], float(s.value == v)) for s in self._sources] for v in values}
         weights: dict[float, list[Floats]] = {value: [] for value in values}
-        sizes = np.log([[source.copies[0].sum()] for source in self._sources])
+        sizes = np.log([[source.batch.copies.sum()] for source in self._sources])
         for source in self._sources:
             known = source.log_densities
             if missing := sorted({*values, *(other.value for other in self._sources)} - known.keys()):
@@ -183,6 +180,27 @@ class ToyPool:
             running /= running[:, -1:].clip(1e-300)
             chances[hypothesis] = running
         return Distribution(q[order], chances[value], chances[other])
+
+
+def _copies(fitter: Fitter, toys: ToySource, batch: ToyBatch, random: np.random.Generator) -> Floats:
+    """How often each toy counts in the estimate, then in each replica."""
+    likelihood, copies, size = fitter.likelihood, batch.copies, (REPLICAS, len(batch.copies))
+    if (
+        copies.max() > 1
+        and likelihood.evaluators == [likelihood.templates]
+        and not likelihood.constraints.constrained.any()
+    ):
+        # The chance of plain counts is known. So an outcome that turned up at all counts as often as it is expected to
+        # (Horvitz and Thompson), and only the rarest ones add to the MC error.
+        outcomes, (means,) = toys.draw(fitter, batch.numbers), likelihood.expected(toys.x).parts
+        counts = np.array([outcomes.parts[0][row] for row in range(len(copies))])
+        chances = np.exp((xlogy(counts, means) - means - gammaln(counts + 1)).sum(axis=1))
+        turns_up = -np.expm1(xlog1py(copies.sum(), -chances.clip(max=1.0)))
+        scatter = np.sqrt(1 - turns_up) * (2 * random.integers(2, size=size) - 1)
+        return np.asarray(copies.sum() * chances / turns_up * (1 + np.vstack([0 * copies, scatter])))
+    # A replica takes each toy twice or not at all, which scatters as a new sample would.
+    halves = random.binomial(copies.astype(int), 0.5, size) if copies.max() > 1 else random.integers(2, size=size)
+    return np.vstack([copies, 2 * halves])
 
 
 def toy_fields(pools: Sequence[ToyPool]) -> dict[str, Any]:
