@@ -16,7 +16,7 @@ from hepprof.likelihood.templates.bins import BARRIER
 from hepprof.likelihood.templates.kernel import add_templates
 from hepprof.likelihood.templates.layout import LayoutBuilder
 from hepprof.likelihood.templates.pieces import Piece, stacked
-from hepprof.likelihood.templates.records import EXPONENTIAL, LINEAR, TRIAL_VALUES, with_work_space
+from hepprof.likelihood.templates.records import EXPONENTIAL, LINEAR, TRIAL_VALUES, Layout, with_work_space
 from hepprof.likelihood.templates.trials import Trials, try_values
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
@@ -48,9 +48,8 @@ class TemplateEvaluator(Evaluator):
         self.parameters = np.array(sorted(position[name] for name in names), dtype=np.intp)
         (norms, of_norms, _), (morphs, of_morphs, place) = self._modifiers("norm"), self._modifiers("morph")
         has_even_part = place < self.layout.rows["evens"].repeat(self.layout.rows["morphs"])
-        two_slopes = (norms["kind"] == LINEAR) | (norms["kind"] == EXPONENTIAL) & (
-            norms["log_up"] != -norms["log_down"]
-        )
+        is_skewed = norms["log_up"] != -norms["log_down"]
+        two_slopes = (norms["kind"] == LINEAR) | ((norms["kind"] == EXPONENTIAL) & is_skewed)
         self.kinked = np.union1d(of_norms[two_slopes], of_morphs[(morphs["kind"] == LINEAR) & has_even_part])
         self.interpolated = np.union1d(of_norms, of_morphs)
 
@@ -62,7 +61,7 @@ class TemplateEvaluator(Evaluator):
         first_input = blocks["input"].repeat(blocks["rows"]).repeat(counts)
         return records, self.layout.inputs[first_input + records["input"]], place
 
-    def piece_of(self, layout: Any) -> Piece:
+    def piece_of(self, layout: Layout) -> Piece:
         """All blocks of a layout that has this one's inputs."""
         return Piece(with_work_space(layout), np.arange(self.outer), self._formulas, self._position)
 
@@ -210,10 +209,6 @@ class TemplateEvaluator(Evaluator):
         """The derivative of the yield in each local parameter's bin by that parameter."""
         coefficients: Floats = self.state(x)("locals")["coefficient"] / self.counts_per_unit[self.local_bins]
         return coefficients
-
-    def expected_slopes(self, x: Floats) -> tuple[Floats, Floats]:
-        """Zeros, one for each bin, and the derivative of each local parameter's bin by that parameter."""
-        return np.zeros(self.edges[-1]), self.local_coefficients(x)
 
     def _place(self, index: int) -> str:
         which = int(np.searchsorted(self.edges, index, side="right")) - 1

@@ -137,13 +137,13 @@ class LayoutBuilder:
             variations = [item for item in sample.systematics if isinstance(item, HistoSys)] if morphed else []
             variations, shifts = morph_shifts(values, variations, morphing.logarithmic)
             floor, width = -np.inf if morphing.floor is None else morphing.floor, sum(map(len, shifts))
-            rounding = np.zeros(len(values))
+            rounding, keeps_total = np.zeros(len(values)), morphing.keep_total and bool(width or values.min() < floor)
             if morphing.floor is not None and width and not morphing.logarithmic:  # it never reaches the nominal
                 largest = np.max([abs(chunk).max(axis=0) for chunk in shifts], axis=0)
                 rounding = np.minimum(_ROUNDING * largest, np.where(values > floor, values - floor, np.inf))
             fields = (
                 *(len(tables["norms"]), power * len(norms), len(tables["morphs"]), len(variations)),
-                *(width - len(variations), 0, 0, constant**power, floor, values.sum() if morphing.keep_total else 0.0),
+                *(width - len(variations), 0, 0, constant**power, floor, values.sum() if keeps_total else 0.0),
                 *(self._shift_count, morphing.logarithmic),
             )
             tables["norms"] += power * norms
@@ -156,7 +156,7 @@ class LayoutBuilder:
             self._shift_count += width * len(values)
             self._template_bins += len(values)
             inputs, own = power * self._numbered(factors), {i: power * items for i, items in own.items()}
-            return _Template(self._template_bins - len(values), inputs, own, fields, width, morphing.keep_total)
+            return _Template(self._template_bins - len(values), inputs, own, fields, width, keeps_total)
 
         yield template(sample.nominal, unit, local, own, 1, morphed=True)
         added = [(shift.parameters, shift.sizes, 1) for shift in per_bin.shifts[sample.name]]
