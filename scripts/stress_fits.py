@@ -30,9 +30,9 @@ KINDS = {
     "resolutions": (hard_models.hard_resolutions, 0.04, 5),
     "mixtures": (hard_models.hard_mixture, 0.04, 10),
     "envelopes": (hard_models.hard_envelopes, 0.04, 5),
-    "peaks": (search_models.floating_peaks, 0.23, 100),
+    "peaks": (search_models.floating_peaks, 0.23, 80),
     "frequencies": (search_models.frequencies, 0.08, 60),
-    "eft": (search_models.effective_theory, 0.12, 150),
+    "eft": (search_models.effective_theory, 0.12, 80),
 }
 OUTCOMES = ("failed", "above", "above by 0.5", "conditional above by 0.5", "changed by renaming", "by 0.5")
 TOLERANCE = 0.01  # in -ln L

@@ -44,7 +44,7 @@ def alone(model, name):
     """The model with one function and no envelope, so no penalty."""
     (only,) = model.parts
     envelope = only.components[1].shape
-    return hp.Model([only.replacing(envelope, envelope.functions[name])], poi="mu")
+    return model.with_parts([only.replacing(envelope, envelope.functions[name])])
 
 
 FREE = {"exp": 1, "power": 1, "cubic": 3}
