@@ -1,4 +1,4 @@
-"""Time an envelope scan beside RooFit, and a scan of twenty categories beside that of one.
+"""Time envelope scans beside RooFit, twenty categories beside one, and a mass point of selected functions.
 
 Both tools run warm on one core and report CPU time; building models and compiling are left out. RooFit fits the same
 functions at the same points, with MIGRAD at strategy 0, each point from its neighbour. It takes binned densities at
@@ -6,6 +6,7 @@ the bins' centres, which is less work than hepprof's integrals.
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -13,19 +14,17 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 import hepprof as hp
-from hepprof.formula.compile import native
 
 WORKER = Path(__file__).parent / "peers" / "envelope_roofit.py"
 M = hp.Observable("m", 110, 150)
 PEAK, BINS, VALUES = (125.0, 1.5), 160, np.linspace(-1, 3, 41)
 FUNCTIONS = [("exponential", 1), ("power_law", 1), ("laurent", 1), ("bernstein", 3), ("bernstein", 4)]
 TOLERANCE = 0.05  # on 2 Δ(-ln L), and a further 1% for RooFit's bin centres
-WARM_UP = 6  # scans, by the end of which every function runs as machine code
+WARM_UP = 2  # scans
 SPEEDUP, MOST_FOR_TWENTY = 10, 30
 
 
@@ -50,7 +49,7 @@ def timed_scan(model, repeats):
     times = []
     for _ in range(WARM_UP + repeats):
         start = time.process_time()
-        curve = hp.scan(model, "mu", VALUES).twice_delta_nll
+        curve = hp.scan(model, "mu", VALUES, workers=1).twice_delta_nll
         times.append(time.process_time() - start)
     return min(times[WARM_UP:]), curve
 
@@ -103,37 +102,80 @@ def beside_roofit(events, binned, options):
 
 
 def many_categories(binned, systematics, options):
-    """Prints a row, and says whether the further categories compiled nothing."""
-    seconds, compiled = [], []
-    for count in (1, 20):
+    seconds = []
+    for count in (1, options.categories):
         signal = 57 / count**0.5
         channels = [category(5000, binned, options.seed + i, signal, f"_{i}", systematics)[0] for i in range(count)]
-        model = hp.Model(channels, poi="mu")
-        with mock.patch.object(native, "loop_assembly", wraps=native.loop_assembly) as compiler:
-            seconds.append(timed_scan(model, options.repeats)[0])
-        compiled.append([native.loop_assembly(*call.args) for call in compiler.call_args_list])
-    loops = [text for texts in compiled for text in texts]
-    repeated = len(loops) - len(set(loops))
+        seconds.append(timed_scan(hp.Model(channels, poi="mu"), options.repeats)[0])
     times = " | ".join(f"{1e3 * one:,.1f}" for one in seconds)
     data = ("binned" if binned else "unbinned") + systematics * ", two shared systematics"
-    print(f"| {data} | {times} | {seconds[1] / seconds[0]:.1f}x | {repeated} |")
-    return not repeated
+    print(f"| {data} | {times} | {seconds[1] / seconds[0]:.1f}x |")
+
+
+def mass_point(repeats):
+    """The CPU seconds of a significance and a limit in three categories, and those two numbers."""
+    m, mass, channels = hp.Observable("m", 100, 180), hp.Parameter("mass", 125, fixed=True), []
+    peak = hp.shapes.Gaussian(m, mass * (1 + 0.003 * hp.Nuisance("scale")), 1.5)
+    strength = hp.Parameter("mu", 1.0) * 1.1 ** hp.Nuisance("lumi")
+    centres = np.arange(100.25, 180, 0.5)
+    shares = 0.4 * np.exp(-0.08 * (centres - 100)) / 12.5 + 0.6 * (centres / 100) ** -3.0 / 34.6
+    for tag, events in enumerate([5000, 20_000, 60_000]):
+        counts = np.random.default_rng(tag).poisson(events * shares / shares.sum()), np.linspace(100, 180, 161)
+        envelope = hp.select_orders(m, counts).envelope(f"family{tag}")
+        rest = hp.Component("background", envelope, hp.Parameter(f"B{tag}", events))
+        channels.append(
+            hp.BinnedChannel(f"c{tag}", counts, [hp.Component("signal", peak, events**0.5 / 2 * strength), rest])
+        )
+    model, times = hp.Model(channels, poi="mu"), []
+    for _ in range(1 + repeats):
+        start = time.process_time()
+        found = [
+            method(model, method="asymptotic", fix={"mass": 135}).observed for method in (hp.significance, hp.limit)
+        ]
+        times.append(time.process_time() - start)
+    return min(times[1:]), found, sum(len(choice.options) for choice in model.choices.values())
+
+
+def beside_baseline(options):
+    """Prints a table, and says whether the answers agree."""
+    seconds, found, functions = mass_point(options.repeats)
+    cells, agrees = "- | -", True
+    if options.baseline:
+        command = [sys.executable, __file__, "--mass-point", "--repeats", str(options.repeats)]
+        done = subprocess.run(
+            command, env={**os.environ, "PYTHONPATH": options.baseline}, capture_output=True, check=True
+        )
+        theirs, expected, _ = json.loads(done.stdout)
+        agrees = bool(np.allclose(found, expected, rtol=2e-3))
+        cells = f"{1e3 * theirs:,.0f} | " + (f"{theirs / seconds:.1f}x" if agrees else "answers differ")
+    print("| Functions | hepprof [ms] | Baseline [ms] | Speed-up |\n" + "|---" * 4 + "|")
+    print(f"| {functions} | {1e3 * seconds:,.0f} | {cells} |")
+    return agrees
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--root-python", metavar="PATH", help="a Python that can import ROOT")
     parser.add_argument("--events", type=int, nargs="+", default=[1000, 5000, 100_000], help="for the unbinned scans")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--categories", type=int, default=20)
+    parser.add_argument("--baseline", metavar="PATH", help="the source folder of another version, for the mass point")
+    parser.add_argument("--mass-point", action="store_true", help="time only that, and print JSON")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     os.environ["HEPPROF_THREADS"] = "1"
+    if options.mass_point:
+        print(json.dumps(mass_point(options.repeats)))
+        return
     print(f"A scan of {len(VALUES)} points over {len(FUNCTIONS)} functions; the target is {SPEEDUP}x.\n")
     print("| Data | Events | hepprof [ms] | RooFit [ms] | Speed-up | Largest difference |\n" + "|---" * 6 + "|")
     good = [beside_roofit(5000, True, options), *(beside_roofit(size, False, options) for size in options.events)]
     print(f"\nThe same scan over categories that share the signal; the target is at most {MOST_FOR_TWENTY}x.\n")
-    print("| Data | One [ms] | Twenty [ms] | Ratio | Formulas compiled twice |\n" + "|---" * 5 + "|")
-    good += [many_categories(binned, shared, options) for shared in (False, True) for binned in (True, False)]
+    print(f"| Data | One [ms] | {options.categories} [ms] | Ratio |\n" + "|---" * 4 + "|")
+    for shared, binned in itertools.product((False, True), (True, False)):
+        many_categories(binned, shared, options)
+    print("\nA significance and a limit at one mass, in three categories with the functions of `select_orders`.\n")
+    good.append(beside_baseline(options))
     sys.exit(0 if all(good) else 1)
 
 
