@@ -1,4 +1,4 @@
-"""Nodes whose values come from Python and not from generated code: tables, users' functions, integrals."""
+"""Nodes whose values do not come from a formula's own code: tables, users' functions, integrals."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
@@ -36,10 +36,10 @@ class Spline:
     """A piecewise polynomial of SciPy's, as a function of one operand."""
 
     def __init__(self, spline: Any) -> None:
-        self._spline = spline
+        self.spline = spline
 
     def __call__(self, operands: Sequence[Any], wanted: tuple[Partial, ...], route: Route) -> Sequence[Any]:
-        return [self._spline(operands[0], len(by))[()] for by in wanted]
+        return [self.spline(operands[0], len(by))[()] for by in wanted]
 
 
 class Differenced:

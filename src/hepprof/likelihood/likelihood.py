@@ -133,7 +133,7 @@ class Likelihood:
         if "compiled" not in self.cache:
             self.cache["compiled"] = self._compile()
         compiled: CompiledLikelihood | None = self.cache["compiled"]
-        return compiled
+        return compiled if compiled and compiled.is_usable else None
 
     def _compile(self) -> CompiledLikelihood | None:
         envelopes = self.envelopes
@@ -144,8 +144,7 @@ class Likelihood:
         if len(found) < len(self.evaluators):
             return None
         choices = (envelopes.positions, envelopes.penalties) if envelopes else (np.zeros(0, np.intp), np.zeros((0, 0)))
-        compiled = CompiledLikelihood(found, self.position, self.constraints, *choices)
-        return compiled if compiled.is_usable else None
+        return CompiledLikelihood(found, self.position, self.constraints, *choices)
 
     @property
     def datasets(self) -> Datasets:

@@ -24,13 +24,18 @@ def array_at(address: int, shape: tuple[int, ...], dtype: Any) -> Any:
     raise NotImplementedError
 
 
+def stack_space(count: int) -> int:
+    """In compiled code, outside loops: the address of so many words, which last until the function returns."""
+    raise NotImplementedError
+
+
 def call_entry(address: int, tables: int, argument: Any) -> float:
     """In compiled code: call an `entry` with an integer, or with the address of a named tuple."""
     raise NotImplementedError
 
 
-def call_loop(address: int, scalars: int, columns: int, rows: int, out: int) -> None:
-    """In compiled code: call a formula's loop; see `loop_assembly`. All but `rows` are addresses."""
+def call_loop(address: int, scalars: int, columns: int, rows: int, first: int, out: int) -> None:
+    """In compiled code: call a formula's loop; see `loop_assembly`. All but `rows` and `first` are addresses."""
     raise NotImplementedError
 
 

@@ -14,7 +14,16 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from hepprof.formula.compile.intrinsics import array_at, call_entry, call_fortran, call_loop, helper, helpers, unpack
+from hepprof.formula.compile.intrinsics import (
+    array_at,
+    call_entry,
+    call_fortran,
+    call_loop,
+    helper,
+    helpers,
+    stack_space,
+    unpack,
+)
 from hepprof.formula.compile.threads import thread_count
 
 __all__ = [
@@ -26,6 +35,7 @@ __all__ = [
     "entry",
     "helper",
     "kernel",
+    "stack_space",
     "unpack",
 ]
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.program import Program
+from hepprof.formula.compile.staged import Routine, spline_routine, staged
 from hepprof.formula.compile.threads import in_order
-from hepprof.formula.external import External, Partial, Route
+from hepprof.formula.external import External, Partial, Route, Spline
 from hepprof.formula.nodes import Formula, Symbol, symbols, walk
 from hepprof.formula.structure import Tape, record, replay, simplified
 
@@ -91,6 +92,7 @@ class _Stage(NamedTuple):
     """One call of an external function, whose results become further inputs."""
 
     function: int
+    formulas: Sequence[Formula]
     operands: Program
     wanted: tuple[Partial, ...]
     varies: bool
@@ -103,7 +105,7 @@ class Kernel:
         size = len(outputs.per_row)
         self._scalars = [str(index) for index, varies in enumerate(varying) if not varies]
         self._columns = [str(index) for index, varies in enumerate(varying) if varies]
-        self._stages: list[_Stage] = []
+        self._inputs, self._stages = (len(self._scalars), len(self._columns)), list[_Stage]()
         formulas = self._staged(simplified([*outputs.per_row, *(outputs.once or ())]))
         self._outputs, self._places = Outputs(formulas), np.arange(size)
         if outputs.once is not None:  # a symmetric or sparse matrix repeats most of its sums
@@ -118,9 +120,29 @@ class Kernel:
         found = self._run(scalars, columns, functions, route)
         return found if self._outputs.once is None else found[self._places]
 
-    def machine_code(self) -> tuple[int, Indices]:
-        """The address of the loop, which has no externals, and each output's place among those that it writes."""
-        return self._native.address, self._places
+    def machine_code(self, functions: Sequence[Any], is_long: bool) -> tuple[Routine, Indices] | None:
+        """For compiled callers: the routine, and each output's place among those that it writes.
+
+        None if it needs Python: for a user's function, or for an integral in each row of a column that `is_long`.
+        """
+        from hepprof.formula.compile.native import NativeLoop
+
+        stages = []
+        for stage in self._stages:
+            function = functions[stage.function]
+            if isinstance(function, Spline):
+                routine = spline_routine(function.spline, stage.wanted)
+            else:
+                is_compiled = hasattr(function, "routine") and not (stage.varies and is_long)
+                routine = function.routine(stage.wanted) if is_compiled else None
+            if routine is None:
+                return None
+            loop = NativeLoop(stage.formulas, None, self._scalars, self._columns)
+            stages.append((loop, routine, len(stage.formulas), len(stage.wanted), stage.varies))
+        if not stages:
+            return Routine(self._native.address, 0, self._native), self._places
+        sums = self._size * (self._outputs.once is not None)
+        return staged(stages, self._native, *self._inputs, sums), self._places
 
     def _run(self, scalars: Floats, columns: Sequence[Floats], functions: Sequence[Any], route: Route) -> Floats:
         rows = len(columns[0]) if columns else 1
@@ -155,7 +177,7 @@ class Kernel:
         shared: dict[int, Sequence[Any]],
     ) -> tuple[Floats, list[Floats]]:
         """The inputs, followed by each stage's results. `shared` keeps those that are the same in every block."""
-        for index, (function, operands, wanted, varies) in enumerate(self._stages):
+        for index, (function, _, operands, wanted, varies) in enumerate(self._stages):
             if varies or index not in shared:
                 with np.errstate(all="ignore"):
                     shared[index] = functions[function](operands([*scalars, *columns]), wanted, route)
@@ -183,7 +205,7 @@ class Kernel:
                 partials = calls[node.function, *map(id, node.operands)]
                 varies = any(symbol.name in self._columns for symbol in symbols(operands))
                 program = Program(operands, [*self._scalars, *self._columns])
-                self._stages.append(_Stage(node.function, program, tuple(p.by for p in partials), varies))
+                self._stages.append(_Stage(node.function, operands, program, tuple(p.by for p in partials), varies))
                 for partial in partials:
                     name = str(len(self._scalars) + len(self._columns))
                     (self._columns if varies else self._scalars).append(name)

@@ -163,6 +163,16 @@ def _array_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
     return _array(context, builder, signature.return_type, arguments[0], shape)
 
 
+@type_callable(intrinsics.stack_space)  # type: ignore[untyped-decorator]
+def _type_stack_space(context: Any) -> Any:
+    return lambda count: types.int64
+
+
+@lower_builtin(intrinsics.stack_space, types.Integer)  # type: ignore[untyped-decorator]
+def _stack_space(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.ptrtoint(builder.alloca(_WORD, arguments[0]), _WORD)
+
+
 @type_callable(intrinsics.call_entry)  # type: ignore[untyped-decorator]
 def _type_call_entry(context: Any) -> Any:
     return lambda address, tables, argument: types.float64
@@ -191,14 +201,14 @@ def _call_entry(context: Any, builder: Any, signature: Any, arguments: Any) -> A
 
 @type_callable(intrinsics.call_loop)  # type: ignore[untyped-decorator]
 def _type_call_loop(context: Any) -> Any:
-    return lambda address, scalars, columns, rows, out: types.none
+    return lambda address, scalars, columns, rows, first, out: types.none
 
 
-@lower_builtin(intrinsics.call_loop, *[types.Integer] * 5)  # type: ignore[untyped-decorator]
+@lower_builtin(intrinsics.call_loop, *[types.Integer] * 6)  # type: ignore[untyped-decorator]
 def _call_loop(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind = ir.FunctionType(ir.VoidType(), [_POINTER, _POINTER, _WORD, _WORD, _POINTER])
-    scalars, columns, out = (builder.inttoptr(arguments[index], _POINTER) for index in (1, 2, 4))
-    builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [scalars, columns, arguments[3], _WORD(1), out])
+    scalars, columns, out = (builder.inttoptr(arguments[index], _POINTER) for index in (1, 2, 5))
+    builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [scalars, columns, *arguments[3:5], out])
     return context.get_dummy_value()
 
 

@@ -8,8 +8,11 @@ from numpy.polynomial import chebyshev
 
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.kernel import Graph, Outputs
+from hepprof.formula.compile.packing import pack
+from hepprof.formula.compile.staged import Routine
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import External, Partial, Route
+from hepprof.formula.integrate.compiled import Quadrature, integrate_rows
 from hepprof.formula.integrate.quadrature import TOLERANCE, first_panels, integrate
 from hepprof.formula.nodes import Constant, Formula, Operand, Symbol, call
 from hepprof.formula.structure import argument, simplified
@@ -75,6 +78,20 @@ class _Integral:
                 part = [operand[rows] if index in columns else operand for index, operand in enumerate(operands)]
                 found[:, rows] = self._rows(part, len(part[columns[0]]), wanted, route)
         return list(found[1:])
+
+    def routine(self, wanted: tuple[Partial, ...]) -> Routine | None:
+        """The same in compiled code, unless the integrand needs Python."""
+        if self._variable is None:
+            return None
+        varying = tuple(index == self._variable for index in range(len(self._graph.inputs)))
+        routines = []
+        for own in ((), tuple([tuple([self._places[index] for index in by]) for by in wanted])):
+            kernel = self._graph.structure.kernel(varying, _with_partials, own)
+            if (found := kernel.machine_code(self._graph.functions, is_long=True)) is None:
+                return None
+            routines.append(found[0])
+        tables = pack(Quadrature(*routines[0][:2], *routines[1][:2], len(self._places), self._breaks.astype(float)))
+        return Routine(integrate_rows.address, tables.address, (tables, routines))
 
     def _rows(self, operands: Sequence[Any], count: int, wanted: tuple[Partial, ...], route: Route) -> Floats:
         size = len(self._places)

@@ -12,11 +12,11 @@ from hepprof.arrays import Floats, Indices, Mask
 TOLERANCE = 1e-10
 # An open range is cut here, where the integrand must have died out.
 HORIZON = 2.0**60
-_MAX_ROUNDS = 60
+MAX_ROUNDS = 60
 _MAX_PANELS_PER_ROW = 20_000
 _MAX_PANELS = 400_000
 _FLANK = np.array([1, 2, 3, 4.5, 6, 9, 14, *(24 * 2.0 ** np.arange(10))])
-_AROUND_A_PEAK = np.concatenate([-_FLANK, [0], _FLANK])
+AROUND_A_PEAK = np.concatenate([-_FLANK, [0], _FLANK])
 _QUARTERS = np.linspace(0, 1, 5)
 
 
@@ -37,7 +37,7 @@ def _rules() -> tuple[Floats, Floats]:
     return np.concatenate([nodes, (check + 1) / 2]), both.T.copy()
 
 
-_NODES, _WEIGHTS = _rules()
+NODES, WEIGHTS = _rules()
 
 
 class Panels(NamedTuple):
@@ -75,7 +75,7 @@ def even_breaks(lower: float, upper: float, count: int = 32) -> Floats:
 
 def first_panels(lower: Floats, upper: Floats, breaks: Floats, centres: Floats, widths: Floats) -> Panels:
     """Each row's range, divided at the breaks and around its peaks. `centres` and `widths` are (peak, row)."""
-    around = (centres.T[:, :, None] + widths.T[:, :, None] * _AROUND_A_PEAK).reshape(len(lower), -1)
+    around = (centres.T[:, :, None] + widths.T[:, :, None] * AROUND_A_PEAK).reshape(len(lower), -1)
     edges = np.empty((len(lower), 2 + len(breaks) + around.shape[1]))
     edges[:, 0], edges[:, 1] = -HORIZON, HORIZON
     edges[:, 2 : 2 + len(breaks)], edges[:, 2 + len(breaks) :] = breaks, around
@@ -93,15 +93,15 @@ def integrate(integrand: Callable[[Floats, Indices], Floats], panels: Panels, co
     """
     settled: list[tuple[Floats, Panels]] = []
     size, failed = np.zeros(count), np.zeros(count, dtype=bool)
-    for _ in range(_MAX_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         rows, lower, upper = panels
         width = upper - lower
-        values = integrand((lower[:, None] + width[:, None] * _NODES).reshape(-1), rows)
-        values = values.reshape(len(values), len(rows), len(_NODES))
-        areas = values[:, :, :12] @ _WEIGHTS[:12, 0] * width
+        values = integrand((lower[:, None] + width[:, None] * NODES).reshape(-1), rows)
+        values = values.reshape(len(values), len(rows), len(NODES))
+        areas = values[:, :, :12] @ WEIGHTS[:12, 0] * width
         magnitude = abs(areas[0])
         allowed = TOLERANCE * (size + np.bincount(rows, magnitude, count))[rows] + 1e-290
-        rough = ~(abs(values[0] @ _WEIGHTS[:, 1]) * width <= allowed) & (allowed < np.inf)
+        rough = ~(abs(values[0] @ WEIGHTS[:, 1]) * width <= allowed) & (allowed < np.inf)
         if (far := np.maximum(upper, -lower) >= HORIZON).any():
             failed[rows[far & (magnitude > allowed)]] = True
         if not rough.any():

@@ -20,7 +20,7 @@ BLOCK: Final = np.dtype(
 # pair of them for each second derivative. `memory` has the loop's scalars, parameters first, and at `out` its value,
 # first derivatives and second derivatives.
 INPUT: Final = np.dtype([(name, np.intp) for name in ("loop", "first", "parameters", "pairs", "scalars", "out")])
-# The places in `Pass.state`. A request is that of `Entry.supply`, or negative for Python.
+# The places in `Pass.state`. A request is for `Entry.supply`, or negative for Python.
 BARRIER: Final = 0
 REQUEST: Final = 1
 REQUESTER: Final = 2
@@ -110,7 +110,7 @@ def _add_block(p: Pass, number: int, order: int) -> float:
         for a in range(own.parameters):
             memory[own.scalars + a] = x[indices[own.first + a]]
         if own.loop:
-            call_loop(own.loop, memory.ctypes.data + 8 * own.scalars, 0, 0, memory.ctypes.data + 8 * own.out)
+            call_loop(own.loop, memory.ctypes.data + 8 * own.scalars, 0, 0, 1, memory.ctypes.data + 8 * own.out)
         values[i] = memory[own.out]
     data = array_at(p.spans[2 * block.part], (p.spans[2 * block.part + 1],), np.float64)
     call = Call(

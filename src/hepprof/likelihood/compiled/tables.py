@@ -85,9 +85,12 @@ class CompiledLikelihood:
     def serve(self, state: Floats) -> bool:
         """Close the request that ended a pass. False if the pass is one for Python."""
         request, state[REQUEST] = int(state[REQUEST]), 0.0
-        if request > 0 and (supply := self._entries[int(state[REQUESTER])].supply):
-            supply(request)
-        return request > 0
+        block = int(state[REQUESTER])
+        if request > 0 and (supply := self._entries[block].supply) and supply(request):
+            return True
+        self._tables[0][block]["function"] = 0
+        self.is_usable &= bool(self._entries[block].choices)
+        return False
 
     def add(self, total: Evaluation, spans: Indices) -> bool:
         """Fill in a new evaluation, unless it is one for Python."""

@@ -95,7 +95,7 @@ class ParametricEvaluator(Evaluator):
         peaks: int = 0,
     ) -> list[Entry] | None:
         """For the loss of the data and that of the `tests`. The columns `own` are those of the flat data, in order."""
-        if not self._sums.is_one_loop or len(named[own[0]]) > NATIVE_BLOCK:  # so many rows repay threads
+        if self._sums.needs_python or len(named[own[0]]) > NATIVE_BLOCK:  # so many rows repay threads
             return None
         scalars, slots, names = self._sums.slots(named, TOTAL.name, WIDTH.name)
         fixed = {name: np.ascontiguousarray(named[name], float) for name in names if name not in own}
@@ -103,20 +103,23 @@ class ParametricEvaluator(Evaluator):
         points = [np.ascontiguousarray(tests[name], float) for name in names] if tests else []
         places = np.zeros((2 * TEST, 3 + peaks + self._size * (1 + self._size)), np.intp)
         tables = RowTables(
-            np.zeros(2 * TEST, np.intp), places.reshape(-1), scalars, slots, columns,
+            *np.zeros((2, 2 * TEST), np.intp), places.reshape(-1), scalars, slots, columns,
             np.array([address_of(column) for column in points], np.intp), len(points[0]) if points else 0,
             peaks, names.index(own[0]),
         )  # fmt: skip
         kept: list[Any] = [fixed, points]  # what the addresses point to
 
-        def supply(request: int) -> None:
+        def supply(request: int) -> bool:
             loop = request - 1
-            kept.append(kernel := self._sums.kernel(losses[loop // TEST], loop % TEST, named))
-            address, found = kernel.machine_code()
+            if not (code := self._sums.machine_code(losses[loop // TEST], loop % TEST, named, is_long=bool(tests))):
+                return False
+            routine, found = code
+            kept.append(routine)
             places[loop, : len(found)] = found
             if loop < TEST:
                 places[loop, -2 - peaks :] = found[-2 - peaks :]
-            tables.loops[loop] = address
+            tables.stages[loop], tables.loops[loop] = routine.tables, routine.function
+            return True
 
         scratch = len(scalars) + len(columns) + peaks + places.shape[1]
         return [Entry(add_rows, tables, self._sums.arguments, scratch, supply=supply)]

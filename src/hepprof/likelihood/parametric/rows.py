@@ -6,7 +6,8 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
-from hepprof.formula.compile.jit import array_at, call_loop, entry, helper, unpack
+from hepprof.formula.compile.jit import array_at, entry, helper, unpack
+from hepprof.formula.compile.staged import run_routine
 from hepprof.likelihood.entry import Call
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE
 
@@ -24,7 +25,8 @@ class RowTables(NamedTuple):
     """A loop's outputs end with the barrier's share, whether the test points are needed, and the peaks' centres.
 
     Attributes:
-        loops: Their addresses; 0 until they are needed.
+        loops: The function of each one's `Routine`; 0 until it is needed.
+        stages: The tables of each.
         places: For each loop in turn, the place of each output among those that it writes.
         scalars: The loops' scalars.
         slots: The places among those of the inputs, the number of events and the barrier's width.
@@ -36,6 +38,7 @@ class RowTables(NamedTuple):
     """
 
     loops: Indices
+    stages: Indices
     places: Indices
     scalars: Floats
     slots: Indices
@@ -97,7 +100,7 @@ def _add_loop(t: RowTables, call: Call, loop: int, columns: int, rows: int, addr
         call.barrier[1] = 1 + loop
         return math.nan
     size, factor, stride = len(call.inputs), call.data[1], len(t.places) // len(t.loops)
-    call_loop(t.loops[loop], call.scratch.ctypes.data, columns, rows, address)
+    run_routine(t.loops[loop], t.stages[loop], call.scratch.ctypes.data, columns, rows, address)
     out, places = array_at(address, (stride,), np.float64), t.places[loop * stride :]
     for i in range(size if loop % TEST >= GRADIENT else 0):
         call.gradient[i] += factor * out[places[1 + i]]

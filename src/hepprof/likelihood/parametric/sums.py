@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
-from hepprof.formula.compile.kernel import Graph, Kernel, Outputs
+from hepprof.formula.compile.kernel import Graph, Outputs
 from hepprof.formula.compile.program import Program
+from hepprof.formula.compile.staged import Routine
 from hepprof.formula.derivatives import tangents
-from hepprof.formula.external import Route
+from hepprof.formula.external import Route, Spline
 from hepprof.formula.nodes import Constant, Formula, Symbol, symbols
 from hepprof.formula.structure import simplified
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
@@ -81,9 +82,10 @@ class RowSums:
             yield kernel(scalars, [column[start : start + _BLOCK] for column in columns], self._graph.functions, route)
 
     @property
-    def is_one_loop(self) -> bool:
-        """Whether a sum needs nothing from Python."""
-        return not self._graph.functions and len(self.arguments) <= _MOST_IN_CODE
+    def needs_python(self) -> bool:
+        """Whether a sum calls BLAS, or a user's function."""
+        own = (isinstance(function, Spline) or hasattr(function, "routine") for function in self._graph.functions)
+        return len(self.arguments) > _MOST_IN_CODE or not all(own)
 
     def slots(self, named: Mapping[str, Any], *names: str) -> tuple[Floats, Indices, list[str]]:
         """The loops' scalars, the places among them of the arguments and then of `names`, and the columns' names."""
@@ -92,9 +94,13 @@ class RowSums:
         slots = place[[*self._variables, *(by_name[name] for name in names)]]
         return scalars, slots, [name for index, name in self._named if varying[index]]
 
-    def kernel(self, loss: LossOf, order: int, named: Mapping[str, Any]) -> Kernel:
+    def machine_code(
+        self, loss: LossOf, order: int, named: Mapping[str, Any], is_long: bool
+    ) -> tuple[Routine, Indices] | None:
+        """See `Kernel.machine_code`."""
         varying = self._inputs(self._numbers[self._places], named)[0]
-        return self._graph.structure.kernel(varying, _derived, loss, self._variables, order)
+        kernel = self._graph.structure.kernel(varying, _derived, loss, self._variables, order)
+        return kernel.machine_code(self._graph.functions, is_long)
 
     def _inputs(self, arguments: Floats, named: Mapping[str, Any]) -> tuple[tuple[bool, ...], Floats, list[Floats]]:
         inputs, columns, places = self._numbers.copy(), [], []
