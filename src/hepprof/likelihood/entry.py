@@ -50,8 +50,8 @@ class Entry(NamedTuple):
         inputs: Symbols of parameters, or formulas of them. The caller applies the chain rule.
         scratch: How many numbers of working space it needs.
         choices: The (position, option) of each envelope's choice under which it counts.
-        supply: Compiles a formula's loop on first need, and tells whether it could. The function asks for it by putting a positive
-            number in `barrier[1]`, and the pass is made again.
+        supply: Compiles a formula's loop on first need, and tells whether it could. The function asks for it by
+            putting a positive number in `barrier[1]`, and the pass is made again.
         exact: Whether the inputs' second derivatives also belong to the FISHER curvature.
     """
 

@@ -12,7 +12,7 @@ from hepprof.formula.nodes import Symbol
 from hepprof.likelihood.entry import Call, Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
-from hepprof.model.parts import MultivariateGaussian, Term
+from hepprof.model.parts import MultivariateGaussian, Penalty, Term
 
 _UNIT_WEIGHT = np.ones(1)
 
@@ -45,13 +45,12 @@ def _add_gaussian(tables: int, arguments: int) -> float:
 class TermEvaluator(Evaluator):
     """A term has no data of its own. Another outcome is modelled as a tilt, -slopes·x.
 
-    That is exact for Gaussian terms, and otherwise keeps the term's curvature.
+    That is exact for Gaussian terms, and otherwise keeps the term's curvature. A penalty is never tilted.
     """
-
-    is_density = False
 
     def __init__(self, term: Term, position: Mapping[str, int]) -> None:
         self._name, self._formula = term.name, term.formula
+        self.is_density = self._is_penalty = isinstance(term, Penalty)
         self._function = ParameterFunctions([term.formula], position)
         self.parameters = self._function.parameters
         self._names = sorted({p.name for p in term.declared_parameters()}, key=position.__getitem__)
@@ -68,12 +67,14 @@ class TermEvaluator(Evaluator):
 
     def expected(self, x: Floats) -> Floats:
         slopes: Floats = self._function.jacobian(x)[0]
-        return slopes
+        return self.observed() if self._is_penalty else slopes
 
     def entries(self, data: Floats) -> list[Entry]:
         return [Entry(_add_term, _Precision(np.empty((0, 0))), [self._formula, *map(Symbol, self._names)], exact=True)]
 
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Floats]:
+        if self._is_penalty:
+            return lambda random, count: np.zeros((count, len(self.parameters)))
         # The score of a measurement scatters with the measurement's information.
         information, axes = np.linalg.eigh(self._function.weighted_hessian(x, _UNIT_WEIGHT))
         return _normal_sampler(self.expected(x), axes * np.sqrt(information.clip(0)))
