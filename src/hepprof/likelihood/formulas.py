@@ -116,7 +116,7 @@ def _without_long_sums(formulas: Sequence[Formula]) -> tuple[list[Formula], dict
     sums: dict[str, Formula] = {}
     for node in walk(formulas):
         beneath[id(node)] = 1 << bits.setdefault(node.name, len(bits)) if isinstance(node, Symbol) else 0
-        operands = []
+        operands: list[Formula] = []
         for operand in node.operands:
             if _is_sum(operand) and not _is_sum(node) and beneath[id(operand)].bit_count() > _LONG_SUM:
                 sums[name := f"\0sum {id(operand)}"] = operand

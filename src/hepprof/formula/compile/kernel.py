@@ -125,10 +125,8 @@ class Kernel:
 
         None if it needs Python: for a user's function, or for an integral in each row of a column that `is_long`.
         """
-        from hepprof.formula.compile.native import NativeLoop
-
         stages = []
-        for stage in self._stages:
+        for stage, loop in zip(self._stages, self._operand_loops, strict=True):
             function = functions[stage.function]
             if isinstance(function, Spline):
                 routine = spline_routine(function.spline, stage.wanted)
@@ -137,7 +135,6 @@ class Kernel:
                 routine = function.routine(stage.wanted) if is_compiled else None
             if routine is None:
                 return None
-            loop = NativeLoop(stage.formulas, None, self._scalars, self._columns)
             stages.append((loop, routine, len(stage.formulas), len(stage.wanted), stage.varies))
         if not stages:
             return Routine(self._native.address, 0, self._native), self._places
@@ -217,6 +214,12 @@ class Kernel:
         from hepprof.formula.compile.native import NativeLoop
 
         return NativeLoop(*self._outputs, self._scalars, self._columns)
+
+    @cached_property
+    def _operand_loops(self) -> "list[NativeLoop]":
+        from hepprof.formula.compile.native import NativeLoop
+
+        return [NativeLoop(stage.formulas, None, self._scalars, self._columns) for stage in self._stages]
 
     @cached_property
     def _program(self) -> Program:

@@ -37,7 +37,7 @@ def fields_of(kind: type) -> list[Field]:
 @cache
 def _format(kind: type) -> struct.Struct:
     return struct.Struct(
-        "".join("d" if field == (np.float64, 0) else "q" * (1 + field.axes) for field in fields_of(kind))
+        "".join("d" if field == Field(np.dtype(float), 0) else "q" * (1 + field.axes) for field in fields_of(kind))
     )
 
 

@@ -70,7 +70,8 @@ def _run_stages(tables: int, arguments: int) -> float:
     t, call, results, widest = unpack(tables, _Tables), unpack(arguments, _Rows), 0, 0
     for k in range(len(t.stages)):
         results, widest = results + t.stages[k].results, max(widest, t.stages[k].operands)
-    scalars = array_at(stack_space(t.scalars + results), (t.scalars + results,), np.float64)
+    start_of_scalars = stack_space(t.scalars + results)
+    scalars = array_at(start_of_scalars, (t.scalars + results,), np.float64)
     columns = array_at(stack_space(t.columns + results), (t.columns + results,), np.int64)
     operands, found, sums = stack_space(widest * BLOCK), stack_space(results * BLOCK), stack_space(t.sums)
     for k in range(t.scalars):
@@ -87,7 +88,7 @@ def _run_stages(tables: int, arguments: int) -> float:
                     columns[column + j] = target + 8 * rows * j
                 column += stage.results
             else:
-                count, target = int(start == 0), np.int64(scalars.ctypes.data) + 8 * scalar
+                count, target = int(start == 0), start_of_scalars + 8 * scalar
                 scalar += stage.results
             if count:
                 call_loop(stage.loop, scalars.ctypes.data, columns.ctypes.data, count, 1, operands)

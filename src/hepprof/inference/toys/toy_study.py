@@ -282,7 +282,7 @@ def _errors(study: Study, toys: Datasets, x: Floats) -> tuple[Floats, Floats]:
         hessians = fit_many(likelihood, x, still, fitter.lower, fitter.upper, data=toys, curvature=True).curvature
         variances = _variances(hessians, held[:, :outer])[:, indices]
         errors, regular = np.sqrt(variances), regular | (variances > 0).all(axis=1) & ~(at_bound & ~held).any(axis=1)
-    for row in (~regular).nonzero()[0].tolist():
+    for row in np.flatnonzero(~regular).tolist():
         toy = source.fitter_of(fitter, toys[row])
         minimum = finish(toy.likelihood, x[row], fitter.held, fitter.lower, fitter.upper)
         errors[row] = errors_of(uncertainty(minimum))[indices]

@@ -69,7 +69,7 @@ class CompiledLikelihood:
 
     def own(self, build: Callable[..., T], *arguments: Any) -> T:
         """What `build` makes of this, once for each thread: working space."""
-        known: dict[Any, T] = vars(self._local)  # type: ignore[assignment]
+        known: dict[Any, T] = vars(self._local)
         if build not in known:
             known[build] = build(self, *arguments)
         return known[build]

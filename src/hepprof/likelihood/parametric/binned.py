@@ -10,7 +10,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.functions import log, maximum, where
-from hepprof.formula.nodes import Formula, Symbol, call
+from hepprof.formula.nodes import Formula, Symbol, as_formula, call
 from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, VALUE
@@ -58,7 +58,7 @@ def _scatter(mean: Formula, count: Formula, variance: Formula, *unused: Formula)
 @lru_cache(maxsize=1024)
 def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, Graph, dict[str, Graph]]:
     """The sums, the expected counts, and by name the columns of those shapes that have no parameters."""
-    mean, total = ZERO, TOTAL
+    mean, total = ZERO, as_formula(TOTAL)
     fixed: dict[str, Graph] = {}
     for term in expectation.mixture.terms():
         share = expectation.cell_share(term, axes)

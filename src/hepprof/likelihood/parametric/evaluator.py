@@ -103,7 +103,7 @@ class ParametricEvaluator(Evaluator):
         points = [np.ascontiguousarray(tests[name], float) for name in names] if tests else []
         places = np.zeros((2 * TEST, 3 + peaks + self._size * (1 + self._size)), np.intp)
         tables = RowTables(
-            *np.zeros((2, 2 * TEST), np.intp), places.reshape(-1), scalars, slots, columns,
+            np.zeros(2 * TEST, np.intp), np.zeros(2 * TEST, np.intp), places.reshape(-1), scalars, slots, columns,
             np.array([address_of(column) for column in points], np.intp), len(points[0]) if points else 0,
             peaks, names.index(own[0]),
         )  # fmt: skip

@@ -148,11 +148,12 @@ def solver_of(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Pac
     """The working space of fits, and the pass that it points to."""
     work, outer = compiled.workspace(), likelihood.outer
     p, kinked = work.source, likelihood.templates.kinked if likelihood.templates else ()
+    lower, upper, far, origin, step, vector = np.zeros((6, outer))
     solver = Solver(
         run_pass.address, work.address, descend.address, fit_one.address, np.zeros(2),
         p.x, p.gradient, p.curvature, p.state,
         likelihood.constraints.precision, np.array(kinked, np.intp), np.zeros(outer, bool),
-        *np.zeros((6, outer)), np.zeros(outer, np.intp), np.zeros((outer, outer)),
+        lower, upper, far, origin, step, vector, np.zeros(outer, np.intp), np.zeros((outer, outer)),
     )  # fmt: skip
     return pack(solver), work
 
