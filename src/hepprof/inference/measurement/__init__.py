@@ -1,0 +1,1 @@
+"""Measurements of several quantities at once."""
