@@ -75,6 +75,8 @@ from .inference.marginal.comparison import ProfileVsMarginal as ProfileVsMargina
 from .inference.marginal.comparison import profile_vs_marginal as profile_vs_marginal
 from .inference.marginal.marginal import MarginalResult as MarginalResult
 from .inference.marginal.marginal import marginal as marginal
+from .inference.measurement.measure import measure as measure
+from .inference.measurement.result import MeasureResult as MeasureResult
 from .inference.result import Notice as Notice
 from .inference.result import Result as Result
 from .inference.systematics.breakdown import BreakdownResult as BreakdownResult
@@ -114,6 +116,7 @@ from .model.parametric.channel import UnbinnedChannel as UnbinnedChannel
 from .model.parametric.envelope import Envelope as Envelope
 from .model.parametric.families import family as family
 from .model.parts import MultivariateGaussian as MultivariateGaussian
+from .model.parts import Penalty as Penalty
 from .model.parts import Term as Term
 from .model.templates.channel import TemplateChannel as TemplateChannel
 from .model.templates.modifiers import BinFactors as BinFactors

@@ -110,6 +110,17 @@ def rounded_like(value: float, error: float) -> str:
     return number(value, 3 + max(0, math.floor(math.log10(max(abs(value), error))) + decimals - 2))
 
 
+def with_pdg_error(value: float, error: float) -> str:
+    """A value and its error, which keeps two digits if its first three are up to 354, and else one."""
+    if not (0 < error < math.inf and math.isfinite(value)):
+        return number(value, 6)
+    mantissa, exponent = f"{error:.2e}".split("e")
+    decimals = -int(exponent) + (float(mantissa) < 3.545)
+    if float(mantissa) >= 9.495:  # it becomes 1.0 of the next decade
+        error = 10.0 ** (int(exponent) + 1)
+    return " ± ".join(f"{round(x, decimals) + 0.0:.{max(decimals, 0)}f}" for x in (value, error))
+
+
 def listing(names: Sequence[str], most: int = 6) -> str:
     """Quoted names for a sentence, cut short if there are many."""
     shown = ", ".join(map(repr, names[:most]))

@@ -42,7 +42,7 @@ def peak(width=1.0):
 JOBS = {
     "toy limit": (hp.limit, MODEL, {"toys": 100, "quantiles": [0.5]}),
     "feldman-cousins": (hp.interval, gaussian_measurement(1.0), {"method": "feldman-cousins", "toys": 150}),
-    "toy study": (hp.toy_study, MODEL, {"toys": 80}),
+    "toy study": (hp.toy_study, MODEL, {"toys": 1500}),
     "scan": (hp.scan, random_templates(0), {}),
     "unbinned scan": (hp.scan, peak(), {"points": 15}),
     "scan2d": (hp.scan2d, MODEL, {"x": "mu", "y": "a", "points": 12}),
@@ -104,7 +104,7 @@ def test_a_merge_names_missing_shards_and_refuses_duplicates_and_strangers():
         (MODEL, {"seed": 1}),
     ]:
         with pytest.raises(hp.InputError, match=r"job1: .* another model, other data, other options"):
-            hp.Batch("b", merge=["job1", "job2", "job3"]).run(hp.toy_study, model, toys=80, **options)
+            hp.Batch("b", merge=["job1", "job2", "job3"]).run(hp.toy_study, model, toys=1500, **options)
     assert run("toy study", "a", merge=["job2"]) == run("toy study", workers=1)
 
 

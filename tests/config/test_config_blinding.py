@@ -112,7 +112,14 @@ def test_ntuples_leave_no_hidden_data_in_the_cache(hepprof):
 def test_the_expected_limit_is_that_of_the_whole_model(hepprof, option):
     result = json.loads(hepprof(f"limit c.yaml --json {option}", COUNTS)[1])
     assert result["observed"] == "NaN"
-    assert result["expected"] == pytest.approx(hp.limit(hp.read("c.yaml"), blind=True).expected)
+    # The free factor is that of the visible data, less their signal.
+    k = {
+        "channels": 1.1,
+        "windows": hp.fit(hp.blind(hp.read("c.yaml"), windows={"sr": (120, 130)}), fix={"mu": 1}).values["k"],
+        "offsets": 1,
+    }
+    whole = hp.read("c.yaml").with_parameter("k", value=k[option.split()[0].removeprefix("--blind-")])
+    assert result["expected"] == pytest.approx(hp.limit(whole, blind=True).expected, rel=1e-4)
 
 
 def test_an_offset_is_that_of_python_and_nothing_shows_it(hepprof, monkeypatch):

@@ -18,7 +18,7 @@ from hepprof.errors import InputError, unknown_name
 from hepprof.inference.names import matches
 from hepprof.io.inputs import noted
 from hepprof.model.model import Model, combine
-from hepprof.model.parts import MultivariateGaussian, Part, Term
+from hepprof.model.parts import MultivariateGaussian, Part, Penalty, Term
 
 Reader = Callable[..., Model]  # hp.read, which opens configs too and so lies above this package
 MAX_IMPORT_DEPTH = 10
@@ -40,11 +40,11 @@ def build_model(
     models = list(_imports(config, context, read))
     if models:
         with root["import"].blamed():
-            models = [combine(models, config.poi if any(config.poi in m.parameters for m in models) else None)]
+            models = [combine(models, None if config.poi is None else [])]  # the config's own is set below
         names.imported = models[0].parameters
     if parts := list(_parts(config, context)):
         with root["channels"].blamed():
-            models.append(names.applied_to(Model(parts, _poi_among(parts, config, models))))
+            models.append(names.applied_to(Model(parts)))
     if not models:
         root.fail("a config needs 'channels', 'terms' or an 'import'")
     with root["import"].blamed():
@@ -57,12 +57,6 @@ def build_model(
         model = model.mask(*(name for name, channel in config.channels.items() if channel.masked))
     with root["toy"].blamed():
         return _simulated(model, config, root) if drawn is None else _with_data_of(drawn, model)
-
-
-def _poi_among(parts: list[Part], config: Config, imported: list[Model]) -> str | None:
-    """Parts are laid out for the parameter of interest, so the model must be built with it."""
-    poi = config.poi or next((model.poi for model in imported), None)
-    return poi if any(parameter.name == poi for part in parts for parameter in part.declared_parameters()) else None
 
 
 def _with_data_of(drawn: Model, model: Model) -> Model:
@@ -109,10 +103,11 @@ def _parts(config: Config, context: Context) -> Iterator[Part]:
             else:
                 part = channel.build(name, at, context)
         yield part
-    for name, text in config.terms.items():
-        with (at := root["terms"][name]).blamed():
-            part = Term(name, names.formula(text, at))
-        yield part
+    for key, kind in (("terms", Term), ("penalties", Penalty)):
+        for name, text in getattr(config, key).items():
+            with (at := root[key][name]).blamed():
+                part = kind(name, names.formula(text, at))
+            yield part
     for name, section in config.correlated.items():
         with (at := root["correlated"][name])["parameters"].blamed():
             parameters = [names.parameter(parameter) for parameter in section.parameters]

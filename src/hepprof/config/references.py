@@ -34,6 +34,7 @@ def names_of(kind: str, known: Callable[["Model"], Any]) -> Refers:
 
 PARAMETERS = names_of("parameter", lambda model: model.parameters)
 CHANNELS = names_of("channel", lambda model: model.channels)
+CHANNEL_PATTERNS = Refers(lambda patterns, model: selected(patterns, model.channels, "channel"))
 OBSERVABLES = names_of(
     "observable", lambda model: {x.name for part in model.parts for x in getattr(part, "observables", ())}
 )

@@ -77,7 +77,7 @@ class Plan(Section):
 class ModelSections(Section):
     """The keys that declare the model."""
 
-    poi: str | None = option("The parameter of interest.")
+    poi: Many[str] | None = option("The parameter of interest, or a list of several names or patterns.")
     histograms: Patterns = option("How the histograms in ROOT files are named.", Patterns())
     ntuples: NtuplesSection | None = option("Histograms to fill from trees of events.")
     channels: Annotated[Named[_Channel], _OR_BARE] = option("The regions, by name, or just a list of names.", {})
@@ -88,6 +88,7 @@ class ModelSections(Section):
     parameters: Annotated[Named[ParameterSection], _OR_BARE] = option("By name, or by a pattern with `*` and `?`.", {})
     formulas: Named[str] = option("Names for formulas and constants, to use in other formulas.", {})
     terms: Named[str] = option("Formulas that are added to -ln L, by name.", {})
+    penalties: Named[str] = option("The same for formulas that measure nothing, such as a regularisation.", {})
     correlated: Named[CorrelatedSection] = option("Correlated measurements of parameters, by name.", {})
     imports: Many[_Import] = option("Models from other files. Parameters of one name are the same.", [], alias="import")
     asimov: ValuesOrStart = option("In place of the data, the expectation at these values, or at `start`.")

@@ -10,10 +10,12 @@ import numpy as np
 from hepprof.errors import ModelError, check_choice
 from hepprof.model.blinding.hidden import ShiftedParameter, is_withheld
 from hepprof.model.checks import copy_with, refuse_repeats, settle, tuple_of
+from hepprof.model.names import selected
 from hepprof.model.parameters import Choice, Parameter, checked_bounds
 from hepprof.model.parts import Channel, MultivariateGaussian, Part
 
 T = TypeVar("T")
+Pois = str | Parameter | Sequence[str | Parameter] | None
 _SETTINGS = tuple(field.name for field in fields(Parameter) if field.name != "name")
 
 
@@ -25,11 +27,13 @@ class Model:
 
     Args:
         parts: The channels and terms.
-        poi: The parameter of interest, or its name. Limits and significances need one; the likelihood does not
-            depend on it.
+        poi: The parameter of interest or its name, or a list of several. Limits and significances are for the first;
+            the likelihood does not depend on them.
         parameters: Parameters that replace those of the same name in the parts.
 
     Attributes:
+        pois: The names of the parameters of interest.
+        is_asimov: Whether its data are those of `hp.asimov`.
         masked: The names of the channels that fits leave out.
 
     Example:
@@ -40,28 +44,29 @@ class Model:
     """
 
     parts: tuple[Part, ...]
-    poi: str | None
+    pois: tuple[str, ...]
+    is_asimov: bool
     masked: frozenset[str]
     _parameters: dict[str, Parameter]
     _derived: dict[object, Any]
 
-    def __init__(
-        self, parts: Sequence[Part], poi: str | Parameter | None = None, *, parameters: Sequence[Parameter] = ()
-    ) -> None:
+    def __init__(self, parts: Sequence[Part], poi: Pois = None, *, parameters: Sequence[Parameter] = ()) -> None:
         parts = tuple_of(parts, Part, "the parts of a model")
         if not parts:
             raise ModelError("a model needs at least one channel or term")
         refuse_repeats((part.name for part in parts), "a channel or term", "the model")
         given = tuple_of(parameters, Parameter, "the parameters of a model")
         refuse_repeats((parameter.name for parameter in given), "parameter", "the list of parameters")
-        name, overrides = poi.name if isinstance(poi, Parameter) else poi, {p.name: p for p in given}
-        collected = _collect(parts, overrides)
-        if name is not None:
-            check_choice("parameter of interest", name, collected)
-        settle(self, parts=parts, poi=name, _parameters=collected, _derived={})
+        collected = _collect(parts, {p.name: p for p in given})
+        settle(self, parts=parts, pois=_poi_names(poi, collected), is_asimov=False, _parameters=collected, _derived={})
         settle(self, masked=self.blind_channels)
         if len(self.masked) == len(parts):
             raise ModelError("every channel is blind, so nothing is left to fit; use a window, an offset or hp.asimov")
+
+    @property
+    def poi(self) -> str | None:
+        """The name of the first parameter of interest."""
+        return self.pois[0] if self.pois else None
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:
@@ -117,7 +122,7 @@ class Model:
         """Change the settings of one parameter.
 
         Args:
-            name: The parameter's name.
+            name: The parameter's name, or a pattern with `*` and `?`.
             **settings: Any of `value`, `bounds`, `fixed`, `constraint` and `group`, as in `Parameter`.
 
         Returns:
@@ -129,30 +134,31 @@ class Model:
         """Change the settings of several parameters.
 
         Args:
-            settings: By parameter name, the settings that `with_parameter` takes.
+            settings: By parameter name or pattern, the settings that `with_parameter` takes.
 
         Returns:
             A changed copy.
         """
         changed = dict(self._parameters)
-        for name, changes in settings.items():
-            check_choice("parameter", name, changed)
+        for pattern, changes in settings.items():
             for setting in changes:
                 check_choice("parameter setting", setting, _SETTINGS)
-            changed[name] = _changed_parameter(changed[name], changes)
+            for name in [pattern] if pattern in changed else selected([pattern], changed, "parameter"):
+                changed[name] = _changed_parameter(changed[name], changes)
         return copy_with(self, _parameters=changed)
 
-    def with_poi(self, name: str) -> Self:
+    def with_poi(self, name: Pois) -> Self:
         """Choose another parameter of interest.
 
         Args:
-            name: Its name.
+            name: Its name, or a list of several names or patterns. One of the present ones moves to the front.
 
         Returns:
             A copy with the same likelihood.
         """
-        check_choice("parameter of interest", name, self._parameters)
-        return copy_with(self, poi=name)
+        names = _poi_names(name, self._parameters)
+        is_one_of_them = isinstance(name, str) and name in self.pois
+        return copy_with(self, pois=tuple(dict.fromkeys((*names, *self.pois))) if is_one_of_them else names)
 
     def with_parts(self, parts: Sequence[Part]) -> "Model":
         """Make a model of other parts, with this one's settings.
@@ -165,7 +171,8 @@ class Model:
         """
         names = {name for part in parts for name in part.parameter_names()}
         kept = [parameter for name, parameter in self._parameters.items() if name in names]
-        model = Model(parts, self.poi if self.poi in names else None, parameters=kept)
+        model = Model(parts, [name for name in self.pois if name in names], parameters=kept)
+        settle(model, is_asimov=self.is_asimov)
         return model.mask(*self.masked.intersection(model.channels))
 
     def with_data(self, data: Mapping[str, Any]) -> Self:
@@ -179,20 +186,19 @@ class Model:
         """
         for name in data:
             check_choice("channel", name, [part.name for part in self.parts])
-        return copy_with(self, parts=tuple(p.with_data(data[p.name]) if p.name in data else p for p in self.parts))
+        parts = tuple(p.with_data(data[p.name]) if p.name in data else p for p in self.parts)
+        return copy_with(self, parts=parts, is_asimov=False)
 
     def mask(self, *channels: str) -> Self:
         """Leave channels out of fits. They can still be predicted.
 
         Args:
-            *channels: Their names.
+            *channels: Their names, or patterns with `*` and `?`.
 
         Returns:
             A copy in which these are masked too.
         """
-        for name in channels:
-            check_choice("channel", name, self.channels)
-        masked = self.masked.union(channels)
+        masked = self.masked.union(selected(channels, self.channels, "channel"))
         if all(part.name in masked for part in self.parts):
             raise ModelError("every channel is masked, so nothing is left to fit")
         return copy_with(self, masked=masked)
@@ -235,7 +241,7 @@ def checked_model(model: object) -> Model:
     return model
 
 
-def combine(models: Sequence[Model], poi: str | None = None, *, parameters: Sequence[Parameter] = ()) -> Model:
+def combine(models: Sequence[Model], poi: Pois = None, *, parameters: Sequence[Parameter] = ()) -> Model:
     """Combine models into one, in which parameters of one name are shared and their constraint counts once.
 
     Shared parameters must agree in their constraint and in being fixed. Their bounds are intersected, and the first
@@ -243,7 +249,7 @@ def combine(models: Sequence[Model], poi: str | None = None, *, parameters: Sequ
 
     Args:
         models: The models. Their channels and terms need distinct names.
-        poi: The name of the parameter of interest; by default the one that the models have in common.
+        poi: The parameter of interest, or several; by default those of the models, which must share the first.
         parameters: Parameters that replace those of the same name, which settles any disagreement.
 
     Returns:
@@ -268,9 +274,18 @@ def combine(models: Sequence[Model], poi: str | None = None, *, parameters: Sequ
         named = sorted({model.poi for model in models if model.poi is not None})
         if len(named) > 1:
             raise ModelError(f"the models have different parameters of interest, {named}; choose one with poi=")
-        poi = named[0] if named else None
+        poi = list(dict.fromkeys(name for model in models for name in model.pois))
     combined = Model([part for model in models for part in model.parts], poi, parameters=list(merged.values()))
     return combined.mask(*(name for model in models for name in model.masked))
+
+
+def _poi_names(poi: Pois, known: Mapping[str, Parameter]) -> tuple[str, ...]:
+    given = [] if poi is None else poi if isinstance(poi, list | tuple) else [poi]
+    names = [item.name if isinstance(item, Parameter) else item for item in given]
+    for name in names:
+        if not isinstance(name, str) or not set(name) & set("*?"):
+            check_choice("parameter of interest", name, known)
+    return tuple(dict.fromkeys(one for name in names for one in selected(name, known, "parameter of interest")))
 
 
 def _choices(model: Model) -> dict[str, Choice]:

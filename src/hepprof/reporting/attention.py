@@ -75,7 +75,11 @@ def concerns(outcomes: Sequence[Outcome]) -> list[Concern]:
     for outcome in outcomes:
         if outcome.status == "failed":
             found.append(Concern("problem", outcome.part, f"{outcome.subject} failed: {outcome.reason}".strip()))
-        if outcome.result is not None:
+        if outcome.result is not None and outcome.part in ("background_fit", "closure"):  # the main fit has the rest
+            found += [
+                Concern("problem", outcome.part, n.message) for n in outcome.result.warnings if n.code == "no_closure"
+            ]
+        elif outcome.result is not None:
             found += [Concern(level, outcome.part, message) for level, message in _judged(outcome.result)]
             # The Punzi check warns of its own conditional fit; if that is the model's, the fit says so too.
             for notice in () if outcome.part == "punzi" else outcome.result.warnings:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
@@ -11,9 +11,10 @@ from hepprof.inference.checks.compatibility import compatibility
 from hepprof.inference.checks.goodness_of_fit import goodness_of_fit
 from hepprof.inference.checks.punzi import punzi_check
 from hepprof.inference.checks.validation import validate
+from hepprof.inference.fits.asimov import asimov
 from hepprof.inference.fits.fit import fit
 from hepprof.inference.names import Names
-from hepprof.inference.result import Result
+from hepprof.inference.result import Notice, Result
 from hepprof.inference.systematics.breakdown import breakdown
 from hepprof.inference.systematics.impacts import impacts
 from hepprof.inference.yields.prediction import predict
@@ -23,10 +24,13 @@ from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.model import Model
 from hepprof.model.parametric.channel import Shaped
 from hepprof.model.templates.channel import TemplateChannel
+from hepprof.tables import listing
 
 # In the order of the report.
 PARTS = {
     "fit": "Fit and pulls",
+    "background_fit": "Background-only fit",
+    "closure": "Asimov closure",
     "impacts": "Impacts",
     "breakdown": "Breakdown",
     "goodness_of_fit": "Goodness of fit",
@@ -37,6 +41,7 @@ PARTS = {
     "validate": "Inputs",
     "inspect": "The model",
 }
+_CLOSED = 0.1  # standard deviations
 Status = Literal["done", "does not apply", "failed"]
 
 
@@ -88,6 +93,8 @@ class Checklist:
         options: dict[str, Any] = {"fix": self.fix, "minimizer": self.minimizer}
         options |= {"workers": self.workers, "executor": self.executor}
         checks: dict[str, Callable[[Model], Result]] = {
+            "background_fit": self._background_fit,
+            "closure": self._closure,
             "impacts": partial(impacts, top=self.top, **options),
             "breakdown": partial(breakdown, groups=self.groups, **options),
             "goodness_of_fit": partial(goodness_of_fit, toys=self.toys, seed=self.seed, **options),
@@ -102,6 +109,25 @@ class Checklist:
     def _fit(self) -> Outcome:
         outcome = attempt("fit", "", partial(fit, self.model, fix=self.fix, minimizer=self.minimizer))
         return outcome if outcome.result is not None else outcome._replace(status="failed")
+
+    def _background_fit(self, model: Model) -> Result:
+        if not model.pois or any(model.parameters[name].limits[0] > 0 for name in model.pois) or model.blind_parameters:
+            raise ModelError("the model has no signal that can be switched off")
+        return fit(model, fix={**(self.fix or {}), **dict.fromkeys(model.pois, 0.0)}, minimizer=self.minimizer)
+
+    def _closure(self, model: Model) -> Result:
+        """The fit to Asimov data at the start values, which must give those back."""
+        if model.blind_parameters:
+            raise ModelError("a fit with a known answer would give the offset away")
+        truth = {name: parameter.value for name, parameter in model.parameters.items()} | dict(self.fix or {})
+        result = fit(asimov(model, truth), fix=self.fix, minimizer=self.minimizer)
+        errors = {name: error for name, error in result.errors.items() if error > 0}
+        if off := [
+            name for name, error in errors.items() if abs(result.values[name] - float(truth[name])) > _CLOSED * error
+        ]:
+            notice = Notice("no_closure", f"a fit to Asimov data does not give back the true {listing(off)}")
+            return replace(result, warnings=(*result.warnings, notice))
+        return result
 
     def _expectations(self, values: Any) -> Iterator[tuple[str, Callable[[], Result]]]:
         """The stacks of the template channels, and each other channel along each of its observables."""

@@ -22,6 +22,7 @@ from hepprof.inference.names import Names, grouped, selected
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.systematics.breakdown import BreakdownResult
 from hepprof.inference.systematics.impacts import ImpactsResult
+from hepprof.inference.yields.prediction import Prediction
 from hepprof.io.saved import as_json
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.checks import checked_name, tuple_of, whole_number
@@ -134,7 +135,7 @@ def report(
     outcomes = [*added, *(o for part in track(wanted, "checking", len(wanted)) for o in checklist.outcomes(part))]
     stems = file_names(f"{outcome.part}_{outcome.subject}" for outcome in outcomes)
     entries = list(map(_Entry, outcomes, stems))
-    files = _numbers(entries) | _figures(entries, look, Workers(workers))
+    files = _numbers(entries, look) | _figures(entries, look, Workers(workers))
     moved = folder.set_aside([*files, SUMMARY, INDEX])
     lost = [Concern("problem", entry.outcome.part, message) for entry in entries for message in entry.lost]
     summary = ReportResult(
@@ -160,11 +161,11 @@ def _added(results: Mapping[str, Result] | None) -> list[Outcome]:
     return [Outcome("result", checked_name(title, "result"), "done", r) for title, r in (results or {}).items()]
 
 
-def _numbers(entries: list[_Entry]) -> dict[str, bytes]:
+def _numbers(entries: list[_Entry], style: Style) -> dict[str, bytes]:
     files = {}
     for entry in entries:
         if (result := entry.outcome.result) is not None:
-            entry.table = result.table()
+            entry.table = result.table(style.labels) if isinstance(result, Prediction) else result.table()
             whole = result.table(len(result.findings)) if isinstance(result, ValidationResult) else entry.table
             files[f"results/{entry.stem}.json"] = as_json(result).encode()
             files[f"tables/{entry.stem}.csv"] = whole.as_csv().encode()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hepprof.config.blinding import BlindSection, numbers_withheld
 from hepprof.config.schema import Many, option
 from hepprof.errors import HepprofError, InputError, ModelError
+from hepprof.model.names import matches
 from hepprof.workflow.step import Models, Step
 
 if TYPE_CHECKING:
@@ -33,7 +34,10 @@ class Fill(Step):
     def run(self, models: Models) -> "Result":
         if models.config is None:
             raise ModelError("fill needs one config with 'ntuples'")
-        return models.config.filled(self.mass, self.point).without("data", self.mask or ())
+        filled = models.config.filled(self.mass, self.point)
+        return filled.without(
+            "data", [name for name in filled.regions if any(matches(name, one) for one in self.mask or ())]
+        )
 
 
 class Limits(Step):

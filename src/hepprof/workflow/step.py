@@ -11,7 +11,14 @@ from pydantic import Field, create_model
 
 from hepprof.config.blinding import BlindSection, blinded, for_expectations, without_hidden_data
 from hepprof.config.options import PlotOptions
-from hepprof.config.references import CHANNELS, PARAMETERS, ParameterName, Refers, ValuesOrStart, parameter_values
+from hepprof.config.references import (
+    CHANNEL_PATTERNS,
+    PARAMETERS,
+    ParameterName,
+    Refers,
+    ValuesOrStart,
+    parameter_values,
+)
 from hepprof.config.schema import Bound, Many, Section, option
 from hepprof.errors import ModelError
 from hepprof.io.inputs import Inputs
@@ -27,7 +34,9 @@ class ModelOptions(Section):
     """Changes to the model, for one step or command."""
 
     poi: ParameterName = option("Another parameter of interest.")
-    mask: Annotated[Many[str] | None, CHANNELS] = option("Channels to leave out of the fits.")
+    mask: Annotated[Many[str] | None, CHANNEL_PATTERNS] = option(
+        "Channels to leave out of the fits: names or patterns."
+    )
     bounds: Annotated[dict[str, tuple[Bound, Bound]] | None, PARAMETERS] = option("Other bounds for parameters.")
     asimov: ValuesOrStart = option("Replace the data by their expectation at these values, or at `start`.")
 

@@ -3,14 +3,19 @@
 To add one, name the public function. Its arguments become the step's options, and the class's docstring its help.
 """
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from hepprof.config.references import groups_of
 from hepprof.config.schema import Many, option
+from hepprof.model.names import selected
 from hepprof.workflow.searches import MassScan, Report, SelectOrders
 from hepprof.workflow.series import Fill, Limits
 from hepprof.workflow.step import Step
 from hepprof.workflow.yields import Postfit, Prefit, Project
+
+if TYPE_CHECKING:
+    from hepprof.inference.result import Result
+    from hepprof.model.model import Model
 
 
 class Inspect(Step):
@@ -42,6 +47,21 @@ class Interval(Step):
     """Find the confidence interval of one parameter."""
 
     function, arguments = "inference.limits.interval:interval", ("parameter",)
+
+
+class Measure(Step):
+    """Measure several quantities, with their parts, their covariance and the p-value of a prediction."""
+
+    function, arguments = "inference.measurement.measure:measure", ("quantities",)
+    formulas: dict[str, str] | None = option("Further quantities: formulas of parameters, by name.")
+
+    def compute(self, model: "Model") -> "Result":
+        options = self.keywords(model, "formulas")
+        if self.formulas:
+            names = selected(options.get("quantities", model.pois), model.parameters, "parameter")
+            options["quantities"] = {name: model.parameters[name] for name in names} | self.formulas
+        result: Result = self.callee()(model, **options)
+        return result
 
 
 class Contour(Step):
@@ -152,6 +172,7 @@ STEPS: dict[str, type[Step]] = {
     "scan": Scan,
     "scan2d": Scan2D,
     "interval": Interval,
+    "measure": Measure,
     "contour": Contour,
     "confidence_region": ConfidenceRegion,
     "hypotest": Hypotest,

@@ -22,8 +22,10 @@ from hepprof.inference.limits.interval import METHODS, IntervalMethod, interval
 from hepprof.inference.limits.method import for_interval
 from hepprof.inference.measurement.result import MeasureResult, Pair
 from hepprof.inference.names import Names, selected
-from hepprof.inference.result import distinct
-from hepprof.inference.systematics.breakdown import frozen_profile, group_members, shifted_variances
+from hepprof.inference.result import Notice, distinct
+from hepprof.inference.systematics.breakdown import _frozen as frozen_profile
+from hepprof.inference.systematics.breakdown import _members as group_members
+from hepprof.inference.systematics.breakdown import _shifted_variances as shifted_variances
 from hepprof.inference.toys.fits import ToyBatch
 from hepprof.inference.toys.source import ToySource, failure_notices, tied_with
 from hepprof.likelihood.formulas import ParameterFunctions
@@ -36,7 +38,7 @@ from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Parameter, only_parameters, parameters_in
 
 Quantities = Names | Mapping[str, Formula | str]
-_TOYS = 2000
+_TOYS, _TOYS_IN_TAIL = 2000, 10
 
 
 class _Study(NamedTuple):
@@ -143,14 +145,15 @@ def measure(
     if indices and null is not None and method != "profile" and needs_toys:
         count = whole_number(toys or _TOYS, "toys", 20)
         batch = ToyBatch(fitter, indices, ToySource(null.x, seed, "the prediction", "fitted"), count, pool)
-        q = batch.twice_delta(predicted[indices][None])[:, 0]
-        fitted = int(batch.copies[~np.isnan(q)].sum())
-        p_value = (batch.copies[q >= tied_with(statistic)].sum() + 1) / (fitted + 1)
-        notices = [*notices, *failure_notices(count - fitted, count, batch.error)]
+        p_value, toy_notices = _toy_p_value(batch, predicted[indices], statistic)
+        notices = [*notices, *toy_notices]
 
     by_name = dict(zip(formulas, ends, strict=True))
     total, statistical = (
-        {name: abs(np.subtract(getattr(one, field), value)) for (name, one), value in zip(by_name.items(), values, strict=True)}
+        {
+            name: abs(np.subtract(getattr(one, field), value))
+            for (name, one), value in zip(by_name.items(), values, strict=True)
+        }
         for field in ("profile", "statistical")
     )
     with np.errstate(invalid="ignore"):  # both intervals may be open
@@ -203,6 +206,20 @@ def _held_at(fitter: Fitter, indices: Sequence[int], x: Floats, best: Minimum) -
         return fitter.minimize({index: x[index] for index in indices}, [best.x], best) if indices else best
     except ZeroLikelihoodError:
         return None
+
+
+def _toy_p_value(batch: ToyBatch, predicted: Floats, statistic: float) -> tuple[float, list[Notice]]:
+    """Beyond the last few toys, the tail is continued in the shape of the chi-squared distribution."""
+    q = batch.twice_delta(predicted[None])[:, 0]
+    q = np.sort(np.repeat(q, batch.copies.astype(int)))
+    q, failed = q[~np.isnan(q)], int(np.isnan(q).sum())
+    notices, anchor = list(failure_notices(failed, len(q) + failed, batch.error)), min(statistic, q[-_TOYS_IN_TAIL])
+    share = np.mean(q >= tied_with(anchor))
+    if anchor < tied_with(statistic):
+        notices.append(
+            Notice("extrapolated", f"the p-value is beyond the reach of {len(q)} toys, so it is approximate")
+        )
+    return float(share * chdtrc(len(predicted), statistic) / chdtrc(len(predicted), anchor)), notices
 
 
 def _ends(study: _Study, formula: Formula) -> _Ends:

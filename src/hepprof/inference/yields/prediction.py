@@ -1,7 +1,7 @@
 """The yields that template channels expect, with their uncertainties, before or after a fit."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from hepprof.inference.result import Notice, Result
 from hepprof.inference.yields.derivatives import yield_derivatives
 from hepprof.likelihood.likelihood import Likelihood, likelihood_of
 from hepprof.minimize.covariance import Covariance
-from hepprof.minimize.local.local import KINK
+from hepprof.minimize.local.rows import KINK
 from hepprof.model.blinding.blinding import hidden_bins, predicting_all
 from hepprof.model.blinding.hidden import depends_on_shifted
 from hepprof.model.checks import tuple_of
@@ -25,9 +25,7 @@ from hepprof.model.parameters import parameters_in
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.histograms import Axis
 from hepprof.model.templates.modifiers import BinFactors
-from hepprof.tables import Table, listing, number, rounded_like
-
-_MOST_COLUMNS = 4
+from hepprof.tables import Table, listing, number, with_pdg_error
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +42,7 @@ class ChannelPrediction:
         errors: The uncertainty of `total` in each bin.
         total_error: The uncertainty of the sum over all bins.
         sample_errors: The uncertainty of each sample's sum over all bins.
+        background_error: The uncertainty of the sum of all samples but the signals; NaN in results of version 0.1.0.
     """
 
     masked: bool
@@ -55,6 +54,7 @@ class ChannelPrediction:
     errors: Floats
     total_error: float
     sample_errors: dict[str, float]
+    background_error: float = math.nan
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,44 +66,45 @@ class Prediction(Result):
         channels: Each channel's yields, by name.
         signals: The samples that the parameter of interest scales.
         by_size: The samples from the smallest at the start values, so that a fit does not reorder a stack.
+        asimov: Whether the data are Asimov data.
     """
 
     post_fit: bool
     channels: dict[str, ChannelPrediction]
     signals: tuple[str, ...]
     by_size: tuple[str, ...] = ()
+    asimov: bool = False
 
-    def table(self) -> Table:
-        columns = {f"{name} (masked)" if c.masked else name: _yield_cells(c) for name, c in self.channels.items()}
-        title = f"{'Post' if self.post_fit else 'Pre'}-fit yields"
-        if len(columns) > _MOST_COLUMNS:
-            rows = [
-                [name, *cell] for name, (samples, sums) in columns.items() for cell in (*samples.items(), *sums.items())
-            ]
-            return self._table(title, ["channel", "sample", "yield"], rows)
-        names = dict.fromkeys(name for channel in self.channels.values() for name in channel.samples)
-        rows = [[name, *(samples.get(name, "-") for samples, _ in columns.values())] for name in names]
-        rows += [[name, *(sums[name] for _, sums in columns.values())] for name in ("total", "data")]
-        return self._table(title, ["sample", *columns], rows)
+    def table(self, labels: Mapping[str, str] | None = None) -> Table:
+        """The yields, with a column for each channel, rounded by the rule of the Particle Data Group.
+
+        Args:
+            labels: What to show for the names of samples and channels.
+        """
+        shown, channels = dict(labels or {}), self.channels.values()
+        names = dict.fromkeys(name for channel in channels for name in channel.samples)
+        backgrounds = [name for name in names if name not in self.signals]
+
+        def row(name: str) -> list[str]:
+            cells = (
+                with_pdg_error(c.samples[name].sum(), c.sample_errors[name]) if name in c.samples else "-"
+                for c in channels
+            )
+            return [shown.get(name, name), *cells]
+
+        rows = list(map(row, backgrounds))
+        if self.signals and len(backgrounds) > 1:
+            sums = (sum(c.samples[name].sum() for name in backgrounds if name in c.samples) for c in channels)
+            rows.append(["total background", *map(with_pdg_error, sums, (c.background_error for c in channels))])
+        rows += map(row, self.signals)
+        rows.append(["total", *(with_pdg_error(c.total.sum(), c.total_error) for c in channels)])
+        rows.append(["Asimov data" if self.asimov else "data", *(_observed(float(c.data.sum())) for c in channels)])
+        header = [shown.get(name, name) + " (masked)" * channel.masked for name, channel in self.channels.items()]
+        return self._table(f"{'Post' if self.post_fit else 'Pre'}-fit yields", ["sample", *header], rows)
 
 
-def _yield_cells(channel: ChannelPrediction) -> tuple[dict[str, str], dict[str, str]]:
-    def cell(yields: Floats, error: float) -> str:
-        value = float(yields.sum())
-        return f"{rounded_like(value, error)} ± {rounded_like(error, error)}" if error else number(value, 6)
-
-    observed = float(channel.data.sum())
-    return (
-        {name: cell(yields, channel.sample_errors[name]) for name, yields in channel.samples.items()},
-        {
-            "total": cell(channel.total, channel.total_error),
-            "data": "blind"
-            if math.isnan(observed)
-            else f"{observed:.0f}"
-            if observed % 1 == 0
-            else number(observed, 6),
-        },
-    )
+def _observed(count: float) -> str:
+    return "blind" if math.isnan(count) else f"{count:.0f}" if count % 1 == 0 else number(count, 6)
 
 
 @single_threaded
@@ -141,13 +142,15 @@ def predict(
             raise ModelError(message)
         warnings += (Notice("withheld", message),)
     yields, at_start = map(likelihood.templates.sample_yields, (x, likelihood.start))
-    slopes = _slopes(likelihood, x, [len(samples) for samples in yields.values()])
+    signals = tuple(dict.fromkeys(name for channel in channels for name in signal_samples(channel, model.pois)))
+    slopes = _slopes(likelihood, x, [[name not in signals for name in samples] for samples in yields.values()])
     variances = sum(c.propagated(_by_names(slopes, likelihood, c.names)) for c in covariances)
     errors = np.sqrt(np.maximum(variances, 0))
-    sum_count = len(yields) + sum(map(len, yields.values()))
+    sum_count = 2 * len(yields) + sum(map(len, yields.values()))
     in_bins, of_sums = likelihood.templates.by_channel(errors[:-sum_count]), iter(errors[-sum_count:].tolist())
     of_samples = {name: {sample: next(of_sums) for sample in samples} for name, samples in yields.items()}
-    of_channels = dict(zip(yields, of_sums, strict=True))
+    of_channels = {name: next(of_sums) for name in yields}
+    of_backgrounds = dict(zip(yields, of_sums, strict=True))
     return Prediction(
         post_fit=isinstance(values, FitResult),
         channels={
@@ -160,21 +163,24 @@ def predict(
                 total=np.sum(list(yields[channel.name].values()), axis=0),
                 errors=in_bins[channel.name],
                 total_error=of_channels[channel.name],
+                background_error=of_backgrounds[channel.name],
                 sample_errors=of_samples[channel.name],
             )
             for channel in channels
         },
-        signals=tuple(dict.fromkeys(name for channel in channels for name in signal_samples(channel, model.poi))),
+        signals=signals,
+        asimov=model.is_asimov,
         by_size=_by_size([at_start[channel.name] for channel in channels]),
         warnings=warnings,
     )
 
 
-def signal_samples(channel: TemplateChannel, poi: str | None) -> Iterator[str]:
+def signal_samples(channel: TemplateChannel, pois: Collection[str] | str | None) -> Iterator[str]:
     """The names of the samples that the parameter of interest scales."""
+    pois = [pois] if isinstance(pois, str) else pois or ()
     for sample in channel.samples:
         per_bin = [f for item in sample.systematics if isinstance(item, BinFactors) for f in item.parameters]
-        if any(p.name == poi for p in parameters_in([sample.scale, *(f for f in per_bin if f is not None)])):
+        if any(p.name in pois for p in parameters_in([sample.scale, *(f for f in per_bin if f is not None)])):
             yield sample.name
 
 
@@ -214,16 +220,17 @@ def _state(
     return likelihood.vector(fitted), covariances, warnings
 
 
-def _slopes(likelihood: Likelihood, x: Floats, sample_counts: list[int]) -> csr_array:
-    """The derivatives of each bin, then of each sample's sum, then of each channel's sum."""
+def _slopes(likelihood: Likelihood, x: Floats, are_backgrounds: list[list[bool]]) -> csr_array:
+    """The derivatives of each bin, then of each sample's sum, then of each channel's sum and of its background."""
     templates = likelihood.templates
     assert templates is not None
 
     def at(point: Floats) -> csr_array:
         bins, sums = (yield_derivatives(templates, point, by) for by in (templates.cells.bin, templates.cells.sample))
-        channel_of = np.repeat(np.arange(len(sample_counts)), sample_counts)
+        channel_of = np.repeat(np.arange(len(are_backgrounds)), list(map(len, are_backgrounds)))
         adding = csr_array((np.ones(len(channel_of)), (channel_of, np.arange(len(channel_of)))))
-        return csr_array(vstack([bins, sums, adding @ sums], format="csr"))
+        backgrounds = csr_array(adding.multiply(np.concatenate(are_backgrounds)))
+        return csr_array(vstack([bins, sums, adding @ sums, backgrounds @ sums], format="csr"))
 
     at_kink = np.zeros(len(x), dtype=bool)
     at_kink[templates.kinked] = abs(x[templates.kinked]) <= KINK

@@ -191,7 +191,7 @@ def _templates(channel: TemplateChannel, model: Model) -> ChannelSummary:
     for sample, factor in zip(channel.samples, at_values([s.scale for s in channel.samples], model), strict=True):
         per_bin = [item for item in sample.systematics if isinstance(item, BinFactors) and item.name == "scale"]
         scales = [at_values([as_formula(1 if f is None else f) for f in item.parameters], model) for item in per_bin]
-        events = float(factor * np.prod([sample.nominal, *scales], axis=0).sum())
+        events = float(factor * np.prod([sample.nominal, *map(np.array, scales)], axis=0).sum())
         names = dict.fromkeys(item.name for item in sample.systematics if item not in per_bin)
         samples[sample.name] = SampleSummary(events, tuple(names))
     histograms = [("the data", channel.data), *(item for sample in channel.samples for item in sample.histograms())]

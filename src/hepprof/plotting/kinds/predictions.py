@@ -45,6 +45,7 @@ class _Stacks:
     def __init__(self, prediction: Prediction, style: Style) -> None:
         self.prediction, self.style = prediction, style
         self.stage = "Post-fit" if prediction.post_fit else "Pre-fit"
+        self.data_label = "Asimov data" if prediction.asimov else "Data"
         self.signals = [self._key(name) for name in prediction.signals]
         # In the model's order, so that a fit does not change the colours.
         keys = dict.fromkeys(self._key(name) for channel in prediction.channels.values() for name in channel.samples)
@@ -64,7 +65,9 @@ class _Stacks:
         channel, style = self.prediction.channels[name], self.style
         title = f"{style.label(name)}\n{self.stage}{', not in the fit' if channel.masked else ''}"
         binning = Binning.of(channel.shape, channel.axes, style)
-        return draw_stack(binning, self._layers(channel.samples), channel.errors, channel.data, title, style)
+        return draw_stack(
+            binning, self._layers(channel.samples), channel.errors, channel.data, title, style, self.data_label
+        )
 
     def summary(self, names: Sequence[str]) -> Canvas:
         channels = [self.prediction.channels[name] for name in names]
@@ -73,7 +76,9 @@ class _Stacks:
         labels = [self.style.label(name) + "*" * channel.masked for name, channel in zip(names, channels, strict=True)]
         title = self.stage + " (* not in the fit)" * any(channel.masked for channel in channels)
         errors, data = np.array([(channel.total_error, channel.data.sum()) for channel in channels]).T
-        canvas = draw_stack(Binning.named(labels), self._layers(yields), errors, data, title, self.style)
+        canvas = draw_stack(
+            Binning.named(labels), self._layers(yields), errors, data, title, self.style, self.data_label
+        )
         canvas.axes[0].set_ylabel(self.style.ylabel or "Events")
         canvas.axes[-1].set_xlabel("")
         return canvas

@@ -19,6 +19,7 @@ from hepprof.inference.limits.interval import IntervalResult
 from hepprof.inference.limits.limit import LimitResult
 from hepprof.inference.limits.limit_series import LimitSeries
 from hepprof.inference.marginal.marginal import MarginalResult
+from hepprof.inference.measurement.result import MeasureResult
 from hepprof.inference.names import is_per_bin
 from hepprof.inference.result import Result
 from hepprof.inference.systematics.breakdown import BreakdownResult
@@ -201,6 +202,22 @@ def _(result: ContourResult) -> Iterator[DataTable]:
 def _(result: MarginalResult) -> Iterator[DataTable]:
     axis = variable(result.parameter, result.values)
     yield DataTable("The marginal posterior.", [axis], [variable("Density", result.density)])
+
+
+@data_tables.register
+def _(result: MeasureResult) -> Iterator[DataTable]:
+    names, parts = list(result.values), {"Statistical": result.statistical, "Systematic": result.systematic}
+    errors = {label: [(-part[name][0], part[name][1]) for name in names] for label, part in parts.items()}
+    columns = [variable("Measured", result.values.values(), errors), variable("Predicted", result.prediction.values())]
+    columns += [
+        variable(f"{side} end", [result.intervals[n][i] for n in names], CL=percent(result.cl))
+        for i, side in enumerate(("Lower", "Upper"))
+    ]
+    yield DataTable(
+        f"The measured values, with {percent(result.cl)} uncertainties.", [variable("Quantity", names)], columns
+    )
+    if len(names) > 1:
+        yield matrix("covariance", names, result.covariance, "correlations")
 
 
 @data_tables.register

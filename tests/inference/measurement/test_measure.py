@@ -1,0 +1,79 @@
+"""Several quantities at once, against closed forms."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import hepprof as hp
+from hepprof.cli import main
+
+A, B = hp.Parameter("a", 1.0), hp.Parameter("b", 1.0)
+
+
+def counts(observed, nominal, systematics=(), parameters=(A, B)):
+    samples = [
+        hp.Sample(f"s{i}", np.diag(nominal)[i], scale=p, systematics=systematics) for i, p in enumerate(parameters)
+    ]
+    return hp.Model([hp.TemplateChannel("sr", observed, samples)], poi=list(parameters))
+
+
+def rise(n, mean):
+    return 2 * (stats.poisson.logpmf(n, np.maximum(n, 1e-300)) - stats.poisson.logpmf(n, mean))
+
+
+def poisson_interval(n):
+    return [optimize.brentq(lambda mean: rise(n, mean) - 1, *side) for side in [(1e-3, n), (n, 9 * n)]]
+
+
+def test_independent_counts_and_their_total():
+    result = hp.measure(counts([170, 90], [200, 70]), {"a": A, "b": "b", "total": 200 * A + 70 * B})
+    for name, n, unit in (("a", 170, 200), ("b", 90, 70), ("total", 260, 1)):
+        assert [result.values[name], *result.intervals[name]] == pytest.approx(
+            np.divide([n, *poisson_interval(n)], unit), 1e-3
+        )
+        assert result.systematic[name] == (0, 0)
+    assert result.correlation[2] == pytest.approx(np.sqrt([170 / 260, 90 / 260, 1]), 1e-3)
+    assert result.p_value == pytest.approx(stats.chi2.sf(rise(170, 200) + rise(90, 70), 2), 1e-3)
+
+
+def test_a_common_systematic_correlates_strengths_and_cancels_in_their_ratio():
+    lumi = hp.NormSys(hp.Nuisance("lumi", group="beam"), 1.01)
+    result = hp.measure(counts([1e4, 4e4], [1e4, 4e4], [lumi]), {"a": A, "b": B, "ratio": A / B})
+    step = np.log(1.01)
+    assert result.covariance[:2, :2] == pytest.approx(np.diag([1e-4, 0.25e-4]) + step**2, 1e-3)
+    assert result.statistical_covariance.diagonal() == pytest.approx([1e-4, 0.25e-4, 1.25e-4], 1e-3)
+    assert [np.mean(pair) for pair in result.systematic.values()] == pytest.approx([step, step, 0], abs=2e-4)
+    assert -result.impacts["lumi"] == pytest.approx([step, step, 0], abs=1e-5)
+    assert result.groups["beam"] == pytest.approx([step, step, 0], abs=1e-5)
+
+
+def test_few_events_get_toys():
+    bounded = [hp.Parameter(name, 1.0, bounds=(0, None)) for name in "ab"]
+    result = hp.measure(counts([3, 0], [0.6, 0.4], parameters=bounded), workers=1)
+    first, second = np.arange(30)[:, None], np.arange(30)
+    is_as_far = rise(first, 0.6) + rise(second, 0.4) >= rise(3, 0.6) + rise(0, 0.4) - 1e-9
+    exact = (stats.poisson.pmf(first, 0.6) * stats.poisson.pmf(second, 0.4))[is_as_far].sum()
+    assert set(result.methods.values()) == {"feldman-cousins"}
+    assert result.p_value == pytest.approx(exact, abs=4 * np.sqrt(exact / result.toys))
+
+
+def test_several_parameters_of_interest_and_patterns():
+    model = counts([170, 90], [200, 70])
+    assert (model.poi, model.with_poi("b").pois, model.with_poi(["b"]).pois) == ("a", ("b", "a"), ("b",))
+    assert all(parameter.fixed for parameter in model.with_parameter("?", fixed=True).parameters.values())
+    assert hp.predict(model).signals == ("s0", "s1")
+    with pytest.raises(hp.ModelError, match="name the quantities"):
+        hp.measure(model.with_poi([]))
+
+
+def test_from_a_config_to_saved_results_and_plots(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "c.yaml").write_text(
+        "poi: [r_*]\nchannels: {sr: {data: [400, 900]}}\nparameters: [r_a, r_b]\noutput: out\n"
+        "samples: {a: {histogram: [400, 0], scale: r_a}, b: {histogram: [0, 900], scale: r_b}}\n"
+        "steps: [measure: {formulas: {sum: 400 * r_a + 900 * r_b}}]"
+    )
+    with pytest.raises(SystemExit, match="0"):
+        main(["run", "c.yaml"])
+    assert list(hp.load("out/measure.json").errors.values()) == pytest.approx([1 / 20, 1 / 30, 1300**0.5], 1e-3)
+    assert (tmp_path / "out" / "measure_correlations.png").exists()
