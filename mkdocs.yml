@@ -50,9 +50,13 @@ nav:
       - punzi.md
       - ntuples.md
       - importing.md
+      - workspaces.md
+      - diphoton-card.md
+      - large-models.md
   - Inference:
       - fits.md
       - limits.md
+      - measurements.md
       - marginal.md
       - checks.md
       - blinding.md
@@ -60,6 +64,7 @@ nav:
       - plots.md
       - report.md
       - saving.md
+      - model-files.md
   - Running:
       - command-line.md
       - batch.md
