@@ -71,15 +71,20 @@ class MeasureResult(Result):
         rows = []
         for name, value in self.values.items():
             lower, upper = self.intervals[name]
-            pairs, scale = [(value - lower, upper - value), self.statistical[name], self.systematic[name]], upper - lower
+            pairs, scale = (
+                [(value - lower, upper - value), self.statistical[name], self.systematic[name]],
+                upper - lower,
+            )
             cells = [f"+{rounded_like(up, scale / 2)} -{rounded_like(down, scale / 2)}" for down, up in pairs]
-            rows.append([name, rounded_like(value, scale / 2), *cells, number(self.prediction[name]), self.methods[name]])
+            rows.append(
+                [name, rounded_like(value, scale / 2), *cells, number(self.prediction[name]), self.methods[name]]
+            )
         notes = [
             f"the set of {name} is {' and '.join(f'[{number(low)}, {number(high)}]' for low, high in pieces)}"
             for name, pieces in self.pieces.items()
         ]
         if not math.isnan(self.p_value):
             source = f"from {self.toys} toys" if self.toys else f"for {self.degrees_of_freedom} degree(s) of freedom"
-            notes.append(f"the prediction has -2 ln λ = {number(self.statistic)}: p = {number(self.p_value, 3)} {source}")
+            notes.append(f"prediction: -2 ln λ = {number(self.statistic)}: p = {number(self.p_value, 3)} {source}")
         header = ["quantity", "value", "total", "statistical", "systematic", "predicted", "method"]
         return self._table(f"Measurement at {percent(self.cl)} CL", header, rows, notes)

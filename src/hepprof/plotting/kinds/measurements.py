@@ -43,7 +43,10 @@ def _summary(result: MeasureResult, style: Style, names: Sequence[str]) -> Canva
     shown = np.concatenate([values, predicted / units, ends[np.isfinite(ends)]])
     reach = shown.min() - 0.1 * (np.ptp(shown) or 1), shown.max() + 0.1 * (np.ptp(shown) or 1)
     entries = {}
-    for label, parts, color, height in (("Statistical", result.statistical, BLUE, 0.5), ("Systematic", result.systematic, ORANGE, 0.25)):
+    for label, parts, color, height in (
+        ("Statistical", result.statistical, BLUE, 0.5),
+        ("Systematic", result.systematic, ORANGE, 0.25),
+    ):
         spans = np.array([parts[name] for name in names]) * [-1, 1] / units[:, None]
         low, high = np.clip(values[:, None] + np.nan_to_num(spans), *reach).T
         if (low != high).any():
@@ -68,7 +71,9 @@ def _grid(rows: Sequence[str], columns: Sequence[str], shares: Floats, label: st
     mesh = axes.imshow(100 * shares, cmap="RdBu_r", vmin=-100, vmax=100, aspect="auto")
     for (row, column), share in np.ndenumerate(shares) if shares.size <= _MOST_NUMBERED else ():
         color = "white" if abs(share) > 0.6 else "black"
-        axes.text(column, row, f"{100 * share:.0f}".replace("-", "−"), ha="center", va="center", size=0.8 * size, color=color)
+        axes.text(
+            column, row, f"{100 * share:z.0f}".replace("-", "−"), ha="center", va="center", size=0.8 * size, color=color
+        )
     axes.set_xticks(range(len(columns)), list(map(style.label, columns)), **SLANTED | {"size": size})
     axes.set_yticks(range(len(rows)), list(map(style.label, rows)), size=size)
     axes.tick_params(which="both", length=0)
