@@ -30,11 +30,15 @@ _SEEDS = 6  # of a guide's other minima
 
 
 class Attempt(NamedTuple):
-    """A local fit from `start`, with the parameters in `fix` held. It may be invalid, or None if it was impossible."""
+    """A local fit from `start`, with the parameters in `fix` held. It may be invalid, or None if it was impossible.
+
+    One that has converged at `start` and awaits MIGRAD's verdict has only its `nll`.
+    """
 
     fix: Mapping[int, float]
     start: Floats
     minimum: Minimum | None
+    nll: float = math.inf
 
 
 class Minima(NamedTuple):
@@ -126,6 +130,20 @@ class Fitter:
                 failed = minimum
         return Attempt(fix, guesses[0], failed)
 
+    def along(self, index: int, values: Sequence[float], guide: Minimum) -> list[Attempt]:
+        """Local fits in one batch with a parameter held at each value, each starting from the one before."""
+        x, rows = guide.x[None].repeat(len(values), axis=0), np.arange(len(values))
+        x[:, index], cases = values, self._cases({index: 0.0}, x)
+        fits = cases.fit(rows, x, after=rows - 1, tolerance=_UNSETTLED, fallback=False)
+        return [
+            Attempt({index: value}, end, None, nll)
+            if converged
+            else self.nearest({index: value}, [end, guide.x], guide)
+            for value, end, nll, converged in zip(
+                values, fits.x, fits.nll - fits.edm.clip(0, 1), fits.converged, strict=True
+            )
+        ]
+
     def searched(
         self, attempts: Sequence[Attempt], guide: Minimum | None = None, thorough: bool = False
     ) -> list[Minimum | FitError]:
@@ -137,7 +155,7 @@ class Fitter:
         if not any(proposer.finds_minima for proposer in proposers) and all(m and m.valid for m in firsts):
             return [minimum for minimum in firsts if minimum]
         x = np.array([attempt.minimum.x if attempt.minimum else attempt.start for attempt in attempts])
-        nll = np.array([first.nll + _UNSETTLED * (not first.valid) if first else math.inf for first in firsts])
+        nll = np.array([m.nll + _UNSETTLED * (not m.valid) if m else nll for _, _, m, nll in attempts])
         seeds = [(np.flatnonzero(other.nll < nll - TIE), other.x) for other in (guide.others[:_SEEDS] if guide else ())]
         moves = [Moves(case, np.where(cases.held, cases.starts[case], other)) for case, other in seeds]
         pool = search(Pool(cases, x, nll, thorough), proposers, moves)
@@ -190,9 +208,9 @@ class Fitter:
         if thorough and self.likelihood.templates is not None and self.minimizer != "local":
             (again,) = self.searched([Attempt(fix, minimum.x, minimum)], thorough=True)
             others += (Alternative(again.nll, again.x), *again.others) if isinstance(again, Minimum) else ()
-        found, choices = [minimum], self.likelihood.choices
+        found = [minimum]
         for nll, x in sorted(others, key=lambda other: other.nll):
-            if nll < minimum.nll + within + 0.5 and choices(x) == choices(minimum.x):
+            if nll < minimum.nll + within + 0.5 and self.likelihood.choices(x) == self.likelihood.choices(minimum.x):
                 cases = self._cases(fix, minimum.x[None])
                 if distinct(cases, x, nll, found):
                     other = self._local(problem, first_point(problem, x, HESSIAN, minimum), minimum)
@@ -210,8 +228,8 @@ class Fitter:
 
     def _reported(self, pool: Pool, case: int, attempt: Attempt, guide: Minimum | None) -> Minimum | FitError:
         """MIGRAD finishes the pool's lowest minimum, unless that is the attempt's."""
-        (fix, x, minimum), cases = attempt, pool.cases
-        if pool.moved[case]:
+        (fix, x, minimum, nll), cases = attempt, pool.cases
+        if pool.moved[case] or nll < math.inf:
             problem = Problem.of(self.likelihood, cases.held, self.lower, self.upper, pool.x[case])
             minimum = self._local(problem, first_point(problem, pool.x[case], HESSIAN, guide), guide)
         if minimum is None:

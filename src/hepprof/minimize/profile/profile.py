@@ -75,14 +75,15 @@ class Profile:
     def fill(self, values: Sequence[float]) -> list[ProfilePoint]:
         """`at` for each value where the data are possible: local fits one after another, then one search for all."""
         attempts = []
-        for value in values:
+        if self.fitter.likelihood.compiled is not None and self.fitter.minimizer != "migrad":
+            attempts = self.fitter.along(self.index, values, self.best)
+        for value in values[len(attempts) :]:  # where a fit is dear, a good start is worth its cost in Python
             attempts.append(attempt := self.fitter.nearest({self.index: value}, self._guesses(value), self.best))
             if attempt.minimum is not None and attempt.minimum.valid:
                 self._points[value] = self.point_of(attempt.minimum)
-        for attempt, found in zip(attempts, self.fitter.searched(attempts, self.best), strict=True):
+        for found in self.fitter.searched(attempts, self.best):
             if isinstance(found, Minimum):
-                if found is not attempt.minimum:
-                    self._keep(found)
+                self._keep(found)
             elif not isinstance(found, ZeroLikelihoodError):
                 raise found
         return [self._points[value] for value in values if value in self._points]

@@ -16,11 +16,12 @@ import numpy as np
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.categories import Category, categories_of
 from hepprof.likelihood.datasets import Datasets
+from hepprof.minimize.local.many import Fits
 from hepprof.minimize.search.combinations import Quadratics, promising_combinations
 from hepprof.minimize.search.loop import TIE, search
 from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
 
-_TOLERANCE = 1e-4  # of each function's fit, whose estimate of the minimum is far better than that
+_TOLERANCE = 1e-3  # of each function's fit, whose estimate of the minimum is far better than that
 
 
 class _Options(NamedTuple):
@@ -74,7 +75,9 @@ class Choices(Proposer):
         if not alone.all():
             slopes, curvatures = (_stacked([one[field] for one in found], 0.0) for field in (3, 4))
             for row, slope, curvature in zip(
-                rows[~alone], *_profiled(cases, case[~alone], x[~alone], shared), strict=True
+                rows[~alone],
+                *_profiled(cases, cases.evaluate(case[~alone], x[~alone], curvature=True), shared),
+                strict=True,
             ):
                 box = cases.lower[shared] - x[row, shared], cases.upper[shared] - x[row, shared]
                 changes = (terms[row] - terms[row, :, :1] for terms in (slopes, curvatures))
@@ -107,7 +110,12 @@ class Choices(Proposer):
             replace(cases, starts=x, held=held, which=cases.which[case].repeat(len(shifts))),
             np.arange(len(x)),
         )
-        fits = cases.fit(rows, x, tolerance=_TOLERANCE)
+        # Along a scan, a function starts from its minimum at the point before. Its place among the options may differ.
+        after, functions = np.full(len(x), -1), np.ravel_multi_index(tuple(x[:, positions].astype(np.intp).T), sizes)
+        order = functions.argsort(kind="stable")
+        if cases.data is None:
+            after[order[1:]] = np.where(np.diff(functions[order]) == 0, order[:-1], -1)
+        fits = cases.fit(rows, x, after=after, tolerance=_TOLERANCE, curvature=bool(len(shared)))
         estimates = fits.nll - np.where(fits.converged, fits.edm, 0.0)
         before = pool.nll[case] if category is None else estimates[:: len(shifts)].copy()
         found = search(Pool(cases, fits.x, estimates, pool.thorough), self._proposers_of(cases))
@@ -121,11 +129,17 @@ class Choices(Proposer):
         pool.x[case[:, None], own] = np.where(idle, carried[:, 0], pool.x[case[:, None], own])
         slopes, curvatures = np.zeros((len(x), len(shared))), np.zeros((len(x), len(shared), len(shared)))
         if category is None:
-            rows, *others = found.met()
-            pool.remember(case[rows // len(shifts)], *others)
+            rows, others, heights = found.met()
+            wins = rows % len(shifts) == found.nll.reshape(shape).argmin(axis=1)[rows // len(shifts)]
+            pool.remember(case[rows[wins] // len(shifts)], others[wins], heights[wins])
         elif len(shared):
             inside, among = category.share_of(shared)
-            slopes[:, among], curvatures[:, among[:, None], among] = _profiled(cases, rows, found.x, inside)
+            if found.moved.any():
+                again = cases.evaluate(rows[found.moved], found.x[found.moved], curvature=True)
+                fits.gradient[found.moved], fits.curvature[found.moved] = again.gradient, again.curvature
+            slopes[:, among], curvatures[:, among[:, None], among] = _profiled(
+                cases, fits._replace(x=found.x, nll=found.nll), inside
+            )
         nll, size = found.nll.reshape(shape), len(shared)
         derivatives = slopes.reshape(*shape, size), curvatures.reshape(*shape, size, size)
         return _Options(own, minima, nll, *derivatives, nll[:, 0] < before - _TOLERANCE)
@@ -159,9 +173,9 @@ def _combined(found: Sequence[_Options], x: Floats, row: int, starts: Sequence[t
     return combined
 
 
-def _profiled(cases: Cases, case: Indices, x: Floats, retained: Indices) -> tuple[Floats, Floats]:
+def _profiled(cases: Cases, found: Fits, retained: Indices) -> tuple[Floats, Floats]:
     """At each minimum, the slope and curvature by the retained parameters as the others follow: Schur's complement."""
-    found, outer = cases.evaluate(case, x, curvature=True), cases.likelihood.outer
+    x, outer = found.x, cases.likelihood.outer
     found.curvature[found.nll == math.inf] = found.gradient[found.nll == math.inf] = 0.0
     hessian, gradient = found.curvature, found.gradient[:, :outer]
     diagonal = hessian.diagonal(axis1=1, axis2=2)

@@ -65,19 +65,20 @@ def promising_combinations(quadratics: Quadratics) -> list[tuple[tuple[int, ...]
     if (values > 1e-9).all() and _is_lowest(quadratics, root):
         return []
     seen: set[tuple[int, ...]] = set()
-    found: dict[tuple[int, ...], tuple[float, Floats]] = {}
+    found: dict[tuple[int, ...], tuple[float, float, Floats]] = {}
     for chosen in _starts(quadratics, root):
         while tuple(chosen.tolist()) not in seen:
             seen.add(tuple(chosen.tolist()))
             minima, steps, gains = quadratics.single_changes(chosen)
             for row, option in np.argwhere(minima < _DISTRUST * gains + _SLACK).tolist():
                 changed = (*chosen[:row].tolist(), option, *chosen[row + 1 :].tolist())
-                found[changed] = minima[row, option], steps[row, option]
+                found[changed] = minima[row, option], _DISTRUST * gains[row, option] + _SLACK, steps[row, option]
             row, option = divmod(int(minima.argmin()), minima.shape[1])
             chosen = quadratics.best_at(steps[row, option])
     found.pop(tuple(quadratics.present.tolist()), None)
-    ranked = sorted(found.items(), key=lambda entry: entry[1][0])
-    return [(combination, step) for combination, (_, step) in ranked[:_MOST_PROMISING]]
+    ranked = sorted(found.items(), key=lambda entry: entry[1][0])[:_MOST_PROMISING]
+    ceiling = min((value + error for value, error, _ in found.values()), default=0.0)
+    return [(combination, step) for combination, (value, error, step) in ranked if value - error <= ceiling]
 
 
 def _is_lowest(quadratics: Quadratics, root: Floats) -> bool:

@@ -55,7 +55,7 @@ class Cases:
             if problem.evaluate(x[row], VALUE).value < math.inf:
                 minimum = migrad_minimum(problem, x[row])
                 x[row], converged[row] = minimum.x, minimum.valid
-        return self.evaluate(case, x)._replace(converged=converged)
+        return self.evaluate(case, x, options.get("curvature", False))._replace(converged=converged)
 
     def evaluate(self, case: Indices, x: Floats, curvature: bool = False) -> Fits:
         """One pass at each row of `x`, in which only the bins' own parameters are solved for."""
@@ -143,15 +143,20 @@ class Pool:
         """The case, parameters and -ln L of each other minimum that is low enough. One can be there several times."""
         if not self._met:
             return self.improved[:0], self.x[:0], self.nll[:0]
-        case, x, nll = map(np.concatenate, zip(*self._met, strict=True))
+        case, x, nll = self._met[0] if len(self._met) == 1 else map(np.concatenate, zip(*self._met, strict=True))
+        self._met = [(case, x, nll)]
         kept = nll < self.nll[case] + KEPT
         return case[kept], x[kept], nll[kept]
 
     def others(self, case: int) -> tuple[Alternative, ...]:
-        """The other minima of one case, lowest first, without those that are obviously the same."""
+        """The other minima of one case with the same functions, lowest first, without obvious repeats."""
         owners, x, nll = self.met()
+        choices = self.cases.likelihood.envelopes.positions if self.cases.likelihood.envelopes else owners[:0]
+        rows = np.flatnonzero((owners == case) & (x != self.x[case]).any(axis=1))
+        if not len(rows := rows[(x[rows][:, choices] == self.x[case, choices]).all(axis=1)]):
+            return ()
         kept = [Alternative(self.nll[case], self.x[case])]
-        for row in np.flatnonzero(owners == case)[nll[owners == case].argsort()].tolist():
+        for row in rows[nll[rows].argsort()].tolist():
             # Per parameter, two ends of one minimum are far closer to each other than to the lowest one.
             near = (abs(other.x - x[row]) for other in kept if abs(other.nll - nll[row]) < _RESOLUTION)
             way = abs(x[row] - self.x[case])

@@ -121,14 +121,15 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
     tails = {index for one in features if one.has_width for index in np.flatnonzero(one.shaping & ~likelihood.fixed)}
     if tails := tails.difference(*(peak.coordinates for peak in peaks)):
         found.of_channels.append(Tails(np.array(sorted(tails))))
-    functions: dict[str, dict[int, tuple[float, ...]]] = {}
+    starts: dict[tuple[str, int], Floats] = {}
     restarted = np.zeros(len(likelihood.names), dtype=bool)
     for index, name in enumerate(likelihood.names):
         if isinstance(parameter := likelihood.parameters[name], Restarted):
-            functions.setdefault(parameter.function, {})[index], restarted[index] = parameter.restarts, True
-    found.of_functions.extend(
-        Restarts(np.array(list(own)), np.array(list(own.values())).T) for own in functions.values()
-    )
+            restarted[index] = True
+            for count, value in enumerate(parameter.restarts):
+                starts.setdefault((parameter.function, count), np.full(len(restarted), np.nan))[index] = value
+    if starts:
+        found.of_functions.append(Restarts(np.array(list(starts.values()))))
     components = likelihood.components
     found.shaping[:] = unconstrained(likelihood, (s for component in components for s in component.shape.symbols))
     shapes = (shape for component in components for shape in component.shape.walk() if not shape.children)

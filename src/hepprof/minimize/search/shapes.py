@@ -14,17 +14,17 @@ _DRAWS, _FOLLOWED = 256, 3
 
 
 class Restarts(Proposer):
-    """The starts that a function brings along, such as a sum of exponentials: a row of `values` for each."""
+    """The starts that functions bring along, such as sums of exponentials: a row each, NaN for other parameters."""
 
-    def __init__(self, indices: Indices, values: Floats) -> None:
-        self._indices, self._values = indices, values
+    def __init__(self, values: Floats) -> None:
+        self._values, self._given = values, ~np.isnan(values)
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        case = pool.improved[pool.cases.free(pool.x[pool.improved])[:, self._indices].any(axis=1)]
-        if len(case):
-            x, free = pool.x[case].repeat(len(self._values), axis=0), ~pool.cases.held[self._indices]
-            x[:, self._indices[free]] = np.tile(self._values[:, free], (len(case), 1))
-            yield Moves(case.repeat(len(self._values)), x)
+        if len(case := pool.improved):
+            rows, starts = (pool.cases.free(pool.x[case]) @ self._given.T).nonzero()
+            yield Moves(
+                case[rows], np.where(self._given[starts] & ~pool.cases.held, self._values[starts], pool.x[case[rows]])
+            )
 
 
 class Stranded(Proposer):
@@ -42,6 +42,8 @@ class Stranded(Proposer):
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case = pool.cases, pool.fresh
+        if not len(case):
+            return
         x, outer = pool.x[case], cases.likelihood.outer
         on_bound = ((x <= cases.lower) | (x >= cases.upper)) & ~cases.held
         pulled = np.zeros(x.shape, dtype=bool)
@@ -53,7 +55,8 @@ class Stranded(Proposer):
         idle = self._revived & free & (cases.evaluate(case, x).gradient == 0)
         on_bound = on_bound[suspect] & (self._nonlinear | idle.any(axis=1)[:, None])
         stuck = (on_bound | pulled[suspect]) & free
-        rows = stuck.any(axis=1)
+        if not (rows := stuck.any(axis=1)).any():
+            return
         related = stuck | (stuck @ self._components.T @ self._components)
         everything = cases.reset(x, free)[rows]
         yield Moves(case[rows], everything, stuck[rows])
