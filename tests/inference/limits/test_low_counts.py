@@ -39,6 +39,13 @@ def test_the_limit_on_a_removed_share():
     )
 
 
+@pytest.mark.parametrize("bounds", [(0, 1), (0, None)])
+def test_a_removed_share_ends_where_nothing_is_left(bounds):
+    limit = hp.limit(removal(0, 3).with_parameter("lost", bounds=bounds))
+    median = optimize.brentq(lambda lost: stats.poisson.sf(2, 3 * (1 - lost)) / stats.poisson.sf(2, 3) - 0.05, 0, 1)
+    assert (limit.observed, limit.expected[2]) == (math.inf, pytest.approx(median, rel=0.02))
+
+
 def exact_on_off_significance(n, m, tau):
     def q0(on, off):
         b = (on + off) / (1 + tau)
@@ -111,6 +118,11 @@ def test_weights_keep_the_limit_of_no_events(weight):
     assert limit.observed / weight == pytest.approx(-math.log(0.05), rel=0.07)
 
 
+def test_a_deficit_beyond_all_toys_has_the_limit_of_no_events():
+    limit = hp.limit(peak([0.5, 1.0, 9.0], np.array([0.7, 1.0, 1.2]), background=90.0), quantiles=[], toys=500)
+    assert 2.9 < limit.observed < 3.7
+
+
 @pytest.mark.parametrize("cl", [0.6827, 0.95])
 def test_the_default_interval_covers_every_small_signal(cl):
     found = [hp.interval(counting([1], [0.5], [n], bounds=(0, None)), cl=cl) for n in range(10)]
@@ -130,6 +142,15 @@ def test_a_construction_is_the_same_in_the_logarithm():
     logarithm = hp.Model([channel("sr", 4, s=10 ** hp.Parameter("x", 0.0))], poi="x")
     found = hp.interval(logarithm, cl=0.9)
     assert 10 ** np.array([found.lower, found.upper]) == pytest.approx([1.47, 8.60], abs=0.02)  # their table IV
+
+
+def test_a_construction_closes_an_end_that_the_profile_leaves_open():
+    def interval(scale):
+        return hp.interval(hp.Model([channel("sr", 1, s=scale, b=0.4)], poi="x"))
+
+    plain, logarithm = interval(hp.Parameter("x", 1.0, bounds=(0, None))), interval(hp.exp(hp.Parameter("x", 0.0)))
+    assert logarithm.profile[0][0] == -math.inf
+    assert np.exp([logarithm.lower, logarithm.upper]) == pytest.approx([plain.lower, plain.upper], abs=0.01)
 
 
 @pytest.mark.parametrize("method", ["profile", "auto"])

@@ -218,3 +218,15 @@ def test_results_with_pieces_are_saved_and_drawn(tmp_path):
         assert hp.load(tmp_path / "limit.json").expected_allowed == limit.expected_allowed
         low, high = hp.plot(limit).axes[0].get_xlim()
         assert low < min(limit.expected) < limit.observed < high
+
+
+def test_an_envelope_may_start_at_any_function():
+    m, slope = hp.Observable("m", 0, 10), hp.Parameter("slope", -0.1)
+    envelope = hp.Envelope("shape", {"flat": hp.shapes.Uniform(m), "falling": hp.shapes.Exponential(m, slope)})
+    components = [
+        hp.Component("s", hp.shapes.Gaussian(m, 5, 0.5), hp.Parameter("s", 10.0)),
+        hp.Component("b", envelope, hp.Parameter("b", 2000.0)),
+    ]
+    model = hp.Model([hp.BinnedChannel("c", 300 * np.exp(-0.08 * np.arange(10)), components)], poi="s")
+    first, second = (hp.limit(model.with_parameter("shape", value=start)) for start in (0, 1))
+    assert (second.method, second.observed) == ("asymptotic", pytest.approx(first.observed, rel=1e-3))

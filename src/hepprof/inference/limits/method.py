@@ -23,8 +23,8 @@ Pairs: TypeAlias = Sequence[tuple[Floats, Floats]]
 # The numbers of events from which asymptotic limits and bands are within 10% of exact ones: if the statistic is
 # continuous, and if it moves in steps, as in a single bin without systematics.
 ENOUGH_FOR_TESTS = (14.0, 40.0)
-# The same for the coverage of profile intervals, within 3 points.
-ENOUGH_FOR_INTERVALS = (14.0, 65.0)
+# The same for the coverage of profile intervals, within about 3 points at the worst true value.
+ENOUGH_FOR_INTERVALS = (14.0, 50.0)
 # The angles, in radians, by which the expectation may turn within 3 standard deviations before the coverage of an
 # interval is off by about 2 points, and before a p-value is off by about a third.
 _LARGEST_BEND, _LARGEST_BEND_FOR_TESTS = 1.5, 0.4

@@ -139,6 +139,8 @@ def unknown_to_null(fitter: Fitter, index: int, null: Floats, signal: float) -> 
     likelihood = fitter.likelihood
     free = ~(fitter.held | likelihood.constraints.constrained)
     free[index] = False
+    if likelihood.envelopes is not None:
+        free &= ~likelihood.envelopes.held(null)
     if not free.any():
         return []
     # Off the minimum and off the bounds, only a parameter without any effect has a slope of exactly 0.

@@ -193,6 +193,9 @@ def _side(scales: Scales, null: float, sign: float) -> Side:
         last = max(last, monotonic_length(table) - 1)
         if monotonic_length(table[:, stated - 1 :]) == len(values) - stated + 1:
             last = len(values) - 1
+        if trends(table[:, : last + 1]).all():  # a share that is taken from a sample ends where none of that is left
+            is_overdrawn = ((table < 0) & (table[:, :1] > 0)).any(axis=0)
+            last = min(last, max(int(np.flatnonzero(is_overdrawn).min(initial=len(values))), stated) - 1)
     is_open = last == len(values) - 1 and math.isinf(scales.domain[sign > 0])
     signs = steps(table[:, : last + 1])
     if is_open and (signs[:, 1:] * signs[:, :-1] < 0).sum(axis=1).max(initial=0) > _MOST_TURNS:

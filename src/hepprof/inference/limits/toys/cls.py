@@ -29,15 +29,15 @@ def cls_curves(pool: ToyPool, values: Sequence[float], quantiles: Sequence[float
     """CLs by (observed, then each quantile; value; replica). The observed one is NaN when blind."""
     columns = []
     for value, distribution in zip(values, pool.distributions(values, other=0.0), strict=True):
-        outcomes: list[Floats | float] = [pool.test.uncalibrated(value), *map(distribution.quantile, quantiles)]
+        # Beyond the most extreme toys CLs is unknown, but smaller than theirs.
+        observed = min(pool.test.uncalibrated(value), distribution.extreme(pool.shared))
+        outcomes: list[Floats | float] = [observed, *map(distribution.quantile, quantiles)]
         columns.append([_cls(distribution, q) for q in outcomes])
     curves = np.array(columns).swapaxes(0, 1)
     if pool.test.blind:
         curves[0] = math.nan
-        return curves
-    curves[0, [pool.test.uncalibrated(value) == math.inf for value in values]] = 0.0  # the data are impossible there
-    if np.isnan(curves[0, :, 0]).any():
-        raise FitError("no background toy has a deficit as large as that of the data; use more toys")
+    else:
+        curves[0, [pool.test.uncalibrated(value) == math.inf for value in values]] = 0.0  # the data are impossible
     return curves
 
 
@@ -74,7 +74,9 @@ def toy_limits(
     test = allowed.test
     marks = [value for pieces in guesses for value in allowed.roots(pieces)] or [3 * allowed.faintest]
     marks += [math.sqrt(a * b) for pieces in guesses for a, b in pairwise(allowed.roots(pieces))]
-    count, furthest = pool.default_count(DEFAULT_TOYS, max(marks)), min(_FURTHEST * max(marks), test.reach)
+    furthest = _furthest(test, min(marks) / 2, max(marks))
+    marks = [min(mark, furthest) for mark in marks]
+    count = pool.default_count(DEFAULT_TOYS, max(marks))
     step = _DISCRETE_STEP if pool.shared and pool.is_discrete(max(marks)) else _STEP
     grid = _grid(marks, step, furthest)
     sources = _grid(marks, _SOURCE_STEP if test.side.is_linear else _STEP, furthest) if pool.shared else grid
@@ -100,6 +102,19 @@ def toy_limits(
                 sources = [*sources, value]
         grid = sorted(grid + more)
     raise FitError(f"the toys' CLs does not cross {1 - cl:.3g} between {test.name(grid[0])} and {test.name(grid[-1])}")
+
+
+def _furthest(test: SignalTest, possible: float, largest: float) -> float:
+    """The largest signal to test. A signal that removes events can make no toys once it has removed them all."""
+    beyond = min(_FURTHEST * largest, test.reach)
+    likelihood, x = test.background.fitter.likelihood, test.generator(0.0)
+    x[test.index] = test.place(beyond)
+    if likelihood.log_density(x) > -math.inf:
+        return beyond
+    for _ in range(14):
+        middle = math.sqrt(possible * beyond)
+        possible, beyond = (middle, beyond) if test.ratio(test.background, middle)[0] < math.inf else (possible, middle)
+    return possible
 
 
 def _grid(marks: list[float], step: float, furthest: float) -> list[float]:

@@ -5,6 +5,8 @@ monotonic map of the parameter, and follows each island of the likelihood.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +21,7 @@ from hepprof.inference.limits.toys.pool import REPLICAS, ToyPool, mc_error
 from hepprof.minimize.profile.roots import crossing
 
 DEFAULT_TOYS = 2000
+_FAR = 30.0  # times the width of the profile interval
 _MOST_ROUNDS = 30
 _LEVEL_STEP = 0.35  # standard deviations between the profile intervals whose ends are tested
 
@@ -60,7 +63,7 @@ class _Belt:
         self._step = self._resolution.steps[-1]
         self._final: set[float] = set()  # the values beyond which there is nothing to test
         levels = [max(self._level + _LEVEL_STEP * step, self._level / 2) for step in self._resolution.steps]
-        values = sorted({estimate, *(end for level in levels for end in self._ends(level))})
+        values = sorted({estimate, *(end for level in levels for end in self._ends(level)), *self._plateaus()})
         self._draw(values, is_first=True)
         between = [np.linspace(*pair, self._resolution.parts + 1).tolist() for pair in pairwise(values)]
         self._judge(values + [value for row in between for value in row] * (self._resolution is _DISCRETE))
@@ -99,6 +102,14 @@ class _Belt:
         ends = self._test.profile_ends(level)
         self._open = ends[0], ends[-1]
         return [end for end in ends if math.isfinite(end)]
+
+    def _plateaus(self) -> Iterator[float]:
+        """A value far out on each side where the ratio levels off, which toys may reject all the same."""
+        for end in filter(math.isinf, self._open):
+            value = self._test.data.estimate + math.copysign(_FAR * (self._width or self._test.data.width), end)
+            with suppress(FitError):
+                self._root(value)
+                yield value
 
     def _root(self, value: float) -> float:
         return math.sqrt(self._test.observed(value)[0])

@@ -21,6 +21,7 @@ from hepprof.inference.toys.source import ToySettings, ToySource, distinct_toys,
 from hepprof.minimize.fitter import Fitter
 
 REPLICAS = 40
+_LEAST_COUNTED_TAIL = 0.02
 _PROBE = 100
 _DISCRETE_FACTOR = 10
 
@@ -46,6 +47,11 @@ class Distribution(NamedTuple):
         count = np.searchsorted(-self.q, -tied_with(q), side="right")
         rows, reached = np.arange(len(self.tested)), count > 0
         return self.tested[rows, count - 1] * reached, self.other[rows, count - 1] * reached
+
+    def extreme(self, is_shared: bool) -> float:
+        """The largest statistic at which the ratio of the two tails is still known. A single shared toy tells it,
+        by its likelihoods, but counting needs many."""
+        return float(self.quantile(1e-300 if is_shared else _LEAST_COUNTED_TAIL)[0])
 
     def quantile(self, tail: float) -> Floats:
         """For each row, the statistic that the other hypothesis reaches with this chance."""
