@@ -25,7 +25,6 @@ from hepprof.model.parts import MultivariateGaussian, Part, Term
 from hepprof.model.templates.channel import TemplateChannel
 
 if TYPE_CHECKING:  # these are imported only where a model needs them
-    from hepprof.likelihood.categories import Category
     from hepprof.likelihood.envelopes import Envelopes
     from hepprof.likelihood.templates.evaluator import TemplateEvaluator
     from hepprof.model.parametric.channel import Component
@@ -119,13 +118,6 @@ class Likelihood:
     def components(self) -> "list[Component]":
         """The components of all channels of shapes."""
         return [component for part in self.parts for component in getattr(part, "components", ())]
-
-    @property
-    def categories(self) -> "list[Category]":
-        """The sets of channels that share an envelope's choice."""
-        from hepprof.likelihood.categories import categories_of
-
-        return categories_of(self)
 
     @property
     def compiled(self) -> CompiledLikelihood | None:

@@ -80,7 +80,7 @@ class TermEvaluator(Evaluator):
         return _normal_sampler(self.expected(x), axes * np.sqrt(information.clip(0)))
 
     def as_model_data(self, data: Floats) -> Mapping[str, Any]:
-        return {self._name: dict(zip(self._names, data.tolist(), strict=True))}
+        return {} if self._is_penalty else {self._name: dict(zip(self._names, data.tolist(), strict=True))}
 
     def why_impossible(self, x: Floats, data: Floats) -> str | None:
         value = self._function.values(x)[0]

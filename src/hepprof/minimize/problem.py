@@ -10,7 +10,8 @@ from hepprof.likelihood.curvature import clear_parameter
 from hepprof.likelihood.evaluation import FISHER, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Likelihood
 
-FAINT = 1e-7
+FAINT = 1e-7  # a second derivative that may be mere rounding
+LINEAR = 1e-100  # one that, over the square of the slope, would make a Newton step overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,9 @@ class Problem:
         mere rounding. They look like those of a very weak one, until a step of that one's error shows nothing."""
         x = point.x[: point.size]
         for index in ((diagonal > 0) & (diagonal * np.maximum(x * x, 1) < FAINT)).nonzero()[0]:
+            if diagonal[index] < LINEAR * point.gradient[index] ** 2:
+                clear_parameter(point.curvature, index)
+                continue
             step = np.where(np.arange(point.size) == index, diagonal[index] ** -0.5, 0.0)
             trials = [self.moved(point.x, sign * step) for sign in (1, -1)]
             changes = [abs(self.evaluate(y, VALUE).value - point.value) for y in trials if y[index] != x[index]]
@@ -71,8 +75,6 @@ class Problem:
     def is_through_barrier(self, point: Evaluation) -> bool:
         """Whether an expectation is more negative than a fit that merely rests against the barrier leaves it."""
         return point.barrier > 1
-
-    is_through_wall = is_through_barrier
 
     def contains(self, x: Floats) -> bool:
         outer = x[: len(self.lower)]

@@ -15,7 +15,7 @@ from hepprof.inference.arguments import ONE_SIGMA, Target, freed
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.inference.toys.toy_study import Study, ToyStudy, mean_and_error, run_studies, toy_source
-from hepprof.minimize.fitter import Fitter, Fix
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.checks import dict_of, tuple_of, whole_number
 from hepprof.model.model import Model
 from hepprof.model.parameters import Choice
@@ -118,6 +118,7 @@ def bias_study(
     toys: int = 1000,
     seed: int = 0,
     nuisances: Nuisances = "fitted",
+    minimizer: Minimizer = "newton+migrad",
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> BiasStudy:
@@ -136,6 +137,8 @@ def bias_study(
         seed: The seed of the random numbers.
         nuisances: "fitted" fluctuates the auxiliary measurements; "prior" keeps them, and draws each toy's
             constrained parameters from their constraints.
+        minimizer: "newton+migrad" searches each toy for its lowest minimum; "migrad" does too, and leaves every
+            local fit to Minuit; "local" takes the minimum nearest to the truth.
         workers: The number of local processes; by default all cores, if the work is long.
         executor: A `concurrent.futures.Executor` to run the toys on, in place of `workers`.
 
@@ -143,7 +146,7 @@ def bias_study(
         A `BiasStudy`, with the `toy_study` of each pair of functions.
     """
     settings = ToySettings(whole_number(toys, "toys"), seed, nuisances, Workers(workers, executor))
-    fitter, (index,) = freed(model, [parameter], fix)
+    fitter, (index,) = freed(model, [parameter], fix, minimizer)
     name, choice = fitter.likelihood.names[index], _choice(model, fitter, envelope)
     if choice.name in dict_of(truth, "truth"):
         raise ModelError(f"{choice.name!r} cannot be in the truth; generate= lists the functions to draw from")
@@ -151,7 +154,7 @@ def bias_study(
     if not generated:
         raise ModelError("generate= needs at least one function")
     truth = {name: float(fitter.start[index]), **(truth or {})}
-    fitters = [freed(model, [name], {**(fix or {}), choice.name: f})[0] for f in fitted] + [fitter]
+    fitters = [freed(model, [name], {**(fix or {}), choice.name: f}, minimizer)[0] for f in fitted] + [fitter]
     sources = [toy_source(model, {**truth, choice.name: f}, blind, fix, seed, nuisances) for f in generated]
     studies = [Study(one, source, [index]) for source in sources for one in fitters]
     results = iter(run_studies(studies, toys, settings.workers))

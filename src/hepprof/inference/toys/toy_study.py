@@ -21,12 +21,13 @@ from hepprof.inference.toys.fits import conditional_fits, fit_toys
 from hepprof.inference.toys.source import Nuisances, ToySettings, ToySource, chunks
 from hepprof.likelihood.datasets import Datasets
 from hepprof.minimize.covariance import uncertainty
-from hepprof.minimize.fitter import Fitter, Fix
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.many import finish, fit_many
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.checks import dict_of, tuple_of, whole_number
 from hepprof.model.model import Model
-from hepprof.tables import Table, number, percent, with_error
+from hepprof.model.parts import Penalty, Term
+from hepprof.tables import Table, listing, number, percent, with_error
 
 _REGULAR = 1e-7  # the least eigenvalue of a Hessian with a unit diagonal that is inverted as it is
 
@@ -167,6 +168,7 @@ def toy_study(
     toys: int = 1000,
     seed: int = 0,
     nuisances: Nuisances = "fitted",
+    minimizer: Minimizer = "newton+migrad",
     workers: int | None = None,
     executor: Executor | None = None,
 ) -> ToyStudy:
@@ -175,13 +177,15 @@ def toy_study(
     Args:
         model: The model.
         truth: Parameter values at which the toys are drawn. The others come from a fit to the data.
-        parameters: The parameters to follow; by default that of interest, or else all without a constraint.
+        parameters: The parameters to follow; by default those of interest, or else all without a constraint.
         blind: Draw the toys at the start values, without any fit to the data.
         fix: Values at which parameters are held in the fits, and in the toys unless `truth` gives others.
         toys: The number of toys.
         seed: The seed of the random numbers.
         nuisances: "fitted" fluctuates the auxiliary measurements; "prior" keeps them, and draws each toy's
             constrained parameters from their constraints.
+        minimizer: "newton+migrad" searches each toy for its lowest minimum; "migrad" does too, and leaves every
+            local fit to Minuit; "local" takes the minimum nearest to the truth.
         workers: The number of local processes; by default all cores, if the work is long.
         executor: A `concurrent.futures.Executor` to run the toys on, in place of `workers`.
 
@@ -196,12 +200,12 @@ def toy_study(
         0.1
     """
     settings = ToySettings(whole_number(toys, "toys"), seed, nuisances, Workers(workers, executor))
-    source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix)
+    source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix, minimizer)
     likelihood, constrained = fitter.likelihood, model.measurements()
     if parameters is None:
         varying = ~fitter.held & (~likelihood.envelopes.optional if likelihood.envelopes else True)
         free = [name for name in compress(likelihood.names, varying) if name not in model.choices]
-        parameters = [model.poi] if model.poi in free else [name for name in free if name not in constrained]
+        parameters = [name for name in model.pois if name in free] or [name for name in free if name not in constrained]
     names = tuple_of(parameters, str, "parameters")
     indices = [likelihood.index(name) for name in names]
     for name, index in zip(names, indices, strict=True):
@@ -228,6 +232,8 @@ def _summary(study: Study, results: Sequence[tuple[Floats, dict[int, str]]], toy
         Notice("failed_toys", f"{len(failures)} of {toys} fits failed; toy {i}: {text}") for i, text in failures.items()
     ]
     estimates, errors, ratios = (dict(zip(names, table[:, column, : len(names)].T, strict=True)) for column in range(3))
+    terms = [part.name for part in likelihood.parts if isinstance(part, Term) and not isinstance(part, Penalty)]
+    message = f"the toys treat {listing(terms)} as measurements, which fluctuate; an hp.Penalty stays as it is"
     return ToyStudy(
         truth=dict(zip(names, source.x[indices].tolist(), strict=True)),
         estimates=estimates,
@@ -240,7 +246,7 @@ def _summary(study: Study, results: Sequence[tuple[Floats, dict[int, str]]], toy
             choice.name: tuple("" if math.isnan(i) else choice.options[int(i)] for i in column)
             for choice, column in zip(envelopes, table[:, 0, len(names) :].T, strict=True)
         },
-        warnings=tuple(lost[:1]),
+        warnings=(*lost[:1], *[Notice("measured_terms", message)] * bool(terms and source.nuisances == "fitted")),
     )
 
 

@@ -8,7 +8,7 @@ from hepprof.likelihood.compiled.passes import BARRIER, REQUEST
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE
 from hepprof.minimize.local.newton import FISHER_STEPS, MAX_STEPS, REACH, RIDGE, SINGULAR_GOAL
 from hepprof.minimize.local.steps import Solver, bounded_step, factorise, list_moving, newton_direction, solve
-from hepprof.minimize.problem import FAINT
+from hepprof.minimize.problem import FAINT, LINEAR
 
 # How a descent ends. One that is above its rival, or impossible, is settled without having converged.
 UNSETTLED: Final = 0
@@ -153,7 +153,7 @@ def _drop_rounding(s: Solver, value: float) -> None:
         here, second = s.x[i], abs(s.curvature[i, i])
         if s.held[i] or not 0 < second * max(here * here, 1.0) < FAINT:
             continue
-        change = -1.0
+        change, is_linear = -1.0, second < LINEAR * s.gradient[i] * s.gradient[i]
         for sign in (-1.0, 1.0):
             s.x[i] = min(max(here + sign / math.sqrt(second), s.lower[i]), s.upper[i])
             other = call_entry(s.run_pass, s.tables, VALUE)
@@ -161,6 +161,7 @@ def _drop_rounding(s: Solver, value: float) -> None:
                 change = max(change, abs(other - value))
         s.x[i] = here
         call_entry(s.run_pass, s.tables, VALUE)
-        if 0 <= change < 1e-8:
+        if 0 <= change < 1e-8 or is_linear:
+            s.gradient[i] *= is_linear
             for j in range(len(s.step)):
-                s.gradient[i] = s.curvature[i, j] = s.curvature[j, i] = 0.0
+                s.curvature[i, j] = s.curvature[j, i] = 0.0
