@@ -8,7 +8,7 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import gradient
-from hepprof.formula.nodes import Call, Formula, Symbol, symbols, walk
+from hepprof.formula.nodes import Call, Formula, Symbol, constant_value, symbols, walk
 
 # A function of a longer sum is differentiated by that sum, or each pair of parameters would get a formula.
 _LONG_SUM = 12
@@ -22,7 +22,7 @@ class ParameterFunctions:
         self.parameters = np.array([position[name] for name in names], dtype=np.intp)
         self._formulas, sums = _without_long_sums(formulas) if len(names) > _LONG_SUM else (list(formulas), {})
         own = {name: index for index, name in enumerate(names)}
-        self._sums = ParameterFunctions(list(sums.values()), own) if sums else None
+        self._sums = _Sums(list(sums.values()), own) if sums else None
         self._names = [*names, *sums]
         self._column = {name: index for index, name in enumerate(self._names)}
 
@@ -106,6 +106,46 @@ class ParameterFunctions:
             if self._column[name] >= row
         }
         return Program(list(partials.values()), self._names), np.array(list(partials), np.intp).reshape(-1, 3).T
+
+
+class _Sums:
+    """Long sums as a matrix of constant coefficients times their distinct terms, which are differentiated once."""
+
+    def __init__(self, sums: Sequence[Formula], position: Mapping[str, int]) -> None:
+        terms: dict[object, tuple[int, Formula]] = {}
+        entries: list[tuple[int, int, float]] = []
+        for row, formula in enumerate(sums):
+            pending = [(formula, 1.0)]
+            seen = set[int]()
+            while pending:
+                node, weight = pending.pop()
+                operation, numbers = getattr(node, "operation", ""), [constant_value(o) for o in node.operands]
+                if _is_sum(node) and id(node) not in seen:  # a shared sum stays whole, or the work could explode
+                    seen.add(id(node))
+                    pending += zip(node.operands, (weight, weight if operation == "add" else -weight), strict=True)
+                elif operation == "mul" and numbers.count(None) == 1:
+                    pending.append((node.operands[numbers.index(None)], weight * (numbers[0] or numbers[1] or 0.0)))
+                else:
+                    key = node.name if isinstance(node, Symbol) else id(node)
+                    entries.append((row, terms.setdefault(key, (len(terms), node))[0], weight))
+        self._terms = ParameterFunctions([node for _, node in terms.values()], position)
+        self._matrix = np.zeros((len(sums), len(terms)))
+        rows, columns, weights = zip(*entries, strict=True)
+        np.add.at(self._matrix, (rows, columns), weights)
+        self.parameters = self._terms.parameters
+
+    @property
+    def is_linear(self) -> bool:
+        return self._terms.is_linear
+
+    def values(self, x: Floats) -> Floats:
+        return self._matrix @ self._terms.values(x)
+
+    def jacobian(self, x: Floats) -> Floats:
+        return self._matrix @ self._terms.jacobian(x)
+
+    def weighted_hessian(self, x: Floats, weights: Floats) -> Floats:
+        return self._terms.weighted_hessian(x, weights @ self._matrix)
 
 
 def _without_long_sums(formulas: Sequence[Formula]) -> tuple[list[Formula], dict[str, Formula]]:

@@ -15,6 +15,7 @@ UNSETTLED: Final = 0
 SETTLED: Final = 1
 CONVERGED: Final = 2
 JAMMED: Final = 3
+_HOPELESS: Final = 1e3  # a descent that is stuck this far above its rival is not worth Python's time
 
 
 class Goal(NamedTuple):
@@ -77,7 +78,7 @@ def descend(address: int, arguments: int) -> float:
             status = CONVERGED if fall <= max(goal, 1e-7) else UNSETTLED
             break
     s.result[0], s.result[1] = value, fall
-    return SETTLED if status == UNSETTLED and value - fall > rival else status
+    return SETTLED if status == UNSETTLED and value - min(fall, _HOPELESS) > rival else status
 
 
 @helper
