@@ -1,5 +1,6 @@
 """Evaluators for the parts without events: users' terms and correlated constraints."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.formula.compile.jit import entry, unpack
 from hepprof.formula.compile.packing import Matrix
-from hepprof.formula.nodes import Symbol
+from hepprof.formula.nodes import Formula, Symbol, constant_value, walk
 from hepprof.likelihood.entry import Call, Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
@@ -50,7 +51,8 @@ class TermEvaluator(Evaluator):
 
     def __init__(self, term: Term, position: Mapping[str, int]) -> None:
         self._name, self._formula = term.name, term.formula
-        self.is_density = self._is_penalty = isinstance(term, Penalty)
+        self._is_penalty = isinstance(term, Penalty)
+        self.is_density = self._is_penalty or _degree(term.formula) <= 2
         self._function = ParameterFunctions([term.formula], position)
         self.parameters = self._function.parameters
         self._names = sorted({p.name for p in term.declared_parameters()}, key=position.__getitem__)
@@ -126,3 +128,19 @@ class MultivariateGaussianEvaluator(Evaluator):
 
 def _normal_sampler(mean: Floats, root: Floats) -> Callable[[np.random.Generator, int], Floats]:
     return lambda random, count: mean + random.standard_normal((count, len(mean))) @ root.T
+
+
+def _degree(formula: Formula) -> float:
+    """The degree of a polynomial in the parameters; infinite for anything else."""
+    degree: dict[int, float] = {}
+    for node in walk([formula]):
+        own, operation = [degree[id(operand)] for operand in node.operands], getattr(node, "operation", "")
+        if not any(own):
+            degree[id(node)] = float(isinstance(node, Symbol))
+        elif operation in ("add", "sub", "neg") or (operation == "div" and not own[1]):
+            degree[id(node)] = max(own)
+        elif operation == "pow" and constant_value(node.operands[1]) == 2:
+            degree[id(node)] = 2 * own[0]
+        else:
+            degree[id(node)] = sum(own) if operation == "mul" else math.inf
+    return degree[id(formula)]

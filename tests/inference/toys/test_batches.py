@@ -97,3 +97,13 @@ def test_migrad_confirms_a_share_of_the_toys_and_takes_all_if_it_disagrees():
 
 def _toys(fitter, batch):
     return ToySource(fitter.start, 0, "test").datasets(fitter.likelihood, batch.numbers.tolist(), fitter.held)
+
+
+def test_only_a_gaussian_term_is_the_density_of_its_toys():
+    mu = hp.Parameter("mu", 1.0)
+    assert not Fitter.of(hp.Model([hp.Term("t", abs(mu) + mu**2)])).likelihood.is_density
+    fitter = Fitter.of(hp.Model([hp.Term("t", ((mu - 3) / 0.5) ** 2 / 2)]))
+    assert fitter.likelihood.is_density
+    batch = fits.ToyBatch(fitter, [0], ToySource(fitter.start, 0, "test"), 20, Workers(1))
+    exact = np.diff(stats.norm.logpdf(batch.estimates, [1, 2], 0.5))
+    assert np.diff(batch.log_densities(np.array([[1.0], [2.0]]))) == pytest.approx(exact)
