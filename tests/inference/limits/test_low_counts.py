@@ -118,6 +118,13 @@ def test_weights_keep_the_limit_of_no_events(weight):
     assert limit.observed / weight == pytest.approx(-math.log(0.05), rel=0.07)
 
 
+@pytest.mark.parametrize(("events", "method"), [(4, "feldman-cousins"), (300, "profile")])
+def test_the_place_of_a_peak_rests_on_its_events(events, method):
+    data = [*stats.norm.ppf((np.arange(events) + 0.5) / events, 5, 0.2), 1.0, 8.0]
+    model = peak(data, mass=hp.Parameter("mass", 5.0, bounds=(4, 6))).with_parameter("s", value=events, fixed=True)
+    assert hp.interval(model.with_poi("mass")).method == method
+
+
 def test_a_deficit_beyond_all_toys_has_the_limit_of_no_events():
     limit = hp.limit(peak([0.5, 1.0, 9.0], np.array([0.7, 1.0, 1.2]), background=90.0), quantiles=[], toys=500)
     assert 2.9 < limit.observed < 3.7

@@ -1,9 +1,9 @@
 """What makes the asymptotic formulae fail: few events, parameters that the null does not know, and a bent model."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -50,12 +50,16 @@ class Comparison:
         is not. That holds for any kind of channel and however the model is parametrised. The asymmetries of the bins
         and auxiliary counts are added without their signs, so that a control region cannot cancel a signal region's.
         """
-        (places, sizes, one), (_, _, other) = self._counts(first), self._counts(second)
+        before, after = self._counts(first), self._counts(second)
+        for name, cells in self._unbinned_cells(first, second):
+            before[name], after[name] = cells
+        places, sizes = list(before), [len(group) for group in before.values()]
+        one, other = (np.concatenate([np.empty(0), *groups.values()]).clip(0) for groups in (before, after))
         high = np.maximum(one, other)
         low = np.minimum(one, other).clip(high / _LARGEST_RATIO)
         logs = np.log(np.divide(high, low, out=np.ones(len(low)), where=low > 0))
         smaller, larger = high - low - low * logs, high * logs - (high - low)
-        # What is not counted in bins, such as unbinned events and Gaussian constraints, is taken as one more bin.
+        # What is not counted in bins, such as weighted events and Gaussian constraints, is taken as one more bin.
         rest = np.array([self._divergence(first, second), self._divergence(second, first)])
         if np.isfinite(rest).all():
             rest = (rest - [_poisson_divergence(one, other), _poisson_divergence(other, one)]).clip(0)
@@ -108,8 +112,8 @@ class Comparison:
             )
         return divergence
 
-    def _counts(self, x: Floats) -> tuple[list[str], list[int], Floats]:
-        """The Poisson means at a point, with the name and size of each group of them."""
+    def _counts(self, x: Floats) -> dict[str, Floats]:
+        """The Poisson means of the bins and auxiliary counts at a point, by place."""
         likelihood, templates, groups = self._likelihood, self._likelihood.templates, {}
         terms = {part.name for part in likelihood.parts if not isinstance(part, Channel)}
         for evaluator, part in zip(likelihood.evaluators, self._expected(x).parts, strict=True):
@@ -122,7 +126,22 @@ class Comparison:
                     groups[f"channel {name!r}"] = counts
         for index, constraint in self._constraints(Poisson):
             groups[f"the constraint of {likelihood.names[index]!r}"] = constraint.scale * x[index : index + 1]
-        return list(groups), list(map(len, groups.values())), np.concatenate([np.empty(0), *groups.values()]).clip(0)
+        return groups
+
+    def _unbinned_cells(self, first: Floats, second: Floats) -> Iterator[tuple[str, tuple[Floats, Floats]]]:
+        """The means of each unbinned channel at both points, with the nodes of its Asimov set for bins."""
+        likelihood, points = self._likelihood, (first, second)
+        for row, part in enumerate(likelihood.parts, start=len(likelihood.evaluators) - len(likelihood.parts)):
+            sets = [self._expected(x).parts[row] for x in points]
+            if not hasattr(sets[0], "columns") or likelihood.data.parts[row].typical_weight is not None:
+                continue
+            fuller = int(sets[1].total > sets[0].total)
+            if (weights := sets[fuller].weights) is not None:
+                values = [dict(zip(likelihood.names, x.tolist(), strict=True)) for x in points]
+                densities = [_densities(part, own, sets[fuller].columns) for own in values]
+                means = [weights * density / densities[fuller].clip(1e-300) for density in densities]
+                one, other = (mean * (own.total / (mean.sum() or 1.0)) for mean, own in zip(means, sets, strict=True))
+                yield f"channel {part.name!r}", (one, other)
 
     def _constraints(self, kind: type[C]) -> Iterable[tuple[int, C]]:
         return ((index, constraint) for index, constraint in self._non_gaussian if isinstance(constraint, kind))
@@ -151,6 +170,14 @@ def unknown_to_null(fitter: Fitter, index: int, null: Floats, signal: float) -> 
         return []
     x[index] = signal
     return np.flatnonzero(candidates & (likelihood.evaluate(x, GRADIENT).gradient != 0)).tolist()
+
+
+def _densities(channel: Any, values: dict[str, float], columns: dict[str, Floats]) -> Floats:
+    from hepprof.formula.compile.kernel import Graph
+    from hepprof.model.parametric.envelope import with_choices
+
+    density = with_choices(channel, values).expectation.mixture.density().value
+    return np.nan_to_num(Graph([density]).values(values | columns)[0]).clip(0)
 
 
 def _poisson_divergence(truth: Floats, other: Floats) -> float:
