@@ -29,16 +29,15 @@ class TemplateWriter:
         self._parameters, self._functions, self._constraints = model.parameters, functions, constraints
         self.used: set[str] = set()
         self._steps: dict[BinFactors, Entry] = {}
-        self._axis = ""
+        self._axes: list[Entry] = []
 
     def channel(self, channel: TemplateChannel) -> tuple[Entry, Entry]:
         """The distribution and the data, without their names. Several axes become one."""
         if (channel.counts_per_unit != 1).any():
             raise ModelError("weighted data")
         size, layout = channel.counts.size, channel.bin_parameters
-        self._axis, self._steps = self._functions.variable(f"obs_x_{channel.name}", 0.5, 0, size), {}
-        self._functions.values[-1]["nbins"] = size
-        axes = [{"name": self._axis, "min": 0, "max": size, "nbins": size}]
+        name, self._steps = self._functions.variable(f"obs_x_{channel.name}", 0.5, 0, size), {}
+        axes = self._axes = [{"name": name, "min": 0, "max": size, "nbins": size}]
         samples = [entry for sample in channel.samples for entry in self._samples(channel, sample)]
         if any(parameter is not None for parameter in layout.pooled):
             pool = [
@@ -146,23 +145,13 @@ class TemplateWriter:
         if item not in self._steps:
             units = np.ones(len(item.parameters)) if item.unit is None else item.unit
             values = [(ONE if f is None else f) * unit for f, unit in zip(item.parameters, units.tolist(), strict=True)]
-            if all(isinstance(value, Parameter) for value in values):
-                names = [self._functions.named(value) for value in values]
-                self._steps[item] = {
-                    "name": self._functions.name(item.name),
-                    "type": "shapefactor",
-                    "parameters": names,
-                }
-            else:
-                self._steps[item] = self._step(item.name, values)
+            self._steps[item] = self._step(item.name, values)
         return self._steps[item]
 
     def _step(self, name: str, values: Sequence[Formula]) -> Entry:
         parameters = [self._functions.argument(value, f"{name}_bin_{i}") for i, value in enumerate(values)]
-        return {
-            "name": self._functions.add(name, "step", variables=[self._axis], parameters=parameters),
-            "type": "custom",
-        }
+        keys = {"variables": [axis["name"] for axis in self._axes], "axes": self._axes, "parameters": parameters}
+        return {"name": self._functions.add(name, "step", **keys), "type": "custom"}
 
 
 def _sides(sample: Sample, variation: HistoSys) -> tuple[Floats, Floats]:

@@ -97,6 +97,15 @@ class _Writer:
         }
         if auxiliary := [name for name in self._auxiliary if name not in self._templates.used]:
             likelihood["aux_distributions"] = auxiliary
+        # What ROOT needs to make one pdf, one dataset and a ModelConfig of the channels.
+        labels = [data["name"].removeprefix("obsData_") for data in self._data]
+        index = {"index_cat": functions.name("channelCat"), "indices": list(range(len(labels))), "labels": labels}
+        pdf = functions.name("simPdf")
+        for_root = {
+            "ModelConfigs": {"model": {"mcName": "ModelConfig", "pdfName": pdf}},
+            "combined_datasets": {"obsData": index},
+            "combined_distributions": {pdf: {**index, "distributions": self._channels}},
+        }
         analysis = {"name": "model", "likelihood": likelihood["name"], "parameters_of_interest": pois}
         return {
             "metadata": {"hs3_version": "0.2", "packages": [{"name": "hepprof", "version": __version__}]},
@@ -109,6 +118,7 @@ class _Writer:
                 {"name": name, "type": "product_domain", "axes": [functions.ranges[member] for member in members]}
                 for name, members in domains.items()
             ],
+            "misc": {"ROOT_internal": for_root},
             "parameter_points": [{"name": "default_values", "parameters": functions.values}],
         }
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -29,9 +30,15 @@ def smooth_sign(x: Formula, width: float) -> Formula:
     return where(abs(t) < 1, t * (15 + t * t * (3 * t * t - 10)) / 8, call("sign", t))
 
 
+@lru_cache(maxsize=4096)
+def _rounded_magnitude(x: Formula, width: float) -> Formula:
+    """One object for all the yields that a parameter acts on, so that it is differentiated once."""
+    return x * smooth_sign(x, width)
+
+
 def shift(x: Formula, up: Operand, down: Operand, width: float = 1.0) -> Formula:
     """x times `up` above `width`, -x times `down` below -`width`, and smooth between them."""
-    return x * (0.5 * (up - down)) + x * smooth_sign(x, width) * (0.5 * (up + down))
+    return x * (0.5 * (up - down)) + _rounded_magnitude(x, width) * (0.5 * (up + down))
 
 
 def parabola(x: Formula, up: Operand, down: Operand) -> Formula:
