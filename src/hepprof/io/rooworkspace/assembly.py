@@ -17,7 +17,7 @@ from hepprof.io.rooworkspace.scope import Classes, Scope, Variables, check_range
 from hepprof.model.checks import copy_with, finite, tuple_of
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
-from hepprof.model.parts import Channel, Part, Term
+from hepprof.model.parts import Channel, Part, Penalty
 from hepprof.model.shapes.density import total
 from hepprof.model.templates.bin_parameters import MC_STAT_GROUP
 
@@ -238,8 +238,8 @@ def _model(
     used = {name for part in parts for name in part.parameter_names()}
     # A term of zero keeps them: they may belong to a model that is joined later.
     if unused := [p for name, p in constrained.items() if name not in used and not p.fixed]:
-        parts = [*parts, Term(f"{prefix}only_constrained", total(p - p for p in unused))]
+        parts = [*parts, Penalty(f"{prefix}only_constrained", total(p - p for p in unused))]
         used.update(parameter.name for parameter in unused)
     grouped = {n: replace(p, group=MC_STAT_GROUP) if _MC_STAT.match(n) else p for n, p in constrained.items()}
     settled = [parameter for name, parameter in (grouped | variables.choices).items() if name in used]
-    return Model(parts, next((name for name in pois if name in used), None), parameters=settled)
+    return Model(parts, [name for name in pois if name in used] or None, parameters=settled)

@@ -39,11 +39,24 @@ class Fitted:
 def channels_of(name: str, scope: Scope, pdf: Node, data: Data, fitted: Fitted) -> list[Channel]:
     """One channel; or, for a product of independent pdfs such as counting experiments, one for each factor."""
     terms = factors(scope, pdf, fitted.conditional)
+    if len(terms) == 1 and (inner := _without_bin_sampling(terms[0][0])):
+        (channel,) = channels_of(name, scope, inner, data, replace(fitted, integrate_bins=True))
+        if isinstance(channel, UnbinnedChannel):
+            raise InputError(f"{terms[0][0]} averages over bins, but {data.name!r} is not binned")
+        return [channel]
     groups = [terms] if is_extended(scope, pdf) else independent(scope, terms, True)
     if len(data) > 1 and not any(node.kind == "RooPoisson" for node, _ in terms):
         groups = [terms]
     names = [name] if len(groups) == 1 else distinct(_factor_name(name, pdf, group[0][0]) for group in groups)
     return [_channel(own, scope, group, data, fitted) for own, group in zip(names, groups, strict=True)]
+
+
+def _without_bin_sampling(pdf: Node) -> Node | None:
+    """The pdf inside a RooBinSamplingPdf, or the sum of those inside each term of a sum."""
+    if pdf.kind == "RooAddPdf" and all(term.kind == "RooBinSamplingPdf" for term in pdf["_pdfList"]):
+        return Node(pdf.name, pdf.kind, {**pdf.members, "_pdfList": [term["_pdf"] for term in pdf["_pdfList"]]}, True)
+    inner: Node | None = pdf["_pdf"] if pdf.kind == "RooBinSamplingPdf" else None
+    return inner
 
 
 def _factor_name(name: str, whole: Node, factor: Node) -> str:
@@ -64,8 +77,7 @@ def _channel(
             with suppress(NeedsShapes):
                 templates = Templates(scope, edges)
                 return template_channel(name, scope, templates, templates.counts(pdf), data, fitted)
-        integrate = fitted.integrate_bins or pdf.kind == "RooBinSamplingPdf"
-        return shape_channel(name, multiplied(scope, terms), data, replace(fitted, integrate_bins=integrate))
+        return shape_channel(name, multiplied(scope, terms), data, fitted)
 
 
 def counting_channel(name: str, scope: Scope, poisson: Node, counts: Floats) -> TemplateChannel:

@@ -78,8 +78,6 @@ def is_extended(scope: Scope, node: Node) -> bool:
         )
     if node.kind == "RooProdPdf":
         return any(is_extended(scope, pdf) for pdf, _ in factors(scope, node))
-    if node.kind == "RooBinSamplingPdf":
-        return is_extended(scope, node["_pdf"])
     return node.kind == "RooExtendPdf" or (node.kind == "RooRealSumPdf" and bool(node.get("_extended")))
 
 
@@ -89,8 +87,6 @@ def processes(scope: Scope, node: Node, given: Given = frozenset()) -> Processes
             return _summed(scope, node, given)
         if node.kind == "RooProdPdf":
             return multiplied(scope, factors(scope, node, given))
-        if node.kind == "RooBinSamplingPdf":
-            return processes(scope, node["_pdf"], given)
         if not is_extended(scope, node):
             return Processes([Process(node.name, scope.shape(node, given), ONE)], False)
         if node.kind == "RooRealSumPdf":
@@ -213,7 +209,7 @@ SHAPES: dict[str, Definition] = {
     "RooAddPdf": _sum,
     "RooProdPdf": _product_shape,
     "RooExtendPdf": lambda m: m.scope.shape(m.source["_pdf"], m.given),
-    "RooBinSamplingPdf": lambda m: m.scope.shape(m.source["_pdf"], m.given),
+    "RooBinSamplingPdf": lambda m: None,  # only as a channel's whole pdf, or as each of its terms
     "RooEffProd": _efficiency,
     "RooMultiPdf": _envelope,
 }

@@ -28,7 +28,7 @@ from hepprof.model.constraints import AsymmetricGaussian, Constraint, Gaussian, 
 from hepprof.model.measurement import Measurement
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import Parameter
-from hepprof.model.parts import MultivariateGaussian, Part, Term
+from hepprof.model.parts import MultivariateGaussian, Part, Penalty, Term
 from hepprof.model.shapes.density import total
 
 GAUSSIANS = ("RooGaussian", "SimpleGaussianConstraint")
@@ -62,7 +62,7 @@ class Measurements:
             with blamed_on(node):
                 self._add(node)
         if self._truncations:
-            self.parts.append(Term("ranges_of_global_observables", total(self._truncations)))
+            self.parts.append(Penalty("ranges_of_global_observables", total(self._truncations)))
 
     def _add(self, node: Node) -> None:
         m = Members(self._scope, node)

@@ -56,9 +56,7 @@ class Source:
         self._sampler, self._values, self._route = sampler, values, route
         if sampler.whole is not None:
             x = sampler.whole.x
-            self.quantiles = self._whole = Quantiles(
-                sampler.whole, values, sampler.ranges.get(x.name, [(x.lower, x.upper)]), route
-            )
+            self.quantiles = Quantiles(sampler.whole, values, sampler.ranges.get(x.name, [(x.lower, x.upper)]), route)
             return
         self._tables = {
             factor: Quantiles(curve, values, [(factor.x.lower, factor.x.upper)], route)
