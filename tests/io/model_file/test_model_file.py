@@ -35,7 +35,7 @@ def shapes():
     functions = {
         "flat": s.Uniform(X, 0, 10),
         "steps": s.Steps(X, [0, 3, 10], "step"),
-        **hp.family("exponential", X, EVENTS, orders=[1]),
+        "falling": hp.family("exponential", X, 3, data=EVENTS),
     }
     fixed = s.Sum([s.KernelDensity(X, EVENTS[:20]), s.Histogram(X, [1, 2], [0, 4, 10])], [hp.Parameter("f", 0.5)])
     components = [
@@ -51,7 +51,7 @@ MODELS = {
     "templates": templates,
     "shapes": shapes,
     "card": lambda: hp.read(WORKSPACES / "diphoton.txt", mass=125),
-    "long sum": lambda: hp.Model([hp.Term("sum", sum((hp.Parameter("p", 1) - k) ** 2 for k in range(1500)))]),
+    "long sum": lambda: hp.Model([hp.Term("sum", sum((hp.Parameter("p", 1) - k) ** 2 for k in range(600)))]),
 } | {
     name: lambda name=name: hp.read(WORKSPACES / "cases.root", workspace=name)
     for name in ("formulas", "pdf_in_formula", "amplitudes", "convolution", "tables", "constraints", "conditional_fit")

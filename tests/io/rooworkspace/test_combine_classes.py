@@ -60,7 +60,9 @@ def model_with(pdf):
 def check(pdf, expected, points):
     model = model_with(pdf)
     found = np.array([hp.nll(model, point) for point in points])
-    wanted = np.array([np.sum(expected(**p) - COUNTS * np.log(expected(**p))) for p in points])
+    wanted = np.array(
+        [np.sum(expected(**p) - COUNTS * np.log(expected(**p))) + p.get("pooled", 0) ** 2 / 2 for p in points]
+    )
     assert found - found[0] == pytest.approx(wanted - wanted[0], abs=1e-7)
     return model
 
@@ -120,6 +122,10 @@ def test_automatic_mc_statistics(kind, logarithmic):
         second = node("CMSHistFunc", False, storage_=[template(NOMINAL[::-1])], vmorphs_=[], **common)
         own = {"funcs_": [first, second], "coeffs_": coefficients}
     pdf = node("RooRealSumPdf", _funcList=[node(kind, False, **shared, **own)], _coefList=[number(1.0)], _extended=True)
+
+    pdf = node(
+        "RooProdPdf", _pdfList=[pdf, node("SimpleGaussianConstraint", x=shared["binpars_"][0], mean=0.0, sigma=1.0)]
+    )
 
     def expected(theta=0.0, r=1.0, pooled=0.0, gamma=5.0, shift=0.0):
         scale = 1.2 * r * math.exp(smooth(theta, 0.2, -0.1, 0.5))

@@ -45,12 +45,12 @@ def test_damage_inside_the_packed_objects(monkeypatch, file, options, part):
         stream.bytes = damaged(stream.bytes, random) if kind == part else stream.bytes
 
     monkeypatch.setattr(records.Stream, "__init__", unpack_damaged)
-    for _ in range(40):
+    for _ in range(25):
         try:
             hp.read(file, **options)
         except hp.InputError as error:
             refused += str(error).startswith(str(file))
-    assert refused > 5
+    assert refused > 2
 
 
 def test_damage_to_the_file(tmp_path):

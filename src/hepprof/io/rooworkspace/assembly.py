@@ -242,4 +242,4 @@ def _model(
         used.update(parameter.name for parameter in unused)
     grouped = {n: replace(p, group=MC_STAT_GROUP) if _MC_STAT.match(n) else p for n, p in constrained.items()}
     settled = [parameter for name, parameter in (grouped | variables.choices).items() if name in used]
-    return Model(parts, [name for name in pois if name in used] or None, parameters=settled)
+    return Model(parts, next((name for name in pois if name in used), None), parameters=settled)
