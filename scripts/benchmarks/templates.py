@@ -1,8 +1,8 @@
 """Time hepprof beside other tools on a folder of pyhf workspaces, and check that the answers agree.
 
-Each tool runs warm, in its own process, on one core; set-up and compilation are left out. A workspace that
-needs a signal patch takes the first of a patch or patchset file beside it. Datacards are timed too, for
-hepprof alone.
+Each tool runs in its own process, on one core, with its library loaded. "file" is the time from the workspace on disk
+to its fit with covariance. The other jobs are refits: they start from a model that is already built and compiled. A
+workspace that needs a signal patch takes the first of a patch or patchset file beside it.
 """
 
 import argparse
@@ -15,19 +15,24 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
-import timeit
-from functools import partial
 from pathlib import Path
 
 import jsonpatch
 import numpy as np
-from pyhf import writexml
 
 import hepprof as hp
 
 WORKER = Path(__file__).parent / "peers" / "template_tools.py"
+TITLES = {
+    "file": "File to fit",
+    "fit": "Refit with covariance",
+    "scan": "21-point scan, built model",
+    "limit": "Limit with bands, built model",
+    "toys": "One toy, built model",
+    "ranking": "Ranking, built model",
+}
 PEERS = {
+    "file": ["NextStat", "RooFit cpu", "pyhf + JAX"],
     "fit": ["NextStat", "RooFit codegen", "RooFit cpu", "pyhf + JAX"],
     "scan": ["RooFit codegen", "NextStat", "RooFit cpu", "pyhf + JAX"],
     "limit": ["NextStat", "pyhf + JAX", "RooFit cpu"],
@@ -37,6 +42,7 @@ PEERS = {
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"], "1")
 LARGE = 50  # parameters from which a model enters the means
 SET_UP_SECONDS = 180
+TOLERANCE = 0.01  # in -ln L: ten times the distance from the minimum at which ROOT's Minuit stops by default
 
 
 def workspaces(folder):
@@ -53,7 +59,7 @@ def workspaces(folder):
         yield path.stem if path.parent == folder else path.parent.name, workspace
 
 
-def prepare(workspace, scratch):
+def prepare(workspace, scratch, options):
     """The task that all tools get, and the number of parameters."""
     scratch.mkdir()
     config = workspace["measurements"][0]["config"]
@@ -66,7 +72,7 @@ def prepare(workspace, scratch):
     path = scratch / "workspace.json"
     path.write_text(json.dumps(workspace))
     model = hp.read(path)
-    best, reach = hp.fit(model), hp.interval(model, cl=0.9973)
+    best, reach = hp.fit(model), hp.interval(model, cl=0.9973, method="profile")
     task = {"path": str(path), "limit_path": str(scratch / "wide.json"), "xml": str(scratch), "toys": 10}
     task["values"] = np.linspace(max(reach.lower, lower), min(reach.upper, upper), 21).tolist()
     task["sigma"], task["tested"] = (reach.upper - best.values[model.poi]) / 3, max(reach.upper, 0.0) * 0.8
@@ -74,11 +80,13 @@ def prepare(workspace, scratch):
     task["has_limit"] = best.values[model.poi] < 8 * task["sigma"]
     limit = hp.limit(model, method="asymptotic") if task["has_limit"] else None
     task["highest"] = 4 * max(limit.observed, *limit.expected) if limit else 2 * reach.upper
-    for folder in ("config", "data"):
-        (scratch / folder).mkdir()
-    (scratch / "FitConfig.xml").write_bytes(
-        writexml.writexml(workspace, scratch / "config", scratch / "data", "FitConfig")
-    )
+    if options.root_python:
+        from pyhf import writexml
+
+        for folder in ("config", "data"):
+            (scratch / folder).mkdir()
+        xml = writexml.writexml(workspace, scratch / "config", scratch / "data", "FitConfig")
+        (scratch / "FitConfig.xml").write_bytes(xml)
     setting["bounds"] = [[0.0, task["highest"]]]
     Path(task["limit_path"]).write_text(json.dumps(workspace))
     return task, len(model.parameters)
@@ -129,90 +137,63 @@ def run(workers, tool, task, python, patience):
 
 
 def agrees(task, ours, theirs):
-    """Within what would show in a paper. Toys and rankings are compared in the tests instead."""
-    if task["job"] == "fit":
-        same_error = math.isnan(ours[1]) or abs(theirs[1] / ours[1] - 1) < 0.05
-        return abs(theirs[0] - ours[0]) < 0.05 * task["sigma"] and same_error
+    """Whether a peer's minimum is ours, to its own tolerance. Toys and rankings are compared in the tests instead."""
+    if task["job"] in ("file", "fit"):
+        return 0.5 * ((theirs[0] - ours[0]) / task["sigma"]) ** 2 < TOLERANCE
     if task["job"] == "scan":
         return np.allclose(theirs, ours, rtol=0.01, atol=0.05)
     return task["job"] != "limit" or np.allclose(theirs, ours, rtol=0.02)
 
 
 def compare(workers, task, options):
-    """Our time over that of the fastest peer that agrees, and over the fastest that answers at all."""
+    """Our seconds, and the time and name of the fastest peer that agrees. The details go to standard error."""
     seconds, ours = run(workers, "hepprof", task, sys.executable, 600)
     if ours is None:
         sys.exit("hepprof failed")
-    right, fastest, cells = math.inf, math.inf, []
+    fastest, name = math.inf, ""
     for peer in PEERS[task["job"]]:
         python = options.root_python if peer.startswith("RooFit") else sys.executable
-        if python is not None:
-            taken, theirs = run(workers, peer, task, python, min(options.patience, max(right, 3)))
-            verdict = (
-                "failed"
-                if taken == math.inf
-                else "over"
-                if theirs is None
-                else ""
-                if agrees(task, ours, theirs)
-                else "differs"
-            )
-            cells.append(f"{peer} {verdict}" + (f" {taken:.3g} s" if taken < math.inf else ""))
-            right = min(right, taken) if verdict in ("", "over") else right
-            fastest = min(fastest, taken)
-    lost = f" ({ours['failed']} of {ours['count']} failed)" if task["job"] == "toys" else ""
-    print(f"  {task['job']:8}{seconds * 1e3:8.2f} ms{lost} {right / seconds:7.0f}x   {'; '.join(cells)}", flush=True)
-    return right / seconds, fastest / seconds
-
-
-def time_datacards(folder, masses):
-    for path in sorted(folder.rglob("*.txt")):
-        for mass in masses:
-            start = time.perf_counter()
-            try:
-                model = hp.read(path, mass=mass)
-            except hp.HepprofError:
-                continue
-            read = time.perf_counter() - start
-            limit = min(timeit.repeat(partial(hp.limit, model, method="asymptotic"), number=1, repeat=3))
-            size = len(model.parameters)
-            print(f"{path.name}: {size} parameters, read {read * 1e3:.0f} ms, limit {limit * 1e3:.1f} ms")
-            break
+        if python is not None and (options.all_peers or peer.startswith(("NextStat", "RooFit"))):
+            taken, theirs = run(workers, peer, task, python, min(options.patience, max(fastest, 3)))
+            counts = theirs is None or agrees(task, ours, theirs)
+            print(f"  {task['job']}, {peer}: {taken:.3g} s, {theirs} against {ours}"[:200], file=sys.stderr)
+            if counts and taken < fastest:
+                fastest, name = taken, peer + " (stopped)" * (theirs is None)
+    return seconds, fastest, name
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--jobs", nargs="+", choices=list(PEERS), default=["fit", "scan", "limit"])
+    parser.add_argument("--jobs", nargs="+", choices=list(PEERS), default=["file", "fit"])
     parser.add_argument("--only", nargs="+", default=[""], help="only models whose name has one of these")
-    parser.add_argument("--root-python", help="a Python that can import ROOT")
+    parser.add_argument("--root-python", help="a Python that can import ROOT, to add RooFit")
+    parser.add_argument("--all-peers", action="store_true", help="add pyhf with JAX, and cabinetry")
     parser.add_argument("--patience", type=float, default=30, help="seconds after which a peer is stopped")
-    parser.add_argument("--masses", nargs="+", type=float, default=[125, 200, 800], help="to try for datacards")
     parser.add_argument("--core", type=int, default=0)
     options = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {options.core})
     ratios = {job: [] for job in options.jobs}
+    print("Each cell has our time in ms, and the ratio to the fastest peer that agrees.\n")
+    print(f"| Model | Parameters | {' | '.join(map(TITLES.get, ratios))} |\n{'|---' * (2 + len(ratios))}|")
     with tempfile.TemporaryDirectory() as scratch:
         for number, (name, workspace) in enumerate(workspaces(options.folder)):
-            if any(part in name for part in options.only):
-                task, size = prepare(workspace, Path(scratch) / str(number))
-                print(f"{name}: {size} parameters", flush=True)
-                workers = {}
-                for job in options.jobs:
-                    if job != "limit" or task["has_limit"]:
-                        ratio = compare(workers, task | {"job": job}, options)
-                        ratios[job] += [ratio] * (size >= LARGE)
-                for worker in workers.values():
-                    worker.stop()
-    for job, found in ratios.items():
-        for label, column in zip(("that agrees", "of any"), zip(*found, strict=True), strict=False):
-            if known := [ratio for ratio in column if ratio < math.inf]:
-                mean = statistics.geometric_mean(known)
-                print(
-                    f"{job}, fastest peer {label}: geometric mean {mean:.0f}x of {len(known)}, least {min(known):.0f}x"
-                )
-    time_datacards(options.folder, options.masses)
+            if not any(part in name for part in options.only):
+                continue
+            (task, size), workers, cells = prepare(workspace, Path(scratch) / str(number), options), {}, []
+            for job in options.jobs:
+                cells.append("")
+                if job != "limit" or task["has_limit"]:
+                    seconds, theirs, peer = compare(workers, task | {"job": job}, options)
+                    cells[-1] = f"{seconds * 1e3:.3g}" + f", {theirs / seconds:.3g}× {peer}" * bool(peer)
+                    ratios[job] += [theirs / seconds] * (size >= LARGE and bool(peer))
+            for worker in workers.values():
+                worker.stop()
+            print(f"| {name} | {size} | {' | '.join(cells)} |", flush=True)
+    for label, summary in (("Geometric mean", statistics.geometric_mean), ("Least", min)):
+        cells = [f"**{summary(found):.3g}×**" if found else "" for found in ratios.values()]
+        print(f"| **{label}**, from {LARGE} parameters | | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

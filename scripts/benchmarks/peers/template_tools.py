@@ -1,4 +1,4 @@
-"""One tool on one workspace. `benchmark.py` runs this in a process of its own.
+"""One tool on one workspace. `templates.py` runs this in a process of its own.
 
 usage: template_tools.py TOOL TASK.json
 
@@ -10,11 +10,20 @@ import math
 import os
 import sys
 import time
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 
-class Hepprof:
+class Tool:
+    def warm_up(self, job):
+        self.fit()
+
+    def file(self):
+        """From the workspace on disk to its fit."""
+        return type(self)(self.task).fit()
+
+
+class Hepprof(Tool):
     def __init__(self, task):
         import hepprof
 
@@ -41,14 +50,17 @@ class Hepprof:
         return {"count": 1, "entries": len(self.hp.impacts(self.model, workers=1).table().rows)}
 
 
-class NextStat:
+class NextStat(Tool):
     def __init__(self, task):
         import nextstat
 
         nextstat.set_threads(1)
         self.ns, self.task = nextstat, task
         self.model = nextstat.from_pyhf(Path(task["path"]).read_text())
-        self.wide = nextstat.from_pyhf(Path(task["limit_path"]).read_text())
+
+    @cached_property
+    def wide(self):
+        return self.ns.from_pyhf(Path(self.task["limit_path"]).read_text())
 
     def fit(self):
         fit, index = self.ns.fit(self.model), self.model.poi_index()
@@ -69,7 +81,7 @@ class NextStat:
         return {"count": 1, "entries": len(self.ns.ranking(self.model))}
 
 
-class PyhfJax:
+class PyhfJax(Tool):
     def __init__(self, task):
         import jax
         import pyhf
@@ -80,8 +92,14 @@ class PyhfJax:
         self.model = model = workspace.model()
         self.data = data = pyhf.tensorlib.astensor(workspace.data(model))
         self.hessian = jax.jit(jax.hessian(lambda x: -model.logpdf(x, data)[0]))
-        pyhf.infer.mle.fit(data, model)  # the first calls compile
-        pyhf.infer.mle.fixed_poi_fit(task["values"][1], data, model)
+
+    def warm_up(self, job):
+        """The first calls compile."""
+        if job == "fit":
+            self.fit()
+        elif job != "file":
+            self.pyhf.infer.mle.fit(self.data, self.model)
+            self.pyhf.infer.mle.fixed_poi_fit(self.task["values"][1], self.data, self.model)
 
     def fit(self):
         import numpy as np
@@ -124,7 +142,7 @@ class Cabinetry(PyhfJax):
         return {"count": 1, "entries": len(cabinetry.fit.ranking(self.model, self.data.tolist()).labels)}
 
 
-class RooFit:
+class RooFit(Tool):
     backend = "cpu"
 
     def __init__(self, task):
@@ -215,8 +233,7 @@ def main():
     os.dup2(2, 1)  # the tools' own chatter
     tool = TOOLS[sys.argv[1]](task)
     for job in map(str.strip, sys.stdin):
-        if job == "fit" or not isinstance(tool, PyhfJax):
-            tool.fit()
+        tool.warm_up(job)
         print("ready", file=report)
         spent = 0.0
         for _ in range(10):

@@ -122,7 +122,7 @@ def breakdown(
     free = {name: i for i, name in enumerate(likelihood.names) if i != index and not fitter.held[i]}
     constrained = [name for name in model.measurements() if name in free]
     choices = [name for name in model.choices if name in free]
-    members = _members(model, groups, free, constrained, choices)
+    members = group_members(model, groups, free, constrained, choices)
     profile = Profile(fitter, index)
 
     def whole() -> tuple[Floats, Floats, Floats]:
@@ -132,7 +132,7 @@ def breakdown(
 
     total, values, twice_delta = profile.settled(whole)
     best = profile.best
-    statistical = _frozen(fitter, index, best, [free[name] for name in (*constrained, *choices)])
+    statistical = frozen_profile(fitter, index, best, [free[name] for name in (*constrained, *choices)])
     tasks = [[free[name] for name in names] for names in members.values()]
     remaining = run_tasks(_frozen_errors, (fitter, index, best), tasks, pool, "freezing groups")
     # Finer near the best fit, where the curve without systematics may be much the narrower.
@@ -143,7 +143,7 @@ def breakdown(
     # At a bound, a kink or a flat direction the curvature does not tell how the fit follows a measurement.
     zero = 0.0 if parabola < math.inf and (choices or abs(parabola - variance) < 0.2 * variance) else math.nan
     column = spread.inverse_curvature.column(index) + zero
-    shifts = _shifted_variances(model, constrained, fitter.named(best.x), fitter.named(column))
+    shifts = shifted_variances(model, constrained, fitter.named(best.x), fitter.named(column))
     from_choices = max(variance - parabola, 0.0) if choices else 0.0
     systematic = sum(shifts.values(), zero + from_choices)
     # What the choice of functions adds cannot be shared out among several envelopes.
@@ -182,7 +182,7 @@ def breakdown(
     )
 
 
-def _members(
+def group_members(
     model: Model,
     groups: Mapping[str, Names] | None,
     free: Mapping[str, int],
@@ -200,7 +200,7 @@ def _members(
     return members
 
 
-def _frozen(fitter: Fitter, index: int, best: Minimum, indices: list[int]) -> Profile:
+def frozen_profile(fitter: Fitter, index: int, best: Minimum, indices: list[int]) -> Profile:
     held = fitter.held.copy()
     held[indices] = True
     frozen = replace(fitter, start=best.x, held=held)
@@ -212,10 +212,10 @@ def _errors(profile: Profile) -> Floats:
 
 
 def _frozen_errors(shared: tuple[Fitter, int, Minimum], indices: list[int]) -> Floats:
-    return _errors(_frozen(*shared, indices))
+    return _errors(frozen_profile(*shared, indices))
 
 
-def _shifted_variances(
+def shifted_variances(
     model: Model, names: list[str], values: Mapping[str, float], covariances: Mapping[str, float]
 ) -> dict[str, float]:
     """The square of how far the best fit follows each auxiliary measurement, moved by its own scatter.

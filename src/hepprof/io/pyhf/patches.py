@@ -8,6 +8,7 @@ from typing import Any
 
 from hepprof.errors import InputError, ModelError, check_choice
 from hepprof.files import PathLike
+from hepprof.garbage import collection_paused
 from hepprof.io.pyhf.reader import workspace_model
 from hepprof.io.pyhf.schema import at, document, each, load_json, name_of, of_kind, record
 from hepprof.model.checks import refuse_repeats
@@ -37,6 +38,7 @@ class PatchSet:
         self.labels: tuple[str, ...] = self._patches.labels
         self.points: Mapping[str, Mapping[str, float | str]] = self._patches.points
 
+    @collection_paused()
     def model(self, name: str) -> Model:
         """The model with one patch applied.
 
@@ -50,6 +52,7 @@ class PatchSet:
         return f"<PatchSet: {len(self.points)} patches in {', '.join(self.labels)}>"
 
 
+@collection_paused()
 def read_pyhf(
     path: PathLike,
     patches: Sequence[PathLike],

@@ -8,6 +8,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.model.checks import in_bulk
 
 HistogramLike = Any  # numbers in any shape, what numpy.histogram returns, or a histogram that follows UHI
 
@@ -41,12 +42,9 @@ class Histogram:
 
 
 def histograms_of_rows(rows: Floats) -> list[Histogram]:
-    """A view of each row, without axes. Three times faster than the constructor, for readers that make thousands."""
+    """A view of each row, without axes. For readers that make thousands."""
     rows.flags.writeable = False
-    made = list(map(object.__new__, [Histogram] * len(rows)))
-    for histogram, values in zip(made, rows, strict=True):
-        histogram.__dict__["values"] = values  # the class has the other fields' defaults
-    return made
+    return in_bulk(Histogram, len(rows), values=rows)  # the class has the other fields' defaults
 
 
 def float_array(values: Any, what: str) -> Floats:

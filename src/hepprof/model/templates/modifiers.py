@@ -1,13 +1,14 @@
 """The ways in which a nuisance parameter changes a sample's histogram."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Literal, Self, get_args
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula
-from hepprof.model.checks import checked_name, finite, positive, settle
+from hepprof.model.checks import checked_name, finite, in_bulk, positive, settle
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.histograms import Histogram, HistogramLike, as_histogram, histograms_of_rows, non_negative
 
@@ -37,6 +38,11 @@ class Variation(Modifier):
         if up is None and down is None:
             raise ModelError(f"{owner} needs up, down or both")
         return owner
+
+    @classmethod
+    def _many(cls, parameters: Sequence[Parameter], **columns: Iterable[object]) -> list[Self]:
+        names = [parameter.name for parameter in parameters]
+        return in_bulk(cls, len(parameters), name=names, parameter=parameters, **columns)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -84,12 +90,7 @@ class NormSys(Variation):
             factors: The positive factors up and down of each, in turn.
             interpolation: That of all of them.
         """
-        made = list(map(object.__new__, [cls] * len(parameters)))
-        for item, parameter, up, down in zip(made, parameters, factors[::2], factors[1::2], strict=True):
-            own = item.__dict__
-            own["name"], own["parameter"], own["up"], own["down"] = parameter.name, parameter, up, down
-            own["interpolation"] = interpolation
-        return made
+        return cls._many(parameters, up=factors[::2], down=factors[1::2], interpolation=repeat(interpolation))
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -144,12 +145,8 @@ class HistoSys(Variation):
             sides: The finite contents up and down of each, as rows in turn. The array is kept, and made read-only.
             width: That of all of them.
         """
-        made, histograms = list(map(object.__new__, [cls] * len(parameters))), histograms_of_rows(sides)
-        for item, parameter, up, down in zip(made, parameters, histograms[::2], histograms[1::2], strict=True):
-            own = item.__dict__
-            own["name"], own["parameter"], own["up"], own["down"] = parameter.name, parameter, up, down
-            own["interpolation"], own["width"] = "polynomial", width
-        return made
+        rows, smooth = histograms_of_rows(sides), repeat("polynomial")
+        return cls._many(parameters, up=rows[::2], down=rows[1::2], interpolation=smooth, width=repeat(width))
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -182,9 +179,12 @@ class ShapeFactor(Modifier):
 
 @dataclass(frozen=True, eq=False)
 class BinFactors(Modifier):
-    """Multiplies bin i by `parameters[i]` times `unit[i]`, where that is not None: the general per-bin factor.
+    """A factor on each bin of a sample: the general form of the per-bin modifiers.
 
-    An entry is a parameter or any formula of parameters.
+    Args:
+        name: Its name among the sample's modifiers.
+        parameters: For each bin a parameter or a formula of parameters, or None to leave it as it is.
+        unit: A constant that also multiplies each bin.
     """
 
     parameters: Sequence[Formula | None]
@@ -193,7 +193,13 @@ class BinFactors(Modifier):
 
 @dataclass(frozen=True, eq=False)
 class BinShifts(Modifier):
-    """Adds `parameters[i]` times `sizes[i]` to bin i, where that is not None, before the sample is scaled."""
+    """An amount added to each bin of a sample, before the sample is scaled.
+
+    Args:
+        name: Its name among the sample's modifiers.
+        parameters: For each bin a parameter, or None to leave it as it is.
+        sizes: What each bin gains for each unit of its parameter.
+    """
 
     parameters: Sequence[Parameter | None]
     sizes: Floats
