@@ -45,7 +45,11 @@ def test_histfactory_becomes_templates_with_their_names_and_constraints():
     assert model.parameters["alpha_jes"].constraint == hp.constraints.Gaussian(0, 1)
     assert model.parameters["gamma_stat_line_bin_0"].constraint.sigma == pytest.approx(3 / 50)
     assert model.parameters["gamma_fakes_line_bin_0"].constraint.count == pytest.approx(1 / 0.1**2)
-    assert "gamma_stat_plane_bin_0" in model.groups["mc_stat"]
+    assert "gamma_stat_plane_bin_0_0" in model.groups["mc_stat"]
+
+
+def test_several_parameters_of_interest():
+    assert hp.read(FILE, workspace="simultaneous").pois == ("r", "b")
 
 
 def test_toys_draw_a_constraint_of_any_shape():

@@ -81,7 +81,7 @@ class _Writer:
 
     def document(self) -> Entry:
         functions, model = self._functions, self._model
-        pois = [functions.parameters[model.poi]] if model.poi else []
+        pois = [functions.parameters[name] for name in model.pois]
         free = [own for name, own in functions.parameters.items() if not model.parameters[name].fixed]
         domains = {
             "default_domain": list(functions.ranges),

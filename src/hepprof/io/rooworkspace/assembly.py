@@ -132,6 +132,8 @@ def model_of(workspace: Workspace, options: WorkspaceOptions, prefix: str = "") 
         channels = _channels(prefix + name, own, rows, variables, observed, states, setup, options)
         parts += channels
         masked += [channel.name for channel in channels if is_masked]
+    if not parts:
+        raise InputError(f"it has no data: {data.name!r} is empty, and {pdf} is not extended")
     measurements = Measurements(variables, constraints, measured)
     parts += [_prefixed(part, prefix) for part in measurements.parts]
     return _model(parts, measurements.constrained, variables, named, prefix).mask(*masked)
@@ -201,7 +203,10 @@ def _split(
         raise InputError(f"the index of {inner} must be a RooCategory in {data.name!r}, and is {index}")
     masks = inner.get("_channelMasks") or []
     for label, component in zip(inner["labels"], inner["components"], strict=True):
-        if label in index["states"] and scope.varies(component):
+        if label in index["states"] and (scope.varies(component) or composites.is_extended(scope, component)):
+            if not scope.varies(component):
+                cause = f"channels, but {data.name!r} lacks the observables of {component}"
+                choose("pdf", [component.name for component in inner["components"]], cause)
             state = index["states"][label]
             rows, own_name = data.where(data.columns[index.name] == state), f"{name}_{label}" if states else label
             is_masked = state < len(masks) and bool(masks[state].get("value"))
@@ -242,4 +247,4 @@ def _model(
         used.update(parameter.name for parameter in unused)
     grouped = {n: replace(p, group=MC_STAT_GROUP) if _MC_STAT.match(n) else p for n, p in constrained.items()}
     settled = [parameter for name, parameter in (grouped | variables.choices).items() if name in used]
-    return Model(parts, next((name for name in pois if name in used), None), parameters=settled)
+    return Model(parts, [name for name in pois if name in used] or None, parameters=settled)

@@ -173,7 +173,7 @@ class CardWorkspaces:
         if not (changed or measurements.parts):
             return model
         parameters = list({**model.parameters, **changed}.values())
-        return Model([*model.parts, *measurements.parts], model.poi, parameters=parameters).mask(*model.masked)
+        return Model([*model.parts, *measurements.parts], model.pois or None, parameters=parameters).mask(*model.masked)
 
 
 def _as_data(found: Data | Node, address: str) -> Data:
