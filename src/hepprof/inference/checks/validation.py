@@ -103,7 +103,7 @@ def validate(model: Model, *, large: float = 0.5, mc_error: float = 0.2) -> Vali
                 if depends_on_shifted(channel):  # its yields at the start values are those of the fit
                     yields[name], errors[name] = {s.name: s.nominal for s in channel.samples}, 0 * errors[name]
                 checks[name] = _Checks(channel, yields[name], name in model.masked, large)
-                findings += checks[name].all(set(signal_samples(channel, model.poi)), errors[name], mc_error)
+                findings += checks[name].all(set(signal_samples(channel, model.pois)), errors[name], mc_error)
     weightiest = sorted((f for f in findings if f.systematic and f.code != "no_effect"), key=lambda f: -f.weight)
     for channel in model.channels.values():
         findings += shape_findings(model, channel, large) if isinstance(channel, Shaped) else ()

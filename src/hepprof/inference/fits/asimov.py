@@ -7,6 +7,7 @@ from hepprof.inference.submodels import fix_within
 from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
 from hepprof.minimize.fitter import Fitter, Fix
 from hepprof.model.blinding.blinding import check_predictable, hides_data, without_windows
+from hepprof.model.checks import copy_with
 from hepprof.model.model import Model, checked_model
 
 
@@ -17,7 +18,7 @@ def asimov(model: Model, values: Fix | FitResult | None = None) -> Model:
         model: The model. If it is blind, its hidden channels and windows get their expectation too; the channels
             stay masked until `.unmask()`.
         values: The true parameter values by name, or a fit. Those not named take their start values. In a model
-            with hidden data they are fitted to the visible data instead, all but the parameter of interest.
+            with hidden data they are fitted to the visible data instead, all but those of interest.
 
     Returns:
         A copy whose data and auxiliary measurements are exactly those expected, so that its fit returns the values.
@@ -36,12 +37,12 @@ def asimov(model: Model, values: Fix | FitResult | None = None) -> Model:
     x = likelihood.vector(given)
     if hides_data(model):
         x = likelihood.vector({**visible_values(model, given), **(given or {})})
-    return holding(whole, likelihood, likelihood.expected(x))
+    return copy_with(holding(whole, likelihood, likelihood.expected(x)), is_asimov=True)
 
 
 def visible_values(blind: Model, values: Fix | None = None) -> dict[str, float]:
-    """The fit to a blind model's visible data, with `values` held, and the parameter of interest at its start."""
-    hypothesis = {} if blind.poi is None else {blind.poi: blind.parameters[blind.poi].value}
+    """The fit to a blind model's visible data, with `values` held, and the parameters of interest at their starts."""
+    hypothesis = {name: blind.parameters[name].value for name in blind.pois}
     fitter = Fitter.of(blind, fix_within(blind, {**hypothesis, **(values or {})}))
     return fitter.named(fitter.minimize().x)
 

@@ -93,8 +93,8 @@ def _shifted(model: Model, scales: Mapping[str, float], passphrase: str) -> Mode
         twins.append(ShiftedParameter(name + SUFFIX, value + offset, group=model.parameters[name].group))
         parts = [exchanged(p, name, twins[-1] - offset) if name in p.parameter_names() else p for p in parts]
     kept = [parameter for name, parameter in model.parameters.items() if name not in scales]
-    poi = f"{model.poi}{SUFFIX}" if model.poi in scales else model.poi
-    return Model(parts, poi, parameters=[*kept, *twins]).mask(*model.masked)
+    pois = [name + SUFFIX if name in scales else name for name in model.pois]
+    return Model(parts, pois, parameters=[*kept, *twins]).mask(*model.masked)
 
 
 def _check_can_shift(model: Model, name: str) -> None:

@@ -82,7 +82,7 @@ def plus_term(model: Model, name: str, formula: Formula) -> Model:
     """The model with a formula added to its -ln L."""
     if not formula.operands:
         return model
-    extended = Model([*model.parts, Term(f"({name})", formula)], model.poi, parameters=list(model.parameters.values()))
+    extended = Model([*model.parts, Term(f"({name})", formula)], model.pois, parameters=list(model.parameters.values()))
     return extended.mask(*model.masked)
 
 
