@@ -158,7 +158,7 @@ def test_several_signal_strengths(read):
     with pytest.warns(hp.InputWarning, match="no pattern matches sig"):
         model = read(head=head, signals={"b/top": "kappa^2", "t*": "r_top", "w": "1"}, poi="r_top")
     assert_same_rises(model, lambda r_top=1, kappa=1: counts(1, r_top, kappa**2), [{"r_top": 3, "kappa": 0.5}])
-    assert list(model.parameters) == ["kappa", "r_top"]
+    assert list(model.parameters) == list(read(head=head, signals={"t*": "kappa", "*": "r_top"}).pois)
     for signals in ({"*": "r", "w": "r_w"}, {"w": "r_w", "*": "r"}):
         assert_same_rises(read(head=head, signals=signals), lambda r_w=1: counts(w=r_w), [{"r_w": 2}])
     with pytest.raises(hp.InputError, match="neither is a special case"):

@@ -24,7 +24,7 @@ from hepprof.io.root.files import RootFiles
 from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.model.checks import finite
 from hepprof.model.model import Model
-from hepprof.model.parts import Part, Term
+from hepprof.model.parts import Part, Penalty
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.histograms import Histogram, float_array
 from hepprof.model.templates.samples import Sample
@@ -58,7 +58,8 @@ def read_datacards(
             files = ShapeFiles(root_files, parameters.adopt, mass, {} if keywords is None else keywords, workspaces)
             shapes = [CardShapes(files, *item) for item in zip(cards, folders, prefixes, strict=True)]
             model = _model(shapes, parameters, strengths)
-            return parameters.labelled(files.workspaces.finished(model) if files.uses_workspaces else model)
+            model = files.workspaces.finished(model) if files.uses_workspaces else model
+            return parameters.labelled(_with_pois(model, strengths.names))
         except ModelError as error:
             raise InputError(f"{', '.join(map(str, paths))}: {error}") from None
 
@@ -90,15 +91,21 @@ def _model(cards: Sequence[CardShapes], parameters: Parameters, strengths: Stren
                 parts += _channel(shapes, channel, members, scales)
     model = Model(parts)
     used = set(model.parameters)
-    terms = [Term(name, formula) for name, formula in parameters.terms(used)]
+    terms = list(parameters.terms(used))
     used.update(*(term.parameter_names() for term in terms))
     # A term of zero keeps each `param` that no yield uses: it may belong to a model that is joined later.
     if unused := [
         parameters.free[p.name] for shapes in cards for _, p in shapes.card.constrained if p.name not in used
     ]:
-        terms.append(Term(f"{parts[0].name}_param_lines", sum(p - p for p in unused)))
-    model = Model([*parts, *terms]) if terms else model
-    return next((model.with_poi(name) for name in strengths.names if name in used), model)
+        terms.append(Penalty(f"{parts[0].name}_param_lines", sum(p - p for p in unused)))
+    return Model([*parts, *terms]) if terms else model
+
+
+def _with_pois(model: Model, names: Sequence[str]) -> Model:
+    pois = [name for name in names if name in model.parameters]
+    if len(pois) > 1:
+        return Model(model.parts, pois, parameters=list(model.parameters.values()))
+    return model.with_poi(pois[0]) if pois else model
 
 
 def _renamed(prefix: str, column: Column) -> Column:

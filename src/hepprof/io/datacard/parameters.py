@@ -17,6 +17,7 @@ from hepprof.model.checks import positive
 from hepprof.model.constraints import Poisson
 from hepprof.model.model import Model
 from hepprof.model.parameters import Nuisance, Parameter
+from hepprof.model.parts import Penalty, Term
 
 GAUSSIAN_RANGE = (-7.0, 7.0)
 MASS = "MH"
@@ -36,7 +37,7 @@ class Parameters:
         self.formulas: dict[str, Formula] = {}
         self._origin: dict[str, Line] = {}
         self._expressions: dict[str, Expression] = {}
-        self._plateaus: dict[str, float] = {}  # the steepness of each dFD
+        self._plateaus: dict[str, tuple[str, float]] = {}  # the type and steepness of each dFD
         self._renamed = {old: new for card in cards for old, new in card.renamed.items()}
         self._norm_names: dict[str, list[str]] = {}
         self.free: dict[str, Parameter] = {}
@@ -75,12 +76,13 @@ class Parameters:
         for name in order:
             self.formulas[name] = self._formula(self._origin[name], self._expressions[name])
 
-    def terms(self, used: set[str]) -> Iterator[tuple[str, Formula]]:
-        """The name and -ln L of each constraint that is not part of its parameter."""
-        for name, steepness in self._plateaus.items():
+    def terms(self, used: set[str]) -> Iterator[Term]:
+        """The constraints that are not part of their parameter. Toys and Asimov sets move only that of a dFD."""
+        for name, (kind, steepness) in self._plateaus.items():
             if name in used:
                 x = self.free[name]
-                yield f"{name}_Pdf", log1p(exp(steepness * (x - 1))) + log1p(exp(-steepness * (x + 1)))
+                edges = log1p(exp(steepness * (x - 1))) + log1p(exp(-steepness * (x + 1)))
+                yield (Term if kind == "dFD" else Penalty)(f"{name}_Pdf", edges)
         penalties: dict[str, Constraint] = {}
         for penalty in (penalty for card in self._cards for penalty in card.penalties):
             if (first := penalties.setdefault(penalty.name, penalty))[2:] != penalty[2:]:
@@ -90,7 +92,7 @@ class Parameters:
             with line.blamed():
                 is_number = NUMBER.fullmatch(width)
                 pull /= positive(line.number(width, ""), "the width") if is_number else self._argument(line, width)[1]
-            yield f"{name}_Pdf", 0.5 * pull * pull
+            yield Penalty(f"{name}_Pdf", 0.5 * pull * pull)
 
     def labelled(self, model: Model) -> Model:
         """The model with its freezes and groups. A parameter stays in the first group that lists it."""
@@ -142,12 +144,13 @@ class Parameters:
 
     def _add_effect(self, effect: Effect) -> None:
         name, new = effect.name, _nuisance(effect)
-        earlier, steepness = self.free.setdefault(name, new), effect.arguments[0] if "dFD" in effect.kind else None
-        if earlier is not new and (earlier.constraint != new.constraint or self._plateaus.get(name) != steepness):
+        earlier = self.free.setdefault(name, new)
+        plateau = (effect.kind, effect.arguments[0]) if "dFD" in effect.kind else None
+        if earlier is not new and (earlier.constraint != new.constraint or self._plateaus.get(name) != plateau):
             effect.line.fail(f"{name!r} has another constraint here than at {self._origin[name]}")
         self._origin.setdefault(name, effect.line)
-        if steepness is not None:
-            self._plateaus[name] = steepness
+        if plateau is not None:
+            self._plateaus[name] = plateau
         if effect.kind in LINEAR and effect.kind != "unif":  # no factor may turn negative
             zeros = [-1 / down_and_up(entry)[1] for entry in effect.entries.values()]
             lower = max([earlier.limits[0], *(zero for zero in zeros if zero < 0)])

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from hepprof.model.checks import positive
 from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.model import Model
 from hepprof.model.parameters import UNIT_GAUSSIAN, Parameter
-from hepprof.model.parts import Part, Term
+from hepprof.model.parts import Part, Penalty
 from hepprof.model.templates.modifiers import NormSys
 
 _DEPENDENT = re.compile(r"(\w+)(?:\[([^\[\]]*)\])?(?:,|$)")
@@ -121,7 +121,7 @@ class Variables:
         by_root_name = {key: p for key, p in self._known.items() if isinstance(p, Parameter) and p.name in used}
         factors = [parameter for key, parameter in by_root_name.items() if key.startswith("gamma_")]
         if self._as_root and (truncations := _truncations(factors)):
-            parts = [*parts, Term(f"{parts[0].name}_truncated_constraints", sum(truncations))]
+            parts = [*parts, Penalty(f"{parts[0].name}_truncated_constraints", sum(truncations))]
         model = Model(parts, parameters=list({p.name: p for p in by_root_name.values()}.values()))
 
         for element in self._measurement.all("ParamSetting"):
@@ -136,11 +136,20 @@ class Variables:
                     named.append(word)
             with element.line.blamed():
                 model = model.with_parameters({name: self._setting(element, model.parameters[name]) for name in named})
-        for element in self._measurement.all("POI"):
-            for word in element.text.split():
-                with element.line.blamed():
-                    return model.with_poi(by_root_name[word].name if word in by_root_name else word)
-        return model
+        return self._with_pois(model, {key: parameter.name for key, parameter in by_root_name.items()})
+
+    def _with_pois(self, model: Model, our_names: Mapping[str, str]) -> Model:
+        listed = [(item, our_names.get(w, w)) for item in self._measurement.all("POI") for w in item.text.split()]
+        if not listed:
+            return model
+        for element, name in listed[1:]:
+            if name not in model.parameters:
+                element.line.note(
+                    f"as in ROOT, the further parameter of interest {name!r} is skipped: no sample has it"
+                )
+        with listed[0][0].line.blamed():
+            names = [listed[0][1], *(name for _, name in listed if name in model.parameters)]
+            return Model(model.parts, list(dict.fromkeys(names)), parameters=list(model.parameters.values()))
 
     def _setting(self, element: Element, parameter: Parameter) -> dict[str, Any]:
         changes: dict[str, Any] = {}
