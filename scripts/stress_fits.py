@@ -53,7 +53,7 @@ def examined(kind, seed, known):
     model, truth = build(seed)
     poi, random = model.parameters[model.poi], np.random.default_rng([seed, 2])
     value = truth.get(poi.name, 1.0) * random.choice([0, 0.5, 2]) or random.choice([0, poi.value or 0.5])
-    fixes = [{}, {poi.name: float(np.clip(value, *poi.limits))}]
+    fixes = [{}, {poi.name: float(np.clip(value, poi.limits[0], 0.9 * poi.limits[1]))}]
     mark = round(hp.nll(model, truth), 6)  # tells whether this is still the same model
     if not known or known[2] != mark:
         known = [*(search_models.brute_force(model, truth, fix, count) for fix in fixes), mark]

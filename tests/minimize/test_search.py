@@ -74,6 +74,17 @@ def test_a_peak_whose_yield_is_held_goes_to_the_excess():
     assert hp.fit(model, fix={"s": 500}).values["mass"] == pytest.approx(125, abs=0.6)
 
 
+def test_a_peak_that_only_a_second_observable_shows():
+    t, mass = hp.Observable("t", 0, 10), hp.Parameter("mass", 150, bounds=(110, 155))
+    signal = hp.Component("s", hp.shapes.Gaussian(M, mass, 1.0) * hp.shapes.Uniform(t), hp.Parameter("s", 10))
+    prompt = hp.Component("b", hp.shapes.Uniform(M) * hp.shapes.Exponential(t, -5), hp.Parameter("b", 5000))
+    late = hp.Component("late", hp.shapes.Uniform(M) * hp.shapes.Uniform(t), hp.Parameter("late", 30))
+    model = hp.Model([hp.UnbinnedChannel("c", {"m": [], "t": []}, [signal, prompt, late])], poi="s")
+    for seed in range(3):
+        toy = hp.toy(model, {"mass": 121, "s": 20}, seed=seed, blind=True)
+        assert hp.fit(toy).values["mass"] == pytest.approx(121, abs=1)
+
+
 def test_a_position_with_a_wide_constraint_is_searched():
     model = spectrum({"s": hp.shapes.Gaussian(M, 137 + 6 * hp.Nuisance("shift"), 1.5)})
     assert hp.fit(model).values["shift"] == pytest.approx(-2, abs=0.1)

@@ -223,6 +223,13 @@ def test_a_per_bin_parameter_can_be_fixed_and_scanned():
     assert np.diff(hp.scan(model, name, values).twice_delta_nll) == pytest.approx(np.diff(curve))
 
 
+def test_a_pattern_in_fix_holds_all_that_match_and_a_name_overrides_it():
+    model = counting([5], [50], [60], [hp.NormSys(name, 1.1) for name in ("jes_a", "jes_b", "lumi")])
+    fit = hp.fit(model, fix={"jes_b": 0.2, "jes_*": 0.5})
+    assert [fit.values["jes_a"], fit.values["jes_b"], fit.errors["jes_a"]] == [0.5, 0.2, 0]
+    assert fit.errors["lumi"] > 0
+
+
 def test_tables_keep_names_as_text():
     name = "<b>\x1b[2J"
     fit = hp.fit(hp.Model([hp.Term("t", hp.Parameter(name, 1.0) ** 2)]))

@@ -22,7 +22,7 @@ _FIRST_STARTS, _STARTS_PER_MINIMUM, _MOST_STARTS = 12, 12, 400
 _PHASE_STEP, _MOST_FREQUENCIES = 0.5, 20_000
 _POSITIONS = 300
 _DIPS, _CRESTS = 5, 2
-_SIDE_STEPS = np.array([-6, -3, 2, 5])
+_SIDE_STEPS = np.array([-_MOST_FREQUENCIES, -6, -3, 2, 5, _MOST_FREQUENCIES])  # and both ends
 
 
 class Couplings(Proposer):

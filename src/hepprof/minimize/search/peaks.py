@@ -18,8 +18,9 @@ _UNKNOWN_WIDTHS = np.array([1 / 150, 1 / 50, 1 / 16])  # for a user's formula, w
 _STEP, _MOST_POSITIONS = 0.7, 1500  # in widths
 _CANDIDATES, _PER_WIDTH = 5, 2
 # A place is tried if its gain in -ln L is this share of what the present peak gains, or within _NEAR of it, or
-# _SIGNIFICANT by itself.
+# _SIGNIFICANT by itself; but against a narrow peak it needs a smaller share at least.
 _SHARE, _NEAR, _SIGNIFICANT = 0.25, 4.5, 6.0
+_SHARE_OF_STRONG, _BROAD, _NEGLIGIBLE = 0.05, 1 / 8, 0.03
 _WEAK, _RESHAPED = 12.0, ((-0.6, 0.4), (0.6, 0.4), (0.0, 2.5))  # a gain; shifts in widths, and factors on them
 _COLLAPSED, _FEW_EVENTS = 0.1, 3  # a width below this share of its start that holds so few events
 
@@ -31,6 +32,15 @@ class _Grid(NamedTuple):
     centres: Floats
     widths: list[slice]
     kernels: list[tuple[Floats, Floats, Floats]]  # its values, their squares, and their mean under itself
+
+
+class Screening(NamedTuple):
+    """By case: estimates of each place's gain, the `least` worth a fit, and where such a fit starts."""
+
+    rankings: list[Floats]
+    least: Floats
+    is_weak: Mask
+    base: Floats
 
 
 class Peak(Proposer):
@@ -46,42 +56,78 @@ class Peak(Proposer):
         self._grid: _Grid | None = None
         self._projections: list[Projection] = []
 
-    def moves(self, pool: Pool, instead: "Peak | None" = None) -> Iterator[Moves]:
-        """The places that compete with the present one, or with that of another peak which is given up `instead`."""
-        cases, case = pool.cases, pool.improved
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case, first = pool.cases, pool.improved, self.features[0]
         if not len(case) or cases.held[self.coordinates].all():
             return
-        grid, base = self._laid_out(), cases.reset(pool.x[case], self.shaping | self.yields)
+        here, base = pool.x[case], cases.reset(pool.x[case], self.shaping | self.yields)
         with np.errstate(all="ignore"):
-            rankings, present = self._gains(cases, case, pool.x[case], base)
-            present = present if instead is None else instead._gains(cases, case, pool.x[case], base)[1]
-        here = pool.x[case[:, None], self.coordinates]
-        present *= ((here > cases.lower[self.coordinates]) & (here < cases.upper[self.coordinates])).all(axis=1)
-        least = np.where(present > _NEAR, np.minimum(_SHARE * present, present - _NEAR).clip(0, _SIGNIFICANT), -np.inf)
-        rankings = [np.where(gains > least[:, None], gains, -math.inf) for gains in rankings]
-        first, stays = self.features[0], self.position is None or cases.held[self.position]
+            rankings, present = self._gains(cases, case, here, base)
+        if self._is_movable(cases) and first.has_width and len(first.channel.observables) > 1:
+            present = np.maximum(present, self._with_other_observables(pool, rankings, base))
+        least = self._least_gain(cases, here, present)
+        is_weak = ((present < _WEAK) | (least == -math.inf)) & (pool.nll[case] < math.inf) & bool(rankings)
+        pool.notes[self] = Screening(rankings, least, is_weak, base)
+        yield from self.places(pool, least)
         # A weak peak of free width may be better described by either of its halves, or by a broader one.
-        weak = np.flatnonzero((present < _WEAK) & (pool.nll[case] < math.inf) & first.has_width)
-        if len(weak) and instead is None and first.scale is not None and not cases.held[first.scale]:
-            here = pool.x[case[weak]]
+        if is_weak.any() and first.has_width and first.scale is not None and not cases.held[first.scale]:
+            centre, width = first.centre(here[is_weak]), first.width(here[is_weak])
             for shift, scale in _RESHAPED:
-                x = first.with_width(base[weak], first.scale, scale * first.width(here))
-                if self.position is not None and not stays:
-                    x = first.with_centre(x, self.position, first.centre(here) + shift * first.width(here))
-                yield self.staged(cases, case[weak], x)
+                x = first.with_width(base[is_weak], first.scale, scale * width)
+                yield self.staged(cases, case[is_weak], self._placed(cases, x, centre + shift * width))
+
+    def places(self, pool: Pool, least: Floats) -> Iterator[Moves]:
+        """For each width, the best places of this round's screening that gain more than `least`."""
+        cases, case, grid, (rankings, _, _, base) = pool.cases, pool.improved, self._laid_out(), pool.notes[self]
+        moved = self.coordinates[~cases.held[self.coordinates]]
+        rankings = [np.where(gains > least[:, None], gains, -math.inf) for gains in rankings]
         for gains, own in product([gains for gains in rankings if gains.max() > -math.inf], grid.widths):
             scores = gains[:, own]
-            if stays:
-                away = abs(grid.centres[own] - first.centre(pool.x[case])[:, None])
+            if not self._is_movable(cases):
+                away = abs(grid.centres[own] - self.features[0].centre(pool.x[case])[:, None])
                 scores = np.where(away == away.min(axis=1)[:, None], scores, -math.inf)
-            rows, columns = best_of(local_maxima(scores), _CANDIDATES if len(grid.widths) == 1 else _PER_WIDTH)
-            places = own.start + columns
+            count = _CANDIDATES if len(grid.widths) == 1 else min(_PER_WIDTH + scores.shape[1] // 50, _CANDIDATES)
+            rows, columns = best_of(local_maxima(scores), count)
             x = base[rows]
-            moved = self.coordinates[~cases.held[self.coordinates]]
-            x[:, moved] = grid.x[places[:, None], moved]
-            if self.position is not None and not stays:
-                x = first.with_centre(x, self.position, grid.centres[places])
-            yield self.staged(cases, case[rows], x)
+            x[:, moved] = grid.x[own.start + columns[:, None], moved]
+            yield self.staged(cases, case[rows], self._placed(cases, x, grid.centres[own.start + columns]))
+
+    def _is_movable(self, cases: Cases) -> bool:
+        return self.position is not None and not cases.held[self.position]
+
+    def _placed(self, cases: Cases, x: Floats, centres: Floats) -> Floats:
+        return self.features[0].with_centre(x, self.coordinates[0], centres) if self._is_movable(cases) else x
+
+    def _with_other_observables(self, pool: Pool, rankings: list[Floats], base: Floats) -> Floats:
+        """A peak that other observables set apart can be invisible along its own, so this asks the likelihood itself.
+
+        It returns a low estimate of the present peak's gain, and where that is small adds a ranking of the places.
+        """
+        cases, case, first, grid = pool.cases, pool.improved, self.features[0], self._laid_out()
+        here = pool.x[case].repeat(2, axis=0)
+        aside = self._placed(cases, here, first.centre(here) + np.resize([-5, 5], len(here)) * first.width(here))
+        lowest = cases.evaluate(case.repeat(2), aside).nll.reshape(-1, 2).min(axis=1)
+        # A dip elsewhere may be impossible, however slight it is.
+        is_known = (lowest < math.inf) & (pool.nll[case] < math.inf) & (first.events(pool.x[case]) > 0)
+        present = np.subtract(lowest, pool.nll[case], out=np.zeros(len(case)), where=is_known) / 4
+        gains, own = np.full((len(case), len(grid.x)), -math.inf), grid.widths[len(grid.widths) // 2]
+        for row in np.flatnonzero(present < _WEAK).tolist():
+            x = self._placed(cases, base[row, None].repeat(len(grid.x[own]), axis=0), grid.centres[own])
+            values = cases.evaluate(case[row].repeat(len(x)), x).nll
+            gains[row, own] = _SIGNIFICANT + values[values < math.inf].max(initial=-1e300) - values
+        rankings += [gains] * bool(rankings)
+        return present
+
+    def _least_gain(self, cases: Cases, x: Floats, present: Floats) -> Floats:
+        """What another place must gain to be tried, given what the present peak does."""
+        first, own = self.features[0], x[:, self.coordinates]
+        least = np.minimum(_SHARE * present, present - _NEAR).clip(0, _SIGNIFICANT)
+        # A broad peak may stand in for the background, and then its gain says little.
+        centre, is_alone = first.centre(x), len(first.channel.components) == 1
+        is_narrow = (first.width(x) < _BROAD * (first.high - first.low)) & (first.low < centre) & (centre < first.high)
+        least = np.where(is_narrow | is_alone, np.maximum(least, _SHARE_OF_STRONG * present), least)
+        is_inside = ((own > cases.lower[self.coordinates]) & (own < cases.upper[self.coordinates])).all(axis=1)
+        return np.where(is_inside & (present > _NEAR), least, -math.inf)
 
     def staged(self, cases: Cases, case: Indices, x: Floats) -> Moves:
         held = self.shaping.copy() if self.features[0].has_width else np.zeros_like(self.shaping)
@@ -110,7 +156,8 @@ class Peak(Proposer):
         gains = scale * (observed * np.log((observed / expected).clip(1e-300)) - observed + expected)
         excesses = np.where(observed > expected, gains, -math.inf)
         if not is_held:
-            return [gains if (cases.lower < 0)[self._strength & ~cases.held].any() else excesses], present
+            gains = gains if (cases.lower < 0)[self._strength & ~cases.held].any() else excesses
+            return [np.where(gains > _NEGLIGIBLE, gains, -math.inf)], present
         # A peak of a given size goes where the data want one, or where the background hides it best, as at an end.
         ends = np.full(gains.shape, -math.inf)
         ends[:, [end for own in grid.widths for end in (own.start, own.stop - 1)]] = 0.0
@@ -179,21 +226,26 @@ class Exchanges(Proposer):
         ]
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        cases, own = pool.cases, pool.fresh
+        cases, own = pool.cases, pool.improved
         for one, other in self._pairs if len(own) else ():
             if cases.held[positions := [one.coordinates[0], other.coordinates[0]]].any():
                 continue
-            first, second = one.features[0], other.features[0]
-            places = [Moves(own, first.with_centre(pool.x[own], positions[0], second.centre(pool.x[own])))]
+            first, second, here = one.features[0], other.features[0], pool.x[own]
+            places = [Moves(own, first.with_centre(here, positions[0], second.centre(here)))] * bool(
+                positions[0] < positions[1]
+            )
             if cases.lower[positions].max() < cases.upper[positions].min():
-                places += one.moves(pool, instead=other)
+                places += one.places(pool, pool.notes[other].least)
+                weak = pool.notes[one].is_weak
                 for side in (-1, 1):  # or they share one excess
-                    centres = second.centre(pool.x[own]) + side * second.width(pool.x[own])
-                    x = first.with_centre(cases.reset(pool.x[own], one.yields), positions[0], centres)
-                    yield one.staged(cases, own, x)
+                    centres = second.centre(here[weak]) + side * second.width(here[weak])
+                    x = first.with_centre(cases.reset(here[weak], one.yields), positions[0], centres)
+                    yield one.staged(cases, own[weak], x)
             for case, x, _ in places:
                 x = second.with_centre(
                     cases.reset(x, other.shaping | one.yields), positions[1], first.centre(pool.x[case])
                 )
                 inside = ((x >= cases.lower) & (x <= cases.upper))[:, positions].all(axis=1)
+                # Peaks at one place have nothing to exchange.
+                inside &= abs(first.centre(x) - first.centre(pool.x[case])) > 0.1 * first.width(x)
                 yield Moves(case[inside], x[inside], one.shaping | other.shaping)

@@ -43,11 +43,27 @@ def family(
     energy: float | None = None,
     power: float = -4.0,
 ) -> Shape:
-    """A "bernstein", "chebyshev", "exponential", "power_law", "laurent" or "dijet" function with `order` parameters.
+    """Make a background function of a standard family, with starting values that suit the data.
 
-    Their names begin with `name`, by default the kind and the order. They start near `data` within the `ranges`:
-    events, a histogram, counts with `edges`, or a channel. "dijet" needs the collision `energy`, in the
-    observable's unit. "laurent" starts from the term of this `power`.
+    Args:
+        kind: "bernstein", "chebyshev", "exponential", "power_law", "laurent" or "dijet".
+        observable: The observable, with a finite range.
+        order: The number of free parameters; odd for sums of exponentials and of power laws.
+        name: What the parameters' names begin with; by default the kind and the order.
+        data: What the starting values should describe: events, a histogram, counts with `edges`, or a channel.
+        edges: The bin edges, if `data` are plain counts.
+        ranges: The intervals of the data to use, such as sidebands.
+        energy: For "dijet", the collision energy in the observable's unit.
+        power: For "laurent", the power of the first term.
+
+    Returns:
+        A shape, for a component or an `Envelope`.
+
+    Example:
+        >>> shape = hp.family("exponential", hp.Observable("m", 100, 180), 3, name="sum")
+        >>> model = hp.Model([hp.BinnedChannel("c", [40, 30, 20, 15], [hp.Component("b", shape, 105)])])
+        >>> sorted(model.parameters)
+        ['sum_c0', 'sum_c1', 'sum_f1']
     """
     check_observable(observable)
     spectrum = Spectrum.falling(observable)
