@@ -104,7 +104,9 @@ class ToyBatch:
     def __init__(self, fitter: Fitter, indices: Sequence[int], source: ToySource, count: int, workers: Workers) -> None:
         self._shared, self._workers, self.error = (fitter, source, list(indices)), workers, ""
         self.numbers, self.copies = distinct_toys(source, fitter, count)
-        self._tasks = [slice(c.start, c.stop) for c in chunks(len(self.numbers), source.task_size(fitter))]
+        self._tasks = [
+            slice(c.start, c.stop) for c in chunks(len(self.numbers), source.task_size(fitter, len(self.numbers)))
+        ]
         tasks = [self.numbers[rows] for rows in self._tasks]
         self._collect(run_tasks(_global_fits, self._shared, tasks, workers, "fitting toys"))
 

@@ -22,7 +22,8 @@ Nuisances = Literal["fitted", "prior"]
 CHUNK = 32  # the fewest toys in a task
 # A block has a power of two of toys: at most this many, with at most this many numbers in their data and Hessians.
 _LARGEST_BLOCK, _NUMBERS_IN_BLOCK = 256, 2**17
-_BLOCKS_KEPT = 64
+_BLOCKS_KEPT = 64  # of the largest, whose toys are small
+_LEAST_TASKS, _BLOCKS_IN_TASK = 8, 4
 _MOST_FAILURES = 0.05
 # Statistics this close are the same outcome of discrete data, seen through the tolerance of the fits.
 _TIE = 1e-5
@@ -61,9 +62,10 @@ class ToySource:
         """The toys with these numbers, for the fitter's likelihood."""
         return self._blocks(fitter.likelihood, fitter.held).toys(np.asarray(indices, np.intp))
 
-    def task_size(self, fitter: Fitter) -> int:
-        """How many toys make a task: whole blocks, and enough to outweigh the Python around them."""
-        return max(self._blocks(fitter.likelihood, fitter.held).size, CHUNK)
+    def task_size(self, fitter: Fitter, count: int = 0) -> int:
+        """How many of `count` toys make a task: whole blocks, and enough to outweigh the Python around them."""
+        least = max(self._blocks(fitter.likelihood, fitter.held).size, CHUNK)
+        return least * min(max(count // (_LEAST_TASKS * least), 1), _BLOCKS_IN_TASK)
 
     def datasets(self, likelihood: Likelihood, indices: Sequence[int], held: Mask) -> Iterator[Dataset]:
         """The same toys, one at a time."""
@@ -100,7 +102,7 @@ class _Blocks:
         self._draw = likelihood.prior_sampler(source.x, held) if is_prior else likelihood.batch_sampler(source.x)
         numbers = len(source.x) + likelihood.outer**2 + sum(part.toy_size(source.x) for part in likelihood.evaluators)
         self.size = min(1 << max((_NUMBERS_IN_BLOCK // max(numbers, 1)).bit_length() - 1, 0), _LARGEST_BLOCK)
-        self._most = _BLOCKS_KEPT if self.size == _LARGEST_BLOCK else 1
+        self._most = _BLOCKS_KEPT if self.size == _LARGEST_BLOCK else _BLOCKS_IN_TASK
 
     def block(self, number: int) -> Datasets:
         if (found := self._kept.get(number)) is None:

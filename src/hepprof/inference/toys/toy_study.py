@@ -217,7 +217,7 @@ def toy_study(
 
 def run_studies(studies: Sequence[Study], toys: int, workers: Workers) -> list[ToyStudy]:
     """All in one batch, so that the workers are started once and kept busy."""
-    tasks = list(product(chunks(toys, studies[0].source.task_size(studies[0].fitter)), range(len(studies))))
+    tasks = list(product(chunks(toys, studies[0].source.task_size(studies[0].fitter, toys)), range(len(studies))))
     results = run_tasks(_fit_toys, studies, tasks, workers, "fitting toys")
     return [_summary(study, results[first :: len(studies)], toys) for first, study in enumerate(studies)]
 

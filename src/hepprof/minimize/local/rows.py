@@ -141,7 +141,7 @@ def _cross_kinks(s: Solver) -> bool:
     return crossed
 
 
-compile_ahead(descend, fit_one, fit_rows)
+compile_ahead(run_pass, descend, fit_one, fit_rows)
 
 
 def solver_of(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Packed, Packed]:
