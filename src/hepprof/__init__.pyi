@@ -98,6 +98,7 @@ from .inference.yields.summary import ModelSummary as ModelSummary
 from .inference.yields.summary import inspect as inspect
 from .io import ntuples as ntuples
 from .io.events.reader import read_events as read_events
+from .io.hs3.writer import write_hs3 as write_hs3
 from .io.ntuples.filled import Filled as Filled
 from .io.pyhf.patches import PatchSet as PatchSet
 from .io.saved import load as load

@@ -26,7 +26,11 @@ if TYPE_CHECKING:
     from hepprof.model.model import Model
 
 _JSON = (".json", ".json.gz")
-_WRITERS = {"pyhf": ("write_pyhf", _JSON), "hepprof": ("save", _JSON)}  # each format's function and suffixes
+_WRITERS = {
+    "pyhf": ("write_pyhf", _JSON),
+    "hepprof": ("save", _JSON),
+    "hs3": ("write_hs3", _JSON),
+}  # each format's function and suffixes
 
 ModelFile = Annotated[
     Path,

@@ -23,9 +23,7 @@ from hepprof.inference.limits.method import for_interval
 from hepprof.inference.measurement.result import MeasureResult, Pair
 from hepprof.inference.names import Names, selected
 from hepprof.inference.result import Notice, distinct
-from hepprof.inference.systematics.breakdown import _frozen as frozen_profile
-from hepprof.inference.systematics.breakdown import _members as group_members
-from hepprof.inference.systematics.breakdown import _shifted_variances as shifted_variances
+from hepprof.inference.systematics.breakdown import frozen_profile, group_members, shifted_variances
 from hepprof.inference.toys.fits import ToyBatch
 from hepprof.inference.toys.source import ToySource, failure_notices, tied_with
 from hepprof.likelihood.formulas import ParameterFunctions
