@@ -97,6 +97,7 @@ from .inference.yields.projection import project as project
 from .inference.yields.summary import ModelSummary as ModelSummary
 from .inference.yields.summary import inspect as inspect
 from .io import ntuples as ntuples
+from .io.datacard.writer import write_datacard as write_datacard
 from .io.events.reader import read_events as read_events
 from .io.hs3.writer import write_hs3 as write_hs3
 from .io.ntuples.filled import Filled as Filled

@@ -30,6 +30,7 @@ _WRITERS = {
     "pyhf": ("write_pyhf", _JSON),
     "hepprof": ("save", _JSON),
     "hs3": ("write_hs3", _JSON),
+    "datacard": ("write_datacard", (".txt",)),
 }  # each format's function and suffixes
 
 ModelFile = Annotated[
