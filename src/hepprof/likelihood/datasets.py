@@ -45,7 +45,7 @@ class Datasets:
     def __init__(self, parts: Sequence[Any], centres: Floats) -> None:
         self.parts = tuple(FlatBatch.of_rows(part) if isinstance(part, np.ndarray) else part for part in parts)
         self.centres = np.ascontiguousarray(centres, float)
-        self._flat: tuple[Indices, list[Any]] | None = None
+        self._flat: list[tuple[Indices, list[Any]]] = []  # threads may each add one, and each must stay valid
 
     @classmethod
     def of(cls, datasets: Sequence[Dataset]) -> "Datasets":
@@ -79,7 +79,7 @@ class Datasets:
 
     def spans(self, evaluators: Sequence[Evaluator]) -> Indices:
         """For each outcome, the address and the size of each evaluator's flat data."""
-        if self._flat is None:
+        if not self._flat:
             spans, kept = np.empty((len(self), len(self.parts), 2), np.intp), []
             for index, (evaluator, part) in enumerate(zip(evaluators, self.parts, strict=True)):
                 if isinstance(part, FlatBatch):
@@ -87,8 +87,8 @@ class Datasets:
                 else:
                     kept.append(flat := [evaluator.flat(data) for data in part])
                     spans[:, index] = [(address_of(numbers), len(numbers)) for numbers in flat]
-            self._flat = spans.reshape(len(self), 2 * len(self.parts)), kept
-        return self._flat[0]
+            self._flat.append((spans.reshape(len(self), 2 * len(self.parts)), kept))
+        return self._flat[0][0]
 
 
 def _joined(pieces: Sequence[Any]) -> Any:

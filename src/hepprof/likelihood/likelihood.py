@@ -61,7 +61,7 @@ class Likelihood:
         self.parts = others  # those of the last evaluators, one each
         self.evaluators = [_evaluator(part, self.position, self.envelopes) for part in others]
         self.parameters = dict(model.parameters)
-        self._datasets: Datasets | None = None
+        self._datasets: list[Datasets] = []
         self.cache: dict[str, Any] = {}  # between copies
         if channels:
             from hepprof.likelihood.templates import evaluator
@@ -111,7 +111,7 @@ class Likelihood:
     def with_data(self, data: Dataset) -> Self:
         """The same layout over another outcome."""
         changed = copy.copy(self)
-        changed.data, changed._datasets = data, None
+        changed.data, changed._datasets = data, []
         return changed
 
     @property
@@ -141,12 +141,12 @@ class Likelihood:
     @property
     def datasets(self) -> Datasets:
         """Its own data, as a batch of one."""
-        if self._datasets is None:
-            self._datasets = Datasets([[part] for part in self.data.parts], self.data.centres[None])
-        return self._datasets
+        if not self._datasets:
+            self._datasets.append(Datasets([[part] for part in self.data.parts], self.data.centres[None]))
+        return self._datasets[0]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"cache": {}, "_datasets": None}  # addresses mean nothing in another process
+        return vars(self) | {"cache": {}, "_datasets": []}  # addresses mean nothing in another process
 
     def __copy__(self) -> Self:
         changed = object.__new__(type(self))  # every toy makes one, and the general way is slow

@@ -54,7 +54,7 @@ class entry:
     """
 
     def __init__(self, function: Callable[[int, int], float]) -> None:
-        self.function = function
+        self.function, self._engines = function, list[Any]()
 
     def __call__(self, tables: int, argument: int) -> float:
         result = _Result()
@@ -72,7 +72,8 @@ class entry:
         if self in _ahead:
             _assistant.wait()
         name, _, code = cached(fingerprint(self.function), self._compile).partition(b"\0")
-        self._engine, address = load(code, name.decode())
+        engine, address = load(code, name.decode())
+        self._engines.append(engine)  # threads may each load one
         return address
 
     @cached_property

@@ -14,7 +14,7 @@ from hepprof.likelihood.datasets import Datasets
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.many import finish, values_at
 
-CONFIRMED = 128  # MIGRAD confirms the fits of one toy in this many
+CONFIRMED = 256  # MIGRAD confirms the fits of one toy in this many
 # The difference in -ln L by which two fits of the same minimum may disagree.
 _NOISE = 1e-4
 _NOTHING: Mapping[int, Floats] = {}

@@ -93,6 +93,7 @@ class ParametricEvaluator(Evaluator):
         own: list[str],
         tests: Mapping[str, Any],
         peaks: int = 0,
+        observable: str = "",
     ) -> list[Entry] | None:
         """For the loss of the data and that of the `tests`. The columns `own` are those of the flat data, in order."""
         if self._sums.needs_python or len(named[own[0]]) > NATIVE_BLOCK:  # so many rows repay threads
@@ -105,7 +106,7 @@ class ParametricEvaluator(Evaluator):
         tables = RowTables(
             np.zeros(2 * TEST, np.intp), np.zeros(2 * TEST, np.intp), places.reshape(-1), scalars, slots, columns,
             np.array([address_of(column) for column in points], np.intp), len(points[0]) if points else 0,
-            peaks, names.index(own[0]),
+            peaks, names.index(observable or own[0]),
         )  # fmt: skip
         kept: list[Any] = [fixed, points]  # what the addresses point to
 

@@ -84,10 +84,7 @@ class _Layout:
         offset = offset + log(where(TOTAL > 0, TOTAL, 1)) if extended else offset
         count, scale = (self.count - TOTAL, ONE) if extended else (ZERO, TOTAL)
         # Every observable is an input even if the density ignores it, because the flat data have all.
-        self.names = [
-            x.name,
-            *sorted({o.name for o in (*expectation.observables, *expectation.conditional)} - {x.name}),
-        ]
+        self.x, self.names = x.name, sorted(o.name for o in (*expectation.observables, *expectation.conditional))
         inputs = total(map(Symbol, self.names))
         self.peaks = len(centres)
         self.sums = RowSums([*self.density, _WEIGHT, offset, count, scale, WIDTH, TOTAL, inputs, needs_test, *centres])
@@ -139,8 +136,8 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return sums, penalty[0]
 
     def entries(self, data: Events) -> list[Entry] | None:
-        own, named = [*self._layout.names, _WEIGHT.name], self._named(data, _NO_ROWS)
-        return self._entries((_events, _barrier), named, own, self._fixed_test_points, self._layout.peaks)
+        own, named, layout = [*self._layout.names, _WEIGHT.name], self._named(data, _NO_ROWS), self._layout
+        return self._entries((_events, _barrier), named, own, self._fixed_test_points, layout.peaks, layout.x)
 
     def flat(self, data: Events) -> Floats:
         weights = np.ones(len(data)) if data.weights is None else data.weights
@@ -160,10 +157,10 @@ class UnbinnedEvaluator(ParametricEvaluator):
     @cached_property
     def _fixed_test_points(self) -> dict[str, Floats]:
         points, volume = self._layout.grids.test_points(self.observed())
-        return points | {_WEIGHT.name: np.full(len(points[self._layout.names[0]]), volume)}
+        return points | {_WEIGHT.name: np.full(len(points[self._layout.x]), volume)}
 
     def _test_points(self, centres: list[float]) -> dict[str, Floats]:
-        x, points = self._layout.names[0], self._fixed_test_points
+        x, points = self._layout.x, self._fixed_test_points
         return {name: np.append(own, centres if name == x else own[: len(centres)]) for name, own in points.items()}
 
     def _scatter(self, arguments: Floats, data: Events) -> Floats:
@@ -221,15 +218,16 @@ class UnbinnedEvaluator(ParametricEvaluator):
         def events(random: np.random.Generator, sizes: Indices) -> dict[str, Floats]:
             assert source is not None
             size, given = int(sizes.sum()), conditions
-            if self._layout.sampler.whole is not None:  # each toy in order, so that the table is read faster
-                unused = np.arange(sizes.max()) >= sizes[:, None]
-                return {names[0]: source.quantiles(np.sort(random.random(unused.shape) + 2.0 * unused)[~unused])}
             if running is not None:
                 given = at_rows(given, running.searchsorted(running[-1] * random.random(size)))
             elif given:
                 rows = len(observed)
                 given = at_rows(given, random.integers(rows, size=size) if self._extended else np.arange(size) % rows)
-            return source.draw(size, random, given) | given
+            if self._layout.sampler.whole is None:
+                return source.draw(size, random, given) | given
+            unused = np.arange(sizes.max()) >= sizes[:, None]
+            shares = np.sort(random.random(unused.shape) + 2.0 * unused)[~unused]  # in order, the table is read faster
+            return {self._layout.x: source.quantiles(shares)} | given
 
         def draw(random: np.random.Generator, count: int) -> FlatBatch:
             sizes = random.poisson(mean, count) if self._extended else np.full(count, max(round(mean), 1))
