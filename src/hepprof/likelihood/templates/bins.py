@@ -135,6 +135,7 @@ def eliminate_locals(layout: Layout, call: Call, work: Work, block: Any, jacobia
     """Rewrite the Jacobian so that the Schur complement of the local parameters is `sum(weight * row rowᵀ)`.
 
     A bin's row becomes the gradient of its expectation; a local parameter's the gradient of its coefficient.
+    If the call has no room for a curvature, the latter becomes the gradient of the parameter itself.
     """
     exact, barrier = call.order == HESSIAN, BARRIER * call.softness or BARRIER
     for i in range(block.bins):
@@ -156,4 +157,10 @@ def eliminate_locals(layout: Layout, call: Call, work: Work, block: Any, jacobia
             variance = mean * mean / observed if observed else math.inf
         else:
             variance = max(mean, min(BARRIER, observed) if observed else barrier)
-        work.weights[i] = 1 / (variance + growth)
+        work.weights[i] = weight = 1 / (variance + growth)
+        for j in range(layout.first_local[b], layout.first_local[b + (len(call.curvature) == 0)]):
+            state, column = work.locals[j], layout.locals[j].column
+            own, of_bin = -state.variance * slope, -state.variance * state.coefficient * weight
+            for p in range(jacobian.shape[1]):
+                jacobian[column, p] = own * jacobian[column, p] + of_bin * jacobian[np.uint64(i), p]
+            state.coupling = state.variance * state.coefficient * math.sqrt(weight)

@@ -169,22 +169,11 @@ class TemplateEvaluator(Evaluator):
 
     def local_response(self, point: Evaluation, data: Floats) -> LocalResponse:
         """How the local parameters follow the outer ones at a minimum, and how they scatter about that."""
-        again, scratch, slopes = point.again(HESSIAN), self._scratch(), []
-        bins, locals_, weights = (self._whole.view(scratch, name) for name in ("bins", "locals", "weights"))
-        coupling = np.empty(len(self.local_bins))
-        for piece, (first, count) in zip(self._by_block, self.layout.blocks[["bin", "bins"]].tolist(), strict=True):
-            own, jacobian = (
-                slice(*self.layout.first_local[[first, first + count]]),
-                piece.jacobian(again, data, scratch),
-            )
-            variance, rows = locals_["variance"][own], self.local_bins[own] - first
-            reach = variance * locals_["coefficient"][own]
-            jacobian[count:] *= ((bins["ratio"][first + rows] - 1) * variance)[:, None]
-            jacobian[count:] -= jacobian[rows] * (reach * weights[rows])[:, None]
-            slopes.append(jacobian[count:])
-            coupling[own] = reach * np.sqrt(weights[rows])
+        again, scratch = point.again(HESSIAN), self._scratch()
+        slopes = [piece.jacobian(again, data, scratch, of_locals=True) for piece in self._by_block]
         matrix = stacked(self._by_block, slopes, self.outer, sparse=point.pattern is not None)
-        return LocalResponse(matrix, locals_["variance"].copy(), coupling, self.local_bins)
+        state = self._whole.view(scratch, "locals")
+        return LocalResponse(matrix, state["variance"].copy(), state["coupling"].copy(), self.local_bins)
 
     def sample_yields(self, x: Floats) -> dict[str, dict[str, Floats]]:
         """Each sample's expected yields, by channel. A shift of a whole bin is shared out by variance."""

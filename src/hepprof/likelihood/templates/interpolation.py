@@ -9,27 +9,29 @@ import numpy as np
 
 from hepprof.arrays import Floats, Records
 from hepprof.formula.compile.jit import helper
+from hepprof.formula.compile.threads import in_order
 from hepprof.likelihood.templates.records import COMBINE, LINEAR, NORM, POLYNOMIAL, QUADRATIC
 from hepprof.model.templates.modifiers import HistoSys
 
 Derivatives = tuple[float, float, float]  # a value and its first two derivatives
 _ROUNDING = 1e-15  # a smaller relative shift counts as none
-_CHUNK = 30_000  # bins of variations at a time, which stay in the cache
+_CHUNK = 60_000  # bins of variations at a time, which stay in the cache
 
 
 def morph_shifts(nominal: Floats, given: list[HistoSys], logarithmic: bool) -> tuple[list[HistoSys], list[Floats]]:
     """The variations that change anything, asymmetric ones first; and in chunks their odd parts, then the even ones."""
-    asymmetric, symmetric = list[HistoSys](), list[HistoSys]()
-    chunks: list[tuple[Floats, Floats, Floats]] = []
-    for start in range(0, len(given), step := 1 + _CHUNK // len(nominal)):
+    step = 1 + _CHUNK // len(nominal)
+
+    def split(start: int) -> tuple[list[HistoSys], list[HistoSys], Floats, Floats, Floats]:
         variations = given[start : start + step]
         odd, even = parts = _odd_and_even(nominal, variations, logarithmic)
         has_odd, has_even = np.asarray((abs(parts) > _ROUNDING * (1 if logarithmic else abs(nominal))).any(axis=2))
         only_odd = has_odd > has_even
-        asymmetric += compress(variations, has_even.tolist())
-        symmetric += compress(variations, only_odd.tolist())
-        chunks.append((odd[has_even], odd[only_odd], even[has_even]))
-    return asymmetric + symmetric, [chunk for kind in zip(*chunks, strict=True) for chunk in kind if len(chunk)]
+        asymmetric, symmetric = (list(compress(variations, chosen.tolist())) for chosen in (has_even, only_odd))
+        return asymmetric, symmetric, odd[has_even], odd[only_odd], even[has_even]
+
+    by_kind: list[Any] = list(zip(*in_order(split, range(0, len(given), step)), strict=True))
+    return list(chain(*chain(*by_kind[:2]))), [chunk for chunk in chain(*by_kind[2:]) if len(chunk)]
 
 
 def _odd_and_even(nominal: Floats, variations: list[HistoSys], logarithmic: bool) -> Floats:

@@ -87,14 +87,14 @@ class Piece:
             second = self.functions.weighted_hessian(total.x, call.gradient[len(self.parameters) :])
             total.add_curvature(second, self.functions.parameters)
 
-    def jacobian(self, point: Evaluation, data: Floats, scratch: Floats) -> Floats:
-        """Of one block's columns by `parameters`, as `eliminate_locals` leaves it."""
+    def jacobian(self, point: Evaluation, data: Floats, scratch: Floats, of_locals: bool = False) -> Floats:
+        """The derivatives by `parameters` of one block's bins, or of its local parameters."""
         self.run(self.call(point, data, scratch))
-        ((columns, first, count),) = self.layout.blocks[["columns", "input", "inputs"]].tolist()
+        ((bins, columns, first, count),) = self.layout.blocks[["bins", "columns", "input", "inputs"]].tolist()
         own = self.view(scratch, "jacobian")[: columns * count].reshape(columns, count)
         places = np.full(self.size, -1)  # -1 for a parameter that only acts through formulas
         places[self.layout.inputs[first : first + count]] = np.arange(count)
-        by_inputs = own.take(places, axis=1)
+        by_inputs = (own[bins:] if of_locals else own[:bins]).take(places, axis=1, mode="clip")
         by_inputs[:, places < 0] = 0.0
         return self._chain(by_inputs, self.functions.jacobian(point.x) if self.formulas else None)
 
@@ -113,10 +113,12 @@ class Piece:
 
 def stacked(pieces: Sequence[Piece], matrices: Sequence[Floats], outer: int, sparse: bool = True) -> Any:
     """One matrix over all outer parameters, from some rows for each piece."""
+    if not sparse and len(matrices) == 1 and matrices[0].shape[1] == outer:
+        return matrices[0]
     if not sparse:
         whole, ends = np.zeros((sum(map(len, matrices)), outer)), np.cumsum([len(rows) for rows in matrices])
         for piece, rows, end in zip(pieces, matrices, ends, strict=True):
-            whole[end - len(rows) : end, slice(None) if rows.shape[1] == outer else piece.parameters] = rows
+            whole[end - len(rows) : end, piece.parameters] = rows
         return whole
     from scipy.sparse import csr_array
 

@@ -67,8 +67,8 @@ class Work(NamedTuple):
 
     # `ratio` is observed / expected: one minus the derivative of -ln L by the expectation.
     bins: Annotated[Records, _record(numbers="expected ratio")]
-    # The yield that it multiplies, and the variance that its constraint gives it (0 if held or at a bound).
-    locals: Annotated[Records, _record(numbers="coefficient variance")]
+    # The yield that it multiplies, its constraint's variance (0 if held or at a bound), and see `LocalResponse`.
+    locals: Annotated[Records, _record(numbers="coefficient variance coupling")]
     # The constant times the norms; that times the factors; and the derivative of -ln L by the latter.
     rows: Annotated[Records, _record(numbers="normed scale slope")]
     # The shape, its derivative by the sum of the morphs, and the second such derivative over the first.
