@@ -230,3 +230,19 @@ def test_an_envelope_may_start_at_any_function():
     model = hp.Model([hp.BinnedChannel("c", 300 * np.exp(-0.08 * np.arange(10)), components)], poi="s")
     first, second = (hp.limit(model.with_parameter("shape", value=start)) for start in (0, 1))
     assert (second.method, second.observed) == ("asymptotic", pytest.approx(first.observed, rel=1e-3))
+
+
+def test_an_interval_with_interference_has_the_island_that_chi_squared_misses():
+    background, root = np.array([3000, 1500, 800, 300.0]), np.linspace(0, 4, 201)
+    signal = np.sqrt(background) / 2
+    cross = -signal * np.array([2.3, 4.1, 3.2, 2.7])
+    means = root[:, None] ** 2 * signal + root[:, None] * cross + background
+    data, random, critical = 0.67 * means[25] + 0.33 * means[140], np.random.default_rng(0), []
+    for row, truth in enumerate(means):
+        t = 2 * (means.sum(axis=1) - random.poisson(truth, (3000, 4)) @ np.log(means).T)
+        critical.append(np.quantile(t[:, row] - t.min(axis=1), 0.6827))
+    t = deviance(data, means)
+    want = pieces_of(root, t - t.min() < np.convolve(critical, np.ones(5) / 5, "same"))
+    found = hp.interval(scaled(lambda x: [x, hp.sqrt(x)], 1, (0, None), data, (signal, cross), background, sys=False))
+    assert (found.method, len(found.profile), len(want)) == ("feldman-cousins", 1, 2)
+    assert np.sqrt(found.intervals) == pytest.approx(want, abs=0.15)

@@ -21,6 +21,7 @@ from hepprof.inference.limits.toys.pool import REPLICAS, ToyPool, mc_error
 from hepprof.minimize.profile.roots import crossing
 
 DEFAULT_TOYS = 2000
+_HIGHEST_ISLAND = 0.8  # standard deviations above the nominal level; two degrees of freedom would add 0.5
 _FAR = 30.0  # times the width of the profile interval
 _MOST_ROUNDS = 30
 _LEVEL_STEP = 0.35  # standard deviations between the profile intervals whose ends are tested
@@ -54,31 +55,28 @@ class _Belt:
 
     def __init__(self, pool: ToyPool, cl: float) -> None:
         self._pool, self._test, self._level = pool, pool.test, two_sided_level(cl)
-        ends, estimate = self._ends(self._level), self._test.data.estimate
+        ends, estimate = list(filter(math.isfinite, self._ends(0))), self._test.data.estimate
         self._width = max((abs(end - estimate) for end in ends), default=0.0)
         self._count = pool.default_count(DEFAULT_TOYS, max(ends, default=estimate))
         self._resolution = _DISCRETE if pool.shared and pool.is_discrete(max(ends, default=estimate)) else _SMOOTH
         self._sigmas = {estimate: np.zeros(1 + REPLICAS)}
         self._sources: list[float] = []
-        self._step = self._resolution.steps[-1]
-        self._final: set[float] = set()  # the values beyond which there is nothing to test
-        levels = [max(self._level + _LEVEL_STEP * step, self._level / 2) for step in self._resolution.steps]
-        values = sorted({estimate, *(end for level in levels for end in self._ends(level)), *self._plateaus()})
+        # A minimum that chi-squared rejects may be accepted here, so the levels rise until they enclose it.
+        self._valleys = valleys = self._test.data.valleys(self._level + _HIGHEST_ISLAND)
+        ridges = [max(np.linspace(*pair, 7)[1:-1].tolist(), key=self._root) for pair in pairwise(valleys)]
+        steps = [*self._resolution.steps, math.ceil((max(map(self._root, valleys)) - self._level) / _LEVEL_STEP + 0.5)]
+        self._step = max(steps)
+        ends = [end for step in range(steps[0], self._step + 1) for end in self._ends(step) if math.isfinite(end)]
+        top = self._level + _LEVEL_STEP * self._step
+        self._frontier = self._ends(self._step)  # lower and upper ends in turn
+        values = sorted({estimate, *valleys, *ends, *(v for v in ridges if self._root(v) < top), *self._plateaus()})
         self._draw(values, is_first=True)
         between = [np.linspace(*pair, self._resolution.parts + 1).tolist() for pair in pairwise(values)]
         self._judge(values + [value for row in between for value in row] * (self._resolution is _DISCRETE))
 
     def refine(self) -> bool:
         """Test more values, further out or where an end is not yet sharp. False if there are none."""
-        values = sorted(self._sigmas)
-        more: list[float] = []
-        if any(self._is_accepted(value) and value not in self._final for value in (values[0], values[-1])):
-            self._step += max(self._step // 2, 1)
-            ends = self._ends(self._level + _LEVEL_STEP * self._step)
-            more += [end for end in ends if end < values[0] and self._is_accepted(values[0])]
-            more += [end for end in ends if end > values[-1] and self._is_accepted(values[-1])]
-            self._final |= {values[0]} if min(ends, default=math.inf) >= values[0] else set()
-            self._final |= {values[-1]} if max(ends, default=-math.inf) <= values[-1] else set()
+        more = self._further_out()
         for inside, outside in self._brackets():
             is_blunt = abs(self._root(outside) - self._root(inside)) > self._resolution.gap
             if is_blunt and abs(outside - inside) > 1e-3 * self._width and not self._is_barrier(inside, outside):
@@ -88,24 +86,36 @@ class _Belt:
         return bool(more)
 
     def pieces(self) -> tuple[Pieces, tuple[float, float]]:
-        values, fitter, index = sorted(self._sigmas), self._test.fitter, self._test.index
-        ends = [self._end(*bracket) for bracket in self._brackets()]
+        values, ends = sorted(self._sigmas), [self._end(*bracket) for bracket in self._brackets()]
         if self._is_accepted(values[0]):
-            ends.insert(0, (float(fitter.lower[index]) if math.isinf(self._open[0]) else values[0], 0.0))
+            ends.insert(0, (min(values[0], self._frontier[0]), 0.0))
         if self._is_accepted(values[-1]):
-            ends.append((float(fitter.upper[index]) if math.isinf(self._open[1]) else values[-1], 0.0))
+            ends.append((max(values[-1], self._frontier[-1]), 0.0))
         places = [float(place) for place, _ in ends]
         return tuple(zip(places[::2], places[1::2], strict=True)), (ends[0][1], ends[-1][1])
 
-    def _ends(self, level: float) -> list[float]:
-        """The finite ends of a profile interval. The outermost of all its ends are kept in `_open`."""
-        ends = self._test.profile_ends(level)
-        self._open = ends[0], ends[-1]
-        return [end for end in ends if math.isfinite(end)]
+    def _ends(self, step: int) -> list[float]:
+        return self._test.profile_ends(max(self._level + _LEVEL_STEP * step, self._level / 2))
+
+    def _further_out(self) -> list[float]:
+        """For each accepted end of the highest level, the next value outwards that a still higher level gives."""
+        bounds = self._test.fitter.lower[self._test.index], self._test.fitter.upper[self._test.index]
+        rising = [
+            (end, 1.0 if row % 2 else -1.0)
+            for row, end in enumerate(self._frontier)
+            if end in self._sigmas and end not in bounds and self._is_accepted(end)
+        ]
+        if not rising:
+            return []
+        self._step += max(self._step // 2, 1)
+        self._frontier = self._ends(self._step)
+        beyond = ([sign * new for new in self._frontier if sign * new > sign * end] for end, sign in rising)
+        nearest = [sign * min(row) for row, (_, sign) in zip(beyond, rising, strict=True) if row]
+        return [value for value in (*filter(math.isfinite, nearest), *self._plateaus()) if value not in self._sigmas]
 
     def _plateaus(self) -> Iterator[float]:
         """A value far out on each side where the ratio levels off, which toys may reject all the same."""
-        for end in filter(math.isinf, self._open):
+        for end in filter(math.isinf, self._frontier):
             value = self._test.data.estimate + math.copysign(_FAR * (self._width or self._test.data.width), end)
             with suppress(FitError):
                 self._root(value)
@@ -123,13 +133,12 @@ class _Belt:
 
     def _brackets(self) -> list[tuple[float, float]]:
         """An accepted value and its rejected neighbour, for each end in order. Holes that the jumps of discrete
-        data leave are filled: only a ridge of the likelihood parts two pieces."""
+        data leave are filled: only between two minima is the set in pieces."""
         values = sorted(self._sigmas)
         accepted = [row for row, value in enumerate(values) if self._is_accepted(value)]
         found = [(values[accepted[0]], values[accepted[0] - 1])] * (accepted[0] > 0)
         for left, right in pairwise(accepted):
-            ridge = max(map(self._root, values[left + 1 : right]), default=0.0)
-            if ridge > max(self._root(values[left]), self._root(values[right])) + 1e-3:
+            if right > left + 1 and self._valleys[0] <= values[left] and values[right] <= self._valleys[-1]:
                 found += [(values[left], values[left + 1]), (values[right], values[right - 1])]
         return found + [(values[accepted[-1]], value) for value in values[accepted[-1] + 1 :][:1]]
 
