@@ -44,9 +44,9 @@ def test_a_total_stops_at_the_bounds_of_its_terms():
 
 
 def test_a_total_of_few_events_is_constructed():
-    found = hp.interval(two_counts(1, 3), A + B, cl=0.9)
+    found = hp.interval(two_counts(0, 1), A + B, cl=0.9)
     assert found.method == "feldman-cousins"
-    assert (found.lower, found.upper) == pytest.approx((1.47, 8.60), abs=0.3)  # table IV of Feldman and Cousins
+    assert (found.lower, found.upper) == pytest.approx((0.11, 4.36), abs=0.1)  # table IV of Feldman and Cousins
 
 
 def test_a_quantity_of_held_parameters_is_refused():

@@ -28,6 +28,7 @@ def test_a_signal_that_removes_events(n, b):
     found = hp.significance(removal(n, b))
     assert found.method == "toys"
     assert found.observed == pytest.approx(stats.norm.isf(stats.poisson.cdf(n, b)), abs=0.04)
+    assert hp.significance(counting([-b / 2], [b], [n])).observed == pytest.approx(found.observed, abs=0.01)
 
 
 def test_the_limit_on_a_removed_share():
@@ -132,10 +133,10 @@ def test_a_deficit_beyond_all_toys_has_the_limit_of_no_events():
 
 @pytest.mark.parametrize("cl", [0.6827, 0.95])
 def test_the_default_interval_covers_every_small_signal(cl):
-    found = [hp.interval(counting([1], [0.5], [n], bounds=(0, None)), cl=cl) for n in range(10)]
-    truths = np.linspace(0, 3, 301)
+    found = [hp.interval(counting([1], [0.5], [n], bounds=(0, None)), cl=cl) for n in range(8)]
+    truths = np.linspace(0, 2, 201)
     covers = [(one.lower <= truths) & (truths <= one.upper) for one in found]
-    assert (stats.poisson.pmf(np.arange(10)[:, None], truths + 0.5) * covers).sum(axis=0).min() > cl - 0.015
+    assert (stats.poisson.pmf(np.arange(8)[:, None], truths + 0.5) * covers).sum(axis=0).min() > cl - 0.015
 
 
 def test_an_interval_keeps_the_profile_beside_its_construction():

@@ -169,6 +169,17 @@ def test_a_strength_with_a_few_negative_bins_stays_one_sided():
     assert (found.alternative, found.observed) == ("greater", 0)
 
 
+def test_a_linear_term_is_a_coupling_if_it_has_both_signs_or_the_data_say_so():
+    mixed = hp.significance(scaled(lambda x: x, templates=[[20, -12]], data=[320, 138], sys=False))
+    assert (mixed.alternative, mixed.observed**2) == (
+        "two-sided",
+        pytest.approx(deviance(np.array([320, 138]), BACKGROUND)),
+    )
+    assert hp.significance(scaled(lambda x: x, templates=[-SIGNAL])).observed == 0
+    with pytest.raises(hp.ModelError, match='alternative="two-sided"'):
+        hp.significance(scaled(lambda x: x, templates=[-SIGNAL], data=BACKGROUND + 5 * SIGNAL))
+
+
 def test_a_ratio_has_an_observed_limit_and_an_open_band():
     ratio, k, b = (hp.Parameter(name, 1.0, bounds=(0, None)) for name in ("ratio", "k", "b"))
     first, second, background = np.array([[200, 0, 0], [0, 240, 0], [1000, 1000, 300.0]])
@@ -237,7 +248,7 @@ def test_an_interval_with_interference_has_the_island_that_chi_squared_misses():
     signal = np.sqrt(background) / 2
     cross = -signal * np.array([2.3, 4.1, 3.2, 2.7])
     means = root[:, None] ** 2 * signal + root[:, None] * cross + background
-    data, random, critical = 0.67 * means[25] + 0.33 * means[140], np.random.default_rng(0), []
+    data, random, critical = 0.81 * means[25] + 0.19 * means[140], np.random.default_rng(0), []
     for row, truth in enumerate(means):
         t = 2 * (means.sum(axis=1) - random.poisson(truth, (3000, 4)) @ np.log(means).T)
         critical.append(np.quantile(t[:, row] - t.min(axis=1), 0.6827))

@@ -24,6 +24,7 @@ from hepprof.tables import Table, listing, with_error
 
 # Beyond this a p-value is no longer a floating-point number, and nobody needs toys to believe it.
 _MOST_FOR_TOYS = 30.0
+_EVIDENCE = 3.0
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -144,6 +145,8 @@ def significance(
     if not blind:
         test.data.at(test.origin)  # data that are impossible without a signal are an error, not infinite significance
     observed = math.nan if blind else math.sqrt(test.observed(0.0)[0])
+    if interest.may_be_coupling and observed < 1e-2 and interest.alternative == "greater":
+        _check_other_side(SignalTest.of_null(Interest.of(model, null, "two-sided", fix, minimizer)))
     expected, floating = math.sqrt(test.ratio(test.asimov(distance), 0.0)[0]), floating_parameters(test)
     if verdict is None and _is_beyond_toys(expected if blind else observed):
         verdict = Verdict(False, "the significance is beyond the reach of toys")
@@ -186,6 +189,15 @@ def _signal(test: SignalTest, signal: float | None) -> tuple[float, float]:
         side = {"greater": "above", "less": "below"}.get(interest.alternative, "other than")
         raise ModelError(f"signal must be a value of {interest.name!r} {side} {interest.null:g}, not {signal:g}")
     return signal, test.value_at(place)
+
+
+def _check_other_side(test: SignalTest) -> None:
+    """An excess is no evidence for a signal that removes events, but is some for a coupling of the other sign."""
+    if (sigmas := math.sqrt(test.observed(0.0)[0])) > _EVIDENCE:
+        raise ModelError(
+            f"{test.interest.name!r} removes events, but the data have {sigmas:.1f} standard deviations more than the "
+            'null. If it is a coupling of either sign, pass alternative="two-sided"; if not, bound it at the null'
+        )
 
 
 def _is_beyond_toys(sigmas: float) -> bool:

@@ -20,9 +20,9 @@ from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.model import Model, checked_model
 
 Alternative = Literal["auto", "greater", "less", "two-sided"]
-# A parameter whose templates are negative for more than this share is a coupling, of which both signs count.
+# A parameter that both adds and removes events, each for more than this share, is a coupling of either sign.
 # Less than that are the negative bins of a signal simulated with weights of both signs.
-_MOST_NEGATIVE = 0.1
+_SMALL_SHARE = 0.1
 _MOST_TURNS = 20
 
 
@@ -43,6 +43,7 @@ class Interest:
 
     The `fitter` has at `index` either that parameter or its `strength`, and the null is at `origin` there.
     If `is_even`, the model does not tell the two sides apart, and the one in `sides` stands for both.
+    It `may_be_coupling` if it was taken for a signal that removes events, although its bounds let it add some.
     """
 
     name: str
@@ -55,6 +56,7 @@ class Interest:
     sides: tuple[Side, ...]
     strength: Strength | None
     is_even: bool
+    may_be_coupling: bool
 
     @classmethod
     def of(
@@ -83,7 +85,11 @@ class Interest:
                 "strength. Write it with that strength as a parameter, or measure this one with hp.interval"
             )
         sides, bounds = tuple(_side(own, origin, sign) for sign in signs), (scales.lower, scales.upper)
-        return cls(scales.name, null, bounds, scales.start, fitter, index, origin, sides, strength, is_even)
+        is_guess = alternative == "auto" and len(sides) == 1 and scales.lower < null < scales.upper and not is_even
+        may_be_coupling = is_guess and math.isfinite(null) and _removed_share(scales, null) > 0.5
+        return cls(
+            scales.name, null, bounds, scales.start, fitter, index, origin, sides, strength, is_even, may_be_coupling
+        )
 
     @property
     def alternative(self) -> str:
@@ -170,18 +176,20 @@ def _signs(scales: Scales, null: float, alternative: Alternative) -> tuple[list[
         above = scales.outwards(null, 1.0)
         if np.allclose(scales.at(above), scales.at(2 * null - above), rtol=1e-9, atol=0):
             return [1.0], True
-    return [1.0] if alternative == "auto" and _adds_events(scales, null) else stated, False
+    is_signal = alternative == "auto" and abs(_removed_share(scales, null) - 0.5) >= 0.5 - _SMALL_SHARE
+    return [1.0] if is_signal else stated, False
 
 
-def _adds_events(scales: Scales, null: float) -> bool:
-    """Whether it is a signal strength, whose values below the null would be a negative number of events."""
-    if scales.in_shapes or not _is_natural(scales, null):
-        return False
+def _removed_share(scales: Scales, null: float) -> float:
+    """Of the events that the parameter adds or removes as it rises through the null, the share that it removes. NaN if
+    it is no strength of any kind."""
     trend = trends(scales.table[:, scales.within_bounds(scales.grid)])
+    if scales.in_shapes or not _is_natural(scales, null) or not trend.all():
+        return math.nan
     signals = vanishing(scales, null)
     signals |= not signals.any()
     added, removed = np.where(trend > 0, [scales.added, scales.removed], [scales.removed, scales.added])[:, signals]
-    return bool(trend.all() and removed.sum() <= _MOST_NEGATIVE * (added + removed).sum())
+    return float(removed.sum() / ((added + removed).sum() or 1.0))
 
 
 def _side(scales: Scales, null: float, sign: float) -> Side:
