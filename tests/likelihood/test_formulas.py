@@ -40,3 +40,16 @@ def test_a_function_of_a_long_sum(bent):
     assert functions.jacobian(x) == pytest.approx(np.array([factor * (x[0] * first + unit[0]), unit[1]]))
     assert functions.weighted_hessian(x, np.array([2.0, 5.0])) == pytest.approx(2 * factor * second)
     assert not functions.is_linear
+
+
+def test_a_long_sum_with_terms_of_several_kinds_matches_differences():
+    names, x = [f"p{i}" for i in range(20)], np.random.default_rng(2).uniform(0.2, 1, 20)
+    p = [Symbol(name) for name in names]
+    inner = sum(0.1 * hp.sin(one) - 0.05 * one**3 for one in p) + p[0] * p[1] + 0.3 * hp.sin(p[2]) + 0.5
+    functions = ParameterFunctions([hp.exp(inner)], dict(zip(names, range(20), strict=True)))
+    exact = np.exp((0.1 * np.sin(x) - 0.05 * x**3).sum() + x[0] * x[1] + 0.3 * np.sin(x[2]) + 0.5)
+    assert functions.values(x) == pytest.approx([exact])
+    for index, step in enumerate(1e-6 * np.eye(20)):
+        slope, row = ((f(x + step) - f(x - step))[0] / 2e-6 for f in (functions.values, functions.jacobian))
+        assert functions.jacobian(x)[0, index] == pytest.approx(slope, abs=1e-7)
+        assert functions.weighted_hessian(x, np.ones(1))[index] == pytest.approx(row, abs=1e-7)

@@ -77,11 +77,11 @@ _NOT_YET: Floats = np.empty((0, 0))
 class LocalResponse(NamedTuple):
     """How the local parameters follow the outer ones, and how they scatter when those are held.
 
-    That covariance is `diag(freedom) - coupling couplingᵀ` within each bin, and zero between bins.
+    That covariance is `diag(variances) - coupling couplingᵀ` within each bin, and zero between bins.
     """
 
     slopes: "Floats | csr_array"
-    freedom: Floats
+    variances: Floats
     coupling: Floats
     bins: Indices
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import gradient
-from hepprof.formula.nodes import Call, Formula, Symbol, constant_value, symbols, walk
+from hepprof.formula.nodes import Call, Constant, Formula, Symbol, constant_value, symbols, walk
+from hepprof.formula.structure import Tape, record, replay
 
 # A function of a longer sum is differentiated by that sum, or each pair of parameters would get a formula.
 _LONG_SUM = 12
@@ -128,24 +130,60 @@ class _Sums:
                 else:
                     key = node.name if isinstance(node, Symbol) else id(node)
                     entries.append((row, terms.setdefault(key, (len(terms), node))[0], weight))
-        self._terms = ParameterFunctions([node for _, node in terms.values()], position)
-        self._matrix = np.zeros((len(sums), len(terms)))
+        matrix = np.zeros((len(sums), len(terms)))
         rows, columns, weights = zip(*entries, strict=True)
-        np.add.at(self._matrix, (rows, columns), weights)
-        self.parameters = self._terms.parameters
-
-    @property
-    def is_linear(self) -> bool:
-        return self._terms.is_linear
+        np.add.at(matrix, (rows, columns), weights)
+        alike: dict[Tape | None, list[tuple[int, Any]]] = {}
+        for column, node in terms.values():
+            tape, inputs, functions = record([node])
+            is_curve = len(inputs) == 1 and isinstance(inputs[0], Symbol) and not functions
+            alike.setdefault(tape if is_curve else None, []).append((column, inputs[0] if is_curve else node))
+        self._groups: list[tuple[Floats, ParameterFunctions | _Curves]] = []
+        for shared, members in alike.items():
+            columns, nodes = zip(*members, strict=True)
+            own = ParameterFunctions(nodes, position) if shared is None else _Curves(shared, nodes, position)
+            self._groups.append((matrix[:, columns], own))
+        self.parameters = np.arange(len(position))
+        self.is_linear = all(group.is_linear for _, group in self._groups)
 
     def values(self, x: Floats) -> Floats:
-        return self._matrix @ self._terms.values(x)
+        return np.asarray(sum(matrix @ group.values(x) for matrix, group in self._groups))
 
     def jacobian(self, x: Floats) -> Floats:
-        return self._matrix @ self._terms.jacobian(x)
+        total = np.zeros((len(self._groups[0][0]), len(x)))
+        for matrix, group in self._groups:
+            total[:, group.parameters] += matrix @ group.jacobian(x)
+        return total
 
     def weighted_hessian(self, x: Floats, weights: Floats) -> Floats:
-        return self._terms.weighted_hessian(x, weights @ self._matrix)
+        total = np.zeros((len(x), len(x)))
+        for matrix, group in self._groups:
+            total[np.ix_(group.parameters, group.parameters)] += group.weighted_hessian(x, weights @ matrix)
+        return total
+
+
+class _Curves:
+    """One function of each of several parameters, such as an interpolation, evaluated for all of them at once."""
+
+    def __init__(self, tape: Tape, parameters: Sequence[Symbol], position: Mapping[str, int]) -> None:
+        self.parameters, self._places = np.unique([position[p.name] for p in parameters], return_inverse=True)
+        formulas = replay(tape, [Symbol("x")], ())
+        for _ in range(2):
+            formulas.append(gradient(formulas[-1]).get("x", Constant(0)))
+        self._programs, self.is_linear = [Program([f], ["x"]) for f in formulas], not symbols(formulas[1:2])
+        self._rows = np.eye(len(self.parameters))[self._places]
+
+    def _derivative(self, order: int, x: Floats) -> Floats:
+        return np.broadcast_to(self._programs[order]([x[self.parameters]])[0], len(self.parameters))
+
+    def values(self, x: Floats) -> Floats:
+        return self._derivative(0, x)[self._places]
+
+    def jacobian(self, x: Floats) -> Floats:
+        return self._rows * self._derivative(1, x)
+
+    def weighted_hessian(self, x: Floats, weights: Floats) -> Floats:
+        return np.diag(weights @ self._rows * self._derivative(2, x))
 
 
 def _without_long_sums(formulas: Sequence[Formula]) -> tuple[list[Formula], dict[str, Formula]]:
