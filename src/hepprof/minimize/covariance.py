@@ -17,6 +17,7 @@ __all__ = ["Covariance", "Uncertainty", "measured_directions", "uncertainty"]
 
 # Where correlations raise a variance by more than this, what is left of the gradient may pose as curvature.
 _SUSPECT_INFLATION = 1e3
+_DAMPING, _POLISHING_STEPS = 1e-4, 4
 _ROUNDING = 1e-20
 # A slope below this, in units of the parameter's error with all others held, does not press it against a bound.
 _NO_SLOPE = 1e-6
@@ -106,15 +107,16 @@ def _polished(minimum: Minimum, point: Evaluation) -> Evaluation:
     The Newton steps are judged by the gradient, since the value no longer shows the difference.
     """
     problem = minimum.problem
-    for _ in range(3):
-        whitened = minimum.metric.whiten(point.gradient[: point.size])
-        if whitened @ whitened < 1e-22:
-            break
-        closer = problem.evaluate(problem.moved(point.x, -minimum.metric.step(whitened)), GRADIENT)
-        left = minimum.metric.whiten(closer.gradient[: point.size])
-        if not (left @ left < whitened @ whitened and closer.value < point.value + 1e-9):
-            break
-        point = closer
+    # Steps along a curved flat valley lead off its floor again, so the second metric damps them.
+    for metric in (minimum.metric, cholesky_metric(point.curvature, minimum.metric.pinned, _DAMPING)):
+        for _ in range(_POLISHING_STEPS):
+            if metric is None or (whitened := metric.whiten(point.gradient[: point.size])) @ whitened < 1e-22:
+                break
+            closer = problem.evaluate(problem.moved(point.x, -metric.step(whitened)), GRADIENT)
+            left = metric.whiten(closer.gradient[: point.size])
+            if not (left @ left < whitened @ whitened and closer.value < point.value + 1e-9):
+                break
+            point = closer
     return point
 
 

@@ -235,6 +235,3 @@ def shifted_variances(
             width = local_width(values[name], constraint)
             variances[name] = (covariances[name] / width) ** 2 if width else 0.0
     return variances
-
-
-_frozen, _members, _shifted_variances = frozen_profile, group_members, shifted_variances

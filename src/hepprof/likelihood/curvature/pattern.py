@@ -114,7 +114,10 @@ def block_pattern(size: int, blocks: Iterable[Indices]) -> BlockPattern | None:
     """
     if size < LARGE:
         return None
-    pattern = elimination_pattern(size, [block[block < size] for block in blocks])
+    blocks = [block[block < size] for block in blocks]
+    if max(map(len, blocks), default=0) ** 2 >= 2 * _MAX_FILL * size**2:
+        return None
+    pattern = elimination_pattern(size, blocks)
     return pattern if pattern.entries < _MAX_FILL * size**2 else None
 
 
