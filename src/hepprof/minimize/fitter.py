@@ -26,7 +26,7 @@ Fix = Mapping[str, float | str]
 _MINIMIZERS = get_args(Minimizer)
 _NOTHING: Mapping[int, float] = {}
 _UNSETTLED = 1e-3  # a converged fit may be this far above the place where another one failed
-_CASES_AT_ONCE = 256
+_CASES_AT_ONCE, _MOST_NUMBERS = 1024, 2**22  # a case may need a row of parameters for each parameter
 _SEEDS = 6  # of a guide's other minima
 
 
@@ -194,8 +194,9 @@ class Fitter:
                 x[own], nll[own], converged[own] = again.x[better], again.nll[better], again.converged[better]
         proposers = proposers_of(cases, self.minimizer == "local")
         rows = rows if any(proposer.finds_minima for proposer in proposers) else rows[~converged]
-        for first in range(0, len(rows), _CASES_AT_ONCE):
-            own = rows[first : first + _CASES_AT_ONCE]
+        block = min(_CASES_AT_ONCE, 1 + _MOST_NUMBERS // (1 + self.likelihood.outer * len(self.held)))
+        for first in range(0, len(rows), block):
+            own = rows[first : first + block]
             some = replace(cases, starts=cases.starts[own], which=own)
             pool = search(Pool(some, x[own], nll[own] + _UNSETTLED * ~converged[own]), proposers)
             x[own[pool.moved]], nll[own[pool.moved]] = pool.x[pool.moved], pool.nll[pool.moved]

@@ -62,3 +62,15 @@ def turns_back(forms: set[Form]) -> bool:
 def is_localised(form: Form) -> bool:
     """Whether the parameter may matter only near some value, as in exp(-(a - m)²) or max(0, 1 - |a - m|)."""
     return len(form) > 1 and form[:1] in (POLYNOMIAL, TURNING)
+
+
+def beyond_squares(formulas: Iterable[Formula]) -> set[str]:
+    """The parameters that enter otherwise than by their own squares, so that their signs matter."""
+    roots = list(formulas)
+    found = {root.name for root in roots if isinstance(root, Parameter)}
+    for node in walk(roots):
+        names = [operand.name for operand in node.operands if isinstance(operand, Parameter)]
+        is_product = getattr(node, "operation", "") == "mul" and len(names) == 2 and names[0] == names[1]
+        if names and not (is_product or (len(names) == 1 and _step(node, 0) == POLYNOMIAL)):
+            found.update(names)
+    return found

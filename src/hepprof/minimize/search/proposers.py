@@ -12,9 +12,9 @@ from hepprof.formula.nodes import Call, Formula, walk
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.search.couplings import Couplings, Screen
-from hepprof.minimize.search.forms import PERIODIC, POLYNOMIAL, forms_of, is_localised, turns_back
+from hepprof.minimize.search.forms import PERIODIC, POLYNOMIAL, beyond_squares, forms_of, is_localised, turns_back
 from hepprof.minimize.search.pool import Cases, Proposer
-from hepprof.minimize.search.shapes import Feasible, Restarts, Stranded, Tails
+from hepprof.minimize.search.shapes import Feasible, Mixtures, Restarts, Stranded, Tails
 from hepprof.model.restarts import Restarted
 
 _FEW_FACTORS = 12
@@ -88,10 +88,11 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
     scales = [formula for part in likelihood.all_parts for formula in part.scales()]
     arguments = [f for component in likelihood.components for shape in component.shape.walk() for f in shape.formulas]
     constrained, position = likelihood.constraints.constrained, likelihood.position
-    # The interpolations of imported nuisance parameters, and the widths in users' densities, only seem to turn back.
+    # Imported nuisance parameters' interpolations, and a shape's widths and squared coefficients, hide no other fit.
     in_scales = forms_of(scales)
     turning = {n for n, f in in_scales.items() if (POLYNOMIAL in f if constrained[position[n]] else turns_back(f))}
-    turning |= {n for n, forms in forms_of(arguments).items() if POLYNOMIAL in forms and not constrained[position[n]]}
+    signed = {name for name in beyond_squares(arguments) if not constrained[position[name]]}
+    turning |= {name for name, forms in forms_of(arguments).items() if POLYNOMIAL in forms and name in signed}
     rates: dict[str, list[Formula]] = {n: [] for n in turning if any(map(is_localised, in_scales.get(n, ())))}
     for node in walk([*scales, *arguments]):
         if isinstance(node, Call) and node.operation in PERIODIC:
@@ -137,6 +138,12 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
         s for shape in shapes if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum) for s in shape.symbols
     )
     screened = np.logical_or.reduce([restarted, *(peak.shaping for peak in peaks)])
-    masks = [np.isin(likelihood.names, [p.name for p in component.parameters]) for component in components]
+    masks = np.zeros((len(components), len(restarted)), dtype=bool)
+    for mask, component in zip(masks, components, strict=True):
+        mask[[likelihood.position[parameter.name] for parameter in component.parameters]] = True
     found.exchangeable[:] = unconstrained(likelihood, curved)
     found.of_functions.append(Stranded(found.shaping, found.exchangeable & ~restarted, screened, masks))
+    if len(components) > 1 and likelihood.envelopes is None:
+        first = len(likelihood.evaluators) - len(likelihood.parts)
+        places = [place for place, part in enumerate(likelihood.parts, first) if hasattr(part, "components")]
+        found.of_functions.append(Mixtures(np.flatnonzero(found.exchangeable & ~restarted), places))

@@ -10,6 +10,7 @@ from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer, best_of, 
 
 _HUGE_PULL, _REVIVALS = 5.0, 10
 _PLATEAU, _TAIL_VALUES = 0.5, 5  # what -ln L rises by over a quarter of the range
+_SEVERAL, _FEW_EVENTS, _SCATTERED = 3, 50, 12  # parameters, events for each, and starts
 _DRAWS, _FOLLOWED = 256, 3
 
 
@@ -37,8 +38,8 @@ class Stranded(Proposer):
     that another proposer revives. `components` has a mask of parameters for each.
     """
 
-    def __init__(self, shaping: Mask, nonlinear: Mask, screened: Mask, components: Sequence[Mask]) -> None:
-        self._revived, self._nonlinear, self._components = shaping & ~screened, nonlinear, np.array(components)
+    def __init__(self, shaping: Mask, nonlinear: Mask, screened: Mask, components: Mask) -> None:
+        self._revived, self._nonlinear, self._components = shaping & ~screened, nonlinear, components
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case = pool.cases, pool.fresh
@@ -86,6 +87,26 @@ class Tails(Proposer):
             case, indices = case[flat].repeat(_TAIL_VALUES), indices[flat].repeat(_TAIL_VALUES)
             x = changed(pool.x[case], indices, values[flat].ravel())
             yield Moves(case, x, np.arange(x.shape[1]) == indices[:, None])
+
+
+class Mixtures(Proposer):
+    """With few events for each of several shapes' parameters, any component can fasten on a handful of them."""
+
+    def __init__(self, indices: Indices, places: Sequence[int]) -> None:
+        self._indices, self._places = indices, places
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case, free = pool.cases, pool.fresh, self._indices[~pool.cases.held[self._indices]]
+        if len(free) < _SEVERAL or pool.round:
+            return
+        events = np.sum([[data.total for data in cases.part(place, case)] for place in self._places], axis=0)
+        if len(case := case[events < _FEW_EVENTS * len(free)]):
+            # Each parameter takes each of its values once, in an order of its own.
+            order = np.random.default_rng(0).random((_SCATTERED, len(free))).argsort(axis=0)
+            places = dealt(order.astype(np.float64), pool.x[case[:, None], free]).reshape(-1, len(free)).astype(np.intp)
+            x = cases.reset(pool.x[case], cases.free(pool.x[case])).repeat(_SCATTERED, axis=0)
+            x[:, free] = _spread(cases, free, _SCATTERED)[np.arange(len(free)), places]
+            yield Moves(case.repeat(_SCATTERED), x)
 
 
 def _spread(cases: Cases, indices: Indices, count: int) -> Floats:
