@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from hepprof.errors import InputError, ModelError
 from hepprof.files import PathLike
+from hepprof.garbage import collection_paused
 from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.io.text import read_text
 from hepprof.model.model import Model, combine
@@ -210,6 +211,7 @@ def _check_options(inputs: Sequence[_Input], options: _Options) -> None:
         raise InputError(f"{_listed(inputs)}: which workspace is the patch for? Read each, then use hp.combine")
 
 
+@collection_paused()
 def _models(inputs: Sequence[_Input], options: _Options) -> list[Model]:
     models = [_model(item, options) for item in inputs if item.format != _DATACARD]
     # Cards are built together, because one may constrain or use a parameter of another.

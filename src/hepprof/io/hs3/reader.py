@@ -66,7 +66,7 @@ def hs3_workspace(content: Any) -> Workspace:
             check_choice("dataset", part, data)
         return stacked(name, index, {state: data[parts[label]] for label, state in _states(parts).items()})
 
-    nodes = ChainMap(Lazy({name: name for name in pdfs}, simultaneous), document.nodes)  # type: ignore[arg-type]
+    nodes: Mapping[str, Node] = ChainMap(Lazy({name: name for name in pdfs}, simultaneous), document.nodes)  # type: ignore[arg-type]
 
     def setup(name: str) -> Setup:
         analysis, constraints = setups[name]
@@ -84,7 +84,7 @@ def hs3_workspace(content: Any) -> Workspace:
         }
         for name, point in document.points.items()
     }
-    everything = ChainMap(Lazy({name: name for name in datasets}, combined), data)  # type: ignore[arg-type]
+    everything: Mapping[str, Data] = ChainMap(Lazy({name: name for name in datasets}, combined), data)  # type: ignore[arg-type]
     return Workspace("HS3", nodes, everything, Lazy({name: name for name in setups}, setup), snapshots)
 
 

@@ -157,7 +157,7 @@ def _settle(
         check_choice("snapshot", options.snapshot, workspace.snapshots)
         saved = workspace.snapshots[options.snapshot].items()
         settings = {n: {"value": v["value"], "constant": v["constant"]} for n, v in saved if "constant" in v.members}
-    changes = [
+    changes: list[tuple[str, Mapping[str, object]]] = [
         *((name, {"constant": True}) for name in measured),
         *((name, {"value": value}) for name, value in data.global_observables.items()),
         *((name, {"constant": False}) for name in pois[:1]),

@@ -27,5 +27,5 @@ def _chosen(file: WorkspaceFile, options: WorkspaceOptions) -> Workspace:
         lambda workspace: workspace.data,
         lambda workspace: workspace.setups,
     ):
-        found = [workspace for workspace in found if is_wanted(workspace)] or found  # type: ignore[no-untyped-call]
+        found = [workspace for workspace in found if is_wanted(workspace)] or found
     return found[0] if len(found) == 1 else choose("workspace", [workspace.name for workspace in found], "workspaces")

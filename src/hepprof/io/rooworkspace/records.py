@@ -126,7 +126,8 @@ class Stream:
                 f"or of {MAX_EXPANSION} times its packed size"
             )
         self.key, self.layouts, self.chunk = key, layouts, key.get_uncompressed_chunk_cursor()[0]
-        self.bytes, self.shift = self.chunk.raw_data.tobytes(), key.fKeylen + 2
+        self.bytes: bytes = self.chunk.raw_data.tobytes()
+        self.shift: int = key.fKeylen + 2
         self.top = Record(self, kind, 0)
         self._objects: dict[int, Record] = {1: self.top}
         self._classes: dict[int, str] = {}
@@ -223,7 +224,7 @@ class Cursor:
         return self.stream.object(tag) if tag else None
 
     def tag(self) -> int:
-        return self.skip() + self.stream.shift if self.has_length() else self.number("I")
+        return self.skip() + self.stream.shift if self.has_length() else int(self.number("I"))
 
     def inline(self, kind: str) -> Record | None:
         if kind in ("TObject", "TRef"):

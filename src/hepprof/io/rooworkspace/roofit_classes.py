@@ -135,7 +135,7 @@ def _crystal_ball(m: Members) -> Any:
 
 
 def _polynomial(m: Members) -> Formula:
-    return polynomial(m._x, m._coefList) * m._x ** int(m._lowestOrder)
+    return polynomial(m._x, m._coefList) * as_formula(m._x) ** int(m._lowestOrder)
 
 
 def _step_function(m: Members) -> Formula:
@@ -159,7 +159,7 @@ def _decay(m: Members) -> Shape:
         if model.source.kind == "RooGaussModel":
             return shapes.DecayGaussian(m._t, m._tau, model.mean * model.msf, model.sigma * model.ssf)
         if model.source.kind == "RooTruthModel":
-            return shapes.Exponential(m._t, -1 / m._tau) * (m._t >= 0)
+            return shapes.Exponential(m._t, -1 / m._tau) * as_formula(m._t >= 0)
         raise InputError(f"the resolution {model.source} is not supported; a RooGaussModel is")
 
     return smeared(Members(m.scope, m.source["_model"]))

@@ -133,10 +133,13 @@ def summed(node: Node) -> list[tuple[Node, Morphed]]:
     return processes
 
 
-def _sides(nominal: Floats, both: Mapping[str, Any], difference: Mapping[str, Any], is_log: bool) -> list[Floats]:
+def _sides(
+    nominal: Floats, both: Mapping[str, Any], difference: Mapping[str, Any], is_log: bool
+) -> tuple[Floats, Floats]:
     """The up and down templates, from the sum and the difference of their changes."""
     changes = ((both["values_"][: nominal.size] + sign * difference["values_"][: nominal.size]) / 2 for sign in (1, -1))
-    return [nominal * np.exp(change) if is_log else nominal + change for change in changes]
+    up, down = (nominal * np.exp(change) if is_log else nominal + change for change in changes)
+    return up, down
 
 
 def lookup(m: Members, axes: Axes, heights: Floats) -> Formula:
@@ -152,7 +155,7 @@ def _height(axes: Sequence[tuple[Formula, Floats]], heights: Floats) -> Formula:
     for (x, edges), size in zip(axes, padded.shape, strict=True):
         knots = zero_beyond(edges, np.zeros((1, size - 2)))[0]
         index = index * size + tabulated(x, knots, np.arange(float(size))[None])
-    return tabulated(index, np.arange(padded.size + 1) - 0.5, padded.reshape(1, -1))
+    return tabulated(index, np.arange(-0.5, padded.size, dtype=np.float64), padded.reshape(1, -1))
 
 
 def pick(m: Members, axes: Axes, heights: Sequence[Formula]) -> Formula:

@@ -121,7 +121,11 @@ class Templates:
             return [term for pdf, w in pairs for term in self.process(f"_{pdf.name}", pdf, self.scaled(w / whole))]
         terms = [term.times(self._volumes) for term in self.heights(node)]
         first = terms[0]
-        if len(terms) == 1 and not first.factors and (not first.is_morphed or getattr(first.morphing, "keep_total", 0)):
+        if (
+            len(terms) == 1
+            and not first.factors
+            and (not first.is_morphed or getattr(first.morphing, "keep_total", False))
+        ):
             if not first.nominal.any():  # an empty process, whose yield is 0 too
                 return [Template(first.nominal)]
             return [replace(first, name="", scales=(), norms=()).times(1 / first.nominal.sum())]

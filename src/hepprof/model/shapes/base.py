@@ -111,7 +111,7 @@ class Shape(Distribution):
 class Univariate(Factor, Shape):
     """A shape of one observable."""
 
-    children: tuple[Shape, ...] = ()  # type: ignore[assignment]
+    children: tuple[Shape, ...] = ()
 
 
 class Product(Shape):

@@ -37,7 +37,7 @@ def tabulated(x: Formula, knots: Floats, coefficients: Floats) -> Formula:
         at = constant_value(x)
         at = float(Program([x], [])([])[0]) if at is None else at
         piece = int(np.clip(knots.searchsorted(at, "right") - 1, 0, len(knots) - 2))
-        return Constant(np.polyval(coefficients[:, piece], at - knots[piece]))
+        return Constant(float(np.polyval(coefficients[:, piece], at - knots[piece])))
     # Formulas of parameters hold no tables, so comparisons pick the piece.
     below = [x < knot for knot in knots[1:-1].tolist()]
 
