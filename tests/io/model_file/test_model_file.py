@@ -124,7 +124,7 @@ def test_a_python_function_is_refused(tmp_path):
     ("old", "new", "message"),
     [
         ('"format": 1', '"format": 99', "format 99.*upgrade"),
-        ('"poi":"mu"', '"poi":"a"', "checksum"),
+        ('"name":"sr"', '"name":"vr"', "checksum"),
         ('"class":"Sample"', '"class":"os.system"', "the class 'os.system'"),
         ('["mul",', '["__import__",', "damaged"),
         ('"<f8"', '"|O"', "damaged"),
@@ -143,3 +143,8 @@ def test_a_changed_file_is_refused(tmp_path, old, new, message):
 
 def test_classes_have_distinct_names():
     assert max(Counter(name for name, _ in all_classes()).values()) == 1
+
+
+if __name__ == "__main__":  # writes the files of a format that is not released yet
+    for build in (templates, shapes):
+        hp.save(build(), DATA / "models_v1" / f"{build.__name__}.json.gz")

@@ -4,20 +4,31 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import NoReturn
 
 from hepprof.errors import InputError, check_choice
-from hepprof.formula.nodes import Constant, Formula
+from hepprof.formula.nodes import Constant, Formula, as_formula
 from hepprof.io.rooworkspace import combine_classes, composites, roofit_classes
 from hepprof.io.rooworkspace.channels import Fitted, channels_of
 from hepprof.io.rooworkspace.constraints import Measurements, constraints_in
 from hepprof.io.rooworkspace.graph import CATEGORY, VARIABLE, Binning, Data, Node, Setup, Workspace
 from hepprof.io.rooworkspace.options import WorkspaceOptions
-from hepprof.io.rooworkspace.scope import Classes, Scope, Variables, check_ranges, intervals, observable
+from hepprof.io.rooworkspace.scope import (
+    Classes,
+    Definition,
+    Members,
+    Scope,
+    Variables,
+    check_ranges,
+    intervals,
+    observable,
+)
 from hepprof.model.checks import copy_with, finite, tuple_of
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.model.parts import Channel, Part, Penalty
+from hepprof.model.shapes import Shape
 from hepprof.model.shapes.density import total
 from hepprof.model.templates.bin_parameters import MC_STAT_GROUP
 
@@ -32,6 +43,7 @@ def variables_for(options: WorkspaceOptions) -> Variables:
         raise InputError("classes must map the names of classes to functions of their members")
     values = roofit_classes.VALUES | combine_classes.VALUES
     shapes = roofit_classes.SHAPES | combine_classes.SHAPES | composites.SHAPES
+    own = {name: _blamed(definition) for name, definition in own.items()}
     variables = Variables(Classes(values | own, shapes | own))
     if options.mass is not None:
         variables.settings["MH"] = {"value": finite(options.mass, "the mass"), "constant": True, "binning": Binning()}
@@ -39,6 +51,21 @@ def variables_for(options: WorkspaceOptions) -> Variables:
         variables.settings[name] = {key: v for key, v in variables.settings.get(name, {}).items() if key == "value"}
         variables.settings[name]["constant"] = False
     return variables
+
+
+def _blamed(definition: Definition) -> Definition:
+    """A user's definition, whose mistakes are not taken for damage to the file."""
+
+    def checked(members: Members) -> Shape | Formula:
+        try:
+            result = definition(members)
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            raise InputError(f"its definition in classes= failed: {type(error).__name__}: {error}") from error
+        if not isinstance(result, Shape | Formula | Real):
+            raise InputError(f"its definition in classes= must give a formula or a shape, not {type(result).__name__}")
+        return result if isinstance(result, Shape) else as_formula(result)
+
+    return checked
 
 
 def floating_names(options: WorkspaceOptions) -> Sequence[str]:
@@ -117,7 +144,8 @@ def model_of(workspace: Workspace, options: WorkspaceOptions, prefix: str = "") 
     leaves = {node.name: node for node in nodes if node.kind in (VARIABLE, CATEGORY)}
     measured = [name for name in (*setup.global_observables, *data.global_observables) if name in leaves]
     observed = {name: leaves[name] for name in data.columns if name in leaves and name not in measured}
-    named = [options.poi] if options.poi in leaves else [n for n in setup.pois if n in leaves]
+    asked = [options.poi] if isinstance(options.poi, str) else options.poi or ()
+    named = [name for name in asked if name in leaves] or [name for name in setup.pois if name in leaves]
     for name in (*named, *floating_names(options)):
         check_choice("variable", name, [own for own in leaves if own not in observed])
     _settle(variables, workspace, options, data, measured, named)

@@ -8,17 +8,16 @@ import numpy as np
 from hepprof.errors import InputError
 from hepprof.formula.functions import cos, erf, exp, log, maximum, sin, where
 from hepprof.formula.integrate.quadrature import gauss_rule
-from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value
+from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value, substitute
 from hepprof.io.rooworkspace import steps
 from hepprof.io.rooworkspace.higgs_widths import line_shape
 from hepprof.io.rooworkspace.interpolation import polynomial, shift, two_sided
-from hepprof.io.rooworkspace.roofit_classes import along, curve, on_observable, product
+from hepprof.io.rooworkspace.roofit_classes import along, curve, on_observable, poisson, product
 from hepprof.io.rooworkspace.scope import Definition, Members
 from hepprof.model import shapes
 from hepprof.model.observables import Observable
 from hepprof.model.shapes import Shape
 from hepprof.model.shapes.density import total
-from hepprof.model.shapes.distribution import at_values
 from hepprof.model.shapes.tables import tabulated
 
 _Z_MASS, _Z_WIDTH = 91.2, 2.5
@@ -179,7 +178,7 @@ def _binned_shape(m: Members) -> Formula:
     if not isinstance(m.x, Observable):
         raise InputError("its first argument must be an observable")
     value = m.scope.value(m.source["mypdf"])
-    return maximum(_over_bins(m, "x", False, lambda x: at_values(value, {m.x.name: x})), 0)
+    return maximum(_over_bins(m, "x", False, lambda x: substitute(value, {m.x.name: x})), 0)
 
 
 def _dijet(m: Members, exponent: Callable[[Formula], Formula]) -> Formula:
@@ -207,6 +206,7 @@ VALUES: dict[str, Definition] = {
     "RooCheapProduct": lambda m: product([m.offset_, *m.terms_]),
     "RooSpline1D": _spline,
     "SimpleGaussianConstraint": lambda m: along(m.x, shapes.Gaussian, m.mean, m.sigma),
+    "SimplePoissonConstraint": poisson,
     "RooParametricHist": steps.parametric_value,
     "RooParametricShapeBinPdf": _binned_shape,
     **dict.fromkeys(steps.MORPHED, steps.morphed_value),

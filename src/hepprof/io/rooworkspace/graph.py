@@ -68,8 +68,8 @@ class Node:
     def __getitem__(self, member: str) -> Any:
         if member not in self.members:
             raise InputError(
-                f"{self} has no member {member!r}, so it is not the class of that name that hepprof knows; "
-                f"define it with classes=. Its members are {', '.join(self.members)}"
+                f"{self} has no member {member!r}, which the definition of its class needs; give one with classes= "
+                f"that uses {', '.join(self.members)}"
             )
         return self.members[member]
 

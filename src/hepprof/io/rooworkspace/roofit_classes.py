@@ -10,7 +10,7 @@ import numpy as np
 
 from hepprof.errors import InputError
 from hepprof.formula.functions import asinh, exp, log, maximum, where
-from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value
+from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value, substitute
 from hepprof.io.root.formulas import root_formula
 from hepprof.io.rooworkspace import steps
 from hepprof.io.rooworkspace.graph import MAX_BINS
@@ -21,7 +21,7 @@ from hepprof.model.observables import Observable, limit
 from hepprof.model.shapes import Shape
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import total
-from hepprof.model.shapes.distribution import at_values, depends_on
+from hepprof.model.shapes.distribution import depends_on
 from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.sampled_convolution import SampledConvolution
 from hepprof.model.shapes.tabulated import Piecewise
@@ -39,7 +39,7 @@ def along(x: Formula, kind: Callable[..., Univariate], *arguments: Any, on: Sequ
     if is_own and isinstance(x, Observable) and not any(depends_on(formula, x) for formula in formulas):
         return kind(x, *arguments)
     stand_in = Observable("\0x", *(on or _ANYWHERE))
-    return at_values(kind(stand_in, *arguments).curve().value, {stand_in.name: x})
+    return substitute(kind(stand_in, *arguments).curve().value, {stand_in.name: x})
 
 
 def curve(x: Formula, kind: Callable[..., Univariate], *arguments: Any, on: Sequence[float] | None = None) -> Formula:
@@ -95,7 +95,7 @@ def _slope(m: Members) -> Formula:
     return as_formula(-m.c if m.optional("_negateCoefficient") else m.c)
 
 
-def _poisson(m: Members) -> Formula:
+def poisson(m: Members) -> Formula:
     if (count := constant_value(m.x)) is None:
         raise InputError("a Poisson is supported as a counting channel or a constraint, and here it is neither")
     count = count if m.optional("_noRounding") else math.floor(count)
@@ -277,7 +277,7 @@ VALUES: dict[str, Definition] = {
     "RooDstD0BG": _d_star_background,
     "RooNovosibirsk": _novosibirsk,
     "RooUniform": lambda m: 1.0,
-    "RooPoisson": _poisson,
+    "RooPoisson": poisson,
     "RooGamma": _gamma,
     "RooLognormal": _log_normal,
     "RooParametricStepFunction": _step_function,

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -183,32 +182,12 @@ def marked(formula: Formula) -> Formula:
             kept[id(node)] = node
         elif isinstance(node, External) or any(id(operand) in kept for operand in node.operands):
             operands = [kept[id(o)] if id(o) in kept else argument(o) for o in node.operands]
-            if isinstance(node, External):
-                kept[id(node)] = External(node.function, operands, node.by)
-                continue
-            assert isinstance(node, Call)
-            if node.operation == "pow" and small_whole_number(node.operands[1]) is not None:
+            if isinstance(node, Call) and node.operation == "pow" and small_whole_number(node.operands[1]) is not None:
                 operands[1] = node.operands[1]  # stays in the code, where it becomes a product
-            kept[id(node)] = Call(node.operation, tuple(operands))
+            kept[id(node)] = node.with_operands(operands)
         elif isinstance(node, Call) and node.operation == "frozen":  # marking it would give it a derivative
             kept[id(node)] = Call("frozen", (argument(node.operands[0]),))
     return kept[id(formula)] if id(formula) in kept else argument(formula)
-
-
-def at_values(formula: Formula, values: Mapping[str, Formula]) -> Formula:
-    """The formula with other formulas in the place of the named observables, also as operands of tables."""
-    rebuilt: dict[int, Formula] = {}
-    for node in walk([formula]):
-        operands = tuple([rebuilt[id(operand)] for operand in node.operands])
-        if isinstance(node, Observable) and node.name in values:
-            rebuilt[id(node)] = values[node.name]
-        elif all(map(operator.is_, operands, node.operands)):
-            rebuilt[id(node)] = node
-        elif isinstance(node, External):
-            rebuilt[id(node)] = External(node.function, operands, node.by)
-        else:
-            rebuilt[id(node)] = Call(cast(Call, node).operation, operands)
-    return rebuilt[id(formula)]
 
 
 def depends_on(formula: Formula, observable: Observable) -> bool:

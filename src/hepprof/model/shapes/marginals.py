@@ -8,10 +8,10 @@ import numpy as np
 
 from hepprof.arrays import Floats, Mask
 from hepprof.formula.functions import where
-from hepprof.formula.nodes import Formula, Symbol
+from hepprof.formula.nodes import Formula, Symbol, substitute
 from hepprof.model.observables import Observable
 from hepprof.model.shapes.density import ONE, total
-from hepprof.model.shapes.distribution import Distribution, Term, at_values, depends_on
+from hepprof.model.shapes.distribution import Distribution, Term, depends_on
 
 # For some observables, by name, the intervals to integrate over.
 Region = Mapping[str, Sequence[tuple[Formula, Formula]]]
@@ -49,7 +49,7 @@ def at_cell_centre(density: Formula, names: Collection[str]) -> Formula:
     """A density of the named observables at the centre of a cell, times the cell's volume."""
     ends = {name: intervals[0] for name, intervals in cell_region(names).items()}
     centres = {name: 0.5 * (low + high) for name, (low, high) in ends.items()}
-    return reduce(operator.mul, (high - low for low, high in ends.values()), at_values(density, centres))
+    return reduce(operator.mul, (high - low for low, high in ends.values()), substitute(density, centres))
 
 
 def cell_columns(axes: Sequence[Observable], edges: Sequence[Floats], kept: Sequence[Mask]) -> dict[str, Floats]:

@@ -8,16 +8,14 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.formula.compile.kernel import Graph, Outputs
-from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import External, Partial, Route
 from hepprof.formula.functions import maximum
-from hepprof.formula.integrate.integral import Landmarks
-from hepprof.formula.nodes import Constant, Formula, Symbol
-from hepprof.formula.structure import argument, simplified
+from hepprof.formula.integrate.integral import Landmarks, _with_partials
+from hepprof.formula.nodes import Formula, Symbol, substitute
+from hepprof.formula.structure import argument
 from hepprof.model.observables import Observable
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import Density
-from hepprof.model.shapes.distribution import at_values
 from hepprof.model.shapes.tables import stencils
 
 _POINTS = (Symbol("\0first"), Symbol("\0second"))
@@ -44,7 +42,7 @@ class SampledConvolution(Univariate):
         self._need_finite_range()
         self._declared = points, offset, bins, order
         functions = [self._argument("a convolved function", f, may_hold_x=True) for f in (first, second)]
-        graph = Graph([at_values(f, {self.x.name: at}) for f, at in zip(functions, _POINTS, strict=True)])
+        graph = Graph([substitute(f, {self.x.name: at}) for f, at in zip(functions, _POINTS, strict=True)])
         self._operands = [argument(node) for node in graph.inputs if not any(node is at for at in _POINTS)]
         heights = _Heights(graph, points, (np.arange(bins) + offset) % points.shape[1])
         edges = np.linspace(self.x.lower, self.x.upper, bins + 1)
@@ -65,16 +63,9 @@ class SampledConvolution(Univariate):
         return Landmarks(self._breaks)
 
 
-def _with_partials(formulas: Sequence[Formula], needed: tuple[Partial, ...]) -> Outputs:
+def _both_with_partials(formulas: Sequence[Formula], needed: tuple[Partial, ...]) -> Outputs:
     """The needed derivatives of the first function, then those of the second."""
-    names, outputs = {str(index) for by in needed for index in by}, []
-    for formula, slopes in zip(formulas, tangents(formulas, names), strict=True):
-        found: dict[tuple[str, ...], Formula] = {(): formula, **{(name,): slope for name, slope in slopes.items()}}
-        if any(len(by) == 2 for by in needed):
-            for name, row in zip(slopes, tangents(simplified(list(slopes.values())), names), strict=True):
-                found |= {(name, other): second for other, second in row.items()}
-        outputs += [found.get(tuple(map(str, by)), Constant(0)) for by in needed]
-    return Outputs(outputs)
+    return Outputs([row for formula in formulas for row in _with_partials([formula], needed).per_row[1:]])
 
 
 def _shared_out(by: Partial) -> list[tuple[Partial, Partial]]:
@@ -103,7 +94,7 @@ class _Heights:
             splits = [_shared_out(tuple(self._places[index] for index in by)) for by in wanted]
             needed = tuple(sorted({by for split in splits for by, _ in split}))
             inputs = dict(zip(self._places, operands, strict=True)) | self._columns
-            sampled = self._graph.run([inputs[i] for i in range(len(inputs))], route, _with_partials, needed)
+            sampled = self._graph.run([inputs[i] for i in range(len(inputs))], route, _both_with_partials, needed)
             spectra = np.fft.rfft(np.broadcast_to(sampled, (len(sampled), self._size)))
             first, second = (dict(zip(needed, half, strict=True)) for half in np.split(spectra, 2))
             products = [sum(first[a] * second[b] for a, b in split) for split in splits]
