@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 
 TOLERANCE = 2e-5  # ROOT keeps the total MC error of a bin in 32 bits
+START = ' Val="1.2"'
 SAMPLES, SYSTEMATICS = ("signal", "top", "fakes"), ("jes", "pdf", "lumi", "k")
 
 
@@ -51,7 +52,9 @@ class Measurement:
             self.pick("", '<ParamSetting Const="True">Lumi alpha_absent</ParamSetting>'),
             self.pick("", '<ParamSetting Const="True" Val="0.4">alpha_jes</ParamSetting>'),
             self.pick("", '<ParamSetting Const="True">gamma_stat_sr_bin_0 k</ParamSetting>'),
-            self.pick("", '<ParamSetting Const="False">Lumi</ParamSetting>'),
+            self.pick(
+                "", '<ParamSetting Const="False">Lumi</ParamSetting>', '<ParamSetting Const="true">j</ParamSetting>'
+            ),
         ]
         for name in self.random.permutation(SYSTEMATICS)[: self.random.integers(3)]:
             kind = self.pick("Gamma", "LogNormal", "Uniform", "NoConstraint")
@@ -60,7 +63,7 @@ class Measurement:
         expression = self.pick("g*g+c", "g>1?sq(g):c*g", "TMath::Exp(-g)*pi^c")
         function = f'<Function Name="f" Expression="{expression}" Dependents="g[0,3],c[0.5]"/>' * self.has_function
         inputs = "".join(f"<Input>{name}.xml</Input>" for name in channels)
-        lumi = f'Lumi="{self.pick(1, 1, 1.5)}" LumiRelErr="{self.pick(0, 0.03, 0.03)}"'
+        lumi = self.pick("", 'Lumi="1"', 'Lumi="1.5"') + self.pick("", ' LumiRelErr="0"', *[' LumiRelErr="0.03"'] * 2)
         measurement = f'<Measurement Name="m" {lumi}><POI>mu</POI>{"".join(settings)}</Measurement>'
         return f'<Combination OutputFilePrefix="out">{function}{inputs}{measurement}</Combination>'
 
@@ -80,7 +83,9 @@ class Measurement:
         if self.chance(0.7):
             errors = f' HistoName="{self.histogram(random.uniform(0, 0.15, shape))}"' * self.chance(0.3)
             parts.append(f'<StatError Activate="{self.pick("True", "True", "False")}"{errors}/>')
-        parts.append(f'<OverallSys Name="of_{name}" High="1.05" Low="0.97"/>')  # ROOT fails if it drops them all
+        parts.append(
+            f'<OverallSys Name="of_{name}" High="1.05" Low="{0 if name == SAMPLES[2] and self.chance(0.2) else 0.97}"/>'
+        )  # ROOT fails if it drops them all
         for systematic in SYSTEMATICS:
             if self.chance(0.4):
                 high, low = random.uniform(0.85, 1.2, 2).round(3)
@@ -90,7 +95,9 @@ class Measurement:
                 parts.append(f'<HistoSys Name="{systematic}" HistoNameHigh="{high}" HistoNameLow="{low}"/>')
         if self.chance(0.4):
             factor = self.pick("k", "k", "alpha_pdf" if name == "fakes" else "k", "f" if self.has_function else "j")
-            parts.append(f'<NormFactor Name="{factor}" Val="1" Low="0.2" High="{self.pick(2, 3)}"/>')
+            parts.append(
+                f'<NormFactor Name="{factor}"{self.pick("", *[START] * 3)} Low="0.2" High="{self.pick(2, 3)}"/>'
+            )
         if self.chance(0.3):
             errors = self.histogram(random.uniform(0.02, 0.6, shape) * (random.random(shape) > 0.2))
             kind = self.pick("", ' ConstraintType="Poisson"')
@@ -170,7 +177,7 @@ def differences(path, root):
     import hepprof as hp
 
     with warnings.catch_warnings(action="ignore", category=hp.InputWarning):
-        model = hp.read(path)
+        model = hp.read(path, strict=False)
     ours = {name: [p.value, *p.limits] for name, p in model.parameters.items() if not p.fixed}
     theirs = {our_name(name, model): settings for name, settings in root["parameters"].items()}
     if ours.keys() != theirs.keys():

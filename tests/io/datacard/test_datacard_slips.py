@@ -84,6 +84,11 @@ def test_harmless_slips_are_read_with_a_notice(read, text, message):
         ("y lnN 2 2 2\n" + HEAD + "x lnN - 1.2 -", "must come after", (1, 1.2, 1)),
         ("shape * * h.root $PROCESS\n" + HEAD + "x lnN - 1.2 -", "did you mean 'shapes'", (1, 1.2, 1)),
         (HEAD + "x lnN - 1.2 -\nx lnN - 1.1 -", "acts twice", (1, 1.32, 1)),
+        (
+            "bin a a a a\nobservation 30\nprocess top s top top_had\nprocess 1 0 1 2\nrate 9 3 20 6\nx lnN 2 - 1.2 -",
+            "twice",
+            (1, 1.2, 1),
+        ),
         (HEAD + "x lnN - 1.2 -\nx shape 1 - -", "has no histogram", (1, 1.2, 1)),
         (HEAD + "x lnN - 1.2 -\nk rateParam * tpo 2", "did you mean 'top'", (1, 1.2, 1)),
         (HEAD + "x lnN - 1.2 -\nx param 0 2", "another constraint", (1, 1.2, 1)),

@@ -158,6 +158,7 @@ def test_functions(read):
         ({"top": '<StatError Activate="yes"/>'}, "must be True or False"),
         ({"top": '<ShapeSys Name="a" HistoName="eror"/>'}, "line 7: .*did you mean 'sr/errors'"),
         ({"top": '<ShapeSys Name="a" HistoName="three" HistoPath=""/>'}, "has 3 bins, but the channel has 2"),
+        ({"top": '<OverallSys Name="a" High="2" Low="0"/>'}, "scales the yield to 0.*strict=False"),
         ({"top": "<OverallSys"}, "line 7: not valid XML"),
         ({"top": "<a>" * 1000}, "nested beyond the limit"),
         ({"factor": "mu&unknown;"}, "undefined entity"),

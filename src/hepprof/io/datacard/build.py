@@ -12,14 +12,14 @@ import numpy as np
 from hepprof.errors import InputError, ModelError
 from hepprof.files import PathLike
 from hepprof.formula.nodes import Constant, Formula, substitute
-from hepprof.io.datacard.card import Card, Column, Effect
+from hepprof.io.datacard.card import Card, Column, Effect, Entry
 from hepprof.io.datacard.mc_stat import add_mc_stat
 from hepprof.io.datacard.parameters import Parameters
 from hepprof.io.datacard.parser import parse_cards
 from hepprof.io.datacard.processes import Process, ProcessBuilder
 from hepprof.io.datacard.shapes import DATA, CardShapes, Reference, ShapeFiles
 from hepprof.io.datacard.signals import Strengths
-from hepprof.io.lines import collected_notices
+from hepprof.io.lines import collected_notices, is_strict
 from hepprof.io.root.files import RootFiles
 from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.model.checks import finite
@@ -113,10 +113,10 @@ def _renamed(prefix: str, column: Column) -> Column:
 
 
 def _builders(shapes: CardShapes, parameters: Parameters) -> dict[str, list[ProcessBuilder]]:
-    effects: dict[Column, list[Effect]] = defaultdict(list)
+    effects: dict[Column, list[tuple[Effect, Entry]]] = defaultdict(list)
     for effect in shapes.card.effects:
-        for column in effect.entries:
-            effects[column].append(effect)
+        for column, entry in effect.entries.items():
+            effects[column].append((effect, entry))
     builders: dict[str, list[ProcessBuilder]] = {channel: [] for channel in shapes.card.observed}
     for column in shapes.card.rates:
         builders[column.channel].append(ProcessBuilder(shapes, column, effects[column], parameters))
@@ -201,7 +201,8 @@ def _data(shapes: CardShapes, channel: str) -> Histogram | Reference:
     total = shapes.files.workspaces.total(*place) if histogram is None else histogram.values.sum()
     if stated >= 0 and abs(total - stated) > (0.005 * stated if stated else 0.01):
         cause = f"the observation of channel {channel!r} is {stated:g}, but its data sum to {total:g}"
-        line.slip(cause, "the data count")
+        unnumbered = f"the observation of channel {channel!r} is not the sum of its data"  # the model may be blind
+        line.slip(cause if is_strict() else unnumbered, "the data count")
     return place if histogram is None else replace(histogram, variances=None)
 
 

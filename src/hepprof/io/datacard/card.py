@@ -93,6 +93,7 @@ class McStatRule(NamedTuple):
 @dataclass
 class Card:
     rate_line: Line
+    columns: list[Column]  # as written, where one may repeat
     rates: dict[Column, float]
     signals: set[Column]
     observation_line: Line

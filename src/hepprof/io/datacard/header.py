@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -60,7 +61,7 @@ class Header:
         self.check_count("imax", len(observed), "channels")
         self.check_count("jmax", len({column.process for column in columns}) - 1, "processes besides the first")
         by_column = {column: line.number(rate, "a rate") for column, rate in zip(columns, rates, strict=True)}
-        return Card(line, by_column, signals, observation_line, observed, self._shapes())
+        return Card(line, columns, by_column, signals, observation_line, observed, self._shapes())
 
     def check_count(self, keyword: str, found: int, what: str) -> None:
         for line, words in self._rows[keyword]:
@@ -83,8 +84,9 @@ class Header:
         if not all(map(_INTEGER.fullmatch, ids)):
             id_line.fail("one 'process' line must hold whole numbers: 0 or below for signals")
         columns = list(map(Column, channels, names))
-        with name_line.blamed():
-            refuse_repeats((f"{column.channel}/{column.process}" for column in columns), "the column", "the card")
+        for column, count in Counter(columns).items():
+            if count > 1:
+                name_line.slip(f"the card has {column} twice", "the last column counts")
         is_signal: dict[str, bool] = {}
         for name, index in zip(names, ids, strict=True):
             if is_signal.setdefault(name, int(index) <= 0) != (int(index) <= 0):

@@ -83,14 +83,15 @@ def _effect(card: Card, line: Line, name: str, kind: str, words: list[str]) -> N
     )
     if kind == "gmN" and (arguments[0] < 0 or not arguments[0].is_integer()):
         line.fail(f"the number of events after gmN must be a whole number, not {arguments[0]:g}")
-    surplus, miscount = words[len(card.rates) :], f"{name!r} has {len(words)} entries, but the card has"
-    if len(words) < len(card.rates):
-        line.fail(f"{miscount} {len(card.rates)} columns")
+    surplus, miscount = words[len(card.columns) :], f"{name!r} has {len(words)} entries, but the card has"
+    if len(words) < len(card.columns):
+        line.fail(f"{miscount} {len(card.columns)} columns")
     # A description may follow the entries. Bare numbers there mean that the columns have slipped.
     if any(map(NUMBER.match, surplus)) and all(NUMBER.fullmatch(side) for word in surplus for side in _sides(word)):
-        line.slip(f"{miscount} {len(card.rates)} columns", "the last are skipped")
-    meaning = {word: parse_entry(line, word, kind) for word in dict.fromkeys(words[: len(card.rates)])}
-    entries = {column: entry for column, entry in zip(card.rates, map(meaning.get, words), strict=False) if entry}
+        line.slip(f"{miscount} {len(card.columns)} columns", "the last are skipped")
+    meaning = {word: parse_entry(line, word, kind) for word in dict.fromkeys(words[: len(card.columns)])}
+    written = dict(zip(card.columns, map(meaning.get, words), strict=False))
+    entries = {column: entry for column, entry in written.items() if entry}
     card.effects.append(Effect(line, name, kind, entries, name, arguments))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.formula.functions import exp
 from hepprof.formula.nodes import Formula, as_formula
-from hepprof.io.datacard.card import LINEAR, LOG_NORMALS, SHAPES, Column, Effect, down_and_up
+from hepprof.io.datacard.card import EFFECTS, LINEAR, LOG_NORMALS, SHAPES, Column, Effect, Entry, down_and_up
 from hepprof.io.datacard.morphing import read_variations
 from hepprof.io.datacard.parameters import Parameters
 from hepprof.io.datacard.shapes import CardShapes, Reference
@@ -20,6 +20,7 @@ from hepprof.model.templates.modifiers import Modifier, Morphing, NormSys
 
 FLOOR = 1e-9
 _SMOOTH_WITHIN = 0.5  # where an asymmetric log-normal passes from one side to the other
+_ACTS_AS = {kind: kind for kind in EFFECTS} | {kind: "shape?" if kind.endswith("?") else "shape" for kind in SHAPES}
 
 
 @dataclass
@@ -53,9 +54,11 @@ class Process:
 class ProcessBuilder:
     """Finds a column's shape when it is made, so that a workspace's variables are known before any formula."""
 
-    def __init__(self, shapes: CardShapes, column: Column, effects: Sequence[Effect], parameters: Parameters) -> None:
+    def __init__(
+        self, shapes: CardShapes, column: Column, entries: Sequence[tuple[Effect, Entry]], parameters: Parameters
+    ) -> None:
         self._card, self._shapes, self._parameters = shapes.card, shapes, parameters
-        self.column, self._effects, self._mc_stat = column, effects, shapes.card.mc_stat.get(column.channel)
+        self.column, self._entries, self._mc_stat = column, entries, shapes.card.mc_stat.get(column.channel)
         self._gamma, self._norms = self._only_gamma(), dict[str, tuple[float, float]]()
         self.is_absent = self._card.rates[column] == 0 and self._gamma is None
         found = None if self.is_absent else shapes.nominal(column, with_errors=self._mc_stat is not None)
@@ -116,7 +119,7 @@ class ProcessBuilder:
         return total if rate == -1 else rate
 
     def _only_gamma(self) -> Effect | None:
-        gammas = [effect for effect in self._effects if effect.kind == "gmN"]
+        gammas = [effect for effect, _ in self._entries if effect.kind == "gmN"]
         if len(gammas) > 1:
             gammas[1].line.fail(f"{self.column} already has the gmN {gammas[0].name!r}")
         return gammas[0] if gammas else None
@@ -131,20 +134,20 @@ class ProcessBuilder:
     def _apply_factors(self, process: Process) -> list[Effect]:
         """Applies the effects that only scale the yield, and returns the others."""
         shapes, seen, column = [], set(), self.column
-        for effect in self._effects:
-            kind = "shape" if effect.kind in SHAPES else effect.kind
-            if effect.kind.endswith("?"):
+        for effect, entry in self._entries:
+            kind = _ACTS_AS[effect.kind]
+            if kind == "shape?":
                 with effect.line.blamed():
-                    kind = kind if self._shapes.has_variation(column, f"{effect.histogram_name}Up") else "lnN"
+                    kind = "shape" if self._shapes.has_variation(column, f"{effect.histogram_name}Up") else "lnN"
             if (effect.name, kind) in seen:
                 effect.line.slip(f"{effect.name!r} acts twice as {kind} on {column}", "both entries count")
             seen.add((effect.name, kind))
             if kind == "shape":
                 shapes.append(effect)
             elif kind in LOG_NORMALS:
-                self._add_norm(effect, *down_and_up(effect.entries[column]))
+                self._add_norm(effect, *down_and_up(entry))
             elif kind in LINEAR:
-                process.scale *= 1 + down_and_up(effect.entries[column])[1] * self._parameters.free[effect.name]
+                process.scale *= 1 + down_and_up(entry)[1] * self._parameters.free[effect.name]
             elif kind == "gmM":
                 process.scale *= self._parameters.free[effect.name]
         return shapes

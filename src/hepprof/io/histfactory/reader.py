@@ -55,7 +55,7 @@ def read_xml(
     top.check(_GRAMMAR)
     if not (inputs := top.all("Input")) or not (measurements := top.all("Measurement")):
         top.line.fail("<Combination> needs at least one <Input> and one <Measurement>")
-    names = [element.get("Name") for element in measurements]
+    names = [element.attributes.get("Name", "") for element in measurements]
     if measurement is not None and measurement not in names:
         top.line.fail(unknown_name("measurement", measurement, names))
     chosen = measurements[0 if measurement is None else names.index(measurement)]

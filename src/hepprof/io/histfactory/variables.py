@@ -27,7 +27,8 @@ _DEPENDENT = re.compile(r"(\w+)(?:\[([^\[\]]*)\])?(?:,|$)")
 _TERMS = ("Gaussian", "Uniform", "Gamma", "LogNormal", "NoConstraint", "NoSyst")
 _FACTOR_RANGE = (0.0, 10.0)  # of a factor under a Gamma term, and of the measured value of a bin's factor
 _NEGLIGIBLE_TRUNCATION = 0.15  # a Gaussian at 1 that is narrower loses under 1e-10 below 0
-_PYHF_LUMI_SIGMAS = 5
+_PYHF_LUMI_SIGMAS, _ROOT_LUMI_ERROR = 5, 0.1
+_NEARLY_ZERO = 1e-30  # interpolates as ROOT does a factor of 0
 
 
 class Variables:
@@ -52,16 +53,21 @@ class Variables:
 
     def lumi_floats(self) -> bool:
         settings = self._measurement.all("ParamSetting")
-        return not (self.lumi.fixed or any(item.flag("Const") and "Lumi" in item.text.split() for item in settings))
+        return not (
+            self.lumi.fixed
+            or any(item.attributes.get("Const") == "True" and "Lumi" in item.text.split() for item in settings)
+        )
 
     def norm_factor(self, element: Element) -> Formula:
         name = element.get("Name")
         known = self._known.get(name)
         if known is not None and not isinstance(known, Parameter):
             return known
-        bounds = (element.number("Low"), element.number("High"))
+        bounds = (element.number("Low", 1.0), element.number("High", 1.0))
+        if known is None and bounds[0] == bounds[1] and not {"Low", "High"} <= element.attributes.keys():
+            element.line.fail(f"NormFactor {name!r} needs the attributes Low and High")
         if known is None:
-            known = Parameter(self._shown.get(name, name), element.number("Val"), bounds=bounds)
+            known = Parameter(self._shown.get(name, name), element.number("Val", 1.0), bounds=bounds)
         elif known.bounds != bounds and name not in self._of_functions and name not in self._shown:
             element.line.note(f"NormFactor {name!r} has two ranges; as in ROOT, {list(known.limits)} counts")
         if element.flag("Const") and self._as_root:
@@ -85,6 +91,9 @@ class Variables:
         name, high, low = element.get("Name"), element.number("High"), element.number("Low")
         if (name, "NoConstraint") in self._terms:
             return as_formula(1)
+        if min(high, low) == 0:
+            element.line.slip(f"OverallSys {name!r} scales the yield to 0", "it is interpolated towards 0, as in ROOT")
+            high, low = high or _NEARLY_ZERO, low or _NEARLY_ZERO
         if relative := self._terms.get((name, "Gamma")):
             count = 1 / relative / relative
             beta = Parameter(f"beta_{name}", 1.0, bounds=_FACTOR_RANGE, constraint=Poisson(count, count))
@@ -153,8 +162,12 @@ class Variables:
 
     def _setting(self, element: Element, parameter: Parameter) -> dict[str, Any]:
         changes: dict[str, Any] = {}
-        if element.flag("Const") or ("Const" in element.attributes and not self._as_root):
+        if "Const" in element.attributes and not self._as_root:
             changes["fixed"] = element.flag("Const")
+        elif element.attributes.get("Const") == "True":
+            changes["fixed"] = True
+        elif element.flag("Const"):
+            element.line.slip('ROOT fixes a parameter only with Const="True", spelt so', "it stays free")
         if "Val" in element.attributes:
             value, (lower, upper) = element.number("Val"), parameter.limits
             changes["value"] = min(max(value, lower), upper)
@@ -164,7 +177,10 @@ class Variables:
         return changes
 
     def _lumi(self) -> Parameter:
-        value, relative = self._measurement.number("Lumi"), self._measurement.number("LumiRelErr")
+        value, relative = (
+            self._measurement.number("Lumi", 1.0),
+            self._measurement.number("LumiRelErr", _ROOT_LUMI_ERROR),
+        )
         if value <= 0 or relative < 0:
             self._measurement.line.fail("Lumi must be positive, and LumiRelErr cannot be negative")
         if not (sigma := value * relative):
