@@ -95,7 +95,7 @@ class MultivariateGaussianEvaluator(Evaluator):
     def __init__(self, constraint: MultivariateGaussian, position: Mapping[str, int]) -> None:
         self._constraint = constraint
         self.parameters = np.array([position[p.name] for p in constraint.parameters], dtype=np.intp)
-        self._root: Floats = np.linalg.cholesky(constraint.covariance)
+        self._root = np.asarray(np.linalg.cholesky(constraint.covariance), np.float64)
         whitening = np.linalg.inv(self._root)
         self._precision: Floats = whitening.T @ whitening
 
