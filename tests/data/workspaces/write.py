@@ -132,6 +132,13 @@ CASES = {
         "SUM::second(prod::t(r,10)*peak,d[60,0,500]*Uniform::flat(x))",
         "SIMUL::model(region[one,two],one=first,two=second)",
     ],
+    "nested": [
+        *SUM,
+        "SUM::other(t[20,0,99]*peak,d[60,0,500]*Uniform::flat(x))",
+        "SIMUL::early(region[one,two],one=model,two=other)",
+        "SIMUL::late(region,one=other,two=model)",
+        "SIMUL::extended(year[old,new],old=early,new=late)",
+    ],
     "counting": [
         "Poisson::signal(n[14,0,99],sum::total(prod::s(r[1,0,9],5,eff[1,0,2]),b[8,0,40]))",
         "Poisson::control(m[25,0,99],prod::scaled(3,b))",
@@ -285,7 +292,7 @@ def plain_case(name, commands):
             w["x"].setRange("high", 6, 9)
     finish(name, w)
     pdf = w.pdf("extended") or w["model"]
-    names = ["n", "m"] if name == "counting" else [key for key in ("x", "y", "region") if w.arg(key)]
+    names = ["n", "m"] if name == "counting" else [key for key in ("x", "y", "region", "year") if w.arg(key)]
     observables = ROOT.RooArgSet([w[key] for key in names])
     measured = ROOT.RooArgSet([w[key] for key in GLOBALS.get(name, [])])
     for variable in measured:

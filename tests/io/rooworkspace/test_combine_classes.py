@@ -211,6 +211,23 @@ SHAPES = {
         ),
         smeared_step,
     ),
+    "RooPowerLaw": (node("RooPowerLaw", x=X, power=1.5), lambda x: x**1.5),
+    "VerticalInterpPdf": (
+        Node(
+            "mixed",
+            "VerticalInterpPdf",
+            {
+                "_funcList": [FALLING, SPLINE, number(1.0)],
+                "_coefList": [number(0.4)],
+                "_quadraticAlgo": 0,
+                "_quadraticRegion": 1,
+            },
+            True,
+        ),
+        lambda x: (
+            0.84 * np.exp(-0.8 * x) + 0.28 * interpolate.CubicSpline(KNOTS, 1 + KNOTS**2, bc_type="natural")(x) - 0.12
+        ),
+    ),
     "RooSpline1D": (
         node("RooGenericPdf", _formExpr="@0", _actualVars=[SPLINE]),
         interpolate.CubicSpline(KNOTS, 1 + KNOTS**2, bc_type="natural"),

@@ -7,6 +7,8 @@ from dataclasses import replace
 from numbers import Real
 from typing import NoReturn
 
+import numpy as np
+
 from hepprof.errors import InputError, check_choice
 from hepprof.formula.nodes import Constant, Formula, as_formula
 from hepprof.io.rooworkspace import combine_classes, composites, roofit_classes
@@ -221,25 +223,30 @@ def _split(
 ) -> Iterator[tuple[str, Node, Data, Mapping[str, float], bool]]:
     """For each state of the categories: a name, the pdf, its rows, the states, and whether it is masked."""
     inner = pdf
-    while inner.kind == "RooProdPdf" and len(own := [p for p in inner["_pdfList"] if scope.varies(p)]) == 1:
-        inner = own[0]
+    while inner.kind == "RooProdPdf" and len(varying := [p for p in inner["_pdfList"] if scope.varies(p)]) == 1:
+        inner = varying[0]
     if not inner.kind.startswith("RooSimultaneous"):
         yield name, pdf, data, states, False
         return
-    index = inner["_indexCat"]
-    if index.kind != CATEGORY or index.name not in data.columns:
-        raise InputError(f"the index of {inner} must be a RooCategory in {data.name!r}, and is {index}")
-    masks = inner.get("_channelMasks") or []
+    index, masks = inner["_indexCat"], inner.get("_channelMasks") or []
+    # Simultaneous pdfs inside one another are stored as one, whose labels are those of several categories: {a;b}.
+    categories = [index] if index.kind == CATEGORY else index.get("_multiCat", index).get("_catSet", [index])
+    if any(category.kind != CATEGORY or category.name not in data.columns for category in categories):
+        raise InputError(f"the index of {inner} must be made of categories in {data.name!r}, and is {index}")
     for label, component in zip(inner["labels"], inner["components"], strict=True):
-        if label in index["states"] and (scope.varies(component) or composites.is_extended(scope, component)):
-            if not scope.varies(component):
-                cause = f"channels, but {data.name!r} lacks the observables of {component}"
-                choose("pdf", [component.name for component in inner["components"]], cause)
-            state = index["states"][label]
-            rows, own_name = data.where(data.columns[index.name] == state), f"{name}_{label}" if states else label
-            is_masked = state < len(masks) and bool(masks[state].get("value"))
-            for *found, within in _split(scope, component, rows, own_name, {**states, index.name: state}):
-                yield *found, is_masked or within  # type: ignore[misc]
+        labels = [label] if index.kind == CATEGORY else label.strip("{}").split(";")
+        own = {c.name: c["states"].get(part) for c, part in zip(categories, labels, strict=True)}
+        if None in own.values() or not (scope.varies(component) or composites.is_extended(scope, component)):
+            continue
+        if not scope.varies(component):
+            cause = f"channels, but {data.name!r} lacks the observables of {component}"
+            choose("pdf", [component.name for component in inner["components"]], cause)
+        rows = data.where(np.all([data.columns[key] == state for key, state in own.items()], axis=0))
+        is_masked = bool(masks) and bool(masks[own[index.name]].get("value"))
+        for *found, within in _split(
+            scope, component, rows, "_".join([name] * bool(states) + labels), {**states, **own}
+        ):
+            yield *found, is_masked or within  # type: ignore[misc]
 
 
 def _channels(

@@ -8,7 +8,7 @@ import numpy as np
 from hepprof.errors import InputError
 from hepprof.formula.functions import cos, erf, exp, log, maximum, sin, where
 from hepprof.formula.integrate.quadrature import gauss_rule
-from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value, substitute
+from hepprof.formula.nodes import Formula, Operand, as_formula, call, constant_value, substitute
 from hepprof.io.rooworkspace import steps
 from hepprof.io.rooworkspace.higgs_widths import line_shape
 from hepprof.io.rooworkspace.interpolation import polynomial, shift, two_sided
@@ -47,10 +47,12 @@ def _spline(m: Members) -> Formula:
     return tabulated(x, knots, np.asarray(spline.c, dtype=np.float64))
 
 
-def _vertical(m: Members, nominal: Formula, *varied: Formula) -> Formula:
-    algorithm, width, result = m._quadraticAlgo, m._quadraticRegion, nominal
+def _vertical(m: Members, algorithm: int, width: float) -> Formula:
+    """Functions in the order nominal, up, down, up, ..., mixed as they are, without normalisation."""
+    nominal, *varied = map(m.scope.value, m.source["_funcList"])
+    result = nominal
     if algorithm < 0:
-        raise InputError("its multiplicative interpolation is not supported")
+        raise InputError("a negative interpolation code is not supported")
     for x, high, low in zip(m._coefList, varied[::2], varied[1::2], strict=True):
         up, down = high - nominal, low - nominal
         if algorithm == 0:
@@ -58,7 +60,7 @@ def _vertical(m: Members, nominal: Formula, *varied: Formula) -> Formula:
         else:
             inside = (up * (width + x) ** 2 + down * (width - x) ** 2) / (4 * width)
         result += shift(x, up, down, width) if algorithm > 1 else where(abs(x) < width, inside, two_sided(x, up, down))
-    return maximum(result, 1e-15)
+    return result
 
 
 def _vertical_histograms(m: Members) -> Formula:
@@ -196,8 +198,16 @@ def _dijet_power(m: Members, *coefficients: Formula) -> Formula:
     return _dijet(m, lambda z: m.p1 * log(1 - z) - log(z) * polynomial(log(z), coefficients))
 
 
-def _power_law(m: Members, power: Formula) -> Shape | None:
-    return on_observable(m.x, lambda x: shapes.PowerLaw(x, power), power) if getattr(m.x, "lower", 0) > 0 else None
+def _base_and_power(m: Members) -> tuple[Formula, Formula]:
+    """Three classes have the name RooPowerLaw, and differ only in what they call their members."""
+    if "_p" in m.source.members:
+        return m._x, m._p
+    return m.x, m.power if "power" in m.source.members else m.c
+
+
+def _power_law(m: Members) -> Shape | None:
+    base, power = _base_and_power(m)
+    return on_observable(base, lambda x: shapes.PowerLaw(x, power), power) if getattr(base, "lower", 0) > 0 else None
 
 
 VALUES: dict[str, Definition] = {
@@ -211,7 +221,8 @@ VALUES: dict[str, Definition] = {
     "RooParametricShapeBinPdf": _binned_shape,
     **dict.fromkeys(steps.MORPHED, steps.morphed_value),
     **dict.fromkeys(("VerticalInterpHistPdf", "FastVerticalInterpHistPdf"), _vertical_histograms),
-    "VerticalInterpPdf": lambda m: _vertical(m, *map(m.scope.value, m.source["_funcList"])),
+    "VerticalInterpPdf": lambda m: maximum(_vertical(m, m._quadraticAlgo, m._quadraticRegion), 1e-15),
+    "AsymQuad": lambda m: _vertical(m, m.smoothAlgo_, m.smoothRegion_),
     "RooDoubleCBFast": _double_crystal_ball,
     "RooDoubleCB": _double_crystal_ball,
     "RooCB": _rotated_crystal_ball,
@@ -221,8 +232,7 @@ VALUES: dict[str, Definition] = {
     "RooRelBW": lambda m: (
         (m.x**2) ** m.n / ((m.x**2 - m.mean**2) ** 2 + ((m.x / m.mean) ** 4) ** m.n * (m.mean * m.width) ** 2)
     ),
-    "RooPower": lambda m: m.x**m.c,
-    "RooPowerLaw": lambda m: m.x**m.c,
+    **dict.fromkeys(("RooPower", "RooPowerLaw"), lambda m: call("pow", *_base_and_power(m))),
     "RooBernsteinFast": lambda m: along(m._x, shapes.Bernstein, [1, *m._coefList], on=m.range_of("_x")),
     "RooStepBernstein": _step_bernstein,
     "RooGaussStepBernstein": _smeared_step_bernstein,
@@ -245,4 +255,4 @@ VALUES: dict[str, Definition] = {
     "RooDijet5ParamBinPdf": lambda m: _dijet_power(m, m.p2, m.p3, m.p4),
     "RooModExpBinPdf": lambda m: _dijet(m, lambda z: m.p1 * z**m.p2 + m.p3 * (1 - z) ** m.p4),
 }
-SHAPES: dict[str, Definition] = dict.fromkeys(("RooPower", "RooPowerLaw"), lambda m: _power_law(m, m.c))
+SHAPES: dict[str, Definition] = dict.fromkeys(("RooPower", "RooPowerLaw"), _power_law)
