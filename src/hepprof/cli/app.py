@@ -55,8 +55,8 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
     for command in () if named else COMMANDS:
         app.command()(command)
     for name, kind in (named or STEPS).items():
-        command = step_command(name, kind.with_options()) if named else _only_listed
-        app.command(name.replace("_", "-"), help=kind.__doc__)(command)
+        step = step_command(name, kind.with_options()) if named else _only_listed
+        app.command(name.replace("_", "-"), help=kind.__doc__)(step)
     return app
 
 

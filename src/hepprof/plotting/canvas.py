@@ -95,7 +95,7 @@ class Canvas(Figure):
         if style.logx:
             if max(bottom.get_xlim()) <= 0 or ((style.xlim or (None,))[0] or min(bottom.get_xlim())) <= 0:
                 raise ModelError("a logarithmic axis must start above 0; give xlim")
-            bottom.set_xlim(style.xlim or bottom.get_xlim())
+            bottom.set_xlim(*style.xlim or bottom.get_xlim())
             bottom.set_xscale("log")
         for set_range, ends in ((bottom.set_xlim, style.xlim), (top.set_ylim, style.ylim)):
             if ends is not None:
@@ -193,7 +193,7 @@ class _UsersAxes(Canvas):
         self._frames: list[Axes] = []
         host = style.ax[0]
         self._users: Any = host.figure.figure  # through any subfigure
-        super().__init__(figsize=host.bbox.size / self._users.dpi, dpi=self._users.dpi)
+        super().__init__(figsize=tuple(np.divide(host.bbox.size, self._users.dpi)), dpi=self._users.dpi)
         self.style, self._frames = style, list(style.ax)
         if len(style.ax) == 1 and len(heights) > 1:  # it is divided
             host.set_axis_off()
@@ -210,8 +210,8 @@ class _UsersAxes(Canvas):
             if not above.get_shared_x_axes().joined(above, self._frames[-1]):
                 above.sharex(self._frames[-1])
 
-    @property
-    def axes(self) -> list[Axes]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def axes(self) -> list[Axes]:
         return self._frames
 
     @property

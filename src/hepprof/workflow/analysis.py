@@ -1,6 +1,7 @@
 """A config's `steps`, as tasks in the order in which they run."""
 
 from dataclasses import dataclass
+from types import GenericAlias
 from typing import Annotated, Any
 
 from pydantic import PlainValidator, TypeAdapter
@@ -37,7 +38,8 @@ def _named_step(entry: Any) -> tuple[str, Step]:
     ((name, options),) = entry.items()
     if (kind := name.replace("-", "_")) not in STEPS:
         raise mistake(unknown_name("step", name, STEPS))
-    adapter = TypeAdapter[dict[str, Step]](dict[str, STEPS[kind].with_options()])  # type: ignore[misc]
+    by_name: Any = GenericAlias(dict, (str, STEPS[kind].with_options()))  # so that mistakes are placed under the name
+    adapter = TypeAdapter[dict[str, Step]](by_name)
     return kind, adapter.validate_python({name: options})[name]
 
 

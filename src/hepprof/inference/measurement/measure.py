@@ -136,7 +136,11 @@ def measure(
     members = group_members(model, groups, free, constrained, choices) or {"all": constrained}
 
     statistic = math.inf if null is None else max(2 * (null.nll - best.nll), 0.0)
-    p_value, count, notices = chdtrc(len(indices), statistic) if indices else math.nan, 0, review(fitter, best, spread)
+    p_value, count, notices = (
+        chdtrc(len(indices), statistic) if indices else math.nan,
+        0,
+        [*review(fitter, best, spread)],
+    )
     on_bound = any(predicted[i] in (fitter.lower[i], fitter.upper[i]) for i in indices)
     is_weighted = bool(indices) and Profile(fitter, indices[0], best).calibration != 1
     needs_toys = on_bound or is_weighted or any(one.method != "profile" for one in ends)
@@ -225,7 +229,7 @@ def _ends(study: _Study, formula: Formula) -> _Ends:
     if not isinstance(formula, Parameter):
         found = interval(model, formula, **options)
         held = {fitter.likelihood.names[index]: float(best.x[index]) for index in frozen}
-        without = {"fix": {**(options["fix"] or {}), **held}, "method": "profile", "toys": None}
+        without: dict[str, Any] = {"fix": {**(options["fix"] or {}), **held}, "method": "profile", "toys": None}
         alone = interval(model, formula, **options | without).profile if held else found.profile
         return _Ends(found.method, found.intervals, _around(found.profile), _around(alone))
     index, level = fitter.likelihood.index(formula.name), two_sided_level(options["cl"])

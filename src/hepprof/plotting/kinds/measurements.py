@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def _summary(result: MeasureResult, style: Style, names: Sequence[str]) -> Canva
     ends = np.array([result.intervals[name] for name in names]) / units[:, None]
     shown = np.concatenate([values, predicted / units, ends[np.isfinite(ends)]])
     reach = shown.min() - 0.1 * (np.ptp(shown) or 1), shown.max() + 0.1 * (np.ptp(shown) or 1)
-    entries = {}
+    entries: dict[str, Any] = {}
     for label, parts, color, height in (
         ("Statistical", result.statistical, BLUE, 0.5),
         ("Systematic", result.systematic, ORANGE, 0.25),
@@ -74,7 +75,7 @@ def _grid(rows: Sequence[str], columns: Sequence[str], shares: Floats, label: st
         axes.text(
             column, row, f"{100 * share:z.0f}".replace("-", "−"), ha="center", va="center", size=0.8 * size, color=color
         )
-    axes.set_xticks(range(len(columns)), list(map(style.label, columns)), **SLANTED | {"size": size})
+    axes.set_xticks(range(len(columns)), list(map(style.label, columns)), **dict[str, Any](SLANTED, size=size))
     axes.set_yticks(range(len(rows)), list(map(style.label, rows)), size=size)
     axes.tick_params(which="both", length=0)
     width = canvas.get_figwidth()

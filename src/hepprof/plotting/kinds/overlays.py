@@ -27,7 +27,7 @@ from hepprof.plotting.views import MAIN, Views, views
 from hepprof.tables import listing, number, percent
 
 _COLORS = ("black", BLUE, RED, *(color for color in PALETTE if color not in (BLUE, RED)))
-_DASHES = ("-", "--", ":", "-.")
+_DASHES: tuple[Any, ...] = ("-", "--", ":", "-.")
 
 
 @views.register(Mapping)

@@ -46,7 +46,7 @@ class DataTable(NamedTuple):
     view: str | None = None
 
 
-def variable(name: str, values: Iterable[Any], errors: Errors | None = None, **qualifiers: str) -> Variable:
+def variable(name: str, values: Iterable[Any], errors: Errors | None = None, /, **qualifiers: str) -> Variable:
     """A column. HEPData has no NaN or infinity, so a missing value is a dash and an open end is text."""
     rows: list[dict[str, Any]] = [{"value": _plain(value)} for value in values]
     for label, sizes in (errors or {}).items():
