@@ -19,6 +19,7 @@ from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.modifiers import BinFactors, HistoSys, Morphing, NormSys
+from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample
 
 Json = dict[str, Any]
@@ -64,7 +65,7 @@ class _Writer:
 
     def _channel(self, channel: TemplateChannel) -> Json:
         per_bin = channel.bin_parameters
-        if per_bin.formulas:
+        if per_bin.formulas or any(isinstance(item, Quadratic) for s in channel.samples for item in s.systematics):
             _refuse(f"a sample of channel {channel.name!r} has a formula for each bin")
         if (channel.counts_per_unit != 1).any():
             _refuse(f"the data of channel {channel.name!r} are weighted")

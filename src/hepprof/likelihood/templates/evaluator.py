@@ -192,7 +192,7 @@ class TemplateEvaluator(Evaluator):
         slopes = np.divide(locals_["share"], coefficient, out=np.zeros(len(locals_)), where=coefficient > 0)
         factors, per_unit = 1 - locals_["share"] + slopes * x[self.outer :], self.counts_per_unit[self.cells.bin]
         factors, slopes = (np.append(*ends)[self.cells.local] / per_unit for ends in ((factors, 1), (slopes, 0)))
-        return scales * state("cells")["shape"] * self.layout.cells["unit"], factors, slopes
+        return scales * state("cells")["shape"] * state("cells")["unit"], factors, slopes
 
     def local_coefficients(self, x: Floats) -> Floats:
         """The derivative of the yield in each local parameter's bin by that parameter."""

@@ -16,6 +16,7 @@ from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.mc_statistics import PartialFactors, factors_of, is_scale
 from hepprof.model.templates.modifiers import HistoSys, Morphing, NormSys
+from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample
 
 _NO_MORPHING = Morphing()
@@ -62,7 +63,7 @@ class _Template(NamedTuple):
     factors: list[int]
     own: dict[int, list[Formula]]  # the factors of single bins
     fields: tuple[Any, ...]  # those of its rows, from `norm` on
-    width: int  # the number of shifts in each bin
+    strides: tuple[int, int]  # the numbers in each bin at `shift` and at `form`
     keeps_total: bool
 
 
@@ -141,22 +142,25 @@ class LayoutBuilder:
             if morphing.floor is not None and width and not morphing.logarithmic:  # it never reaches the nominal
                 largest = np.max([abs(chunk).max(axis=0) for chunk in shifts], axis=0)
                 rounding = np.minimum(_ROUNDING * largest, np.where(values > floor, values - floor, np.inf))
+            terms, form = self._quadratic(sample) if morphed else ([], np.empty((len(values), 0)))
             fields = (
                 *(len(tables["norms"]), power * len(norms), len(tables["morphs"]), len(variations)),
-                *(width - len(variations), 0, 0, constant**power, floor, values.sum() if keeps_total else 0.0),
-                *(self._shift_count, morphing.logarithmic),
+                *(width - len(variations), 0, 0, len(tables["factors"]), len(terms), 0),
+                *(constant**power, floor, values.sum() if keeps_total else 0.0),
+                *(self._store(len(values), shifts), self._store(len(values), [form.T]), morphing.logarithmic),
             )
+            tables["factors"] += terms
             tables["norms"] += power * norms
             tables["morphs"] += [
                 (number.setdefault(item.name, len(number)), INTERPOLATIONS[item.interpolation], item.width)
                 for item in variations
             ]
-            tables["shifts"].append((self._shift_count, len(values), width, shifts))
             tables["bins"].append((values, unit, rounding, local, self._bin_count, self._sample_count))
-            self._shift_count += width * len(values)
             self._template_bins += len(values)
             inputs, own = power * self._numbered(factors), {i: power * items for i, items in own.items()}
-            return _Template(self._template_bins - len(values), inputs, own, fields, width, keeps_total)
+            return _Template(
+                self._template_bins - len(values), inputs, own, fields, (width, form.shape[1]), keeps_total
+            )
 
         yield template(sample.nominal, unit, local, own, 1, morphed=True)
         added = [(shift.parameters, shift.sizes, 1) for shift in per_bin.shifts[sample.name]]
@@ -176,6 +180,20 @@ class LayoutBuilder:
             if present.any():
                 yield template(present * sizes, channel.counts_per_unit**power, local, own, power, morphed=False)
         self._sample_count += 1
+
+    def _quadratic(self, sample: Sample) -> tuple[list[int], Floats]:
+        """The inputs of the sample's `Quadratic`, and by bin its matrix followed by its linear terms."""
+        for item in [item for item in sample.systematics if type(item) is Quadratic]:
+            second = np.zeros((self._size, len(item.coefficients) ** 2)) if item.quadratic is None else item.quadratic
+            return self._numbered(item.coefficients), np.hstack([second.reshape(self._size, -1), item.linear])
+        return [], np.empty((self._size, 0))
+
+    def _store(self, size: int, chunks: list[Floats]) -> int:
+        """Where in `shifts` a matrix of so many bins will start, whose columns come as chunks of rows."""
+        if width := sum(map(len, chunks)):
+            self._tables["shifts"].append((self._shift_count, size, width, chunks))
+        self._shift_count += size * width
+        return self._shift_count - size * width
 
     def _sort(self, per_bin: Sequence[Formula | None]) -> tuple[Indices, dict[int, list[Formula]]]:
         """Each bin's local parameter or -1, and by bin the entries that are not local."""
@@ -200,9 +218,9 @@ class LayoutBuilder:
         factors, tables = template.factors, self._tables
         if low in template.own:
             factors = factors + self._numbered(template.own[low])
-        *fields, shift, logarithmic = template.fields
-        row = (0, count, len(tables["factors"]), len(factors), *fields, shift + first * template.width, logarithmic)
-        tables["rows"].append(row)
+        *fields, shift, form, logarithmic = template.fields
+        places = shift + first * template.strides[0], form + first * template.strides[1]
+        tables["rows"].append((0, count, len(tables["factors"]), len(factors), *fields, *places, logarithmic))
         tables["runs"].append((template.start, first, low, high))
         tables["factors"] += factors
 
@@ -210,6 +228,7 @@ class LayoutBuilder:
         tables = self._tables
         rows, blocks = np.array(tables["rows"], dtype=ROW), np.array(tables["blocks"], dtype=BLOCK)
         counts = {"cell": rows["cells"], "norm_state": rows["norms"], "sums": rows["morphs"] + rows["evens"]}
+        counts["term_state"] = rows["cells"] * rows["terms"]
         for first, count in counts.items():
             rows[first] = count.cumsum() - count
         # A local parameter's column is its index plus this.

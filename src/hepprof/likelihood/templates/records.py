@@ -28,11 +28,13 @@ def _record(indices: str = "", numbers: str = "", **others: Any) -> np.dtype[Any
 
 # A singular and its plural, such as `row` and `rows`, are the first entry of a range and their number.
 BLOCK: Final = _record("bin bins row rows input inputs columns")
-# Its first `evens` morphs are asymmetric. `total` is the sum to rescale to, or 0.
+# Its first `evens` morphs are asymmetric. `total` is the sum to rescale to, or 0. Its `terms`, among
+# the `factors`, are the coefficients of a `Quadratic`, whose matrices and linear terms are at `form` among the `shifts`.
 ROW: Final = _record(
-    "cell cells factor factors norm norms morph morphs evens norm_state sums",
+    "cell cells factor factors norm norms morph morphs evens norm_state sums term terms term_state",
     "scale floor total",
     shift=np.int64,
+    form=np.int64,
     logarithmic=bool,
 )
 # `unit` is a constant factor applied after morphing. Fits round off the corner within `rounding` of the floor.
@@ -63,7 +65,7 @@ class Layout(NamedTuple):
 
 
 class Work(NamedTuple):
-    """Views of the scratch space, which begins with their addresses. The first six cover the whole layout."""
+    """Views of the scratch space, which begins with their addresses. The first seven cover the whole layout."""
 
     # `ratio` is observed / expected: one minus the derivative of -ln L by the expectation.
     bins: Annotated[Records, _record(numbers="expected ratio")]
@@ -71,10 +73,12 @@ class Work(NamedTuple):
     locals: Annotated[Records, _record(numbers="coefficient variance coupling")]
     # The constant times the norms; that times the factors; and the derivative of -ln L by the latter.
     rows: Annotated[Records, _record(numbers="normed scale slope")]
-    # The shape, its derivative by the sum of the morphs, and the second such derivative over the first.
-    cells: Annotated[Records, _record(numbers="shape response second")]
+    # The shape; its derivative by the sum of the morphs; the second one over the first; the unit times any quadratic.
+    cells: Annotated[Records, _record(numbers="shape response second unit")]
     norms: Annotated[Records, _record(numbers="value log_slope log_second")]
     sums: Floats  # per row: the derivatives of -ln L by the weights of its odd and even shifts, over its scale
+    term_slopes: Floats  # per cell and term
+    term_values: Floats
     values: Floats  # per input of the current block, as are the next four
     gradient: Floats
     log_slopes: Floats
@@ -102,10 +106,24 @@ def with_work_space(layout: Layout) -> Layout:
     """The layout with its `spans`, and with BLAS if that repays loading it."""
     cells, morphs, norms, evens = (layout.rows[name].astype(np.intp) for name in ("cells", "morphs", "norms", "evens"))
     columns, inputs = (layout.blocks[name].astype(np.intp) for name in ("columns", "inputs"))
-    width, of_row, of_block = max(inputs.max(), morphs.max()), (cells * morphs).max(), (columns * inputs).max()
+    terms = layout.rows["terms"].astype(np.intp)
+    width, of_row, of_block = (
+        max(inputs.max(), morphs.max(), terms.max()),
+        (cells * morphs).max(),
+        (columns * inputs).max(),
+    )
     lengths = [
         *(len(layout.first_local) - 1, len(layout.locals), len(cells), len(layout.cells), norms.sum()),
-        *((morphs + evens).sum(), *[width] * 5, *[columns.max()] * 3, cells.max(), 2 * width, width, width),
+        *(
+            (morphs + evens).sum(),
+            cells @ terms,
+            *[width] * 6,
+            *[columns.max()] * 3,
+            cells.max(),
+            2 * width,
+            width,
+            width,
+        ),
         *(of_row, of_block, width**2, min(max(of_row, of_block), RANK * width), width**2),
     ]
     words = [length * field.dtype.itemsize // 8 for length, field in zip(lengths, _FIELDS, strict=True)]

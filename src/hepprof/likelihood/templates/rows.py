@@ -13,6 +13,7 @@ from hepprof.arrays import Floats
 from hepprof.formula.compile.jit import array_at, helper
 from hepprof.likelihood.templates.interpolation import even_curve, norm_curve
 from hepprof.likelihood.templates.products import add_products, multiply
+from hepprof.likelihood.templates.quadratics import add_quadratic_derivatives, apply_quadratic
 from hepprof.likelihood.templates.records import Layout, Work, as_bool, as_int
 
 
@@ -47,13 +48,16 @@ def add_yields(layout: Layout, work: Work, r: int, fitting: bool) -> None:
             u = max(height / cell.rounding, 1e-12)
             state.shape, state.response = row.floor + height * u * (2 - u), u * (4 - 3 * u)
             state.second = (4 - 6 * u) / (cell.rounding * state.response)
+        state.unit = cell.unit
         total += state.shape
+    if row.terms:
+        apply_quadratic(layout, work, r)
     rescale = row.total / total if row.total else 1.0
     for i in range(row.cells):
         cell, state = layout.cells[row.cell + i], work.cells[row.cell + i]
         state.shape *= rescale
         state.response *= rescale
-        work.yields[cell.column] += scale * cell.unit * state.shape
+        work.yields[cell.column] += scale * state.unit * state.shape
 
 
 @helper
@@ -75,8 +79,7 @@ def add_derivatives(layout: Layout, work: Work, r: int, jacobian: Floats, half: 
     shifts = array_at(layout.shifts.ctypes.data + 8 * row.shift, (row.cells, row.morphs + row.evens), np.float64)
     sums, by_scale = work.sums[row.sums :], 0.0
     for i in range(row.cells):
-        cell = layout.cells[row.cell + i]
-        by_cell[i] = work.slopes[cell.column] * cell.unit
+        by_cell[i] = work.slopes[layout.cells[row.cell + i].column] * work.cells[row.cell + i].unit
         by_scale += by_cell[i] * work.cells[row.cell + i].shape
     work.rows[r].slope, mean = by_scale, by_scale / row.total if row.total else 0.0
     for i in range(row.cells):
@@ -107,13 +110,11 @@ def add_derivatives(layout: Layout, work: Work, r: int, jacobian: Floats, half: 
         p, others = layout.factors[row.factor + k], _product(layout.factors, row, values, as_int(k), as_int(-1))
         gradient[p] += by_scale * normed * others
         partner[p] += normed * others
-    if not size:
-        return
 
     cell_slopes, curved = array_at(work.cell_slopes.ctypes.data, (row.cells, morphs), np.float64), 0
-    for i in range(row.cells if morphs else np.uint32(0)):
+    for i in range(row.cells if morphs and size else np.uint32(0)):
         cell, state, line = layout.cells[row.cell + i], work.cells[row.cell + i], np.uint64(curved)
-        column, weight, response = cell.column, scale * cell.unit * state.response, state.response
+        column, weight, response = cell.column, scale * state.unit * state.response, state.response
         for k in range(morphs):
             cell_slopes[line, k] = shifts[i, k]
         for k in range(row.evens):
@@ -130,11 +131,13 @@ def add_derivatives(layout: Layout, work: Work, r: int, jacobian: Floats, half: 
     for k in range(morphs if row.total else 0):
         total_slopes[k] *= scale / row.total
         partner[places[k]] -= total_slopes[k]
-    for i in range(row.cells):
-        cell = layout.cells[row.cell + i]
-        column, shape = cell.column, cell.unit * work.cells[row.cell + i].shape
+    for i in range(row.cells if size else np.uint32(0)):
+        state = work.cells[row.cell + i]
+        column, shape = layout.cells[row.cell + i].column, state.unit * state.shape
         for p in range(size if shape else 0):
             jacobian[column, p] += shape * partner[p]
+    if row.terms:
+        add_quadratic_derivatives(layout, work, r, jacobian, half)
     if not len(half):
         return
 

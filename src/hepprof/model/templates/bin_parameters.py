@@ -16,6 +16,7 @@ from hepprof.model.parameters import Nuisance, Parameter, parameters_in
 from hepprof.model.templates.mc_statistics import MC_STAT_GROUP as MC_STAT_GROUP
 from hepprof.model.templates.mc_statistics import barlow_beeston
 from hepprof.model.templates.modifiers import BinFactors, BinShifts, ShapeFactor, ShapeSys, Variation
+from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample
 
 PerBin = Sequence[Parameter | None]
@@ -99,6 +100,10 @@ def _own_modifiers(channel: str, sample: Sample) -> Iterator[BinFactors | BinShi
             yield from _independent_bins(item.name, sample.nominal, item.errors.reshape(-1), None)
         elif isinstance(item, ShapeFactor):
             yield _free_factors(item.name, size)
+        elif isinstance(item, Quadratic) and len(item.linear) != size:
+            raise ModelError(
+                f"channel {channel!r} has {size} bins, but {sample.name!r} has terms for {len(item.linear)}"
+            )
         elif isinstance(item, BinFactors | BinShifts):
             if len(item.parameters) != size:
                 raise ModelError(f"channel {channel!r}: {item.name!r} needs one entry for each of {size} bins")

@@ -26,17 +26,19 @@ from hepprof.model.templates.histograms import (
 )
 from hepprof.model.templates.mc_statistics import typical_weights
 from hepprof.model.templates.modifiers import Variation
+from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample
 
 DataErrors = Literal["poisson", "weighted"]
 
 
 class _Variations(NamedTuple):
-    """The parameters of a channel's `NormSys` and `HistoSys`, each once."""
+    """The parameters of a channel's `NormSys` and `HistoSys`, each once, and the terms of its `Quadratic`s."""
 
     declared: list[Parameter]
     implied: list[str]
     names: list[str]
+    terms: list[Formula]
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -121,7 +123,7 @@ class TemplateChannel(Channel):
 
     def scales(self) -> Iterable[Formula]:
         """The formulas that multiply samples or their bins."""
-        return [*(sample.scale for sample in self.samples), *self.bin_parameters.formulas]
+        return [*(sample.scale for sample in self.samples), *self.bin_parameters.formulas, *self._variations.terms]
 
     def with_data(self, data: HistogramLike) -> Self:
         """A copy with other observed counts. Plain numbers in place of weighted data keep each bin's weight."""
@@ -145,7 +147,8 @@ class TemplateChannel(Channel):
         items = [item for sample in self.samples for item in sample.systematics if isinstance(item, Variation)]
         declared = {id(item.parameter): item.parameter for item in items if item.parameter is not None}.values()
         implied = sorted({item.name for item in items if item.parameter is None})
-        return _Variations(list(declared), implied, [*(parameter.name for parameter in declared), *implied])
+        terms = [t for s in self.samples for item in s.systematics if type(item) is Quadratic for t in item.terms()]
+        return _Variations(list(declared), implied, [*(parameter.name for parameter in declared), *implied], terms)
 
     def _per_bin_parameters(self) -> list[Parameter]:
         return [parameter for parameter in chain(*self.bin_parameters.lists()) if parameter is not None]

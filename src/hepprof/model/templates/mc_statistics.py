@@ -14,6 +14,7 @@ from hepprof.formula.nodes import Call, Constant, Formula, Symbol, walk
 from hepprof.model.constraints import Poisson
 from hepprof.model.parameters import Nuisance, Parameter
 from hepprof.model.templates.modifiers import BinFactors, BinShifts, NormSys, ShapeFactor
+from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample
 
 MC_STAT_GROUP = "mc_stat"
@@ -81,7 +82,7 @@ def _scaling(sample: Sample, numbers: dict[Hashable, int]) -> frozenset[Hashable
     for item in sample.systematics:
         if isinstance(item, ShapeFactor):
             scaling.add(("shape factor", item.name))
-        elif isinstance(item, BinFactors) or (isinstance(item, NormSys) and is_scale(item.parameter)):
+        elif isinstance(item, BinFactors | Quadratic) or (isinstance(item, NormSys) and is_scale(item.parameter)):
             scaling.add(sample.name)
     return frozenset({*scaling, sample.name} if sample.mc_stat == "separate" else scaling)
 
