@@ -15,7 +15,7 @@ from hepprof.inference.measurement.measure import measure
 from hepprof.inference.measurement.result import Pair
 from hepprof.inference.result import Notice, Result, distinct
 from hepprof.likelihood.evaluation import FISHER
-from hepprof.minimize.fitter import Fitter, Fix
+from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.checks import copy_with, tuple_of
 from hepprof.model.model import Model, checked_model
 from hepprof.model.names import Names, selected
@@ -83,6 +83,7 @@ def eft(
     seed: int = 0,
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> EftResult:
     """Find the intervals of the coefficients of a model's `Quadratic` samples, in up to four kinds of fit.
 
@@ -99,6 +100,7 @@ def eft(
         seed: The seed of the toys.
         workers: The number of local processes. The result does not depend on it.
         executor: Where the fits run, in place of local processes.
+        minimizer: How the minima are found, as in `fit`.
 
     Returns:
         Each coefficient's best fit and confidence set in each fit, and the well-measured directions.
@@ -118,7 +120,8 @@ def eft(
     names = free if coefficients is None else list(selected(coefficients, free, "coefficient"))
     held = {**dict.fromkeys([name for name in free if name not in names], 0.0), **(fix or {})}
     options: dict[str, Any] = {"cl": cl, "method": method, "toys": toys, "seed": seed, "workers": workers}
-    options["executor"], linear = executor, _without_squares(model)
+    options |= {"executor": executor, "minimizer": minimizer}
+    linear = _without_squares(model)
     directions, errors = _directions(linear, names, held)
     values: dict[str, dict[str, float]] = {}
     intervals: dict[str, dict[str, tuple[Pair, ...]]] = {}
@@ -129,7 +132,8 @@ def eft(
         fitted, results = linear if fit.startswith("linear") else model, list[Result]()
         if fit.endswith("profiled"):
             results.append(found := measure(fitted, names, fix=held, **options))
-            values[fit], intervals[fit] = found.values, {n: found.pieces.get(n, (found.intervals[n],)) for n in names}
+            values[fit] = {name: found.values[name] for name in names}
+            intervals[fit] = {n: found.pieces.get(n, (found.intervals[n],)) for n in names}
         else:
             zeros = {name: {other: 0.0 for other in names if other != name} for name in names}
             each = {name: interval(fitted, name, fix=held | zeros[name], **options) for name in names}

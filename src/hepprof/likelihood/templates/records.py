@@ -28,8 +28,8 @@ def _record(indices: str = "", numbers: str = "", **others: Any) -> np.dtype[Any
 
 # A singular and its plural, such as `row` and `rows`, are the first entry of a range and their number.
 BLOCK: Final = _record("bin bins row rows input inputs columns")
-# Its first `evens` morphs are asymmetric. `total` is the sum to rescale to, or 0. Its `terms`, among
-# the `factors`, are the coefficients of a `Quadratic`, whose matrices and linear terms are at `form` among the `shifts`.
+# Its first `evens` morphs are asymmetric. `total` is the sum to rescale to, or 0. Its `terms`, among the `factors`,
+# are the coefficients of a `Quadratic`, whose matrices and linear terms are at `form` among the `shifts`.
 ROW: Final = _record(
     "cell cells factor factors norm norms morph morphs evens norm_state sums term terms term_state",
     "scale floor total",
