@@ -68,6 +68,24 @@ def test_a_monotonic_map_changes_no_result(formula, inverse, start, bounds):
     assert scan.observed[0] == pytest.approx(0.05, rel=1e-2)
 
 
+@pytest.mark.parametrize("name", ["log10", "log, unbounded", "scale of new physics", "logit"])
+@pytest.mark.parametrize("data", [DATA + 30, BACKGROUND - 10])
+def test_a_map_with_its_null_at_infinity_changes_no_interval(name, data):
+    formula, inverse, start, bounds = MAPS[name]
+    want = hp.interval(scaled(lambda x: x, bounds=(0, None), data=data))
+    got = hp.interval(scaled(formula, start, bounds, data))
+    with np.errstate(divide="ignore"):
+        ends = np.sort(inverse(np.array([want.lower, want.upper])).clip(bounds[0], bounds[1] or math.inf))
+    assert [got.lower, got.upper] == pytest.approx(ends, rel=1e-3)
+    assert (got.parameter, got.intervals) == ("x", ((got.lower, got.upper),))
+    assert bool(got.lower_cut or got.upper_cut) == (want.lower == 0)
+
+
+def test_a_value_behind_the_null_is_refused():
+    with pytest.raises(hp.ModelError, match="'x' cannot be -1"):
+        hp.hypotest(scaled(lambda x: x), -1)
+
+
 def test_a_lower_limit_says_so():
     limit = hp.limit(scaled(lambda x: (500 / x) ** 4, 1000.0))
     assert "lower limit" in str(limit)

@@ -155,7 +155,8 @@ def hypotest(
             constrained parameters from their constraints.
         workers: The number of processes for toys. By default all cores, if the job is long.
         executor: An executor for the toys, such as a cluster's, in place of `workers`.
-        minimizer: "migrad" gives Minuit every local fit, without Newton steps before it.
+        minimizer: "newton+migrad" searches for the lowest minimum; "migrad" does too, and leaves every local fit to
+            Minuit; "local" takes the minimum nearest to the start.
 
     Returns:
         CLs with its two p-values, the expected CLs, and the method used and why.
@@ -241,7 +242,8 @@ def cls_scan(
             constrained parameters from their constraints.
         workers: The number of processes for toys. By default all cores, if the job is long.
         executor: An executor for the toys, such as a cluster's, in place of `workers`.
-        minimizer: "migrad" gives Minuit every local fit, without Newton steps before it.
+        minimizer: "newton+migrad" searches for the lowest minimum; "migrad" does too, and leaves every local fit to
+            Minuit; "local" takes the minimum nearest to the start.
 
     Returns:
         The observed and expected CLs at each value, and the method used and why.
@@ -293,7 +295,8 @@ def _located(tests: Sequence[SignalTest], value: float) -> tuple[SignalTest, flo
     interest = tests[0].interest
     place = interest.fitted(value)
     test = max(reversed(tests), key=lambda test: test.value_at(place))
-    if not (lower := test.fitter.lower[test.index]) <= place <= (upper := test.fitter.upper[test.index]):
+    lower, upper = test.fitter.lower[test.index], test.fitter.upper[test.index]
+    if not lower <= place <= upper:
         raise ModelError(
             f"{interest.name!r} cannot be {value:g}: its bounds in this test are [{lower:g}, {upper:g}]; "
             "change the value, or null= or alternative="

@@ -2,24 +2,29 @@
 
 import math
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, get_args
+
+import numpy as np
 
 from hepprof.batch.tasks import Workers
 from hepprof.blas import single_threaded
 from hepprof.formula.nodes import Formula
 from hepprof.inference.arguments import ONE_SIGMA, Target, freed, two_sided_level
 from hepprof.inference.fits.diagnostics import review
-from hepprof.inference.limits.derived import derived, formula_of
+from hepprof.inference.limits.derived import Quantity, quantity_of
 from hepprof.inference.limits.hypotheses import Hypotheses
-from hepprof.inference.limits.method import MethodResult, for_interval, stated
+from hepprof.inference.limits.method import MethodResult, Verdict, for_interval, stated
+from hepprof.inference.limits.poi.scales import Scales
+from hepprof.inference.limits.poi.strength import Strength, strength_with_null_at_infinity
+from hepprof.inference.limits.stretches import Pieces, united
 from hepprof.inference.limits.toys.feldman_cousins import feldman_cousins
 from hepprof.inference.limits.toys.pool import ToyPool, toy_fields
 from hepprof.inference.result import Notice
 from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
-from hepprof.model.model import Model, checked_model
+from hepprof.model.model import Model
 from hepprof.tables import Table, number, percent, rounded_like
 
 IntervalMethod = Literal["auto", "profile", "feldman-cousins"]
@@ -109,7 +114,8 @@ def interval(
             constrained parameters from their constraints.
         workers: The number of processes for toys. By default all cores, if the job is long.
         executor: An executor for the toys, such as a cluster's, in place of `workers`.
-        minimizer: "migrad" gives Minuit every local fit, without Newton steps before it.
+        minimizer: "newton+migrad" searches for the lowest minimum; "migrad" does too, and leaves every local fit to
+            Minuit; "local" takes the minimum nearest to the start.
 
     Returns:
         The interval, with the method used and why. Its set has several pieces if the likelihood has several minima.
@@ -122,50 +128,96 @@ def interval(
     """
     verdict = stated(method, toys, METHODS)
     settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
-    quantity = None
-    if (formula := formula_of(checked_model(model), parameter)) is not None:
-        quantity = derived(model, formula, parameter if isinstance(parameter, str) else None, fix, minimizer)
-        model, test = quantity.model, quantity.test
+    quantity = quantity_of(model, parameter, fix, minimizer)
+    fitter, (index,) = freed(quantity.model, [quantity.target], fix, minimizer)
+    test, name = Hypotheses(fitter, index), fitter.likelihood.names[index]
+    if strength := strength_with_null_at_infinity(quantity.model, Scales(quantity.model, fitter, index)):
+        rewritten = strength.model.with_parameter(str(strength.model.poi), bounds=strength.bounds)
+        fix = {key: value for key, value in (fix or {}).items() if key in rewritten.parameters}
+        own, (place,) = freed(rewritten, [None], fix, minimizer)
+        found = _mapped(
+            _interval(Hypotheses(own, place), Quantity(rewritten, None), cl, verdict, settings, fix), strength
+        )
+        found = found if math.isfinite(found.best_fit) else replace(found, best_fit=test.data.estimate)
     else:
-        fitter, (index,) = freed(model, [cast(Target, parameter)], fix, minimizer)
-        test = Hypotheses(fitter, index)
-    name = test.fitter.likelihood.names[test.index]
+        found = _interval(test, quantity, cl, verdict, settings, fix)
+    cuts = {"lower": found.lower_cut, "upper": found.upper_cut}
+    notices = [
+        Notice("open_interval", f"the {end} end {_CUTS[cut].format(name=name)}") for end, cut in cuts.items() if cut
+    ]
+    if len(found.intervals) > 1:
+        notices.append(Notice("disjoint", f"the confidence set is {len(found.intervals)} separate intervals"))
+    return replace(found, warnings=(*found.warnings, *notices))
+
+
+def _interval(
+    test: Hypotheses, quantity: Quantity, cl: float, verdict: Verdict | None, settings: ToySettings, fix: Fix | None
+) -> IntervalResult:
     pieces = profile = test.profile_set(level := two_sided_level(cl))
-    verdict = verdict or for_interval(model, test, level, fix)
-    notices: list[Notice] = []
-    fields: dict[str, Any] = verdict.fields(METHODS[1:])
-    if verdict.needs_toys:
-        pool = ToyPool(test, settings)
-        pieces, errors = feldman_cousins(pool, cl)
-        fields |= {**toy_fields([pool]), "lower_error": errors[0], "upper_error": errors[1]}
-        notices += pool.notices()
-    for side, end in (("lower", pieces[0][0]), ("upper", pieces[-1][1])):
-        if cut := _cut(test, end) or "bound" * bool(quantity and quantity.is_out_of_reach(end)):
-            fields[f"{side}_cut"] = cut
-            notices.append(Notice("open_interval", f"the {side} end {_CUTS[cut].format(name=name)}"))
-    if len(pieces) > 1:
-        notices.append(Notice("disjoint", f"the confidence set is {len(pieces)} separate intervals"))
-    if quantity:
-        pieces, profile = (tuple((quantity.exact(a), quantity.exact(b)) for a, b in own) for own in (pieces, profile))
+    verdict = verdict or for_interval(quantity.model, test, level, fix)
+    pools, errors = [ToyPool(test, settings)] if verdict.needs_toys else [], (0.0, 0.0)
+    if pools:
+        pieces, errors = feldman_cousins(pools[0], cl)
+    exact = partial(_exact, test, quantity)
     return IntervalResult(
-        parameter=name,
+        parameter=test.fitter.likelihood.names[test.index],
         cl=cl,
         best_fit=test.data.estimate,
-        lower=pieces[0][0],
-        upper=pieces[-1][1],
-        intervals=pieces,
-        profile=profile,
+        lower=exact(pieces[0][0]),
+        upper=exact(pieces[-1][1]),
+        intervals=tuple((exact(low), exact(high)) for low, high in pieces),
+        profile=tuple((exact(low), exact(high)) for low, high in profile),
+        lower_error=errors[0],
+        upper_error=errors[1],
+        lower_cut=_cut(test, quantity, pieces[0][0]),
+        upper_cut=_cut(test, quantity, pieces[-1][1]),
         choices=test.choices(),
-        warnings=(*review(test.fitter, test.data.best), *notices),
+        warnings=(*review(test.fitter, test.data.best), *(notice for pool in pools for notice in pool.notices())),
+        **verdict.fields(METHODS[1:]),
+        **toy_fields(pools),
+    )
+
+
+def _mapped(found: IntervalResult, strength: Strength) -> IntervalResult:
+    """The interval of a strength as that of the parameter of which it is a function."""
+    scales, order = strength.scales, 1 if strength.values[-1] > strength.values[0] else -1
+    stated = dict(zip(strength.bounds, (scales.lower, scales.upper)[::order], strict=True))
+
+    def shown(value: float) -> float:
+        return stated.get(value, float(strength.inverse(np.array([value]))[0]))
+
+    def pieces(own: Pieces) -> Pieces:
+        return united([(min(shown(low), shown(high)), max(shown(low), shown(high))) for low, high in own])
+
+    ends = [(found.lower, found.lower_error, found.lower_cut), (found.upper, found.upper_error, found.upper_cut)]
+    fields: dict[str, Any] = {}
+    for side, (end, error, cut) in zip(("lower", "upper"), ends[::order], strict=True):
+        fields[side], fields[f"{side}_cut"] = shown(end), "open" if math.isinf(shown(end)) else cut
+        fields[f"{side}_error"] = abs(shown(end + error) - shown(end)) if error else 0.0
+    return replace(
+        found,
+        parameter=scales.name,
+        best_fit=shown(found.best_fit),
+        intervals=pieces(found.intervals),
+        profile=pieces(found.profile),
+        warnings=tuple(notice for notice in found.warnings if repr(found.parameter) not in notice.message),
         **fields,
     )
 
 
-def _cut(test: Hypotheses, end: float) -> str:
+def _exact(test: Hypotheses, quantity: Quantity, end: float) -> float:
+    """For a formula, its own value in the fit at an end."""
+    if quantity.formula is None or math.isinf(end):
+        return end
+    return quantity.exact(test.fitter.named(test.generator(end)))
+
+
+def _cut(test: Hypotheses, quantity: Quantity, end: float) -> str:
     """What ends an interval there, if the data do not."""
     if math.isinf(end):
         return "open"
-    if end in (test.fitter.lower[test.index], test.fitter.upper[test.index]):
+    is_stretched = abs(_exact(test, quantity, end) - end) > 0.2 * quantity.slack  # by the bounds of its parameters
+    if is_stretched or end in (test.fitter.lower[test.index], test.fitter.upper[test.index]):
         return "bound"
     codes = {code for code, _ in test.fitter.likelihood.remarks(test.generator(end))}
     return "zero expectation" if codes & {"zero_expectation", "zero_density"} else ""

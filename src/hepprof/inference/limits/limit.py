@@ -127,7 +127,8 @@ def limit(
             constrained parameters from their constraints.
         workers: The number of processes for toys. By default all cores, if the job is long.
         executor: An executor for the toys, such as a cluster's, in place of `workers`.
-        minimizer: "migrad" gives Minuit every local fit, without Newton steps before it.
+        minimizer: "newton+migrad" searches for the lowest minimum; "migrad" does too, and leaves every local fit to
+            Minuit; "local" takes the minimum nearest to the start.
 
     Returns:
         The observed and expected limits, the excluded sets, and the method used and why.

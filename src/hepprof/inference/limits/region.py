@@ -109,7 +109,8 @@ def confidence_region(
             constrained parameters from their constraints.
         workers: The number of processes for toys. By default all cores, if the job is long.
         executor: An executor for the toys, such as a cluster's, in place of `workers`.
-        minimizer: "migrad" gives Minuit every local fit, without Newton steps before it.
+        minimizer: "newton+migrad" searches for the lowest minimum; "migrad" does too, and leaves every local fit to
+            Minuit; "local" takes the minimum nearest to the start.
 
     Returns:
         The contours of the regions, and the p-value at each grid point.

@@ -177,7 +177,7 @@ def _densities(channel: Any, values: dict[str, float], columns: dict[str, Floats
     from hepprof.model.parametric.envelope import with_choices
 
     density = with_choices(channel, values).expectation.mixture.density().value
-    return np.nan_to_num(Graph([density]).values(values | columns)[0]).clip(0)
+    return np.asarray(np.nan_to_num(Graph([density]).values(values | columns)[0]).clip(0))
 
 
 def _poisson_divergence(truth: Floats, other: Floats) -> float:

@@ -26,7 +26,7 @@ def null_of(scales: Scales) -> float:
     if vanishing(scales, 0.0).any():
         return 0.0
     is_shared_trend = abs(trend.sum()) == len(trend)
-    root = _root(scales, float(trend[0])) if is_shared_trend and not scales.has_other_parameters else None
+    root = _root(scales, float(trend[0])) if is_shared_trend else None
     if root is None or scales.is_measured or scales.in_shapes:
         return _zero_within_bounds(scales)
     if not (lower <= 0 <= upper and (np.isfinite(at_zero) & (at_zero > 0)).all()):
@@ -54,6 +54,8 @@ def _root(scales: Scales, trend: float) -> float | None:
     length = monotonic_length(table)
     if trend < 0 and length == len(values) and vanishing(scales, math.inf).all():
         return math.inf
+    if scales.has_other_parameters:  # it would move with them
+        return None
     # The root is in the last step before the first factor is no longer positive, or no longer defined.
     after = int(np.flatnonzero(table[0, :length] <= 0).min(initial=length))
     if after == 0 or (after == length < len(values)):

@@ -6,12 +6,15 @@ steep there. In the strength it is an ordinary bound, and every result is the sa
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.errors import ModelError
 from hepprof.formula.nodes import Call, Formula, Symbol, walk
+from hepprof.inference.limits.poi.null import null_of
 from hepprof.inference.limits.poi.scales import Scales, depending_on, monotonic_length, trends
 from hepprof.model.checks import copy_with
 from hepprof.model.model import Model
@@ -38,6 +41,14 @@ class Strength:
         if not self.values.min() <= value <= self.values.max():
             return math.nan
         return 0.0 if value == self.values[0] else float(self.scales.at(value, [self.formula])[0, 0])
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The strengths that the stated bounds of the original parameter allow."""
+        near, far = sorted([self.scales.lower, self.scales.upper], reverse=bool(self.values[0] > self.values[-1]))
+        lower, upper, (before_last, last) = self.of(near), self.of(far), self.strengths[-2:].tolist()
+        levels_off = last < before_last * (1 + 1e-9)
+        return np.nan_to_num(lower).item(), (last if levels_off else math.inf) if math.isnan(upper) else upper
 
     def inverse(self, strengths: Floats) -> Floats:
         """The values of the original parameter; infinite for strengths that it cannot give."""
@@ -83,6 +94,14 @@ def strength_of(model: Model, scales: Scales, null: float, sign: float) -> Stren
     parts = [_rescaled(part, powers) for part in model.parts if part.name not in model.masked]
     rewritten = model.with_parts(parts).with_poi(strength.name)
     return Strength(rewritten, formula, scales, values[:length], np.maximum.accumulate(strengths[:length]))
+
+
+def strength_with_null_at_infinity(model: Model, scales: Scales) -> Strength | None:
+    """The strength of a parameter such as log10(mu), whose likelihood levels off towards no signal."""
+    with suppress(ModelError):
+        if scales.factors and math.isinf(null := null_of(scales)):
+            return strength_of(model, scales, null, -math.copysign(1.0, null))
+    return None
 
 
 def _leaves(roots: list[Formula], scales: Scales, values: Floats) -> dict[tuple[int, bool], Formula]:
