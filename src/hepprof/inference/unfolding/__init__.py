@@ -1,0 +1,1 @@
+"""Unfolding: the spectrum before the detector, as a fit with a strength for each of its bins."""
