@@ -38,6 +38,7 @@ PEAKS = {
     "gaussian": lambda mass: hp.shapes.Gaussian(M, mass, 1.5),
     "free width": lambda mass: hp.shapes.Gaussian(M, mass, hp.Parameter("width", 0.7, bounds=(0.1, None))),
     "relative width": lambda mass: hp.shapes.Gaussian(M, mass * (1 + 0.001 * hp.Nuisance("scale")), 0.012 * mass),
+    "acceptance": lambda mass: (1 + 0.001 * M) * hp.shapes.Gaussian(M, mass, 1.5),
     "formula": lambda mass: hp.shapes.Formula(M, hp.exp(-0.5 * ((M - mass) / 1.5) ** 2)),
     "function": lambda mass: hp.shapes.Function(M, bell, mean=mass),
 }
@@ -49,6 +50,12 @@ def test_a_peak_is_found_from_any_start(kind, binned, bounds):
     for start in (112, 129, 150):
         model = spectrum({"s": PEAKS[kind](hp.Parameter("mass", start, bounds=bounds))}, binned=binned)
         assert hp.fit(model).values["mass"] == pytest.approx(125, abs=0.6)
+
+
+def test_a_peak_is_found_among_events_of_tiny_weight():
+    (channel,) = spectrum({"s": PEAKS["gaussian"](hp.Parameter("mass", 150))}, binned=False).parts
+    model = hp.Model([channel.with_data(MASSES, np.full(len(MASSES), 1e-6))])
+    assert hp.fit(model).values["mass"] == pytest.approx(125, abs=0.6)
 
 
 def test_a_local_fit_stays_near_its_start():
@@ -83,6 +90,14 @@ def test_a_peak_that_only_a_second_observable_shows():
     for seed in range(3):
         toy = hp.toy(model, {"mass": 121, "s": 20}, seed=seed, blind=True)
         assert hp.fit(toy).values["mass"] == pytest.approx(121, abs=1)
+
+
+def test_a_peak_that_is_twenty_thousand_times_narrower_than_the_range():
+    masses = np.append(FALLING, np.random.default_rng(4).normal(133.333, 0.003, 40))
+    model = spectrum({"s": hp.shapes.Gaussian(M, hp.Parameter("mass", 120), 0.003)}, masses, binned=False)
+    assert hp.fit(model.with_parameter("s", value=10, bounds=(0, None))).values["mass"] == pytest.approx(
+        133.333, abs=0.002
+    )
 
 
 def test_a_position_with_a_wide_constraint_is_searched():
@@ -146,6 +161,22 @@ def test_a_period_and_a_phase_in_a_density():
     fit = hp.fit(hp.Model([hp.UnbinnedChannel("c", events, [hp.Component("all", shape, 1)], extended=False)]))
     assert math.sin(fit.values["phase"]) > 0.9
     assert fit.values["period"] == pytest.approx(0.7, abs=0.01)
+
+
+def test_a_phase_without_bounds_has_the_solutions_of_one_period():
+    phase = hp.Parameter("phase", 0.0)
+    model = counts([80, 120], [100 + 30 * hp.sin(phase), 100 - 30 * hp.sin(phase)], "phase")
+    fit, solution = hp.fit(model), math.asin(-2 / 3)
+    found = [one.values["phase"] for one in (fit, *fit.other_minima)]
+    assert found == pytest.approx([solution, -math.pi - solution], abs=1e-4)
+    assert len(hp.interval(model, method="profile").intervals) == 2
+
+
+def test_a_product_of_factors_that_both_need_the_other_sign():
+    a, b = hp.Parameter("a", 1.0), hp.Parameter("b", 1.0)
+    assert hp.fit(counts([30, 20], [10 * a * b + 20, 10 * a + 30], "a")).values == pytest.approx(
+        {"a": -1, "b": -1}, abs=1e-3
+    )
 
 
 def lowest_by_scipy(model, *held):

@@ -89,6 +89,15 @@ def test_a_bent_contour_encloses_the_right_area():
     assert area == pytest.approx(math.pi * stats.chi2.ppf(0.95, 2), rel=0.02)  # a shear keeps areas
 
 
+def test_the_contour_of_a_ring_is_its_outer_edge():
+    x, y = hp.Parameter("x", 1.0), hp.Parameter("y", 1.0)
+    contour = hp.contour(hp.Model([hp.Term("ring", 50 * (x**2 + y**2 - 1) ** 2)]), "x", "y", cl=0.95, points=24)
+    (curve,) = contour.islands[0]
+    assert (curve**2).sum(axis=1) == pytest.approx(1 + stats.chi2.ppf(0.95, 2) ** 0.5 / 10, abs=1e-3)
+    assert np.hypot(*np.diff(curve, axis=0).T).max() < 0.5
+    assert "hole" in codes(contour)
+
+
 def test_a_contour_follows_a_bound():
     contours = hp.contour(GAUSSIAN.with_parameter("p0", bounds=(0, None)), "p0", "p1", cl=0.95)
     assert contours.curves[0][:, 0].min() == 0

@@ -283,10 +283,15 @@ def contour(
     count = whole_number(points, "points", least=8)
     pool, tasks = Workers(workers, executor), [(level, count) for level in levels]
     found, best = _settled(fitter, indices, lambda surface: surface.over(_islands, tasks, pool, "tracing contours"))
+    surface = _Surface(fitter, indices, best)
     first, second = (fitter.likelihood.names[index] for index in indices)
     curves, warnings = tuple(np.concatenate(islands) for islands in found), list(review(fitter, best))
     if any(((curve <= fitter.lower[indices]) | (curve >= fitter.upper[indices])).any() for curve in curves):
         warnings.append(Notice("open_contour", "a contour runs along a bound"))
+    for level, islands in zip(levels, found, strict=True):
+        middles = [middle for island in islands if _encloses(island, middle := island.mean(axis=0))]
+        if any(surface.twice_delta(middle)[0] > -2 * math.log1p(-level) + 0.1 for middle in middles):
+            warnings.append(Notice("hole", f"the {percent(level)} region has a hole, which hp.scan2d shows"))
     split = [(cl, len(islands)) for cl, islands in zip(levels, found, strict=True) if len(islands) > 1]
     warnings += [Notice("disjoint", f"the {percent(cl)} region has {count} islands") for cl, count in split]
     return ContourResult(
@@ -321,7 +326,10 @@ def _islands(surface: _Surface, task: tuple[float, int]) -> list[Floats]:
     for group in groups:
         if not any(_encloses(island, group[0][indices]) for island in islands):
             corners = _corners(surface, group if len(groups) > 1 else [], level, cl)
-            islands.append(_traced(surface, corners, group[0][indices], level, count))
+            # Minima along a bent valley, such as a ring, lead to the same corners.
+            box, tolerance = np.sort(corners, axis=0)[[0, -1]], 0.01 * np.ptp(corners, axis=0)
+            if not any((abs(np.sort(island, axis=0)[[0, -1]] - box) < tolerance).all() for island in islands):
+                islands.append(_traced(surface, corners, group[0][indices], level, count))
     return islands
 
 
@@ -385,7 +393,9 @@ def _edge_estimate(surface: _Surface, middle: Floats, outwards: Floats, level: f
     lower, upper = surface.fitter.lower[surface.indices], surface.fitter.upper[surface.indices]
     at_middle = surface.twice_delta(middle)
     sign = 1.0 if at_middle[0] < level**2 else -1.0
-    direction = sign * outwards
+    # In the hole of a ring, the region lies further out.
+    is_in_hole = sign < 0 and at_middle[1] @ outwards < 0 and at_middle[0] > (level + _ON_EDGE) ** 2
+    direction = outwards if is_in_hole else sign * outwards
 
     def place(distance: float) -> Floats:
         return np.clip(middle + distance * direction, lower, upper)
@@ -401,9 +411,11 @@ def _edge_estimate(surface: _Surface, middle: Floats, outwards: Floats, level: f
         return middle
     excess, slope = probe(0.0)
     newton = -excess / slope if slope > 0 else math.inf
-    if -excess < _ON_EDGE and newton < min(room, 0.1):
+    if -excess < _ON_EDGE and 0 <= newton < min(room, 0.1):
         return place(newton)
     found = crossing(probe, 0.0, newton if 0 < newton < 0.5 else 0.03, room if sign > 0 else min(room, 2.0))
+    if is_in_hole and found is not None and surface.twice_delta(within := place(1.02 * found))[0] < level**2:
+        return _edge_estimate(surface, within, outwards, level, inside)
     if found is None and sign < 0:  # the line missed a thin region, so head for its minimum instead
         direction = inside - middle
         found, room = crossing(probe, 0.0, 0.1, 1.0), 1.0

@@ -97,7 +97,7 @@ class Screen(Proposer):
     """
 
     def __init__(self, likelihood: Likelihood, index: int, rates: Sequence[Formula]) -> None:
-        self.coordinates, self._index = np.array([index]), index
+        self.coordinates, self._index, self._is_periodic = np.array([index]), index, bool(rates)
         start, lower, upper = likelihood.start[index], likelihood.lower[index], likelihood.upper[index]
 
         def values(reach: float, count: int) -> Floats:
@@ -120,6 +120,10 @@ class Screen(Proposer):
             phases = np.append(0, np.cumsum(fastest((fine[1:] + fine[:-1]) / 2) * np.diff(fine)))
             count = int(np.clip(phases[-1] / _PHASE_STEP, 16, _MOST_FREQUENCIES))
             self._grid = np.interp(np.linspace(0, phases[-1], count + 1), phases, fine)
+
+    def is_beyond(self, x: Floats) -> bool:
+        """Whether the parameter is outside the screened range, where a periodic function only repeats itself."""
+        return self._is_periodic and not self._grid[0] <= x[self._index] <= self._grid[-1]
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, index, case = pool.cases, self._index, pool.improved

@@ -165,7 +165,7 @@ def features_of(likelihood: Likelihood) -> Iterator[Feature]:
                 marks = shape.landmarks().peaks if shape.x.name in axes else ()
                 # The joints of a peak's tails are no features of their own.
                 for mark in [mark for mark in marks if constant_value(as_formula(mark[1])) != 0] or marks:
-                    if not all(likelihood.parameters[p.name].fixed for p in parameters_in(shape.formulas)):
+                    if not all(likelihood.parameters[p.name].fixed for p in parameters_in(shape.symbols)):
                         yield Feature(likelihood, place, component, shape, mark)
 
 
@@ -190,6 +190,11 @@ class Projection:
             inside = [(edges[:-1] >= low) & (edges[1:] <= high) for low, high in channel.expectation.intervals(x)]
             self._firsts = np.flatnonzero(np.any(inside, axis=0))
             self._low, self._high = edges[self._firsts], edges[self._firsts + 1]
+        # How far off a place may be: bins that were merged, or made for events, hide where the peak is within them.
+        is_exact = isinstance(channel, BinnedChannel) and len(self._firsts) == np.count_nonzero(
+            channel.fitted[self._axis]
+        )
+        self.blur = 0.0 if is_exact else float(np.median(self._high - self._low))
         self._choices = [likelihood.position[envelope.name] for envelope in envelopes_in(channel)]
         self._expectations: dict[bytes, tuple[_Values, dict[str, Floats], Any]] = {}
         order = np.linspace(-1, 1, len(self._low))
@@ -203,8 +208,11 @@ class Projection:
         heights[heights < 1e-6] = 0.0
         return heights, heights**2, (heights**2 * sizes / (math.sqrt(2 * math.pi) * widths)).sum(axis=0)
 
-    def compared(self, cases: Cases, case: Indices, x: Floats) -> tuple[Floats, Floats, Floats]:
-        """By (case, bin) the observed and expected counts, and by case what -ln L gains from the features."""
+    def compared(self, cases: Cases, case: Indices, x: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """By (case, bin) the observed and expected counts, and by case what -ln L gains from the features.
+
+        Weighted events are counted in units of their typical weight, which comes last.
+        """
         data = cases.part(self.feature.place, case)
         counts = np.array([self._counts(one) for one in data])
         means, own = np.zeros((2, *counts.shape))
@@ -216,8 +224,8 @@ class Projection:
         if not self.feature.channel.expectation.extended:
             scale = (counts.sum(axis=1) / means.sum(axis=1))[:, None]
             means, own = means * scale, own * scale
-        means = np.nan_to_num(means).clip(1e-9)
-        own = np.nan_to_num(own)
+        units = np.array([one.typical_weight or 1.0 for one in data])[:, None]
+        counts, means, own = counts / units, np.nan_to_num(means / units).clip(1e-9), np.nan_to_num(own / units)
         rest = means - own
         gain = (counts * np.log(means / rest.clip(1e-9)) - own).sum(axis=1)
         # Fitted anew, a background makes up for much of a broad peak, and another peak for one that it overlaps.
@@ -231,7 +239,7 @@ class Projection:
         absorbed = (overlap * np.linalg.solve(matrix, overlap[..., None])[..., 0]).sum(axis=1)
         gain = np.nan_to_num(np.minimum(gain, ((own * own / means).sum(axis=1) - absorbed) / 2))
         # A user's formula may hold its background too.
-        return counts, means, gain * (self.feature.has_width or len(self.feature.channel.components) > 1)
+        return counts, means, gain * (self.feature.has_width or len(self.feature.channel.components) > 1), units
 
     def _expectation(self, key: bytes, x: Floats) -> tuple[_Values, dict[str, Floats], Any]:
         """The expected counts of the channel and of the features, with the envelopes' functions at `x`."""

@@ -16,6 +16,7 @@ _SCALES = 2.0 ** np.arange(-3, 5)  # of a free width, around its start
 _NARROWEST, _WIDEST = 1 / 300, 1 / 4  # as shares of the range
 _UNKNOWN_WIDTHS = np.array([1 / 150, 1 / 50, 1 / 16])  # for a user's formula, which does not tell
 _STEP, _MOST_POSITIONS = 0.7, 1500  # in widths
+_MOST_OFFSETS = 100
 _CANDIDATES, _PER_WIDTH = 5, 2
 # A place is tried if its gain in -ln L is this share of what the present peak gains, or within _NEAR of it, or
 # _SIGNIFICANT by itself; but against a narrow peak it needs a smaller share at least.
@@ -90,7 +91,18 @@ class Peak(Proposer):
             rows, columns = best_of(local_maxima(scores), count)
             x = base[rows]
             x[:, moved] = grid.x[own.start + columns[:, None], moved]
-            yield self.staged(cases, case[rows], self._placed(cases, x, grid.centres[own.start + columns]))
+            x = self._placed(cases, x, grid.centres[own.start + columns])
+            yield self.staged(cases, case[rows], self._sharpened(cases, case[rows], x))
+
+    def _sharpened(self, cases: Cases, case: Indices, x: Floats) -> Floats:
+        """A peak far narrower than the bins of the screening is placed within them by the likelihood itself."""
+        first, reach = self.features[0], self._projections[0].blur
+        if not (len(case) and first.has_width and self._is_movable(cases)) or reach < 2 * first.width(x).min():
+            return x
+        offsets = np.linspace(-reach, reach, min(int(2 * reach / first.width(x).min()) + 1, _MOST_OFFSETS))
+        trials = self._placed(cases, x.repeat(len(offsets), axis=0), (first.centre(x)[:, None] + offsets).ravel())
+        values = cases.evaluate(case.repeat(len(offsets)), trials).nll.reshape(len(x), -1)
+        return np.asarray(trials[np.arange(len(x)) * len(offsets) + values.argmin(axis=1)])
 
     def _is_movable(self, cases: Cases) -> bool:
         return self.position is not None and not cases.held[self.position]
@@ -147,9 +159,9 @@ class Peak(Proposer):
             return [], present
         # The channels' counts under each Gaussian, added with the weights that are best for this signal.
         for projection, size, (kernel, square, mean) in zip(self._projections, sizes, grid.kernels, strict=True):
-            counts, means, gain = projection.compared(cases, case, x)
+            counts, means, gain, units = projection.compared(cases, case, x)
             spread = (means @ square).clip(1e-12)
-            weight = size[:, None] * mean / spread
+            weight = size[:, None] / units * mean / spread
             observed, expected = observed + weight * (counts @ kernel), expected + weight * (means @ kernel)
             variance, present = variance + weight * weight * spread, present + gain
         scale = expected / variance  # which makes those sums Poisson counts

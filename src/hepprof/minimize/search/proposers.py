@@ -50,11 +50,15 @@ def proposers_of(cases: Cases, is_local: bool = False) -> list[Proposer]:
 
 
 def distinct(cases: Cases, x: Floats, nll: float, known: Sequence[Minimum]) -> bool:
-    """Whether a minimum of the first case is none of those known, nor one of them with two components exchanged.
+    """Whether a minimum of the first case is none of those known, nor one of them in another guise.
 
-    Two minima are one unless -ln L rises somewhere between them.
+    Components may have been exchanged, or a phase be a period further. Two minima are one unless
+    -ln L rises somewhere between them.
     """
-    shaping = cases.likelihood.cache["proposers"].exchangeable
+    proposers: _Proposers = cases.likelihood.cache["proposers"]
+    if any(isinstance(one, Screen) and one.is_beyond(x) for one in proposers.of_channels):
+        return False
+    shaping = proposers.exchangeable
     for other in known:
         if abs(other.nll - nll) < _SAME and np.count_nonzero(shaping) > 1:
             pair = np.array([x[shaping], other.x[shaping]])
@@ -77,11 +81,21 @@ def _find(likelihood: Likelihood) -> _Proposers:
         factors = templates.parameters[templates.parameters < likelihood.outer]
         factors = factors[~(likelihood.constraints.constrained | likelihood.fixed)[factors]]
         is_uncertain = len(templates.interpolated) or likelihood.outer < len(likelihood.names)
-        if is_uncertain and 1 < len(factors) <= _FEW_FACTORS and not likelihood.is_large:
+        signed = {likelihood.names[index] for index in factors if likelihood.lower[index] < 0}
+        if (
+            1 < len(factors) <= _FEW_FACTORS
+            and not likelihood.is_large
+            and (is_uncertain or _are_multiplied(likelihood, signed))
+        ):
             found.of_channels.append(Factors(factors))
     if likelihood.components:
         _add_shapes(likelihood, found)
     return found
+
+
+def _are_multiplied(likelihood: Likelihood, names: set[str]) -> bool:
+    scales = (formula for part in likelihood.all_parts for formula in part.scales())
+    return len(names) > 1 and any(len(names.intersection(forms_of([formula]))) > 1 for formula in scales)
 
 
 def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
@@ -102,7 +116,8 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
     for name, own in rates.items():
         if not likelihood.fixed[position[name]]:
             yield Screen(likelihood, position[name], own)
-    if turning:
+    # Beyond a ridge of a periodic function lie only its repeats.
+    if turning := {name for name in turning if not rates.get(name)}:
         yield Couplings(np.array(sorted(position[name] for name in turning)))
 
 

@@ -44,6 +44,8 @@ class Variations(Proposer):
                 pool.notes[self][case[rows], columns] = promise[rows, columns]
             from_mirror = np.where(allowed[rows, columns], abs(TRIAL_VALUES + x[rows, indices[columns], None]), np.inf)
             yield Moves(case[rows], changed(x[rows], indices[columns], TRIAL_VALUES[from_mirror.argmin(axis=1)]))
+            for side in (-1.0, 1.0) if len(indices) <= _FEW else ():
+                yield Moves(case[rows], changed(x[rows], indices[columns], np.full(len(rows), side)))
         if free.sum() > 1 and (len(indices) <= _FEW or (pool.thorough and not cases.likelihood.is_large)):
             is_curved = (abs(nonlinear) > 0.5 * _NONLINEARITY * precision * steps * steps + 1e-6)[:, free]
             yield self._scattered(pool, case[is_curved.any(axis=(1, 2)) | pool.thorough], indices[free])
@@ -99,7 +101,8 @@ class Factors(Proposer):
     """Of two samples that look alike, the one with the larger uncertainties can describe the data better.
 
     So where one's free factor ends on a bound, the other's is held on its own at first. Factors that have grown
-    without measure, until their uncertainties cover everything, are held at their starts.
+    without measure, until their uncertainties cover everything, are held at their starts. If one grew as another
+    vanished, their product may want both with the other sign.
     """
 
     def __init__(self, indices: Indices) -> None:
@@ -110,8 +113,14 @@ class Factors(Proposer):
         if len(indices) < 2:
             return
         x, everything = pool.x[case[:, None], indices], np.arange(len(cases.held))
-        rows, columns = (abs(x) > _RUNAWAY * np.maximum(abs(cases.likelihood.start[indices]), 1)).nonzero()
-        yield Moves(case[rows], cases.reset(pool.x[case[rows]], ~cases.held), everything == indices[columns, None])
+        sizes = abs(x) / np.maximum(abs(cases.likelihood.start[indices]), 1)
+        rows, columns = (sizes > _RUNAWAY).nonzero()
+        if len(rows):
+            afresh = cases.reset(pool.x[case[rows]], ~cases.held)
+            yield Moves(case[rows], afresh, everything == indices[columns, None])
+            flipped = afresh.copy()
+            flipped[:, indices] *= np.where((sizes > _RUNAWAY) | (sizes < 1 / _RUNAWAY), -1, 1)[rows]
+            yield Moves(case[rows], flipped)
         on_bound = (x <= cases.lower[indices]) | (x >= cases.upper[indices])
         can_yield = (x > cases.lower[indices]) & (cases.lower[indices] > -np.inf)
         if (suspect := on_bound.any(axis=1) & can_yield.any(axis=1)).any():
