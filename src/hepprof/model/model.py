@@ -10,7 +10,8 @@ import numpy as np
 from hepprof.errors import ModelError, check_choice
 from hepprof.model.blinding.hidden import ShiftedParameter, is_withheld
 from hepprof.model.checks import copy_with, refuse_repeats, settle, tuple_of
-from hepprof.model.names import selected
+from hepprof.model.editing.methods import Editable, listed
+from hepprof.model.names import is_per_bin, selected
 from hepprof.model.parameters import Choice, Parameter, checked_bounds
 from hepprof.model.parts import Channel, MultivariateGaussian, Part
 
@@ -20,7 +21,7 @@ _SETTINGS = tuple(field.name for field in fields(Parameter) if field.name != "na
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Model:
+class Model(Editable):
     """A likelihood: the product of channels, terms and the constraints of their parameters.
 
     Parts share parameters by name. A model is immutable; its methods return changed copies.
@@ -35,6 +36,7 @@ class Model:
         pois: The names of the parameters of interest.
         is_asimov: Whether its data are those of `hp.asimov`.
         masked: The names of the channels that fits leave out.
+        edits: A line for each edit so far, such as `rename` or `prune`, which says what it changed.
 
     Example:
         >>> samples = [hp.Sample("signal", [5], scale=hp.Parameter("mu", 1.0)), hp.Sample("top", [100])]
@@ -175,6 +177,27 @@ class Model:
         settle(model, is_asimov=self.is_asimov)
         return model.mask(*self.masked.intersection(model.channels))
 
+    def _edited(self, parts: Sequence[Part], report: str, copies: Sequence[tuple[str, str]] = ()) -> Self:
+        before, after = _as_declared(self.parts), _as_declared(parts)
+        # The parameter of a bin that an edit has derived anew takes its new constraint.
+        settings = {
+            name: parameter
+            for name, parameter in self._parameters.items()
+            if name in after and (after[name] == before.get(name) or not is_per_bin(name))
+        }
+        moved = {old for old, _ in copies} & {new for _, new in copies}  # their names now belong to others
+        settings = {name: parameter for name, parameter in settings.items() if name not in moved}
+        for old, new in copies:
+            copy = replace(self._parameters[old], name=new)
+            settings[new] = _merged(settings[new], copy, "the parameters that become") if new in settings else copy
+        pois = [name for poi in self.pois for name in [n for o, n in copies if o == poi] or [poi] if name in after]
+        model = type(self)(
+            parts, list(dict.fromkeys(pois)), parameters=[p for p in settings.values() if p.name in after]
+        )
+        if gone := [n for n in self._parameters if n not in after and n not in dict(copies) and not is_per_bin(n)]:
+            report += f"; no longer in the model: {listed(gone)}"
+        return copy_with(model, masked=self.masked, is_asimov=self.is_asimov, edits=(*self.edits, report))
+
     def with_data(self, data: Mapping[str, Any]) -> Self:
         """Replace the data of some channels.
 
@@ -285,14 +308,18 @@ def _poi_names(poi: Pois, known: Mapping[str, Parameter]) -> tuple[str, ...]:
     for name in names:
         if not isinstance(name, str) or not set(name) & set("*?"):
             check_choice("parameter of interest", name, known)
-    return tuple(dict.fromkeys(one for name in names for one in selected(name, known, "parameter of interest")))
+    return tuple(dict.fromkeys(one for name in names for one in selected(str(name), known, "parameter of interest")))
 
 
 def _choices(model: Model) -> dict[str, Choice]:
     return {name: parameter for name, parameter in model.parameters.items() if isinstance(parameter, Choice)}
 
 
-def _merged(first: Parameter, second: Parameter) -> Parameter:
+def _as_declared(parts: Iterable[Part]) -> dict[str, Parameter]:
+    return {p.name: p for part in parts for p in (*part.implied_parameters(), *part.declared_parameters())}
+
+
+def _merged(first: Parameter, second: Parameter, owners: str | None = None) -> Parameter:
     lower, upper = max(first.limits[0], second.limits[0]), min(first.limits[1], second.limits[1])
     for setting, differs in {
         "constraint": first.constraint != second.constraint,
@@ -301,9 +328,11 @@ def _merged(first: Parameter, second: Parameter) -> Parameter:
         "bounds": lower > upper,
     }.items():
         if differs:
+            values = f"{setting}={getattr(first, setting)!r} against {getattr(second, setting)!r}"
+            if owners is not None:
+                raise ModelError(f"{owners} {first.name!r} disagree: {values}; make them agree with with_parameter")
             raise ModelError(
-                f"the models disagree on parameter {first.name!r}: {setting}={getattr(first, setting)!r} against "
-                f"{getattr(second, setting)!r}; give the one you want in parameters="
+                f"the models disagree on parameter {first.name!r}: {values}; give the one you want in parameters="
             )
     return _changed_parameter(first, {"bounds": (lower, upper), "group": first.group or second.group})
 

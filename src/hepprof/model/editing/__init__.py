@@ -1,0 +1,1 @@
+"""Edits of a finished model, however it was built or read."""

@@ -1,0 +1,63 @@
+"""Copies of parts of any kind, with some of the objects in them exchanged."""
+
+import io
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hepprof.model.checks import copy_with
+from hepprof.model.parameters import Parameter
+from hepprof.model.templates.modifiers import ShapeFactor, ShapeSys, Variation
+
+T = TypeVar("T")
+
+
+def exchanged(whole: T, replacement: Callable[[Any], Any]) -> T:
+    """A copy in which each object is `replacement(object)`, unless that is None.
+
+    Parts are picklable data, so a round trip in memory reaches every formula. Arrays and functions are shared.
+    """
+    from hepprof.model.parametric.channel import Component
+
+    kept: list[Any] = []
+
+    class Writer(pickle.Pickler):
+        def persistent_id(self, item: Any) -> int | None:
+            new = replacement(item)
+            if new is None and not isinstance(item, np.ndarray | Parameter | FunctionType | Variation):
+                return None
+            kept.append(item if new is None else new)
+            return len(kept) - 1
+
+        def reducer_override(self, item: Any) -> Any:
+            # Built anew, so that it forgets which parameters it had.
+            return (Component, (item.name, item.shape, item.events)) if isinstance(item, Component) else NotImplemented
+
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, number: Any) -> Any:
+            return kept[number]
+
+    stream = io.BytesIO()
+    Writer(stream).dump(whole)
+    copied: T = Reader(io.BytesIO(stream.getvalue())).load()
+    return copied
+
+
+def renamed(whole: T, names: Mapping[str, str], parameters: Mapping[str, Parameter]) -> T:
+    """A copy of a part or sample in which parameters have new `names`. `parameters` holds their settings."""
+    new = {old: replace(parameters[old], name=name) for old, name in names.items()}
+
+    def replacement(item: Any) -> Any:
+        if isinstance(item, Parameter):
+            return new.get(item.name)
+        if isinstance(item, Variation) and item.name in new:
+            return copy_with(item, name=names[item.name], parameter=new[item.name])
+        if isinstance(item, ShapeFactor | ShapeSys) and names.get(f"{item.name}[0]", "").endswith("[0]"):
+            return copy_with(item, name=names[f"{item.name}[0]"].removesuffix("[0]"))
+        return None
+
+    return exchanged(whole, replacement)
