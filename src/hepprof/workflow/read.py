@@ -23,7 +23,6 @@ _FORMATS = {
     ".yml": _CONFIG,
     **dict.fromkeys((".txt", ".dat", ".dc", ".card"), _DATACARD),
 }
-_SAVED_START = re.compile(r'\s*\{\s*"hepprof"\s*:')
 _APPLIES_TO = {
     **dict.fromkeys(("patch", "patch_name"), (_PYHF,)),
     "measurement": (_PYHF, _XML),
@@ -184,7 +183,7 @@ def _format(path: PathLike) -> str:
     suffix = Path(Path(path).name.lower().removesuffix(".gz")).suffix
     if suffix == ".json":
         text = read_text(path)
-        return _SAVED if _SAVED_START.match(text) else _HS3 if _is_hs3(text) else _PYHF
+        return _SAVED if _has_key(text, "hepprof") else _HS3 if _has_key(text, "distributions") else _PYHF
     if suffix not in _FORMATS:
         raise InputError(
             f"{path}: the name of a model file must end in .json (pyhf, HS3 or a saved model), .xml (HistFactory), "
@@ -193,9 +192,9 @@ def _format(path: PathLike) -> str:
     return _FORMATS[suffix]
 
 
-def _is_hs3(text: str) -> bool:
-    """pyhf has no key of this name."""
-    return '"distributions"' in text and re.search(r'"distributions"\s*:', text) is not None
+def _has_key(text: str, key: str) -> bool:
+    """Whether JSON has a key anywhere, without parsing it. pyhf has no keys that a user names."""
+    return re.search(rf'"{key}"\s*:', text) is not None
 
 
 def _listed(inputs: Sequence[_Input]) -> str:

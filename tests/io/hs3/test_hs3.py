@@ -66,6 +66,7 @@ def templates(mc_stat, morphing):
     systematics = [
         hp.HistoSys("tilt", [10, 4]),
         hp.HistoSys("shift", [9.5, 6], [8, 5.5], interpolation="quadratic", width=0.7),
+        hp.Quadratic([hp.Parameter("c", 0.5), factor], [[0.1, 0], [0.3, 0.1]], [[[0.1, 0.2], [0, 0]]] * 2),
         hp.ShapeSys("fakes", [1, 0.5]),
         hp.NormSys(skewed, 1.1, 0.95, interpolation="combine"),
     ]

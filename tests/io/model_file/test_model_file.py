@@ -22,7 +22,7 @@ def templates():
     mu, a, b = hp.Parameter("mu", 1, bounds=(0, None)), hp.Parameter("a", 1), hp.Parameter("b", 1)
     systematics = [hp.HistoSys("tilt", [52, 38]), hp.NormSys("lumi", 1.02), hp.ShapeSys("fakes", [3, 2])]
     samples = [
-        hp.Sample("s", [4, 9], scale=mu),
+        hp.Sample("s", [4, 9], scale=mu, systematics=[hp.Quadratic([a], [[0.1], [0.3]], [[[0.0]], [[0.2]]])]),
         hp.Sample("b", [50, 40], scale=[a, a * b], variances=[5, 4], systematics=systematics),
     ]
     channels = [hp.TemplateChannel(name, [5731, 4817], samples, edges=[0, 1, 3]) for name in ("sr", "cr", "unused")]
@@ -123,7 +123,7 @@ def test_a_python_function_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 99', "format 99.*upgrade"),
+        ('"format":1', '"format":99', "format 99.*upgrade"),
         ('"name":"sr"', '"name":"vr"', "checksum"),
         ('"class":"Sample"', '"class":"os.system"', "the class 'os.system'"),
         ('["mul",', '["__import__",', "damaged"),
@@ -135,10 +135,16 @@ def test_a_changed_file_is_refused(tmp_path, old, new, message):
     hp.save(templates(), path := tmp_path / "model.json")
     content = json.loads(path.read_text().replace(old, new))
     if message != "checksum":
-        content["hepprof"]["model"] = checksum(json.dumps(content["contents"], separators=(",", ":")))
+        content["hepprof"]["model"] = checksum(content["contents"])
     path.write_text(json.dumps(content, indent=1))
     with pytest.raises(hp.InputError, match=rf"model\.json: .*{message}"):
         hp.read(path)
+
+
+def test_a_file_that_a_json_tool_has_rewritten_opens(tmp_path):
+    hp.save(hp.asimov(templates()), path := tmp_path / "model.json")
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=2, sort_keys=True))
+    assert hp.read(path).is_asimov
 
 
 def test_classes_have_distinct_names():

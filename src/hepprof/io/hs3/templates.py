@@ -16,7 +16,8 @@ from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE, total
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.modifiers import BinFactors, HistoSys, NormSys
+from hepprof.model.templates.modifiers import BinFactors, BinShifts, HistoSys, NormSys, ShapeFactor, ShapeSys
+from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample
 
 Entry = dict[str, Any]
@@ -66,6 +67,11 @@ class TemplateWriter:
             shapes = [self._histosys(sample, variation) for variation in variations]
         else:
             contents, shapes = np.ones(contents.size), [self._step(sample.name, self._morphed(sample, variations))]
+        for item in sample.systematics:
+            if isinstance(item, Quadratic):
+                shapes.append(self._step(f"quadratic_{sample.name}", _polynomials(item)))
+            elif not isinstance(item, NormSys | HistoSys | ShapeSys | ShapeFactor | BinFactors | BinShifts):
+                raise ModelError(f"the {type(item).__name__} of {sample.name!r}")
         factors = [self._factors(item) for item in layout.factors[sample.name]]
         yield self._entry(channel, sample.name, contents, [*scales, *shapes, *factors])
         for item in layout.shifts[sample.name]:
@@ -152,6 +158,15 @@ class TemplateWriter:
         parameters = [self._functions.argument(value, f"{name}_bin_{i}") for i, value in enumerate(values)]
         keys = {"variables": [axis["name"] for axis in self._axes], "axes": self._axes, "parameters": parameters}
         return {"name": self._functions.add(name, "step", **keys), "type": "custom"}
+
+
+def _polynomials(item: Quadratic) -> list[Formula]:
+    """The factor in each bin."""
+    terms, weights = list(item.coefficients), item.linear
+    if item.quadratic is not None:
+        terms += [first * second for first in item.coefficients for second in item.coefficients]
+        weights = np.hstack([weights, item.quadratic.reshape(len(weights), -1)])
+    return [1 + total(term * weight for term, weight in zip(terms, row, strict=True)) for row in weights.tolist()]
 
 
 def _sides(sample: Sample, variation: HistoSys) -> tuple[Floats, Floats]:

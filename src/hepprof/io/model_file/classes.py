@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import importlib
+import json
 import pkgutil
 from collections.abc import Iterator
 from functools import cache
@@ -51,5 +52,6 @@ def class_named(name: str) -> type | None:
     return next((kind for stored, kind in all_classes() if stored == name), None)
 
 
-def checksum(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+def checksum(contents: object) -> str:
+    """The same for any layout of the JSON, and any order of its keys."""
+    return hashlib.sha256(json.dumps(contents, separators=(",", ":"), sort_keys=True).encode()).hexdigest()

@@ -2,7 +2,6 @@
 
 import base64
 import dataclasses
-import json
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,7 @@ def _model(header: Any, document: Any) -> Model:
             f"{__version__}, which reads models up to format {FORMAT_VERSION}; upgrade it"
         )
     contents = document["contents"]
-    if checksum(json.dumps(contents, separators=(",", ":"))) != header["model"]:
+    if checksum(contents) != header["model"]:
         raise InputError(
             "the saved model was changed or damaged: its checksum differs. Change a model after reading it"
         )

@@ -40,9 +40,8 @@ def save_model(model: Model, path: PathLike) -> None:
     except ModelError as error:
         raise InputError(f"{path}: cannot save the model: {error}") from None
     contents = {"numbers": _packed(np.array(table.numbers, dtype=np.float64)), "objects": table.objects}
-    body = json.dumps(contents, separators=(",", ":"), allow_nan=False)
-    header = {"format": FORMAT_VERSION, "version": __version__, "model": checksum(body)}
-    write_text(path, f'{{"{HEADER}":{json.dumps(header)},"contents":{body}}}\n')
+    header = {"format": FORMAT_VERSION, "version": __version__, "model": checksum(contents)}
+    write_text(path, json.dumps({HEADER: header, "contents": contents}, separators=(",", ":"), allow_nan=False) + "\n")
 
 
 def _packed(array: Any) -> str:

@@ -51,7 +51,9 @@ class Binning:
         if isinstance(self.bins, np.ndarray):
             return self.bins
         if not (0 < self.bins <= MAX_BINS and 0 < self.high - self.low < math.inf):
-            raise InputError(f"[{self.low:g}, {self.high:g}] cannot have {self.bins:,} bins; the limit is {MAX_BINS:,}")
+            raise InputError(
+                f"[{self.low:g}, {self.high:g}] cannot have {self.bins:,} bins: they need a finite range, and the limit is {MAX_BINS:,}"
+            )
         return np.linspace(self.low, self.high, self.bins + 1)
 
 
