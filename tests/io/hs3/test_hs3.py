@@ -13,6 +13,7 @@ import hepprof as hp
 from hepprof.io.hs3.functions import Functions
 from hepprof.io.hs3.writer import write_hs3
 from hepprof.model.templates.modifiers import Morphing
+from hepprof.model.templates.quadratic import Quadratic
 
 FOLDER = Path(__file__).parents[2] / "data" / "workspaces"
 CASES = json.loads((FOLDER / "expected.json").read_text())["cases"]
@@ -66,7 +67,7 @@ def templates(mc_stat, morphing):
     systematics = [
         hp.HistoSys("tilt", [10, 4]),
         hp.HistoSys("shift", [9.5, 6], [8, 5.5], interpolation="quadratic", width=0.7),
-        hp.Quadratic([hp.Parameter("c", 0.5), factor], [[0.1, 0], [0.3, 0.1]], [[[0.1, 0.2], [0, 0]]] * 2),
+        Quadratic([hp.Parameter("c", 0.5), factor], [[0.1, 0], [0.3, 0.1]], [[[0.1, 0.2], [0, 0]]] * 2),
         hp.ShapeSys("fakes", [1, 0.5]),
         hp.NormSys(skewed, 1.1, 0.95, interpolation="combine"),
     ]

@@ -11,6 +11,7 @@ import pytest
 import hepprof as hp
 from hepprof.formula.nodes import Constant, walk
 from hepprof.io.model_file.classes import all_classes, checksum
+from hepprof.model.templates.quadratic import Quadratic
 
 DATA = Path(__file__).parents[2] / "data"
 WORKSPACES = DATA / "workspaces"
@@ -22,7 +23,7 @@ def templates():
     mu, a, b = hp.Parameter("mu", 1, bounds=(0, None)), hp.Parameter("a", 1), hp.Parameter("b", 1)
     systematics = [hp.HistoSys("tilt", [52, 38]), hp.NormSys("lumi", 1.02), hp.ShapeSys("fakes", [3, 2])]
     samples = [
-        hp.Sample("s", [4, 9], scale=mu, systematics=[hp.Quadratic([a], [[0.1], [0.3]], [[[0.0]], [[0.2]]])]),
+        hp.Sample("s", [4, 9], scale=mu, systematics=[Quadratic([a], [[0.1], [0.3]], [[[0.0]], [[0.2]]])]),
         hp.Sample("b", [50, 40], scale=[a, a * b], variances=[5, 4], systematics=systematics),
     ]
     channels = [hp.TemplateChannel(name, [5731, 4817], samples, edges=[0, 1, 3]) for name in ("sr", "cr", "unused")]

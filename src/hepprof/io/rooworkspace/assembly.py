@@ -11,8 +11,8 @@ import numpy as np
 
 from hepprof.errors import InputError, check_choice
 from hepprof.formula.nodes import Constant, Formula, as_formula
-from hepprof.io.rooworkspace import combine_classes, composites, roofit_classes
 from hepprof.io.rooworkspace.channels import Fitted, channels_of
+from hepprof.io.rooworkspace.classes import combine, composites, roofit
 from hepprof.io.rooworkspace.constraints import Measurements, constraints_in
 from hepprof.io.rooworkspace.graph import CATEGORY, VARIABLE, Binning, Data, Node, Setup, Workspace
 from hepprof.io.rooworkspace.options import WorkspaceOptions
@@ -43,8 +43,8 @@ def variables_for(options: WorkspaceOptions) -> Variables:
     own = dict(options.classes or {})
     if not all(isinstance(name, str) and callable(definition) for name, definition in own.items()):
         raise InputError("classes must map the names of classes to functions of their members")
-    values = roofit_classes.VALUES | combine_classes.VALUES
-    shapes = roofit_classes.SHAPES | combine_classes.SHAPES | composites.SHAPES
+    values = roofit.VALUES | combine.VALUES
+    shapes = roofit.SHAPES | combine.SHAPES | composites.SHAPES
     own = {name: _blamed(definition) for name, definition in own.items()}
     variables = Variables(Classes(values | own, shapes | own))
     if options.mass is not None:

@@ -9,7 +9,14 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import InputError
-from hepprof.io.rooworkspace.composites import Processes, distinct, factors, independent, is_extended, multiplied
+from hepprof.io.rooworkspace.classes.composites import (
+    Processes,
+    distinct,
+    factors,
+    independent,
+    is_extended,
+    multiplied,
+)
 from hepprof.io.rooworkspace.graph import MAX_BINS, Data, Node
 from hepprof.io.rooworkspace.samples import Template, samples_of
 from hepprof.io.rooworkspace.scope import Scope, blamed_on, has_external

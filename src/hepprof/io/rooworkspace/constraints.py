@@ -11,8 +11,8 @@ from hepprof.errors import InputError
 from hepprof.formula.functions import erfc, log
 from hepprof.formula.nodes import Formula, constant_value, symbols
 from hepprof.io.rooworkspace.channels import counting_channel
+from hepprof.io.rooworkspace.classes.roofit import log_normal_arguments
 from hepprof.io.rooworkspace.graph import VARIABLE, Node
-from hepprof.io.rooworkspace.roofit_classes import log_normal_arguments
 from hepprof.io.rooworkspace.scope import (
     Members,
     Scope,

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from hepprof.io.rooworkspace.assembly import reached, top_pdfs, variables_for
+from hepprof.io.rooworkspace.classes.steps import SUMMED
 from hepprof.io.rooworkspace.graph import CATEGORY, CONSTANT, VARIABLE, Workspace
 from hepprof.io.rooworkspace.options import WorkspaceOptions
-from hepprof.io.rooworkspace.steps import SUMMED
 
 _MOST_ROWS = 40
 _WITHOUT_DEFINITION = (

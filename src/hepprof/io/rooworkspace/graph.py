@@ -52,7 +52,8 @@ class Binning:
             return self.bins
         if not (0 < self.bins <= MAX_BINS and 0 < self.high - self.low < math.inf):
             raise InputError(
-                f"[{self.low:g}, {self.high:g}] cannot have {self.bins:,} bins: they need a finite range, and the limit is {MAX_BINS:,}"
+                f"[{self.low:g}, {self.high:g}] cannot have {self.bins:,} bins: "
+                f"they need a finite range, and the limit is {MAX_BINS:,}"
             )
         return np.linspace(self.low, self.high, self.bins + 1)
 

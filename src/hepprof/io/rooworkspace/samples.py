@@ -9,7 +9,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.formula.nodes import Formula
-from hepprof.io.rooworkspace.composites import distinct
+from hepprof.io.rooworkspace.classes.composites import distinct
 from hepprof.io.rooworkspace.interpolation import norm_factor
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE

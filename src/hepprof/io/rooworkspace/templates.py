@@ -16,10 +16,10 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import InputError
 from hepprof.formula.nodes import Call, Constant, Formula, constant_value
-from hepprof.io.rooworkspace import steps
-from hepprof.io.rooworkspace.composites import factors, is_extended, process_name
+from hepprof.io.rooworkspace.classes import steps
+from hepprof.io.rooworkspace.classes.composites import factors, is_extended, process_name
+from hepprof.io.rooworkspace.classes.roofit import with_last
 from hepprof.io.rooworkspace.graph import MAX_BINS, VARIABLE, Node
-from hepprof.io.rooworkspace.roofit_classes import with_last
 from hepprof.io.rooworkspace.samples import Norm, Template, Variation
 from hepprof.io.rooworkspace.scope import Members, Scope, as_linear, blamed_on, has_external
 from hepprof.model.observables import Observable

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from hepprof.errors import InputError
 from hepprof.formula.nodes import Formula, as_formula
+from hepprof.io.rooworkspace.classes.roofit import area, flat, product, with_last
 from hepprof.io.rooworkspace.graph import Node
-from hepprof.io.rooworkspace.roofit_classes import area, flat, product, with_last
 from hepprof.io.rooworkspace.scope import Definition, Members, Scope, blamed_on, has_external, intervals
 from hepprof.model import shapes
 from hepprof.model.observables import Observable, limit
