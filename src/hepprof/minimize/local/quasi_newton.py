@@ -7,10 +7,11 @@ from hepprof.likelihood.evaluation import GRADIENT, Evaluation
 from hepprof.minimize.local.metric import Metric
 from hepprof.minimize.problem import Problem
 
-_MAX_STEPS = 40
-# The factor is too stale if this many steps do not divide the distance by ten.
+_MAX_STEPS = 200
+# The factor is too stale if so many steps do not divide the distance by ten: this many, and one more for each
+# hundred parameters that are coupled, since a new one costs more.
 _PATIENCE = 6
-_LENGTHS = (1.0, 0.3, 0.05)
+_LENGTHS, _LONGEST = (1.0, 0.3, 0.05), 200
 
 
 def quasi_newton(
@@ -30,21 +31,18 @@ def quasi_newton(
     """
     gradient = metric.whiten(point.gradient[: point.size])
     history: list[tuple[Floats, Floats]] = []
-    distances: list[float] = []
+    distances, patience = list[float](), _PATIENCE + metric.retained // 100
     for _ in range(_MAX_STEPS):
         direction = -_bfgs_product(history, gradient)
         # Either estimate alone can be too hopeful.
         distances.append(distance := 0.5 * max(-float(gradient @ direction), float(gradient @ gradient)))
         if distance < max(goal, min((point.value - distance - rival) / 30, 0.1)):
             return point, True
-        if len(distances) > _PATIENCE and not distance < distances[-1 - _PATIENCE] / 10:
+        if len(distances) > patience and not min(distances[-patience:]) < distances[-1 - patience] / 10:
             break
-        step, rounding = metric.step(direction), 1e-12 * (1 + abs(point.value))
-        for length in _LENGTHS:
-            trial = problem.evaluate(problem.moved(point.x, length * step), GRADIENT)
-            if trial.value < point.value + 1e-4 * length * float(gradient @ direction) + rounding:
-                break
-        else:
+        step = metric.step(direction)
+        length, trial = _line_search(problem, point, step, float(gradient @ direction))
+        if not length:
             break
         if not problem.contains(point.x[: point.size] + length * step):
             return trial, False
@@ -53,6 +51,22 @@ def quasi_newton(
             break
         history.append((length * direction, gradient - previous))
     return point, False
+
+
+def _line_search(problem: Problem, start: Evaluation, step: Floats, slope: float) -> tuple[float, Evaluation]:
+    """A multiple of the step that leads to a lower point where the slope has eased, and that point; or else 0."""
+    for length in _LENGTHS:
+        trial = problem.evaluate(problem.moved(start.x, length * step), GRADIENT)
+        if trial.value < start.value + 1e-4 * length * slope + 1e-12 * (1 + abs(start.value)):  # with rounding
+            break
+    else:
+        return 0.0, start
+    while 1 <= length < _LONGEST and trial.gradient[: start.size] @ step < 0.8 * slope:
+        further = problem.evaluate(problem.moved(start.x, 4 * length * step), GRADIENT)
+        if not further.value < trial.value:
+            break
+        trial, length = further, 4 * length
+    return length, trial
 
 
 def _bfgs_product(history: list[tuple[Floats, Floats]], gradient: Floats) -> Floats:
