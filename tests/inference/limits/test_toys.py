@@ -149,7 +149,7 @@ def test_failed_toys_are_counted_and_shown():
     study = hp.toy_study(model, toys=30)
     assert len(study.failures) == np.isnan(study.estimates["x"]).sum() > 2
     assert f"{len(study.failures)} failed" in str(study)
-    assert codes(study) == {"failed_toys"}
+    assert codes(study) == {"failed_toys", "measured_terms"}
     with pytest.raises(hp.FitError, match="too many toys failed"):
         hp.hypotest(model, toys=30)
 

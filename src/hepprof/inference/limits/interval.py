@@ -12,8 +12,8 @@ from hepprof.batch.tasks import Workers
 from hepprof.blas import single_threaded
 from hepprof.formula.nodes import Formula
 from hepprof.inference.arguments import ONE_SIGMA, Target, freed, two_sided_level
+from hepprof.inference.derived import Quantity, quantity_of
 from hepprof.inference.fits.diagnostics import review
-from hepprof.inference.limits.derived import Quantity, quantity_of
 from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.limits.method import MethodResult, Verdict, for_interval, stated
 from hepprof.inference.limits.poi.scales import Scales
