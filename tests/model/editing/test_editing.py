@@ -6,6 +6,7 @@ from support.formats import modifier, save, workspace, write_histograms
 
 import hepprof as hp
 from hepprof.config.edits import EditSection
+from hepprof.model.templates.quadratic import Quadratic
 
 MU = hp.Parameter("mu", 1.0)
 TOP, VARIANCES, UP, DOWN = np.array([[50, 30, 20, 10], [5, 4, 3, 2], [56, 30, 22, 10], [47, 29, 19, 9.0]])
@@ -177,3 +178,12 @@ def test_the_entries_of_a_config():
     ]:
         with pytest.raises(ValueError, match=message):
             EditSection.model_validate(entry)
+
+
+def test_coefficients_of_a_quadratic_sample():
+    def eft(name):
+        return model(channel("a", [Quadratic([hp.Parameter(name, 0.0)], np.ones((4, 1)), np.ones((4, 1, 1)))]))
+
+    assert_same(eft("c").rename({"c": "c_tW"}), eft("c_tW"))
+    with pytest.raises(hp.ModelError, match="cannot be rebinned"):
+        eft("c").rebin(2)

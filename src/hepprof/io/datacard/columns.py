@@ -21,6 +21,7 @@ from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.mc_statistics import PartialFactors, factors_of
 from hepprof.model.templates.modifiers import BinFactors, HistoSys, Morphing, NormSys
+from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample
 
 _UNNORMALISED = McStatRule(-1.0, False, False)  # histograms are yields and morph as they are, with no parameters
@@ -73,6 +74,9 @@ def refuse(reason: str) -> NoReturn:
 def card_channels(channel: TemplateChannel, poi: str | None, starts: Mapping[str, float]) -> Iterator[CardChannel]:
     if channel.data_errors == "weighted":
         refuse(f"the data of channel {channel.name!r} are weighted")
+    for sample in channel.samples:
+        if any(isinstance(item, Quadratic) for item in sample.systematics):
+            refuse(f"sample {sample.name!r} is quadratic in coefficients; give each term a sample of its own")
     per_bin = channel.bin_parameters
     modifiers = [
         item for sample in channel.samples for item in (*per_bin.factors[sample.name], *per_bin.shifts[sample.name])

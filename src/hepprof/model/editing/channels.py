@@ -19,6 +19,7 @@ from hepprof.model.templates.bin_parameters import BinParameters, lay_out_bin_pa
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.histograms import Axis, Histogram, float_array
 from hepprof.model.templates.modifiers import BinFactors, BinShifts, HistoSys, Modifier, NormSys, ShapeSys, Variation
+from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample
 
 _COMBINES_OWN = "autoMCStats"  # the modifiers of a card's processes in bins that are too sparse to be pooled
@@ -63,6 +64,7 @@ def rebinned(
 ) -> TemplateChannel:
     if is_withheld(channel) or channel.data.values.ndim != 1:
         raise ModelError(f"channel {channel.name!r} cannot be rebinned: it is blind, or has several dimensions")
+    _refuse_quadratic(channel.samples, "rebinned")
     channel = all_pooled(with_samples(channel, channel.samples, new_bins=True))
     axis = channel.axes[0] if channel.axes else Axis(np.arange(channel.counts.size + 1.0))
     kept = _kept_edges(channel.name, axis.edges, bins)
@@ -97,6 +99,12 @@ def rebinned(
     ]
     data = replace(histogram(channel.data), axes=(Axis(axis.edges[kept], axis.label),))
     return TemplateChannel(channel.name, data, samples, mc_stat=channel.mc_stat, data_errors=channel.data_errors)
+
+
+def _refuse_quadratic(samples: Sequence[Sample], action: str) -> None:
+    for sample in samples:
+        if any(isinstance(item, Quadratic) for item in sample.systematics):
+            raise ModelError(f"sample {sample.name!r} is quadratic in coefficients, so it cannot be {action}")
 
 
 def _kept_edges(channel: str, edges: Floats, bins: int | Sequence[float]) -> list[int]:
@@ -151,6 +159,7 @@ def _joined_factors(
 
 def merged(name: str, samples: Sequence[Sample]) -> Sample:
     """The sum of samples with one scale. A variation that differs among them is exact at 0 and ±1."""
+    _refuse_quadratic(samples, "merged")
     first = samples[0]
     per_bin = [[m for m in s.systematics if not isinstance(m, Variation)] for s in samples]
     settings = [

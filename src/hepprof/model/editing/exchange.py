@@ -21,8 +21,6 @@ def exchanged(whole: T, replacement: Callable[[Any], Any]) -> T:
 
     Parts are picklable data, so a round trip in memory reaches every formula. Arrays and functions are shared.
     """
-    from hepprof.model.parametric.channel import Component
-
     kept: list[Any] = []
 
     class Writer(pickle.Pickler):
@@ -34,8 +32,9 @@ def exchanged(whole: T, replacement: Callable[[Any], Any]) -> T:
             return len(kept) - 1
 
         def reducer_override(self, item: Any) -> Any:
-            # Built anew, so that it forgets which parameters it had.
-            return (Component, (item.name, item.shape, item.events)) if isinstance(item, Component) else NotImplemented
+            # A component is built anew, so that it forgets which parameters it had.
+            is_component = {"shape", "events"} <= getattr(type(item), "__dataclass_fields__", {}).keys()
+            return (type(item), (item.name, item.shape, item.events)) if is_component else NotImplemented
 
     class Reader(pickle.Unpickler):
         def persistent_load(self, number: Any) -> Any:
