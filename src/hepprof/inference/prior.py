@@ -25,7 +25,9 @@ def prior_covariance(model: Model, names: Collection[str]) -> Covariance:
         places = [position[part.parameters[index].name] for index in kept]
         precision[np.ix_(places, places)] += np.linalg.inv(part.covariance)[np.ix_(kept, kept)]
     widths = {name: p.constraint.width for name, p in free.items() if p.constraint and name not in position}
-    return Covariance.of_matrix((*joint, *widths), np.linalg.inv(precision), np.array(list(widths.values())) ** 2)
+    return Covariance.of_matrix(
+        (*joint, *widths), np.linalg.inv(precision).astype(np.float64), np.array(list(widths.values())) ** 2
+    )
 
 
 def one_sigma_from(value: float, constraint: Constraint | None, width: float) -> tuple[float, float]:
