@@ -57,6 +57,8 @@ nav:
       - fits.md
       - limits.md
       - measurements.md
+      - unfolding.md
+      - eft.md
       - marginal.md
       - checks.md
       - blinding.md

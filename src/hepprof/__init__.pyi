@@ -75,6 +75,8 @@ from .inference.marginal.comparison import ProfileVsMarginal as ProfileVsMargina
 from .inference.marginal.comparison import profile_vs_marginal as profile_vs_marginal
 from .inference.marginal.marginal import MarginalResult as MarginalResult
 from .inference.marginal.marginal import marginal as marginal
+from .inference.measurement.eft import EftResult as EftResult
+from .inference.measurement.eft import eft as eft
 from .inference.measurement.measure import measure as measure
 from .inference.measurement.result import MeasureResult as MeasureResult
 from .inference.result import Notice as Notice
@@ -88,6 +90,9 @@ from .inference.toys.bias_study import bias_study as bias_study
 from .inference.toys.toy_study import ToyStudy as ToyStudy
 from .inference.toys.toy_study import toy as toy
 from .inference.toys.toy_study import toy_study as toy_study
+from .inference.unfolding.response import response_samples as response_samples
+from .inference.unfolding.result import UnfoldResult as UnfoldResult
+from .inference.unfolding.unfold import unfold as unfold
 from .inference.yields.overview import Overview as Overview
 from .inference.yields.overview import overview as overview
 from .inference.yields.prediction import Prediction as Prediction
@@ -128,6 +133,7 @@ from .model.templates.modifiers import Morphing as Morphing
 from .model.templates.modifiers import NormSys as NormSys
 from .model.templates.modifiers import ShapeFactor as ShapeFactor
 from .model.templates.modifiers import ShapeSys as ShapeSys
+from .model.templates.quadratic import Quadratic as Quadratic
 from .model.templates.samples import Sample as Sample
 from .plotting.dispatch import plot as plot
 from .plotting.dispatch import write_plots as write_plots

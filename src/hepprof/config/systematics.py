@@ -7,6 +7,7 @@ import numpy as np
 
 from hepprof.config.context import Site
 from hepprof.config.document import Node
+from hepprof.config.eft import BinFormulaKeys, QuadraticKeys
 from hepprof.config.schema import Many, Section, one_of, option
 from hepprof.config.sources import Numbers, Sources
 from hepprof.errors import check_choice
@@ -121,6 +122,14 @@ class BinShifts(PerBin):
         return modifiers.BinShifts(name, self._parameters(site, at, self.sizes), np.array(self.sizes))
 
 
+class Quadratic(QuadraticKeys, Systematic):
+    """Makes a sample's bins quadratic in some coefficients, as in an effective field theory."""
+
+
+class BinFormulas(BinFormulaKeys, Systematic):
+    """Multiplies each bin by a formula of its own."""
+
+
 SYSTEMATICS: dict[str, type[Systematic]] = {
     "normsys": NormSys,
     "histosys": HistoSys,
@@ -128,5 +137,7 @@ SYSTEMATICS: dict[str, type[Systematic]] = {
     "shapefactor": ShapeFactor,
     "binfactors": BinFactors,
     "binshifts": BinShifts,
+    "binformulas": BinFormulas,
+    "quadratic": Quadratic,
 }
 AnySystematic = Annotated[Systematic, one_of(SYSTEMATICS)]

@@ -49,6 +49,7 @@ _BY_TYPE: dict[Any, Any] = {
     Sequence[float]: Many[float],
     Sequence[str]: Many[str],
     Mapping[str, float]: dict[str, float],
+    Mapping[str, Sequence[float]]: dict[str, Many[float]],
     **{kind: kind for kind in (bool, float, int, str)},
 }
 

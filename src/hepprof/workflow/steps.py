@@ -64,6 +64,18 @@ class Measure(Step):
         return result
 
 
+class Eft(Step):
+    """Find the intervals of EFT coefficients: linear and quadratic, individual and profiled."""
+
+    function, arguments = "inference.measurement.eft:eft", ("coefficients",)
+
+
+class Unfold(Step):
+    """Unfold a spectrum, and test its regularisation."""
+
+    function, arguments = "inference.unfolding.unfold:unfold", ("generated",)
+
+
 class Contour(Step):
     """Trace the confidence regions of two parameters."""
 
@@ -173,6 +185,8 @@ STEPS: dict[str, type[Step]] = {
     "scan2d": Scan2D,
     "interval": Interval,
     "measure": Measure,
+    "eft": Eft,
+    "unfold": Unfold,
     "contour": Contour,
     "confidence_region": ConfidenceRegion,
     "hypotest": Hypotest,

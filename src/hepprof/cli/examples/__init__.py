@@ -23,4 +23,6 @@ EXAMPLES = {
     "punzi": Example("the bias from per-event resolutions, and its cure", "punzi.yaml"),
     "ntuples": Example("from ntuples to an exclusion plot for a grid of signals", "ntuples.yaml", "ntuples"),
     "diphoton": Example("a bump hunt with an envelope of background functions", "diphoton.yaml", "diphoton"),
+    "unfolding": Example("an unfolded spectrum, with and without regularisation", "unfolding.yaml"),
+    "eft": Example("three operators of an effective field theory in a spectrum", "eft.yaml"),
 }
