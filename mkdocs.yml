@@ -52,6 +52,7 @@ nav:
       - importing.md
       - workspaces.md
       - diphoton-card.md
+      - editing.md
       - large-models.md
   - Inference:
       - fits.md

@@ -170,6 +170,12 @@ def test_steps_run_at_each_mass_under_names_of_their_own(write):
     assert [(task.stem, task.step.mass) for task in tasks] == expected
 
 
+def test_edits_follow_the_model(write):
+    model = hp.read(write(COUNTING + "edits:\n  - rename: {lumi: beam}\n"))
+    assert ("beam" in model.parameters, "lumi" in model.parameters) == (True, False)
+    assert "beam" in hp.inspect(model).edits[0]
+
+
 def test_asimov_data_need_no_observed_ones(write):
     model = hp.read(write(COUNTING.replace("{data: [80]}", "") + "asimov: {mu: 3}"))
     assert model.channels["sr"].counts == pytest.approx([56])

@@ -50,6 +50,9 @@ def build_model(
     with root["import"].blamed():
         model = models[0] if len(models) == 1 else combine(models)
     _refuse_unused(config, root, model)
+    for index, edit in enumerate(config.edits):
+        with root["edits"][index].blamed():
+            model = edit.applied_to(model)
     if config.poi is not None:
         with root["poi"].blamed():
             model = model.with_poi(config.poi)

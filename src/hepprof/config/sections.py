@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from hepprof.config.blinding import BlindSection
+from hepprof.config.edits import EditSection
 from hepprof.config.ntuples import NtuplesSection
 from hepprof.config.options import PlotOptions, ReadOptions
 from hepprof.config.parameters import ParameterSection
@@ -91,6 +92,7 @@ class ModelSections(Section):
     penalties: Named[str] = option("The same for formulas that measure nothing, such as a regularisation.", {})
     correlated: Named[CorrelatedSection] = option("Correlated measurements of parameters, by name.", {})
     imports: Many[_Import] = option("Models from other files. Parameters of one name are the same.", [], alias="import")
+    edits: list[EditSection] = option("Edits of the model, in order, such as `- rename: {lumi_*: lumi}`.", [])
     asimov: ValuesOrStart = option("In place of the data, the expectation at these values, or at `start`.")
     toy: ToySection | None = option("In place of the data, a pseudo-experiment.")
 

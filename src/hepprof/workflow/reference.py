@@ -7,6 +7,7 @@ from pydantic.fields import FieldInfo
 from hepprof.config import ntuples
 from hepprof.config.blinding import BlindSection
 from hepprof.config.context import ChannelSection
+from hepprof.config.edits import EditSection
 from hepprof.config.events import EventsSection
 from hepprof.config.options import PlotOptions
 from hepprof.config.parameters import CONSTRAINTS, ParameterSection
@@ -41,6 +42,7 @@ _PARTS: list[tuple[str, type[Section], Mapping[str, type[Section]]]] = [
     ("`constraint` of a parameter", Section, CONSTRAINTS),
     ("`correlated`", CorrelatedSection, {}),
     ("`import`", ImportSection, {}),
+    ("`edits`", EditSection, {}),
     ("`toy`", ToySection, {}),
     ("`blind`", BlindSection, {}),
     ("`plot`", PlotOptions, {}),

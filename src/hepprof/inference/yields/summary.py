@@ -81,6 +81,7 @@ class ModelSummary(Result):
     """What a model holds.
 
     Attributes:
+        edits: What each edit of the model changed.
         poi: The name of the parameter of interest.
         channels: The channels, by name.
         masked: The names of the channels that fits leave out.
@@ -93,11 +94,12 @@ class ModelSummary(Result):
     masked: tuple[str, ...]
     terms: tuple[str, ...]
     parameters: dict[str, ParameterSummary]
+    edits: tuple[str, ...] = ()
 
     def table(self) -> Table:
         rows = [*self._channel_rows(), *([f"term {name}", "", ""] for name in self.terms), *self._parameter_rows()]
         title = f"Model of {len(self.channels)} channel(s) and {len(self.parameters)} parameter(s)"
-        return self._table(title, ["name", "events or start value", "details"], rows)
+        return self._table(title, ["name", "events or start value", "details"], rows, self.edits)
 
     def _channel_rows(self) -> Iterator[list[str]]:
         for name, channel in self.channels.items():
@@ -144,6 +146,7 @@ def inspect(model: Model) -> ModelSummary:
     }
     return ModelSummary(
         poi=model.poi,
+        edits=model.edits,
         channels=channels,
         masked=tuple(sorted(model.masked)),
         terms=tuple(part.name for part in model.parts if not isinstance(part, Channel)),

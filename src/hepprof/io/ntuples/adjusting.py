@@ -5,6 +5,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.io.ntuples.declarations import Region, Systematic
 from hepprof.io.ntuples.filled import Effect
+from hepprof.model.editing.variations import smoothed_ratio
 from hepprof.tables import number
 
 Notes = list[tuple[str, str]]
@@ -37,7 +38,7 @@ def effect_of(systematic: Systematic, nominal: Floats, sides: dict[str, Floats],
         return changed
 
     if systematic.smooth:
-        sides = change("smooth", {side: _smoothed(v, nominal, systematic.smooth) for side, v in sides.items()})
+        sides = change("smooth", {side: smoothed_ratio(v, nominal, systematic.smooth) for side, v in sides.items()})
     if len(sides) == 1:
         ((given, varied),) = sides.items()
         sides = {given: varied, "down" if given == "up" else "up": 2 * nominal - varied}
@@ -63,20 +64,6 @@ def effect_of(systematic: Systematic, nominal: Floats, sides: dict[str, Floats],
         for varied, factor in zip((up, down), factors, strict=True)
     )
     return Effect(up, down, has_total, has_shape), notes
-
-
-def _smoothed(varied: Floats, nominal: Floats, passes: int) -> Floats:
-    """The total is kept, and so is a ratio that is straight from bin to bin."""
-    filled = nominal > 0
-    ratio = varied[filled] / nominal[filled]
-    for _ in range(passes):
-        ratio[1:-1] = (ratio[:-2] + 2 * ratio[1:-1] + ratio[2:]) / 4
-    smooth = varied.copy()
-    if filled.any():
-        smooth[filled] = nominal[filled] * (
-            ratio + (varied[filled].sum() - (nominal[filled] * ratio).sum()) / nominal[filled].sum()
-        )
-    return smooth
 
 
 def _largest(shifts: Floats, nominal: Floats) -> float:

@@ -24,6 +24,7 @@ from hepprof.inference.names import is_per_bin
 from hepprof.inference.result import Result
 from hepprof.inference.systematics.breakdown import BreakdownResult
 from hepprof.inference.systematics.impacts import ImpactsResult
+from hepprof.inference.unfolding.result import UnfoldResult
 from hepprof.inference.yields.overview import Overview
 from hepprof.inference.yields.prediction import Prediction
 from hepprof.inference.yields.projection import Projection
@@ -218,6 +219,15 @@ def _(result: MeasureResult) -> Iterator[DataTable]:
     )
     if len(names) > 1:
         yield matrix("covariance", names, result.covariance, "correlations")
+
+
+@data_tables.register
+def _(result: UnfoldResult) -> Iterator[DataTable]:
+    errors = {"Total": np.column_stack([result.lower, result.upper]) - result.values[:, None]}
+    columns = [variable("Unfolded", result.values, errors)]
+    columns += [variable("Predicted", values, Prediction=name) for name, values in result.predictions.items()]
+    yield DataTable("The unfolded spectrum.", [binned("Bin", itertools.pairwise(result.edges))], columns)
+    yield matrix("covariance", result.parameters, result.covariance, "correlations")
 
 
 @data_tables.register
