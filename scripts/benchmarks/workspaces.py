@@ -22,7 +22,6 @@ from hepprof.io.root.files import RootFiles
 from hepprof.io.rooworkspace.decoding import WorkspaceFile
 
 PEER = Path(__file__).parent / "peers" / "roostats_limit.py"
-OBSERVED = ("data_obs", "obsData", "combData", "data")
 TOLERANCE = 0.03  # RooStats interpolates between the points of its scan
 
 
@@ -31,7 +30,7 @@ def jobs(paths):
         with RootFiles() as files:
             file = WorkspaceFile(files, path)
             for workspace in map(file.workspace, file.names):
-                data = next((name for name in OBSERVED if name in workspace.data), None)
+                data = next((name for name in workspace.data if "asimov" not in name.lower()), None)
                 if data and any(setup.pois for setup in workspace.setups.values()):
                     yield {"path": str(path), "workspace": workspace.name, "data": data}
 
