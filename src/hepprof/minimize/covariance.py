@@ -10,8 +10,9 @@ from hepprof.likelihood.curvature.factor import BlockInverse
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, Evaluation
 from hepprof.minimize.bounds import covariance_from_bounds
 from hepprof.minimize.covariance_matrix import Covariance, SparseRows
-from hepprof.minimize.local.local import KINK, Minimum
+from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.local.metric import Metric, cholesky_metric, eigen_metric
+from hepprof.minimize.local.rows import KINK
 
 __all__ = ["Covariance", "Uncertainty", "measured_directions", "uncertainty"]
 

@@ -192,7 +192,9 @@ class Covariance:
         rows, local = is_local.nonzero()[0], indices[is_local] - size
         slopes, kept = self._slope_rows[local], indices[~is_local]
         # Only the outer parameters that these are, or that they follow.
-        used = np.union1d(kept, np.flatnonzero(abs(slopes).sum(axis=0)))
+        used = np.union1d(
+            kept, np.flatnonzero(slopes.any(axis=0)) if isinstance(slopes, np.ndarray) else slopes.indices
+        )
         if isinstance(self._outer, BlockInverse):
             outer = self._outer.submatrix(used)
         else:

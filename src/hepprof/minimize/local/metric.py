@@ -180,7 +180,7 @@ class BlockMetric(Metric):
         return self.factor.step(placed)
 
     def whiten(self, gradient: Floats) -> Floats:
-        return self.factor.whiten(np.where(self.pinned, 0.0, gradient))[self._coordinates]
+        return self.factor.whiten(np.where(self.pinned, 0.0, gradient)).take(self._coordinates)
 
     def inverse(self) -> BlockInverse:
         return BlockInverse(self.factor, np.zeros((len(self.pinned), 0)))
