@@ -20,11 +20,11 @@ def spectrum(count, bins, seed):
     return matrices, random.poisson(matrices[:, 0, 0]).astype(float)
 
 
-def ours(matrices, data):
+def ours(matrices, data, **options):
     coefficients = [hp.Parameter(f"c{k}", 0.0) for k in range(matrices.shape[1] - 1)]
     sample = hp.Sample("all", matrices[:, 0, 0], systematics=[hp.Quadratic.from_matrices(coefficients, matrices)])
     model = hp.Model([hp.TemplateChannel("sr", data, [sample])])
-    result = hp.eft(model, fits=["quadratic profiled"], cl=ONE_SIGMA, method="profile", workers=1)
+    result = hp.eft(model, fits=["quadratic profiled"], cl=ONE_SIGMA, method="profile", workers=1, **options)
     best, sets = result.values["quadratic profiled"], result.intervals["quadratic profiled"]
     return np.array(list(best.values())), np.array([(pieces[0][0], pieces[-1][1]) for pieces in sets.values()])
 
@@ -55,17 +55,22 @@ def main(arguments=None):
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args(arguments)
     ours(*spectrum(3, 20, 0))  # loads the kernels
-    print("| Seed | hepprof, s | MINOS, s | Ratio | Our minimum less Minuit's | Largest difference, in errors |")
+    print("| Seed | Fit | CPU s | Times faster than MINOS | -ln L above Minuit's | Largest difference, in errors |")
     print("|---|---|---|---|---|---|")
     for seed in range(options.seeds):
-        problem, start = spectrum(options.coefficients, options.bins, seed), time.process_time()
-        (best, ends), middle, nll = ours(*problem), time.process_time(), likelihood(*problem)
-        (their_best, their_ends), end = minos(nll, options.coefficients), time.process_time()
-        rise, difference = nll(best) - nll(their_best), (2 * abs(ends - their_ends) / np.diff(ends)).max()
-        ratio = (end - middle) / (middle - start)
-        print(f"| {seed} | {middle - start:.2f} | {end - middle:.2f} | {ratio:.1f}x | {rise:.1e} | {difference:.3f} |")
-        if rise > 1e-3:
-            sys.exit("our minimum is higher than Minuit's")
+        problem = spectrum(options.coefficients, options.bins, seed)
+        nll, start = likelihood(*problem), time.process_time()
+        their_best, their_ends = minos(nll, options.coefficients)
+        theirs = time.process_time() - start
+        print(f"| {seed} | MINOS | {theirs:.2f} | | | |")
+        for name, more in (("hepprof, nearest minimum", {"minimizer": "local"}), ("hepprof, with its search", {})):
+            start = time.process_time()
+            best, ends = ours(*problem, **more)
+            seconds, rise = time.process_time() - start, nll(best) - nll(their_best)
+            difference = (2 * abs(ends - their_ends) / np.diff(ends)).max()
+            print(f"| {seed} | {name} | {seconds:.2f} | {theirs / seconds:.2f} | {rise:.1e} | {difference:.3f} |")
+            if rise > 1e-3:
+                sys.exit("our minimum is higher than Minuit's")
 
 
 if __name__ == "__main__":

@@ -120,3 +120,32 @@ def test_a_flat_direction_leaves_profiled_linear_intervals_open():
     assert result.directions[0] == pytest.approx([0.5**0.5] * 2)
     assert result.direction_errors == pytest.approx([1e-4 / 10**0.5, np.inf])
     assert "not measured" in str(result)
+
+
+CONFIG = """
+parameters: {a: {value: 0}, b: {value: 0}}
+channels: {sr: {data: [100, 10]}}
+samples: {top: {histogram: [100, 10]}}
+systematics:
+  operators: {%s}
+"""
+BENCHMARKS = "[{histogram: [100, 10]}, {at: {a: 1}, histogram: [110, 17.5]}, {at: {a: -2}, histogram: [80, 10]}]"
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "type: quadratic, coefficients: [a, b], terms: {a: [0.1, 0.5], a*a: [0, 0.25], b * a: [1, 1]}",
+        f"type: quadratic, coefficients: [a], benchmarks: {BENCHMARKS}",
+        "type: binformulas, formulas: [1 + a / 10, 1 + a / 2 + a^2 / 4]",
+    ],
+)
+def test_a_config_declares_the_terms(tmp_path, keys):
+    text = CONFIG % keys
+    (tmp_path / "eft.yaml").write_text(text if "[a, b]" in keys else text.replace(", b: {value: 0}", ""))
+    assert hp.predict(hp.read(tmp_path / "eft.yaml"), {"a": 2}).channels["sr"].total == pytest.approx([120, 30])
+
+
+def test_the_figures_have_a_bar_for_each_piece():
+    result = eft(measured([[1.0]], [[[0.5]]], 1e4, [A]), method="profile", workers=1)
+    assert [len(bars.get_segments()) for bars in hp.plot(result).axes[0].collections] == [1, 1, 2, 2]
