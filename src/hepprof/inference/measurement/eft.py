@@ -117,6 +117,8 @@ def eft(
     free = [name for name in used if not model.parameters[name].fixed and name not in (fix or {})]
     if not free:
         raise ModelError("the model has no free coefficient; give a sample an hp.Quadratic among its systematics")
+    if hidden := [name for name in model.blind_parameters if name in used]:
+        raise ModelError(f"{hidden[0]!r} is blind by an offset, so it cannot be held at 0; use hp.measure or hp.asimov")
     names = free if coefficients is None else list(selected(coefficients, free, "coefficient"))
     held = {**dict.fromkeys([name for name in free if name not in names], 0.0), **(fix or {})}
     options: dict[str, Any] = {"cl": cl, "method": method, "toys": toys, "seed": seed, "workers": workers}
@@ -170,8 +172,8 @@ def _without_squares(model: Model) -> Model:
 def _directions(linear: Model, names: Sequence[str], held: Fix) -> tuple[Floats, Floats]:
     """The eigenvectors of the Fisher information at c = 0, with the other parameters profiled, and their errors."""
     fitter = Fitter.of(linear, held)
-    indices = [fitter.likelihood.index(name) for name in names]
-    null = fitter.minimize(dict.fromkeys(indices, 0.0))
+    indices = np.array([fitter.likelihood.index(name) for name in names])
+    null = fitter.minimize(dict.fromkeys(indices.tolist(), 0.0))
     information = np.asarray(null.problem.evaluate(null.x, FISHER).curvature)
     others = np.flatnonzero(~null.problem.held & (information.diagonal() > 0))
     scale = information.diagonal()[others] ** -0.5

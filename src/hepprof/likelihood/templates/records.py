@@ -112,7 +112,7 @@ def with_work_space(layout: Layout) -> Layout:
         (cells * morphs).max(),
         (columns * inputs).max(),
     )
-    lengths = [
+    lengths: list[Any] = [
         *(len(layout.first_local) - 1, len(layout.locals), len(cells), len(layout.cells), norms.sum()),
         *(
             (morphs + evens).sum(),

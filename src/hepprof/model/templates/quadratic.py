@@ -119,7 +119,7 @@ class Quadratic(Modifier):
 
     def terms(self) -> list[Formula]:
         """Each coefficient, and its square if it has one: formulas that depend on them as the bins do."""
-        squared = [] if self.quadratic is None else self.quadratic.any(axis=(0, 1)).tolist()
+        squared = [] if self.quadratic is None else list(np.ravel(self.quadratic.any(axis=(0, 1))))
         return [*self.coefficients, *(c + c * c for c, has in zip(self.coefficients, squared, strict=False) if has)]
 
 

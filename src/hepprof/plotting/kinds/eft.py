@@ -34,11 +34,12 @@ def _intervals(result: EftResult, style: Style, names: Sequence[str]) -> Canvas:
     axes = canvas.axes[0]
     axes.axvline(0, color="grey", linewidth=0.8)
     for place, (fit, pieces) in enumerate(result.intervals.items()):
-        look = {"color": BLUE if fit.startswith("linear") else RED, "alpha": 1.0 if fit.endswith("profiled") else 0.4}
+        color, alpha = BLUE if fit.startswith("linear") else RED, 1.0 if fit.endswith("profiled") else 0.4
         heights = np.arange(len(names)) + 0.7 * (place - (count - 1) / 2) / count
         for name, height, unit in zip(names, heights, 10.0**powers, strict=True):
             spans = np.clip(np.array(pieces[name]) / unit, -reach, reach)
-            entries[fit.capitalize()] = axes.hlines(np.full(len(spans), height), *spans.T, linewidth=4, **look)
+            bars = axes.hlines(np.full(len(spans), height), spans[:, 0], spans[:, 1], color, linewidth=4, alpha=alpha)
+            entries[fit.capitalize()] = bars
         axes.plot(
             [result.values[fit][name] for name in names] / 10.0**powers, heights, "o", color="black", markersize=3
         )
