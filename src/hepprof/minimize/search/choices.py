@@ -73,15 +73,12 @@ class Choices(Proposer):
         moved = alone & (gained | chosen.any(axis=1) | (pool.nll[case] == math.inf))
         yield Moves(case[moved], best[moved])
         if not alone.all():
-            slopes, curvatures = (_stacked([one[field] for one in found], 0.0) for field in (3, 4))
-            for row, slope, curvature in zip(
-                rows[~alone],
-                *_profiled(cases, cases.evaluate(case[~alone], x[~alone], curvature=True), shared),
-                strict=True,
-            ):
+            slopes, curvatures = _stacked([o.slopes for o in found], 0.0), _stacked([o.curvatures for o in found], 0.0)
+            slopes, curvatures = slopes - slopes[:, :, :1], curvatures - curvatures[:, :, :1]
+            whole = _profiled(cases, cases.evaluate(case[~alone], x[~alone], curvature=True), shared)
+            for row, slope, curvature in zip(rows[~alone], *whole, strict=True):
                 box = cases.lower[shared] - x[row, shared], cases.upper[shared] - x[row, shared]
-                changes = (terms[row] - terms[row, :, :1] for terms in (slopes, curvatures))
-                quadratics = Quadratics(slope, curvature, rises[row].copy(), *changes, *box)
+                quadratics = Quadratics(slope, curvature, rises[row].copy(), slopes[row], curvatures[row], *box)
                 starts = [(chosen[row], np.zeros(len(shared)))] * int(gained[row])
                 starts += promising_combinations(quadratics)
                 yield Moves(case[row].repeat(len(starts)), _combined(found, x[row], row, starts, shared))
@@ -121,11 +118,11 @@ class Choices(Proposer):
         found = search(Pool(cases, fits.x, estimates, pool.thorough), self._proposers_of(cases))
         # Each function's parameters go along with the others', as starts for the next fit.
         shape = len(case), len(shifts)
-        uses = (cases.free(found.x) & envelopes.optional & (found.nll < math.inf)[:, None]).reshape(*shape, -1)
+        uses: Mask = (cases.free(found.x) & envelopes.optional & (found.nll < math.inf)[:, None]).reshape(*shape, -1)
         minima = found.x.reshape(*shape, -1)
         carried = np.take_along_axis(minima, uses.argmax(axis=1)[:, None], axis=1)
-        minima = np.where(uses.any(axis=1)[:, None] & ~uses, carried, minima)
-        idle = uses.any(axis=1) & ~uses[:, 0]
+        minima = np.where(uses.any(axis=1, keepdims=True) & ~uses, carried, minima)
+        idle = np.asarray(uses.any(axis=1)) & ~uses[:, 0]
         pool.x[case[:, None], own] = np.where(idle, carried[:, 0], pool.x[case[:, None], own])
         slopes, curvatures = np.zeros((len(x), len(shared))), np.zeros((len(x), len(shared), len(shared)))
         if category is None:

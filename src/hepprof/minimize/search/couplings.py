@@ -19,6 +19,7 @@ _REACH, _REACH_IN_ERRORS = 30.0, 1000.0
 _SCATTER_RISE = 10.0  # in -ln L: scattered starts spread as far as a single parameter can go for this
 _SCATTER = (1.0, 4.0, 16.0, 64.0)  # and some this many times further, to come in from every direction
 _FIRST_STARTS, _STARTS_PER_MINIMUM, _MOST_STARTS = 12, 12, 400
+_MANY, _CALM = 4, 3.0  # parameters, and a rise in -ln L
 _PHASE_STEP, _MOST_FREQUENCIES = 0.5, 20_000
 _POSITIONS = 300
 _DIPS, _CRESTS = 5, 2
@@ -38,9 +39,16 @@ class Couplings(Proposer):
         if not len(free):
             return
         spreads = pool.notes.setdefault(self, np.ones((len(pool.x), len(free))))
+        # Near a global minimum that had no rival in all its starts, a few scattered ones serve until they find another.
+        guide = pool.cases.guide if pool.cases.is_conditional and len(free) > _MANY else None
+        is_calm = np.zeros(len(pool.x), dtype=bool)
+        if guide is not None and not guide.others and pool.round == 0:
+            is_calm = pool.nll < guide.nll + _CALM
         if len(case := pool.fresh):
             errors = _conditional_errors(pool.cases, case, pool.x[case], free)
-            for column, index in enumerate(free.tolist()):
+            spreads[case] = math.sqrt(2 * _SCATTER_RISE) * errors
+            case, errors = case[~is_calm[case]], errors[~is_calm[case]]
+            for column, index in enumerate(free.tolist() if len(case) else ()):
                 moves, spreads[case, column] = _along(pool, case, index, errors[:, column])
                 yield moves
         if len(free) > 1:
@@ -53,7 +61,8 @@ class Couplings(Proposer):
             x[:, free] += (dealt(draws, pool.x[case[:, None], free]) * spreads[case, None]).reshape(-1, len(free))
             # Squares do not know the sign of all parameters together.
             x[::count, free] = -pool.x[case[:, None], free] if pool.round == 0 else x[::count, free]
-            yield Moves(case.repeat(count), x)
+            wanted = ~is_calm[case].repeat(count) | (np.arange(len(x)) % count < _FIRST_STARTS)
+            yield Moves(case.repeat(count)[wanted], x[wanted])
 
 
 def _conditional_errors(cases: Cases, case: Indices, x: Floats, free: Indices) -> Floats:

@@ -35,7 +35,7 @@ def unconstrained(likelihood: Likelihood, found: Iterable[Symbol]) -> Mask:
     mask[[likelihood.position[symbol.name] for symbol in found if isinstance(symbol, Parameter)]] = True
     if likelihood.envelopes is not None:
         mask[likelihood.envelopes.positions] = False
-    return mask & ~likelihood.constraints.constrained
+    return np.asarray(mask & ~likelihood.constraints.constrained)
 
 
 class _Values:
@@ -45,17 +45,13 @@ class _Values:
         self._graph, self._typical = Graph(formulas), typical
         self._indices = {p.name: likelihood.position[p.name] for p in parameters_in(formulas)}
 
-    @property
-    def has_integrals(self) -> bool:
-        return bool(self._graph.functions)
-
     def __call__(self, x: Floats) -> Floats:
         named = self._typical | {name: x[:, index] for name, index in self._indices.items()}
         return np.broadcast_to(self._graph.values(named)[0], len(x)) if len(x) else x[:, 0]
 
     def over(self, x: Floats, columns: dict[str, Floats], size: int) -> Floats:
         """By (formula, row, entry of the columns)."""
-        if len(x) == 1 or self.has_integrals:  # an integral would be taken anew for each entry
+        if len(x) == 1 or self._graph.functions:  # an integral would be taken anew for each entry
             named = ({name: row[index] for name, index in self._indices.items()} for row in x)
             return np.stack([self._graph.values(self._typical | own | columns) for own in named], axis=1)
         tiled = {name: np.tile(column, len(x)) for name, column in columns.items()}
@@ -185,7 +181,7 @@ class Projection:
             self._low, self._high = low[self._firsts], np.maximum.reduceat(high, self._firsts)
         else:
             span = self.feature.high - self.feature.low
-            count = int(np.clip(1.5 * span / width, _FEWEST_BINS, _MOST_BINS))
+            count = int(np.clip(1.2 * span / width, _FEWEST_BINS, _MOST_BINS))
             edges = self._edges = np.linspace(self.feature.low, self.feature.high, count + 1)
             inside = [(edges[:-1] >= low) & (edges[1:] <= high) for low, high in channel.expectation.intervals(x)]
             self._firsts = np.flatnonzero(np.any(inside, axis=0))
@@ -248,12 +244,10 @@ class Projection:
             expectation = with_choices(self.feature.channel, likelihood.choices(x)).expectation
             ((low, high),) = cell_region([name])[name]
             region, terms = dict(expectation.region), expectation.mixture.terms()
-            for kept in ((), (name,)):
-                shares = [t.weight * term_marginal(t, {**region, name: [(low, high)]}, kept) for t in terms]
-                own = (s for s, t in zip(shares, terms, strict=True) if any(f in self._shapes for f in t.factors))
-                values = _Values([total(shares), total(own)], likelihood, self.feature.typical)
-                if not (values.has_integrals and self.feature.is_unbinned):  # whose bins are fine enough for centres
-                    break
+            kept = (name,) * self.feature.is_unbinned  # bins made for events are fine enough for their centres
+            shares = [t.weight * term_marginal(t, {**region, name: [(low, high)]}, kept) for t in terms]
+            own = (s for s, t in zip(shares, terms, strict=True) if any(f in self._shapes for f in t.factors))
+            values = _Values([total(shares), total(own)], likelihood, self.feature.typical)
             columns = {repr(low): self._low, repr(high): self._high, name: (self._low + self._high) / 2}
             self._expectations[key] = values, columns, self._high - self._low if kept else 1.0
         return self._expectations[key]

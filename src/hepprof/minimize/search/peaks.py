@@ -128,7 +128,7 @@ class Peak(Proposer):
             values = cases.evaluate(case[row].repeat(len(x)), x).nll
             gains[row, own] = _SIGNIFICANT + values[values < math.inf].max(initial=-1e300) - values
         rankings += [gains] * bool(rankings)
-        return present
+        return np.asarray(present)
 
     def _least_gain(self, cases: Cases, x: Floats, present: Floats) -> Floats:
         """What another place must gain to be tried, given what the present peak does."""
