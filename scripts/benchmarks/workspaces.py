@@ -8,6 +8,7 @@ would first have to find.
 import argparse
 import json
 import shlex
+import signal
 import statistics
 import subprocess
 import sys
@@ -33,6 +34,10 @@ def jobs(paths):
                 data = next((name for name in workspace.data if "asimov" not in name.lower()), None)
                 if data and any(setup.pois for setup in workspace.setups.values()):
                     yield {"path": str(path), "workspace": workspace.name, "data": data}
+
+
+def give_up(*_):
+    raise TimeoutError("given up")
 
 
 def ours(job):
@@ -61,8 +66,9 @@ def main():
     parser.add_argument("--root-python", metavar="COMMAND", help="a Python that can import ROOT")
     parser.add_argument("--most", type=int, default=8, help="how many workspaces to take, evenly from all")
     parser.add_argument("--points", type=int, default=20, help="the points of RooStats' scan")
-    parser.add_argument("--timeout", type=float, default=60, help="seconds after which RooStats is given up")
+    parser.add_argument("--timeout", type=float, default=60, help="seconds after which either tool is given up")
     options = parser.parse_args()
+    signal.signal(signal.SIGALRM, give_up)
     warnings.simplefilter("ignore")
     found = list(jobs(file for path in options.paths for file in (sorted(path.glob("*.root")) or [path])))
     found = [found[i] for i in np.unique(np.linspace(0, len(found) - 1, options.most).round().astype(int))]
@@ -73,11 +79,14 @@ def main():
     for job in found:
         name = f"{Path(job['path']).stem[:40]}: {job['workspace']}"
         try:
+            signal.setitimer(signal.ITIMER_REAL, options.timeout)
             ours(job)  # compiles its kernels
             read, seconds, limit = ours(job)
-        except hp.HepprofError as error:
+        except (hp.HepprofError, TimeoutError) as error:
             print(f"| {name} | {str(error)[-80:]} |")
             continue
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
         reads.append(read)
         cells = ["-", "-", f"{limit.observed:.4g}", "-"]
         if options.root_python and (peer := theirs(job, limit, options)):
