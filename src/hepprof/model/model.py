@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from hepprof.errors import ModelError, check_choice
+from hepprof.garbage import collection_paused
 from hepprof.model.blinding.hidden import ShiftedParameter, is_withheld
 from hepprof.model.checks import copy_with, refuse_repeats, settle, tuple_of
 from hepprof.model.editing.methods import Editable, listed
@@ -246,7 +247,8 @@ class Model(Editable):
     def derived(self, build: Callable[["Model"], T]) -> T:
         """`build(self)`, cached for this model. Later layers keep their layout of it here."""
         if build not in self._derived:
-            self._derived[build] = build(self)
+            with collection_paused():
+                self._derived[build] = build(self)
         result: T = self._derived[build]
         return result
 

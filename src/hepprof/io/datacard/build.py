@@ -1,9 +1,7 @@
 """Cards to one model."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +10,7 @@ import numpy as np
 from hepprof.errors import InputError, ModelError
 from hepprof.files import PathLike
 from hepprof.formula.nodes import Constant, Formula, substitute
+from hepprof.garbage import collection_paused
 from hepprof.io.datacard.card import Card, Column, Effect, Entry
 from hepprof.io.datacard.mc_stat import add_mc_stat
 from hepprof.io.datacard.parameters import Parameters
@@ -42,7 +41,7 @@ def read_datacards(
 ) -> Model:
     """The model of one or more cards, each given with a prefix for its channels."""
     prefixes, paths = zip(*inputs, strict=True)
-    with _without_garbage_collection(), collected_notices(strict), RootFiles(as_root=True) as root_files:
+    with collection_paused(), collected_notices(strict), RootFiles(as_root=True) as root_files:
         cards = parse_cards(paths)
         channels = [name for card in cards for name in card.observed]
         if not any(prefixes) and len(set(channels)) < len(channels):
@@ -62,18 +61,6 @@ def read_datacards(
             return parameters.labelled(_with_pois(model, strengths.names))
         except ModelError as error:
             raise InputError(f"{', '.join(map(str, paths))}: {error}") from None
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """A large card makes millions of objects and no cycles, and looking for them would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _model(cards: Sequence[CardShapes], parameters: Parameters, strengths: Strengths) -> Model:
