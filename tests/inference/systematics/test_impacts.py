@@ -141,8 +141,9 @@ def test_a_bound_stays_where_the_model_ends_at_it():
     assert "pre-fit up" in result.impacts["b"].cut
 
 
-def test_an_impact_that_an_expectation_of_zero_stops_is_marked():
-    result = hp.impacts(counting([1], [2], [0], [hp.NormSys("b", 1.5)]))
+@pytest.mark.parametrize("method", ["refit", "covariance"])
+def test_an_impact_that_an_expectation_of_zero_stops_is_marked(method):
+    result = hp.impacts(counting([1], [2], [0], [hp.NormSys("b", 1.5)]), method=method)
     assert len(result.impacts["b"].cut) == 4
     assert "*" in str(result)
 
@@ -196,6 +197,17 @@ def test_parameters_without_effect_and_fixed_ones():
 
 def test_an_interval_that_a_bound_cuts_is_reported():
     assert "open_interval" in codes(hp.breakdown(counting([5], [50], [52], [hp.NormSys("b", 1.1)], bounds=(0, None))))
+
+
+def test_a_formula_has_impacts_and_a_breakdown():
+    a, b = hp.Parameter("a", 1.0), hp.Parameter("b", 1.0)
+    first = hp.Sample("s", [400], scale=a, systematics=[hp.NormSys("lumi", 1.1), hp.NormSys("own", 1.05)])
+    second = hp.Sample("s", [400], scale=b, systematics=[hp.NormSys("lumi", 1.1)])
+    model = hp.Model([hp.TemplateChannel("x", [400], [first]), hp.TemplateChannel("y", [400], [second])], "a")
+    found = hp.impacts(model, a / b).impacts
+    assert found["lumi"].pre_fit == pytest.approx((0, 0), abs=1e-3)
+    assert found["own"].pre_fit == pytest.approx((0.05, 1 / 1.05 - 1), abs=1e-3)
+    assert hp.breakdown(model, a / b).statistical.shifted == pytest.approx(np.sqrt(2 / 400), rel=1e-2)
 
 
 def test_groups_are_checked():

@@ -10,7 +10,9 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.blas import single_threaded
+from hepprof.formula.nodes import Formula
 from hepprof.inference.arguments import Target, freed
+from hepprof.inference.derived import quantity_of
 from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.inference.fits.refits import one_sigma_ends
 from hepprof.inference.fits.scan import automatic_range, profile_on
@@ -86,7 +88,7 @@ class BreakdownResult(Result):
 @single_threaded
 def breakdown(
     model: Model,
-    parameter: Target = None,
+    parameter: Target | Formula = None,
     *,
     groups: Mapping[str, Names] | None = None,
     fix: Fix | None = None,
@@ -100,7 +102,7 @@ def breakdown(
 
     Args:
         model: The model, with its data.
-        parameter: The parameter whose uncertainty is split; by default the model's parameter of interest.
+        parameter: The parameter, or a formula such as `a / b`; by default the model's parameter of interest.
         groups: The names or patterns of each group's parameters; by default the parameters' own groups.
         fix: Parameters to hold, with their values.
         workers: The number of local processes; by default one, or all cores if the work proves long.
@@ -117,6 +119,8 @@ def breakdown(
         >>> round(result.statistical.shifted, 2), round(result.systematic.shifted, 2)
         (0.9, 0.5)
     """
+    quantity = quantity_of(model, parameter, fix, minimizer)
+    model, parameter = quantity.model, quantity.target
     fitter, (index,) = freed(model, [parameter], fix, minimizer)
     pool, likelihood = Workers(workers, executor), fitter.likelihood
     free = {name: i for i, name in enumerate(likelihood.names) if i != index and not fitter.held[i]}

@@ -14,7 +14,9 @@ from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ZeroLikelihoodError, check_choice
+from hepprof.formula.nodes import Formula
 from hepprof.inference.arguments import Target, freed
+from hepprof.inference.derived import quantity_of
 from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.inference.fits.refits import with_functions_of
 from hepprof.inference.names import Names, selected
@@ -37,6 +39,8 @@ _Shared = tuple[Fitter, Minimum, int, float]  # with the target's position and e
 _NONE: Pair = (math.nan, math.nan)
 # With more entries than the first number, only as many as the second are refitted by default.
 _MOST_REFITTED, _LEADING = 500, 10
+# Where the best fit rests on an expectation of zero, every impact is cut and each refit costs several.
+_MOST_REFITTED_AT_ZERO = 50
 # A bound further from the best fit than this many errors cannot cut an impact, and stays.
 _REACH = 3.0
 
@@ -44,7 +48,7 @@ _REACH = 3.0
 @single_threaded
 def impacts(
     model: Model,
-    parameter: Target = None,
+    parameter: Target | Formula = None,
     *,
     method: ImpactMethod = "refit",
     of: Names | None = None,
@@ -63,13 +67,13 @@ def impacts(
 
     Args:
         model: The model, with its data.
-        parameter: The parameter that is moved; by default the model's parameter of interest.
+        parameter: The parameter that is moved, or a formula such as `a / b`; by default the one of interest.
         method: "refit" takes the post-fit shifts from the ends of each 68% profile interval, and "hessian-refit" from
             the covariance. "covariance" also takes the changes from it, and refits only parameters at a bound.
         of: The names, patterns or groups of the parameters to rank; by default all.
         top: Keep only this many, chosen by the covariance before any refit.
         refit: Refit only this many, and take the rest from the covariance. By default all are refitted if there are
-            at most 500, and otherwise the leading 10.
+            at most 500 (50 if the fit rests on an expectation of zero), and otherwise the leading 10.
         lift_bounds: Whether the parameter that is moved may pass a bound near its best fit, such as 0. At a bound
             every impact would be zero.
         fix: Parameters to hold, with their values.
@@ -88,6 +92,8 @@ def impacts(
         [0.45, -0.5]
     """
     check_choice("method", method, get_args(ImpactMethod))
+    quantity = quantity_of(model, parameter, fix, minimizer)
+    model, parameter = quantity.model, quantity.target
     fitter, (target,) = freed(model, [parameter], fix, minimizer)
     wanted = fitter.likelihood.names if of is None else selected(of, model.parameters, "parameter")
     ranking = _Ranking(
@@ -159,11 +165,12 @@ class _Ranking:
         best, idle = fit.best, with_functions_of(fitter, fit.best.x).held
         linear = _from_covariance(self.model, fitter, fit, self.target, [i for i in self.indices if not idle[i]])
         found = dict(_ranked(linear)[: self.top])
-        count = self.refit if self.refit is not None else _LEADING if len(found) > _MOST_REFITTED else len(found)
+        most = _MOST_REFITTED_AT_ZERO if best.point.barrier else _MOST_REFITTED
+        count = self.refit if self.refit is not None else _LEADING if len(found) > most else len(found)
         leading = [] if self.method == "covariance" else list(found)[:count]
         # The covariance cannot rank what is at a bound, and only the profile gives it an error.
         bounded = [i for i in linear if fit.spread.at_bound[i]]
-        bounded = bounded[: None if len(linear) <= _MOST_REFITTED else max(count, _LEADING)]
+        bounded = bounded[: None if len(linear) <= most else max(count, _LEADING)]
         tasks = [
             _Task(i, linear[i], self.method == "refit" or math.isnan(linear[i].post_fit_at[0]))
             for i in dict.fromkeys([*leading, *bounded])
@@ -220,6 +227,7 @@ def _from_covariance(model: Model, fitter: Fitter, fit: Estimate, target: int, i
     places = asked.clip(lower, upper)
     # A measurement that lies on the bound, such as no MC event, is one-sided by its nature.
     cuts = ((asked < lower) | (asked > upper)) & (places != np.reshape(measurements, (-1, 2))[:, :1])
+    cuts |= np.isfinite(places) & bool(fit.best.point.barrier or fit.spread.at_bound[target])
     changes = slopes[:, None] * (places - values[:, None])
     rows = zip(indices, values.tolist(), measurements, changes.tolist(), places.tolist(), cuts.tolist(), strict=True)
     return {index: _entry(*row) for index, *row in rows}
