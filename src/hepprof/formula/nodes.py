@@ -209,11 +209,13 @@ def symbols(roots: Iterable[Formula]) -> list[Symbol]:
 
 
 def substitute(formula: Formula, replacements: Mapping[str, Operand]) -> Formula:
-    """The formula with the named symbols replaced."""
+    """The formula with the named symbols replaced. Parts without them stay the same objects."""
     replaced: dict[int, Formula] = {}
     for node in walk([formula]):
         if isinstance(node, Symbol):
             replaced[id(node)] = as_formula(replacements.get(node.name, node))
         else:
-            replaced[id(node)] = node.with_operands([replaced[id(operand)] for operand in node.operands])
+            operands = [replaced[id(operand)] for operand in node.operands]
+            is_same = all(new is old for new, old in zip(operands, node.operands, strict=True))
+            replaced[id(node)] = node if is_same else node.with_operands(operands)
     return replaced[id(formula)]

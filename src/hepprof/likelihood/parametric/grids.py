@@ -13,10 +13,10 @@ from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.integrate.quadrature import gauss_rule
 from hepprof.formula.nodes import Formula, as_formula
-from hepprof.model.observables import Observable, observables_in
+from hepprof.model.observables import Category, Observable, observables_in
 from hepprof.model.parametric.channel import Component, Expectation
 from hepprof.model.parametric.events import Events
-from hepprof.model.shapes.curves import Curve, at_rows, landmarks_of
+from hepprof.model.shapes.curves import Curve, at_rows, landmarks_of, values_within
 from hepprof.model.shapes.density import total
 from hepprof.model.shapes.sampling import Sampler, within
 
@@ -70,13 +70,25 @@ class Grids:
     def _axes(self) -> Sequence[Observable]:
         return self._expectation.observables
 
+    @property
+    def _continuous(self) -> Sequence[Observable]:
+        return [x for x in self._axes if not isinstance(x, Category)]
+
+    def _categories(self) -> list[Grid]:
+        """The fitted values of each category."""
+        listed = {
+            x.name: values_within(x, self._expectation.intervals(x)) for x in self._axes if isinstance(x, Category)
+        }
+        return [({name: values}, np.ones(len(values))) for name, values in listed.items()]
+
     def nodes(self, values: Mapping[str, float], observed: Events) -> list[Grid]:
         """A quadrature rule for each axis of the density at these values. Conditional ones follow the data."""
         grids = [typical_conditions(self._expectation, observed, _CONDITIONS)] if self._expectation.conditional else []
-        dimensions = len(self._axes) + len(grids)
+        dimensions = len(self._continuous) + any(not isinstance(o, Category) for o in self._expectation.conditional)
+        grids += self._categories()
         if dimensions <= 2:
             # An axis that depends on the other comes second, and is divided to suit several values of that.
-            for x in sorted(self._axes, key=lambda axis: len(self._needs[axis.name])):
+            for x in sorted(self._continuous, key=lambda axis: len(self._needs[axis.name])):
                 cuts = np.unique(np.concatenate([self._cuts(x, {**values, **row}) for row in self._settings(x, grids)]))
                 inside = within((cuts[1:] + cuts[:-1]) / 2, self._expectation.intervals(x))
                 grids.append(_rule(x, cuts[:-1][inside], cuts[1:][inside], 12 if dimensions == 1 else 5))
@@ -91,7 +103,11 @@ class Grids:
         known = {name: column for columns, _ in grids for name, column in columns.items()}
         # Any value serves where two axes depend on each other, in different components.
         others = {o.name: float(np.clip(1.0, o.lower, o.upper)) for o in self._axes}
-        return [others | {n: float(np.quantile(c, q)) for n, c in known.items()} for q in (0.02, 0.3, 0.9)]
+        rows = [others | {n: float(np.quantile(c, q)) for n, c in known.items()} for q in (0.02, 0.3, 0.9)]
+        for o in (*self._axes, *self._expectation.conditional):
+            if isinstance(o, Category) and o.name in self._needs[x.name]:
+                rows = [row | {o.name: value} for row in rows for value in np.unique(known[o.name]).tolist()]
+        return rows
 
     def _cuts(self, x: Observable, named: Mapping[str, float]) -> Floats:
         totals, panels, areas = self._curves[x.name].refined(named, self._expectation.intervals(x))
@@ -103,8 +119,12 @@ class Grids:
         alike = replace(
             self._expectation, components=tuple(Component(c.name, c.shape, 1) for c in self._expectation.components)
         )
-        given = typical_conditions(alike, observed, _SCATTERED_CONDITIONS)[0] if alike.conditional else {}
-        given = {name: column.repeat(_SCATTERED_NODES // len(column)) for name, column in given.items()}
+        given: dict[str, Floats] = {}
+        if alike.conditional:
+            rows, shares = typical_conditions(alike, observed, _SCATTERED_CONDITIONS)
+            given = {
+                name: column.repeat((_SCATTERED_NODES * shares).round().astype(int)) for name, column in rows.items()
+            }
         size = min(map(len, given.values()), default=_SCATTERED_NODES)
         columns = (
             Sampler(alike.mixture, dict(alike.ranges)).at(values).draw(size, cast(Any, _EvenStream()), given) | given
@@ -115,9 +135,10 @@ class Grids:
     def test_points(self, observed: Events) -> tuple[dict[str, Floats], float]:
         """Points that do not move during a fit, and the volume that a fit's barrier gives each."""
         grids = [typical_conditions(self._expectation, observed, 3)] if self._expectation.conditional else []
-        count = max(round((_TEST_POINTS * len(self._axes) ** 2) ** (1 / len(self._axes))), 3)
+        dimensions = len(self._continuous) or 1
+        count = max(round((_TEST_POINTS * dimensions**2) ** (1 / dimensions)), 3)
         volume = 1 / 64
-        for x in self._axes:
+        for x in self._continuous:
             parts = [
                 np.linspace(*self._finite(x, low, high, observed), count // len(self._expectation.intervals(x)) + 2)
                 for low, high in self._expectation.intervals(x)
@@ -125,7 +146,7 @@ class Grids:
             volume *= sum(part[-1] - part[0] for part in parts)
             points = np.concatenate([*parts, self._declared_centres(x)])
             grids.append(({x.name: points}, np.ones(len(points))))
-        return crossed(grids)[0], volume
+        return crossed([*grids, *self._categories()])[0], volume
 
     def _declared_centres(self, x: Observable) -> Floats:
         """Where the peaks are at the parameters' declared values. A coarse grid would miss a narrow one."""
@@ -144,12 +165,30 @@ class Grids:
 def fixed_centres(expectation: Expectation, x: Observable) -> list[Formula]:
     """The centres of the peaks along `x`, but for those that differ from event to event."""
     centres = (as_formula(centre) for centre, _ in landmarks_of(expectation.mixture.terms(), x).peaks)
-    return [centre for centre in centres if not observables_in([centre])]
+    return [centre for centre in centres if not (observables_in([centre]) or isinstance(x, Category))]
 
 
 def typical_conditions(expectation: Expectation, observed: Events, count: int) -> Grid:
-    """The conditional observables of `count` observed rows at evenly spaced ranks, or of all if there are fewer."""
+    """The conditional observables of `count` observed rows at evenly spaced ranks, or of all if there are fewer.
+
+    Each combination of categories gets rows of its own, which stand for its exact share of the events.
+    """
     columns = {o.name: observed.columns[o.name] for o in expectation.conditional}
+    if not (tags := [columns[o.name] for o in expectation.conditional if isinstance(o, Category)]):
+        return _at_even_ranks(replace(observed, columns=columns), count)
+    groups, parts = np.unique(tags, axis=1, return_inverse=True)[1].ravel(), []
+    for group in range(groups.max() + 1):
+        kept = groups == group
+        weights = None if observed.weights is None else observed.weights[kept]
+        if (events := Events(at_rows(columns, kept), weights, rules=observed.rules)).total > 0:
+            rows, shares = _at_even_ranks(events, 1 if len(tags) == len(columns) else count)
+            parts.append((rows, shares * events.total))
+    shares = np.concatenate([own for _, own in parts])
+    return {name: np.concatenate([rows[name] for rows, _ in parts]) for name in columns}, shares / shares.sum()
+
+
+def _at_even_ranks(observed: Events, count: int) -> Grid:
+    columns = observed.columns
     if observed.weights is None and len(observed) <= count:
         return columns, np.full(len(observed), 1 / len(observed))
     stride = 1 if observed.rules else len(observed) // _ROWS_FOR_RANKS + 1

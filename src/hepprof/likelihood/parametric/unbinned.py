@@ -22,10 +22,10 @@ from hepprof.likelihood.parametric.evaluator import TOTAL, WIDTH, ParametricEval
 from hepprof.likelihood.parametric.grids import Grids, crossed, fixed_centres
 from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY
 from hepprof.likelihood.parametric.sums import Loss, RowSums
-from hepprof.model.observables import observables_in
+from hepprof.model.observables import Category, observables_in
 from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric.channel import Expectation, UnbinnedChannel
-from hepprof.model.parametric.events import Events
+from hepprof.model.parametric.events import Events, refuse_discrete
 from hepprof.model.shapes.curves import Intervals, at_rows
 from hepprof.model.shapes.density import ONE, ZERO, total
 from hepprof.model.shapes.marginals import marginal
@@ -169,6 +169,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
     def _count(self, x: Floats) -> float:
         """The expected events in the fitted ranges. Raises if the density is no density."""
         observed, values = self.observed(), self._values(x)
+        refuse_discrete(observed, self._channel.expectation.observables, f"channel {self._channel.name!r}")
         count = float(self._layout.count_graph.values(values)[0, 0]) if self._extended else observed.total
         if cause := self._why_negative(x) or (None if count > -1 else f"it expects {count:g} events"):
             raise ModelError(f"channel {self._channel.name!r} can make no data at these parameter values: {cause}")
@@ -187,6 +188,9 @@ class UnbinnedEvaluator(ParametricEvaluator):
         kept = weights > 1e-30 * count
         weights = weights[kept] * (count / weights[kept].sum())
         rules = {name: (nodes, widths) for own, widths in axes if len(own) == 1 for name, nodes in own.items()}
+        rules = {
+            o.name: rules[o.name] for o in self._channel.observables if o.name in rules and not isinstance(o, Category)
+        }
         events = Events(at_rows(columns, kept), weights, observed.typical_weight, rules=rules)
         return events if len(columns) == 1 else replace(events, weights=self._balanced(x, events, weights))
 

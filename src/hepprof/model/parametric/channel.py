@@ -14,13 +14,13 @@ from hepprof.errors import ModelError, check_choice
 from hepprof.formula.functions import where
 from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.model.checks import checked_name, copy_with, finite, refuse_repeats, settle, tuple_of
-from hepprof.model.observables import Observable, distinct_observables, limit
+from hepprof.model.observables import Category, Observable, distinct_observables, limit, refuse_edges_on_values
 from hepprof.model.parameters import Parameter, checked_bounds, only_parameters, parameters_in
-from hepprof.model.parametric.events import Counts, Events, bins_inside, selected_counts, selected_events
+from hepprof.model.parametric.events import Counts, Events, bins_inside, check_values, selected_counts, selected_events
 from hepprof.model.parts import Channel
 from hepprof.model.shapes.base import Shape
 from hepprof.model.shapes.combined import Mixture
-from hepprof.model.shapes.curves import Intervals
+from hepprof.model.shapes.curves import Intervals, values_within
 from hepprof.model.shapes.distribution import Term, names_of
 from hepprof.model.shapes.marginals import Region, at_cell_centre, cell_region, marginal, term_marginal
 from hepprof.model.templates.histograms import Axis, HistogramLike, as_histogram, checked_edges
@@ -237,7 +237,12 @@ class UnbinnedChannel(ParametricChannel):
 
     def _events(self, data: Any, weights: Any) -> Events:
         ranges = {observable.name: self.expectation.intervals(observable) for observable in self.observables}
+        categories = [observable for observable in self.observables if isinstance(observable, Category)]
+        # A value that a category does not list is a mistake, also beyond its ends.
+        ranges |= {c.name: dict(self.expectation.ranges).get(c.name, ((-math.inf, math.inf),)) for c in categories}
         events = selected_events(data, weights, ranges, self._owner)
+        for category in categories:
+            check_values(events, category, self._owner)
         if not len(events) and (self.expectation.conditional or not self.expectation.extended):
             raise ModelError(f"{self._owner} has no events in the fitted range; {events.left_out} lie outside it")
         return events
@@ -285,6 +290,11 @@ class BinnedChannel(ParametricChannel):
         settle(self, edges=self._edges(edges, histogram.axes, histogram.values.shape))
         fitted, region = [], dict(self.expectation.ranges)
         for axis, bins in zip(self.axes, self.edges, strict=True):
+            refuse_edges_on_values(axis, bins.tolist(), self._owner)
+            if at_centres and isinstance(axis, Category):
+                raise ModelError(
+                    f"{self._owner} has the category {axis.name!r} as an axis, so at_centres cannot be set"
+                )
             fitted.append(bins_inside(bins, self.expectation.intervals(axis), axis, self._owner))
             runs = np.flatnonzero(np.diff(fitted[-1], prepend=False, append=False))
             region[axis.name] = tuple(map(tuple, bins[runs].clip(axis.lower, axis.upper).reshape(-1, 2).tolist()))
@@ -334,7 +344,10 @@ class BinnedChannel(ParametricChannel):
         elif axes is not None:
             edges = [axis.edges for axis in axes]
         elif all(axis.is_finite for axis in self.axes):
-            edges = [np.linspace(axis.lower, axis.upper, size + 1) for axis, size in zip(self.axes, sizes, strict=True)]
+            edges = [
+                axis.edges if isinstance(axis, Category) else np.linspace(axis.lower, axis.upper, size + 1)
+                for axis, size in zip(self.axes, sizes, strict=True)
+            ]
         if edges is None or len(edges) != len(sizes):
             raise ModelError(f"{self._owner} needs edges= for each of its {len(sizes)} axes")
         return tuple(checked_edges(bins, self._owner) for bins in edges)
@@ -377,4 +390,7 @@ def checked_intervals(given: Any, observable: Observable, owner: str) -> tuple[t
             raise ModelError(f"{what} is empty or not within [{observable.lower:g}, {observable.upper:g}]")
     if any(first[1] > second[0] for first, second in pairwise(intervals)):
         raise ModelError(f"the ranges of {observable.name!r} in {owner} overlap")
+    refuse_edges_on_values(observable, (end for interval in intervals for end in interval), owner)
+    if isinstance(observable, Category) and not len(values_within(observable, intervals)):
+        raise ModelError(f"the ranges of {observable.name!r} in {owner} hold none of its values")
     return tuple(intervals)

@@ -9,10 +9,13 @@ import numpy as np
 
 from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError, unknown_name
-from hepprof.model.observables import Observable
+from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.curves import Intervals, at_rows
 from hepprof.model.shapes.sampling import within
 from hepprof.model.templates.histograms import Histogram, non_negative
+
+# A column counts as discrete with at most so many values, each in so many rows on average.
+_FEW_VALUES, _ROWS_PER_VALUE = 12, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +99,28 @@ def selected_events(data: Any, weights: Any, ranges: Mapping[str, Intervals], ow
                 f"the weights of {owner} add up to {weights.sum():g} in the fitted range; no fit is possible"
             )
     return Events({name: _frozen_copy(column, kept) for name, column in columns.items()}, weights, weights, left_out)
+
+
+def check_values(events: Events, category: Category, owner: str) -> None:
+    column = events.columns[category.name]
+    if len(others := column[~np.isin(column, category.values)]):
+        raise ModelError(
+            f"column {category.name!r} of {owner} holds {others[0]:.17g}, which is not among the category's values "
+            f"{list(category.values)}; list it there, or remove such events"
+        )
+
+
+def refuse_discrete(events: Events, observables: Sequence[Observable], owner: str) -> None:
+    """Toys and Asimov sets would fill the whole range of an observable that the data show to be discrete."""
+    for x in (o for o in observables if not isinstance(o, Category) and not events.rules):
+        values = np.unique(events.columns[x.name])
+        if 2 <= len(values) <= min(_FEW_VALUES, len(events) // _ROWS_PER_VALUE):
+            listed = ", ".join(f"{value:g}" for value in values)
+            raise ModelError(
+                f"in the data of {owner}, {x.name!r} takes only the values {listed}, but toys and Asimov sets would "
+                f"spread it over its whole range. Declare it as hp.Category({x.name!r}, [{listed}]); "
+                "or, if these are the centres of bins, use a BinnedChannel"
+            )
 
 
 def _narrowed(events: Events, ranges: Mapping[str, Intervals], owner: str) -> Events:

@@ -12,7 +12,7 @@ from hepprof.formula.external import Route
 from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.integrate.quadrature import Integrals, Panels, even_breaks, first_panels, gauss_rule, integrate
 from hepprof.formula.nodes import Formula, as_formula
-from hepprof.model.observables import Observable
+from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.distribution import Term
 
 Intervals = Sequence[tuple[float, float]]
@@ -33,6 +33,10 @@ def landmarks_of(terms: Iterable[Term], x: Observable) -> Landmarks:
 
 def at_rows(named: Named, rows: Any) -> dict[str, Any]:
     return {name: value[rows] if isinstance(value, np.ndarray) else value for name, value in named.items()}
+
+
+def values_within(category: Category, intervals: Intervals) -> Floats:
+    return np.array([value for value in category.values if any(low <= value <= high for low, high in intervals)])
 
 
 class Curve:
@@ -61,10 +65,13 @@ class Curve:
 
         with np.errstate(all="ignore"):
             totals, panels, areas = integrate(integrand, self.start(named, intervals, count), count)
-        if not ((totals > 0) & (totals < np.inf)).all():
-            raise ModelError(f"the density of {self.x.name!r} is undefined or empty at these parameter values")
+        self.check_totals(totals)
         order = np.lexsort((panels.lower, panels.rows))
         return Integrals(totals, panels.only(order), areas[order])
+
+    def check_totals(self, totals: Floats) -> None:
+        if not ((totals > 0) & (totals < np.inf)).all():
+            raise ModelError(f"the density of {self.x.name!r} is undefined or empty at these parameter values")
 
     def cells(self, named: Named, lower: Floats, upper: Floats, count: int, route: Route) -> tuple[Floats, Floats]:
         """Each panel in `count` equal cells: their edges, and the curve's integral in each."""
@@ -76,6 +83,10 @@ class Curve:
 
     def draw_by_row(self, named: Named, count: int, random: np.random.Generator, route: Route) -> Floats:
         """One value from each row's curve: a panel is drawn, then ever smaller cells within it."""
+        if isinstance(self.x, Category):
+            running = abs(np.array([self(named, np.full(count, v), route) for v in self.x.values])).cumsum(axis=0)
+            self.check_totals(running[-1])
+            return np.asarray(np.take(self.x.values, (running < running[-1] * random.random(count)).sum(axis=0)))
         drawn = np.empty(count)
         for first in range(0, count, _ROWS_AT_ONCE):
             size = min(_ROWS_AT_ONCE, count - first)
@@ -97,8 +108,13 @@ class Quantiles:
     """The inverse of the cumulative distribution of a curve's magnitude, as a fine table."""
 
     def __init__(self, curve: Curve, named: Named, intervals: Intervals, route: Route = "numpy") -> None:
-        panels = curve.refined(named, intervals, 1, route).panels
-        edges, masses = curve.cells(named, panels.lower, panels.upper, _CELLS, route)
+        if isinstance(curve.x, Category):  # each value is a cell without width
+            values = values_within(curve.x, intervals)
+            edges, masses = np.column_stack([values, values]), curve(named, values, route)[:, None]
+            curve.check_totals(abs(masses).sum(axis=0))
+        else:
+            panels = curve.refined(named, intervals, 1, route).panels
+            edges, masses = curve.cells(named, panels.lower, panels.upper, _CELLS, route)
         self.mass, self.negative_mass = float(abs(masses).sum()), -float(masses.clip(None, 0).sum())
         self._edges = edges.reshape(-1)
         self._shares = np.concatenate([np.zeros((len(masses), 1)), abs(masses)], axis=1).cumsum()

@@ -17,12 +17,12 @@ from hepprof.formula.external import External
 from hepprof.formula.functions import where
 from hepprof.formula.integrate.integral import Landmarks, integral
 from hepprof.formula.integrate.quadrature import even_breaks
-from hepprof.formula.nodes import Call, Formula, Operand, Symbol, as_formula, constant_value, symbols, walk
+from hepprof.formula.nodes import Call, Formula, Operand, Symbol, as_formula, constant_value, substitute, symbols, walk
 from hepprof.formula.structure import argument, small_whole_number
 from hepprof.model.checks import finite
-from hepprof.model.observables import Observable, distinct_observables, observables_in
+from hepprof.model.observables import Category, Observable, distinct_observables, observables_in
 from hepprof.model.parameters import Parameter
-from hepprof.model.shapes.density import ONE, Density, all_of
+from hepprof.model.shapes.density import ONE, Density, all_of, total
 from hepprof.model.shapes.tables import Table
 
 _MAX_LANDMARKS = 16
@@ -112,6 +112,20 @@ class Factor(Distribution):
         """The integral of the curve."""
         return self.integral(self.curve().value, lower, upper)
 
+    def mass(self, lower: Formula, upper: Formula) -> Formula:
+        """The `area`, or for a category the sum of the curve over its values."""
+        if isinstance(self.x, Category):
+            return self.integral(self.curve().value, lower, upper)
+        return self.area(lower, upper)
+
+    @cached_property
+    def whole_mass(self) -> Formula:
+        """The `mass` in the whole range."""
+        mass = self.mass(*self.x.ends)
+        if isinstance(mass, External) and not symbols([mass]):  # a fit would repeat the quadrature at every step
+            return argument(Graph([mass]).values({})[0, 0])
+        return mass
+
     def landmarks(self) -> Landmarks:
         """Its peaks and kinks."""
         return Landmarks()
@@ -121,7 +135,12 @@ class Factor(Distribution):
         return None
 
     def integral(self, integrand: Formula, lower: Formula, upper: Formula) -> Formula:
-        """The integral over its observable of something that varies as this shape does."""
+        """The integral over its observable of something that varies as this shape does; a sum for a category."""
+        if isinstance(self.x, Category):
+            parts = {value: substitute(integrand, {self.x.name: value}) for value in self.x.values}
+            if lower is self.x.ends[0] and upper is self.x.ends[1]:
+                return total(parts.values())
+            return total(where((lower <= value) & (upper >= value), part, 0) for value, part in parts.items())
         grid = Landmarks(tuple(even_breaks(self.x.lower, self.x.upper)))
         return integral(integrand, self.x, lower, upper, grid | self.landmarks())
 
@@ -129,7 +148,7 @@ class Factor(Distribution):
         return self.curve().scaled(self.normalisation)
 
     def probability(self, lower: Formula, upper: Formula) -> Formula:
-        return self.area(lower, upper) * self.normalisation
+        return self.mass(lower, upper) * self.normalisation
 
     def terms(self) -> list[Term]:
         return [Term(ONE, (self,))]
@@ -139,9 +158,7 @@ class Factor(Distribution):
 
     @cached_property
     def normalisation(self) -> Formula:
-        area = self.area(*self.x.ends)
-        if isinstance(area, External) and not symbols([area]):  # a fit would repeat the quadrature at every step
-            area = argument(Graph([area]).values({})[0, 0])
+        area = self.whole_mass
         # A curve that is negative everywhere must not pass for a density.
         return where(all_of([area > 0, *(test for _, test in self.requirements)]), 1, math.nan) / area
 

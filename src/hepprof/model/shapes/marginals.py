@@ -9,7 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats, Mask
 from hepprof.formula.functions import where
 from hepprof.formula.nodes import Formula, Symbol, substitute
-from hepprof.model.observables import Observable
+from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.density import ONE, total
 from hepprof.model.shapes.distribution import Distribution, Term, depends_on
 
@@ -32,7 +32,8 @@ def term_marginal(term: Term, region: Region, kept: Collection[str] = ()) -> For
         elif depends_on(result, x):
             density = factor.density().value
             # Far beyond its density's reach, an argument may have values at which other shapes are undefined.
-            integrand = where(abs(density * x) < 1e-25, 0, result * density)
+            share = density if isinstance(x, Category) else density * x
+            integrand = where(abs(share) < 1e-25, 0, result * density)
             intervals = region.get(x.name, [x.ends])
             result = total(factor.integral(integrand, *ends) for ends in intervals)
         elif x.name in region:

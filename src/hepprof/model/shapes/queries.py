@@ -11,7 +11,7 @@ from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.nodes import Formula
 from hepprof.model.checks import finite, whole_number
-from hepprof.model.observables import FAR, Observable
+from hepprof.model.observables import FAR, Category, Observable
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.curves import Curve, Named, Quantiles, landmarks_of
 from hepprof.model.shapes.distribution import Distribution
@@ -26,6 +26,8 @@ Values = Mapping[str, float] | None
 def pdf(shape: Distribution, x: Points, values: Values) -> Floats:
     columns, form = _columns((*shape.observables, *shape.given), x, shape)
     inside = np.all([within(columns[o.name], [(o.lower, o.upper)]) for o in shape.observables], axis=0)
+    for category in (o for o in shape.observables if isinstance(o, Category)):
+        inside &= np.isin(columns[category.name], category.values)
     unknown = np.isnan(list(columns.values())).any(axis=0)
     density = _evaluated(shape, shape.density().value, columns, values)
     return np.where(inside | unknown, density, 0.0).reshape(form)[()]
@@ -66,7 +68,7 @@ def why_undefined(shape: Distribution, named: Named) -> str | None:
     """The first argument or normalisation that fails, from the inside out."""
     for part in dict.fromkeys(f for inner in reversed(list(shape.walk())) for t in inner.terms() for f in t.factors):
         if all(observable.name in named for observable in part.given):
-            area = part.area(*part.x.ends)
+            area = part.whole_mass
             failure = "its integral over the range is not positive and finite, or does not converge"
             for cause, test in (*part.requirements, (failure, (area > 0) & (area < np.inf))):
                 if not (holds := Graph([test]).values(named)[0]).all():

@@ -10,6 +10,7 @@ from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import Route
 from hepprof.formula.functions import maximum
+from hepprof.model.observables import Category
 from hepprof.model.shapes.curves import Curve, Intervals, Named, Quantiles, at_rows, landmarks_of
 from hepprof.model.shapes.density import Density, total
 from hepprof.model.shapes.distribution import Distribution, Factor
@@ -109,7 +110,7 @@ class Source:
             return self._tables[factor](random.random(size))
         arguments = np.broadcast_to(self._arguments(factor, named), (len(factor.formulas), size))
         drawn, pending = np.empty(size), np.arange(size)
-        for _ in range(_DIRECT_ROUNDS):
+        for _ in range(0 if isinstance(factor.x, Category) else _DIRECT_ROUNDS):
             if (direct := factor.draw(random, len(pending), *arguments[:, pending])) is None:
                 break
             drawn[pending] = direct

@@ -14,7 +14,7 @@ from hepprof.formula.functions import maximum, minimum
 from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.nodes import Formula
 from hepprof.model.checks import checked_name, positive
-from hepprof.model.observables import Observable, limit
+from hepprof.model.observables import Category, Observable, limit
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import ONE, Density, all_of, total
@@ -206,7 +206,7 @@ class Steps(Univariate):
         return self._sum(overlaps)
 
     def density(self) -> Density:
-        return self.curve()  # the shares add up to 1
+        return super().density() if isinstance(self.x, Category) else self.curve()  # the shares add up to 1
 
     def never_negative(self) -> Formula:
         return all_of(share >= 0 for share in self._shares)

@@ -1,0 +1,91 @@
+"""Formulas as sums of (a coefficient without some observable) times (a function of it without parameters)."""
+
+import operator
+from functools import reduce
+
+from hepprof.formula.nodes import Call, Formula, Symbol, walk
+from hepprof.formula.structure import argument, small_whole_number
+from hepprof.model.observables import Observable
+from hepprof.model.shapes.density import ONE
+
+_MAX_TERMS = 400
+# The coefficient of each product of functions, which are given by their sorted positions in a list.
+_Terms = dict[tuple[int, ...], Formula]
+
+
+def separated(formula: Formula, x: Observable) -> list[tuple[Formula, Formula]] | None:
+    """The pairs (coefficient, function of `x`) whose products add up to the formula; None if there are none."""
+    return _Separation(x).of(formula)
+
+
+class _Separation:
+    def __init__(self, x: Observable) -> None:
+        self._x, self._middle = x, argument((x.lower + x.upper) / 2)
+        self._functions: list[Formula] = [x - self._middle]
+        self._found: dict[int, _Terms] = {}  # only for the nodes that hold x
+
+    def of(self, formula: Formula) -> list[tuple[Formula, Formula]] | None:
+        held: dict[int, frozenset[str | None]] = {}  # the observables in each node, and None for any parameter
+        for node in walk([formula]):
+            own = [node.name if isinstance(node, Observable) else None] if isinstance(node, Symbol) else []
+            names = held[id(node)] = frozenset(own).union(*(held[id(operand)] for operand in node.operands))
+            if self._x.name not in names:
+                continue
+            terms = self._expanded(node) if len(names) > 1 else None
+            if terms is None or len(terms) > _MAX_TERMS:
+                if None in names:
+                    return None
+                terms = {(len(self._functions),): ONE}
+                self._functions.append(node)
+            self._found[id(node)] = terms
+        return [
+            (coefficient, reduce(operator.mul, (self._functions[index] for index in key), ONE))
+            for key, coefficient in self._terms(formula).items()
+        ]
+
+    def _terms(self, node: Formula) -> _Terms:
+        return self._found.get(id(node), {(): node})
+
+    def _centred(self, node: Formula) -> _Terms:
+        """The observable is measured from the middle of its range, or powers of x - mu would lose their digits."""
+        return (
+            {(0,): ONE, (): self._middle} if isinstance(node, Symbol) and id(node) in self._found else self._terms(node)
+        )
+
+    def _expanded(self, node: Formula) -> _Terms | None:
+        if not isinstance(node, Call):
+            return None
+        first, last = node.operands[0], node.operands[-1]
+        match node.operation:
+            case "neg":
+                return _product(self._terms(first), {(): -ONE})
+            case "add":
+                return _sum(self._centred(first), self._centred(last))
+            case "sub":
+                return _sum(self._centred(first), _product(self._centred(last), {(): -ONE}))
+            case "mul":
+                return _product(self._terms(first), self._terms(last))
+            case "div" if len(below := self._terms(last)) == 1:
+                ((key, coefficient),) = below.items()
+                inverse = tuple(range(len(self._functions), len(self._functions) + len(key)))
+                self._functions += [1 / self._functions[index] for index in key]
+                return _product(self._terms(first), {inverse: 1 / coefficient})
+            case "pow" if (power := small_whole_number(last) or 0) > 0:
+                terms = base = self._terms(first)
+                for _ in range(power - 1):
+                    terms = _product(terms, base) if len(terms) <= _MAX_TERMS else terms
+                return terms
+        return None
+
+
+def _sum(first: _Terms, second: _Terms) -> _Terms:
+    return first | {key: first[key] + value if key in first else value for key, value in second.items()}
+
+
+def _product(first: _Terms, second: _Terms) -> _Terms:
+    terms: _Terms = {}
+    for left, a in first.items():
+        for right, b in second.items():
+            key = tuple(sorted(left + right))
+            terms[key] = terms[key] + a * b if key in terms else a * b
+    return terms
