@@ -34,6 +34,13 @@ def test_scan_is_infinite_where_the_data_are_impossible():
     assert curve == pytest.approx([math.inf, 2 * (1 - 3 + 3 * math.log(3))])
 
 
+def test_scan_of_a_sum_of_parameters():
+    values = np.array([0.0, 2.0, 7.0])
+    scan = hp.scan(GAUSSIAN, GAUSSIAN.parameters["p0"] + GAUSSIAN.parameters["p1"], values)
+    np.testing.assert_allclose(scan.twice_delta_nll, (values - 3) ** 2 / COVARIANCE[:2, :2].sum(), rtol=1e-3)
+    assert np.isnan(scan.fixed_nuisances).all()
+
+
 def test_scan_refuses_values_beyond_the_bounds():
     with pytest.raises(hp.ModelError, match="cannot be -1"):
         hp.scan(on_off(8, 15, 5), "s", [-1, 1])

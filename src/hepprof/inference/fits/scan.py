@@ -13,7 +13,9 @@ from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.blas import single_threaded
 from hepprof.errors import check_choice
+from hepprof.formula.nodes import Formula
 from hepprof.inference.arguments import Target, freed, values_within_bounds
+from hepprof.inference.derived import quantity_of
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.result import Notice, Result
 from hepprof.minimize.covariance import uncertainty
@@ -40,7 +42,7 @@ class ScanResult(Result):
         parameter: The name of the scanned parameter.
         values: Its values.
         twice_delta_nll: 2 Δ(-ln L) at each value, with the other parameters profiled.
-        fixed_nuisances: The same with every other parameter held at its best fit.
+        fixed_nuisances: The same with every other parameter held at its best fit; NaN for a formula.
         parabola: What the slope and curvature at the best fit predict.
         best_fit: The value at the lowest minimum.
         choices: For each envelope, its function at each value.
@@ -90,7 +92,7 @@ class ScanResult(Result):
 @single_threaded
 def scan(
     model: Model,
-    parameter: Target = None,
+    parameter: Target | Formula = None,
     values: ArrayLike | None = None,
     *,
     points: int = 41,
@@ -103,7 +105,7 @@ def scan(
 
     Args:
         model: The model, with its data.
-        parameter: The parameter to scan; by default the parameter of interest.
+        parameter: The parameter to scan, or a formula such as a / b; by default the parameter of interest.
         values: The values to fit at; by default they reach past 3 standard deviations around every minimum.
         points: The number of values, if none are given.
         fix: Parameters to hold, with their values, by name.
@@ -121,7 +123,8 @@ def scan(
         >>> hp.scan(hp.Model([channel], poi="mu"), values=[0, 1, 2]).twice_delta_nll.round(2).tolist()
         [1.16, 0.0, 0.88]
     """
-    fitter, (index,) = freed(model, [parameter], fix, minimizer)
+    quantity = quantity_of(model, parameter, fix, minimizer)
+    fitter, (index,) = freed(quantity.model, [quantity.target], fix, minimizer)
     grid = None if values is None else values_within_bounds(fitter, index, values)
     profile = Profile(fitter, index)
     if grid is None:
@@ -135,6 +138,8 @@ def scan(
     if index >= best.point.size:
         curvature = 1 / (uncertainty(best).covariance.variances()[index] or math.nan)
     others_fixed = fit_many(fitter.likelihood, moved, np.ones(len(best.x), dtype=bool), fitter.lower, fitter.upper).nll
+    if quantity.formula is not None:  # it cannot move while all parameters are held
+        others_fixed[:] = math.nan
     return ScanResult(
         parameter=fitter.likelihood.names[index],
         values=grid,

@@ -171,9 +171,10 @@ class Peak(Proposer):
             gains = gains if (cases.lower < 0)[self._strength & ~cases.held].any() else excesses
             return [np.where(gains > _NEGLIGIBLE, gains, -math.inf)], present
         # A peak of a given size goes where the data want one, or where the background hides it best, as at an end.
+        # Its present place counts for less, since it may be too large for it.
         ends = np.full(gains.shape, -math.inf)
         ends[:, [end for own in grid.widths for end in (own.start, own.stop - 1)]] = 0.0
-        return [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends], present
+        return [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends], present / 10
 
     def _laid_out(self) -> _Grid:
         if self._grid is None:
