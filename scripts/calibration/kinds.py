@@ -225,7 +225,7 @@ KINDS: dict[Callable[[Random], Experiment], int] = {
     interference: 16,
     few_mc_events: 64,
     envelope: 64,
-    unbinned: 16,
+    unbinned: 32,
     few_weighted_events: 16,
     many_weighted_events: 64,
 }
