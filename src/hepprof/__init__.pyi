@@ -114,6 +114,7 @@ from .model import shapes as shapes
 from .model.measurement import Measurement as Measurement
 from .model.model import Model as Model
 from .model.model import combine as combine
+from .model.observables import Category as Category
 from .model.observables import Observable as Observable
 from .model.parameters import Nuisance as Nuisance
 from .model.parameters import Parameter as Parameter

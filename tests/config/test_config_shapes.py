@@ -9,7 +9,7 @@ import uproot
 
 import hepprof as hp
 from hepprof.cli import main
-from hepprof.config.shapes import SHAPES
+from hepprof.config.channels.shapes import SHAPES
 from hepprof.io.events import reader as events
 
 PEAK = """\

@@ -60,7 +60,7 @@ def test_a_workspace_loads_nothing_of_the_config():
     hp.write_pyhf(read(MASSES.replace(" * mass / 100", "") + "mass: 100"), "w.json")
     command = [sys.executable, "-X", "importtime", "-m", "hepprof", "fit", "w.json"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert not re.search(r"config\.(events|shapes)|ruamel|uproot", loaded)
+    assert not re.search(r"config\.channels|ruamel|uproot", loaded)
 
 
 def test_a_family_has_as_many_parameters_as_its_order():

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from hepprof.config.channels.templates import TemplateSection, announce_nuisances, layout_of
 from hepprof.config.context import Context
 from hepprof.config.document import Node
 from hepprof.config.options import ReadOptions
@@ -13,7 +14,6 @@ from hepprof.config.references import parameter_values
 from hepprof.config.schema import mass_label
 from hepprof.config.sections import Config, ImportSection
 from hepprof.config.sources import Histograms, Placeholders, filled, located
-from hepprof.config.templates import TemplateSection, announce_nuisances, layout_of
 from hepprof.errors import InputError, unknown_name
 from hepprof.inference.names import matches
 from hepprof.io.inputs import noted

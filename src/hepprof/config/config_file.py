@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from hepprof.config.blinding import BlindSection, blinded, numbers_withheld, without_hidden_data
 from hepprof.config.building import Reader, build_model
+from hepprof.config.channels.ntuples import NtuplesSection, joined
 from hepprof.config.document import Node, read_document
 from hepprof.config.grid import SignalGrid, substituted
-from hepprof.config.ntuples import NtuplesSection, joined
 from hepprof.config.schema import Section, first_mistake, mass_label
 from hepprof.config.sections import Config, Plan
 from hepprof.config.sources import Histograms, located

@@ -5,17 +5,17 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from hepprof.config.blinding import BlindSection
+from hepprof.config.channels.ntuples import NtuplesSection
+from hepprof.config.channels.parametric import BinnedSection, ObservableSection, ShapedSection, UnbinnedSection
+from hepprof.config.channels.shapes import AnyShape
+from hepprof.config.channels.systematics import AnySystematic
+from hepprof.config.channels.templates import SampleSection, TemplateSection
 from hepprof.config.edits import EditSection
-from hepprof.config.ntuples import NtuplesSection
 from hepprof.config.options import PlotOptions, ReadOptions
 from hepprof.config.parameters import ParameterSection
-from hepprof.config.parametric import BinnedSection, ObservableSection, ShapedSection, UnbinnedSection
 from hepprof.config.references import ValuesOrStart
 from hepprof.config.schema import Many, Named, Section, mistake, one_of, option
-from hepprof.config.shapes import AnyShape
 from hepprof.config.sources import Patterns
-from hepprof.config.systematics import AnySystematic
-from hepprof.config.templates import SampleSection, TemplateSection
 
 CHANNELS: dict[str, type[Section]] = {
     "template": TemplateSection,

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping
 
 from pydantic.fields import FieldInfo
 
-from hepprof.config import ntuples
 from hepprof.config.blinding import BlindSection
+from hepprof.config.channels import ntuples
+from hepprof.config.channels.events import EventsSection
+from hepprof.config.channels.parametric import ComponentSection, ObservableSection
+from hepprof.config.channels.shapes import SHAPES, ShapeSection
+from hepprof.config.channels.systematics import SYSTEMATICS, Systematic
+from hepprof.config.channels.templates import MorphingSection, SampleSection
 from hepprof.config.context import ChannelSection
 from hepprof.config.edits import EditSection
-from hepprof.config.events import EventsSection
 from hepprof.config.options import PlotOptions
 from hepprof.config.parameters import CONSTRAINTS, ParameterSection
-from hepprof.config.parametric import ComponentSection, ObservableSection
 from hepprof.config.schema import Section
 from hepprof.config.sections import CHANNELS, Config, CorrelatedSection, ImportSection, ToySection
-from hepprof.config.shapes import SHAPES, ShapeSection
 from hepprof.config.sources import Patterns
-from hepprof.config.systematics import SYSTEMATICS, Systematic
-from hepprof.config.templates import MorphingSection, SampleSection
 from hepprof.workflow.step import Step
 from hepprof.workflow.steps import STEPS
 

@@ -27,7 +27,7 @@ ENOUGH_FOR_TESTS = (14.0, 40.0)
 ENOUGH_FOR_INTERVALS = (14.0, 50.0)
 # The angles, in radians, by which the expectation may turn within 3 standard deviations before the coverage of an
 # interval is off by about 2 points, and before a p-value is off by about a third.
-_LARGEST_BEND, _LARGEST_BEND_FOR_TESTS = 1.5, 0.4
+_LARGEST_ANGLE, _LARGEST_ANGLE_FOR_TESTS = 1.5, 0.4
 _CLEAR_SIGNAL = 5.0  # standard deviations from which no fluctuation elsewhere competes with a peak
 
 
@@ -103,7 +103,10 @@ def for_significance(test: SignalTest) -> Verdict:
         return verdict
     # A model that curves around the null fits a fluctuation in more ways than one parameter should.
     paths = [_path(allowed) for allowed in sides]
-    if comparison.bend([*(paths[1][::-1] if len(paths) > 1 else ()), null, *paths[0]]) > _LARGEST_BEND_FOR_TESTS:
+    if (
+        comparison.turning_angle([*(paths[1][::-1] if len(paths) > 1 else ()), null, *paths[0]])
+        > _LARGEST_ANGLE_FOR_TESTS
+    ):
         return Verdict(True, _far_from_linear(test.interest.name))
     return verdict
 
@@ -123,7 +126,7 @@ def for_interval(model: Model, test: Hypotheses, level: float, fix: Fix | None) 
         return verdict
     # Another branch of the curve may pass close by, and fit better more often than chi-squared allows for.
     values = sorted({test.data.estimate, *ends, *test.profile_ends(level + 2), *test.data.valleys(level + 2)})
-    if comparison.bend([test.generator(value) for value in values if math.isfinite(value)]) > _LARGEST_BEND:
+    if comparison.turning_angle([test.generator(value) for value in values if math.isfinite(value)]) > _LARGEST_ANGLE:
         return Verdict(True, _far_from_linear(name))
     return verdict
 

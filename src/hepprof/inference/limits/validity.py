@@ -81,7 +81,7 @@ class Comparison:
         place = places[int(np.cumsum(sizes).searchsorted(asymmetries.argmax(), side="right"))]
         return Sparsity(events, math.exp(-blur), place if len(places) > 1 else "")
 
-    def bend(self, path: Sequence[Floats]) -> float:
+    def turning_angle(self, path: Sequence[Floats]) -> float:
         """The sum of the angles, in radians, by which the expectation changes its direction along a path."""
 
         def squared_distance(one: Floats, other: Floats) -> float:

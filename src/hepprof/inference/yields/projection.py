@@ -21,7 +21,7 @@ from hepprof.model.blinding.blinding import check_predictable
 from hepprof.model.blinding.hidden import depends_on_shifted, is_withheld
 from hepprof.model.checks import dict_of, finite, whole_number
 from hepprof.model.model import Model, checked_model
-from hepprof.model.observables import Observable, limit
+from hepprof.model.observables import Category, Observable, limit, refuse_edges_on_values
 from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric.channel import BinnedChannel, Shaped, UnbinnedChannel, checked_intervals
 from hepprof.model.parametric.envelope import with_choices
@@ -170,7 +170,7 @@ def project(
         points=points,
         curves=dict(zip(names, curves, strict=True)),
         curve=curves.sum(axis=0),
-        signals=tuple(c.name for c in part.components if any(p.name == model.poi for p in parameters_in([c.events]))),
+        signals=tuple(c.name for c in part.components if any(p.name in model.pois for p in parameters_in([c.events]))),
         functions={name: curves_at(named | at).sum(axis=0) for name, at in rivals.items()},
         warnings=values.warnings if isinstance(values, FitResult) else (),
     )
@@ -224,6 +224,9 @@ def _edges(part: Shaped, x: Observable, bins: Any) -> Floats:
         raise ModelError(f"a projection can have at most {MAX_BINS:,} bins")
     if np.ndim(bins):
         edges = checked_edges(bins, "a projection").clip(x.lower, x.upper)
+        refuse_edges_on_values(x, edges.tolist(), "a projection")
+    elif isinstance(x, Category):
+        edges = np.array(x.edges)
     elif isinstance(part, BinnedChannel):
         own = part.edges[part.axes.index(x)].clip(x.lower, x.upper)
         edges = np.append(own[:: math.ceil((len(own) - 1) / (count or len(own)))], own[-1])
@@ -293,6 +296,8 @@ def _histogram(
 
 def _curve_points(part: Shaped, x: Observable, edges: Floats, named: Mapping[str, float]) -> Floats:
     """Evenly spaced, and closer around narrow peaks."""
+    if isinstance(x, Category):
+        return np.array(x.values)
     landmarks = landmarks_of(part.expectation.mixture.terms(), x)
     middle = {o.name: float(np.clip(1.0, o.lower, o.upper)) for o in part.observables}
     if isinstance(part, UnbinnedChannel) and len(part.data):

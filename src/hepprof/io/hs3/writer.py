@@ -18,7 +18,7 @@ from hepprof.model import shapes
 from hepprof.model.blinding.blinding import hidden_bins
 from hepprof.model.constraints import AsymmetricGaussian, Gaussian, LogNormal
 from hepprof.model.model import Model, checked_model
-from hepprof.model.observables import Observable
+from hepprof.model.observables import Category, Observable
 from hepprof.model.parameters import Parameter
 from hepprof.model.parametric.channel import BinnedChannel, Shaped
 from hepprof.model.parametric.envelope import Envelope
@@ -176,6 +176,7 @@ class _Writer:
         for is_there, what in (
             (expectation.ranges, "the fit ranges"),
             (expectation.conditional, "the conditional observables"),
+            (any(isinstance(x, Category) for x in channel.observables), "the categories"),
             (channel.data.typical_weight, "the errors of weighted events"),
         ):
             if is_there:

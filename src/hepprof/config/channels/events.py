@@ -13,7 +13,7 @@ from hepprof.config.schema import LISTS, Many, Section, option
 from hepprof.config.sources import OneSource, Source, filled, located
 from hepprof.errors import InputError, check_choice
 from hepprof.io.inputs import current_inputs, noted
-from hepprof.model.observables import Observable
+from hepprof.model.observables import Category, Observable
 from hepprof.model.templates.histograms import Axis, Histogram, checked_edges
 
 MAX_BINS = 1_000_000
@@ -124,5 +124,8 @@ class Binning(Section):
             if self.bins is not None:
                 if not all(x.is_finite for x in axes):
                     raise InputError("an open range has no equal bins; give 'edges'")
-                entries = [np.linspace(x.lower, x.upper, count + 1) for x, count in zip(axes, self.bins, strict=True)]
+                entries = [
+                    x.edges if isinstance(x, Category) else np.linspace(x.lower, x.upper, count + 1)
+                    for x, count in zip(axes, self.bins, strict=True)
+                ]
             return [checked_edges(bins, repr(x.name)) for x, bins in zip(axes, entries, strict=True)]

@@ -6,11 +6,11 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from hepprof.config.channels.systematics import Systematic, Variation
 from hepprof.config.context import ChannelSection, Context, Site
 from hepprof.config.document import Node
 from hepprof.config.schema import Many, Section, flag_or, option
 from hepprof.config.sources import OneSource, Sources, Texts, address, file_pattern, filled
-from hepprof.config.systematics import Systematic, Variation
 from hepprof.errors import ModelError
 from hepprof.inference.names import selected
 from hepprof.model.templates.channel import TemplateChannel

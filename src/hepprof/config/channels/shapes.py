@@ -13,9 +13,9 @@ from typing import Annotated, Any, ClassVar, NamedTuple, get_type_hints
 
 from pydantic import PlainValidator, create_model
 
+from hepprof.config.channels.events import Binning, Contents, Events
 from hepprof.config.context import Context
 from hepprof.config.document import Node
-from hepprof.config.events import Binning, Contents, Events
 from hepprof.config.schema import Intervals, Many, NumberOrText, Section, one_of, option
 from hepprof.config.sources import filled
 from hepprof.errors import check_choice

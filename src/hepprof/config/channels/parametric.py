@@ -8,14 +8,14 @@ import numpy as np
 from pydantic import PlainValidator, TypeAdapter
 
 from hepprof.config.blinding import visible_part
+from hepprof.config.channels.events import Binning, Contents, Events, EventsSection
+from hepprof.config.channels.shapes import AnyShape, Scope
 from hepprof.config.context import ChannelSection, Context, OwnData
 from hepprof.config.document import Node
-from hepprof.config.events import Binning, Contents, Events, EventsSection
 from hepprof.config.schema import Bound, Intervals, Many, Section, option
-from hepprof.config.shapes import AnyShape, Scope
 from hepprof.errors import ModelError, check_choice
 from hepprof.io.inputs import current_inputs
-from hepprof.model.observables import Observable
+from hepprof.model.observables import Category, Observable
 from hepprof.model.parametric.channel import BinnedChannel, Component, UnbinnedChannel
 from hepprof.model.parts import Channel
 
@@ -23,12 +23,17 @@ from hepprof.model.parts import Channel
 class ObservableSection(Section):
     """A measured quantity. Formulas in shapes can use it."""
 
-    range: tuple[Bound, Bound] = option("`[lower, upper]`, where shapes are normalised; `null` for an open end.", ...)
+    range: tuple[Bound, Bound] | None = option("`[lower, upper]`, where shapes are normalised; `null` for an open end.")
+    values: list[float] | None = option("In place of `range`: the values of a discrete one, such as a flavour tag.")
     label: str | None = option("The title of its axis.")
     unit: str | None = option("Its unit, for plots.")
 
     def build(self, name: str) -> Observable:
-        ends: tuple[Any, Any] = self.range
+        if (self.range is None) == (self.values is None):
+            raise ModelError(f"observable {name!r} needs either a 'range' or, if it is discrete, its 'values'")
+        if self.values is not None:
+            return Category(name, self.values, label=self.label, unit=self.unit)
+        ends: Any = self.range
         return Observable(name, *ends, label=self.label, unit=self.unit)
 
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
+from hepprof.config.channels.eft import BinFormulaKeys, QuadraticKeys
 from hepprof.config.context import Site
 from hepprof.config.document import Node
-from hepprof.config.eft import BinFormulaKeys, QuadraticKeys
 from hepprof.config.schema import Many, Section, one_of, option
 from hepprof.config.sources import Numbers, Sources
 from hepprof.errors import check_choice

@@ -1,0 +1,1 @@
+"""The sections of a config that declare channels: templates, shapes, and the events that fill them."""
