@@ -234,7 +234,9 @@ def test_each_argument_of_a_steps_function_is_an_option_unless_only_python_can_g
     assert set(arguments) - kind.with_options().model_fields.keys() <= {"executor", "results", "style", *kind.withheld}
 
 
-def test_plots_of_a_renamed_channel_go_unless_the_user_edited_them():
+def test_plots_of_a_renamed_channel_go_unless_the_user_edited_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
     def written(*names):
         channels = [
             hp.TemplateChannel(name, [5, 6], [hp.Sample("b", [4, 7], scale=hp.Parameter("k", 1))]) for name in names
