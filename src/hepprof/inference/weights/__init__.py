@@ -1,0 +1,1 @@
+"""Weights for each event that subtract the background."""
