@@ -9,9 +9,8 @@ from scipy import integrate, stats
 import hepprof as hp
 from hepprof.formula.external import External
 from hepprof.formula.nodes import walk
-from hepprof.model.observables import Category
 
-T, Q, S = hp.Observable("t", 0, 20), Category("q", [1, 0, -1]), hp.Parameter("S", 0.3)
+T, Q, S = hp.Observable("t", 0, 20), hp.Category("q", [1, 0, -1]), hp.Parameter("S", 0.3)
 RANDOM = np.random.default_rng(0)
 DATA = {"t": RANDOM.exponential(1.5, 600), "q": RANDOM.choice([-1, 0, 1], 600)}
 
@@ -49,7 +48,7 @@ def test_samples_toys_and_projections_follow_the_probabilities():
     assert stats.chisquare(counts, 20_000 * shares).pvalue > 0.01
     model = model_of(tagged())
     assert set(hp.toy(model, seed=1).channels["c"].data.columns["q"]) == {-1, 0, 1}
-    assert hp.project(model, observable="q", bins=Q.edges).total == pytest.approx(600 * shares, rel=1e-5)
+    assert hp.project(model, observable="q").total == pytest.approx(600 * shares, rel=1e-5)
     sliced = hp.project(hp.asimov(model), observable="t", ranges={"q": [(0.5, 1.5)]})
     assert [sliced.total.sum(), sliced.data.sum()] == pytest.approx([600 * shares[2]] * 2, rel=2e-3)
 
@@ -63,7 +62,7 @@ def test_samples_toys_and_projections_follow_the_probabilities():
     ],
 )
 def test_any_shape_is_summed_over_a_category(build):
-    shape = build(Category("q", [0, 1, 2]))
+    shape = build(hp.Category("q", [0, 1, 2]))
     assert shape.pdf([0, 0.5, 1, 2]) == pytest.approx([1 / 8, 0, 2 / 8, 5 / 8])
     assert shape.cdf([0, 1.2, 2]) == pytest.approx([1 / 8, 3 / 8, 1])
     counts = np.bincount(shape.sample(4000, seed=2)["q"].astype(int))
@@ -85,9 +84,9 @@ def test_a_tag_that_poses_as_continuous_makes_no_data(make):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: Category("q", [1, 1]), "none of them twice"),
-        (lambda: model_of(tagged(Category("q", [-1, 1]))), "holds 0, which is not among"),
-        (lambda: model_of(tagged(Category("q", [0, 1]))), "holds -1, which is not among"),
+        (lambda: hp.Category("q", [1, 1]), "none of them twice"),
+        (lambda: model_of(tagged(hp.Category("q", [-1, 1]))), "holds 0, which is not among"),
+        (lambda: model_of(tagged(hp.Category("q", [0, 1]))), "holds -1, which is not among"),
         (lambda: model_of(tagged(), ranges={"q": [(0, 1.5)]}), "ends on its value 0"),
         (lambda: model_of(tagged(), ranges={"q": [(0.2, 0.4)]}), "none of its values"),
     ],

@@ -31,8 +31,19 @@ class Landmarks(NamedTuple):
         return Landmarks(self.breaks + other.breaks, self.peaks + other.peaks)
 
 
-def integral(integrand: Formula, variable: Symbol, lower: Operand, upper: Operand, landmarks: Landmarks) -> Formula:
-    """The integral over `variable`, by checked quadrature. The limits must not depend on parameters."""
+def integral(
+    integrand: Formula,
+    variable: Symbol,
+    lower: Operand,
+    upper: Operand,
+    landmarks: Landmarks,
+    *,
+    interpolated: bool = False,
+) -> Formula:
+    """The integral over `variable`, by checked quadrature. The limits must not depend on parameters.
+
+    One that is `interpolated` stays out of compiled loops, which would take it anew for each event.
+    """
     graph = Graph([integrand])
     is_variable = [isinstance(node, Symbol) and node.name == variable.name for node in graph.inputs]
     others = [
@@ -42,7 +53,9 @@ def integral(integrand: Formula, variable: Symbol, lower: Operand, upper: Operan
     ]
     guides = [lower, upper, *(centre for centre, _ in landmarks.peaks), *(width for _, width in landmarks.peaks)]
     function = _Integral(graph, is_variable.index(True) if any(is_variable) else None, np.unique(landmarks.breaks))
-    return External(function, [*others, *(call("frozen", guide) for guide in guides)])
+    return External(
+        _Uncompiled(function) if interpolated else function, [*others, *(call("frozen", guide) for guide in guides)]
+    )
 
 
 def _with_partials(formulas: Sequence[Formula], wanted: tuple[Partial, ...]) -> Outputs:
@@ -57,6 +70,16 @@ def _with_partials(formulas: Sequence[Formula], wanted: tuple[Partial, ...]) -> 
     return Outputs([found.get(tuple(map(str, by)), Constant(0)) for by in ((), *wanted)])
 
 
+class _Uncompiled:
+    """An integral without its `routine`."""
+
+    def __init__(self, function: "_Integral") -> None:
+        self._function = function
+
+    def __call__(self, operands: Sequence[Any], wanted: tuple[Partial, ...], route: Route) -> Sequence[Any]:
+        return self._function(operands, wanted, route)
+
+
 class _Integral:
     """Its operands are the integrand's inputs but for the variable, then the limits, centres and widths."""
 
@@ -69,6 +92,9 @@ class _Integral:
         columns = [index for index, operand in enumerate(operands) if isinstance(operand, np.ndarray)]
         if not columns:
             return list(self._rows(operands, 1, wanted, route)[1:, 0])
+        return list(self._many(operands, columns, wanted, route)[1:])
+
+    def _many(self, operands: Sequence[Any], columns: list[int], wanted: tuple[Partial, ...], route: Route) -> Floats:
         count = len(operands[columns[0]])
         found = self._interpolated(operands, columns, wanted, route) if count > _ROWS_AT_ONCE else None
         if found is None:
@@ -77,7 +103,7 @@ class _Integral:
                 rows = slice(start, start + _ROWS_AT_ONCE)
                 part = [operand[rows] if index in columns else operand for index, operand in enumerate(operands)]
                 found[:, rows] = self._rows(part, len(part[columns[0]]), wanted, route)
-        return list(found[1:])
+        return found
 
     def routine(self, wanted: tuple[Partial, ...]) -> Routine | None:
         """The same in compiled code, unless the integrand needs Python."""
@@ -116,7 +142,10 @@ class _Integral:
     def _interpolated(
         self, operands: Sequence[Any], columns: list[int], wanted: tuple[Partial, ...], route: Route
     ) -> Floats | None:
-        """Where events differ in one input only, such as their resolution, a few integrals fix a smooth curve."""
+        """Where events differ in one input only, such as their resolution, a few integrals fix a smooth curve.
+
+        A range that one polynomial cannot cover is halved.
+        """
         inputs = [index for index in columns if index < len(self._places)]
         if len(inputs) != 1 or {len(self._places), len(self._places) + 1} & set(columns):
             return None
@@ -135,8 +164,16 @@ class _Integral:
             exact = self._rows(part, size, wanted, route)
             series = exact @ chebyshev.chebvander(nodes, size - 1) * (2 / size)
             series[:, 0] /= 2
+            if not np.isfinite(exact[0]).any():
+                return None
             if abs(series[0, -4:]).max() <= 0.03 * TOLERANCE * abs(exact[0]).min():
                 places = (2 * forward(values) - low - high) / (high - low or 1.0)
                 result: Floats = series @ chebyshev.chebvander(places, size - 1).T
                 return result
-        return None
+        below, result = forward(values) < (low + high) / 2, np.empty((1 + len(wanted), len(values)))
+        if not below.any():
+            return None
+        for half in (below, ~below):
+            part = [x[half] if i in columns else x for i, x in enumerate(operands)]
+            result[:, half] = self._many(part, columns, wanted, route)
+        return result

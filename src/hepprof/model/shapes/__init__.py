@@ -3,7 +3,9 @@
 from hepprof.model.shapes.base import Acceptance, Product, Shape
 from hepprof.model.shapes.combined import Sum
 from hepprof.model.shapes.continua import Argus, Bernstein, Chebyshev, Exponential, PowerLaw, Uniform
+from hepprof.model.shapes.convolution import Convolution
 from hepprof.model.shapes.custom import Formula, Function
+from hepprof.model.shapes.decay import Decay
 from hepprof.model.shapes.gaussians import (
     BifurcatedGaussian,
     CrystalBall,
@@ -11,6 +13,15 @@ from hepprof.model.shapes.gaussians import (
     DoubleCrystalBall,
     Gaussian,
     JohnsonSU,
+)
+from hepprof.model.shapes.peaks import (
+    Cruijff,
+    ErfcExponential,
+    Gamma,
+    GaussianExpTails,
+    LogNormal,
+    Novosibirsk,
+    StudentT,
 )
 from hepprof.model.shapes.resonances import BreitWigner, Landau, RelativisticBreitWigner, Voigtian
 from hepprof.model.shapes.tabulated import Histogram, KernelDensity, Steps
@@ -22,22 +33,31 @@ __all__ = [
     "BifurcatedGaussian",
     "BreitWigner",
     "Chebyshev",
+    "Convolution",
+    "Cruijff",
     "CrystalBall",
+    "Decay",
     "DecayGaussian",
     "DoubleCrystalBall",
+    "ErfcExponential",
     "Exponential",
     "Formula",
     "Function",
+    "Gamma",
     "Gaussian",
+    "GaussianExpTails",
     "Histogram",
     "JohnsonSU",
     "KernelDensity",
     "Landau",
+    "LogNormal",
+    "Novosibirsk",
     "PowerLaw",
     "Product",
     "RelativisticBreitWigner",
     "Shape",
     "Steps",
+    "StudentT",
     "Sum",
     "Uniform",
     "Voigtian",

@@ -81,7 +81,7 @@ class Formula(Joint):
         if isinstance(expression, str):
             raise ModelError(f"{self!r} takes a formula, not text; hp.parse(text, [x, a, ...]) makes one")
         # Categories are summed first: they are quick to draw for each event, and one integral serves all values.
-        first, *others = *self._categories, *self._continuous
+        first, *others = list[Observable]([*self._categories, *self._continuous])
         self._chain(_Expression(first, expression, separates=bool(others)), others)
         if len(self._continuous) > MAX_NESTED_INTEGRALS:
             self._refuse_deep_nesting()
@@ -158,6 +158,9 @@ class _Integrated(_Separable):
     def curve(self) -> Density:
         mass = self._inner.whole_mass
         return Density(mass if self._is_defined is ONE else where(self._is_defined, mass, math.nan))
+
+    def __repr__(self) -> str:
+        return f"{self._inner!r} along {self.x.name}"
 
     def landmarks(self) -> Landmarks:
         breaks, peaks = landmarks_in(total(map(marked, self.formulas)), self.x)

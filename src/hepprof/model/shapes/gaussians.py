@@ -14,13 +14,28 @@ from hepprof.model.observables import Observable
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import Density, mean_exp, split
 
-_ROOT_HALF = math.sqrt(0.5)
+ROOT_HALF = math.sqrt(0.5)
 
 
 def _bell_area(lower: Formula, upper: Formula) -> Formula:
     """The integral of exp(-z²/2), taken from the nearer tail so that it keeps its digits there."""
-    side = where(lower + upper < 0, -_ROOT_HALF, _ROOT_HALF)
+    side = where(lower + upper < 0, -ROOT_HALF, ROOT_HALF)
     return math.sqrt(math.pi) * side * (erfc(side * lower) - erfc(side * upper))
+
+
+def smeared_exponential(z: Formula, ratio: Formula) -> Density:
+    """Twice the decay exp(-ratio z) for z > 0, smeared by a unit Gaussian."""
+    # exp(r²/2 - rz) erfc(u), in the form that does not overflow on either side of u = 0.
+    u = ROOT_HALF * (ratio - z)
+    late = u < 0
+    scaled = call("erfcx", where(late, -u, u))
+    factor = where(late, 2 - exp(-(u**2)) * scaled, scaled)
+    return Density(factor, where(late, ratio * (0.5 * ratio - z), -0.5 * z**2))
+
+
+def prompt_area(lower: Formula, upper: Formula) -> Formula:
+    """Twice the probability of a unit Gaussian, a part of the integral of `smeared_exponential`."""
+    return math.sqrt(2 / math.pi) * _bell_area(lower, upper)
 
 
 def _tailed_exponent(distance: Formula, alpha: Formula, n: Formula) -> Formula:
@@ -235,19 +250,13 @@ class DecayGaussian(Univariate):
         return (x - self._bias) * (1 / self._sigma)
 
     def _at(self, x: Formula) -> Density:
-        # exp(r²/2 - rz) erfc(u), in the form that does not overflow on either side of u = 0.
-        z, ratio = self._z(x), self._sigma * (1 / self._tau)
-        u = _ROOT_HALF * (ratio - z)
-        late = u < 0
-        scaled = call("erfcx", where(late, -u, u))
-        factor = where(late, 2 - exp(-(u**2)) * scaled, scaled)
-        return Density(factor, where(late, ratio * (0.5 * ratio - z), -0.5 * z**2))
+        return smeared_exponential(self._z(x), self._sigma * (1 / self._tau))
 
     def curve(self) -> Density:
         return self._at(self.x)
 
     def area(self, lower: Formula, upper: Formula) -> Formula:
-        prompt = math.sqrt(2 / math.pi) * _bell_area(self._z(lower), self._z(upper))
+        prompt = prompt_area(self._z(lower), self._z(upper))
         return self._tau * (prompt + self._at(lower).value - self._at(upper).value)
 
     def landmarks(self) -> Landmarks:

@@ -66,13 +66,14 @@ def sample(
 
 def why_undefined(shape: Distribution, named: Named) -> str | None:
     """The first argument or normalisation that fails, from the inside out."""
-    for part in dict.fromkeys(f for inner in reversed(list(shape.walk())) for t in inner.terms() for f in t.factors):
-        if all(observable.name in named for observable in part.given):
-            area = part.whole_mass
-            failure = "its integral over the range is not positive and finite, or does not converge"
-            for cause, test in (*part.requirements, (failure, (area > 0) & (area < np.inf))):
-                if not (holds := Graph([test]).values(named)[0]).all():
-                    return f"in {part!r}, {cause}" + (" for some events" if holds.any() else "")
+    terms = (term for inner in reversed(list(shape.walk())) for term in inner.terms())
+    for part in dict.fromkeys(factor for term in terms for factor in reversed(term.factors)):
+        area = part.whole_mass
+        failure = "its integral over the range is not positive and finite, or does not converge"
+        for cause, test in (*part.requirements, (failure, (area > 0) & (area < np.inf))):
+            graph = Graph([test])
+            if set(graph.names) <= named.keys() and not (holds := graph.values(named)[0]).all():
+                return f"in {part!r}, {cause}" + (" for some events" if holds.any() else "")
     return None
 
 
