@@ -48,6 +48,7 @@ nav:
       - unbinned.md
       - envelope.md
       - punzi.md
+      - flavour.md
       - ntuples.md
       - importing.md
       - workspaces.md

@@ -93,6 +93,8 @@ from .inference.toys.toy_study import toy_study as toy_study
 from .inference.unfolding.response import response_samples as response_samples
 from .inference.unfolding.result import UnfoldResult as UnfoldResult
 from .inference.unfolding.unfold import unfold as unfold
+from .inference.weights.sweights import SWeights as SWeights
+from .inference.weights.sweights import sweights as sweights
 from .inference.yields.overview import Overview as Overview
 from .inference.yields.overview import overview as overview
 from .inference.yields.prediction import Prediction as Prediction

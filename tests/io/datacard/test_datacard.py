@@ -164,8 +164,10 @@ def test_several_signal_strengths(read):
     with pytest.raises(hp.InputError, match="neither is a special case"):
         read(head=head, signals={"a/*": "r_a", "top": "r_top"})
     assert (model.poi, read(signals={"*": "mu"}).poi) == ("r_top", "mu")
-    with pytest.raises(hp.InputError, match="none of the signal processes"):
-        read(signals={"top": "r_top"})
+    scaled = read(signals={"*": "r", "top": "r_top"})
+    assert_same_rises(scaled, lambda r=1, r_top=1: counts(r, r_top, r_top), [{"r": 2, "r_top": 3}])
+    with pytest.raises(hp.InputError, match="none of the processes"):
+        read(signals={"topp": "r_top"})
 
 
 def test_cards_combine_by_name(tmp_path):

@@ -19,7 +19,7 @@ from hepprof.inference.fits.refits import one_sigma_ends, over_profiles
 from hepprof.inference.limits.method import Method, MethodResult
 from hepprof.inference.names import Names, grouped
 from hepprof.inference.result import Notice, distinct
-from hepprof.inference.submodels import exchanged, fitted_parts, fix_within, rebuilt
+from hepprof.inference.submodels import fitted_parts, fix_within, rebuilt
 from hepprof.inference.toys.fits import fit_toys
 from hepprof.inference.toys.source import ToySettings, ToySource, chunks, failure_notices, toy_p_value
 from hepprof.inference.yields.summary import at_values
@@ -30,6 +30,7 @@ from hepprof.minimize.covariance import measured_directions
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
+from hepprof.model.editing.exchange import substituted
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.tables import Table, number, rounded_like
@@ -296,7 +297,7 @@ def _split(model: Model, parameter: Parameter, groups: Mapping[str, Names]) -> t
             raise ModelError(f"the group {part.name!r} has the name of a channel that is not in it")
         group = group_of.get(part.name, part.name)
         copies[group] = f"{name} in {group}"
-        parts[place] = exchanged(part, name, replace(parameter, name=copies[group]))
+        parts[place] = substituted(part, name, replace(parameter, name=copies[group]))
         if name in parts[place].parameter_names() or copies[group] in model.parameters:
             raise ModelError(f"{part.name!r} cannot have its own {name!r}: a systematic or parameter has that name")
     if len(copies) < 2:

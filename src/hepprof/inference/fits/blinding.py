@@ -12,12 +12,12 @@ from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import freed
 from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.inference.names import Names, selected
-from hepprof.inference.submodels import exchanged
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize.covariance import uncertainty
 from hepprof.model.blinding.blinding import Window, without_data, without_overflow, without_window
 from hepprof.model.blinding.hidden import ShiftedParameter
 from hepprof.model.checks import positive
+from hepprof.model.editing.exchange import substituted
 from hepprof.model.model import Model, checked_model
 from hepprof.model.parts import Part
 from hepprof.model.templates.channel import TemplateChannel
@@ -91,7 +91,7 @@ def _shifted(model: Model, scales: Mapping[str, float], passphrase: str) -> Mode
         offset = _offset(passphrase, name, float(scales[name]))
         # Shifted bounds or a shifted start would show the offset. The best fit is what the user may see anyway.
         twins.append(ShiftedParameter(name + SUFFIX, value + offset, group=model.parameters[name].group))
-        parts = [exchanged(p, name, twins[-1] - offset) if name in p.parameter_names() else p for p in parts]
+        parts = [substituted(p, name, twins[-1] - offset) if name in p.parameter_names() else p for p in parts]
     kept = [parameter for name, parameter in model.parameters.items() if name not in scales]
     pois = [name + SUFFIX if name in scales else name for name in model.pois]
     return Model(parts, pois, parameters=[*kept, *twins]).mask(*model.masked)

@@ -49,9 +49,11 @@ def read_datacards(
         folders = [Path(path).parent if basedir is None else Path(basedir) for path in paths]
         try:
             mass = None if mass is None else finite(mass, "the mass")
-            pairs = zip(prefixes, cards, strict=True)
+            pairs = list(zip(prefixes, cards, strict=True))
             strengths = Strengths(
-                signals, [_renamed(prefix, c) for prefix, card in pairs for c in sorted(card.signals)]
+                signals,
+                [_renamed(prefix, c) for prefix, card in pairs for c in sorted(card.signals)],
+                [_renamed(prefix, c) for prefix, card in pairs for c in card.rates if c not in card.signals],
             )
             parameters = Parameters(cards, strengths.names, mass)
             files = ShapeFiles(root_files, parameters.adopt, mass, {} if keywords is None else keywords, workspaces)

@@ -1,6 +1,6 @@
 """What scales each signal process."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 
 from hepprof.errors import ModelError
@@ -15,20 +15,25 @@ SIGNAL_STRENGTH = "r"
 class Strengths:
     """The formula of each signal's column, and the `names` in them. Without the user's patterns, that is `r`.
 
-    As in Combine's `multiSignalModel`, a signal that no pattern matches is not scaled.
+    As in Combine's `multiSignalModel`, a signal that no pattern matches is not scaled. A pattern that matches no
+    signal is for the backgrounds that it matches.
     """
 
-    def __init__(self, signals: Mapping[str, str] | None, columns: Iterable[Column]) -> None:
+    def __init__(
+        self, signals: Mapping[str, str] | None, columns: Iterable[Column], backgrounds: Collection[Column]
+    ) -> None:
         if not (signals is None or (isinstance(signals, Mapping) and all(isinstance(key, str) for key in signals))):
             raise ModelError("signals must map patterns of process names to parameters, as in {'ggH*': 'r_ggH'}")
         columns, texts = list(columns), {key: str(text) for key, text in (signals or {"*": SIGNAL_STRENGTH}).items()}
         matches = {pattern: {column for column in columns if _is_for(pattern, column)} for pattern in texts}
         for pattern in signals or ():
+            matches[pattern] = matches[pattern] or {column for column in backgrounds if _is_for(pattern, column)}
             if not matches[pattern]:
-                known = sorted({column.process for column in columns})
-                raise ModelError(f"signals: {pattern!r} matches none of the signal processes {known}")
+                known = sorted({column.process for column in (*columns, *backgrounds)})
+                raise ModelError(f"signals: {pattern!r} matches none of the processes {known}")
         formulas = {pattern: parse(text, Symbol) for pattern, text in texts.items()}
-        chosen = {column: _narrowest(column, matches, texts) for column in columns}
+        scaled = dict.fromkeys([*columns, *sorted(set[Column]().union(*matches.values()))])
+        chosen = {column: _narrowest(column, matches, texts) for column in scaled}
         if left_out := sorted({column.process for column, pattern in chosen.items() if pattern is None}):
             notice(f"signals: no pattern matches {', '.join(left_out)}, so as in Combine the rate stays as it is")
         self.by_column: dict[Column, Formula] = {c: formulas[key] for c, key in chosen.items() if key is not None}

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hepprof.formula.nodes import Formula
 from hepprof.model.checks import copy_with
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.modifiers import ShapeFactor, ShapeSys, Variation
@@ -44,6 +45,17 @@ def exchanged(whole: T, replacement: Callable[[Any], Any]) -> T:
     Writer(stream).dump(whole)
     copied: T = Reader(io.BytesIO(stream.getvalue())).load()
     return copied
+
+
+def substituted(whole: T, name: str, new: Formula) -> T:
+    """A copy with a formula wherever it held the parameter of this name. A variation takes only a parameter."""
+
+    def replacement(item: Any) -> Any:
+        if isinstance(item, Variation) and item.parameter is not None and item.name == name:
+            return copy_with(item, parameter=new)
+        return new if isinstance(item, Parameter) and item.name == name else None
+
+    return exchanged(whole, replacement)
 
 
 def renamed(whole: T, names: Mapping[str, str], parameters: Mapping[str, Parameter]) -> T:
