@@ -114,3 +114,21 @@ def test_four_nested_integrals_are_refused():
     axes = [hp.Observable(name, 0, 1) for name in "wxyz"]
     with pytest.raises(hp.ModelError, match="nested integrals"):
         hp.shapes.Formula(axes, hp.exp(S * math.prod(axes)))
+
+
+@pytest.mark.parametrize("name", "xyz")
+def test_a_separable_density_is_projected_on_each_observable(name):
+    axes = {axis: hp.Observable(axis, 0, 1) for axis in "xyz"}
+    shape = hp.shapes.Formula(list(axes.values()), 1 + 8 * S * math.prod(axes.values()))
+    other = "y" if name == "z" else "z"
+    model = model_of(shape, dict.fromkeys(axes, np.array([0.5])))
+    projection = hp.project(model, observable=name, bins=2, ranges={other: [(0, 0.5)]})
+    assert projection.total == pytest.approx((0.25 + 0.15 * np.array([1, 3]) / 8) / 1.3)
+    assert projection.curve == pytest.approx((0.5 + 0.15 * projection.points) / 1.3)
+
+
+def test_the_curve_over_a_category_has_the_area_of_its_events():
+    q = hp.Category("q", [-1, 1])
+    projection = hp.project(model_of(hp.shapes.Formula(q, 1 + S * q), {"q": np.array([-1, 1] * 10)}))
+    assert projection.total == pytest.approx([7, 13])
+    assert integrate.trapezoid(projection.curve, projection.points) == pytest.approx(20)

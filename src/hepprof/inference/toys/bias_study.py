@@ -118,9 +118,9 @@ def bias_study(
     toys: int = 1000,
     seed: int = 0,
     nuisances: Nuisances = "fitted",
-    minimizer: Minimizer = "newton+migrad",
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> BiasStudy:
     """Measure the bias and coverage from fitting one function of an envelope to toys of another.
 
@@ -137,10 +137,10 @@ def bias_study(
         seed: The seed of the random numbers.
         nuisances: "fitted" fluctuates the auxiliary measurements; "prior" keeps them, and draws each toy's
             constrained parameters from their constraints.
-        minimizer: "newton+migrad" searches each toy for its lowest minimum; "migrad" does too, and leaves every
-            local fit to Minuit; "local" takes the minimum nearest to the truth.
         workers: The number of local processes; by default all cores, if the work is long.
         executor: A `concurrent.futures.Executor` to run the toys on, in place of `workers`.
+        minimizer: "newton+migrad" searches each toy for its lowest minimum; "migrad" does too, and leaves every
+            local fit to Minuit; "local" takes the minimum nearest to the truth.
 
     Returns:
         A `BiasStudy`, with the `toy_study` of each pair of functions.

@@ -168,9 +168,9 @@ def toy_study(
     toys: int = 1000,
     seed: int = 0,
     nuisances: Nuisances = "fitted",
-    minimizer: Minimizer = "newton+migrad",
     workers: int | None = None,
     executor: Executor | None = None,
+    minimizer: Minimizer = "newton+migrad",
 ) -> ToyStudy:
     """Draw toys and fit each one, to measure bias, pulls and coverage.
 
@@ -184,10 +184,10 @@ def toy_study(
         seed: The seed of the random numbers.
         nuisances: "fitted" fluctuates the auxiliary measurements; "prior" keeps them, and draws each toy's
             constrained parameters from their constraints.
-        minimizer: "newton+migrad" searches each toy for its lowest minimum; "migrad" does too, and leaves every
-            local fit to Minuit; "local" takes the minimum nearest to the truth.
         workers: The number of local processes; by default all cores, if the work is long.
         executor: A `concurrent.futures.Executor` to run the toys on, in place of `workers`.
+        minimizer: "newton+migrad" searches each toy for its lowest minimum; "migrad" does too, and leaves every
+            local fit to Minuit; "local" takes the minimum nearest to the truth.
 
     Returns:
         A `ToyStudy`.

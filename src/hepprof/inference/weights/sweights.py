@@ -45,7 +45,12 @@ class SWeights(Result):
     def table(self) -> Table:
         """Each component's sum of weights, and the number of unweighted events that would be as precise."""
         rows = (
-            [name, number(w.sum(), 6), number(np.sqrt(w @ w), 3), number(float(w.sum() ** 2 / (w @ w)), 4)]
+            [
+                name,
+                number(float(w.sum()), 6),
+                number(float(np.sqrt(w @ w)), 3),
+                number(float(w.sum() ** 2 / (w @ w)), 4),
+            ]
             for name, w in self.weights.items()
         )
         notes = [f"independence of {name}: p = {number(p, 2)}" for name, p in self.independence.items()]

@@ -148,6 +148,8 @@ def project(
     def curves_at(at: Mapping[str, float]) -> Floats:
         chosen = with_choices(whole, at)
         densities = [c.events * _scale(chosen) * marginal(c.shape, others, kept=[x.name]) for c in chosen.components]
+        if isinstance(x, Category):  # a step for each value, whose area is its events
+            return (_averaged(chosen, densities, at, {x.name: np.array(x.values)}) / np.diff(x.edges)).repeat(2, axis=1)
         return _averaged(chosen, densities, at, {x.name: points})
 
     curves = curves_at(named)
@@ -297,7 +299,7 @@ def _histogram(
 def _curve_points(part: Shaped, x: Observable, edges: Floats, named: Mapping[str, float]) -> Floats:
     """Evenly spaced, and closer around narrow peaks."""
     if isinstance(x, Category):
-        return np.array(x.values)
+        return np.repeat(x.edges, 2)[1:-1]
     landmarks = landmarks_of(part.expectation.mixture.terms(), x)
     middle = {o.name: float(np.clip(1.0, o.lower, o.upper)) for o in part.observables}
     if isinstance(part, UnbinnedChannel) and len(part.data):

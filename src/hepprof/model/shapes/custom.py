@@ -105,15 +105,16 @@ class _Separable(Univariate):
 
     _separates = True
 
-    def area(self, lower: nodes.Formula, upper: nodes.Formula) -> nodes.Formula:
-        parts = separated(self.curve().value, self.x) if self._separates and self.x.is_finite else None
-        if parts is None:
-            return super().area(lower, upper)
-        areas = [self.integral(part, lower, upper) for _, part in parts]
+    def integral(self, integrand: nodes.Formula, lower: nodes.Formula, upper: nodes.Formula) -> nodes.Formula:
+        directly = super().integral
+        may_separate = self._separates and self.x.is_finite and not isinstance(self.x, Category)
+        if not may_separate or (parts := separated(integrand, self.x)) is None:
+            return directly(integrand, lower, upper)
+        areas = [directly(part, lower, upper) for _, part in parts]
         if fixed := [index for index, area in enumerate(areas) if not nodes.symbols([area])]:
             numbers = Graph([areas[index] for index in fixed]).values({})[:, 0]
             if not np.isfinite(numbers).all():  # singularities of the terms may cancel in their sum
-                return super().area(lower, upper)
+                return directly(integrand, lower, upper)
             for index, number in zip(fixed, numbers.tolist(), strict=True):
                 areas[index] = argument(number)
         return total(coefficient * area for (coefficient, _), area in zip(parts, areas, strict=True))
@@ -144,9 +145,11 @@ class _Expression(_Separable):
 class _Integrated(_Separable):
     """What is left along one observable after that of `inner` has been integrated out."""
 
+    inner: Factor
+
     def __init__(self, observable: Observable, inner: Factor) -> None:
         super().__init__(observable)
-        self._inner, self.formulas = inner, inner.formulas
+        self.inner, self.formulas = inner, inner.formulas
         self._hidden: set[str] = {inner.x.name, *(inner._hidden if isinstance(inner, _Integrated) else ())}
         # What an inner factor requires of its arguments holds for the whole, at each value of this observable.
         self._is_defined = all_of(test for _, test in inner.requirements)
@@ -156,11 +159,11 @@ class _Integrated(_Separable):
         return tuple(symbol for symbol in nodes.symbols(self.formulas) if symbol.name not in self._hidden)
 
     def curve(self) -> Density:
-        mass = self._inner.whole_mass
+        mass = self.inner.whole_mass
         return Density(mass if self._is_defined is ONE else where(self._is_defined, mass, math.nan))
 
     def __repr__(self) -> str:
-        return f"{self._inner!r} along {self.x.name}"
+        return f"{self.inner!r} along {self.x.name}"
 
     def landmarks(self) -> Landmarks:
         breaks, peaks = landmarks_in(total(map(marked, self.formulas)), self.x)

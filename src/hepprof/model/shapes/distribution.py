@@ -97,6 +97,9 @@ class Distribution(ABC):
 class Factor(Distribution):
     """A density of one observable. It defines `curve`, and `area` if that has a closed form."""
 
+    inner: Factor | None = None
+    """In a joint density, the factor whose integral is this one's curve."""
+
     def __init__(self, observable: Observable) -> None:
         if not isinstance(observable, Observable):
             kind = type(observable).__name__

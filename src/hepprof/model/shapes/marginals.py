@@ -11,7 +11,7 @@ from hepprof.formula.functions import where
 from hepprof.formula.nodes import Formula, Symbol, substitute
 from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.density import ONE, total
-from hepprof.model.shapes.distribution import Distribution, Term, depends_on
+from hepprof.model.shapes.distribution import Distribution, Factor, Term, depends_on
 
 # For some observables, by name, the intervals to integrate over.
 Region = Mapping[str, Sequence[tuple[Formula, Formula]]]
@@ -25,20 +25,44 @@ def marginal(shape: Distribution, region: Region, kept: Collection[str] = ()) ->
 def term_marginal(term: Term, region: Region, kept: Collection[str] = ()) -> Formula:
     """`marginal` for a term, without its weight."""
     result: Formula = ONE
-    for factor in reversed(term.factors):
+    waiting = list(term.factors)
+    while waiting:
+        chain = [waiting.pop()]
+        while waiting and waiting[-1].inner is chain[-1]:
+            chain.append(waiting.pop())
+        if len(chain) > 1 and not any(depends_on(result, factor.x) for factor in chain):
+            result = result * _joint_marginal(chain, region, kept)
+        else:
+            for factor in chain:
+                result = _with_factor(result, factor, region, kept)
+    return result
+
+
+def _with_factor(result: Formula, factor: Factor, region: Region, kept: Collection[str]) -> Formula:
+    x = factor.x
+    if x.name in kept:
+        return result * factor.density().value
+    if depends_on(result, x):
+        density = factor.density().value
+        # Far beyond its density's reach, an argument may have values at which other shapes are undefined.
+        share = density if isinstance(x, Category) else density * x
+        integrand = where(abs(share) < 1e-25, 0, result * density)
+        return total(factor.integral(integrand, *ends) for ends in region.get(x.name, [x.ends]))
+    return result * total(factor.probability(*ends) for ends in region[x.name]) if x.name in region else result
+
+
+def _joint_marginal(chain: Sequence[Factor], region: Region, kept: Collection[str]) -> Formula:
+    """For the factors of one joint density. Their normalisations cancel but for the last, and are left out."""
+    part: Formula | None = None  # None while every observable so far is integrated over its whole range
+    for factor in chain:
         x = factor.x
         if x.name in kept:
-            result = result * factor.density().value
-        elif depends_on(result, x):
-            density = factor.density().value
-            # Far beyond its density's reach, an argument may have values at which other shapes are undefined.
-            share = density if isinstance(x, Category) else density * x
-            integrand = where(abs(share) < 1e-25, 0, result * density)
-            intervals = region.get(x.name, [x.ends])
-            result = total(factor.integral(integrand, *ends) for ends in intervals)
+            part = factor.curve().value if part is None else part
+        elif part is not None:
+            part = total(factor.integral(part, *ends) for ends in region.get(x.name, [x.ends]))
         elif x.name in region:
-            result = result * total(factor.probability(*ends) for ends in region[x.name])
-    return result
+            part = total(factor.mass(*ends) for ends in region[x.name])
+    return ONE if part is None else part * chain[-1].normalisation
 
 
 def cell_region(names: Collection[str]) -> Region:

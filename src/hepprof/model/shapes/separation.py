@@ -6,6 +6,7 @@ from functools import reduce
 from hepprof.formula.nodes import Call, Formula, Symbol, walk
 from hepprof.formula.structure import argument, small_whole_number
 from hepprof.model.observables import Observable
+from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE
 
 _MAX_TERMS = 400
@@ -25,9 +26,9 @@ class _Separation:
         self._found: dict[int, _Terms] = {}  # only for the nodes that hold x
 
     def of(self, formula: Formula) -> list[tuple[Formula, Formula]] | None:
-        held: dict[int, frozenset[str | None]] = {}  # the observables in each node, and None for any parameter
+        held: dict[int, frozenset[str | None]] = {}  # the columns in each node, and None for any parameter
         for node in walk([formula]):
-            own = [node.name if isinstance(node, Observable) else None] if isinstance(node, Symbol) else []
+            own = [None if isinstance(node, Parameter) else node.name] if isinstance(node, Symbol) else []
             names = held[id(node)] = frozenset(own).union(*(held[id(operand)] for operand in node.operands))
             if self._x.name not in names:
                 continue
