@@ -49,6 +49,7 @@ class Profile:
     def __init__(self, fitter: Fitter, index: int, best: Minimum | None = None) -> None:
         self.fitter, self.index = fitter, index
         self._points: dict[float, ProfilePoint] = {}
+        self._unsearched: set[float] = set()  # steps towards a root, which only guide other fits
         self._adopt(best or fitter.minimize())
 
     @property
@@ -62,7 +63,7 @@ class Profile:
 
     def at(self, value: float) -> ProfilePoint:
         """The conditional minimum. Raises `ZeroLikelihoodError` where the data are impossible."""
-        if value not in self._points:
+        if value not in self._points or value in self._unsearched:
             self.refitted(value)
         return self._points[value]
 
@@ -145,19 +146,39 @@ class Profile:
         return found
 
     def _crossing(self, level: float, inside: float, guess: float, edge: float) -> float | None:
-        """The root, confirmed by a fit there. That finds a kink or another minimum that the last step passed."""
-        found = self._root(level, inside, guess, edge, tolerance=1e-2)
-        if found is not None and abs(math.sqrt(self.twice_delta(found)[0]) - level) > _ON_LEVEL:
-            found = self._root(level, inside, found, edge, tolerance=_ON_LEVEL / 10)
-            if found is not None:
-                self.twice_delta(found)
+        """The root, confirmed by a full search there. Local fits lead to it, unless that search ends elsewhere."""
+        for measure, tolerance in ((self._step, 1e-2), (self.twice_delta, 1e-2), (self.twice_delta, _ON_LEVEL / 10)):
+            # A local fit is never below the profile, so a level that it does not reach is not reached.
+            found = self._root(measure, level, inside, guess, edge, tolerance)
+            if found is None or abs(math.sqrt(self.twice_delta(found)[0]) - level) < _ON_LEVEL:
+                break
+            guess = found
         return found
 
-    def _root(self, level: float, inside: float, guess: float, edge: float, tolerance: float) -> float | None:
+    def _step(self, value: float) -> tuple[float, float]:
+        """`twice_delta` from a local fit alone, where that converges."""
+        if value not in self._points:
+            minimum = self.fitter.nearest({self.index: value}, self._guesses(value), self.best).minimum
+            if minimum is None or not minimum.valid or minimum.nll < self.best.nll - NOISE:
+                return self.twice_delta(value)
+            self._points[value] = self.point_of(minimum)
+            self._unsearched.add(value)
+        point = self._points[value]
+        return 2 * self.calibration * max(point.nll - self.best.nll, 0.0), 2 * self.calibration * point.slope
+
+    def _root(
+        self,
+        measure: Callable[[float], tuple[float, float]],
+        level: float,
+        inside: float,
+        guess: float,
+        edge: float,
+        tolerance: float,
+    ) -> float | None:
         side = math.copysign(1.0, edge - inside)
 
         def probe(value: float) -> tuple[float, float]:
-            twice_delta, slope = self.twice_delta(value)
+            twice_delta, slope = measure(value)
             root = math.sqrt(twice_delta)
             if not 0 < root < math.inf or root == level:
                 return root - level, slope / (2 * level)
@@ -234,7 +255,7 @@ class Profile:
     def revisit(self, value: float, neighbour: float) -> bool:
         """Refit at `value` from the minimum at `neighbour`, if that may lie in another, lower valley."""
         point, other = self._points.get(value), self._points.get(neighbour)
-        if point is None or other is None:
+        if point is None or other is None or value in self._unsearched:
             return False
         step = value - neighbour
         # In one valley the rise is the mean slope times the step, with a correction from the curvatures.
@@ -254,6 +275,7 @@ class Profile:
     def include(self, point: ProfilePoint) -> None:
         """Take in a conditional minimum, which may have been found elsewhere."""
         self._points[point.value] = point
+        self._unsearched.discard(point.value)
         if point.nll < self.best.nll - NOISE:
             best = self.fitter.minimize(near=[point.x])
             if best.nll < self.best.nll:  # or else the point is on the way to a width that collapses
@@ -266,6 +288,7 @@ class Profile:
     def _adopt(self, best: Minimum) -> None:
         self.best, self._lowest = best, self.point_of(best)
         self._points[self._lowest.value] = self._lowest
+        self._unsearched.discard(self._lowest.value)
         self._never_reached: dict[float, float] = {}  # a level, by side
         excess = self.fitter.likelihood.excess_score_covariance(best.x)
         self.calibration = 1.0
