@@ -15,8 +15,8 @@ from hepprof.cli.output import note, print_json, refuse_overwriting, write_files
 from hepprof.config.blinding import BlindSection, blinded, numbers_withheld
 from hepprof.config.options import ReadOptions
 from hepprof.errors import InputError, check_choice
-from hepprof.inference.names import selected
 from hepprof.io.inputs import Inputs, current_inputs
+from hepprof.model.names import selected
 from hepprof.tables import printable
 from hepprof.workflow.searches import Report
 from hepprof.workflow.step import ModelOptions, Models, Step

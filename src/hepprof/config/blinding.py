@@ -10,7 +10,7 @@ from pydantic import WrapValidator, model_validator
 
 from hepprof.config.schema import Bound, Many, Section, mistake, option
 from hepprof.errors import HepprofError, InputError, ModelError
-from hepprof.inference.names import matches, selected
+from hepprof.model.names import matches, selected
 
 if TYPE_CHECKING:
     from hepprof.model.model import Model
@@ -88,7 +88,7 @@ def blinded(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
 def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
     """The whole model for methods that look at no data. Channels that hide some hold their expectation instead."""
     from hepprof.inference.fits.asimov import asimov, visible_values
-    from hepprof.model.blinding.blinding import check_predictable, without_data, without_overflow
+    from hepprof.model.blinding import check_predictable, without_data, without_overflow
 
     for section in hidden:  # a misspelt name must not pass
         selected([*(section.channels or ()), *(section.windows or ())], model.channels, "channel")
@@ -110,7 +110,7 @@ def for_expectations(model: "Model", hidden: Sequence[BlindSection]) -> "Model":
 
 
 def visible_part(channel: "Channel", hidden: Sequence[BlindSection]) -> "Channel | None":
-    from hepprof.model.blinding.blinding import without_window
+    from hepprof.model.blinding import without_window
 
     if any(section.hides_all_of(channel.name) for section in hidden):
         return None

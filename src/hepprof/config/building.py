@@ -15,9 +15,9 @@ from hepprof.config.schema import mass_label
 from hepprof.config.sections import Config, ImportSection
 from hepprof.config.sources import Histograms, Placeholders, filled, located
 from hepprof.errors import InputError, unknown_name
-from hepprof.inference.names import matches
 from hepprof.io.inputs import noted
 from hepprof.model.model import Model, combine
+from hepprof.model.names import matches
 from hepprof.model.parts import MultivariateGaussian, Part, Penalty, Term
 
 Reader = Callable[..., Model]  # hp.read, which opens configs too and so lies above this package

@@ -8,8 +8,8 @@ from hepprof.config.document import Node
 from hepprof.config.parameters import Names
 from hepprof.config.schema import Section, option
 from hepprof.config.sources import Histograms, Patterns, PerChannel, Placeholders, Source
+from hepprof.model.histograms import Histogram
 from hepprof.model.parts import Channel
-from hepprof.model.templates.histograms import Histogram
 
 
 class Declared(Protocol):

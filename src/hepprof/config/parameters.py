@@ -11,9 +11,9 @@ from hepprof.config.sources import filled
 from hepprof.errors import FormulaError, ModelError, unknown_name
 from hepprof.formula.nodes import Constant, Formula
 from hepprof.formula.parser import parse
-from hepprof.inference.names import matches
 from hepprof.model import constraints
 from hepprof.model.model import Model
+from hepprof.model.names import matches
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import Nuisance, Parameter, checked_bounds
 

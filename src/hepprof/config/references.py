@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, PlainValidator
 
 from hepprof.config.schema import Many, one_of
 from hepprof.errors import ModelError, check_choice
-from hepprof.inference.names import grouped, selected
+from hepprof.model.names import grouped, selected
 
 if TYPE_CHECKING:
     from hepprof.model.model import Model

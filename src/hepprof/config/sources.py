@@ -13,9 +13,9 @@ from pydantic import PlainValidator, TypeAdapter
 from hepprof.config.document import Node
 from hepprof.config.schema import Section, mistake, option
 from hepprof.errors import InputError, unknown_name
-from hepprof.inference.names import matches, selected
 from hepprof.io.root.files import RootFiles
-from hepprof.model.templates.histograms import Histogram, as_histogram
+from hepprof.model.histograms import Histogram, as_histogram
+from hepprof.model.names import matches, selected
 
 T = TypeVar("T")
 Placeholders = Mapping[str, str]

@@ -11,9 +11,9 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.checks import probability, tuple_of
+from hepprof.model.histograms import float_array
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.histograms import float_array
 from hepprof.tables import percent
 
 ONE_SIGMA = math.erf(1 / math.sqrt(2))

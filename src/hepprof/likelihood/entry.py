@@ -14,7 +14,7 @@ class Call(NamedTuple):
 
     Attributes:
         order: VALUE, GRADIENT, FISHER or HESSIAN.
-        softness: How much wider than usual the barriers against negative expectations are; 0 outside a fit.
+        barrier_width: How much wider than usual the barriers against negative expectations are; 0 outside a fit.
         data: The evaluator's data, as one flat vector.
         inputs: The values of `Entry.inputs`.
         gradient: By the inputs. It arrives as zeros.
@@ -28,7 +28,7 @@ class Call(NamedTuple):
     """
 
     order: int
-    softness: float
+    barrier_width: float
     data: Floats
     inputs: Floats
     gradient: Floats

@@ -129,7 +129,7 @@ class EnvelopeEvaluator(Evaluator):
             self.variant(total.x).add(total, data)
             return
         own = total.again(total.order)
-        own.softness = total.softness
+        own.barrier_width = total.barrier_width
         self.variant(total.x).add(own, data)
         total.barrier += own.barrier
         free = sum(int(counts[int(total.x[index])]) for index, counts in self._corrected)

@@ -31,12 +31,22 @@ class Evaluation:
     The rest are *local* to one bin each; those in `profiled` are solved for during the pass.
     `centres` are the outcomes of the parameters' auxiliary measurements.
 
-    In a fit, quadratic barriers keep expectations from going negative. `softness` widens them, and `barrier` is
+    In a fit, quadratic barriers keep expectations from going negative. `barrier_width` widens them, and `barrier` is
     their share of the value.
     """
 
     __slots__ = (
-        "barrier", "centres", "curvature", "gradient", "order", "pattern", "profiled", "size", "softness", "value", "x",
+        "barrier",
+        "barrier_width",
+        "centres",
+        "curvature",
+        "gradient",
+        "order",
+        "pattern",
+        "profiled",
+        "size",
+        "value",
+        "x",
     )  # fmt: skip
 
     def __init__(
@@ -49,7 +59,7 @@ class Evaluation:
         pattern: BlockPattern | None = None,
     ) -> None:
         self.x, self.centres, self.size, self.order, self.profiled = x, centres, size, order, profiled
-        self.value, self.softness, self.barrier, self.pattern = 0.0, 1.0, 0.0, pattern
+        self.value, self.barrier_width, self.barrier, self.pattern = 0.0, 1.0, 0.0, pattern
         self.gradient: Floats = np.zeros(len(x))
         self.curvature: Curvature = _NOT_YET
 

@@ -17,8 +17,8 @@ from hepprof.likelihood.datasets import Dataset as Dataset
 from hepprof.likelihood.datasets import Datasets
 from hepprof.likelihood.evaluation import FISHER, HUGE, STEEP, VALUE, Evaluation, Evaluator
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
-from hepprof.model.blinding.hidden import ShiftedParameter
 from hepprof.model.checks import finite
+from hepprof.model.hidden import ShiftedParameter
 from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Choice
 from hepprof.model.parts import MultivariateGaussian, Part, Term
@@ -79,11 +79,11 @@ class Likelihood:
         self.unused: Mask = ~used  # only masked channels depend on these
         self.fixed: Mask = np.array([p.fixed for p in parameters], dtype=bool) | (self.lower == self.upper)
 
-    def evaluate(self, x: Floats, order: int, profiled: Mask | None = None, softness: float = 1.0) -> Evaluation:
+    def evaluate(self, x: Floats, order: int, profiled: Mask | None = None, barrier_width: float = 1.0) -> Evaluation:
         """One pass. With `profiled`, a mask over the local parameters, it is the objective of a fit: those
         are solved for in the result's copy of `x`. The value is infinite wherever it is undefined."""
         total = Evaluation(x.astype(np.float64), self.data.centres, self.outer, order, profiled, self.pattern)
-        total.softness = softness
+        total.barrier_width = barrier_width
         if (compiled := self.compiled) is None or not compiled.add(total, self.datasets.spans(self.evaluators)[0]):
             self.add_in_python(total)
         return total

@@ -23,7 +23,7 @@ class Problem:
     lower: Floats
     upper: Floats
     profiled: Mask
-    softness: float = 1.0
+    barrier_width: float = 1.0
 
     @classmethod
     def of(cls, likelihood: Likelihood, held: Mask, lower: Floats, upper: Floats, x: Floats) -> "Problem":
@@ -35,7 +35,7 @@ class Problem:
         return cls(likelihood, held[:outer], lower[:outer], upper[:outer], ~held[outer:])
 
     def evaluate(self, x: Floats, order: int) -> Evaluation:
-        point = self.likelihood.evaluate(x, order, self.profiled, self.softness)
+        point = self.likelihood.evaluate(x, order, self.profiled, self.barrier_width)
         if order >= FISHER and point.size and point.value < math.inf:
             diagonal = abs(point.curvature.diagonal()) + self.held
             if diagonal[diagonal.argmin()] < FAINT:

@@ -9,9 +9,9 @@ import numpy as np
 
 from hepprof.errors import ModelError, check_choice
 from hepprof.garbage import collection_paused
-from hepprof.model.blinding.hidden import ShiftedParameter, is_withheld
 from hepprof.model.checks import copy_with, refuse_repeats, settle, tuple_of
 from hepprof.model.editing.methods import Editable, listed
+from hepprof.model.hidden import ShiftedParameter, is_withheld
 from hepprof.model.names import is_per_bin, selected
 from hepprof.model.parameters import Choice, Parameter, checked_bounds
 from hepprof.model.parts import Channel, MultivariateGaussian, Part

@@ -12,8 +12,8 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.model.checks import checked_name, refuse_repeats, settle, tuple_of
+from hepprof.model.histograms import float_array
 from hepprof.model.parameters import Parameter, only_parameters, parameters_in
-from hepprof.model.templates.histograms import float_array
 
 
 class Part(ABC):

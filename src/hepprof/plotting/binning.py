@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from hepprof.arrays import Floats
-from hepprof.model.templates.histograms import Axis
+from hepprof.model.histograms import Axis
 from hepprof.plotting.canvas import SLANTED, Canvas
 from hepprof.plotting.style import Style
 

@@ -10,8 +10,8 @@ from hepprof.inference.checks.findings import CODES
 from hepprof.inference.checks.goodness_of_fit import GoodnessOfFit
 from hepprof.inference.checks.validation import ValidationResult
 from hepprof.inference.fits.fit import FitResult
-from hepprof.inference.names import is_per_bin
 from hepprof.inference.result import Result
+from hepprof.model.names import is_per_bin
 from hepprof.reporting.checklist import Outcome
 from hepprof.tables import Table, listing, number
 

@@ -13,7 +13,6 @@ from hepprof.inference.checks.punzi import punzi_check
 from hepprof.inference.checks.validation import validate
 from hepprof.inference.fits.asimov import asimov
 from hepprof.inference.fits.fit import fit
-from hepprof.inference.names import Names
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.systematics.breakdown import breakdown
 from hepprof.inference.systematics.impacts import impacts
@@ -22,6 +21,7 @@ from hepprof.inference.yields.projection import project
 from hepprof.inference.yields.summary import inspect
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.model import Model
+from hepprof.model.names import Names
 from hepprof.model.parametric.channel import Shaped
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.tables import listing

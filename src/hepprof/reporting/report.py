@@ -18,7 +18,6 @@ from hepprof.files import PathLike, file_hash
 from hepprof.inference.checks.compatibility import CompatibilityResult
 from hepprof.inference.checks.goodness_of_fit import GoodnessOfFit
 from hepprof.inference.checks.validation import ValidationResult
-from hepprof.inference.names import Names, grouped, selected
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.systematics.breakdown import BreakdownResult
 from hepprof.inference.systematics.impacts import ImpactsResult
@@ -27,6 +26,7 @@ from hepprof.io.saved import as_json
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.checks import checked_name, tuple_of, whole_number
 from hepprof.model.model import Model
+from hepprof.model.names import Names, grouped, selected
 from hepprof.plotting.dispatch import drawn, file_names, rendered, views_of
 from hepprof.plotting.style import Style
 from hepprof.plotting.text import measurement

@@ -24,7 +24,7 @@ class SelectOrders(Step):
     observable: Annotated[str | None, OBSERVABLES] = option("The observable, if there are several.")
 
     def compute(self, model: "Model") -> "Result":
-        from hepprof.model.blinding.hidden import depends_on_shifted, is_withheld
+        from hepprof.model.hidden import depends_on_shifted, is_withheld
         from hepprof.model.parametric.channel import ParametricChannel
 
         channels = {name: one for name, one in model.channels.items() if isinstance(one, ParametricChannel)}

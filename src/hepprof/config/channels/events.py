@@ -13,8 +13,8 @@ from hepprof.config.schema import LISTS, Many, Section, option
 from hepprof.config.sources import OneSource, Source, filled, located
 from hepprof.errors import InputError, check_choice
 from hepprof.io.inputs import current_inputs, noted
+from hepprof.model.histograms import Axis, Histogram, checked_edges
 from hepprof.model.observables import Category, Observable
-from hepprof.model.templates.histograms import Axis, Histogram, checked_edges
 
 MAX_BINS = 1_000_000
 _WEIGHT = ""  # no observable has this name

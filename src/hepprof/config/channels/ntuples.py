@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from hepprof.config.document import Node
 from hepprof.config.schema import Many, Named, Section, option
 from hepprof.errors import ModelError
-from hepprof.inference.names import selected
+from hepprof.model.names import selected
 
 if TYPE_CHECKING:
     from hepprof.io.ntuples.filled import Filled
     from hepprof.io.ntuples.filling import Booking
-    from hepprof.model.templates.histograms import Histogram
+    from hepprof.model.histograms import Histogram
 
 _FILE = "(ntuples).root"  # stands for the filled histograms wherever a config names a file
 

@@ -12,9 +12,9 @@ from hepprof.config.document import Node
 from hepprof.config.schema import Many, Section, flag_or, option
 from hepprof.config.sources import OneSource, Sources, Texts, address, file_pattern, filled
 from hepprof.errors import ModelError
-from hepprof.inference.names import selected
+from hepprof.model.histograms import Histogram
+from hepprof.model.names import selected
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.histograms import Histogram
 from hepprof.model.templates.modifiers import Modifier, Morphing
 from hepprof.model.templates.samples import Sample
 

@@ -25,9 +25,9 @@ from hepprof.inference.result import Notice, Result
 from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import finite, tuple_of
+from hepprof.model.histograms import float_array
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.histograms import float_array
 from hepprof.tables import Table, number, percent, with_error
 
 Hypothesis = tuple[Model, Fix]

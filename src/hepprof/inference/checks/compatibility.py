@@ -17,7 +17,6 @@ from hepprof.inference.arguments import Target, freed
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.fits.refits import one_sigma_ends, over_profiles
 from hepprof.inference.limits.method import Method, MethodResult
-from hepprof.inference.names import Names, grouped
 from hepprof.inference.result import Notice, distinct
 from hepprof.inference.submodels import fitted_parts, fix_within, rebuilt
 from hepprof.inference.toys.fits import fit_toys
@@ -32,6 +31,7 @@ from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.editing.exchange import substituted
 from hepprof.model.model import Model
+from hepprof.model.names import Names, grouped
 from hepprof.model.parameters import Parameter
 from hepprof.tables import Table, number, rounded_like
 

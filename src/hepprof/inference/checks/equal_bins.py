@@ -7,7 +7,7 @@ from hepprof.errors import ModelError
 from hepprof.inference.submodels import fitted_parts, rebuilt
 from hepprof.minimize.fitter import Fitter
 from hepprof.model.model import Model
-from hepprof.model.observables import Observable
+from hepprof.model.observables import Category, Observable
 from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
 from hepprof.model.parametric.events import Events
 from hepprof.tables import listing
@@ -58,6 +58,8 @@ def _binned(channel: UnbinnedChannel, asimov: Events) -> BinnedChannel:
 
 def _edges(channel: UnbinnedChannel, observable: Observable, asimov: Events, count: int) -> Floats:
     """Quantiles within each fitted interval. One that is open ends well past the last event or expectation."""
+    if isinstance(observable, Category):
+        return np.unique([*observable.edges, *np.ravel(channel.expectation.intervals(observable))])
     places, inverse = np.unique(asimov.columns[observable.name], return_inverse=True)
     weights = np.bincount(inverse, asimov.weights)
     seen = np.concatenate([places, channel.data.columns[observable.name]])

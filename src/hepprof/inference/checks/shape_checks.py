@@ -9,7 +9,7 @@ from hepprof.inference.submodels import rebuilt
 from hepprof.inference.yields.summary import at_values
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import likelihood_of
-from hepprof.model.blinding.hidden import depends_on_shifted
+from hepprof.model.hidden import depends_on_shifted
 from hepprof.model.model import Model
 from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric.channel import Shaped

@@ -14,13 +14,13 @@ from hepprof.inference.result import Notice, Result
 from hepprof.inference.yields.prediction import signal_samples
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import Likelihood, likelihood_of
-from hepprof.model.blinding.blinding import predicting_all
-from hepprof.model.blinding.hidden import depends_on_shifted
+from hepprof.model.blinding import predicting_all
 from hepprof.model.checks import positive
+from hepprof.model.hidden import depends_on_shifted
+from hepprof.model.histograms import Axis, bin_name
 from hepprof.model.model import Model
 from hepprof.model.parametric.channel import Shaped
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.histograms import Axis, bin_name
 from hepprof.model.templates.modifiers import HistoSys, NormSys
 from hepprof.model.templates.samples import Sample
 from hepprof.tables import Table, percent

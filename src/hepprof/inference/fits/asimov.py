@@ -6,7 +6,7 @@ from hepprof.inference.fits.fit import FitResult
 from hepprof.inference.submodels import fix_within
 from hepprof.likelihood.likelihood import Dataset, Likelihood, likelihood_of
 from hepprof.minimize.fitter import Fitter, Fix
-from hepprof.model.blinding.blinding import check_predictable, hides_data, without_windows
+from hepprof.model.blinding import check_predictable, hides_data, without_windows
 from hepprof.model.checks import copy_with
 from hepprof.model.model import Model, checked_model
 

@@ -11,14 +11,14 @@ from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import freed
 from hepprof.inference.fits.profile_errors import errors_of
-from hepprof.inference.names import Names, selected
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize.covariance import uncertainty
-from hepprof.model.blinding.blinding import Window, without_data, without_overflow, without_window
-from hepprof.model.blinding.hidden import ShiftedParameter
+from hepprof.model.blinding import Window, without_data, without_overflow, without_window
 from hepprof.model.checks import positive
 from hepprof.model.editing.exchange import substituted
+from hepprof.model.hidden import ShiftedParameter
 from hepprof.model.model import Model, checked_model
+from hepprof.model.names import Names, selected
 from hepprof.model.parts import Part
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.modifiers import Variation

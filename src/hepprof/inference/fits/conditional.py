@@ -14,6 +14,7 @@ from hepprof.likelihood.evaluation import GRADIENT
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
 from hepprof.model.checks import whole_number
+from hepprof.model.histograms import checked_edges
 from hepprof.model.model import Model
 from hepprof.model.observables import Observable
 from hepprof.model.parametric.channel import Component, UnbinnedChannel
@@ -21,7 +22,6 @@ from hepprof.model.parametric.envelope import resolved
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes import Product, Shape, Steps, Sum
 from hepprof.model.shapes.curves import at_rows
-from hepprof.model.templates.histograms import checked_edges
 
 _EVENTS_PER_STEP = 40
 _MOST_STEPS = 10

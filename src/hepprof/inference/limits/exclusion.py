@@ -7,7 +7,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.model.templates.histograms import float_array
+from hepprof.model.histograms import float_array
 
 Theory: TypeAlias = float | Sequence[float] | Mapping[Any, float]
 _RESOLUTION = 301

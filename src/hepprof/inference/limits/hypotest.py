@@ -27,8 +27,8 @@ from hepprof.inference.result import distinct
 from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import finite, probability, whole_number
+from hepprof.model.histograms import float_array
 from hepprof.model.model import Model
-from hepprof.model.templates.histograms import float_array
 from hepprof.progress import track
 from hepprof.tables import Table, number, with_error
 

@@ -33,19 +33,19 @@ class _Unbounded:
         missing = covariance.diagonal() <= 0  # at a bound
         guess = np.minimum((self.upper - self.lower) / 4, np.maximum(abs(best.x[self.free]), 1.0))
         covariance += np.diag(np.where(missing, guess**2, 1e-9 * covariance.diagonal()))
-        self.softness = np.minimum(np.sqrt(covariance.diagonal()), (self.upper - self.lower) / 4)
+        self.barrier_width = np.minimum(np.sqrt(covariance.diagonal()), (self.upper - self.lower) / 4)
         self.root = np.linalg.cholesky(covariance)
         self.none_profiled = np.zeros(len(best.x) - self.likelihood.outer, dtype=bool)
 
     def point(self, z: Floats) -> tuple[Floats, Floats, Floats]:
         """The parameters, which follow a straight line that curves smoothly into each bound; and their first two
         derivatives along it."""
-        line, softness = self.x[self.free] + self.root @ z, self.softness
-        below, above = (self.lower - line) / softness, (line - self.upper) / softness
+        line, barrier_width = self.x[self.free] + self.root @ z, self.barrier_width
+        below, above = (self.lower - line) / barrier_width, (line - self.upper) / barrier_width
         x = self.x.copy()
-        x[self.free] = line + softness * (np.logaddexp(0, below) - np.logaddexp(0, above))
+        x[self.free] = line + barrier_width * (np.logaddexp(0, below) - np.logaddexp(0, above))
         low, high = expit(below), expit(above)
-        return x, (1 - low - high).clip(1e-300), (low * (1 - low) - high * (1 - high)) / softness
+        return x, (1 - low - high).clip(1e-300), (low * (1 - low) - high * (1 - high)) / barrier_width
 
     def log_density(self, z: Floats) -> tuple[float, Floats]:
         x, slope, second = self.point(z)

@@ -21,7 +21,6 @@ from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.limits.interval import METHODS, IntervalMethod, interval
 from hepprof.inference.limits.method import for_interval
 from hepprof.inference.measurement.result import MeasureResult, Pair
-from hepprof.inference.names import Names, selected
 from hepprof.inference.result import Notice, distinct
 from hepprof.inference.systematics.breakdown import frozen_profile, group_members, shifted_variances
 from hepprof.inference.toys.fits import ToyBatch
@@ -33,6 +32,7 @@ from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import NOISE, Profile
 from hepprof.model.checks import finite, whole_number
 from hepprof.model.model import Model, checked_model
+from hepprof.model.names import Names, selected
 from hepprof.model.parameters import Parameter, only_parameters, parameters_in
 
 Quantities = Names | Mapping[str, Formula | str]

@@ -16,7 +16,6 @@ from hepprof.inference.derived import quantity_of
 from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.inference.fits.refits import one_sigma_ends
 from hepprof.inference.fits.scan import automatic_range, profile_on
-from hepprof.inference.names import Names, grouped
 from hepprof.inference.prior import local_width, prior_covariance
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.systematics.estimates import estimate
@@ -24,6 +23,7 @@ from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.model import Model
+from hepprof.model.names import Names, grouped
 from hepprof.model.parts import MultivariateGaussian
 from hepprof.tables import Table, listing, rounded_like
 

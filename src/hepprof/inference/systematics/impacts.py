@@ -19,7 +19,6 @@ from hepprof.inference.arguments import Target, freed
 from hepprof.inference.derived import quantity_of
 from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.inference.fits.refits import with_functions_of
-from hepprof.inference.names import Names, selected
 from hepprof.inference.prior import one_sigma_from
 from hepprof.inference.result import Notice
 from hepprof.inference.systematics.estimates import Estimate, estimate
@@ -30,6 +29,7 @@ from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import NOISE, Profile
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
+from hepprof.model.names import Names, selected
 from hepprof.tables import listing
 
 __all__ = ["Impact", "ImpactsResult", "impacts"]

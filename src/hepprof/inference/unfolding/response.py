@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from hepprof.errors import ModelError
 from hepprof.model.checks import checked_name, dict_of, tuple_of
+from hepprof.model.histograms import Histogram, HistogramLike, as_histogram
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.histograms import Histogram, HistogramLike, as_histogram
 from hepprof.model.templates.modifiers import HistoSys, Modifier
 from hepprof.model.templates.samples import Sample
 

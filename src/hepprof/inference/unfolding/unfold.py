@@ -28,10 +28,10 @@ from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.model.checks import dict_of, positive, tuple_of, whole_number
+from hepprof.model.histograms import checked_edges, float_array
 from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Parameter
 from hepprof.model.parts import Penalty
-from hepprof.model.templates.histograms import checked_edges, float_array
 from hepprof.tables import listing
 
 Regularisation = Literal["curvature", "size"]

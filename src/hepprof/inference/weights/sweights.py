@@ -13,8 +13,8 @@ from hepprof.formula.functions import exp
 from hepprof.inference.fits.fit import FitResult
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.weights.independence import independence_p_value
-from hepprof.model.blinding.blinding import has_window
-from hepprof.model.blinding.hidden import depends_on_shifted, is_withheld
+from hepprof.model.blinding import has_window
+from hepprof.model.hidden import depends_on_shifted, is_withheld
 from hepprof.model.model import Model, checked_model
 from hepprof.model.parametric.channel import UnbinnedChannel
 from hepprof.model.parametric.envelope import with_choices

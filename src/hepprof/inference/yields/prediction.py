@@ -17,13 +17,13 @@ from hepprof.inference.yields.derivatives import yield_derivatives
 from hepprof.likelihood.likelihood import Likelihood, likelihood_of
 from hepprof.minimize.covariance import Covariance
 from hepprof.minimize.local.rows import KINK
-from hepprof.model.blinding.blinding import hidden_bins, predicting_all
-from hepprof.model.blinding.hidden import depends_on_shifted
+from hepprof.model.blinding import hidden_bins, predicting_all
 from hepprof.model.checks import tuple_of
+from hepprof.model.hidden import depends_on_shifted
+from hepprof.model.histograms import Axis
 from hepprof.model.model import Model
 from hepprof.model.parameters import parameters_in
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.histograms import Axis
 from hepprof.model.templates.modifiers import BinFactors
 from hepprof.tables import Table, listing, number, with_pdg_error
 

@@ -17,9 +17,10 @@ from hepprof.inference.fits.fit import FitResult
 from hepprof.inference.result import Result
 from hepprof.inference.yields.rivals import rival_fits
 from hepprof.likelihood.parametric.grids import crossed, typical_conditions
-from hepprof.model.blinding.blinding import check_predictable
-from hepprof.model.blinding.hidden import depends_on_shifted, is_withheld
+from hepprof.model.blinding import check_predictable
 from hepprof.model.checks import dict_of, finite, whole_number
+from hepprof.model.hidden import depends_on_shifted, is_withheld
+from hepprof.model.histograms import checked_edges
 from hepprof.model.model import Model, checked_model
 from hepprof.model.observables import Category, Observable, limit, refuse_edges_on_values
 from hepprof.model.parameters import parameters_in
@@ -31,7 +32,6 @@ from hepprof.model.shapes.density import ONE
 from hepprof.model.shapes.marginals import cell_columns, cell_region, marginal
 from hepprof.model.shapes.queries import why_undefined
 from hepprof.model.shapes.sampling import within
-from hepprof.model.templates.histograms import checked_edges
 from hepprof.tables import Table, number
 
 MAX_BINS = 10_000

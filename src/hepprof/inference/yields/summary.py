@@ -9,8 +9,8 @@ import numpy as np
 from hepprof.formula.compile.program import Program
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.inference.result import Notice, Result
-from hepprof.model.blinding.blinding import hidden_bins
-from hepprof.model.blinding.hidden import depends_on_shifted
+from hepprof.model.blinding import hidden_bins
+from hepprof.model.hidden import depends_on_shifted
 from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Choice, Parameter, parameters_in
 from hepprof.model.parametric.channel import BinnedChannel, Shaped

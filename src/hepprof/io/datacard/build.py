@@ -22,10 +22,10 @@ from hepprof.io.lines import collected_notices, is_strict
 from hepprof.io.root.files import RootFiles
 from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.model.checks import finite
+from hepprof.model.histograms import Histogram, float_array
 from hepprof.model.model import Model
 from hepprof.model.parts import Part, Penalty
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.histograms import Histogram, float_array
 from hepprof.model.templates.samples import Sample
 
 

@@ -10,8 +10,8 @@ from hepprof.errors import HepprofError
 from hepprof.io.datacard.card import Column, Effect
 from hepprof.io.datacard.shapes import CardShapes
 from hepprof.model.checks import settle
+from hepprof.model.histograms import Histogram, float_array
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.histograms import Histogram, float_array
 from hepprof.model.templates.modifiers import HistoSys
 
 _SIDES = ("Down", "Up")

@@ -14,8 +14,8 @@ from hepprof.io.datacard.morphing import read_variations
 from hepprof.io.datacard.parameters import Parameters
 from hepprof.io.datacard.shapes import CardShapes, Reference
 from hepprof.io.rooworkspace.interpolation import shift
+from hepprof.model.histograms import Axis, Histogram
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.histograms import Axis, Histogram
 from hepprof.model.templates.modifiers import Modifier, Morphing, NormSys
 
 FLOOR = 1e-9

@@ -16,8 +16,8 @@ from hepprof.io.datacard.tables import ShapeTable
 from hepprof.io.lines import located
 from hepprof.io.root.files import RootFiles
 from hepprof.io.rooworkspace.options import WorkspaceOptions
+from hepprof.model.histograms import Histogram
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.histograms import Histogram
 
 if TYPE_CHECKING:
     from hepprof.io.rooworkspace.cards import CardWorkspaces

@@ -10,7 +10,7 @@ from hepprof.errors import InputError, unknown_name
 from hepprof.io.inputs import noted
 from hepprof.io.lines import NUMBER, Line
 from hepprof.io.text import read_text
-from hepprof.model.templates.histograms import Histogram, float_array
+from hepprof.model.histograms import Histogram, float_array
 
 _Labels = tuple[str | float, ...]
 _Rows = list[tuple[Line, list[str]]]

@@ -13,11 +13,11 @@ from hepprof.io.histfactory.variables import Variables
 from hepprof.io.lines import located
 from hepprof.io.pyhf.parameters import FREE_BOUNDS, VARIATION_BOUNDS, bin_factors
 from hepprof.io.root.files import RootFiles
+from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.bin_parameters import MC_STAT_GROUP
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.histograms import Histogram, non_negative
 from hepprof.model.templates.modifiers import BinFactors, HistoSys, Modifier, Morphing
 from hepprof.model.templates.samples import Sample
 

@@ -12,7 +12,7 @@ from hepprof.errors import InputError, ModelError, unknown_name
 from hepprof.io.rooworkspace.graph import CONSTANT, VARIABLE, Binning, Data, Lazy, Node, histogram_data
 from hepprof.io.rooworkspace.scope import NodeError
 from hepprof.model.checks import finite
-from hepprof.model.templates.histograms import checked_edges, float_array
+from hepprof.model.histograms import checked_edges, float_array
 
 Entry = Mapping[str, Any]
 # For each type that only renames a class of RooFit's: the class, and its members. `key:member` renames one.

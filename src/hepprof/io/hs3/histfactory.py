@@ -10,7 +10,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import InputError, check_choice
 from hepprof.io.hs3.document import Document, Entry, binned_data, binning_of, constant, histogram_members, within
 from hepprof.io.rooworkspace.graph import VARIABLE, Binning, Node
-from hepprof.model.templates.histograms import float_array
+from hepprof.model.histograms import float_array
 
 _MODIFIERS = ("normfactor", "normsys", "histosys", "shapesys", "staterror", "shapefactor", "custom")
 _CONSTRAINTS = ("Gauss", "Gaussian", "Poisson", "Const")

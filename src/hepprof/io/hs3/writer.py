@@ -15,7 +15,7 @@ from hepprof.io.hs3.functions import Functions
 from hepprof.io.hs3.templates import Entry, TemplateWriter
 from hepprof.io.text import write_text
 from hepprof.model import shapes
-from hepprof.model.blinding.blinding import hidden_bins
+from hepprof.model.blinding import hidden_bins
 from hepprof.model.constraints import AsymmetricGaussian, Gaussian, LogNormal
 from hepprof.model.model import Model, checked_model
 from hepprof.model.observables import Category, Observable

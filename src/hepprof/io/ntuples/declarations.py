@@ -10,7 +10,7 @@ import numpy as np
 from hepprof.errors import ModelError, check_choice
 from hepprof.files import PathLike
 from hepprof.model.checks import checked_name, finite, positive, settle, tuple_of, whole_number
-from hepprof.model.templates.histograms import float_array
+from hepprof.model.histograms import float_array
 
 DATA = "data"
 MAX_BINS = 100_000

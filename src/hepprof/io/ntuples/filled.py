@@ -10,7 +10,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
 from hepprof.files import PathLike, replacing
 from hepprof.inference.result import Result
-from hepprof.model.templates.histograms import Axis, Histogram
+from hepprof.model.histograms import Axis, Histogram
 from hepprof.model.templates.modifiers import HistoSys, Modifier, NormSys
 from hepprof.model.templates.samples import Sample
 from hepprof.tables import Table, number

@@ -17,11 +17,11 @@ from hepprof.io.pyhf.parameters import FREE_BOUNDS, VARIATION_BOUNDS, Measuremen
 from hepprof.io.pyhf.schema import Located, are_numbers, document, each, name_of, number, numbers, of_kind, record
 from hepprof.model.checks import refuse_repeats
 from hepprof.model.constraints import Gaussian
+from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.model import Model
 from hepprof.model.parameters import Nuisance, Parameter
 from hepprof.model.templates.bin_parameters import MC_STAT_GROUP
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.histograms import Histogram, non_negative
 from hepprof.model.templates.modifiers import BinFactors, HistoSys, Modifier, NormSys
 from hepprof.model.templates.samples import Sample
 

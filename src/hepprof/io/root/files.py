@@ -18,7 +18,7 @@ from hepprof.io.lines import notice
 from hepprof.io.root.cache import load_histograms, save_histograms
 from hepprof.io.root.histograms import CELL_TYPES, PackedTH1, cells_and_squares, packed_th1, plain_axis
 from hepprof.io.root.keys import Key, KeyIndex
-from hepprof.model.templates.histograms import Axis, Histogram, as_histogram, bin_name, float_array
+from hepprof.model.histograms import Axis, Histogram, as_histogram, bin_name, float_array
 
 # Unpacking is saved for the next command if it takes some hundredths of a second, and longer than a file's digest.
 MIN_CACHED_HISTOGRAMS = 2000

@@ -12,7 +12,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import InputError
 from hepprof.io.root.keys import string_at
-from hepprof.model.templates.histograms import Axis
+from hepprof.model.histograms import Axis
 
 CELL_TYPES = {b"TH1D": ">f8", b"TH1F": ">f4"}
 _TH1_VERSIONS, _AXIS_VERSIONS = range(5, 9), range(9, 11)

@@ -21,11 +21,11 @@ from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.io.rooworkspace.scope import Scope, observable
 from hepprof.io.rooworkspace.templates import NeedsShapes, Templates, edges_of, merged_edges
 from hepprof.model import shapes
+from hepprof.model.histograms import Axis, Histogram, float_array
 from hepprof.model.model import Model
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import Parameter
 from hepprof.model.parts import Part
-from hepprof.model.templates.histograms import Axis, Histogram, float_array
 from hepprof.model.templates.modifiers import HistoSys, NormSys
 from hepprof.model.templates.samples import Sample
 

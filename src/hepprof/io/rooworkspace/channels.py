@@ -21,6 +21,7 @@ from hepprof.io.rooworkspace.graph import MAX_BINS, Data, Node
 from hepprof.io.rooworkspace.samples import Template, samples_of
 from hepprof.io.rooworkspace.scope import Scope, blamed_on, has_external
 from hepprof.io.rooworkspace.templates import NeedsShapes, Templates, edges_of
+from hepprof.model.histograms import Axis, Histogram
 from hepprof.model.observables import Observable
 from hepprof.model.parametric.channel import BinnedChannel, Component, UnbinnedChannel
 from hepprof.model.parametric.events import Events, bins_inside, selected_events
@@ -29,7 +30,6 @@ from hepprof.model.shapes.combined import Scaled
 from hepprof.model.shapes.curves import Intervals
 from hepprof.model.shapes.sampling import within
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.histograms import Axis, Histogram
 from hepprof.model.templates.modifiers import BinFactors
 from hepprof.model.templates.samples import Sample
 

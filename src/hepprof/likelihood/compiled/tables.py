@@ -97,7 +97,9 @@ class CompiledLikelihood:
         work = self.own(CompiledLikelihood.workspace)
         p: Pass = work.source
         p.centres[:], p.spans[:] = total.centres, spans
-        p.profiled[:], p.state[SOFTNESS] = (False, 0.0) if total.profiled is None else (total.profiled, total.softness)
+        p.profiled[:], p.state[SOFTNESS] = (
+            (False, 0.0) if total.profiled is None else (total.profiled, total.barrier_width)
+        )
         while True:
             p.x[:] = total.x
             value = run_pass(work.address, total.order)

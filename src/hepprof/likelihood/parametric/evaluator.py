@@ -69,7 +69,7 @@ class ParametricEvaluator(Evaluator):
 
     def add(self, total: Evaluation, data: Any) -> None:
         data, factor = data if isinstance(data, _Scaled) else (data, magnification(data.typical_weight))
-        sums, penalty = self._pass(self._arguments(total.x), data, total.order, barrier_width(total.softness))
+        sums, penalty = self._pass(self._arguments(total.x), data, total.order, barrier_width(total.barrier_width))
         sums *= factor
         total.barrier += factor * penalty
         total.value += math.inf if penalty > TOLERATED_PENALTY and total.profiled is None else float(sums[0])

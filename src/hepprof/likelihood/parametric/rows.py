@@ -50,9 +50,9 @@ class RowTables(NamedTuple):
 
 
 @helper
-def barrier_width(softness: float) -> float:
+def barrier_width(barrier_width: float) -> float:
     """As wide as that of templates, once that is the wider one."""
-    return max(BARRIER, 1e-6 * softness)
+    return max(BARRIER, 1e-6 * barrier_width)
 
 
 @entry
@@ -66,7 +66,7 @@ def add_rows(tables: int, arguments: int) -> float:
         scratch[k] = t.scalars[k]
     for k in range(size):
         scratch[t.slots[k]] = call.inputs[k]
-    scratch[t.slots[size]], scratch[t.slots[size + 1]] = call.data[0], barrier_width(call.softness)
+    scratch[t.slots[size]], scratch[t.slots[size + 1]] = call.data[0], barrier_width(call.barrier_width)
     for k in range(len(columns)):
         own += t.columns[k] < 0
     rows = (len(call.data) - HEADER) // own
@@ -90,7 +90,7 @@ def add_rows(tables: int, arguments: int) -> float:
                 _add_loop(t, call, TEST + order, columns.ctypes.data, count, out.ctypes.data)
             value, penalty, columns[t.observable] = value + more, penalty + more, centres.ctypes.data
     call.barrier[0] += call.data[1] * penalty
-    return math.inf if penalty > TOLERATED_PENALTY and not call.softness else call.data[1] * value
+    return math.inf if penalty > TOLERATED_PENALTY and not call.barrier_width else call.data[1] * value
 
 
 @helper

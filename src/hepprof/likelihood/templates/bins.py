@@ -68,7 +68,7 @@ def _next_ratio(observed: float, q: float, mean: float, growth: float, pole: flo
 @helper
 def solve_bins(layout: Layout, call: Call, work: Work, block: Any) -> float:
     """-ln L of a block's bins and of their local constraints, with its derivatives by the columns and the locals."""
-    yields, values, centres, barrier = work.yields, call.local_values, call.local_centres, BARRIER * call.softness
+    yields, values, centres, barrier = work.yields, call.local_values, call.local_centres, BARRIER * call.barrier_width
     total = 0.0
     for i in range(block.bins):
         b = block.bin + i
@@ -137,7 +137,7 @@ def eliminate_locals(layout: Layout, call: Call, work: Work, block: Any, jacobia
     A bin's row becomes the gradient of its expectation; a local parameter's the gradient of its coefficient.
     If the call has no room for a curvature, the latter becomes the gradient of the parameter itself.
     """
-    exact, barrier = call.order == HESSIAN, BARRIER * call.softness or BARRIER
+    exact, barrier = call.order == HESSIAN, BARRIER * call.barrier_width or BARRIER
     for i in range(block.bins):
         b = block.bin + i
         mean, ratio, observed = work.bins[b].expected, work.bins[b].ratio, call.data[b]

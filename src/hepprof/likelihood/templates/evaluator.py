@@ -18,9 +18,9 @@ from hepprof.likelihood.templates.layout import LayoutBuilder
 from hepprof.likelihood.templates.pieces import Piece, stacked
 from hepprof.likelihood.templates.records import EXPONENTIAL, LINEAR, TRIAL_VALUES, Layout, with_work_space
 from hepprof.likelihood.templates.trials import Trials, try_values
+from hepprof.model.histograms import bin_name
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.histograms import bin_name
 
 _MANY_FORMULAS = 64  # with more, the chain rule is applied block by block
 

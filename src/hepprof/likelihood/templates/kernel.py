@@ -31,7 +31,7 @@ def add_templates(tables: int, arguments: int) -> float:
         for c in range(columns):
             work.yields[c] = 0.0
         for r in range(first, last):
-            add_yields(layout, work, r, call.softness > 0)
+            add_yields(layout, work, r, call.barrier_width > 0)
         total += solve_bins(layout, call, work, block)
         if call.order < GRADIENT:
             continue

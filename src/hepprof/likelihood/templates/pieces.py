@@ -58,10 +58,10 @@ class Piece:
         """The kernel's arguments. It solves for the point's local parameters in place, and adds to their gradient."""
         x, outer, side = point.x, point.size, self.size if curvature else 0
         profiled = np.zeros(len(x) - outer, dtype=bool) if point.profiled is None else point.profiled
-        softness = 0.0 if point.profiled is None else point.softness
+        barrier_width = 0.0 if point.profiled is None else point.barrier_width
         data, centres, profiled = np.ascontiguousarray(data), point.centres[outer:].copy(), profiled.copy()
         return Call(
-            point.order, softness, data, self.inputs(x), np.zeros(self.size), np.zeros((side, side)),
+            point.order, barrier_width, data, self.inputs(x), np.zeros(self.size), np.zeros((side, side)),
             x[outer:], point.gradient[outer:], profiled, centres, scratch, np.zeros(2),
         )  # fmt: skip
 

@@ -99,7 +99,7 @@ def values_at(
 ) -> Floats:
     """-ln L outside a fit at each row of `points`: nothing is profiled. `data` and `which` are as in `fit_many`."""
     everything, bounds = np.ones(points.shape[1], dtype=bool), (likelihood.lower, likelihood.upper)
-    rows = _Rows(likelihood, points, everything, *bounds, data, which, None, 0.0, math.inf, False, softness=0.0)
+    rows = _Rows(likelihood, points, everything, *bounds, data, which, None, 0.0, math.inf, False, barrier_width=0.0)
     rows.run(None)
     return rows.batch.nll
 
@@ -120,7 +120,7 @@ class _Rows:
         tolerance: float,
         rivals: Floats | float,
         curvature: bool,
-        softness: float = 1.0,
+        barrier_width: float = 1.0,
     ) -> None:
         self.likelihood, self.data = likelihood, likelihood.datasets if data is None else data
         x, rows, outer = np.array(starts, np.float64, order="C"), len(starts), likelihood.outer
@@ -136,7 +136,7 @@ class _Rows:
             raise ValueError("the rows do not match the likelihood, their data or each other")
         spans = self.data.spans(likelihood.evaluators).reshape(-1) if likelihood.compiled else indices[0]
         self.batch = Batch(
-            np.zeros(1, np.intp), tolerance, softness, self.held.reshape(-1),
+            np.zeros(1, np.intp), tolerance, barrier_width, self.held.reshape(-1),
             np.ascontiguousarray(lower, float), np.ascontiguousarray(upper, float), self.data.centres, spans,
             indices[0], indices[1], numbers[0], x, numbers[1], numbers[2], indices[2],
             np.zeros(x.shape), np.zeros((rows * outer * curvature, outer)),
@@ -163,7 +163,7 @@ class _Rows:
         own = self.likelihood.with_data(self.data[b.which[row]])
         x = b.x[row] = np.where(held, b.x[row], b.x[origin].clip(b.lower, b.upper))
         b.status[row], b.nll[row], b.edm[row] = SETTLED, math.inf, math.inf
-        if not b.softness:
+        if not b.barrier_width:
             b.nll[row] = own.evaluate(x, VALUE).value
             return
         problem, arrived, fall = Problem.of(own, held, b.lower, b.upper, x), True, 0.0

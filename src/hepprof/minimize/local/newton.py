@@ -73,8 +73,8 @@ def descend(
         x = jammed.args[0]
     # Along a steep, curved barrier only tiny steps succeed. So start with a soft one, and harden it by stages.
     # Each stage begins with the Fisher curvature, which the suddenly steeper slope does not enter.
-    for softness in SOFT_BARRIERS:
-        soft = replace(problem, softness=softness)
+    for barrier_width in SOFT_BARRIERS:
+        soft = replace(problem, barrier_width=barrier_width)
         near = _descend(soft, soft.evaluate(x, FISHER), max(goal, 1e-4), rival)
         x = near.point.x
         if near.point.value > rival + 1:  # a harder barrier only adds to that

@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
     next_row: Indices
     tolerance: float
-    softness: float
+    barrier_width: float
     held: Mask
     lower: Floats
     upper: Floats
@@ -67,16 +67,16 @@ def fit_rows(address: int, arguments: int) -> float:
                 p.profiled[i - outer] = not held
         for k in range(len(p.spans)):
             p.spans[k] = b.spans[b.which[row] * len(p.spans) + k]
-        s.state[SOFTNESS] = b.softness
+        s.state[SOFTNESS] = b.barrier_width
         if free:
             goal = Goal(FISHER if earlier == row else HESSIAN, b.tolerance, b.rivals[row], 0)
             status, value, fall = int(call_entry(s.fit_one, address, goal)), s.result[0], s.result[1]
         else:
-            order = HESSIAN if len(b.curvature) else GRADIENT if b.softness else VALUE
+            order = HESSIAN if len(b.curvature) else GRADIENT if b.barrier_width else VALUE
             status, value, fall = CONVERGED, call_entry(s.run_pass, s.tables, order), 0.0
         if s.state[REQUEST]:
             break
-        if value == math.inf or (status != UNSETTLED and b.softness and s.state[BARRIER] > 1):
+        if value == math.inf or (status != UNSETTLED and b.barrier_width and s.state[BARRIER] > 1):
             status, value, fall = SETTLED, math.inf, math.inf
         b.status[row], b.nll[row], b.edm[row] = status, value, fall
         for i in range(size):

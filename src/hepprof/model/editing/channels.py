@@ -10,14 +10,14 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.compile.program import Program
-from hepprof.model.blinding.hidden import is_withheld
 from hepprof.model.checks import copy_with
 from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.editing.variations import sides_of
+from hepprof.model.hidden import is_withheld
+from hepprof.model.histograms import Axis, Histogram, float_array
 from hepprof.model.parameters import Parameter, parameters_in
 from hepprof.model.templates.bin_parameters import BinParameters, lay_out_bin_parameters
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.histograms import Axis, Histogram, float_array
 from hepprof.model.templates.modifiers import BinFactors, BinShifts, HistoSys, Modifier, NormSys, ShapeSys, Variation
 from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample

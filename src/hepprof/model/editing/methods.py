@@ -6,11 +6,11 @@ from typing import Any, Literal, Self
 
 from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula, Operand, as_formula, substitute
-from hepprof.model.blinding.hidden import ShiftedParameter
 from hepprof.model.checks import checked_name, copy_with, finite, whole_number
 from hepprof.model.editing import channels as templates
 from hepprof.model.editing import variations
 from hepprof.model.editing.exchange import exchanged, renamed
+from hepprof.model.hidden import ShiftedParameter
 from hepprof.model.names import Names, grouped, selected
 from hepprof.model.parameters import Choice, Parameter, only_parameters, parameters_in
 from hepprof.model.parts import Channel, MultivariateGaussian, Part

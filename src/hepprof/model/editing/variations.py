@@ -6,7 +6,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.model.checks import copy_with
-from hepprof.model.templates.histograms import Histogram, float_array
+from hepprof.model.histograms import Histogram, float_array
 from hepprof.model.templates.modifiers import HistoSys, NormSys, Variation
 from hepprof.model.templates.samples import Sample
 

@@ -14,6 +14,7 @@ from hepprof.errors import ModelError, check_choice
 from hepprof.formula.functions import where
 from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.model.checks import checked_name, copy_with, finite, refuse_repeats, settle, tuple_of
+from hepprof.model.histograms import Axis, HistogramLike, as_histogram, checked_edges
 from hepprof.model.observables import Category, Observable, distinct_observables, limit, refuse_edges_on_values
 from hepprof.model.parameters import Parameter, checked_bounds, only_parameters, parameters_in
 from hepprof.model.parametric.events import Counts, Events, bins_inside, check_values, selected_counts, selected_events
@@ -23,7 +24,6 @@ from hepprof.model.shapes.combined import Mixture
 from hepprof.model.shapes.curves import Intervals, values_within
 from hepprof.model.shapes.distribution import Term, names_of
 from hepprof.model.shapes.marginals import Region, at_cell_centre, cell_region, marginal, term_marginal
-from hepprof.model.templates.histograms import Axis, HistogramLike, as_histogram, checked_edges
 from hepprof.tables import listing
 
 Ranges = Mapping[str, Intervals] | Intervals | None

@@ -9,10 +9,10 @@ import numpy as np
 
 from hepprof.arrays import Floats, Mask
 from hepprof.errors import ModelError, unknown_name
+from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.curves import Intervals, at_rows
 from hepprof.model.shapes.sampling import within
-from hepprof.model.templates.histograms import Histogram, non_negative
 
 # A column counts as discrete with at most so many values, each in so many rows on average.
 _FEW_VALUES, _ROWS_PER_VALUE = 12, 5

@@ -7,11 +7,11 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.model.histograms import has_axes
 from hepprof.model.observables import Observable
 from hepprof.model.parametric.channel import BinnedChannel, Component, Ranges, Shaped, UnbinnedChannel
 from hepprof.model.parametric.events import column_names, numeric_column
 from hepprof.model.shapes.continua import Uniform
-from hepprof.model.templates.histograms import has_axes
 
 _BINS = 100
 _STEPS = 100

@@ -14,12 +14,12 @@ from hepprof.formula.functions import maximum, minimum
 from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.nodes import Formula
 from hepprof.model.checks import checked_name, positive
+from hepprof.model.histograms import HistogramLike, as_histogram, checked_edges, float_array, non_negative
 from hepprof.model.observables import Category, Observable, limit
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import ONE, Density, all_of, total
 from hepprof.model.shapes.tables import Table, zero_beyond
-from hepprof.model.templates.histograms import HistogramLike, as_histogram, checked_edges, float_array, non_negative
 
 MAX_STEPS = 50
 _KERNEL_CELLS = (64, 16384)

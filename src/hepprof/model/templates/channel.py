@@ -12,10 +12,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula
 from hepprof.model.checks import checked_name, copy_with, refuse_repeats, settle, tuple_of
-from hepprof.model.parameters import Nuisance, Parameter, parameters_in
-from hepprof.model.parts import Channel
-from hepprof.model.templates.bin_parameters import BinParameters, McStat, lay_out_bin_parameters
-from hepprof.model.templates.histograms import (
+from hepprof.model.histograms import (
     Axis,
     Histogram,
     HistogramLike,
@@ -24,6 +21,9 @@ from hepprof.model.templates.histograms import (
     float_array,
     non_negative,
 )
+from hepprof.model.parameters import Nuisance, Parameter, parameters_in
+from hepprof.model.parts import Channel
+from hepprof.model.templates.bin_parameters import BinParameters, McStat, lay_out_bin_parameters
 from hepprof.model.templates.mc_statistics import typical_weights
 from hepprof.model.templates.modifiers import Variation
 from hepprof.model.templates.quadratic import Quadratic

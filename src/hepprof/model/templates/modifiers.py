@@ -9,8 +9,8 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula
 from hepprof.model.checks import checked_name, finite, in_bulk, positive, settle
+from hepprof.model.histograms import Histogram, HistogramLike, as_histogram, histograms_of_rows, non_negative
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.histograms import Histogram, HistogramLike, as_histogram, histograms_of_rows, non_negative
 
 NormInterpolation = Literal["polynomial", "exponential", "linear", "combine"]
 HistoInterpolation = Literal["polynomial", "linear", "quadratic"]

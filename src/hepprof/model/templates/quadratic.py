@@ -11,8 +11,8 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula
 from hepprof.model.checks import settle, tuple_of
+from hepprof.model.histograms import HistogramLike, as_histogram, float_array
 from hepprof.model.parameters import only_parameters
-from hepprof.model.templates.histograms import HistogramLike, as_histogram, float_array
 from hepprof.model.templates.modifiers import Modifier
 
 

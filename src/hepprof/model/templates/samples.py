@@ -11,8 +11,8 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.model.checks import checked_name, refuse_repeats, settle, tuple_of
+from hepprof.model.histograms import Histogram, HistogramLike, as_histogram, non_negative
 from hepprof.model.parameters import only_parameters
-from hepprof.model.templates.histograms import Histogram, HistogramLike, as_histogram, non_negative
 from hepprof.model.templates.modifiers import BinFactors, HistoSys, Modifier, Morphing, NormSys, ShapeSys
 
 _ADDITIVE = Morphing()

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from hepprof.inference.fits.fit import FitResult
-from hepprof.inference.names import is_per_bin
+from hepprof.model.names import is_per_bin
 from hepprof.plotting.canvas import SLANTED, Canvas
 from hepprof.plotting.style import BAND_COLORS, GREY, RED, Style
 from hepprof.plotting.text import measurement

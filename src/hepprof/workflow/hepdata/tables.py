@@ -20,7 +20,6 @@ from hepprof.inference.limits.limit import LimitResult
 from hepprof.inference.limits.limit_series import LimitSeries
 from hepprof.inference.marginal.marginal import MarginalResult
 from hepprof.inference.measurement.result import MeasureResult
-from hepprof.inference.names import is_per_bin
 from hepprof.inference.result import Result
 from hepprof.inference.systematics.breakdown import BreakdownResult
 from hepprof.inference.systematics.impacts import ImpactsResult
@@ -28,7 +27,8 @@ from hepprof.inference.unfolding.result import UnfoldResult
 from hepprof.inference.yields.overview import Overview
 from hepprof.inference.yields.prediction import Prediction
 from hepprof.inference.yields.projection import Projection
-from hepprof.model.templates.histograms import Axis
+from hepprof.model.histograms import Axis
+from hepprof.model.names import is_per_bin
 from hepprof.tables import percent
 
 Variable = dict[str, Any]

@@ -8,8 +8,9 @@ import numpy as np
 
 from hepprof.arrays import Mask
 from hepprof.errors import ModelError, check_choice
-from hepprof.model.blinding.hidden import Withheld, is_withheld
 from hepprof.model.checks import copy_with
+from hepprof.model.hidden import Withheld, is_withheld
+from hepprof.model.histograms import Histogram
 from hepprof.model.model import Model
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import checked_bounds
@@ -19,7 +20,6 @@ from hepprof.model.parts import Channel
 from hepprof.model.shapes.sampling import within
 from hepprof.model.templates.bin_parameters import BinParameters
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.histograms import Histogram
 
 Interval = tuple[float | None, float | None]
 Window = Interval | Mapping[str, Interval]

@@ -1,1 +1,0 @@
-"""Hidden data and hidden parameter values."""
