@@ -29,7 +29,7 @@ _SIDE_STEPS = np.array([-_MOST_FREQUENCIES, -6, -3, 2, 5, _MOST_FREQUENCIES])  #
 class Couplings(Proposer):
     """Looks along each parameter for a place beyond a ridge, and scatters starts until new minima stop appearing."""
 
-    reach = 2.0  # minima are told apart by their heights
+    reach = math.inf  # minima are counted by their heights, and even high ones show that more starts are needed
 
     def __init__(self, coordinates: Indices) -> None:
         self.coordinates = coordinates

@@ -122,6 +122,7 @@ class Pool:
         self.improved, self.moved, self.round = np.arange(len(x)), np.zeros(len(x), dtype=bool), 0
         self.rises, self.neighbours = np.zeros((len(x), 0)), np.zeros((len(x), 0, x.shape[1]))
         self.notes: dict[object, Any] = {}  # what proposers keep from round to round
+        self._heights: list[tuple[Indices, Floats]] = []  # of all minima, however high
         self._met: list[tuple[Indices, Floats, Floats]] = []
 
     @property
@@ -136,6 +137,7 @@ class Pool:
         return np.where(envelopes.optional & ~self.cases.free(x), self.x[case], x)
 
     def remember(self, case: Indices, x: Floats, nll: Floats) -> None:
+        self._heights.append((case[nll < math.inf], nll[nll < math.inf]))
         if (kept := nll < self.nll[case] + KEPT).any():
             self._met.append((case[kept], x[kept], nll[kept]))
 
@@ -166,8 +168,8 @@ class Pool:
 
     def distinct_heights(self) -> Indices:
         """How many minima of distinct heights each case has."""
-        case, _, nll = self.met()
-        heights = np.round((nll - self.nll[case]).clip(0) / _RESOLUTION).astype(np.intp)
+        case, nll = map(np.concatenate, zip((self.improved[:0], self.nll[:0]), *self._heights, strict=True))
+        heights = np.round((nll - self.nll[case]).clip(0, 1e9) / _RESOLUTION).astype(np.intp)
         distinct = np.unique((heights * len(self.x) + case)[heights > 0])
         return 1 + np.bincount(distinct % len(self.x), minlength=len(self.x))
 
