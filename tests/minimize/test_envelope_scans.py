@@ -70,7 +70,7 @@ def test_channels_that_share_a_choice_pay_its_penalty_once():
 
 
 @pytest.mark.parametrize("binned", [True, False])
-def test_functions_that_meet_a_bound_or_a_wall(binned):
+def test_functions_that_meet_a_bound_or_a_barrier(binned):
     model = hp.Model([category(2, events=40, slope=-16, binned=binned)], poi="mu")
     assert "zero_density" in [warning.code for warning in hp.fit(model, fix={"family": "chebyshev2", "mu": 1}).warnings]
     assert_is_the_lowest_of_all_combinations(model, values=(0, 0.5, 1, 2))

@@ -284,9 +284,9 @@ def test_the_interval_of_a_bins_own_parameter_is_that_of_minos(name):
     assert [found.lower - best, found.upper - best] == pytest.approx([errors.lower, errors.upper], rel=0.03)
 
 
-def test_fits_along_a_bent_wall_converge():
+def test_fits_along_a_curved_barrier_converge():
     nominal = np.array([0.3, 20.0, 15.0])
-    varied = [hp.HistoSys(name, nominal + shift, nominal - 0.6 * shift) for name, shift in BENT_SHIFTS.items()]
+    varied = [hp.HistoSys(name, nominal + shift, nominal - 0.6 * shift) for name, shift in CURVED_SHIFTS.items()]
     model = counting([0.1, 3, 1], nominal, [0, 45, 10], [*varied, hp.NormSys("a", 1.3)], bounds=(0, 2))
     fit = hp.fit(model)
     free = ["a", "b", "mu"]
@@ -301,7 +301,7 @@ def test_fits_along_a_bent_wall_converge():
     assert fit.nll == pytest.approx(constrained.fun, abs=1e-4)
 
 
-BENT_SHIFTS = {"a": np.array([-0.5, 4.0, -1.0]), "b": np.array([-0.4, 5.0, -2.0])}
+CURVED_SHIFTS = {"a": np.array([-0.5, 4.0, -1.0]), "b": np.array([-0.4, 5.0, -2.0])}
 
 
 def first_bin(model, values):
