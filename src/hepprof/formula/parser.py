@@ -68,7 +68,7 @@ def parse(text: str, symbols: Iterable[Symbol] | Callable[[str], Formula]) -> Fo
     Returns:
         The formula.
 
-    Example:
+    Examples:
         >>> hp.parse("1 + 0.1 * mu^2", [hp.Parameter("mu", 1.0)])
         <formula of mu>
     """

@@ -38,7 +38,7 @@ class Covariance:
     Attributes:
         names: The parameters, in the order of the rows.
 
-    Example:
+    Examples:
         >>> a, b = hp.Parameter("a", 0.0), hp.Parameter("b", 0.0)
         >>> covariance = hp.fit(hp.Model([hp.Term("t", a**2 / 2 + (b - a) ** 2 / 2)])).covariance
         >>> covariance.of(["a", "b"]).round(3).tolist()

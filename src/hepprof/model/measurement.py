@@ -19,7 +19,7 @@ class Measurement(UnbinnedChannel):
         shape: The density of the measured quantity, given the parameters.
         observed: The measured value; a dict by observable if the shape has several.
 
-    Example:
+    Examples:
         >>> shape = hp.shapes.BreitWigner(hp.Observable("measured", -50, 50), hp.Parameter("shift", 1.0), 2.0)
         >>> round(hp.fit(hp.Model([hp.Measurement("calibration", shape, 0.4)])).values["shift"], 2)
         0.4

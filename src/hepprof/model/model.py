@@ -39,7 +39,7 @@ class Model(Editable):
         masked: The names of the channels that fits leave out.
         edits: A line for each edit so far, such as `rename` or `prune`, which says what it changed.
 
-    Example:
+    Examples:
         >>> samples = [hp.Sample("signal", [5], scale=hp.Parameter("mu", 1.0)), hp.Sample("top", [100])]
         >>> model = hp.Model([hp.TemplateChannel("sr", [110], samples)], poi="mu")
         >>> round(hp.fit(model).values["mu"], 2)
@@ -280,7 +280,7 @@ def combine(models: Sequence[Model], poi: Pois = None, *, parameters: Sequence[P
     Returns:
         The model of all their parts.
 
-    Example:
+    Examples:
         >>> x = hp.Parameter("x", 0.0)
         >>> first, second = (hp.Model([hp.Term(f"at {seen}", (x - seen) ** 2 / 2)]) for seen in (1, 3))
         >>> round(hp.fit(hp.combine([first, second])).values["x"], 3)

@@ -65,7 +65,7 @@ class Category(Observable):
         label: The axis label in plots; by default the name.
         unit: The unit in plots.
 
-    Example:
+    Examples:
         >>> q = hp.Category("q", [-1, 1])
         >>> hp.shapes.Formula(q, 1 + 0.5 * q).pdf([-1, 0, 1]).tolist()
         [0.25, 0.0, 0.75]

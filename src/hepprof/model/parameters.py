@@ -27,7 +27,7 @@ class Parameter(Symbol):
         constraint: An auxiliary measurement of it, from `hp.constraints`.
         group: The group under which `breakdown` counts it.
 
-    Example:
+    Examples:
         >>> mu = hp.Parameter("mu", 1.0, bounds=(0, None))
         >>> lumi = hp.Parameter("lumi", 1.0, constraint=hp.constraints.Gaussian(1.0, 0.02))
         >>> signal = hp.Sample("signal", [12.0], scale=mu * lumi)
@@ -114,7 +114,7 @@ def Nuisance(
     Returns:
         The `Parameter`.
 
-    Example:
+    Examples:
         >>> scale = hp.Nuisance("energy_scale", group="detector")
         >>> mass = 125 * (1 + 0.002 * scale)
     """

@@ -54,7 +54,7 @@ class Term(Part):
         name: The term's name, unique in a model.
         formula: What it adds to -ln L.
 
-    Example:
+    Examples:
         >>> mu = hp.Parameter("mu", 1.0)
         >>> model = hp.Model([hp.Term("other experiment", ((mu - 1.2) / 0.5) ** 2 / 2)])
         >>> round(hp.fit(model).errors["mu"], 3)
@@ -100,7 +100,7 @@ class MultivariateGaussian(Part):
         covariance: The covariance matrix, symmetric and positive definite.
         mean: The measured values; by default the parameters' start values.
 
-    Example:
+    Examples:
         >>> pair = [hp.Parameter("a", 0.0), hp.Parameter("b", 0.0)]
         >>> model = hp.Model([hp.MultivariateGaussian("pair", pair, [[1, 0.5], [0.5, 4]], mean=[1, 2])])
         >>> print(f"{hp.fit(model).covariance['a', 'b']:.3f}")

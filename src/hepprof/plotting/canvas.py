@@ -211,7 +211,7 @@ class _UsersAxes(Canvas):
                 above.sharex(self._frames[-1])
 
     @property  # type: ignore[misc]
-    def axes(self) -> list[Axes]:
+    def axes(self) -> list[Axes]:  # type: ignore[override]
         return self._frames
 
     @property

@@ -44,7 +44,7 @@ def limits(
     Returns:
         The limits, with where they cross the theory. A model that fails is listed in `failures`.
 
-    Example:
+    Examples:
         >>> def search(events):
         ...     samples = [hp.Sample("signal", [events], scale=hp.Parameter("mu", 1)), hp.Sample("background", [100])]
         ...     return hp.Model([hp.TemplateChannel("sr", [100], samples)], poi="mu")

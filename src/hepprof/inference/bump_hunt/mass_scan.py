@@ -151,7 +151,7 @@ def mass_scan(
     Returns:
         The local p-values and limits at each mass, and the global significance.
 
-    Example:
+    Examples:
         >>> m, mass = hp.Observable("m", 0, 5), hp.Parameter("mass", 2.5)
         >>> peak = hp.Component("peak", hp.shapes.Gaussian(m, mass, 0.3), 30 * hp.Parameter("mu", 1.0))
         >>> flat = hp.Component("flat", hp.shapes.Uniform(m), 500)

@@ -120,7 +120,7 @@ def compatibility(
     Returns:
         Each channel's estimate, the combined one, and the p-value of their agreement.
 
-    Example:
+    Examples:
         >>> samples = [hp.Sample("signal", [100], scale=hp.Parameter("mu", 1.0))]
         >>> channels = [hp.TemplateChannel("ee", [90], samples), hp.TemplateChannel("mm", [120], samples)]
         >>> round(hp.compatibility(hp.Model(channels, poi="mu")).p_value, 3)

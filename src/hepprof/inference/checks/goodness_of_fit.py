@@ -115,7 +115,7 @@ def goodness_of_fit(
     Returns:
         The statistic and p-value of the whole model, and of each channel.
 
-    Example:
+    Examples:
         >>> samples = [hp.Sample("background", [100, 100, 100], scale=hp.Parameter("k", 1.0))]
         >>> test = hp.goodness_of_fit(hp.Model([hp.TemplateChannel("cr", [90, 120, 105], samples)]))
         >>> test.dof, round(test.p_value, 2)

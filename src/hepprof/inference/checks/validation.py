@@ -87,7 +87,7 @@ def validate(model: Model, *, large: float = 0.5, mc_error: float = 0.2) -> Vali
     Returns:
         The findings, each with a code, its place and how much it matters.
 
-    Example:
+    Examples:
         >>> sample = hp.Sample("top", [100], systematics=[hp.NormSys("jes", up=1.1, down=1.05)])
         >>> [one.code for one in hp.validate(hp.Model([hp.TemplateChannel("sr", [100], [sample])])).findings]
         ['same_sign']

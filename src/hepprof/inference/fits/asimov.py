@@ -23,7 +23,7 @@ def asimov(model: Model, values: Fix | FitResult | None = None) -> Model:
     Returns:
         A copy whose data and auxiliary measurements are exactly those expected, so that its fit returns the values.
 
-    Example:
+    Examples:
         >>> samples = [hp.Sample("signal", [10], scale=hp.Parameter("mu", 1.0)), hp.Sample("background", [80])]
         >>> model = hp.Model([hp.TemplateChannel("sr", [100], samples)], poi="mu")
         >>> round(hp.fit(hp.asimov(model, {"mu": 0.5})).values["mu"], 3)

@@ -52,7 +52,7 @@ def blind(
     Returns:
         A copy that does not hold the hidden data, nor their number.
 
-    Example:
+    Examples:
         >>> samples = [hp.Sample("background", [100], scale=hp.Parameter("k", 1.0))]
         >>> model = hp.Model([hp.TemplateChannel("sr", [150], samples), hp.TemplateChannel("cr", [90], samples)])
         >>> round(hp.fit(hp.blind(model, "sr")).values["k"], 3)

@@ -152,7 +152,7 @@ def nll(model: Model, values: Fix | FitResult | None = None) -> float:
     Returns:
         -ln L, up to a constant that the data alone set, with the envelopes' penalties.
 
-    Example:
+    Examples:
         >>> mu = hp.Parameter("mu", 0.0)
         >>> hp.nll(hp.Model([hp.Term("measured", (mu - 1) ** 2 / 2)]), {"mu": 3})
         2.0
@@ -179,7 +179,7 @@ def fit(model: Model, *, fix: Fix | None = None, minimizer: Minimizer = "newton+
     Raises:
         FitError: If the fit does not converge, or no parameter value can describe the data.
 
-    Example:
+    Examples:
         >>> samples = [hp.Sample("signal", [10], scale=hp.Parameter("mu", 1.0)), hp.Sample("background", [80])]
         >>> result = hp.fit(hp.Model([hp.TemplateChannel("sr", [100], samples)], poi="mu"))
         >>> round(result.values["mu"], 3), round(result.errors["mu"], 3)

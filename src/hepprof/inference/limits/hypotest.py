@@ -161,7 +161,7 @@ def hypotest(
     Returns:
         CLs with its two p-values, the expected CLs, and the method used and why.
 
-    Example:
+    Examples:
         >>> samples = [hp.Sample("signal", [10], scale=hp.Parameter("mu", 1)), hp.Sample("background", [100])]
         >>> round(hp.hypotest(hp.Model([hp.TemplateChannel("sr", [100], samples)], poi="mu"), 2).cls, 3)
         0.06

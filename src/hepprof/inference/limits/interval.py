@@ -120,7 +120,7 @@ def interval(
     Returns:
         The interval, with the method used and why. Its set has several pieces if the likelihood has several minima.
 
-    Example:
+    Examples:
         >>> signal = hp.Sample("signal", [1], scale=hp.Parameter("s", 1, bounds=(0, None)))
         >>> found = hp.interval(hp.Model([hp.TemplateChannel("sr", [400], [signal])], poi="s"))
         >>> found.method, round(found.lower), round(found.upper)

@@ -133,7 +133,7 @@ def limit(
     Returns:
         The observed and expected limits, the excluded sets, and the method used and why.
 
-    Example:
+    Examples:
         >>> samples = [hp.Sample("signal", [10], scale=hp.Parameter("mu", 1)), hp.Sample("background", [100])]
         >>> found = hp.limit(hp.Model([hp.TemplateChannel("sr", [100], samples)], poi="mu"))
         >>> found.method, round(found.observed, 2)

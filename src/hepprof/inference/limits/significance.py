@@ -134,7 +134,7 @@ def significance(
     Returns:
         The observed and expected significances with their p-values, and the method used and why.
 
-    Example:
+    Examples:
         >>> samples = [hp.Sample("signal", [10], scale=hp.Parameter("mu", 1)), hp.Sample("background", [100])]
         >>> round(hp.significance(hp.Model([hp.TemplateChannel("sr", [130], samples)], poi="mu")).observed, 2)
         2.87

@@ -236,7 +236,7 @@ def marginal(
     Returns:
         The density, credible intervals and upper limit, each with its numerical error.
 
-    Example:
+    Examples:
         >>> s = hp.Parameter("s", 1.0, bounds=(0, None))
         >>> model = hp.Model([hp.TemplateChannel("sr", [0], [hp.Sample("signal", [1], scale=s)])], poi="s")
         >>> round(hp.marginal(model).upper_limit, 1)

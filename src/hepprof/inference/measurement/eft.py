@@ -105,7 +105,7 @@ def eft(
     Returns:
         Each coefficient's best fit and confidence set in each fit, and the well-measured directions.
 
-    Example:
+    Examples:
         >>> a, b = hp.Parameter("a", 0.0), hp.Parameter("b", 0.0)
         >>> top = hp.Sample("top", [1e6, 1e6], systematics=[hp.Quadratic([a, b], [[0.1, 0.1], [0.0, 0.1]])])
         >>> result = hp.eft(hp.Model([hp.TemplateChannel("sr", [1e6, 1e6], [top])]), cl=0.6827)

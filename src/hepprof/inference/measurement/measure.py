@@ -97,7 +97,7 @@ def measure(
         Each quantity's interval with its statistical and systematic parts, their covariance, the impacts of the
         systematics on all of them, and the joint p-value of the prediction.
 
-    Example:
+    Examples:
         >>> a, b = hp.Parameter("a", 1.0), hp.Parameter("b", 1.0)
         >>> samples = [hp.Sample("first", [400, 0], scale=a), hp.Sample("second", [0, 900], scale=b)]
         >>> model = hp.Model([hp.TemplateChannel("sr", [400, 900], samples)], poi=["a", "b"])

@@ -112,7 +112,7 @@ def breakdown(
     Returns:
         Each part, found both by freezing its parameters and by shifting their measurements.
 
-    Example:
+    Examples:
         >>> signal = hp.Sample("signal", [10], scale=hp.Parameter("mu", 1.0))
         >>> background = hp.Sample("background", [50], systematics=[hp.ShapeSys("sideband", [5])])
         >>> result = hp.breakdown(hp.Model([hp.TemplateChannel("sr", [81], [signal, background])], poi="mu"))

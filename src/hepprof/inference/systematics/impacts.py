@@ -84,7 +84,7 @@ def impacts(
     Returns:
         The impacts by name, the largest first.
 
-    Example:
+    Examples:
         >>> signal = hp.Sample("signal", [20], scale=hp.Parameter("mu", 1.0))
         >>> background = hp.Sample("background", [100], systematics=[hp.NormSys("theory", 1.1)])
         >>> model = hp.Model([hp.TemplateChannel("sr", [130], [signal, background])], poi="mu")

@@ -192,7 +192,7 @@ def toy_study(
     Returns:
         A `ToyStudy`.
 
-    Example:
+    Examples:
         >>> signal = hp.Sample("signal", [100], scale=hp.Parameter("mu", 1.0))
         >>> model = hp.Model([hp.TemplateChannel("region", [100], [signal])], poi="mu")
         >>> study = hp.toy_study(model, {"mu": 1.0}, toys=2000)

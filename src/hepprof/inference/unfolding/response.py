@@ -30,7 +30,7 @@ def response_samples(
     Returns:
         The samples, in the order of the generator-level bins. Each one's `scale` is its strength, which starts at 1.
 
-    Example:
+    Examples:
         >>> [sample.name for sample in hp.response_samples([[80, 10], [20, 40]])]
         ['r0_events', 'r1_events']
     """

@@ -99,7 +99,7 @@ def unfold(
     Returns:
         The spectrum with its covariance, each prediction's p-value, and the bias and coverage for each truth.
 
-    Example:
+    Examples:
         >>> samples = hp.response_samples([[800, 100], [200, 400]])
         >>> model = hp.Model([hp.TemplateChannel("reco", [950, 800], samples)], poi=["r0", "r1"])
         >>> hp.unfold(model, [2000, 1000]).values.round().tolist()

@@ -74,7 +74,7 @@ def sweights(model: Model, fit: FitResult, channel: str | None = None, *, contro
     Returns:
         The weights by component, and the p-values of the tests.
 
-    Example:
+    Examples:
         >>> m = hp.Observable("m", 0, 2)
         >>> peak = hp.Component("peak", hp.shapes.Uniform(m, 0, 1), hp.Parameter("s", 1))
         >>> flat = hp.Component("flat", hp.shapes.Uniform(m), hp.Parameter("b", 1))

@@ -123,7 +123,7 @@ def predict(
     Returns:
         The yields and their errors, by channel and sample.
 
-    Example:
+    Examples:
         >>> top = hp.Sample("top", [100, 25], variances=[16, 4])
         >>> model = hp.Model([hp.TemplateChannel("sr", [104, 22], [top])])
         >>> hp.predict(model).channels["sr"].errors.round(2).tolist()

@@ -37,7 +37,7 @@ def write_datacard(model: Model, path: PathLike) -> None:
         model: The model. If a card cannot hold its likelihood, a `ModelError` gives the reason and nothing is written.
         path: The card, such as `card.txt`. The histograms then go to `card.shapes.root`.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile
         >>> samples = [hp.Sample("signal", [3], scale=hp.Parameter("mu", 1.0)), hp.Sample("top", [10])]
         >>> path = pathlib.Path(tempfile.mkdtemp()) / "card.txt"

@@ -35,7 +35,7 @@ def read_events(
     Returns:
         A float64 array for each column, by name.
 
-    Example:
+    Examples:
         >>> hp.read_events({"mass": [5279, 5301], "pt": [4.1, 0.9]}, {"m": "mass / 1000"}, selection="pt > 1")
         {'m': array([5.279])}
     """

@@ -191,7 +191,7 @@ class UnbinnedChannel(ParametricChannel):
         ranges: The intervals to fit, such as sidebands; by observable if there are several. Yields still count
             the whole range. Events outside are left out and counted.
 
-    Example:
+    Examples:
         >>> x = hp.Observable("x", 0, 10)
         >>> flat = hp.Component("flat", hp.shapes.Uniform(x), hp.Parameter("n", 1))
         >>> round(hp.fit(hp.Model([hp.UnbinnedChannel("c", [1.5, 4.0, 7.2], [flat])])).values["n"], 2)

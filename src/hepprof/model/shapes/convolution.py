@@ -27,7 +27,7 @@ class Convolution(Univariate):
         resolution: The density of the measured less the true value, so centred near 0. The fractions of a `Sum`
             refer to shifts of up to the width of the range.
 
-    Example:
+    Examples:
         >>> m = hp.Observable("m", 60, 120)
         >>> smeared = hp.shapes.Convolution(hp.shapes.Gaussian(m, 90, 3), hp.shapes.Gaussian(m, 0, 4))
         >>> round(float(smeared.pdf(90)), 4)

@@ -68,7 +68,7 @@ class Formula(Joint):
         observable: The observable that it is a density of, or a list of up to six and any categories.
         expression: The density up to a factor. Observables in it that are not listed are given for each event.
 
-    Example:
+    Examples:
         >>> x = hp.Observable("x", 0, 1)
         >>> round(float(hp.shapes.Formula(x, 1 + hp.Parameter("a", 2) * x).pdf(1)), 6)
         1.5

@@ -39,7 +39,7 @@ class Decay(Joint):
         cos: The coefficient of the cosine.
         sin: The coefficient of the sine.
 
-    Example:
+    Examples:
         >>> t = hp.Observable("t", -1, 40)
         >>> round(float(hp.shapes.Decay(t, 1.0, bias=0, sigma=0.01, delta_m=1, cos=1).cdf(np.pi)), 2)
         0.99

@@ -61,7 +61,7 @@ class Gaussian(Univariate):
         mu: The mean.
         sigma: The standard deviation, above 0.
 
-    Example:
+    Examples:
         >>> x = hp.Observable("x", -10, 10)
         >>> round(float(hp.shapes.Gaussian(x, hp.Parameter("mu", 0), 2).pdf(0)), 4)
         0.1995

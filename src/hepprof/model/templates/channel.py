@@ -59,7 +59,7 @@ class TemplateChannel(Channel):
         edges: The bin edges of plain arrays, for plots.
         label: The title of the axis, for plots.
 
-    Example:
+    Examples:
         >>> signal = hp.Sample("signal", [2, 8], scale=hp.Parameter("mu", 1.0))
         >>> top = hp.Sample("top", [50, 20], variances=[5, 2])
         >>> list(hp.Model([hp.TemplateChannel("sr", [55, 31], [signal, top])]).parameters)

@@ -56,7 +56,7 @@ class NormSys(Variation):
         interpolation: "polynomial" (HistFactory's code 4) and "combine" join the two exponential sides smoothly.
             "exponential" and "linear" leave a kink at 0.
 
-    Example:
+    Examples:
         >>> hp.NormSys("cross_section", 1.25).down
         0.8
     """
@@ -105,7 +105,7 @@ class HistoSys(Variation):
             "linear" leaves a kink at 0.
         width: The sides are joined within ± this, which is at most 1.
 
-    Example:
+    Examples:
         >>> scale = hp.HistoSys("jet_scale", up=[48.0, 33.0], down=[53.0, 28.0])
         >>> background = hp.Sample("background", [50.0, 30.0], systematics=[scale])
     """

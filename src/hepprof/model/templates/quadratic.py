@@ -28,7 +28,7 @@ class Quadratic(Modifier):
         quadratic: The squared terms over the nominal yield, by bin and two coefficients. The term of c[i] c[j] is the
             sum of the entries (i, j) and (j, i), so a triangular matrix will do. None for a linear sample.
 
-    Example:
+    Examples:
         >>> c = hp.Parameter("c", 0.0)
         >>> top = hp.Sample("top", [100, 10], systematics=[hp.Quadratic([c], [[0.1], [0.5]], [[[0.0]], [[0.25]]])])
         >>> model = hp.Model([hp.TemplateChannel("sr", [100, 10], [top])])

@@ -32,7 +32,7 @@ class Sample:
             `staterror_CHANNEL_SAMPLE[i]`, in place of a share in the channel's.
         morphing: How its `HistoSys` variations combine.
 
-    Example:
+    Examples:
         >>> mu = hp.Parameter("mu", 1.0)
         >>> signal = hp.Sample("signal", [2.0, 8.0], scale=mu, systematics=[hp.NormSys("lumi", 1.02)])
         >>> signal.nominal.tolist()

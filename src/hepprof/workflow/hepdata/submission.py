@@ -56,7 +56,7 @@ def write_hepdata(
     Returns:
         The path of `submission.yaml`.
 
-    Example:
+    Examples:
         >>> samples = [hp.Sample("signal", [10], scale=hp.Parameter("mu", 1.0)), hp.Sample("background", [80])]
         >>> model = hp.Model([hp.TemplateChannel("sr", [85], samples)], poi="mu")
         >>> hp.write_hepdata({"Limit": hp.limit(model)}, "record", keywords={"cmenergies": [13000]}).name
