@@ -1,13 +1,15 @@
 """Writes `histograms.root` with ROOT, and in `histograms.json` what ROOT reads back from it."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 import ROOT
 
-here, random = Path(__file__).parent, np.random.default_rng(1)
-file = ROOT.TFile(str(here / "histograms.root"), "recreate")
+os.chdir(Path(__file__).parent)  # a ROOT file records the path that it was opened with
+random = np.random.default_rng(1)
+file = ROOT.TFile("histograms.root", "recreate")
 file.mkdir("a/b")
 made = {
     "plain": ROOT.TH1D("plain", "a title;m [GeV]", 3, 0, 3),
@@ -37,9 +39,9 @@ for name, histogram in made.items():
     file.GetDirectory(name.rpartition("/")[0]).WriteTObject(histogram)
 file.Close()
 
-file, read = ROOT.TFile(str(here / "histograms.root")), {}
+file, read = ROOT.TFile("histograms.root"), {}
 for name in list(made)[:-2]:
     histogram = file.Get(name)
     bins = [(i + 1, j + 1)[: histogram.GetDimension()] for i in range(3) for j in range(histogram.GetNbinsY())]
     read[name] = [[histogram.GetBinContent(*at) for at in bins], [histogram.GetBinError(*at) for at in bins]]
-(here / "histograms.json").write_text(json.dumps(read) + "\n")
+Path("histograms.json").write_text(json.dumps(read) + "\n")

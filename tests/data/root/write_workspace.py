@@ -1,5 +1,6 @@
 """Writes `workspace.root` with ROOT: the inputs of a parametric datacard."""
 
+import os
 from pathlib import Path
 
 import ROOT
@@ -20,4 +21,5 @@ for name, counts in {
     for index, count in enumerate(counts):
         histogram.SetBinContent(index + 1, count)
     w.Import(ROOT.RooDataHist(name, "", [w["x"]], histogram))
-w.writeToFile(str(Path(__file__).with_name("workspace.root")))
+os.chdir(Path(__file__).parent)  # a ROOT file records the path that it was opened with
+w.writeToFile("workspace.root")

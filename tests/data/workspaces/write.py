@@ -428,8 +428,8 @@ def diphoton():
             pdf = w.factory(f"SUM::with_{choice}({expected}*ggH_{category},{events}*{function.GetName()})")
             values.append(pdf.createNLL(data).getVal() + envelope.getCorrection())
         likelihoods.append([value - values[0] for value in values])
-    signals.writeToFile(str(HERE / "diphoton_signal.root"))
-    backgrounds.writeToFile(str(HERE / "diphoton_background.root"))
+    signals.writeToFile("diphoton_signal.root")
+    backgrounds.writeToFile("diphoton_background.root")
     return likelihoods
 
 
@@ -437,7 +437,8 @@ def main():
     os.chdir(tempfile.mkdtemp())
     made = {name: plain_case(name, commands) for name, commands in CASES.items()}
     made |= {name: histfactory(name) for name in ("histfactory", "histfactory_codes")}
-    with ROOT.TFile(str(HERE / "cases.root"), "RECREATE") as file:
+    os.chdir(HERE)  # a ROOT file records the path that it was opened with
+    with ROOT.TFile("cases.root", "RECREATE") as file:
         for name, (w, _) in made.items():
             file.WriteObject(w, name)
     cases = {name: {"options": OPTIONS.get(name, {}), "points": points} for name, (_, points) in made.items()}
