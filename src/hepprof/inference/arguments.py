@@ -1,24 +1,43 @@
 """Arguments that several kinds of inference take."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from statistics import NormalDist
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
+from hepprof.blas import single_threaded
 from hepprof.errors import ModelError
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.checks import probability, tuple_of
 from hepprof.model.histograms import float_array
 from hepprof.model.model import Model
+from hepprof.model.names import spelled_out
 from hepprof.model.parameters import Parameter
 from hepprof.tables import percent
 
 ONE_SIGMA = math.erf(1 / math.sqrt(2))
 NORMAL = NormalDist()
 Target = str | Parameter | None
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def fitting(function: Callable[P, T]) -> Callable[P, T]:
+    """A public function that fits a model: it runs on one BLAS thread, and sees only whole names in `fix`."""
+
+    @wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        model, fix = args[0] if args else kwargs.get("model"), kwargs.get("fix")
+        if fix and isinstance(model, Model) and isinstance(fix, Mapping):
+            kwargs["fix"] = spelled_out(fix, model.parameters)
+        return function(*args, **kwargs)
+
+    return single_threaded(wrapper)
 
 
 def freed(

@@ -19,7 +19,7 @@ from hepprof.minimize.search.loop import TIE, search
 from hepprof.minimize.search.pool import Cases, Moves, Pool
 from hepprof.minimize.search.proposers import distinct, proposers_of
 from hepprof.model.model import Model
-from hepprof.model.names import selected
+from hepprof.model.names import spelled_out
 
 Minimizer = Literal["newton+migrad", "migrad", "local"]
 Fix = Mapping[str, float | str]
@@ -69,9 +69,7 @@ class Fitter:
     def of(cls, model: Model, fix: Fix | None = None, minimizer: Minimizer = "newton+migrad") -> Self:
         check_choice("minimizer", minimizer, _MINIMIZERS)
         likelihood = likelihood_of(model)
-        if isinstance(fix, Mapping) and (patterns := [name for name in fix if name not in likelihood.position]):
-            matched = {name: fix[key] for key in patterns for name in selected(key, likelihood.position, "parameter")}
-            fix = matched | {name: value for name, value in fix.items() if name in likelihood.position}
+        fix = spelled_out(fix, likelihood.position) if isinstance(fix, Mapping) else fix
         start = likelihood.vector(fix)
         if likelihood.envelopes and (
             own := [n for n in fix or () if likelihood.envelopes.optional[likelihood.index(n)]]

@@ -3,12 +3,14 @@
 import fnmatch
 import re
 from collections.abc import Collection, Mapping, Sequence
+from typing import TypeVar
 
 from hepprof.errors import ModelError, unknown_name
 from hepprof.model.checks import checked_name, tuple_of
 
 Names = str | Sequence[str]
 _PER_BIN = re.compile(r"\[\d+\]$|_bin_?\d+(_|$)")
+T = TypeVar("T")
 
 
 def is_per_bin(name: str) -> bool:
@@ -35,6 +37,13 @@ def selected(patterns: Names, known: Collection[str], kind: str) -> list[str]:
             raise ModelError(unknown_name(kind, pattern, known))
         found.update(matched)
     return [name for name in known if name in found]
+
+
+def spelled_out(values: Mapping[str, T], parameters: Collection[str]) -> dict[str, T]:
+    """The values, with each pattern replaced by the parameters that it matches. A whole name overrides a pattern."""
+    patterns = [key for key in values if key not in parameters]
+    matched = {name: values[key] for key in patterns for name in selected(key, parameters, "parameter")}
+    return matched | {name: value for name, value in values.items() if name in parameters}
 
 
 def grouped(groups: Mapping[str, Names], known: Collection[str], kind: str) -> dict[str, list[str]]:

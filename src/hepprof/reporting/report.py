@@ -15,6 +15,7 @@ import jinja2
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import ModelError
 from hepprof.files import PathLike, file_hash
+from hepprof.inference.arguments import fitting
 from hepprof.inference.checks.compatibility import CompatibilityResult
 from hepprof.inference.checks.goodness_of_fit import GoodnessOfFit
 from hepprof.inference.checks.validation import ValidationResult
@@ -67,6 +68,7 @@ class _Entry:
     lost: list[str] = field(default_factory=list)
 
 
+@fitting
 def report(
     model: Model,
     directory: PathLike,

@@ -54,9 +54,11 @@ class Project(Step):
 
     def compute(self, model: "Model") -> "Result":
         from hepprof.inference.fits.fit import fit
+        from hepprof.model.names import spelled_out
 
         options = self.keywords(model)
         fitting = {key: options.pop(key) for key in ("fix", "minimizer") if key in options}
-        values = fit(model, **fitting) if self.values is None else options.pop("values") | fitting.get("fix", {})
+        held = spelled_out(fitting.get("fix", {}), model.parameters)
+        values = fit(model, **fitting) if self.values is None else options.pop("values") | held
         result: Result = self.callee()(model, values, **options)
         return result

@@ -230,6 +230,25 @@ def test_a_pattern_in_fix_holds_all_that_match_and_a_name_overrides_it():
     assert fit.errors["lumi"] > 0
 
 
+@pytest.mark.parametrize(
+    "number",
+    [
+        lambda model, fix: hp.limit(model, fix=fix).observed,
+        lambda model, fix: hp.interval(model, "2 * mu", fix=fix).upper,
+        lambda model, fix: hp.marginal(model, fix=fix).upper_limit,
+        lambda model, fix: hp.goodness_of_fit(model, fix=fix).p_value,
+        lambda model, fix: hp.compatibility(model, fix=fix).p_value,
+    ],
+)
+def test_a_pattern_in_fix_reaches_the_models_that_a_method_derives(number):
+    systematics = [hp.NormSys(name, 1.1) for name in ("jes_a", "jes_b", "lumi")]
+    signal = hp.Sample("s", [20, 40], scale=hp.Parameter("mu", 1.0, bounds=(0, 50)))
+    samples = [signal, hp.Sample("b", [500, 400], systematics=systematics)]
+    channels = [hp.TemplateChannel("ee", [560, 490], samples), hp.TemplateChannel("mm", [590, 470], samples)]
+    model = hp.Model(channels, poi="mu")
+    assert number(model, {"jes_*": 0.5}) == number(model, {"jes_a": 0.5, "jes_b": 0.5}) != number(model, None)
+
+
 def test_tables_keep_names_as_text():
     name = "<b>\x1b[2J"
     fit = hp.fit(hp.Model([hp.Term("t", hp.Parameter(name, 1.0) ** 2)]))

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
-from hepprof.inference.arguments import Target, freed, values_within_bounds
+from hepprof.inference.arguments import Target, fitting, freed, values_within_bounds
 from hepprof.inference.bump_hunt.look_elsewhere import GlobalMethod, GlobalSignificance, global_significance
 from hepprof.inference.limits.asymptotics import BAND_QUANTILES
 from hepprof.inference.limits.limit import LimitResult, limit
@@ -97,7 +96,7 @@ class MassScan(Result):
         return self._table(f"Search for a signal in {self.parameter}", header, rows, notes)
 
 
-@single_threaded
+@fitting
 def mass_scan(
     model: Models,
     variable: Target = "mass",

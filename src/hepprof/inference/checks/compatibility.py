@@ -11,9 +11,8 @@ from scipy.special import chdtrc
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.errors import ModelError, check_choice
-from hepprof.inference.arguments import Target, freed
+from hepprof.inference.arguments import Target, fitting, freed
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.fits.refits import one_sigma_ends, over_profiles
 from hepprof.inference.limits.method import Method, MethodResult
@@ -85,7 +84,7 @@ class CompatibilityResult(MethodResult):
         )
 
 
-@single_threaded
+@fitting
 def compatibility(
     model: Model,
     parameter: Target = None,

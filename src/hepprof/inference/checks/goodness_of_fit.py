@@ -11,8 +11,8 @@ from scipy.special import chdtrc
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
+from hepprof.inference.arguments import fitting
 from hepprof.inference.checks.channel_gains import Gain, channel_gains
 from hepprof.inference.checks.equal_bins import with_equal_bins
 from hepprof.inference.checks.saturated import (
@@ -85,7 +85,7 @@ class GoodnessOfFit(MethodResult):
         return self._table(f"Goodness of fit (saturated, {self.method})", header, rows, self._method_notes())
 
 
-@single_threaded
+@fitting
 def goodness_of_fit(
     model: Model,
     *,

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
 from hepprof.formula.compile.kernel import Graph
+from hepprof.inference.arguments import fitting
 from hepprof.inference.fits.conditional import (
     classes_of,
     per_event_arguments,
@@ -76,6 +77,7 @@ class PunziResult(Result):
         return self._table("Punzi check", ["parameter", "conditional", "complete", "shift"], rows, notes)
 
 
+@fitting
 def punzi_check(
     model: Model, *, bins: int | ArrayLike | None = None, fix: Fix | None = None, minimizer: Minimizer = "newton+migrad"
 ) -> PunziResult:

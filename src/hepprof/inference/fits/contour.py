@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.errors import ModelError, ZeroLikelihoodError
-from hepprof.inference.arguments import ONE_SIGMA, Target, freed, values_within_bounds
+from hepprof.inference.arguments import ONE_SIGMA, Target, fitting, freed, values_within_bounds
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.fits.refits import with_functions_of
 from hepprof.inference.fits.scan import automatic_range
@@ -164,7 +163,7 @@ def _settled(fitter: Fitter, indices: list[int], compute: Callable[[_Surface], T
             best = lower.args[0]
 
 
-@single_threaded
+@fitting
 def scan2d(
     model: Model,
     x: Target,
@@ -241,7 +240,7 @@ def scan2d(
     )
 
 
-@single_threaded
+@fitting
 def contour(
     model: Model,
     x: Target,
@@ -271,7 +270,7 @@ def contour(
     Returns:
         The closed contours.
 
-    Example:
+    Examples:
         >>> a, b = hp.Parameter("a", 0.5), hp.Parameter("b", 0.0)
         >>> model = hp.Model([hp.Term("t", 50 * (a**2 - 1) ** 2 + b**2 / 2)])
         >>> (islands,) = hp.contour(model, "a", "b", cl=0.95, points=12).islands

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.blas import single_threaded
 from hepprof.errors import ModelError
+from hepprof.inference.arguments import fitting
 from hepprof.inference.fits.diagnostics import conditional_channels, review
 from hepprof.inference.fits.profile_errors import LowerMinimum, fit_errors
 from hepprof.inference.fits.profile_errors import errors_of as errors_of
@@ -162,7 +162,7 @@ def nll(model: Model, values: Fix | FitResult | None = None) -> float:
     return float(likelihood.evaluate(x, VALUE).value)
 
 
-@single_threaded
+@fitting
 def fit(model: Model, *, fix: Fix | None = None, minimizer: Minimizer = "newton+migrad") -> FitResult:
     """Fit a model to its data by maximum likelihood.
 

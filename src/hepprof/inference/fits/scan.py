@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.errors import check_choice
 from hepprof.formula.nodes import Formula
-from hepprof.inference.arguments import Target, freed, values_within_bounds
+from hepprof.inference.arguments import Target, fitting, freed, values_within_bounds
 from hepprof.inference.derived import quantity_of
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.result import Notice, Result
@@ -89,7 +88,7 @@ class ScanResult(Result):
         return self._table(title, [self.parameter, "profiled", "others fixed", "parabola", *self.choices], rows)
 
 
-@single_threaded
+@fitting
 def scan(
     model: Model,
     parameter: Target | Formula = None,
@@ -117,7 +116,7 @@ def scan(
     Returns:
         2 Δ(-ln L) at each value: profiled, with the other parameters held, and as a parabola.
 
-    Example:
+    Examples:
         >>> mu = hp.Parameter("mu", 1.0)
         >>> channel = hp.TemplateChannel("sr", [25], [hp.Sample("s", [5], scale=mu), hp.Sample("b", [20])])
         >>> hp.scan(hp.Model([channel], poi="mu"), values=[0, 1, 2]).twice_delta_nll.round(2).tolist()

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers
-from hepprof.blas import single_threaded
 from hepprof.errors import ModelError, check_choice
-from hepprof.inference.arguments import band_labels, checked_quantiles
+from hepprof.inference.arguments import band_labels, checked_quantiles, fitting
 from hepprof.inference.limits.allowed import Allowed
 from hepprof.inference.limits.asymptotics import BAND_QUANTILES, STATISTICS, Statistic, expected_log_tails, log_tails
 from hepprof.inference.limits.hypotheses import SignalTest
@@ -115,7 +114,7 @@ class ClsScanResult(MethodResult):
         return self._table(f"CLs ({self.method})", header, rows, self._method_notes())
 
 
-@single_threaded
+@fitting
 def hypotest(
     model: Model,
     value: float = 1.0,
@@ -199,7 +198,7 @@ def hypotest(
     )
 
 
-@single_threaded
+@fitting
 def cls_scan(
     model: Model,
     values: ArrayLike | None = None,

@@ -9,9 +9,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from hepprof.batch.tasks import Workers
-from hepprof.blas import single_threaded
 from hepprof.formula.nodes import Formula
-from hepprof.inference.arguments import ONE_SIGMA, Target, freed, two_sided_level
+from hepprof.inference.arguments import ONE_SIGMA, Target, fitting, freed, two_sided_level
 from hepprof.inference.derived import Quantity, quantity_of
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.limits.hypotheses import Hypotheses
@@ -83,7 +82,7 @@ class IntervalResult(MethodResult):
         return [label, best if lower <= self.best_fit <= upper else "", *ends]
 
 
-@single_threaded
+@fitting
 def interval(
     model: Model,
     parameter: Target | Formula = None,

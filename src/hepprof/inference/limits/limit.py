@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from hepprof.batch.tasks import Workers
-from hepprof.blas import single_threaded
 from hepprof.errors import FitError, check_choice
-from hepprof.inference.arguments import band_labels, checked_quantiles
+from hepprof.inference.arguments import band_labels, checked_quantiles, fitting
 from hepprof.inference.limits.allowed import Allowed
 from hepprof.inference.limits.asymptotics import BAND_QUANTILES, Statistic
 from hepprof.inference.limits.hypotheses import SignalTest
@@ -88,7 +87,7 @@ def limit_kind(alternative: str) -> str:
     return "lower" if alternative == "less" else "upper"
 
 
-@single_threaded
+@fitting
 def limit(
     model: Model,
     *,

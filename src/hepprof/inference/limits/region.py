@@ -11,9 +11,8 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, ZeroLikelihoodError
-from hepprof.inference.arguments import ONE_SIGMA, Target, freed
+from hepprof.inference.arguments import ONE_SIGMA, Target, fitting, freed
 from hepprof.inference.fits.contour import ContourResult
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.limits.hypotheses import Hypotheses
@@ -76,7 +75,7 @@ class _Verdict(NamedTuple):
     error: str
 
 
-@single_threaded
+@fitting
 def confidence_region(
     model: Model,
     x: Target,

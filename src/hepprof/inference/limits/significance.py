@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from scipy.special import ndtr, ndtri
 
 from hepprof.batch.tasks import Workers
-from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError
+from hepprof.inference.arguments import fitting
 from hepprof.inference.limits.hypotheses import SignalTest
 from hepprof.inference.limits.method import Method, MethodResult, Verdict, floating_parameters, for_significance, stated
 from hepprof.inference.limits.poi.interest import Alternative, Interest
@@ -89,7 +89,7 @@ class SignificanceResult(MethodResult):
         return self._table(title, ["", "standard deviations", "p-value"], rows, notes)
 
 
-@single_threaded
+@fitting
 def significance(
     model: Model,
     *,

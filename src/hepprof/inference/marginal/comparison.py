@@ -12,9 +12,8 @@ from scipy.linalg import eigh
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.errors import FitError
-from hepprof.inference.arguments import NORMAL, ONE_SIGMA, Target, freed, two_sided_level
+from hepprof.inference.arguments import NORMAL, ONE_SIGMA, Target, fitting, freed, two_sided_level
 from hepprof.inference.fits.asimov import holding
 from hepprof.inference.fits.scan import scan
 from hepprof.inference.marginal.laplace import conditional_covariance
@@ -81,7 +80,7 @@ class ProfileVsMarginal(Result):
         return self._table(f"{self.parameter} at {percent(self.cl)}", header, rows, notes * bool(causes))
 
 
-@single_threaded
+@fitting
 def profile_vs_marginal(
     model: Model,
     parameter: Target = None,

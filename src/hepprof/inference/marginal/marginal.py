@@ -11,11 +11,10 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers
-from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.formula.functions import log
 from hepprof.formula.nodes import as_formula
-from hepprof.inference.arguments import Target, freed
+from hepprof.inference.arguments import Target, fitting, freed
 from hepprof.inference.limits.poi.interest import Interest
 from hepprof.inference.marginal.curve import Curve, NotConverged, laplace_curve, sampled_curve
 from hepprof.inference.marginal.laplace import LaplaceCurve, ReachedBound
@@ -198,7 +197,7 @@ def _null_within_bounds(model: Model, name: str, fix: Fix | None, curve: Curve) 
     return None
 
 
-@single_threaded
+@fitting
 def marginal(
     model: Model,
     parameter: Target = None,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.blas import single_threaded
 from hepprof.errors import ModelError, check_choice
+from hepprof.inference.arguments import fitting
 from hepprof.inference.limits.interval import IntervalMethod, interval
 from hepprof.inference.measurement.measure import measure
 from hepprof.inference.measurement.result import Pair
@@ -70,7 +70,7 @@ class EftResult(Result):
         return self._table(f"Coefficients at {percent(self.cl)} CL", ["coefficient", *self.intervals], rows, notes)
 
 
-@single_threaded
+@fitting
 def eft(
     model: Model,
     coefficients: Names | None = None,

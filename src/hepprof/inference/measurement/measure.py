@@ -11,11 +11,10 @@ from scipy.special import chdtrc
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.errors import ModelError, ZeroLikelihoodError, check_choice
 from hepprof.formula.nodes import Formula, substitute
 from hepprof.formula.parser import parse
-from hepprof.inference.arguments import ONE_SIGMA, freed, two_sided_level
+from hepprof.inference.arguments import ONE_SIGMA, fitting, freed, two_sided_level
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.limits.interval import METHODS, IntervalMethod, interval
@@ -59,7 +58,7 @@ class _Ends(NamedTuple):
     lower: Floats | None = None
 
 
-@single_threaded
+@fitting
 def measure(
     model: Model,
     quantities: Quantities | None = None,

@@ -9,9 +9,8 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.formula.nodes import Formula
-from hepprof.inference.arguments import Target, freed
+from hepprof.inference.arguments import Target, fitting, freed
 from hepprof.inference.derived import quantity_of
 from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.inference.fits.refits import one_sigma_ends
@@ -85,7 +84,7 @@ class BreakdownResult(Result):
         return self._table(title, ["source", "frozen, down", "frozen, up", "shifted"], rows)
 
 
-@single_threaded
+@fitting
 def breakdown(
     model: Model,
     parameter: Target | Formula = None,

@@ -12,10 +12,9 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ZeroLikelihoodError, check_choice
 from hepprof.formula.nodes import Formula
-from hepprof.inference.arguments import Target, freed
+from hepprof.inference.arguments import Target, fitting, freed
 from hepprof.inference.derived import quantity_of
 from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.inference.fits.refits import with_functions_of
@@ -45,7 +44,7 @@ _MOST_REFITTED_AT_ZERO = 50
 _REACH = 3.0
 
 
-@single_threaded
+@fitting
 def impacts(
     model: Model,
     parameter: Target | Formula = None,

@@ -9,9 +9,8 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers
-from hepprof.blas import single_threaded
 from hepprof.errors import ModelError, check_choice
-from hepprof.inference.arguments import ONE_SIGMA, Target, freed
+from hepprof.inference.arguments import ONE_SIGMA, Target, fitting, freed
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.inference.toys.toy_study import Study, ToyStudy, mean_and_error, run_studies, toy_source
@@ -104,7 +103,7 @@ class BiasStudy(Result):
         return [[*(self.fixed[name][f] for f in self.fitted), study] for name, study in self.profiled.items()]
 
 
-@single_threaded
+@fitting
 def bias_study(
     model: Model,
     truth: Fix | None = None,

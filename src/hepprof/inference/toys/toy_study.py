@@ -11,9 +11,8 @@ import numpy as np
 
 from hepprof.arrays import Floats, Mask
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.blas import single_threaded
 from hepprof.errors import ModelError
-from hepprof.inference.arguments import ONE_SIGMA, freed, two_sided_level
+from hepprof.inference.arguments import ONE_SIGMA, fitting, freed, two_sided_level
 from hepprof.inference.fits.asimov import holding
 from hepprof.inference.fits.fit import errors_of
 from hepprof.inference.result import Notice, Result
@@ -125,7 +124,7 @@ def toy_source(
     return ToySource(fitter.start if blind else fitter.minimize().x, seed, name, nuisances)
 
 
-@single_threaded
+@fitting
 def toy(
     model: Model,
     truth: Fix | None = None,
@@ -157,7 +156,7 @@ def toy(
     return holding(model, fitter.likelihood, dataset)
 
 
-@single_threaded
+@fitting
 def toy_study(
     model: Model,
     truth: Fix | None = None,

@@ -11,10 +11,9 @@ from scipy.special import ndtr
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers
-from hepprof.blas import single_threaded
 from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula, as_formula
-from hepprof.inference.arguments import freed
+from hepprof.inference.arguments import fitting, freed
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.measurement.measure import measure
 from hepprof.inference.result import Notice, distinct
@@ -61,7 +60,7 @@ class _Fit(NamedTuple):
         return covariance
 
 
-@single_threaded
+@fitting
 def unfold(
     model: Model,
     generated: Sequence[float],

@@ -59,7 +59,7 @@ def family(
     Returns:
         A shape, for a component or an `Envelope`.
 
-    Example:
+    Examples:
         >>> shape = hp.family("exponential", hp.Observable("m", 100, 180), 3, name="sum")
         >>> model = hp.Model([hp.BinnedChannel("c", [40, 30, 20, 15], [hp.Component("b", shape, 105)])])
         >>> sorted(model.parameters)
