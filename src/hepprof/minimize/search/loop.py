@@ -30,6 +30,7 @@ def search(pool: Pool, proposers: Sequence[Proposer], seeds: Sequence[Moves] = (
     return pool
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a trial may run away along a flat direction
 def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves]) -> tuple[Indices, Floats]:
     """The cases and ends of the rough fits that may be lower than the pool's. It remembers the others."""
     cases = pool.cases
