@@ -204,8 +204,9 @@ class Projection:
         heights[heights < 1e-6] = 0.0
         return heights, heights**2, (heights**2 * sizes / (math.sqrt(2 * math.pi) * widths)).sum(axis=0)
 
-    def compared(self, cases: Cases, case: Indices, x: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """By (case, bin) the observed and expected counts, and by case what -ln L gains from the features.
+    def compared(self, cases: Cases, case: Indices, x: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        """By (case, bin) the observed and expected counts; by case what -ln L gains from the features, and what
+        it would gain from another size of them.
 
         Weighted events are counted in units of their typical weight, which comes last.
         """
@@ -233,9 +234,10 @@ class Projection:
         matrix = design.swapaxes(1, 2) @ design
         matrix += np.eye(design.shape[2]) * (1e-9 + 1e-9 * matrix)
         absorbed = (overlap * np.linalg.solve(matrix, overlap[..., None])[..., 0]).sum(axis=1)
-        gain = np.nan_to_num(np.minimum(gain, ((own * own / means).sum(axis=1) - absorbed) / 2))
+        score, information = (own * (counts / means - 1)).sum(axis=1), (own * own / means).sum(axis=1) - absorbed
+        gain, misfit = np.nan_to_num(np.minimum(gain, information / 2)), score**2 / (2 * information.clip(1e-12))
         # A user's formula may hold its background too.
-        return counts, means, gain * (self.feature.has_width or len(self.feature.channel.components) > 1), units
+        return counts, means, gain * (self.feature.has_width or len(self.feature.channel.components) > 1), misfit, units
 
     def _expectation(self, key: bytes, x: Floats) -> tuple[_Values, dict[str, Floats], Any]:
         """The expected counts of the channel and of the features, with the envelopes' functions at `x`."""

@@ -150,7 +150,7 @@ class Peak(Proposer):
         """Estimates of what -ln L would gain from a further peak at each place; and its gain from the present one."""
         grid = self._laid_out()
         observed = expected = variance = np.zeros((len(case), len(grid.x)))
-        present = np.zeros(len(case))
+        present = misfit = np.zeros(len(case))
         sizes = np.array([projection.feature.events(base) for projection in self._projections])
         is_held = cases.held[self._strength].all()
         if not is_held:
@@ -159,11 +159,11 @@ class Peak(Proposer):
             return [], present
         # The channels' counts under each Gaussian, added with the weights that are best for this signal.
         for projection, size, (kernel, square, mean) in zip(self._projections, sizes, grid.kernels, strict=True):
-            counts, means, gain, units = projection.compared(cases, case, x)
+            counts, means, gain, loss, units = projection.compared(cases, case, x)
             spread = (means @ square).clip(1e-12)
             weight = size[:, None] / units * mean / spread
             observed, expected = observed + weight * (counts @ kernel), expected + weight * (means @ kernel)
-            variance, present = variance + weight * weight * spread, present + gain
+            variance, present, misfit = variance + weight * weight * spread, present + gain, misfit + loss
         scale = expected / variance  # which makes those sums Poisson counts
         gains = scale * (observed * np.log((observed / expected).clip(1e-300)) - observed + expected)
         excesses = np.where(observed > expected, gains, -math.inf)
@@ -171,10 +171,11 @@ class Peak(Proposer):
             gains = gains if (cases.lower < 0)[self._strength & ~cases.held].any() else excesses
             return [np.where(gains > _NEGLIGIBLE, gains, -math.inf)], present
         # A peak of a given size goes where the data want one, or where the background hides it best, as at an end.
-        # Its present place counts for less, since it may be too large for it.
+        # Its present place counts for less if the data there want another size.
+        present = np.where(misfit < _NEAR, present, present / 10)
         ends = np.full(gains.shape, -math.inf)
         ends[:, [end for own in grid.widths for end in (own.start, own.stop - 1)]] = 0.0
-        return [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends], present / 10
+        return [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends], present
 
     def _laid_out(self) -> _Grid:
         if self._grid is None:
