@@ -40,7 +40,7 @@ def shifts_to_complete(model: Model, fitter: Fitter, minimum: Minimum) -> dict[s
     having = {channel.name: with_densities(channel, edges) for channel in channels}
     complete = model.with_parts([having.get(part.name, part) for part in model.parts])
     held = {name: value for name, value in values.items() if fitter.held[likelihood.position[name]]}
-    second = Fitter.of(complete, fix_within(complete, held), fitter.minimizer)
+    second = Fitter.of(complete, fix_within(complete, held), "local")  # it is this minimum that shifts
     try:
         best = second.minimize(near=[second.likelihood.vector(fix_within(complete, values))])
     except FitError:
