@@ -49,15 +49,15 @@ from .inference.checks.validation import validate as validate
 from .inference.fits.asimov import asimov as asimov
 from .inference.fits.blinding import blind as blind
 from .inference.fits.contour import ContourResult as ContourResult
-from .inference.fits.contour import Scan2DResult as Scan2DResult
 from .inference.fits.contour import contour as contour
-from .inference.fits.contour import scan2d as scan2d
 from .inference.fits.fit import FitResult as FitResult
 from .inference.fits.fit import fit as fit
 from .inference.fits.fit import minuit as minuit
 from .inference.fits.fit import nll as nll
 from .inference.fits.scan import ScanResult as ScanResult
 from .inference.fits.scan import scan as scan
+from .inference.fits.scan2d import Scan2DResult as Scan2DResult
+from .inference.fits.scan2d import scan2d as scan2d
 from .inference.limits.hypotest import ClsScanResult as ClsScanResult
 from .inference.limits.hypotest import HypotestResult as HypotestResult
 from .inference.limits.hypotest import cls_scan as cls_scan

@@ -40,7 +40,7 @@ class Scan(Step):
 class Scan2D(Step):
     """Scan the profile likelihood of two parameters."""
 
-    function, arguments = "inference.fits.contour:scan2d", ("x", "y")
+    function, arguments = "inference.fits.scan2d:scan2d", ("x", "y")
 
 
 class Interval(Step):

@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.lines import Line2D
 
 from hepprof.inference.arguments import ONE_SIGMA
-from hepprof.inference.fits.contour import ContourResult, Scan2DResult
+from hepprof.inference.fits.contour import ContourResult
 from hepprof.inference.fits.scan import ScanResult
+from hepprof.inference.fits.scan2d import Scan2DResult
 from hepprof.inference.limits.interval import IntervalResult
 from hepprof.plotting.canvas import HEIGHT, Canvas
 from hepprof.plotting.curves import RISE_LABEL, draw_curve, frame_curves, one_sigma_ends

@@ -11,9 +11,10 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.inference.arguments import NORMAL
 from hepprof.inference.bump_hunt.mass_scan import MassScan
-from hepprof.inference.fits.contour import ContourResult, Scan2DResult
+from hepprof.inference.fits.contour import ContourResult
 from hepprof.inference.fits.fit import FitResult
 from hepprof.inference.fits.scan import ScanResult
+from hepprof.inference.fits.scan2d import Scan2DResult
 from hepprof.inference.limits.hypotest import ClsScanResult
 from hepprof.inference.limits.interval import IntervalResult
 from hepprof.inference.limits.limit import LimitResult

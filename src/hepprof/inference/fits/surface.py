@@ -1,0 +1,75 @@
+"""The profile likelihood over two parameters, which grids and contours both read."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hepprof.arrays import Floats
+from hepprof.batch.tasks import Workers, run_tasks
+from hepprof.errors import ModelError, ZeroLikelihoodError
+from hepprof.minimize.fitter import Fitter
+from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.profile.profile import NOISE, Profile
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Surface:
+    """Conditional fits at points of the plane, each from the nearest one before."""
+
+    def __init__(self, fitter: Fitter, indices: list[int], best: Minimum) -> None:
+        self.fitter, self.indices, self.best = fitter, indices, best
+        self._minima = [best.x]
+        self._places = [best.x[indices]]
+        profiles = [Profile(fitter, index, best) for index in indices]
+        self.widths = np.array([profile.width for profile in profiles])
+
+    def twice_delta(self, place: Floats) -> tuple[float, Floats]:
+        """2 Δ(-ln L) and its gradient."""
+        recent = slice(-200, None)
+        distances = (((np.array(self._places[recent]) - place) / self.widths) ** 2).sum(axis=1)
+        try:
+            held = dict(zip(self.indices, place.tolist(), strict=True))
+            minimum = self.fitter.minimize(held, [self._minima[recent][distances.argmin()]], self.best)
+        except ZeroLikelihoodError:
+            return math.inf, np.full(2, math.nan)
+        self._minima.append(minimum.x)
+        self._places.append(place)
+        rise = minimum.nll - self.best.nll
+        if rise < -NOISE and (lower := self.fitter.minimize(near=[minimum.x])).nll < self.best.nll - NOISE:
+            raise LowerMinimum(lower)
+        return max(2 * rise, 0.0), 2 * minimum.point.gradient[self.indices]
+
+    def over(self, measure: Callable[["Surface", T], R], tasks: Sequence[T], workers: Workers, what: str) -> list[R]:
+        """`measure(surface, task)` for each task, on a fresh surface so that no task depends on another."""
+        shared = (self.fitter, self.indices, self.best, measure)
+        outcomes = run_tasks(_measured, shared, tasks, workers, what)
+        if lower := [found for _, found in outcomes if found is not None]:
+            raise LowerMinimum(self.fitter.minimize(near=[min(lower, key=lambda found: found[0])[1]]))
+        return [result for result, _ in outcomes]
+
+
+def _measured(shared: tuple[Any, ...], task: Any) -> tuple[Any, tuple[float, Floats] | None]:
+    *surface, measure = shared
+    try:
+        return measure(Surface(*surface), task), None
+    except LowerMinimum as lower:
+        return None, (lower.args[0].nll, lower.args[0].x)
+
+
+class LowerMinimum(Exception):
+    """A conditional fit led to a better global one, so the work starts again from there."""
+
+
+def settled(fitter: Fitter, indices: list[int], compute: Callable[[Surface], T]) -> tuple[T, Minimum]:
+    best = fitter.minimize()
+    if fitter.likelihood.is_weighted:
+        raise ModelError("with weighted events a likelihood ratio in two parameters has no known distribution")
+    while True:
+        try:
+            return compute(Surface(fitter, indices, best)), best
+        except LowerMinimum as lower:
+            best = lower.args[0]
