@@ -3,10 +3,8 @@
 from hepprof.model.shapes.base import Acceptance, Product, Shape
 from hepprof.model.shapes.combined import Sum
 from hepprof.model.shapes.continua import Argus, Bernstein, Chebyshev, Exponential, PowerLaw, Uniform
-from hepprof.model.shapes.convolution import Convolution
 from hepprof.model.shapes.custom import Formula, Function
-from hepprof.model.shapes.decay import Decay
-from hepprof.model.shapes.gaussians import (
+from hepprof.model.shapes.peaks.gaussians import (
     BifurcatedGaussian,
     CrystalBall,
     DecayGaussian,
@@ -14,7 +12,8 @@ from hepprof.model.shapes.gaussians import (
     Gaussian,
     JohnsonSU,
 )
-from hepprof.model.shapes.peaks import (
+from hepprof.model.shapes.peaks.resonances import BreitWigner, Landau, RelativisticBreitWigner, Voigtian
+from hepprof.model.shapes.peaks.skewed import (
     Cruijff,
     ErfcExponential,
     Gamma,
@@ -23,7 +22,8 @@ from hepprof.model.shapes.peaks import (
     Novosibirsk,
     StudentT,
 )
-from hepprof.model.shapes.resonances import BreitWigner, Landau, RelativisticBreitWigner, Voigtian
+from hepprof.model.shapes.smearing.convolution import Convolution
+from hepprof.model.shapes.smearing.decay import Decay
 from hepprof.model.shapes.tabulated import Histogram, KernelDensity, Steps
 
 __all__ = [

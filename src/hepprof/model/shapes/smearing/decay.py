@@ -15,7 +15,7 @@ from hepprof.model.observables import Observable
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.custom import Joint
 from hepprof.model.shapes.density import ONE, ZERO, Density, mixture, total
-from hepprof.model.shapes.gaussians import ROOT_HALF, prompt_area, smeared_exponential
+from hepprof.model.shapes.peaks.gaussians import ROOT_HALF, prompt_area, smeared_exponential
 
 _TRIALS = 40
 

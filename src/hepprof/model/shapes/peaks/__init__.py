@@ -1,0 +1,1 @@
+"""Peaks in closed form: Gaussians with tails, resonances and skewed shapes."""

@@ -1,0 +1,1 @@
+"""Shapes seen through a resolution: convolutions and decays."""
