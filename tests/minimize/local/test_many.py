@@ -14,7 +14,7 @@ from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local import migrad
-from hepprof.minimize.local.many import finish, fit_many, values_at
+from hepprof.minimize.local.many import finish, fit_many, minima, values_at
 
 MODELS = [(hard_model, seed) for seed in range(12)] + [(hard_spectrum, 0), (hard_mixture, 0), (hard_envelopes, 0)]
 
@@ -120,3 +120,27 @@ def test_migrad_judges_a_fit_of_per_bin_parameters_alone():
     assert calls.call_count == 1
     assert minimum.valid
     assert minimum.edm < 1e-12
+
+
+@pytest.mark.parametrize("route", ["compiled", "python", "migrad"])
+def test_minima_are_judged_row_by_row(route):
+    likelihood = likelihood_of(one_bin([20], [2], [10], hp.NormSys("k", 1.5)))
+    likelihood = in_python(likelihood) if route == "python" else likelihood
+    mu, k = likelihood.index("mu"), likelihood.index("k")
+    starts, held = np.zeros((4, 2)), np.zeros((4, 2), bool)
+    starts[:, mu], starts[:, k], held[:, k], held[2, mu] = [1, 1, -9, 1], [0, 1, 0, -1], True, True
+    judge = "whole_fit" if route == "migrad" else "finish"
+    with mock.patch.object(migrad, judge, wraps=getattr(migrad, judge)) as verdicts:
+        found = minima(
+            likelihood,
+            starts,
+            held,
+            likelihood.lower,
+            likelihood.upper,
+            after=np.arange(4) - 1,
+            by_migrad=route == "migrad",
+        )
+    assert found.pop(2) is None
+    assert verdicts.call_count == 3
+    assert all(minimum.valid for minimum in found)
+    assert [minimum.x[mu] for minimum in found] == pytest.approx((20 - 10 * 1.5 ** np.array([0, 1, -1])) / 2, abs=5e-3)

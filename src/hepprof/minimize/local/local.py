@@ -65,7 +65,11 @@ class Minimum:
 
 def local_minimum(problem: Problem, start: Evaluation, guide: Guide | None = None) -> Minimum:
     """The nearest minimum from a `first_point`, with MIGRAD's verdict."""
-    start = approach(problem, start, HANDOVER[-1])
+    return judged(problem, approach(problem, start, HANDOVER[-1]), guide)
+
+
+def judged(problem: Problem, start: Evaluation, guide: Guide | None = None) -> Minimum:
+    """The nearest minimum from a `first_point`, with MIGRAD's verdict."""
     minimum, settled = across_kinks(problem, start, lambda sided, point: _smooth_minimum(sided, point, guide))
     if not settled:
         return migrad_minimum(problem, minimum.x)
@@ -85,9 +89,16 @@ def across_kinks(problem: Problem, start: Evaluation, fit: Callable[[Problem, Ev
         above = x[: start.size] >= 0
         lower, upper = np.where(kinked & above, KINK, problem.lower), np.where(kinked & ~above, -KINK, problem.upper)
         sided = replace(problem, lower=lower, upper=upper)
-        end = fit(sided, sided.evaluate(sided.moved(x, np.zeros(start.size)), start.order))
+        end = fit(
+            sided,
+            start
+            if x is start.x and sided.contains(x)
+            else sided.evaluate(sided.moved(x, np.zeros(start.size)), start.order),
+        )
         x = end.point.x.copy()
         at_kink = (kinked & (abs(x[: start.size]) <= KINK)).nonzero()[0]
+        if not len(at_kink):
+            return end, True
         x[at_kink] *= -1
         stays = problem.evaluate(x, GRADIENT).gradient[at_kink] * np.sign(x[at_kink]) > -1e-6
         if stays.all():

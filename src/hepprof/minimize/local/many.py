@@ -1,6 +1,7 @@
 """Many local fits at once: starts, toys, scan points, refits."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -10,10 +11,10 @@ from hepprof.arrays import Floats, Indices, Mask
 from hepprof.formula.compile.packing import pack
 from hepprof.likelihood.compiled.passes import REQUEST
 from hepprof.likelihood.datasets import Datasets
-from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.descent import CONVERGED, SETTLED, UNSETTLED
-from hepprof.minimize.local.local import Minimum, across_kinks, local_minimum
+from hepprof.minimize.local.local import HANDOVER, Minimum, across_kinks, judged, migrad_minimum
 from hepprof.minimize.local.migrad import EDM_GOAL
 from hepprof.minimize.local.newton import Guide, descend, first_point
 from hepprof.minimize.local.rows import Batch, fit_rows, solver_of
@@ -50,6 +51,7 @@ def fit_many(
     data: Datasets | None = None,
     which: Indices | None = None,
     after: Indices | None = None,
+    near: bool = False,
     tolerance: float = EDM_GOAL,
     rivals: Floats | float = math.inf,
     curvature: bool = False,
@@ -58,7 +60,7 @@ def fit_many(
 ) -> Fits:
     """Descend from each start to the nearest minimum. No row depends on another, except through `after`.
 
-    MIGRAD has not judged these: pass each that a result reports to `finish`. A row that holds every outer
+    MIGRAD has not judged these: pass those that a result reports to `minima`. A row that holds every outer
     parameter costs one pass, so this also evaluates many points.
 
     Args:
@@ -71,14 +73,16 @@ def fit_many(
         data: The datasets; by default the likelihood's own.
         which: For each row, the position of its dataset; by default that of the row.
         after: For each row, an earlier row whose minimum is the start of its free parameters, or -1.
+        near: Whether the starts are close to their minima, so that the steps begin with the exact curvature.
         tolerance: The estimated fall in -ln L at which a fit ends. The default is MIGRAD's; 1e-2 serves to screen.
         rivals: A value of -ln L, or one for each row. The further a fit is above it, the sooner it ends.
         curvature: Whether to return the Hessians.
         fallback: Whether the Python descent and MIGRAD go on with each fit that the compiled solver does not settle.
         guide: A minimum nearby, whose curvature serves the fits of a large model.
     """
-    fits = _Rows(likelihood, starts, held, lower, upper, data, which, after, tolerance, rivals, curvature)
-    fits.run(guide)
+    fits = _Rows(likelihood, starts, held, lower, upper, data, which, after, near, tolerance, rivals, curvature)
+    for row in fits.left_by_compiled():
+        fits.in_python(row, fits.origin(row), guide)
     batch, outer = fits.batch, likelihood.outer
     for row in (batch.status == UNSETTLED).nonzero()[0].tolist() if fallback else ():
         fits.in_python(row, row, guide)
@@ -86,12 +90,53 @@ def fit_many(
     return Fits(batch.x, batch.nll, batch.edm, batch.status == CONVERGED, batch.gradient, hessians)
 
 
+def minima(
+    likelihood: Likelihood,
+    starts: Floats,
+    held: Mask,
+    lower: Floats,
+    upper: Floats,
+    *,
+    after: Indices | None = None,
+    near: bool = True,
+    guide: Guide | None = None,
+    by_migrad: bool = False,
+) -> list[Minimum | None]:
+    """The minimum nearest to each start, with MIGRAD's verdict; None where the data are impossible at the start.
+
+    The arguments are those of `fit_many`. With `by_migrad`, Minuit does the whole of each fit.
+    """
+    is_compiled, found = likelihood.compiled is not None and not by_migrad, list[Minimum | None]()
+    rows = _Rows(likelihood, starts, held, lower, upper, None, None, after, near, HANDOVER[-1], math.inf, is_compiled)
+    b, outer = rows.batch, likelihood.outer
+    for row in rows.left_by_compiled() if is_compiled else ():
+        b.nll[row] = math.inf
+    problem = None
+    for row, own in enumerate(rows.held):
+        if problem is None or held.ndim > 1 or likelihood.envelopes is not None:
+            problem = Problem.of(likelihood, own, lower, upper, b.x[row])
+        if b.status[row] == CONVERGED:
+            point = Evaluation(b.x[row], likelihood.data.centres, outer, HESSIAN, problem.profiled)
+            point.value, point.barrier, point.gradient = float(b.nll[row]), float(b.barrier[row]), b.gradient[row]
+            point.curvature = b.curvature[row * outer : (row + 1) * outer]
+        else:
+            earlier = found[b.after[row]] if b.after[row] >= 0 else None
+            x = np.where(own, starts[row], np.minimum(np.maximum(earlier.x if earlier else starts[row], lower), upper))
+            point = first_point(problem, x, HESSIAN if near or earlier else FISHER, guide)
+        if point.value == math.inf:
+            found.append(None)
+        else:
+            found.append(migrad_minimum(problem, point.x) if by_migrad else judged(problem, point, guide))
+    return found
+
+
 def finish(
     likelihood: Likelihood, x: Floats, held: Mask, lower: Floats, upper: Floats, guide: Guide | None = None
 ) -> Minimum:
     """MIGRAD's minimum and verdict, from the end `x` of one of `fit_many`'s fits with a finite value."""
-    problem = Problem.of(likelihood, held, lower, upper, x)
-    return local_minimum(problem, first_point(problem, x, HESSIAN, guide), guide)
+    (minimum,) = minima(likelihood, x[None], held, lower, upper, guide=guide)
+    assert minimum is not None
+    return minimum
 
 
 def values_at(
@@ -99,8 +144,9 @@ def values_at(
 ) -> Floats:
     """-ln L outside a fit at each row of `points`: nothing is profiled. `data` and `which` are as in `fit_many`."""
     everything, bounds = np.ones(points.shape[1], dtype=bool), (likelihood.lower, likelihood.upper)
-    rows = _Rows(likelihood, points, everything, *bounds, data, which, None, 0.0, math.inf, False, barrier_width=0.0)
-    rows.run(None)
+    rows = _Rows(likelihood, points, everything, *bounds, data, which, None, False, 0.0, math.inf, False, 0.0)
+    for row in rows.left_by_compiled():
+        rows.batch.nll[row] = likelihood.with_data(rows.data[rows.batch.which[row]]).evaluate(points[row], VALUE).value
     return rows.batch.nll
 
 
@@ -117,6 +163,7 @@ class _Rows:
         data: Datasets | None,
         which: Indices | None,
         after: Indices | None,
+        near: bool,
         tolerance: float,
         rivals: Floats | float,
         curvature: bool,
@@ -124,7 +171,7 @@ class _Rows:
     ) -> None:
         self.likelihood, self.data = likelihood, likelihood.datasets if data is None else data
         x, rows, outer = np.array(starts, np.float64, order="C"), len(starts), likelihood.outer
-        self.held, numbers, indices = np.empty(x.shape, bool), np.empty((3, rows)), np.zeros((3, rows), np.intp)
+        self.held, numbers, indices = np.empty(x.shape, bool), np.empty((4, rows)), np.zeros((3, rows), np.intp)
         self.held[:] = held if likelihood.envelopes is None else held | likelihood.envelopes.held(x)
         numbers[0], indices[1] = rivals, -1 if after is None else after
         if data is not None:
@@ -136,14 +183,14 @@ class _Rows:
             raise ValueError("the rows do not match the likelihood, their data or each other")
         spans = self.data.spans(likelihood.evaluators).reshape(-1) if likelihood.compiled else indices[0]
         self.batch = Batch(
-            np.zeros(1, np.intp), tolerance, barrier_width, self.held.reshape(-1),
+            np.zeros(1, np.intp), tolerance, barrier_width, HESSIAN if near else FISHER, self.held.reshape(-1),
             np.ascontiguousarray(lower, float), np.ascontiguousarray(upper, float), self.data.centres, spans,
-            indices[0], indices[1], numbers[0], x, numbers[1], numbers[2], indices[2],
+            indices[0], indices[1], numbers[0], x, numbers[1], numbers[2], numbers[3], indices[2],
             np.zeros(x.shape), np.zeros((rows * outer * curvature, outer)),
         )  # fmt: skip
 
-    def run(self, guide: Guide | None) -> None:
-        """Each row in turn: in compiled code where the likelihood has that, else in Python."""
+    def left_by_compiled(self) -> Iterator[int]:
+        """Fits each row in turn in compiled code, and stops at each one that needs Python."""
         batch, compiled, rows = self.batch, self.likelihood.compiled, len(self.batch.x)
         if compiled is not None:
             solver, packed = compiled.own(solver_of, self.likelihood)[0], pack(batch)
@@ -153,9 +200,13 @@ class _Rows:
                 if not solver.source.state[REQUEST] or compiled.serve(solver.source.state):
                     continue
                 row = int(batch.next_row[0])
-            earlier = int(batch.after[row])
-            self.in_python(row, earlier if earlier >= 0 and batch.nll[earlier] < math.inf else row, guide)
+            yield row
             batch.next_row[0] += 1
+
+    def origin(self, row: int) -> int:
+        """The row that has this one's start."""
+        earlier = int(self.batch.after[row])
+        return earlier if earlier >= 0 and self.batch.nll[earlier] < math.inf else row
 
     def in_python(self, row: int, origin: int, guide: Guide | None) -> None:
         """The safeguarded descent from where the row `origin` is, and MIGRAD if that does not arrive."""
@@ -163,9 +214,6 @@ class _Rows:
         own = self.likelihood.with_data(self.data[b.which[row]])
         x = b.x[row] = np.where(held, b.x[row], b.x[origin].clip(b.lower, b.upper))
         b.status[row], b.nll[row], b.edm[row] = SETTLED, math.inf, math.inf
-        if not b.barrier_width:
-            b.nll[row] = own.evaluate(x, VALUE).value
-            return
         problem, arrived, fall = Problem.of(own, held, b.lower, b.upper, x), True, 0.0
         if problem.held.all():
             point = problem.evaluate(x, HESSIAN if len(b.curvature) else GRADIENT)
@@ -176,7 +224,7 @@ class _Rows:
             whitened = metric.whiten(point.gradient[:outer])
             fall = 0.5 * float(whitened @ whitened)
             if not arrived and point.value - fall <= b.rivals[row]:
-                minimum = local_minimum(problem, point, guide)
+                minimum = judged(problem, point, guide)
                 point, arrived, fall = first_point(problem, minimum.x, HESSIAN, guide), minimum.valid, minimum.edm
         b.x[row], b.gradient[row] = point.x, point.gradient
         if point.value < math.inf and not problem.is_through_barrier(point):

@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     next_row: Indices
     tolerance: float
     barrier_width: float
+    order: int
     held: Mask
     lower: Floats
     upper: Floats
@@ -39,6 +40,7 @@ class Batch(NamedTuple):
     x: Matrix
     nll: Floats
     edm: Floats
+    barrier: Floats
     status: Indices
     gradient: Matrix
     curvature: Matrix
@@ -69,7 +71,7 @@ def fit_rows(address: int, arguments: int) -> float:
             p.spans[k] = b.spans[b.which[row] * len(p.spans) + k]
         s.state[SOFTNESS] = b.barrier_width
         if free:
-            goal = Goal(FISHER if earlier == row else HESSIAN, b.tolerance, b.rivals[row], 0)
+            goal = Goal(b.order if earlier == row else HESSIAN, b.tolerance, b.rivals[row], 0)
             status, value, fall = int(call_entry(s.fit_one, address, goal)), s.result[0], s.result[1]
         else:
             order = HESSIAN if len(b.curvature) else GRADIENT if b.barrier_width else VALUE
@@ -78,7 +80,7 @@ def fit_rows(address: int, arguments: int) -> float:
             break
         if value == math.inf or (status != UNSETTLED and b.barrier_width and s.state[BARRIER] > 1):
             status, value, fall = SETTLED, math.inf, math.inf
-        b.status[row], b.nll[row], b.edm[row] = status, value, fall
+        b.status[row], b.nll[row], b.edm[row], b.barrier[row] = status, value, fall, s.state[BARRIER]
         for i in range(size):
             b.x[row, i], b.gradient[row, i] = x[i], s.gradient[i]
         for i in range(outer if len(b.curvature) else 0):
