@@ -16,9 +16,9 @@ from hepprof.errors import FitError
 from hepprof.inference.arguments import NORMAL, ONE_SIGMA, Target, fitting, freed, two_sided_level
 from hepprof.inference.fits.asimov import holding
 from hepprof.inference.fits.scan import scan
+from hepprof.inference.marginal.combinations import Weights
 from hepprof.inference.marginal.laplace import conditional_covariance
 from hepprof.inference.marginal.marginal import Integration, MarginalMethod, MarginalResult, marginal, one_combination
-from hepprof.inference.marginal.mixture import Weights
 from hepprof.inference.marginal.priors import Priors, WithPriors, with_priors
 from hepprof.inference.result import Notice, Result, distinct
 from hepprof.inference.toys.source import ToySource, chunks, failure_notices, fit_toy

@@ -16,9 +16,10 @@ from hepprof.formula.functions import log
 from hepprof.formula.nodes import as_formula
 from hepprof.inference.arguments import Target, fitting, freed
 from hepprof.inference.limits.poi.interest import Interest
+from hepprof.inference.marginal.combinations import Combinations, Weights
 from hepprof.inference.marginal.curve import Curve, NotConverged, laplace_curve, sampled_curve
 from hepprof.inference.marginal.laplace import LaplaceCurve, ReachedBound
-from hepprof.inference.marginal.mixture import Weights, mixed, weighted_combinations
+from hepprof.inference.marginal.mixture import Mixture
 from hepprof.inference.marginal.nuts import nuts_curve
 from hepprof.inference.marginal.posterior import Posterior
 from hepprof.inference.marginal.priors import Priors, WithPriors, plus_term, with_priors
@@ -28,7 +29,6 @@ from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import positive, probability, whole_number
 from hepprof.model.model import Model
 from hepprof.model.parts import Part
-from hepprof.progress import track
 from hepprof.tables import Table, percent, with_error
 
 Shares = dict[str, dict[str, float]]
@@ -120,18 +120,25 @@ class Integration:
         if not (model.choices or self.weights):
             curve, method = self._without_envelopes(posterior, parameter, fix)
             return curve.with_pole(parameter, pole), method, {}
-        fitter, _ = freed(model, [parameter], fix, self.minimizer)
-        combinations, heights = weighted_combinations(model, fitter, self.weights, self.seed)
-        found, variants = [], dict[Any, Part]()
-        for combination in track(combinations, "integrating each function", len(combinations)):
-            alone, held = one_combination(posterior, {**(fix or {}), **combination}, variants)
-            found.append(self._without_envelopes(alone, parameter, held))
-        curve, masses = mixed([curve for curve, _ in found], heights, parameter, pole)
-        shares = {name: dict.fromkeys(model.choices[name].options, 0.0) for name in combinations[0]}
-        for combination, mass in zip(combinations, masses.tolist(), strict=True):
-            for name, function in combination.items():
-                shares[name][function] += mass
-        return curve, " + ".join(sorted({method for _, method in found})), shares
+        fitter, (index,) = freed(model, [parameter], fix, self.minimizer)
+        combinations = Combinations(model, fitter, self.weights, self.seed)
+        methods, variants = set(), dict[Any, Part]()
+
+        def integrate(functions: dict[str, str]) -> Curve:
+            alone, held = one_combination(posterior, {**(fix or {}), **functions}, variants)
+            curve, method = self._without_envelopes(alone, parameter, held)
+            methods.add(method)
+            return curve
+
+        mixture = Mixture(combinations, integrate, index, (fitter.lower[index], fitter.upper[index]), self.seed)
+        curve, parts = mixture.converged(self.cl, self.precision)
+        each = Curve(curve.values, parts).with_pole(parameter, pole)
+        masses = np.trapezoid(each.densities, each.values, axis=0)
+        shares = {
+            name: dict(zip(options, np.bincount(chosen, masses / masses.sum(), len(options)).tolist(), strict=True))
+            for (name, options), chosen in zip(combinations.options.items(), combinations.chosen.T, strict=True)
+        }
+        return curve.with_pole(parameter, pole), " + ".join(sorted(methods)), shares
 
     def _without_envelopes(self, posterior: WithPriors, parameter: str, fix: Fix | None) -> tuple[Curve, str]:
         laplace = self.laplace(posterior, parameter, fix)
