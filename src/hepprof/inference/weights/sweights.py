@@ -1,46 +1,49 @@
 """sWeights: the distribution of one component in observables that were not fitted."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.errors import ModelError, check_choice
-from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.functions import exp
+from hepprof.errors import ModelError
 from hepprof.inference.fits.fit import FitResult
 from hepprof.inference.result import Notice, Result
+from hepprof.inference.weights.discriminant import Discriminant, Values, solved
 from hepprof.inference.weights.independence import independence_p_value
-from hepprof.model.blinding import has_window
-from hepprof.model.hidden import depends_on_shifted, is_withheld
-from hepprof.model.model import Model, checked_model
+from hepprof.model.model import Model
 from hepprof.model.parametric.channel import UnbinnedChannel
-from hepprof.model.parametric.envelope import with_choices
 from hepprof.model.parametric.events import column_names, numeric_column
-from hepprof.model.shapes.marginals import marginal
+from hepprof.model.weights.first_fit import EstimatedWeights, FirstFit
 from hepprof.tables import Table, listing, number
 
 _WARNING_LEVEL = 0.01
-_STEP = 0.01  # in standard deviations
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SWeights(Result):
-    """The sWeights of an unbinned channel.
+    """The weights with which the events of an unbinned channel show one component alone.
 
     Attributes:
         channel: The channel's name.
         weights: For each component, a weight for each event of the channel, in their order. They include the
-            weights that the events had.
+            weights that the events had. Such an array remembers the fit, also when it is indexed or multiplied, so
+            the errors of an `UnbinnedChannel` with these weights include that fit's. A data frame forgets it.
         independence: For each control observable, the p-value of its being independent of the fitted ones
             within each component.
+        fitted: The columns of the fitted observables, for the plot of the weights.
+        first_fits: What each component's weights remember.
     """
 
     channel: str
     weights: dict[str, Floats]
     independence: dict[str, float]
+    fitted: dict[str, Floats] = field(default_factory=dict)
+    first_fits: dict[str, FirstFit] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, first_fit in self.first_fits.items():
+            self.weights[name] = EstimatedWeights.of(self.weights[name], first_fit)
 
     def table(self) -> Table:
         """Each component's sum of weights, and the number of unweighted events that would be as precise."""
@@ -82,83 +85,42 @@ def sweights(model: Model, fit: FitResult, channel: str | None = None, *, contro
         >>> hp.sweights(model, hp.fit(model)).weights["peak"].round(2).tolist()
         [1.0, 1.0, 1.0, -1.0]
     """
-    whole = _channel(checked_model(model), channel)
-    if not isinstance(fit, FitResult) or any(p.name not in fit.values for p in whole.declared_parameters()):
-        raise ModelError("sWeights need a result of hp.fit for the same model")
-    part = with_choices(whole, fit.values)
-    events, components = part.data, _Components(part)
-    own = np.ones(len(events)) if events.weights is None else events.weights
-    yields, ratios = components.at(fit.values)
-    information = (ratios * own) @ ratios.T
-    scale = np.sqrt(abs(information.diagonal()))
-    if (
-        not (np.isfinite(information).all() and scale.all())
-        or np.linalg.cond(information / np.outer(scale, scale)) > 1e10
-    ):
-        raise ModelError(
-            f"the events of channel {part.name!r} cannot tell its components apart, so there are no sWeights"
-        )
-    weights = np.linalg.solve(information, ratios) * own
+    source = Discriminant(model, fit, channel)
+    part, own = source.channel, source.own_weights
 
-    columns = _control_columns(control, part)
-    shifts = components.shifts(fit) if columns else []
-    fitted = [events.columns[x.name] for x in part.axes]
+    def weights_at(values: Values) -> Floats:
+        ratios = source.components(values)[1]
+        return solved((ratios * own) @ ratios.T, ratios, part.name, "components") * own
+
+    weights, slopes, (yields, ratios) = weights_at(fit.values), source.slopes(weights_at), source.components(fit.values)
+    columns, fitted = _control_columns(control, part), {x.name: part.data.columns[x.name] for x in part.axes}
+    shifts = list(source.shifts()) if columns else []
     independence = {
-        name: independence_p_value(column, fitted, yields * ratios, shifts, own) for name, column in columns.items()
+        name: independence_p_value(column, list(fitted.values()), yields * ratios, shifts, own)
+        for name, column in columns.items()
     }
-    warnings = fit.warnings
+    remarks: tuple[tuple[str, str], ...] = ()
     if failed := [name for name, p in independence.items() if p < _WARNING_LEVEL / len(independence)]:
         message = (
-            f"within a component, {listing(failed)} is not independent of the fitted observables, or their shapes are "
-            "wrong, so the weighted distribution is biased; fit them together, or find weights in bins of it"
+            f"within a component of {part.name!r}, {listing(failed)} is not independent of the fitted observables, or "
+            "their shapes are wrong, so the sWeights are biased; fit them together, or use hp.orthogonal_weights"
         )
-        warnings += (Notice("not_independent", message),)
-    by_name = {component.name: row for component, row in zip(part.components, weights, strict=True)}
-    return SWeights(channel=part.name, weights=by_name, independence=independence, warnings=warnings)
-
-
-class _Components:
-    """The components of a channel at its events."""
-
-    def __init__(self, channel: UnbinnedChannel) -> None:
-        self._channel, expectation = channel, channel.expectation
-        whole, yields, ratios = expectation.mixture.density(), [], []
-        scale = 1.0 if expectation.extended else channel.data.total * expectation.per_fitted_event
-        for component in channel.components:
-            density, share = component.shape.density(), marginal(component.shape, expectation.region)
-            yields.append(scale * component.events * share)
-            ratios.append(density.factor * exp(density.exponent - whole.exponent) / (whole.factor * scale * share))
-        self._graph = Graph([*yields, *ratios])
-
-    def at(self, values: Mapping[str, float]) -> tuple[Floats, Floats]:
-        """Each yield in the fitted ranges, and each density on them over the sum of all, as (component, event)."""
-        yields, ratios = np.split(self._graph.values({**values, **self._channel.data.columns}), 2)
-        return yields, ratios
-
-    def shifts(self, fit: FitResult) -> list[Floats]:
-        """The change of the components' probabilities along each independent standard deviation of the fit."""
-        names = [name for name in self._graph.names if 0 < fit.errors.get(name, 0) < np.inf]
-        covariance = np.array([[fit.covariance[a, b] for b in names] for a in names]).reshape(len(names), len(names))
-        errors = np.sqrt(covariance.diagonal())
-        variances, axes = np.linalg.eigh(covariance / np.outer(errors, errors))
-        centre, found = np.multiply(*self.at(fit.values)), []
-        for step in (_STEP * errors[:, None] * axes * np.sqrt(variances.clip(0))).T:
-            moved = {name: fit.values[name] + change for name, change in zip(names, step, strict=True)}
-            found.append((np.multiply(*self.at(fit.values | moved)) - centre) / _STEP)
-        return found
-
-
-def _channel(model: Model, name: str | None) -> UnbinnedChannel:
-    unbinned = {key: part for key, part in model.channels.items() if isinstance(part, UnbinnedChannel)}
-    if name is None and len(unbinned) != 1:
-        raise ModelError(
-            f"name a channel, one of {list(unbinned)}" if unbinned else "sWeights need an unbinned channel"
-        )
-    check_choice("unbinned channel", name := next(iter(unbinned)) if name is None else name, unbinned)
-    channel = unbinned[name]
-    if is_withheld(channel) or has_window(channel) or depends_on_shifted(channel):
-        raise ModelError(f"channel {name!r} is blind, and its sWeights would give away what is hidden")
-    return channel
+        remarks = (("not_independent", message),)
+    first_fits = {}
+    for index, component in enumerate(part.components):
+        # The matrix of overlaps is a sum over the events, and so is the total of a fit that is not extended.
+        by_sums, terms = -weights, weights[index] * ratios
+        if not part.expectation.extended:
+            by_sums, terms = np.vstack([by_sums, weights[index]]), np.vstack([terms, own / part.data.total])
+        first_fits[component.name] = source.first_fit(index, slopes[:, index], (by_sums, terms), remarks=remarks)
+    return SWeights(
+        channel=part.name,
+        weights=dict(zip(first_fits, weights, strict=True)),
+        independence=independence,
+        fitted=fitted,
+        first_fits=first_fits,
+        warnings=(*fit.warnings, *(Notice(*remark) for remark in remarks)),
+    )
 
 
 def _control_columns(control: Any, channel: UnbinnedChannel) -> dict[str, Floats]:

@@ -1,0 +1,1 @@
+"""Weights that were estimated from the events themselves, such as sWeights."""
