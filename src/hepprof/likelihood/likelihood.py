@@ -29,8 +29,9 @@ if TYPE_CHECKING:  # these are imported only where a model needs them
     from hepprof.likelihood.templates.evaluator import TemplateEvaluator
     from hepprof.model.parametric.channel import Component
 
-# With more parameters, BLAS gains more than compiled loops save. The second limit includes envelopes' functions.
-_MOST_COMPILED, _MOST_WITH_FUNCTIONS = 100, 500
+# With more parameters in one fit, BLAS and the reuse of a factor gain more than the compiled solver saves.
+_MOST_SMALL = 100
+_MOST_WITH_FUNCTIONS = 500  # of a compiled pass, with those of all the envelopes' functions
 
 
 class Likelihood:
@@ -68,7 +69,10 @@ class Likelihood:
 
             self.templates = evaluator.TemplateEvaluator(channels, model.parameters, self.position, local)
             self.evaluators.insert(0, self.templates)
-        self.all_parts, self.is_large = parts, self.outer >= LARGE
+        fitted = self.outer - (
+            int(self.envelopes.optional.sum()) + len(self.envelopes.positions) if self.envelopes else 0
+        )
+        self.all_parts, self.is_small, self.is_large = parts, fitted <= _MOST_SMALL, self.outer >= LARGE
         self.pattern = block_pattern(self.outer, (block for part in self.evaluators for block in part.blocks()))
         self.data = Dataset(tuple(part.observed() for part in self.evaluators), self.constraints.centres)
         used = self.constraints.constrained.copy()
@@ -129,8 +133,7 @@ class Likelihood:
 
     def _compile(self) -> CompiledLikelihood | None:
         envelopes = self.envelopes
-        optional = np.count_nonzero(envelopes.optional) + len(envelopes.positions) if envelopes else 0
-        if self.outer - optional > _MOST_COMPILED or self.outer > _MOST_WITH_FUNCTIONS:
+        if self.is_large and not (self.is_small and self.outer <= _MOST_WITH_FUNCTIONS):
             return None
         found = [own for part in self.evaluators if (own := part.entries(part.observed())) is not None]
         if len(found) < len(self.evaluators):

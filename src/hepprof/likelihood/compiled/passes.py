@@ -12,14 +12,14 @@ from hepprof.likelihood.constraints import ConstraintCall
 from hepprof.likelihood.entry import Call
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, HUGE, STEEP, VALUE
 
-# An `Entry`, whose function is 0 if it needs Python. `input` and `choice` start its runs of `inputs` and `indices`.
-BLOCK: Final = np.dtype(
-    [(name, np.intp) for name in ("function", "tables", "part", "input", "inputs", "choice", "choices", "exact")]
-)
-# A formula, or with a loop of 0 a bare parameter. From `first` on, `indices` has its parameters' positions, then a
-# pair of them for each second derivative. `memory` has the loop's scalars, parameters first, and at `out` its value,
-# first derivatives and second derivatives.
-INPUT: Final = np.dtype([(name, np.intp) for name in ("loop", "first", "parameters", "pairs", "scalars", "out")])
+# An `Entry`, whose function is 0 if it needs Python. `input`, `choice`, `slope` and `pair` start its runs in tables.
+_RUNS = ("input", "inputs", "choice", "choices", "slope", "slopes", "pair", "pairs")
+BLOCK: Final = np.dtype([(name, np.intp) for name in ("function", "tables", "part", "exact", *_RUNS)])
+# A formula, or with a loop of 0 a bare parameter. Its `slopes` name its parameters. `memory` has the loop's `scalars`,
+# which begin with those, and at `out` its value and derivatives.
+INPUT: Final = np.dtype([(name, np.intp) for name in ("loop", "slope", "slopes", "scalars", "out")])
+# The `place` in `memory` of an input's derivative by the parameter `first`, and if it is a second one by `last`.
+DERIVATIVE: Final = np.dtype([(name, np.uint32) for name in ("input", "first", "last", "place")])
 # The places in `Pass.state`. A request is for `Entry.supply`, or negative for Python.
 BARRIER: Final = 0
 REQUEST: Final = 1
@@ -28,10 +28,16 @@ SOFTNESS: Final = 3
 
 
 class Pass(NamedTuple):
-    """A likelihood's tables, then what a pass reads, then what it writes. `spans` has each part's (address, size)."""
+    """A likelihood's tables, then what a pass reads, then what it writes.
+
+    `indices` has the blocks' choices as (position, option), and `spans` each part's (address, size). `memory` begins
+    with `x`.
+    """
 
     blocks: Annotated[Records, BLOCK]
     inputs: Annotated[Records, INPUT]
+    slopes: Annotated[Records, DERIVATIVE]
+    pairs: Annotated[Records, DERIVATIVE]
     indices: Indices
     add_constraints: int
     constraints: int
@@ -68,7 +74,7 @@ def run_pass(address: int, order: int) -> float:
         value += p.penalties[k, int(x[p.choices[k]])]
     for b in range(len(p.blocks)):
         block, is_chosen = p.blocks[b], True
-        for k in range(block.choice, block.choice + 2 * block.choices, 2):
+        for k in range(block.choice, block.choice + block.choices, 2):
             is_chosen &= x[p.indices[k]] == p.indices[k + 1]
         if is_chosen:
             value += _add_block(p, b, order)
@@ -97,19 +103,20 @@ def _clear(address: int, count: int) -> None:
 
 @helper
 def _add_block(p: Pass, number: int, order: int) -> float:
-    block, indices, memory, row, x = p.blocks[number], p.indices, p.memory, p.row, p.x
-    size, outer, inputs = block.inputs, len(row), p.inputs[block.input :]
+    block, memory, row, x = p.blocks[number], p.memory, p.row, p.x
+    size, outer = block.inputs, len(row)
     if not block.function:
         p.state[REQUEST] = -1.0
         return math.inf
-    values, slopes, rest = p.scratch[:size], p.scratch[size : 2 * size], p.scratch[(2 + size) * size :]
-    second = array_at(p.scratch.ctypes.data + 16 * size, (size, size), np.float64)
-    _clear(slopes.ctypes.data, size + size * size * (order >= FISHER))
+    space, inputs = p.scratch.ctypes.data, p.inputs[block.input :]
+    values, slopes = array_at(space, (size,), np.float64), array_at(space + 8 * size, (size,), np.float64)
+    second, rest = array_at(space + 16 * size, (size, size), np.float64), p.scratch[(2 + size) * size :]
+    _clear(space + 8 * size, size + size * size * (order >= FISHER))
     for i in range(size):
         own = inputs[i]
-        for a in range(own.parameters):
-            memory[own.scalars + a] = x[indices[own.first + a]]
         if own.loop:
+            for a in range(own.slopes):
+                memory[own.scalars + a] = x[p.slopes[own.slope + a].first]
             call_loop(own.loop, memory.ctypes.data + 8 * own.scalars, 0, 0, 1, memory.ctypes.data + 8 * own.out)
         values[i] = memory[own.out]
     data = array_at(p.spans[2 * block.part], (p.spans[2 * block.part + 1],), np.float64)
@@ -118,22 +125,24 @@ def _add_block(p: Pass, number: int, order: int) -> float:
         x[outer:], p.gradient[outer:], p.profiled, p.centres[outer:], rest, p.state,
     )  # fmt: skip
     value = call_entry(block.function, block.tables, call)
-    for i in range(0 if order == VALUE else size):
-        own = inputs[i]
-        if order >= FISHER:
+    links, done = p.slopes[block.slope :], -1
+    for a in range(0 if order == VALUE else block.slopes):
+        link = links[a]
+        slope = memory[link.place]
+        p.gradient[link.first] += slopes[link.input] * slope
+        if order < FISHER or not slope:
+            continue
+        if link.input != done:
+            done = link.input
             _clear(row.ctypes.data, outer)
-            for j in range(size):
-                other = inputs[j]
-                for a in range(other.parameters if second[i, j] else 0):
-                    row[indices[other.first + a]] += second[i, j] * memory[other.out + 1 + a]
-        for a in range(own.parameters):
-            target, slope = indices[own.first + a], memory[own.out + 1 + a]
-            p.gradient[target] += slopes[i] * slope
-            for j in range(outer if order >= FISHER and slope else 0):
-                p.curvature[target, j] += slope * row[j]
-        for k in range(own.pairs if order == HESSIAN or (order == FISHER and block.exact) else 0):
-            first, last = indices[own.first + own.parameters + 2 * k], indices[own.first + own.parameters + 2 * k + 1]
-            share = slopes[i] * memory[own.out + 1 + own.parameters + k]
-            p.curvature[first, last] += share
-            p.curvature[last, first] += share if first != last else 0.0
+            for b in range(block.slopes):
+                weight = second[link.input, links[b].input]
+                row[links[b].first] += weight * memory[links[b].place] if weight else 0.0
+        for j in range(outer):
+            p.curvature[link.first, j] += slope * row[j]
+    for k in range(block.pairs if order == HESSIAN or (order == FISHER and block.exact) else 0):
+        pair = p.pairs[block.pair + k]
+        share = slopes[pair.input] * memory[pair.place]
+        p.curvature[pair.first, pair.last] += share
+        p.curvature[pair.last, pair.first] += share if pair.first != pair.last else 0.0
     return value

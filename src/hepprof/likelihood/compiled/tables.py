@@ -10,7 +10,17 @@ from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.packing import Packed, pack
 from hepprof.formula.compile.scalars import scalar_loop
 from hepprof.formula.nodes import Formula, Symbol
-from hepprof.likelihood.compiled.passes import BARRIER, BLOCK, INPUT, REQUEST, REQUESTER, SOFTNESS, Pass, run_pass
+from hepprof.likelihood.compiled.passes import (
+    BARRIER,
+    BLOCK,
+    DERIVATIVE,
+    INPUT,
+    REQUEST,
+    REQUESTER,
+    SOFTNESS,
+    Pass,
+    run_pass,
+)
 from hepprof.likelihood.constraints import Constraints, add_constraints
 from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation
@@ -31,41 +41,43 @@ class CompiledLikelihood:
     ) -> None:
         self._entries = [one for own in entries for one in own]
         self._position, self._constraints, self._parts = position, constraints, len(entries)
-        self._indices: list[int] = []
-        self._memory: list[float] = []
+        self._memory = [0.0] * len(position) + [1.0]  # the parameters, and the slope of a bare one
         self._owners: list[Any] = []  # of what the addresses point to
         self._local = threading.local()
-        blocks, inputs = [], list[Any]()
+        self._inputs, self._slopes, self._pairs = (list[tuple[int, ...]]() for _ in range(3))
+        blocks, indices = [], list[int]()
         for part, one in ((part, one) for part, own in enumerate(entries) for one in own):
-            own = [self._input(formula) for formula in one.inputs]
-            function = tables = 0
-            if one.function is not None and None not in own:
+            runs = self._inputs, indices, self._slopes, self._pairs
+            starts, function, tables = [len(run) for run in runs], 0, 0
+            if one.function is not None and all(map(self._add_input, range(len(one.inputs)), one.inputs)):
                 self._owners.append(packed := pack(one.tables))
                 function, tables = one.function.address, packed.address
-            size = len(own) if function else 0
-            blocks.append((function, tables, part, len(inputs), size, len(self._indices), len(one.choices), one.exact))
-            inputs += own[:size]
-            self._indices += [number for choice in one.choices for number in choice]
+            indices += [number for choice in one.choices for number in choice]
+            spans = [number for start, run in zip(starts, runs, strict=True) for number in (start, len(run) - start)]
+            blocks.append((function, tables, part, one.exact, *spans))
         self.is_usable = all(block[0] or one.choices for block, one in zip(blocks, self._entries, strict=True))
         self._tables = (
-            np.array(blocks, BLOCK), np.array(inputs, INPUT), np.array(self._indices, np.intp),
+            np.array(blocks, BLOCK), np.array(self._inputs, INPUT), np.array(self._slopes, DERIVATIVE),
+            np.array(self._pairs, DERIVATIVE), np.array(indices, np.intp),
             add_constraints.address, constraints.packed.address, choices, penalties,
         )  # fmt: skip
 
-    def _input(self, formula: Formula) -> tuple[int, ...] | None:
-        first, start = len(self._indices), len(self._memory)
+    def _add_input(self, number: int, formula: Formula) -> bool:
+        """False if the formula needs Python."""
         if isinstance(formula, Symbol):
-            self._indices.append(self._position[formula.name])
-            self._memory += [0.0, 1.0]
-            return 0, first, 1, 0, start, start
+            self._inputs.append((0, 0, 0, 0, place := self._position[formula.name]))
+            self._slopes.append((number, place, 0, len(self._position)))
+            return True
         if (found := scalar_loop(formula)) is None:
-            return None
+            return False
         loop, names, numbers, pairs = found
-        places = [self._position[name] for name in names]
+        places, out = [self._position[name] for name in names], len(self._memory) + len(names) + len(numbers)
         self._owners.append(loop)
-        self._indices += [*places, *(places[index] for pair in pairs for index in pair)]
+        self._inputs.append((loop.address, len(self._slopes), len(names), len(self._memory), out))
+        self._slopes += [(number, place, 0, k) for k, place in enumerate(places, out + 1)]
+        self._pairs += [(number, places[i], places[j], k) for k, (i, j) in enumerate(pairs, out + 1 + len(names))]
         self._memory += [*[0.0] * len(names), *numbers, *[0.0] * (1 + len(names) + len(pairs))]
-        return loop.address, first, len(names), len(pairs), start, start + len(names) + len(numbers)
+        return True
 
     def own(self, build: Callable[..., T], *arguments: Any) -> T:
         """What `build` makes of this, once for each thread: working space."""
@@ -78,8 +90,9 @@ class CompiledLikelihood:
         """A new `Pass`."""
         size, outer = len(self._position), len(self._constraints.precision)
         scratch = max(((2 + len(one.inputs)) * len(one.inputs) + one.scratch for one in self._entries), default=0)
-        read = np.zeros(size), np.zeros(size - outer, bool), np.zeros(size), np.zeros(2 * self._parts, np.intp)
-        written = np.zeros(4), np.zeros(size), np.zeros((outer, outer)), np.zeros(outer), np.array(self._memory)
+        memory = np.array(self._memory)
+        read = memory[:size], np.zeros(size - outer, bool), np.zeros(size), np.zeros(2 * self._parts, np.intp)
+        written = np.zeros(4), np.zeros(size), np.zeros((outer, outer)), np.zeros(outer), memory
         return pack(Pass(*self._tables, *read, *written, np.zeros(scratch)))
 
     def serve(self, state: Floats) -> bool:

@@ -106,7 +106,10 @@ def minima(
 
     The arguments are those of `fit_many`. With `by_migrad`, Minuit does the whole of each fit.
     """
-    is_compiled, found = likelihood.compiled is not None and not by_migrad, list[Minimum | None]()
+    is_compiled, found = (
+        likelihood.is_small and likelihood.compiled is not None and not by_migrad,
+        list[Minimum | None](),
+    )
     rows = _Rows(likelihood, starts, held, lower, upper, None, None, after, near, HANDOVER[-1], math.inf, is_compiled)
     b, outer = rows.batch, likelihood.outer
     for row in rows.left_by_compiled() if is_compiled else ():
@@ -181,7 +184,8 @@ class _Rows:
         sizes = {x.shape[1], len(lower), len(upper), self.data.centres.shape[1], len(likelihood.names)}
         if len(sizes) > 1 or not in_range or (after is not None and (after >= np.arange(rows)).any()):
             raise ValueError("the rows do not match the likelihood, their data or each other")
-        spans = self.data.spans(likelihood.evaluators).reshape(-1) if likelihood.compiled else indices[0]
+        self.compiled = likelihood.compiled if likelihood.is_small or self.held[:, :outer].all() else None
+        spans = self.data.spans(likelihood.evaluators).reshape(-1) if self.compiled else indices[0]
         self.batch = Batch(
             np.zeros(1, np.intp), tolerance, barrier_width, HESSIAN if near else FISHER, self.held.reshape(-1),
             np.ascontiguousarray(lower, float), np.ascontiguousarray(upper, float), self.data.centres, spans,
@@ -191,7 +195,7 @@ class _Rows:
 
     def left_by_compiled(self) -> Iterator[int]:
         """Fits each row in turn in compiled code, and stops at each one that needs Python."""
-        batch, compiled, rows = self.batch, self.likelihood.compiled, len(self.batch.x)
+        batch, compiled, rows = self.batch, self.compiled, len(self.batch.x)
         if compiled is not None:
             solver, packed = compiled.own(solver_of, self.likelihood)[0], pack(batch)
         while (row := int(batch.next_row[0])) < rows:

@@ -1,5 +1,6 @@
 """MIGRAD, which finishes every reported fit and gives the verdict."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -20,8 +21,7 @@ _TOLERANCE = EDM_GOAL / 0.001  # Minuit's goal is 0.002 * tolerance * errordef
 # MIGRAD stops a line search at steps that are negligible beside the coordinates, so those must not be 0.
 _ORIGIN = 64.0
 _STRATEGY = MnStrategy(0)
-_PROFILING_STEPS = 20
-_MOST_PER_BIN = 200  # MIGRAD's matrices grow with the square of this
+_MOST_AXES = 24  # MIGRAD's matrices grow with the square of this
 
 
 class Verdict(NamedTuple):
@@ -43,43 +43,17 @@ class _Quietly:
 def finish(problem: Problem, start: Evaluation, metric: Metric) -> Verdict:
     """MIGRAD in the metric's whitened coordinates, where it starts out knowing the curvature.
 
-    Those coordinates have no bounds: the caller checks them. A large model's blocks are profiled for each point.
+    Those coordinates have no bounds: the caller checks them.
     """
-    size, in_blocks = metric.retained, metric.dimension - metric.retained
+    if not metric.dimension:
+        return _per_bin_verdict(problem, start)
 
-    def moved(point: Evaluation, whitened: Floats) -> Evaluation:
-        x = point.x.copy()
+    def moved(whitened: Floats) -> Evaluation:
+        x = start.x.copy()
         x[: start.size] += metric.step(whitened)
         return problem.evaluate(x, GRADIENT)
 
-    def profiled(point: Evaluation) -> Evaluation:
-        for _ in range(_PROFILING_STEPS):
-            whitened = metric.whiten(point.gradient[: start.size])
-            if not EDM_GOAL < whitened[size:] @ whitened[size:] < 1:
-                break
-            whitened[:size] = 0.0
-            point = moved(point, -whitened)
-        return point
-
-    def at(coordinates: Floats) -> Evaluation:
-        if (key := coordinates.tobytes()) not in seen:
-            step = coordinates - _ORIGIN
-            seen[key] = profiled(moved(first, np.pad(step, (0, in_blocks)))) if in_blocks else moved(first, step)
-        return seen[key]
-
-    def gradient(coordinates: Floats) -> Any:
-        return metric.whiten(at(coordinates).gradient[: start.size])[:size].tolist()
-
-    def verdict(valid: bool, edm: float) -> Verdict:
-        lowest = min(seen.values(), key=lambda point: point.value)
-        left = 0.5 * float((metric.whiten(lowest.gradient[: start.size])[size:] ** 2).sum()) if in_blocks else 0.0
-        return Verdict(lowest, valid and left < EDM_GOAL, edm + left)
-
-    first = profiled(start) if in_blocks else start
-    seen = {_whitened_start(size)[1]: first}
-    if size == 0:
-        return verdict(True, 0.0) if in_blocks else _per_bin_verdict(problem, start)
-    return verdict(*_migrad(size, lambda u: at(u).value - start.value, gradient))
+    return _migrad(start, metric.dimension, moved, lambda point: metric.whiten(point.gradient[: start.size]))
 
 
 def _per_bin_verdict(problem: Problem, start: Evaluation) -> Verdict:
@@ -89,29 +63,60 @@ def _per_bin_verdict(problem: Problem, start: Evaluation) -> Verdict:
     widths[likelihood.constraints.constrained] = likelihood.constraints.widths
     room = np.minimum(x - likelihood.lower, likelihood.upper - x)
     free = outer + (problem.profiled & (room > 1e-4 * widths)[outer:]).nonzero()[0]
-    if not 0 < len(free) <= _MOST_PER_BIN:
+    if not len(free):
         return Verdict(start, True, 0.0)
-    scale, seen = np.minimum(widths, room)[free], {_whitened_start(len(free))[1]: start}
+    scale = np.minimum(widths, room)[free]
+
+    def moved(step: Floats) -> Evaluation:
+        y = x.copy()
+        y[free] += scale * step
+        return likelihood.evaluate(y, GRADIENT, np.zeros_like(problem.profiled))
+
+    return _migrad(start, len(free), moved, lambda point: point.gradient[free] * scale)._replace(point=start)
+
+
+class _Axes:
+    """MIGRAD starts with a unit curvature, so it only steps within the span of the gradients that it has seen.
+
+    With axes along those, made as they come, it takes the same steps with far smaller matrices.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.basis, self.count = np.zeros((_MOST_AXES, size)), 0
+
+    def components(self, gradient: Floats) -> Floats:
+        known = self.basis @ gradient
+        rest = gradient - known @ self.basis
+        if (length := math.sqrt(rest @ rest)) > 1e-7 * math.sqrt(known @ known):
+            if self.count < _MOST_AXES:
+                self.basis[self.count], known[self.count] = rest / length, length
+            self.count += 1
+        return known
+
+
+def _migrad(
+    start: Evaluation, size: int, moved: Callable[[Floats], Evaluation], slopes: Callable[[Evaluation], Floats]
+) -> Verdict:
+    """MIGRAD over `size` coordinates, which are 0 at the start and in which the curvature is near the unit matrix."""
+    axes = _Axes(size) if size > 3 * _MOST_AXES else None
+    state, origin, ones = _whitened_start(_MOST_AXES if axes else size)
+    seen = {origin: start}
 
     def at(coordinates: Floats) -> Evaluation:
         if (key := coordinates.tobytes()) not in seen:
-            moved = x.copy()
-            moved[free] += scale * (coordinates - _ORIGIN)
-            seen[key] = likelihood.evaluate(moved, GRADIENT, np.zeros_like(problem.profiled))
+            seen[key] = moved((coordinates - _ORIGIN) @ axes.basis if axes else coordinates - _ORIGIN)
         return seen[key]
 
-    gradient = lambda u: (at(u).gradient[free] * scale).tolist()  # noqa: E731
-    return Verdict(start, *_migrad(len(free), lambda u: at(u).value - start.value, gradient))
+    def gradient(coordinates: Floats) -> Any:
+        found = slopes(at(coordinates))
+        return (axes.components(found) if axes else found).tolist()
 
-
-def _migrad(size: int, rise: Callable[[Floats], float], gradient: Callable[[Floats], Any]) -> tuple[bool, float]:
-    """The verdict and EDM of MIGRAD, started at the origin with a unit curvature."""
-    state, _, ones = _whitened_start(size)
     # Less 1, because MIGRAD judges progress against the size of the value.
-    function = FCN(lambda u: rise(u) - 1, gradient, lambda u: ones, None, True, 0.5)
+    function = FCN(lambda u: at(u).value - start.value - 1, gradient, lambda u: ones, None, True, 0.5)
     with _Quietly():
         result = MnMigrad(function, state, _STRATEGY)(200, _TOLERANCE)
-    return result.is_valid, result.edm
+    valid = result.is_valid and not (axes and axes.count > _MOST_AXES)
+    return Verdict(min(seen.values(), key=lambda point: point.value), valid, result.edm)
 
 
 @lru_cache(maxsize=256)

@@ -50,7 +50,7 @@ class Descent(NamedTuple):
 
 def first_point(problem: Problem, x: Floats, order: int, guide: Guide | None) -> Evaluation:
     """The evaluation that a descent starts from: without a curvature if the guide's will serve."""
-    return problem.evaluate(x, GRADIENT if guide is not None and problem.likelihood.is_large else order)
+    return problem.evaluate(x, GRADIENT if guide is not None and not problem.likelihood.is_small else order)
 
 
 @np.errstate(over="ignore")  # a far start can promise an infinite fall

@@ -168,7 +168,12 @@ def _packed_goal(order: int, fall: float) -> Packed:
 def approach(problem: Problem, start: Evaluation, goal: float) -> Evaluation:
     """The end of the compiled descent from `start`, if the problem has one and it converges; else the start."""
     likelihood = problem.likelihood
-    if (compiled := likelihood.compiled) is None or not start.value < math.inf or not np.count_nonzero(~problem.held):
+    if (
+        (compiled := likelihood.compiled) is None
+        or not likelihood.is_small
+        or not start.value < math.inf
+        or not np.count_nonzero(~problem.held)
+    ):
         return start
     solver, work = compiled.own(solver_of, likelihood)
     s, p = solver.source, work.source
