@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 
 from hepprof.errors import FormulaError, unknown_name
-from hepprof.formula.nodes import Constant, Formula, Symbol, call
+from hepprof.formula.nodes import Constant, Formula, Symbol, as_formula, call
 from hepprof.formula.operations import OPERATIONS
 from hepprof.formula.root_syntax import MAX_DEPTH, Token, Tokens, check_length
 
 _TOKEN = re.compile(
     r"""(?P<space>\s+)
-      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?:j(?!\w))?)
       | (?P<name>@[0-9]+ | [^\W\d]\w*(?:(?:\.|::)[^\W\d]\w*)*(?:\[\ *[0-9]+\ *\])*)
       | (?P<quoted>`[^`]+`)
       | (?P<operator>\*\*|&&|\|\||[<>=!]=|[-+*/%^<>!~&|(),])""",
@@ -121,7 +121,7 @@ class _Parser(Tokens):
         token = self.take()
         match token.kind, token.text:
             case "number", text:
-                return Constant(float(text))
+                return as_formula(complex(text) if text.endswith("j") else float(text))
             case "operator", "(":
                 inner = self._expression(_OR)
                 self.close(token)
