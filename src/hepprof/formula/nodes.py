@@ -146,12 +146,18 @@ def _rebuild(steps: list[Formula | tuple[str, list[int]]]) -> Formula:
     return nodes[-1]
 
 
-def as_formula(value: Operand) -> Formula:
+IMAGINARY = Symbol("1j")
+"""The imaginary unit. `complex_numbers.parts` takes it out again, before anything is computed."""
+
+
+def as_formula(value: Operand | complex) -> Formula:
     """A formula as it is, or a number as a constant."""
     if isinstance(value, Formula):
         return value
     if isinstance(value, numbers.Real):
         return Constant(value)
+    if isinstance(value, complex):
+        return value.real + value.imag * IMAGINARY
     hint = "; hp.parse turns text into a formula" if isinstance(value, str) else ""
     raise FormulaError(f"expected a number, parameter or formula, not {type(value).__name__}{hint}")
 
