@@ -6,13 +6,14 @@ from hepprof.errors import ModelError
 from hepprof.likelihood.evaluation import Evaluator
 from hepprof.likelihood.parametric.binned import BinnedEvaluator
 from hepprof.likelihood.parametric.unbinned import UnbinnedEvaluator
+from hepprof.likelihood.parametric.weighted import WeightedEvaluator
 from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
 from hepprof.model.parts import Part
 
 
 def parametric_evaluator(part: Part, position: Mapping[str, int]) -> Evaluator:
     if isinstance(part, UnbinnedChannel):
-        return UnbinnedEvaluator(part, position)
+        return (UnbinnedEvaluator if part.data.first_fit is None else WeightedEvaluator)(part, position)
     if isinstance(part, BinnedChannel):
         return BinnedEvaluator(part, position)
     raise ModelError(f"{part.name!r} is a {type(part).__name__}, which has no likelihood")

@@ -13,6 +13,7 @@ from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.curves import Intervals, at_rows
 from hepprof.model.shapes.sampling import within
+from hepprof.model.weights.first_fit import FirstFit, first_fit_at
 
 # A column counts as discrete with at most so many values, each in so many rows on average.
 _FEW_VALUES, _ROWS_PER_VALUE = 12, 5
@@ -24,7 +25,7 @@ class Events:
 
     `event_weight` is a row's variance over its weight. It is None unless events really are weighted: the
     rows of an Asimov set have weights too, and `rules` has the nodes and widths of their grid along each axis.
-    `left_out` rows were outside the ranges.
+    `left_out` rows were outside the ranges. `first_fit` is what sWeights owe to the fit that they came from.
     """
 
     columns: dict[str, Floats]
@@ -32,6 +33,7 @@ class Events:
     event_weight: Floats | float | None = None
     left_out: int = 0
     rules: dict[str, tuple[Floats, Floats]] | None = None
+    first_fit: FirstFit | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -49,7 +51,7 @@ class Events:
         """The one weight that would give the total the same variance."""
         if self.event_weight is None or isinstance(self.event_weight, float):
             return self.event_weight
-        return float(self.event_weight @ self.event_weight) / self.total
+        return float(np.sum(self.weights * self.event_weight)) / self.total
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +81,8 @@ def selected_events(data: Any, weights: Any, ranges: Mapping[str, Intervals], ow
         data = {next(iter(ranges)): data}
     columns = {name: numeric_column(_named(data, name, owner), f"column {name!r} of {owner}") for name in ranges}
     if weights is not None:
-        weights = _named(data, weights, owner) if isinstance(weights, str) else weights
-        weights = numeric_column(weights, f"the weights of {owner}")
+        given = _named(data, weights, owner) if isinstance(weights, str) else weights
+        weights = numeric_column(given, f"the weights of {owner}")
     lengths = {repr(name): len(column) for name, column in columns.items()}
     lengths |= {} if weights is None else {"the weights": len(weights)}
     if len(set(lengths.values())) > 1:
@@ -98,7 +100,8 @@ def selected_events(data: Any, weights: Any, ranges: Mapping[str, Intervals], ow
             raise ModelError(
                 f"the weights of {owner} add up to {weights.sum():g} in the fitted range; no fit is possible"
             )
-    return Events({name: _frozen_copy(column, kept) for name, column in columns.items()}, weights, weights, left_out)
+    columns = {name: _frozen_copy(column, kept) for name, column in columns.items()}
+    return Events(columns, weights, weights, left_out, first_fit=None if weights is None else first_fit_at(given, kept))
 
 
 def check_values(events: Events, category: Category, owner: str) -> None:
@@ -130,6 +133,7 @@ def _narrowed(events: Events, ranges: Mapping[str, Intervals], owner: str) -> Ev
     if kept.all() and len(columns) == len(events.columns):
         return events
     cut = at_rows({"weights": events.weights, "event_weight": events.event_weight}, kept)
+    cut["first_fit"] = first_fit_at(events, kept)
     return replace(events, columns=at_rows(columns, kept), left_out=events.left_out + int((~kept).sum()), **cut)
 
 
