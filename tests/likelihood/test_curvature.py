@@ -1,17 +1,19 @@
-"""A curvature in blocks against NumPy's algebra on the same matrix."""
+"""A curvature in blocks or of low rank against NumPy's algebra on the same matrix."""
+
+from itertools import product
 
 import numpy as np
 import pytest
 
 from hepprof.likelihood.curvature import (
     add_block,
-    add_blocks,
     add_diagonal,
     block_pattern,
     clear_parameter,
     submatrix,
     zero_curvature,
 )
+from hepprof.likelihood.curvature.low_rank import LowRankMatrix
 from hepprof.likelihood.curvature.pattern import elimination_pattern
 from hepprof.minimize.local.metric import cholesky_metric, eigen_metric, reused_metric
 
@@ -47,11 +49,26 @@ def filled(size, blocks, random, diagonal=1.0):
     return matrix, dense + diagonal * np.eye(size)
 
 
-@pytest.fixture(params=[(make, seed) for make in (nested_blocks, random_blocks, chain_blocks) for seed in (0, 1)])
+def low_rank(random, size=50, rank=6):
+    """Three parameters have no diagonal of their own, and a block is added to four."""
+    own, vectors, root = (
+        random.uniform(0.5, 2, size),
+        random.normal(size=(size, rank)),
+        random.normal(size=(rank, rank)),
+    )
+    own[[2, 5, 20]], block = 0.0, np.array([30, 2, 8, 9])
+    dense = np.diag(own) + vectors @ root @ root.T @ vectors.T
+    dense[np.ix_(block, block)] += root[:4] @ root[:4].T
+    matrix = LowRankMatrix(own, vectors, root @ root.T)
+    add_block(matrix, root[:4] @ root[:4].T, block)
+    return matrix, dense
+
+
+@pytest.fixture(params=product([nested_blocks, random_blocks, chain_blocks, low_rank], [0, 1]))
 def pair(request):
     make, seed = request.param
     random = np.random.default_rng(seed)
-    return *filled(*make(random), random), random
+    return *(low_rank(random) if make is low_rank else filled(*make(random), random)), random
 
 
 def test_blocks_read_like_the_dense_matrix(pair):
@@ -77,11 +94,11 @@ def test_the_factor_inverts_what_is_not_pinned(pair, factorised):
     inverse = np.zeros(dense.shape)
     inverse[np.ix_(~pinned, ~pinned)] = np.linalg.inv(dense[np.ix_(~pinned, ~pinned)])
     for metric in (factorised(matrix, pinned), factorised(dense, pinned)):
-        assert metric.dimension == (~pinned).sum()
+        assert metric.rank == (~pinned).sum()
         assert metric.solve(vector) == pytest.approx(inverse @ vector)
-        assert metric.variances() == pytest.approx(inverse.diagonal())
-        assert np.asarray(metric.inverse()) == pytest.approx(inverse, abs=1e-12)
-        whitened = random.normal(size=metric.dimension)
+        assert metric.inverse().diagonal() == pytest.approx(inverse.diagonal())
+        assert np.asarray(metric.inverse()) == pytest.approx(inverse, rel=1e-12, abs=1e-12)
+        whitened = metric.whiten(vector)
         assert metric.whiten(dense @ metric.step(whitened)) == pytest.approx(whitened)
 
 
@@ -107,24 +124,10 @@ def test_a_flat_direction_across_blocks_is_found_and_spares_the_other_errors():
     nothing, others = np.zeros(size, dtype=bool), ~np.isin(np.arange(size), [shared, own])
     assert cholesky_metric(matrix, nothing) is None
     metric = eigen_metric(matrix, nothing)
-    assert metric.dimension == size - 1
+    assert metric.rank == size - 1
     assert set(np.flatnonzero(abs(metric.flat[:, 0]) > 1e-6)) == {shared, own}
-    assert metric.variances()[others] == pytest.approx(np.linalg.pinv(np.asarray(matrix)).diagonal()[others])
-    assert eigen_metric(matrix, nothing, np.eye(size)[own]).dimension == size
-
-
-def test_many_blocks_are_added_at_once_to_either_form():
-    random = np.random.default_rng(0)
-    size, blocks = nested_blocks(random)
-    matrices = [np.outer(block, block).astype(float) for block in blocks]
-    expected = np.zeros((size, size))
-    for block, matrix in zip(blocks, matrices, strict=True):
-        expected[np.ix_(block, block)] += matrix
-    for pattern in (None, elimination_pattern(size, blocks)):
-        curvature = zero_curvature(size, pattern)
-        values = np.concatenate([matrix.ravel() for matrix in matrices])
-        add_blocks(curvature, values, np.concatenate(blocks), np.cumsum([0, *map(len, blocks)]))
-        assert np.array_equal(curvature, expected)
+    assert metric.inverse().diagonal()[others] == pytest.approx(np.linalg.pinv(np.asarray(matrix)).diagonal()[others])
+    assert eigen_metric(matrix, nothing, np.eye(size)[own]).rank == size
 
 
 def test_the_form_is_chosen_from_the_model():
@@ -147,6 +150,6 @@ def test_a_factor_is_reused_with_more_parameters_pinned(pair):
     for curvature in (matrix, dense):
         metric = reused_metric(cholesky_metric(curvature, before), curvature, pinned)
         assert metric.solve(vector) == pytest.approx(inverse @ vector)
-        assert metric.variances() == pytest.approx(inverse.diagonal())
-        whitened = random.normal(size=(~pinned).sum())
+        assert metric.inverse().diagonal() == pytest.approx(inverse.diagonal())
+        whitened = metric.whiten(vector)
         assert metric.whiten(dense @ metric.step(whitened)) == pytest.approx(whitened)

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.likelihood.curvature.factor import BlockInverse
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, Evaluation
 from hepprof.minimize.bounds import covariance_from_bounds
 from hepprof.minimize.covariance_matrix import Covariance, SparseRows
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.local.metric import Metric, cholesky_metric, eigen_metric
+from hepprof.minimize.local.metric import Inverse, Metric, cholesky_metric, eigen_metric
 from hepprof.minimize.local.rows import KINK
 
 __all__ = ["Covariance", "Uncertainty", "measured_directions", "uncertainty"]
@@ -63,7 +62,7 @@ def uncertainty(minimum: Minimum) -> Uncertainty:
         metric, inverse = _inverted(minimum, point)
     if len(bounded := np.flatnonzero(metric.pinned & ~problem.held)):
         update = covariance_from_bounds(point, metric, inverse.diagonal(), bounded)
-        inverse = replace(inverse, update=update) if isinstance(inverse, BlockInverse) else inverse + update @ update.T
+        inverse = inverse + update @ update.T if isinstance(inverse, np.ndarray) else inverse.plus_squares(update)
     covariance, held_locals = _with_local_parameters(minimum, point, inverse)
     inverse_curvature = covariance
     if (excess := likelihood.excess_score_covariance(point.x)) is not None:
@@ -78,10 +77,10 @@ def measured_directions(minimum: Minimum, pinned: Mask) -> int:
     curvature = minimum.problem.evaluate(minimum.x, FISHER).curvature
     # A parameter that cancels, as in n / n, keeps a curvature made of rounding errors.
     inert = abs(curvature.diagonal()) * np.maximum(minimum.x[: len(pinned)] ** 2, 1) < _ROUNDING
-    return (cholesky_metric(curvature, pinned | inert) or eigen_metric(curvature, pinned | inert)).dimension
+    return (cholesky_metric(curvature, pinned | inert) or eigen_metric(curvature, pinned | inert)).rank
 
 
-def _inverted(minimum: Minimum, point: Evaluation) -> tuple[Metric, Floats | BlockInverse]:
+def _inverted(minimum: Minimum, point: Evaluation) -> tuple[Metric, Inverse]:
     """The factor and inverse of the curvature, without the parameters that are held or pressed against a bound."""
     problem, curvature = minimum.problem, point.curvature
     sloped = point.gradient[: point.size] ** 2 > _NO_SLOPE**2 * abs(curvature.diagonal())
@@ -92,7 +91,7 @@ def _inverted(minimum: Minimum, point: Evaluation) -> tuple[Metric, Floats | Blo
     return metric, metric.inverse()
 
 
-def _is_suspect(point: Evaluation, metric: Metric, inverse: Floats | BlockInverse) -> bool:
+def _is_suspect(point: Evaluation, metric: Metric, inverse: Inverse) -> bool:
     """Whether the curvature along some direction is so slight that the distance from the minimum could explain it."""
     if not metric.regular:
         return True
@@ -121,9 +120,7 @@ def _polished(minimum: Minimum, point: Evaluation) -> Evaluation:
     return point
 
 
-def _with_local_parameters(
-    minimum: Minimum, point: Evaluation, inverse: Floats | BlockInverse
-) -> tuple[Covariance, Mask]:
+def _with_local_parameters(minimum: Minimum, point: Evaluation, inverse: Inverse) -> tuple[Covariance, Mask]:
     """The covariance of all parameters from that of the outer ones, and which per-bin ones are at a bound."""
     likelihood, profiled = minimum.problem.likelihood, minimum.problem.profiled
     if likelihood.templates is None or not len(profiled):

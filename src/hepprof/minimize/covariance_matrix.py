@@ -9,7 +9,7 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.errors import check_choice
-from hepprof.likelihood.curvature.factor import BlockInverse
+from hepprof.minimize.local.metric import Inverse
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -48,7 +48,7 @@ class Covariance:
     names: tuple[str, ...]
     # The first parameters are the outer ones. The rest belong to one bin each, and follow those with these slopes.
     # With the outer ones held, their covariance is `diag(variances) - coupling couplingᵀ` within each bin.
-    _outer: Floats | BlockInverse
+    _outer: Inverse
     _slopes: Floats | SparseRows
     _variances_if_held: Floats
     _coupling: Floats
@@ -141,7 +141,7 @@ class Covariance:
 
     def log_determinant(self) -> float:
         """The logarithm of the determinant, over the parameters that have a variance."""
-        if isinstance(self._outer, BlockInverse):
+        if not isinstance(self._outer, np.ndarray):
             outer = self._outer.log_determinant()
         else:
             free = np.flatnonzero(self._outer.diagonal() > 0)
@@ -179,10 +179,8 @@ class Covariance:
 
     def _quadratic_forms(self, rows: "Floats | csr_array") -> Floats:
         """The variance of each row's sum over the outer parameters."""
-        if isinstance(self._outer, BlockInverse):
-            from scipy.sparse import csr_array
-
-            return self._outer.quadratic_forms(csr_array(rows))
+        if not isinstance(self._outer, np.ndarray):
+            return self._outer.quadratic_forms(rows)
         rows, size = _dense(rows), len(self._outer)
         return np.asarray(np.einsum("ij,ij->i", rows @ self._outer.reshape(size, size), rows))
 
@@ -195,7 +193,7 @@ class Covariance:
         used = np.union1d(
             kept, np.flatnonzero(slopes.any(axis=0)) if isinstance(slopes, np.ndarray) else slopes.indices
         )
-        if isinstance(self._outer, BlockInverse):
+        if not isinstance(self._outer, np.ndarray):
             outer = self._outer.submatrix(used)
         else:
             outer = self._outer.reshape(size, size)[np.ix_(used, used)]

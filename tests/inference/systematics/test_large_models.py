@@ -86,14 +86,14 @@ def test_impacts_of_many_parameters_need_few_hessians_and_end_in_migrad(monkeypa
     monkeypatch.setattr(
         likelihoods.Likelihood, "evaluate", lambda *given, **more: orders.append(given[2]) or evaluate(*given, **more)
     )
-    monkeypatch.setattr(migrad, "finish", lambda *given: verdicts.append(given[2].retained) or finish(*given))
+    monkeypatch.setattr(migrad, "finish", lambda *given: verdicts.append(given[2].rank) or finish(*given))
     result = hp.impacts(model, workers=1)
     assert "linear_impacts" in codes(result)
     assert sum(not impact.linear for impact in result.impacts.values()) == 10
     assert len(result.impacts) == len(model.parameters) - 1
     assert sum(order >= FISHER for order in orders) < 10
     assert len(verdicts) > 40
-    assert max(verdicts) < SIZE / 3
+    assert min(verdicts) > 0.9 * SIZE
 
 
 def test_a_flat_direction_in_one_block_spares_the_other_errors():

@@ -1,6 +1,6 @@
-"""The matrix of second derivatives of -ln L: a plain array, or blocks if the model is large and sparse.
+"""The matrix of second derivatives of -ln L: a plain array or, for a large model, blocks or a low rank.
 
-Code that reads a `Curvature` uses only what both forms have: `diagonal()`, `[index]` for a column, `@ vector`,
+Code that reads a `Curvature` uses only what all forms have: `diagonal()`, `[index]` for a column, `@ vector`,
 `any(axis=0)`, `copy()` and `len`. It changes one through the functions here, and factorises it with
 `minimize.local.metric`. `np.asarray` gives the whole matrix, which for a large model fills the memory.
 """
@@ -12,23 +12,12 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.likelihood.curvature.blocks import BlockMatrix
-from hepprof.likelihood.curvature.pattern import LARGE, BlockPattern, block_pattern, dense_pattern
+from hepprof.likelihood.curvature.low_rank import LowRankMatrix
+from hepprof.likelihood.curvature.pattern import LARGE as LARGE
+from hepprof.likelihood.curvature.pattern import BlockPattern as BlockPattern
+from hepprof.likelihood.curvature.pattern import block_pattern as block_pattern
 
-__all__ = [
-    "LARGE",
-    "BlockPattern",
-    "Curvature",
-    "add_block",
-    "add_blocks",
-    "add_diagonal",
-    "block_pattern",
-    "clear_parameter",
-    "entries",
-    "submatrix",
-    "zero_curvature",
-]
-
-Curvature: TypeAlias = Floats | BlockMatrix
+Curvature: TypeAlias = Floats | BlockMatrix | LowRankMatrix
 
 
 def zero_curvature(size: int, pattern: BlockPattern | None) -> Curvature:
@@ -38,45 +27,38 @@ def zero_curvature(size: int, pattern: BlockPattern | None) -> Curvature:
 
 def add_block(curvature: Curvature, matrix: Floats, indices: Indices) -> None:
     """Add a symmetric matrix over distinct parameters, in any order, that lie within one of the declared blocks."""
-    if isinstance(curvature, BlockMatrix):
-        curvature.add(matrix.reshape(-1), indices, np.array([0, len(indices)]))
+    if not isinstance(curvature, np.ndarray):
+        curvature.add(matrix, indices)
     elif len(indices) < 32:
         curvature.reshape(-1)[_flat_places(indices.tobytes(), len(curvature))] += matrix.reshape(-1)
     else:
         curvature[np.ix_(indices, indices)] += matrix
 
 
-def add_blocks(curvature: Curvature, values: Floats, indices: Indices, starts: Indices) -> None:
-    """`add_block` for many. Block k is over `indices[starts[k]:starts[k + 1]]`; `values` has the matrices in turn."""
-    if not isinstance(curvature, BlockMatrix):
-        curvature = BlockMatrix(dense_pattern(len(curvature)), curvature.reshape(-1))
-    curvature.add(values, indices, starts)
-
-
 def add_diagonal(curvature: Curvature, values: Floats) -> None:
     """Add one number for each parameter to the diagonal."""
-    if isinstance(curvature, BlockMatrix):
-        curvature.values[curvature.pattern.diagonal] += values
+    if not isinstance(curvature, np.ndarray):
+        curvature.add_diagonal(values)
     else:
         curvature.ravel(order="K")[:: len(values) + 1] += values
 
 
 def clear_parameter(curvature: Curvature, index: int) -> None:
     """Set a parameter's row and column to zero."""
-    if isinstance(curvature, BlockMatrix):
-        curvature.values[curvature.pattern.places_of(index)] = 0.0
+    if not isinstance(curvature, np.ndarray):
+        curvature.clear(index)
     else:
         curvature[index] = curvature[:, index] = 0.0
 
 
 def entries(curvature: Curvature) -> Floats:
     """The stored numbers, to test or change one by one in place."""
-    return curvature.values if isinstance(curvature, BlockMatrix) else curvature
+    return curvature if isinstance(curvature, np.ndarray) else curvature.values
 
 
 def submatrix(curvature: Curvature, indices: Indices) -> Floats:
     """A dense copy of the rows and columns of some parameters."""
-    if isinstance(curvature, BlockMatrix):
+    if not isinstance(curvature, np.ndarray):
         return curvature.submatrix(indices)
     return curvature.take(indices, 0).take(indices, 1)
 

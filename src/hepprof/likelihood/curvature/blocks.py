@@ -1,5 +1,6 @@
 """A sparse symmetric matrix, stored as the panels of a `BlockPattern`."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -25,14 +26,35 @@ def unit_vector(size: int, index: int | np.integer[Any]) -> Floats:
     return vector
 
 
-@dataclass(frozen=True, eq=False)
-class BlockMatrix:
-    """It reads like a NumPy array, as far as `likelihood.curvature` promises."""
-
-    pattern: BlockPattern
-    values: Floats
+class Unformed(ABC):
+    """A symmetric matrix that is never formed, but reads like a NumPy array."""
 
     __array_ufunc__ = None  # so that arithmetic with an array cannot quietly make it dense
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __matmul__(self, vector: Floats) -> Floats: ...
+
+    @abstractmethod
+    def submatrix(self, indices: Indices) -> Floats:
+        """A dense copy of some rows and columns."""
+
+    def __rmatmul__(self, vector: Floats) -> Floats:
+        return self @ vector
+
+    def __getitem__(self, index: int) -> Floats:
+        return self @ unit_vector(len(self), index)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
+        return self.submatrix(np.arange(len(self)))
+
+
+@dataclass(frozen=True, eq=False)
+class BlockMatrix(Unformed):
+    pattern: BlockPattern
+    values: Floats
 
     def __len__(self) -> int:
         return self.pattern.size
@@ -41,14 +63,6 @@ class BlockMatrix:
         product = np.zeros(len(self))
         kernels().multiply(*self.pattern.tables, self.values, np.array(vector, dtype=np.float64), product)
         return product
-
-    __rmatmul__ = __matmul__
-
-    def __getitem__(self, index: int) -> Floats:
-        return self @ unit_vector(len(self), index)
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
-        return self.submatrix(np.arange(len(self)))
 
     def diagonal(self) -> Floats:
         return self.values[self.pattern.diagonal]
@@ -60,10 +74,14 @@ class BlockMatrix:
     def copy(self) -> "BlockMatrix":
         return BlockMatrix(self.pattern, self.values.copy())
 
-    def add(self, values: Floats, indices: Indices, starts: Indices) -> None:
-        """Add symmetric blocks, given as for `add_blocks`."""
-        indices, starts = indices.astype(np.intp, copy=False), starts.astype(np.intp, copy=False)
-        if not kernels().scatter(*self.pattern.tables, self.values, values, indices, starts):
+    def add_diagonal(self, values: Floats) -> None:
+        self.values[self.pattern.diagonal] += values
+
+    def clear(self, index: int) -> None:
+        self.values[self.pattern.places_of(index)] = 0.0
+
+    def add(self, matrix: Floats, indices: Indices) -> None:
+        if not kernels().scatter(*self.pattern.tables, self.values, matrix.reshape(-1), indices.astype(np.intp)):
             raise AssertionError("a term couples parameters that it did not declare as a block")
 
     def submatrix(self, indices: Indices, absent: float = 0.0) -> Floats:

@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
-from hepprof.likelihood.curvature.blocks import BlockMatrix, kernels, unit_vector
+from hepprof.likelihood.curvature.blocks import BlockMatrix, Unformed, kernels, unit_vector
 from hepprof.likelihood.curvature.pattern import BlockPattern
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +57,8 @@ class BlockFactor:
 
 
 @dataclass(frozen=True, eq=False)
-class BlockInverse:
-    """The inverse of a block matrix, plus `update updateᵀ`. It reads like a NumPy array, but is never formed."""
+class BlockInverse(Unformed):
+    """The inverse of a block matrix, plus `update updateᵀ`."""
 
     factor: BlockFactor
     update: Floats
@@ -72,11 +69,8 @@ class BlockInverse:
     def __matmul__(self, vector: Floats) -> Floats:
         return np.asarray(self.factor.solve(vector) + self.update @ (vector @ self.update))
 
-    def __getitem__(self, index: int) -> Floats:
-        return self @ unit_vector(len(self), index)
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
-        return self.submatrix(np.arange(len(self)))
+    def plus_squares(self, columns: Floats) -> "BlockInverse":
+        return BlockInverse(self.factor, np.hstack([self.update, columns]))
 
     def submatrix(self, indices: Indices) -> Floats:
         """A dense copy of some rows and columns. Within one block it needs no solve."""
@@ -88,14 +82,13 @@ class BlockInverse:
     def diagonal(self) -> Floats:
         return np.asarray(self.factor.selected_inverse.diagonal() + (self.update**2).sum(axis=1))
 
-    def quadratic_forms(self, rows: "csr_array") -> Floats:
-        """`row @ self @ row` for each row. One that stays within a block needs no solve."""
+    def quadratic_forms(self, rows: Any) -> Floats:
+        """`row @ self @ row` for each row of a dense or sparse matrix. One that stays within a block needs no solve."""
+        from scipy.sparse import csr_array
+
+        rows, inverse = csr_array(rows), self.factor.selected_inverse
         rows.sum_duplicates()
-        inverse, indices, starts = (
-            self.factor.selected_inverse,
-            rows.indices.astype(np.intp),
-            rows.indptr.astype(np.intp),
-        )
+        indices, starts = rows.indices.astype(np.intp), rows.indptr.astype(np.intp)
         forms: Floats = kernels().quadratic_forms(*inverse.pattern.tables, inverse.values, rows.data, indices, starts)
         for row in np.flatnonzero(np.isnan(forms)):
             forms[row] = (self.factor.whiten(rows[[row]].toarray()[0]) ** 2).sum()
@@ -122,5 +115,5 @@ def factorise(matrix: BlockMatrix, inverse_root: Callable[[Floats, Indices], Flo
         panel[:, :count] = root
         if len(later):
             panel[:, count:] = coupling = root @ panel[:, count:]
-            matrix.add((-coupling.T @ coupling).reshape(-1), later, np.array([0, len(later)]))
+            matrix.add(-coupling.T @ coupling, later)
     return BlockFactor(pattern, matrix.values)

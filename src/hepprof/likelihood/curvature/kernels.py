@@ -35,22 +35,17 @@ def _locate(
 
 
 @kernel
-def scatter(
-    members: Indices, groups: Indices, homes: Indices, values: Floats, blocks: Floats, indices: Indices, starts: Indices
-) -> bool:
-    """Add blocks to the panels. False if one has an entry for which there is no place."""
-    columns, places = np.empty(len(homes) + 1, np.intp), np.empty(len(homes), np.intp)
-    columns[-1], at = -1, 0
-    for block in range(len(starts) - 1):
-        own = indices[starts[block] : starts[block + 1]]
-        for index in own:
-            _locate(members, groups, homes, index, own, columns, places)
-            for k in range(len(own)):
-                if places[k] >= 0:
-                    values[np.uint64(places[k])] += blocks[np.uint64(at + k)]
-                elif places[k] == _ABSENT:
-                    return False
-            at += len(own)
+def scatter(members: Indices, groups: Indices, homes: Indices, values: Floats, block: Floats, indices: Indices) -> bool:
+    """Add a flat block to the panels. False if it has an entry for which there is no place."""
+    columns, places = np.empty(len(homes) + 1, np.intp), np.empty(len(indices), np.intp)
+    columns[-1] = -1
+    for i in range(len(indices)):
+        _locate(members, groups, homes, indices[i], indices, columns, places)
+        for k in range(len(indices)):
+            if places[k] >= 0:
+                values[np.uint64(places[k])] += block[np.uint64(i * len(indices) + k)]
+            elif places[k] == _ABSENT:
+                return False
     return True
 
 

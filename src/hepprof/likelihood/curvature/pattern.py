@@ -8,7 +8,7 @@ last group, the *root*, has what is shared too widely to gain from this.
 import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -96,12 +96,6 @@ class BlockPattern:
     @cached_property
     def _offsets(self) -> Indices:
         return np.concatenate([[0], np.cumsum(self.own * np.diff(self.starts))])
-
-
-@lru_cache(maxsize=16)
-def dense_pattern(size: int) -> BlockPattern:
-    """One group of all parameters, whose panel is the plain matrix."""
-    return BlockPattern(np.arange(size), np.array([0, size]), np.array([size]))
 
 
 def block_pattern(size: int, blocks: Iterable[Indices]) -> BlockPattern | None:

@@ -10,12 +10,14 @@ from hepprof.arrays import Floats, Indices, Records
 from hepprof.formula.compile.packing import pack
 from hepprof.formula.compile.program import Program
 from hepprof.formula.nodes import Symbol
+from hepprof.likelihood.curvature import LARGE
 from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation, Evaluator, LocalResponse
 from hepprof.likelihood.templates.bins import BARRIER
 from hepprof.likelihood.templates.kernel import add_templates
 from hepprof.likelihood.templates.layout import LayoutBuilder
 from hepprof.likelihood.templates.pieces import Piece, stacked
+from hepprof.likelihood.templates.rates import Rates
 from hepprof.likelihood.templates.records import EXPONENTIAL, LINEAR, TRIAL_VALUES, Layout, with_work_space
 from hepprof.likelihood.templates.trials import Trials, try_values
 from hepprof.model.histograms import bin_name
@@ -40,7 +42,12 @@ class TemplateEvaluator(Evaluator):
     ) -> None:
         built = LayoutBuilder(channels, parameters, position, local)
         self.channels, self.layout, self.cells, self.outer = channels, built.layout, built.cells, built.outer
-        self._formulas, self._position = built.formulas, position
+        self._formulas, self._parameters, self._position, self._local = (
+            built.formulas,
+            dict(parameters),
+            position,
+            local,
+        )
         self.edges = np.cumsum([0, *(channel.counts.size for channel in channels)])
         self.counts_per_unit = np.concatenate([channel.counts_per_unit for channel in channels])
         self.local_bins = np.array(list(local.values()), dtype=np.intp)
@@ -52,6 +59,12 @@ class TemplateEvaluator(Evaluator):
         two_slopes = (norms["kind"] == LINEAR) | ((norms["kind"] == EXPONENTIAL) & is_skewed)
         self.kinked = np.union1d(of_norms[two_slopes], of_morphs[(morphs["kind"] == LINEAR) & has_even_part])
         self.interpolated = np.union1d(of_norms, of_morphs)
+        self._is_low_rank = self.outer >= LARGE and self._gains_from_low_rank(np.setdiff1d(of_norms, of_morphs))
+
+    def _gains_from_low_rank(self, only_norms: Indices) -> bool:
+        """Whether the form of `Rates` takes under half as many numbers as the whole curvature, or as its blocks."""
+        rank = self.outer - len(only_norms) + sum(len(channel.samples) for channel in self.channels)
+        return bool(2 * rank * self.outer < min(self.outer**2, np.sum(self.layout.blocks["inputs"] ** 2.0)))
 
     def _modifiers(self, kind: str) -> tuple[Records, Indices, Indices]:
         """The norms or morphs of each row in turn: their records, their parameters, and their places in the row."""
@@ -63,7 +76,9 @@ class TemplateEvaluator(Evaluator):
 
     def piece_of(self, layout: Layout) -> Piece:
         """All blocks of a layout that has this one's inputs."""
-        return Piece(with_work_space(layout), np.arange(self.outer), self._formulas, self._position)
+        return Piece(
+            with_work_space(layout, not self._is_low_rank), np.arange(self.outer), self._formulas, self._position
+        )
 
     @cached_property
     def _whole(self) -> Piece:
@@ -72,6 +87,15 @@ class TemplateEvaluator(Evaluator):
     @cached_property
     def _by_block(self) -> list[Piece]:
         return list(self._whole.split())
+
+    @cached_property
+    def _rates(self) -> Rates:
+        rows = self.layout.rows
+        samples, parameters = self.cells.sample[rows["cell"]].repeat(rows["norms"]), self._modifiers("norm")[1]
+        # A sample with several rows has its norms in each.
+        places = np.unique(samples * self.outer + parameters, return_index=True)[1]
+        norms = np.array([samples[places], parameters[places], places])
+        return Rates(self.channels, self._parameters, self._position, self._local, norms)
 
     @cached_property
     def _scales(self) -> Program:
@@ -83,7 +107,7 @@ class TemplateEvaluator(Evaluator):
 
     def __getstate__(self) -> dict[str, Any]:
         """Pieces hold the addresses of BLAS, which mean nothing in another process."""
-        return {name: value for name, value in vars(self).items() if name not in ("_whole", "_by_block")}
+        return {name: value for name, value in vars(self).items() if name not in ("_whole", "_by_block", "_rates")}
 
     def _pieces(self, sparse: bool) -> list[Piece]:
         return self._by_block if sparse or len(self._formulas) > _MANY_FORMULAS else [self._whole]
@@ -95,9 +119,11 @@ class TemplateEvaluator(Evaluator):
         return np.concatenate([channel.counts for channel in self.channels]) * self.counts_per_unit
 
     def add(self, total: Evaluation, data: Floats) -> None:
-        scratch = self._scratch()
-        for piece in self._pieces(total.order >= FISHER and total.pattern is not None):
-            piece.add(total, data, scratch)
+        scratch, order = self._scratch(), min(total.order, GRADIENT) if self._is_low_rank else total.order
+        for piece in self._pieces(order >= FISHER and total.pattern is not None):
+            piece.add(total, data, scratch, order)
+        if order < total.order:  # templates come first, so there is none yet
+            total.curvature = self._rates.curvature(total, data, self._whole.view(scratch, "norms"))
 
     def entries(self, data: Floats) -> list[Entry]:
         names, scratch = list(self._position), int(self._whole.layout.spans[-1])
@@ -107,7 +133,7 @@ class TemplateEvaluator(Evaluator):
         ]
 
     def blocks(self) -> Iterator[Indices]:
-        yield from (piece.parameters for piece in self._by_block)
+        yield from [np.arange(self.outer)] if self._is_low_rank else (piece.parameters for piece in self._by_block)
 
     def state(self, x: Floats, fitting: bool = False) -> Callable[[str], Records]:
         """The fields of `Work` by name, after a pass with no data and with the local parameters as given."""

@@ -69,21 +69,21 @@ class Piece:
         arguments = pack(call)
         return add_templates(self.packed.address, arguments.address)
 
-    def add(self, total: Evaluation, data: Floats, scratch: Floats) -> None:
-        call = self.call(total, data, scratch, total.order >= FISHER)
+    def add(self, total: Evaluation, data: Floats, scratch: Floats, order: int) -> None:
+        call = self.call(total, data, scratch, order >= FISHER)._replace(order=order)
         value = self.run(call)
         total.value += value
         total.barrier += float(call.barrier[0])
-        if total.order == VALUE or not value < np.inf:
+        if order == VALUE or not value < np.inf:
             return
         through = self.functions.jacobian(total.x) if self.formulas else None
         total.gradient[self.parameters] += self._chain(call.gradient, through)
-        if total.order >= FISHER:
+        if order >= FISHER:
             curvature = (
                 self._chain(self._chain(call.curvature, through).T, through) if self.formulas else call.curvature
             )
             total.add_curvature(curvature, None if len(self.parameters) == total.size else self.parameters)
-        if total.order == HESSIAN and self.formulas and not self.functions.is_linear:
+        if order == HESSIAN and self.formulas and not self.functions.is_linear:
             second = self.functions.weighted_hessian(total.x, call.gradient[len(self.parameters) :])
             total.add_curvature(second, self.functions.parameters)
 

@@ -102,29 +102,18 @@ _FIELDS = fields_of(Work)
 _WORTH_BLAS = 1e5  # multiplications in one product
 
 
-def with_work_space(layout: Layout) -> Layout:
-    """The layout with its `spans`, and with BLAS if that repays loading it."""
+def with_work_space(layout: Layout, curvature: bool = True) -> Layout:
+    """The layout with its `spans`, with or without room for a curvature, and with BLAS if that repays loading it."""
     cells, morphs, norms, evens = (layout.rows[name].astype(np.intp) for name in ("cells", "morphs", "norms", "evens"))
     columns, inputs = (layout.blocks[name].astype(np.intp) for name in ("columns", "inputs"))
     terms = layout.rows["terms"].astype(np.intp)
-    width, of_row, of_block = (
-        max(inputs.max(), morphs.max(), terms.max()),
-        (cells * morphs).max(),
-        (columns * inputs).max(),
-    )
+    width = max(inputs.max(), morphs.max(), terms.max())
+    of_row, of_block, square = (cells * morphs).max(), (columns * inputs).max(), width**2 * curvature
     lengths: list[Any] = [
         *(len(layout.first_local) - 1, len(layout.locals), len(cells), len(layout.cells), norms.sum()),
-        *(
-            (morphs + evens).sum(),
-            cells @ terms,
-            *[width] * 6,
-            *[columns.max()] * 3,
-            cells.max(),
-            2 * width,
-            width,
-            width,
-        ),
-        *(of_row, of_block, width**2, min(max(of_row, of_block), RANK * width), width**2),
+        *((morphs + evens).sum(), cells @ terms, *[width] * 6, *[columns.max()] * 3),
+        *(cells.max(), 2 * width, width, width),
+        *(of_row, of_block, square, min(max(of_row, of_block), RANK * width), square),
     ]
     words = [length * field.dtype.itemsize // 8 for length, field in zip(lengths, _FIELDS, strict=True)]
     spans = np.column_stack([np.cumsum([2 * len(words), *words]), [*lengths, 0]]).ravel()[:-1].astype(np.intp)

@@ -1,7 +1,9 @@
 """A factorised curvature: Newton steps, and whitened coordinates, in which the curvature is the unit matrix."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import eigh
@@ -9,15 +11,17 @@ from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf, dpotri, dtrtri
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.likelihood.curvature import Curvature, add_diagonal, submatrix
+from hepprof.likelihood.curvature import Curvature, submatrix
 from hepprof.likelihood.curvature.blocks import BlockMatrix, unit_vector
 from hepprof.likelihood.curvature.factor import BlockFactor, BlockInverse, factorise
+from hepprof.likelihood.curvature.low_rank import LowRankMatrix
 
 # With the curvature scaled to a unit diagonal, a direction below this is flat.
 FLAT = 1e-10
 # A flat direction is followed if -ln L slopes along it by more than this.
 _SLOPED = 1e-7
 _FEW = 10
+Inverse: TypeAlias = Floats | BlockInverse | LowRankMatrix
 
 
 class Metric(ABC):
@@ -27,6 +31,8 @@ class Metric(ABC):
     """The parameters that never move."""
     dimension: int
     """The number of whitened coordinates."""
+    rank: int
+    """The number of independent directions that they span."""
     regular = True
     """Whether it comes from `cholesky_metric`, so that the curvature is safely positive."""
     downhill: Floats | None = None
@@ -39,19 +45,15 @@ class Metric(ABC):
     def whiten(self, gradient: Floats) -> Floats: ...
 
     @abstractmethod
-    def inverse(self) -> Floats | BlockInverse:
+    def inverse(self) -> Inverse:
         """The inverse curvature, zero for what is pinned or flat."""
-
-    def variances(self) -> Floats:
-        """The diagonal of the inverse curvature."""
-        return self.inverse().diagonal()
 
     def solve(self, gradient: Floats) -> Floats:
         return self.step(self.whiten(gradient))
 
     @property
-    def retained(self) -> int:
-        """How many whitened coordinates, from the first, MIGRAD moves. The rest are blocks, profiled for it."""
+    def coupled(self) -> int:
+        """The size of the largest dense block, which sets the cost of a new factor."""
         return self.dimension
 
     @property
@@ -66,7 +68,15 @@ def cholesky_metric(curvature: Curvature, pinned: Mask, ridge: float = 0.0) -> M
     if not len(free):
         return None
     if isinstance(curvature, BlockMatrix):
-        return BlockMetric.positive(curvature, pinned, ridge)
+        blocks = curvature.copy()
+        blocks.add_diagonal(ridge * blocks.diagonal())
+        entries = blocks.diagonal()
+        factor = factorise(blocks, lambda block, own: _inverse_cholesky(block, entries[own], pinned[own]))
+        return factor and BlockMetric(factor, pinned, len(free))
+    if isinstance(curvature, LowRankMatrix):
+        scale, basis, core = replace(curvature, own=curvature.own + ridge * curvature.diagonal()).reduced(pinned)
+        within = cholesky_metric(core, np.zeros(len(core), dtype=bool))
+        return within and LowRankMetric(within, scale, basis)
     matrix = curvature.copy() if len(free) == len(pinned) else curvature.take(free, 0).take(free, 1)
     diagonal = matrix.reshape(-1)[:: len(free) + 1]
     if ridge:
@@ -82,13 +92,17 @@ def eigen_metric(curvature: Curvature, pinned: Mask, gradient: Floats | None = N
     """
     if isinstance(curvature, BlockMatrix):
         return SingularBlockMetric(curvature, pinned, gradient)
+    if isinstance(curvature, LowRankMatrix):
+        scale, basis, core = curvature.reduced(pinned)
+        slopes = None if gradient is None else (gradient * scale) @ basis
+        return LowRankMetric(EigenMetric(core, np.zeros(len(core), dtype=bool), slopes), scale, basis)
     return EigenMetric(curvature, pinned, gradient)
 
 
 def reused_metric(metric: Metric, curvature: Curvature, pinned: Mask) -> Metric | None:
     """A metric of the same curvature with other parameters pinned; without a new factor if those are a few more."""
     extra = np.flatnonzero(pinned & ~metric.pinned)
-    if metric.regular and not (metric.pinned & ~pinned).any() and len(extra) <= min(_FEW, metric.dimension):
+    if metric.regular and not (metric.pinned & ~pinned).any() and len(extra) <= min(_FEW, metric.rank - 1):
         return RestrictedMetric(metric, pinned, extra) if len(extra) else metric
     return cholesky_metric(curvature, pinned)
 
@@ -97,7 +111,8 @@ class CholeskyMetric(Metric):
     """A dense curvature that is safely positive."""
 
     def __init__(self, root: Floats, pinned: Mask, free: Indices) -> None:
-        self._root, self.pinned, self._free, self.dimension = root, pinned, free, len(free)
+        self._root, self.pinned, self._free = root, pinned, free
+        self.dimension = self.rank = len(free)
 
     def step(self, whitened: Floats) -> Floats:
         step = np.zeros(len(self.pinned))
@@ -138,7 +153,7 @@ class EigenMetric(Metric):
             sloped = flat & (abs(gradient @ directions) > _SLOPED)
             values, flat = np.where(sloped, 1.0, values), flat & ~sloped
         self._basis = directions[:, ~flat] / np.sqrt(abs(values[~flat]))
-        self.dimension = self._basis.shape[1]
+        self.dimension = self.rank = self._basis.shape[1]
         if len(free) and values[0] < -FLAT:
             self.downhill = directions[:, 0] / np.sqrt(max(-values[0], 1e-2))
 
@@ -156,38 +171,56 @@ class EigenMetric(Metric):
         return self._flat
 
 
-class BlockMetric(Metric):
-    """A curvature in blocks. `used` marks the factor's whitened coordinates; those of its root come first."""
+class LowRankMetric(Metric):
+    """A curvature as `LowRankMatrix.reduced` gives it. The coordinates `within` the basis come first."""
 
-    def __init__(self, factor: BlockFactor, pinned: Mask, used: Mask) -> None:
-        self.factor, self.pinned = factor, pinned
-        in_root = np.zeros(len(pinned), dtype=bool)
-        in_root[factor.pattern.front(len(factor.pattern.own) - 1)[0]] = True
-        self._coordinates = np.concatenate([np.flatnonzero(used & in_root), np.flatnonzero(used & ~in_root)])
-        self.dimension, self._retained = len(self._coordinates), int(np.count_nonzero(used & in_root))
-
-    @staticmethod
-    def positive(curvature: BlockMatrix, pinned: Mask, ridge: float) -> "BlockMetric | None":
-        matrix = curvature.copy()
-        add_diagonal(matrix, ridge * matrix.diagonal())
-        diagonal = matrix.diagonal()
-        factor = factorise(matrix, lambda block, own: _inverse_cholesky(block, diagonal[own], pinned[own]))
-        return None if factor is None else BlockMetric(factor, pinned, ~pinned)
+    def __init__(self, within: Metric, scale: Floats, basis: Floats) -> None:
+        self._within, self._scale, self._basis, self.pinned = within, scale, basis, scale == 0
+        self.dimension, self.regular = within.dimension + len(scale), within.regular
+        self.rank = within.rank + int(np.count_nonzero(scale)) - basis.shape[1]
+        self.downhill = None if within.downhill is None else scale * (basis @ within.downhill)
 
     def step(self, whitened: Floats) -> Floats:
-        placed = np.zeros(len(self.pinned))
-        placed[self._coordinates] = whitened
-        return self.factor.step(placed)
+        within, across = np.split(whitened, [self._within.dimension])
+        return self._scale * (across + self._basis @ (self._within.step(within) - across @ self._basis))
 
     def whiten(self, gradient: Floats) -> Floats:
-        return self.factor.whiten(np.where(self.pinned, 0.0, gradient)).take(self._coordinates)
+        along = (scaled := np.where(self.pinned, 0.0, gradient) * self._scale) @ self._basis
+        return np.append(self._within.whiten(along), scaled - self._basis @ along)
+
+    def inverse(self) -> LowRankMatrix:
+        # The parameters that are directions of the basis themselves get no diagonal: it could swamp their variance.
+        single = self._basis == 1
+        own, values = ~single.any(axis=1) * self._scale**2, self._within.inverse() - np.diag(~single.any(axis=0) * 1.0)
+        return LowRankMatrix(own, self._basis * self._scale[:, None], values)
+
+    @property
+    def coupled(self) -> int:
+        return self._within.coupled
+
+    @property
+    def flat(self) -> Floats:
+        return self._basis @ self._within.flat
+
+
+class BlockMetric(Metric):
+    """A curvature in blocks. The whitened coordinates of what is left out are always 0."""
+
+    def __init__(self, factor: BlockFactor, pinned: Mask, rank: int) -> None:
+        self.factor, self.pinned, self.dimension, self.rank = factor, pinned, len(pinned), rank
+
+    def step(self, whitened: Floats) -> Floats:
+        return self.factor.step(whitened)
+
+    def whiten(self, gradient: Floats) -> Floats:
+        return self.factor.whiten(np.where(self.pinned, 0.0, gradient))
 
     def inverse(self) -> BlockInverse:
         return BlockInverse(self.factor, np.zeros((len(self.pinned), 0)))
 
     @property
-    def retained(self) -> int:
-        return self._retained
+    def coupled(self) -> int:
+        return int(self.factor.pattern.own.max())
 
 
 class SingularBlockMetric(BlockMetric):
@@ -220,7 +253,7 @@ class SingularBlockMetric(BlockMetric):
             factor = BlockFactor(pattern, factor.values.copy())
             for group, row in homes[left_out]:
                 pattern.panel(factor.values, group)[row] = 0.0
-        super().__init__(factor, pinned, ~pinned & ~left_out)
+        super().__init__(factor, pinned, int(np.count_nonzero(~pinned & ~left_out)))
         if len(negative := np.flatnonzero(eigenvalues < -FLAT)):
             lowest = negative[eigenvalues[negative].argmin()]
             length = min(1.0, 10 * np.sqrt(-eigenvalues[lowest]))
@@ -234,41 +267,30 @@ class SingularBlockMetric(BlockMetric):
 
 
 class RestrictedMetric(Metric):
-    """Another metric with `extra` parameters pinned. Reflections turn them into its last whitened coordinates."""
+    """Another metric with `extra` parameters pinned, whose directions it projects out of the whitened coordinates."""
 
     def __init__(self, whole: Metric, pinned: Mask, extra: Indices) -> None:
-        self._whole, self.pinned, self.dimension = whole, pinned, whole.dimension - len(extra)
-        self._mirrors: list[Floats] = []
-        for last, index in zip(range(whole.dimension - 1, -1, -1), extra, strict=False):
-            normal = _reflected(whole.whiten(unit_vector(len(pinned), index)), self._mirrors)
-            normal[last + 1 :] = 0.0
-            normal[last] += np.copysign(np.linalg.norm(normal), normal[last])
-            self._mirrors.append(normal / np.linalg.norm(normal))
+        self._whole, self.pinned, self.dimension, self.rank = whole, pinned, whole.dimension, whole.rank - len(extra)
+        self._normals = np.empty((0, whole.dimension))
+        for index in extra:
+            normal = self._projected(whole.whiten(unit_vector(len(pinned), index)))
+            self._normals = np.vstack([self._normals, normal / np.sqrt(normal @ normal)])
 
     def step(self, whitened: Floats) -> Floats:
-        padded = np.concatenate([whitened, np.zeros(len(self._mirrors))])
-        return np.where(self.pinned, 0.0, self._whole.step(_reflected(padded, self._mirrors[::-1])))
+        return np.where(self.pinned, 0.0, self._whole.step(self._projected(whitened)))
 
     def whiten(self, gradient: Floats) -> Floats:
-        return _reflected(self._whole.whiten(np.where(self.pinned, 0.0, gradient)), self._mirrors)[: self.dimension]
+        return self._projected(self._whole.whiten(np.where(self.pinned, 0.0, gradient)))
 
     def inverse(self) -> Floats:
         return np.array([self.solve(unit_vector(len(self.pinned), index)) for index in range(len(self.pinned))])
 
-    def variances(self) -> Floats:
-        size = self._whole.dimension
-        lost = (_reflected(unit_vector(size, last), self._mirrors[::-1]) for last in range(self.dimension, size))
-        return np.where(self.pinned, 0.0, self._whole.variances() - sum(self._whole.step(u) ** 2 for u in lost))
-
     @property
-    def retained(self) -> int:
-        return min(self._whole.retained, self.dimension)
+    def coupled(self) -> int:
+        return self._whole.coupled
 
-
-def _reflected(vector: Floats, mirrors: list[Floats]) -> Floats:
-    for normal in mirrors:
-        vector = vector - 2 * (normal @ vector) * normal
-    return vector
+    def _projected(self, whitened: Floats) -> Floats:
+        return whitened - (self._normals @ whitened) @ self._normals
 
 
 def _cholesky(matrix: Floats, diagonal: Floats) -> Floats | None:

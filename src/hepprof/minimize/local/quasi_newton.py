@@ -31,7 +31,7 @@ def quasi_newton(
     """
     gradient = metric.whiten(point.gradient[: point.size])
     history: list[tuple[Floats, Floats]] = []
-    distances, patience = list[float](), _PATIENCE + metric.retained // 100
+    distances, patience = list[float](), _PATIENCE + metric.coupled // 100
     for _ in range(_MAX_STEPS):
         direction = -_bfgs_product(history, gradient)
         # Either estimate alone can be too hopeful.
