@@ -32,7 +32,8 @@ class SparseRows:
 class Covariance:
     """The covariance of a fit's parameters.
 
-    `covariance["a", "b"]` is one entry, `covariance["a"]` a row, and `np.asarray(covariance)` the whole matrix.
+    `covariance["a", "b"]` is one entry, `covariance["a"]` a row, and `covariance[["a", "b"]]` the block of those
+    parameters; two lists give its rows and columns. `np.asarray(covariance)` is the whole matrix.
     Only what is asked for is computed, so all but the last are quick for a model of any size.
 
     Attributes:
@@ -79,7 +80,12 @@ class Covariance:
         return f"<Covariance of {len(self.names)} parameters>"
 
     def __getitem__(self, key: Any) -> Any:
-        first, *rest = (self._index(k) if isinstance(k, str) else k for k in (key if type(key) is tuple else (key,)))
+        keys = key if type(key) is tuple else (key,)
+        rows, columns = ([k] if isinstance(k, str) else k for k in (keys[0], keys[-1]))
+        if list in map(type, keys) and all(type(k) is list and set(map(type, k)) == {str} for k in (rows, columns)):
+            block = self.of([*rows, *columns])[: len(rows), len(rows) :]
+            return block[0] if isinstance(keys[0], str) else block[:, 0] if isinstance(keys[-1], str) else block
+        first, *rest = (self._index(k) if isinstance(k, str) else k for k in keys)
         if isinstance(first, int):
             return self.column(range(len(self))[first])[tuple(rest)]
         return np.asarray(self)[(first, *rest)]
