@@ -10,12 +10,12 @@ import numpy as np
 
 from hepprof.errors import ModelError
 from hepprof.formula.functions import erf, exp, log
+from hepprof.formula.interpolation import smooth_factor
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.io.histfactory.elements import Element
 from hepprof.io.lines import is_strict
 from hepprof.io.pyhf.parameters import VARIATION_BOUNDS
 from hepprof.io.root.formulas import root_formula
-from hepprof.io.rooworkspace.interpolation import smooth_factor
 from hepprof.model.checks import positive
 from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.model import Model

@@ -9,9 +9,9 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.functions import exp, maximum, sqrt
+from hepprof.formula.interpolation import norm_factor, parabola, shift, two_sided
 from hepprof.formula.nodes import Formula, as_formula, constant_value
 from hepprof.io.hs3.functions import Functions
-from hepprof.io.rooworkspace.interpolation import norm_factor, parabola, shift, two_sided
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE, total

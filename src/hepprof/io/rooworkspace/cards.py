@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hepprof.errors import InputError, unknown_name
 from hepprof.files import PathLike
+from hepprof.formula.interpolation import norm_factor
 from hepprof.formula.nodes import Formula
 from hepprof.io.root.files import RootFiles
 from hepprof.io.rooworkspace.assembly import reached, variables_for
@@ -16,7 +17,6 @@ from hepprof.io.rooworkspace.classes.composites import Process, Processes, padde
 from hepprof.io.rooworkspace.constraints import Measurements, constraints_in
 from hepprof.io.rooworkspace.decoding import WorkspaceFile, blaming
 from hepprof.io.rooworkspace.graph import VARIABLE, Binning, Data, Node, histogram_data
-from hepprof.io.rooworkspace.interpolation import norm_factor
 from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.io.rooworkspace.scope import Scope, observable
 from hepprof.io.rooworkspace.templates import NeedsShapes, Templates, edges_of, merged_edges

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.formula.interpolation import norm_factor
 from hepprof.formula.nodes import Formula
 from hepprof.io.rooworkspace.classes.composites import distinct
-from hepprof.io.rooworkspace.interpolation import norm_factor
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE
 from hepprof.model.templates.modifiers import BinFactors, BinShifts, HistoSys, Modifier, Morphing, NormSys

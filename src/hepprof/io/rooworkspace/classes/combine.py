@@ -8,11 +8,11 @@ import numpy as np
 from hepprof.errors import InputError
 from hepprof.formula.functions import cos, erf, exp, log, maximum, sin, where
 from hepprof.formula.integrate.quadrature import gauss_rule
+from hepprof.formula.interpolation import polynomial, shift, two_sided
 from hepprof.formula.nodes import Formula, Operand, as_formula, call, constant_value, substitute
 from hepprof.io.rooworkspace.classes import steps
 from hepprof.io.rooworkspace.classes.higgs_widths import line_shape
 from hepprof.io.rooworkspace.classes.roofit import along, curve, on_observable, poisson, product
-from hepprof.io.rooworkspace.interpolation import polynomial, shift, two_sided
 from hepprof.io.rooworkspace.scope import Definition, Members
 from hepprof.model import shapes
 from hepprof.model.observables import Observable

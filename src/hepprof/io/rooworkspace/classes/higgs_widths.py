@@ -8,8 +8,8 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import InputError
 from hepprof.formula.functions import exp, log
+from hepprof.formula.interpolation import polynomial
 from hepprof.formula.nodes import Formula
-from hepprof.io.rooworkspace.interpolation import polynomial
 from hepprof.model.shapes.tables import tabulated
 
 _STEPS = [(90, 110, 5), (110, 140, 0.5), (140, 160, 1), (160, 290, 2), (290, 350, 5), (350, 400, 10), (400, 601, 20)]

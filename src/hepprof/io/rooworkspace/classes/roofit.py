@@ -10,11 +10,11 @@ import numpy as np
 
 from hepprof.errors import InputError
 from hepprof.formula.functions import asinh, exp, log, maximum, where
+from hepprof.formula.interpolation import interpolated, polynomial
 from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value, substitute
 from hepprof.io.root.formulas import root_formula
 from hepprof.io.rooworkspace.classes import steps
 from hepprof.io.rooworkspace.graph import MAX_BINS
-from hepprof.io.rooworkspace.interpolation import interpolated, polynomial
 from hepprof.io.rooworkspace.scope import INTEGRATED, Definition, Members, Scope, intervals, observable
 from hepprof.model import shapes
 from hepprof.model.observables import Observable, limit

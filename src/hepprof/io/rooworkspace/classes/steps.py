@@ -10,9 +10,9 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import InputError
 from hepprof.formula.functions import exp, maximum
+from hepprof.formula.interpolation import shift, smooth_sign
 from hepprof.formula.nodes import Constant, Formula, as_formula, constant_value
 from hepprof.io.rooworkspace.graph import VARIABLE, Data, Node
-from hepprof.io.rooworkspace.interpolation import shift, smooth_sign
 from hepprof.io.rooworkspace.scope import Members
 from hepprof.model.observables import Observable
 from hepprof.model.shapes import Shape
