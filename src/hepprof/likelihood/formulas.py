@@ -1,6 +1,6 @@
 """Formulas of parameters with their first and second derivatives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -117,19 +117,9 @@ class _Sums:
         terms: dict[object, tuple[int, Formula]] = {}
         entries: list[tuple[int, int, float]] = []
         for row, formula in enumerate(sums):
-            pending = [(formula, 1.0)]
-            seen = set[int]()
-            while pending:
-                node, weight = pending.pop()
-                operation, numbers = getattr(node, "operation", ""), [constant_value(o) for o in node.operands]
-                if _is_sum(node) and id(node) not in seen:  # a shared sum stays whole, or the work could explode
-                    seen.add(id(node))
-                    pending += zip(node.operands, (weight, weight if operation == "add" else -weight), strict=True)
-                elif operation == "mul" and numbers.count(None) == 1:
-                    pending.append((node.operands[numbers.index(None)], weight * (numbers[0] or numbers[1] or 0.0)))
-                else:
-                    key = node.name if isinstance(node, Symbol) else id(node)
-                    entries.append((row, terms.setdefault(key, (len(terms), node))[0], weight))
+            for weight, node in summands(formula):
+                key = node.name if isinstance(node, Symbol) else id(node)
+                entries.append((row, terms.setdefault(key, (len(terms), node))[0], weight))
         matrix = np.zeros((len(sums), len(terms)))
         rows, columns, weights = zip(*entries, strict=True)
         np.add.at(matrix, (rows, columns), weights)
@@ -204,6 +194,23 @@ def _without_long_sums(formulas: Sequence[Formula]) -> tuple[list[Formula], dict
                 operands.append(rebuilt[id(operand)])
         rebuilt[id(node)] = node.with_operands(operands)
     return [rebuilt[id(formula)] for formula in formulas], sums
+
+
+def summands(formula: Formula) -> Iterator[tuple[float, Formula]]:
+    """The formula as a sum of (constant weight, term)."""
+    pending, seen = [(1.0, formula)], set[int]()
+    while pending:
+        weight, node = pending.pop()
+        operation, numbers = getattr(node, "operation", ""), [constant_value(o) for o in node.operands]
+        if _is_sum(node) and id(node) not in seen:  # a shared sum stays whole, or the work could explode
+            seen.add(id(node))
+            pending += zip((weight, weight if operation == "add" else -weight), node.operands, strict=True)
+        elif operation == "mul" and numbers.count(None) == 1:
+            pending.append((weight * (numbers[0] or numbers[1] or 0.0), node.operands[numbers.index(None)]))
+        elif operation == "neg" or (operation == "div" and numbers[1]):
+            pending.append((-weight if operation == "neg" else weight / (numbers[1] or 1.0), node.operands[0]))
+        else:
+            yield weight, node
 
 
 def _is_sum(node: Formula) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.formula.compile.jit import entry, unpack
 from hepprof.formula.compile.packing import Matrix
-from hepprof.formula.nodes import Formula, Symbol, constant_value, walk
+from hepprof.formula.nodes import Constant, Formula, Symbol, constant_value, walk
 from hepprof.likelihood.entry import Call, Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation, Evaluator
-from hepprof.likelihood.formulas import ParameterFunctions
+from hepprof.likelihood.formulas import ParameterFunctions, summands
 from hepprof.model.parts import MultivariateGaussian, Penalty, Term
 
 _UNIT_WEIGHT = np.ones(1)
+_FEW_SUMMANDS = 8
+_MOST_REPEATED = 30  # how many times the size of a formula its summands may have, each with all that they share
 
 
 class _Precision(NamedTuple):
@@ -24,10 +27,10 @@ class _Precision(NamedTuple):
 
 @entry
 def _add_term(tables: int, arguments: int) -> float:
-    """The inputs are the term's formula, and then its parameters."""
+    """The first input is a summand of the term. Any others are all the term's parameters, for its tilt."""
     call = unpack(arguments, Call)
     value, call.gradient[0] = call.inputs[0], 1.0
-    for i in range(len(call.data)):
+    for i in range(len(call.inputs) - 1):
         value, call.gradient[1 + i] = value - call.data[i] * call.inputs[1 + i], -call.data[i]
     return float(value)
 
@@ -72,7 +75,9 @@ class TermEvaluator(Evaluator):
         return self.observed() if self._is_penalty else slopes
 
     def entries(self, data: Floats) -> list[Entry]:
-        return [Entry(_add_term, _Precision(np.empty((0, 0))), [self._formula, *map(Symbol, self._names)], exact=True)]
+        (first, *others), tables = _pieces(self._formula), _Precision(np.empty((0, 0)))
+        inputs = [[first, *map(Symbol, self._names)], *([other] for other in others)]
+        return [Entry(_add_term, tables, own, exact=True) for own in inputs]
 
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Floats]:
         if self._is_penalty:
@@ -128,6 +133,14 @@ class MultivariateGaussianEvaluator(Evaluator):
 
 def _normal_sampler(mean: Floats, root: Floats) -> Callable[[np.random.Generator, int], Floats]:
     return lambda random, count: mean + random.standard_normal((count, len(mean))) @ root.T
+
+
+def _pieces(formula: Formula) -> list[Formula]:
+    """A long sum in its summands. Those of a chi-square differ only in their numbers, so they share their code."""
+    terms, room = list(summands(formula)), _MOST_REPEATED * len(walk([formula]))
+    if len(terms) <= _FEW_SUMMANDS or any(size > room for size in accumulate(len(walk([t])) for _, t in terms)):
+        return [formula]
+    return [Constant(weight) * term for weight, term in terms]
 
 
 def _degree(formula: Formula) -> float:
