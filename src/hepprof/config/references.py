@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, PlainValidator
 
 from hepprof.config.schema import Many, one_of
 from hepprof.errors import ModelError, check_choice
-from hepprof.model.names import grouped, selected
+from hepprof.model.names import grouped, selected, spelled_out
 
 if TYPE_CHECKING:
     from hepprof.model.model import Model
@@ -43,7 +43,7 @@ OBSERVABLES = names_of(
 def parameter_values(texts: Mapping[str, str], model: "Model") -> dict[str, Any]:
     """Numbers, except for envelopes: their functions stay names, also one that is called `2`."""
     values: dict[str, Any] = {}
-    for name, text in PARAMETERS.resolve(texts, model).items():
+    for name, text in spelled_out(texts, model.parameters).items():
         if name in model.choices:
             values[name] = model.choices[name].options[model.choices[name].position(text)]
             continue
@@ -56,6 +56,16 @@ def parameter_values(texts: Mapping[str, str], model: "Model") -> dict[str, Any]
 
 def _selected(patterns: list[str], model: "Model") -> list[str]:
     return selected(patterns, model.parameters, "parameter")
+
+
+def _quantity(text: str, model: "Model") -> str:
+    from hepprof.inference.derived import formula_of, is_derived
+
+    if is_derived(model, text):
+        formula_of(model, text)
+    else:
+        PARAMETERS.resolve(text, model)
+    return text
 
 
 def groups_of(kind: str) -> Refers:
@@ -91,6 +101,7 @@ def _weights(weights: Mapping[str, Mapping[str, float]], model: "Model") -> Any:
 
 
 ParameterName = Annotated[str | None, PARAMETERS]
+QuantityText = Annotated[str | None, Refers(_quantity)]
 ParameterPatterns = Annotated[Many[str] | None, Refers(_selected)]
 Values = Annotated[dict[str, str] | None, Refers(parameter_values)]
 ValuesOrStart = Annotated[

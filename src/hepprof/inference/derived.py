@@ -1,25 +1,38 @@
-"""A formula of parameters as a parameter of its own, tied to it by a stiff penalty."""
+"""A formula of parameters and yields as a parameter of its own, tied to it by a stiff penalty."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from hepprof.errors import ModelError
-from hepprof.formula.compile.program import Program
-from hepprof.formula.nodes import Formula, substitute, symbols
+from hepprof.arrays import Floats
+from hepprof.errors import ModelError, check_choice
+from hepprof.formula.nodes import Formula, Symbol, symbols
 from hepprof.formula.parser import parse
 from hepprof.inference.arguments import Target, freed
+from hepprof.inference.yields.regions import with_yields_of
+from hepprof.likelihood.yields import QuantityFunctions
+from hepprof.minimize.covariance import Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
+from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.model import Model, checked_model
-from hepprof.model.parameters import Parameter, only_parameters
-from hepprof.model.parts import Penalty
+from hepprof.model.parameters import Parameter
+from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.counting import unpooled
+from hepprof.model.yields import Tie, Yield, parameters_behind, yields_in
 
 # The tie's width, in errors of the quantity. It widens an interval by half the square of that.
 _SLACK = 0.01
 _MOST_TIGHTENINGS = 5
+# How far the quantity's slope may change over one error, relative to itself, for -ln L to stay convex along its level
+# sets. That then holds out to about ten errors.
+_STRAIGHT = 0.1
+_YIELD = re.compile(r"\byield\s*\(([^()]*)\)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,44 +47,131 @@ class Quantity:
 
     def exact(self, values: Mapping[str, float]) -> float:
         """The formula's own value at a point."""
+        return float(self._function.values(np.array([values[name] for name in self.model.parameters]))[0])
+
+    @cached_property
+    def _function(self) -> QuantityFunctions:
         assert self.formula is not None
-        return float(Program([self.formula], list(values))(np.array(list(values.values())))[0])
+        return QuantityFunctions([self.formula], {name: index for index, name in enumerate(self.model.parameters)})
 
 
 def quantity_of(model: Model, target: Target | Formula, fix: Fix | None, minimizer: Minimizer) -> Quantity:
     """The model and the target as they are; or, for a formula or its text, a model that has it as a parameter."""
-    known = checked_model(model).parameters
-    if isinstance(target, str) and target not in known and set(target) & set("+-*/^("):
-        return _tied(model, parse(target, known.values()), target, fix, minimizer)
-    if isinstance(target, Formula) and not isinstance(target, Parameter):
-        return _tied(model, only_parameters(target, "the quantity"), None, fix, minimizer)
-    return Quantity(model, target)
+    if not is_derived(checked_model(model), target):
+        return Quantity(model, target)  # type: ignore[arg-type]
+    formula = formula_of(model, target)
+    if isinstance(formula, Parameter):
+        return Quantity(model, formula.name)
+    model = with_parameters_of([formula], model)
+    best = (fitter := Fitter.of(model, fix, minimizer)).minimize()
+    return tied(model, formula, _name_of(target), fix, fitter, best, uncertainty(best))
 
 
-def _tied(model: Model, formula: Formula, name: str | None, fix: Fix | None, minimizer: Minimizer) -> Quantity:
-    names = list(dict.fromkeys(symbol.name for symbol in symbols([formula])))
-    fitter, program = Fitter.of(model, fix, minimizer), Program([formula], names)
-    indices, name = [fitter.likelihood.index(one) for one in names], name or f"f({', '.join(names)})"
-    best = fitter.minimize()
-    centre, shifts = float(program(best.x[indices])[0]), []
-    for row, index in enumerate(indices):
-        if not fitter.held[index]:
-            step = Profile(fitter, index, best).width * (np.arange(len(indices)) == row)
-            moves = (abs(program(best.x[indices] + sign * step / 4)[0] - centre) for sign in (-1, 1))
-            shifts.append(4 * max(filter(math.isfinite, moves), default=0.0))
-    if not (error := math.hypot(*shifts)) > 0:
-        cause = "does not depend on any free parameter" if math.isfinite(centre) else f"is {centre} at the best fit"
-        raise ModelError(f"the quantity {name} {cause}")
+def _name_of(target: Any) -> str:
+    if isinstance(target, str | Symbol):
+        return str(getattr(target, "name", target))
+    names = list(dict.fromkeys(symbol.name for symbol in symbols([target])))
+    return f"f({', '.join(names if len(names) < 7 else [*names[:3], '…', names[-1]])})"
+
+
+def is_derived(model: Model, target: object) -> bool:
+    """Whether it is a formula or the text of one, rather than a parameter or a name."""
+    if isinstance(target, str):
+        return target not in model.parameters and bool(set(target) & set("+-*/^("))
+    return isinstance(target, Formula) and not isinstance(target, Parameter)
+
+
+def formula_of(model: Model, given: object) -> Formula:
+    """A formula or its text, checked against the model, with its yields made of the model's channels."""
+    if isinstance(given, str):
+        found = {text: Yield.from_text(text) for text in _YIELD.findall(given)}
+        text = _YIELD.sub(lambda match: f"`{found[match[1]].name}`", given)
+        known = model.parameters
+        given = known[given] if given in known else parse(text, [*known.values(), *found.values()])
+    if not isinstance(given, Formula) or not (used := symbols([given])):
+        raise ModelError(f"a quantity must be a parameter, a yield or a formula of those, not {given!r}")
+    for symbol in used:
+        if not isinstance(symbol, Yield):
+            check_choice("parameter", symbol.name, model.parameters)
+        if symbol.name in model.choices:
+            raise ModelError(f"{symbol.name!r} is a choice of function, not a number")
+    return with_yields_of(model, given)
+
+
+def with_parameters_of(formulas: Sequence[Formula], model: Model) -> Model:
+    """The model with the parameters that only a blind window has, if the formulas need any. Its fit is the same."""
+    missing = [p for name, p in parameters_behind(formulas).items() if name not in model.parameters]
+    if not missing:
+        return model
+    nothing = sum((parameter - parameter for parameter in missing[1:]), missing[0] - missing[0])
+    return model.with_parts([*model.parts, Tie("(the blind bins)", nothing, is_bent=False)])
+
+
+def tied(
+    model: Model, formula: Formula, name: str, fix: Fix | None, fitter: Fitter, best: Minimum, spread: Uncertainty
+) -> Quantity:
+    """The model with a further parameter that follows the formula. It starts at the fitter's minimum."""
+    likelihood, function = fitter.likelihood, QuantityFunctions([formula], fitter.likelihood.position)
+    for unknown in (
+        likelihood.names[i] for i in function.parameters if likelihood.unused[i] and not likelihood.fixed[i]
+    ):
+        if unknown not in (fix or ()):
+            raise ModelError(
+                f"{name} depends on {unknown!r}, which only masked channels have, so the fit knows nothing about it; "
+                "hold it with fix=, or leave out its samples"
+            )
+    if not math.isfinite(centre := float(function.values(best.x)[0])):
+        raise ModelError(f"the quantity {name} is {centre} at the best fit")
+    error, is_straight = _first_order_error(function, best.x, spread, with_bend=not yields_in([formula]))
+    if not is_straight and not (error := _error_by_steps(function, fitter, best)) > 0:
+        raise ModelError(f"the quantity {name} does not depend on any free parameter")
     # The stiff valley is slow to follow, so fits start where it holds the minimum.
-    starts = {one: {"value": best.x[i]} for one, i in zip(names, indices, strict=True) if not fitter.held[i]}
-    model = model.with_parameters(starts)
-    formula = substitute(formula, {one: model.parameters[one] for one in names})
+    free = (likelihood.names[i] for i in np.flatnonzero(~fitter.held))
+    model = model.with_parameters(
+        {n: {"value": best.x[likelihood.position[n]]} for n in free if n not in model.choices}
+    )
+    used = parameters_behind([formula]).keys()
+    parts = [
+        unpooled(part) if isinstance(part, TemplateChannel) and _pools(part) & used else part for part in model.parts
+    ]
     for _ in range(_MOST_TIGHTENINGS):  # correlations may make the true error much smaller
         slack = _SLACK * error
-        tie = Penalty(f"the definition of {name}", ((formula - Parameter(name, centre)) / slack) ** 2 / 2)
-        tied = model.with_parts([*model.parts, tie])
-        own, (index,) = freed(tied, [name], fix, minimizer)
+        penalty = ((formula - Parameter(name, centre)) / slack) ** 2 / 2
+        tie = Tie(f"the definition of {name}", penalty, is_bent=not (is_straight or yields_in([formula])))
+        quantity = Quantity(model.with_parts([*parts, tie]), name, formula, slack)
+        if is_straight:
+            break
+        own, (index,) = freed(quantity.model, [name], fix, fitter.minimizer)
         low, high = Profile(own, index).interval(1.0)
         if (error := (high - low) / 2) > slack / (2 * _SLACK):
             break
-    return Quantity(tied, name, formula, slack)
+    return quantity
+
+
+def _pools(channel: TemplateChannel) -> set[str]:
+    return {parameter.name for parameter in channel.bin_parameters.pooled if parameter is not None}
+
+
+def _first_order_error(
+    function: QuantityFunctions, x: Floats, spread: Uncertainty, with_bend: bool
+) -> tuple[float, bool]:
+    """The error from the covariance, and whether the quantity is straight enough over it for that to be right."""
+    own, slopes = function.parameters, function.jacobian(x)[0]
+    covariance = spread.covariance.of([spread.covariance.names[index] for index in own])
+    error = math.sqrt(max(slopes @ covariance @ slopes, 0.0))
+    if not 0 < error < math.inf or any(np.isin(group, own).any() for group in spread.flat):
+        return error, False
+    if not with_bend:
+        return error, True
+    bend = function.weighted_hessian(x, np.ones(1)) @ covariance
+    return error, bool(not spread.at_bound[own].any() and np.sum(bend * bend.T) < (_STRAIGHT * error) ** 2)
+
+
+def _error_by_steps(function: QuantityFunctions, fitter: Fitter, best: Minimum) -> float:
+    """How far the quantity moves with each parameter over its own width, in quadrature."""
+    centre, shifts = function.values(best.x)[0], []
+    for index in function.parameters[~fitter.held[function.parameters]].tolist():
+        step = Profile(fitter, index, best).width * (np.arange(len(best.x)) == index)
+        moves = (abs(function.values(best.x + sign * step / 4)[0] - centre) for sign in (-1, 1))
+        shifts.append(4 * max(filter(math.isfinite, moves), default=0.0))
+    return math.hypot(*shifts)

@@ -15,12 +15,14 @@ from hepprof.config.references import (
     ParameterName,
     ParameterPatterns,
     Priors,
+    QuantityText,
     Refers,
     Values,
     Weights,
     groups_of,
 )
 from hepprof.config.schema import Many, option
+from hepprof.formula.nodes import Formula
 
 _ARGUMENTS = re.compile(r"^Args:\n((?: +.*\n?|\n)+)", re.MULTILINE)
 _ARGUMENT = re.compile(r"^ {4}\**(\w+): (.*(?:\n {5,}.*)*)", re.MULTILINE)
@@ -68,6 +70,7 @@ def options_of(function: Callable[..., Any], without: Collection[str]) -> dict[s
             continue
         taken = list(_alternatives(argument.annotation))
         spelt = _BY_NAME.get(name) or next((_BY_TYPE[kind] | None for kind in _BY_TYPE if kind in taken), None)
+        spelt = QuantityText if name == "parameter" and Formula in taken else spelt
         if spelt is not None:
             meaning = meanings.get(name, "")
             default = ... if argument.default is argument.empty else None

@@ -12,9 +12,9 @@ from scipy.special import chdtrc
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import ModelError, ZeroLikelihoodError, check_choice
-from hepprof.formula.nodes import Formula, substitute
-from hepprof.formula.parser import parse
+from hepprof.formula.nodes import Formula
 from hepprof.inference.arguments import ONE_SIGMA, fitting, freed, two_sided_level
+from hepprof.inference.derived import Quantity, formula_of, tied, with_parameters_of
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.limits.interval import METHODS, IntervalMethod, interval
@@ -24,27 +24,28 @@ from hepprof.inference.result import Notice, distinct
 from hepprof.inference.systematics.breakdown import frozen_profile, group_members, shifted_variances
 from hepprof.inference.toys.fits import ToyBatch
 from hepprof.inference.toys.source import ToySource, failure_notices, tied_with
-from hepprof.likelihood.formulas import ParameterFunctions
-from hepprof.minimize.covariance import uncertainty
+from hepprof.likelihood.yields import QuantityFunctions
+from hepprof.minimize.covariance import Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import NOISE, Profile
-from hepprof.model.checks import finite, whole_number
+from hepprof.model.checks import checked_name, finite, whole_number
 from hepprof.model.model import Model, checked_model
 from hepprof.model.names import Names, selected
-from hepprof.model.parameters import Parameter, only_parameters, parameters_in
+from hepprof.model.parameters import Parameter
 
 Quantities = Names | Mapping[str, Formula | str]
 _TOYS, _TOYS_IN_TAIL = 2000, 10
 
 
 class _Study(NamedTuple):
-    """What the intervals of all quantities share. `frozen` are the positions of the systematics."""
+    """What the intervals of all quantities share. `frozen` are the systematics."""
 
     model: Model
     fitter: Fitter
     best: Minimum
-    frozen: list[int]
+    spread: Uncertainty
+    frozen: list[str]
     options: dict[str, Any]
 
 
@@ -78,8 +79,8 @@ def measure(
 
     Args:
         model: The model, with its data.
-        quantities: Names or patterns of parameters, or formulas by the names that they are to have; by default the
-            model's parameters of interest.
+        quantities: Names or patterns of parameters, or formulas of parameters and yields by the names that they are
+            to have; by default the model's parameters of interest.
         prediction: The parameters' predicted values, if not their start values.
         groups: The names or patterns of each group's systematics; by default the parameters' own groups.
         cl: The confidence level of the intervals.
@@ -106,18 +107,19 @@ def measure(
     """
     check_choice("method", method, METHODS)
     formulas, pool = _formulas(checked_model(model), quantities), Workers(workers, executor)
+    model = with_parameters_of(list(formulas.values()), model)
     measured = list(dict.fromkeys(formula.name for formula in formulas.values() if isinstance(formula, Parameter)))
     fitter, indices = freed(model, list(measured), fix, minimizer)
     likelihood, options = fitter.likelihood, {"cl": cl, "fix": fix, "toys": toys, "seed": seed, "minimizer": minimizer}
-    used = {parameter.name for parameter in parameters_in(formulas.values())}
     free = {name: i for i, name in enumerate(likelihood.names) if not fitter.held[i] and name not in measured}
-    constrained = [name for name in model.measurements() if name in free and name not in used]
+    constrained = [name for name in model.measurements() if name in free]
     choices = [name for name in model.choices if name in free]
     frozen, best = [free[name] for name in (*constrained, *choices)], fitter.minimize()
     predicted = likelihood.vector({**(fix or {}), **{n: finite(v, n) for n, v in (prediction or {}).items()}})
     while True:
-        study = _Study(model, fitter, best, frozen, options | {"method": method})
-        ends = run_tasks(_ends, study, list(formulas.values()), pool, "measuring")
+        spread = uncertainty(best)
+        study = _Study(model, fitter, best, spread, [*constrained, *choices], options | {"method": method})
+        ends = run_tasks(_ends, study, list(formulas.items()), pool, "measuring")
         null = _held_at(fitter, indices, predicted, best)
         lower = [one.lower for one in ends if one.lower is not None]
         lower += [null.x] if null is not None and null.nll < best.nll - NOISE else []
@@ -125,10 +127,10 @@ def measure(
             break
         best = lowest
 
-    functions = ParameterFunctions(list(formulas.values()), likelihood.position)
+    functions = QuantityFunctions(list(formulas.values()), likelihood.position)
     names, slopes = [likelihood.names[i] for i in functions.parameters], functions.jacobian(best.x)
     held = replace(fitter, start=best.x, held=fitter.held | np.isin(np.arange(len(best.x)), frozen))
-    spread, alone = uncertainty(best), uncertainty(held.minimize(near=[best.x], guide=replace(best, others=())))
+    alone = uncertainty(held.minimize(near=[best.x], guide=replace(best, others=())))
     columns = slopes @ np.array([spread.covariance.column(index) for index in functions.parameters])
     errors, values = np.sqrt(spread.covariance.variances()), functions.values(best.x)
     shifts = [shifted_variances(model, constrained, fitter.named(best.x), fitter.named(row)) for row in columns]
@@ -185,20 +187,11 @@ def measure(
 
 
 def _formulas(model: Model, quantities: Quantities | None) -> dict[str, Formula]:
-    """Each quantity over the model's own parameter objects."""
     if not isinstance(quantities, Mapping):
         if not (names := model.pois if quantities is None else selected(quantities, model.parameters, "parameter")):
             raise ModelError("name the quantities to measure, or give the model its parameters of interest with poi=")
         return {name: model.parameters[name] for name in names}
-    formulas = {}
-    for name, given in quantities.items():
-        formula = parse(given, model.parameters.values()) if isinstance(given, str) else given
-        if not isinstance(formula, Formula) or not (used := parameters_in([only_parameters(formula, repr(name))])):
-            raise ModelError(f"the quantity {name!r} must be a parameter or a formula of parameters")
-        for parameter in used:
-            check_choice("parameter", parameter.name, model.parameters)
-        formulas[name] = substitute(formula, {one.name: model.parameters[one.name] for one in used})
-    return formulas
+    return {checked_name(name, "quantity"): formula_of(model, given) for name, given in quantities.items()}
 
 
 def _held_at(fitter: Fitter, indices: Sequence[int], x: Floats, best: Minimum) -> Minimum | None:
@@ -223,28 +216,47 @@ def _toy_p_value(batch: ToyBatch, predicted: Floats, statistic: float) -> tuple[
     return float(share * chdtrc(len(predicted), statistic) / chdtrc(len(predicted), anchor)), notices
 
 
-def _ends(study: _Study, formula: Formula) -> _Ends:
-    model, fitter, best, frozen, options = study
-    if not isinstance(formula, Parameter):
-        found = interval(model, formula, **options)
-        held = {fitter.likelihood.names[index]: float(best.x[index]) for index in frozen}
-        without: dict[str, Any] = {"fix": {**(options["fix"] or {}), **held}, "method": "profile", "toys": None}
-        alone = interval(model, formula, **options | without).profile if held else found.profile
-        return _Ends(found.method, found.intervals, _around(found.profile), _around(alone))
-    index, level = fitter.likelihood.index(formula.name), two_sided_level(options["cl"])
-    test = Hypotheses(fitter, index)
-    test.data = Profile(fitter, index, best)
-    pieces = profile = test.profile_set(level)
-    if test.data.best is not best:
-        return _Ends("", (), (0.0, 0.0), (0.0, 0.0), test.data.best.x)
+def _ends(study: _Study, task: tuple[str, Formula]) -> _Ends:
+    (model, fitter, best, spread, frozen, options), (name, formula) = study, task
+    fix, level = options["fix"], two_sided_level(options["cl"])
+    if isinstance(formula, Parameter):
+        quantity, own, start = Quantity(model, formula.name), fitter, best
+    else:
+        quantity = tied(model, formula, f"({name})" if name in model.parameters else name, fix, fitter, best, spread)
+        own = freed(quantity.model, [quantity.target], fix, fitter.minimizer)[0]
+        start = own.minimize()
+    index = own.likelihood.index(str(quantity.target))
+    test = Hypotheses(own, index)
+    test.data = Profile(own, index, start)
+    profile = test.profile_set(level)
+    if test.data.best.nll < best.nll - NOISE:
+        lower = own.named(test.data.best.x)
+        return _Ends("", (), (0.0, 0.0), (0.0, 0.0), np.array([lower[key] for key in fitter.likelihood.names]))
     method = options["method"]
     if method == "auto":
-        needs_toys = options["toys"] or for_interval(model, test, level, options["fix"]).needs_toys
+        needs_toys = options["toys"] or for_interval(quantity.model, test, level, fix).needs_toys
         method = "feldman-cousins" if needs_toys else "profile"
+    pieces = profile = tuple((_exact(quantity, test.data, a), _exact(quantity, test.data, b)) for a, b in profile)
     if method != "profile":
-        pieces = interval(model, formula, **options | {"method": method}).intervals
-    statistical = frozen_profile(fitter, index, best, frozen).interval(level) if frozen else _around(profile)
+        pieces = interval(quantity.model, quantity.target, **options | {"method": method}).intervals
+    statistical = _around(profile)
+    if frozen:
+        alone = frozen_profile(own, index, test.data.best, [own.likelihood.position[key] for key in frozen])
+        low, high = (_exact(quantity, alone, end) for end in alone.interval(level))
+        statistical = low, high
     return _Ends(method, pieces, _around(profile), statistical)
+
+
+def _exact(quantity: Quantity, profile: Profile, end: float) -> float:
+    """The end of an interval without the tie's slack, which matters where systematics make most of the error."""
+    if quantity.formula is None or math.isinf(end):
+        return end
+    centre, reached = profile.estimate, quantity.exact(profile.fitter.named(profile.at(end).x))
+    # The parameter overshoots by the factor by which the formula falls short, unless a bound has stopped that.
+    is_stopped = abs(end - reached) * abs(end - centre) > 1.5 * quantity.slack**2 * profile.twice_delta(end)[0]
+    return (
+        reached if is_stopped else centre + math.copysign(abs((end - centre) * (reached - centre)) ** 0.5, end - centre)
+    )
 
 
 def _around(pieces: Sequence[Pair]) -> Pair:
