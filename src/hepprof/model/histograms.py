@@ -8,7 +8,6 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.model.checks import in_bulk
 
 HistogramLike = Any  # numbers in any shape, what numpy.histogram returns, or a histogram that follows UHI
 
@@ -39,12 +38,6 @@ class Histogram:
     variances: Floats | None = None
     axes: tuple[Axis, ...] | None = None
     outside: float = 0.0
-
-
-def histograms_of_rows(rows: Floats) -> list[Histogram]:
-    """A view of each row, without axes. For readers that make thousands."""
-    rows.flags.writeable = False
-    return in_bulk(Histogram, len(rows), values=rows)  # the class has the other fields' defaults
 
 
 def float_array(values: Any, what: str) -> Floats:

@@ -25,7 +25,7 @@ def mixed(mc_stat=True, second_factor=1.0):
         return hp.Sample(name, counts, scale=scale, systematics=[*rates, *more], variances=np.divide(counts, 5))
 
     tilt, free = hp.HistoSys("n0", [55, 20, 9], [47, 21, 12]), hp.ShapeFactor("fakes")
-    signal = [sample("s", [1, 4, 9], mu), sample("b", [50, 20, 10], (k + 0.1 * k**2) * second_factor, [tilt])]
+    signal = [sample("s", [1, 4, 9], mu), sample("b", [50, 20, 10], hp.exp(k - 1) * second_factor, [tilt])]
     channels = [
         hp.TemplateChannel("sr", [70, 31, 28], [*signal, sample("f", [5, 5, 5], more=[free])], mc_stat=mc_stat),
         hp.TemplateChannel("cr", [40, 55, 62], [sample("f", [50, 50, 50], more=[free])], mc_stat=mc_stat),

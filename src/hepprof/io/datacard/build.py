@@ -159,7 +159,7 @@ def _sample(process: Process) -> Sample:
         process.name,
         process.nominal,
         scale=process.scale,
-        systematics=[*process.systematics, *process.norm_modifiers()],
+        systematics=process.systematics(),
         variances=process.variances,
         morphing=process.morphing,
     )
@@ -168,7 +168,7 @@ def _sample(process: Process) -> Sample:
 def _beside_densities(process: Process) -> Sample | tuple[str, Reference, Formula]:
     if process.density is not None:
         return process.name, process.density, float(process.nominal[0]) * process.whole_scale()
-    if process.systematics:
+    if process.shapes.names or process.per_bin:
         return _sample(process)
     shape = process.nominal.shape if process.axes is None else [len(axis.edges) - 1 for axis in process.axes]
     histogram = Histogram(float_array(process.nominal.reshape(shape), process.name), axes=process.axes)

@@ -50,9 +50,9 @@ def _add_own(process: Process, names: dict[int, str], nominal: Floats, variances
         elif errors[i] > 0:
             shifts[i] = _gaussian(name)
     if any(parameter is not None for parameter in factors):
-        process.systematics.append(BinFactors(OWN_MODIFIER, factors, unit))
+        process.per_bin.append(BinFactors(OWN_MODIFIER, factors, unit))
     if any(parameter is not None for parameter in shifts):
-        process.systematics.append(BinShifts(OWN_MODIFIER, shifts, errors))
+        process.per_bin.append(BinShifts(OWN_MODIFIER, shifts, errors))
 
 
 def effective_events(yields: Floats, variances: Floats) -> Floats:

@@ -9,10 +9,9 @@ from hepprof.arrays import Floats
 from hepprof.errors import HepprofError
 from hepprof.io.datacard.card import Column, Effect
 from hepprof.io.datacard.shapes import CardShapes
-from hepprof.model.checks import settle
-from hepprof.model.histograms import Histogram, float_array
+from hepprof.model.histograms import float_array
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.modifiers import HistoSys
+from hepprof.model.templates.variation_tables import VariationTable
 
 _SIDES = ("Down", "Up")
 _NEGLIGIBLE_NORM = 1e-3  # a shape that changes the yield by less is taken not to change it
@@ -48,7 +47,7 @@ class Variations(NamedTuple):
     def scaled_to(self, total: float) -> "Variations":
         return self._replace(sides=self.sides * (total / self.sides.sum(axis=2, keepdims=True)))
 
-    def modifiers(self, nominal: Floats, parameter: Callable[[str], Parameter]) -> list[HistoSys]:
+    def table(self, nominal: Floats, parameter: Callable[[str], Parameter]) -> VariationTable:
         sides, factors = self.sides, self.factors[:, None, None]
         with np.errstate(all="ignore"):
             if self.is_logarithmic and (factors != 1).any():
@@ -58,27 +57,19 @@ class Variations(NamedTuple):
                 sides = np.where(factors == 1, sides, nominal + factors * (sides - nominal))
         for index in np.flatnonzero(~np.isfinite(sides).all(axis=(1, 2))).tolist():
             self.effects[index].line.fail(f"the entry for {self.column} is too large")
-        rows = np.ascontiguousarray(sides[:, ::-1]).reshape(-1, nominal.size)
+        sides, widths = sides[:, ::-1].copy(), (min(1.0, self.factors.min()) / self.factors).tolist()
+        kinds = ["linear" if "L" in effect.kind else "polynomial" for effect in self.effects]
+        first: dict[str, int] = {}
+        for k, effect in enumerate(self.effects):
+            if (earlier := first.setdefault(effect.name, k)) != k:  # two lines of one name are one variation
+                if (widths[earlier], kinds[earlier]) != (widths[k], kinds[k]) or self.is_logarithmic:
+                    effect.line.fail(f"{effect.name!r} morphs {self.column} twice, in ways that cannot be joined")
+                sides[earlier] = float_array(sides[earlier] + sides[k] - nominal, effect.name)
+        kept = list(first.values())
+        rows = sides[kept].reshape(-1, nominal.size)
         rows.flags.writeable = False
-        widths = (min(1.0, self.factors.min()) / self.factors).tolist()
-        made: dict[str, HistoSys] = {}
-        parameters = [parameter(effect.name) for effect in self.effects]
-        for effect, width, modifier in zip(self.effects, widths, HistoSys.many(parameters, rows), strict=True):
-            if width != 1 or "L" in effect.kind:
-                settle(modifier, width=width, interpolation="linear" if "L" in effect.kind else "polynomial")
-            made[effect.name] = (
-                self._joined(effect, made[effect.name], modifier, nominal) if effect.name in made else modifier
-            )
-        return list(made.values())
-
-    def _joined(self, effect: Effect, first: HistoSys, second: HistoSys, nominal: Floats) -> HistoSys:
-        """One modifier for two lines of one name."""
-        if (first.width, first.interpolation) != (second.width, second.interpolation) or self.is_logarithmic:
-            effect.line.fail(f"{effect.name!r} morphs {self.column} twice, in ways that cannot be joined")
-        pairs = ((first.up, second.up), (first.down, second.down))
-        up, down = (float_array(a.values + b.values - nominal, effect.name) for a, b in pairs if a and b)
-        settle(first, up=Histogram(up), down=Histogram(down))
-        return first
+        parameters = list(map(parameter, first))
+        return VariationTable(list(first), parameters, rows, [kinds[k] for k in kept], [widths[k] for k in kept])
 
 
 def read_variations(shapes: CardShapes, column: Column, effects: Sequence[Effect], bins: int, size: int) -> Variations:

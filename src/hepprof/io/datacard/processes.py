@@ -16,7 +16,8 @@ from hepprof.io.datacard.shapes import CardShapes, Reference
 from hepprof.io.rooworkspace.interpolation import shift
 from hepprof.model.histograms import Axis, Histogram
 from hepprof.model.parameters import Parameter
-from hepprof.model.templates.modifiers import Modifier, Morphing, NormSys
+from hepprof.model.templates.modifiers import Modifier, Morphing
+from hepprof.model.templates.variation_tables import Systematics, VariationTable
 
 FLOOR = 1e-9
 _SMOOTH_WITHIN = 0.5  # where an asymmetric log-normal passes from one side to the other
@@ -35,12 +36,14 @@ class Process:
     density: Reference | None = None
     axes: tuple[Axis, ...] | None = None
     log_normals: list[tuple[Parameter, float, float]] = field(default_factory=list)  # the factors at -1 and +1
-    systematics: list[Modifier] = field(default_factory=list)
+    shapes: VariationTable = field(default_factory=VariationTable)
+    per_bin: list[Modifier] = field(default_factory=list)
     morphing: Morphing = field(default_factory=Morphing)
 
-    def norm_modifiers(self) -> list[NormSys]:
+    def systematics(self) -> Systematics:
         factors = [factor for _, down, up in self.log_normals for factor in (up, down)]
-        return NormSys.many([item[0] for item in self.log_normals], factors, interpolation="combine")
+        norms = VariationTable.of([item[0] for item in self.log_normals], factors, "combine")
+        return Systematics(norms, self.shapes, self.per_bin)
 
     def whole_scale(self) -> Formula:
         """The scale with its log-normal factors."""
@@ -185,7 +188,7 @@ class ProcessBuilder:
                 self._add_norm(effect, down, up)
             variations = variations.scaled_to(float(process.nominal.sum()))
         process.morphing = Morphing(variations.is_logarithmic, floor, variations.is_logarithmic or not as_given)
-        process.systematics += variations.modifiers(process.nominal, self._parameters.free.__getitem__)
+        process.shapes = variations.table(process.nominal, self._parameters.free.__getitem__)
 
     def _refuse_sum(self, values: Floats, is_morphed: bool, as_given: bool) -> None:
         line, cause = self._card.rate_line, f"the histogram of {self.column} sums to {values.sum():g}"

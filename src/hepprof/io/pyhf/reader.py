@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain
-from operator import itemgetter
-from typing import Any
+from functools import partial, reduce
+from operator import iadd, itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +21,9 @@ from hepprof.model.model import Model
 from hepprof.model.parameters import Nuisance, Parameter
 from hepprof.model.templates.bin_parameters import MC_STAT_GROUP
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.modifiers import BinFactors, HistoSys, Modifier, NormSys
+from hepprof.model.templates.modifiers import BinFactors, NormSys
 from hepprof.model.templates.samples import Sample
+from hepprof.model.templates.variation_tables import Systematics, VariationTable
 
 SCHEMA_VERSION = "1.0.0"
 _TYPES = ("normsys", "histosys", "normfactor", "lumi", "staterror", "shapesys", "shapefactor")
@@ -60,7 +60,7 @@ class _RawSample:
     name: str
     nominal: Floats
     scales: list[str] = field(default_factory=list)
-    variations: list[Modifier] = field(default_factory=list)
+    variations: Systematics = field(default_factory=Systematics)
     per_bin: list[str] = field(default_factory=list)
 
 
@@ -103,20 +103,26 @@ class _Reader:
         sample = _RawSample(name, numbers(entry["data"], what, self.observed[channel].size))
         modifiers, known = of_kind(entry["modifiers"], list, "'modifiers'"), self.nuisances
         # Workspaces hold tens of thousands of variations, so a sample's are checked together. One by one is only
-        # for finding the fault, and for those that bring a new parameter.
+        # for finding the fault, and for the other kinds.
         columns = _columns(modifiers, sample.nominal.size)
-        for index, modifier in enumerate(modifiers):
-            if columns is None or modifier["type"] not in _VARIATIONS or modifier["name"] not in known:
-                try:
-                    self._modifier(channel, sample, modifier)
-                except ModelError as error:
-                    raise Located(f"modifiers/{index}", error) from None
+        new = set() if columns is None else {*columns.norms, *columns.shapes}.difference(known)
+        is_regular = columns is not None and "" not in new and new.isdisjoint(self.kinds)
+        for added in sorted(new) if is_regular else ():
+            self._declare_variation(added)
+        for index in columns.others if columns and is_regular else range(len(modifiers)):
+            try:
+                self._modifier(channel, sample, modifiers[index])
+            except ModelError as error:
+                raise Located(f"modifiers/{index}", error) from None
         assert columns is not None
-        if len(set(listed := list(map(itemgetter("type", "name"), modifiers)))) < len(listed):
-            refuse_repeats(map(" ".join, listed), "the modifier", f"sample {name!r} in channel {channel!r}")
-        norms = NormSys.many([known[name] for kind, name in listed if kind == "normsys"], columns[0])
-        shapes = HistoSys.many([known[name] for kind, name in listed if kind == "histosys"], columns[1])
-        sample.variations += [*norms, *shapes]
+        others = {(modifiers[index]["type"], modifiers[index]["name"]) for index in columns.others}
+        if len(set(columns.norms)) + len(set(columns.shapes)) + len(others) < len(modifiers):
+            listed = map(itemgetter("type", "name"), modifiers)
+            refuse_repeats(map(" ".join, listed), "the modifier", f"sample {sample.name!r} in channel {channel!r}")
+        sample.variations = Systematics(
+            VariationTable.of(list(map(known.__getitem__, columns.norms)), columns.factors, "polynomial"),
+            VariationTable.of(list(map(known.__getitem__, columns.shapes)), columns.sides, "polynomial"),
+        )
         return sample
 
     def _modifier(self, channel: str, sample: _RawSample, item: object) -> None:
@@ -137,7 +143,11 @@ class _Reader:
         else:
             of_kind(data, type(None), f"the data of a {kind}")
             self._factor(name, kind, sample)
-        if kind in _VARIATIONS and self._is_new(name, "normsys"):
+        if kind in _VARIATIONS:
+            self._declare_variation(name)
+
+    def _declare_variation(self, name: str) -> None:
+        if self._is_new(name, "normsys"):
             self.nuisances[name] = Nuisance(name, bounds=VARIATION_BOUNDS)
             self.defaults[name] = [self.nuisances[name]]
 
@@ -198,35 +208,50 @@ class _Reader:
                 sample.name,
                 Histogram(sample.nominal),
                 scale=math.prod(parameters[name][0] for name in sample.scales),
-                systematics=[*sample.variations, *(factors[name] for name in sample.per_bin)],
+                systematics=sample.variations._replace(others=[factors[name] for name in sample.per_bin]),
             )
             for sample in samples
         ]
         return TemplateChannel(self.prefix + channel, Histogram(observed), built, mc_stat=False)
 
 
-def _columns(modifiers: list[Any], size: int) -> tuple[list[float], Floats] | None:
-    """The (up, down) factors of each normsys in turn, and likewise rows for each histosys. None if any is amiss."""
+class _Columns(NamedTuple):
+    """The names and the sides of a sample's normsys and histosys, and the positions of its other modifiers."""
+
+    norms: list[str]
+    factors: list[float]
+    shapes: list[str]
+    sides: Floats
+    others: list[int]
+
+
+def _columns(modifiers: list[Any], size: int) -> _Columns | None:
+    """None if any variation is amiss."""
+    norms, shapes, others, factors, sides = [], [], [], list[Any](), list[Any]()
     try:
-        names = list(map(itemgetter("name"), modifiers))
-        norms = [modifier["data"] for modifier in modifiers if modifier["type"] == "normsys"]
-        shapes = [modifier["data"] for modifier in modifiers if modifier["type"] == "histosys"]
-        factors = list(chain.from_iterable(map(itemgetter("hi", "lo"), norms)))
-        sides = list(chain.from_iterable(map(itemgetter("hi_data", "lo_data"), shapes)))
-        contents = list(chain.from_iterable(sides))
+        for index, modifier in enumerate(modifiers):
+            kind, data = modifier["type"], modifier["data"]
+            if kind == "histosys" and len(modifier) == 3 and len(data) == 2:
+                shapes.append(modifier["name"])
+                sides += data["hi_data"], data["lo_data"]
+            elif kind == "normsys" and len(modifier) == 3 and len(data) == 2:
+                norms.append(modifier["name"])
+                factors += data["hi"], data["lo"]
+            else:
+                others.append(index)
+        contents = reduce(iadd, sides, [])
     except (KeyError, TypeError):
         return None
     if not (
-        {str}.issuperset(map(type, names))
-        and {3}.issuperset(map(len, modifiers))
-        and {2}.issuperset(map(len, chain(norms, shapes)))
+        {str}.issuperset(map(type, norms + shapes))
         and {size}.issuperset(map(len, sides))
-        and are_numbers(factors)
-        and are_numbers(contents)
+        and are_numbers(factors + contents)
         and min(factors, default=1) > 0
     ):
         return None
-    return list(map(float, factors)), np.array(contents, dtype=np.float64).reshape(-1, size)
+    rows = np.array(contents, dtype=np.float64).reshape(-1, size)
+    rows.flags.writeable = False
+    return _Columns(norms, list(map(float, factors)), shapes, rows, others)
 
 
 def _observation(item: object) -> tuple[str, Floats]:

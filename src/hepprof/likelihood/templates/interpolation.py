@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import chain, compress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,43 +11,46 @@ from hepprof.arrays import Floats, Records
 from hepprof.formula.compile.jit import helper
 from hepprof.formula.compile.threads import in_order
 from hepprof.likelihood.templates.records import COMBINE, LINEAR, NORM, POLYNOMIAL, QUADRATIC
-from hepprof.model.templates.modifiers import HistoSys
 
 Derivatives = tuple[float, float, float]  # a value and its first two derivatives
 _ROUNDING = 1e-15  # a smaller relative shift counts as none
 _CHUNK = 60_000  # bins of variations at a time, which stay in the cache
 
 
-def morph_shifts(nominal: Floats, given: list[HistoSys], logarithmic: bool) -> tuple[list[HistoSys], list[Floats]]:
-    """The variations that change anything, asymmetric ones first; and in chunks their odd parts, then the even ones."""
+def morph_shifts(nominal: Floats, sides: Sequence[Any] | Floats, logarithmic: bool) -> tuple[list[int], list[Floats]]:
+    """From the `sides` of a `VariationTable`: the positions of the variations that change anything, asymmetric ones
+    first; and in chunks their odd parts, then the even ones."""
     step = 1 + _CHUNK // len(nominal)
 
-    def split(start: int) -> tuple[list[HistoSys], list[HistoSys], Floats, Floats, Floats]:
-        variations = given[start : start + step]
-        odd, even = parts = _odd_and_even(nominal, variations, logarithmic)
-        has_odd, has_even = np.asarray((abs(parts) > _ROUNDING * (1 if logarithmic else abs(nominal))).any(axis=2))
-        only_odd = has_odd > has_even
-        asymmetric, symmetric = (list(compress(variations, chosen.tolist())) for chosen in (has_even, only_odd))
-        return asymmetric, symmetric, odd[has_even], odd[only_odd], even[has_even]
+    def split(start: int) -> tuple[list[int], list[int], Floats, Floats, Floats]:
+        parts = _odd_and_even(nominal, sides[2 * start : 2 * (start + step)], logarithmic)
+        changing = (abs(parts) > _ROUNDING * (1 if logarithmic else abs(nominal))).any(axis=1)
+        uneven, odd = changing[1::2].nonzero()[0], (changing[::2] > changing[1::2]).nonzero()[0]
+        return (
+            (start + uneven).tolist(),
+            (start + odd).tolist(),
+            parts[::2][uneven],
+            parts[::2][odd],
+            parts[1::2][uneven],
+        )
 
-    by_kind: list[Any] = list(zip(*in_order(split, range(0, len(given), step)), strict=True))
+    by_kind: list[Any] = list(zip(*in_order(split, range(0, len(sides) // 2, step)), strict=True))
     return list(chain(*chain(*by_kind[:2]))), [chunk for chunk in chain(*by_kind[2:]) if len(chunk)]
 
 
-def _odd_and_even(nominal: Floats, variations: list[HistoSys], logarithmic: bool) -> Floats:
-    sides: list[Any] = [v.up or v.down for v in variations] + [v.down or v.up for v in variations]
-    parts: Floats = np.concatenate([side.values for side in sides], dtype=np.float64).reshape(2, len(variations), -1)
+def _odd_and_even(nominal: Floats, sides: Sequence[Any] | Floats, logarithmic: bool) -> Floats:
+    mirrored = [] if isinstance(sides, np.ndarray) else [k for k, side in enumerate(sides) if side is None]
+    parts: Floats = np.array([nominal if side is None else side for side in sides] if mirrored else sides, np.float64)
     if logarithmic:
         parts /= np.where(nominal > 0, nominal, np.inf)
         parts[parts <= 0] = 1.0
         np.log(parts, out=parts)
     else:
         parts -= nominal
-    for k, variation in enumerate(variations):
-        if variation.up is None or variation.down is None:
-            parts[int(variation.down is None), k] *= -1
-    parts[1] = (parts[0] + parts[1]) / 2
-    parts[0] -= parts[1]
+    for k in mirrored:
+        parts[k] = -parts[k ^ 1]
+    parts[1::2] = (parts[::2] + parts[1::2]) / 2
+    parts[::2] -= parts[1::2]
     return parts
 
 

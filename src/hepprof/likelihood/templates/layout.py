@@ -15,9 +15,9 @@ from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.mc_statistics import PartialFactors, factors_of, is_scale
-from hepprof.model.templates.modifiers import HistoSys, Morphing, NormSys
+from hepprof.model.templates.modifiers import Morphing
 from hepprof.model.templates.quadratic import Quadratic
-from hepprof.model.templates.samples import Sample
+from hepprof.model.templates.samples import Sample, tables_of
 
 _NO_MORPHING = Morphing()
 _ROUNDING = 0.003  # of a cell's largest shift
@@ -114,10 +114,11 @@ class LayoutBuilder:
     def _templates(self, channel: TemplateChannel, sample: Sample) -> Iterator[_Template]:
         per_bin, number, tables = channel.bin_parameters, self._number, self._tables
         constant, factors = factors_of(sample.scale)
+        rates, shapes, _ = tables_of(sample)
         norms = [
-            (number.setdefault(item.name, len(number)), INTERPOLATIONS[item.interpolation], item.up, item.down)
-            for item in sample.systematics
-            if isinstance(item, NormSys) and not item.up == item.down == 1
+            (number.setdefault(name, len(number)), INTERPOLATIONS[how], up, down)
+            for name, how, up, down in zip(rates.names, rates.interpolations, *[iter(rates.sides)] * 2, strict=True)
+            if not up == down == 1
         ]
         unit, local = channel.counts_per_unit, np.full(self._size, -1)
         own: dict[int, list[Formula]] = {}
@@ -135,8 +136,7 @@ class LayoutBuilder:
 
         def template(values: Floats, unit: Floats, local: Indices, own: Any, power: int, morphed: bool) -> _Template:
             morphing = sample.morphing if morphed else _NO_MORPHING
-            variations = [item for item in sample.systematics if isinstance(item, HistoSys)] if morphed else []
-            variations, shifts = morph_shifts(values, variations, morphing.logarithmic)
+            variations, shifts = morph_shifts(values, shapes.sides if morphed else (), morphing.logarithmic)
             floor, width = -np.inf if morphing.floor is None else morphing.floor, sum(map(len, shifts))
             rounding, keeps_total = np.zeros(len(values)), morphing.keep_total and bool(width or values.min() < floor)
             if morphing.floor is not None and width and not morphing.logarithmic:  # it never reaches the nominal
@@ -152,8 +152,12 @@ class LayoutBuilder:
             tables["factors"] += terms
             tables["norms"] += power * norms
             tables["morphs"] += [
-                (number.setdefault(item.name, len(number)), INTERPOLATIONS[item.interpolation], item.width)
-                for item in variations
+                (
+                    number.setdefault(shapes.names[k], len(number)),
+                    INTERPOLATIONS[shapes.interpolations[k]],
+                    shapes.widths[k],
+                )
+                for k in variations
             ]
             tables["bins"].append((values, unit, rounding, local, self._bin_count, self._sample_count))
             self._template_bins += len(values)
@@ -183,7 +187,7 @@ class LayoutBuilder:
 
     def _quadratic(self, sample: Sample) -> tuple[list[int], Floats]:
         """The inputs of the sample's `Quadratic`, and by bin its matrix followed by its linear terms."""
-        for item in [item for item in sample.systematics if type(item) is Quadratic]:
+        for item in [item for item in tables_of(sample).others if type(item) is Quadratic]:
             second = np.zeros((self._size, len(item.coefficients) ** 2)) if item.quadratic is None else item.quadratic
             return self._numbered(item.coefficients), np.hstack([second.reshape(self._size, -1), item.linear])
         return [], np.empty((self._size, 0))

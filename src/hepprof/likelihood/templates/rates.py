@@ -17,8 +17,8 @@ from hepprof.likelihood.templates.records import with_work_space
 from hepprof.model.checks import copy_with
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.modifiers import NormSys
-from hepprof.model.templates.samples import Sample
+from hepprof.model.templates.samples import Sample, tables_of
+from hepprof.model.templates.variation_tables import VariationTable
 
 
 class Rates:
@@ -39,8 +39,8 @@ class Rates:
 
         def merged(sample: Sample) -> Sample:
             rates.append(f"\0{len(rates)}")
-            others = tuple(item for item in sample.systematics if not isinstance(item, NormSys))
-            return copy_with(sample, scale=sample.scale * Parameter(rates[-1], 1.0), systematics=others)
+            scale, tables = sample.scale * Parameter(rates[-1], 1.0), tables_of(sample)._replace(norms=VariationTable())
+            return Sample(sample.name, sample.histogram, scale=scale, systematics=tables, morphing=sample.morphing)
 
         channels = [copy_with(channel, samples=tuple(map(merged, channel.samples))) for channel in channels]
         direct = sorted(set().union(*(channel.parameter_names() for channel in channels)).difference(rates, local))

@@ -15,9 +15,9 @@ from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.parameters import Nuisance, Parameter, parameters_in
 from hepprof.model.templates.mc_statistics import MC_STAT_GROUP as MC_STAT_GROUP
 from hepprof.model.templates.mc_statistics import barlow_beeston
-from hepprof.model.templates.modifiers import BinFactors, BinShifts, ShapeFactor, ShapeSys, Variation
+from hepprof.model.templates.modifiers import BinFactors, BinShifts, ShapeFactor, ShapeSys
 from hepprof.model.templates.quadratic import Quadratic
-from hepprof.model.templates.samples import Sample
+from hepprof.model.templates.samples import Sample, tables_of
 
 PerBin = Sequence[Parameter | None]
 McStat = bool | Literal["histfactory", "scaled"] | PerBin
@@ -95,7 +95,7 @@ def lay_out_bin_parameters(channel: str, samples: Sequence[Sample], mc_stat: McS
 
 def _own_modifiers(channel: str, sample: Sample) -> Iterator[BinFactors | BinShifts]:
     size = sample.nominal.size
-    for item in [item for item in sample.systematics if not isinstance(item, Variation)]:
+    for item in tables_of(sample).others:
         if isinstance(item, ShapeSys):
             yield from _independent_bins(item.name, sample.nominal, item.errors.reshape(-1), None)
         elif isinstance(item, ShapeFactor):

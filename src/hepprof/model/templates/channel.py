@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, compress, repeat
+from operator import is_
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -25,9 +26,8 @@ from hepprof.model.parameters import Nuisance, Parameter, parameters_in
 from hepprof.model.parts import Channel
 from hepprof.model.templates.bin_parameters import BinParameters, McStat, lay_out_bin_parameters
 from hepprof.model.templates.mc_statistics import typical_weights
-from hepprof.model.templates.modifiers import Variation
 from hepprof.model.templates.quadratic import Quadratic
-from hepprof.model.templates.samples import Sample
+from hepprof.model.templates.samples import Sample, tables_of
 
 DataErrors = Literal["poisson", "weighted"]
 
@@ -144,11 +144,13 @@ class TemplateChannel(Channel):
 
     @cached_property
     def _variations(self) -> _Variations:
-        items = [item for sample in self.samples for item in sample.systematics if isinstance(item, Variation)]
-        declared = {id(item.parameter): item.parameter for item in items if item.parameter is not None}.values()
-        implied = sorted({item.name for item in items if item.parameter is None})
-        terms = [t for s in self.samples for item in s.systematics if type(item) is Quadratic for t in item.terms()]
-        return _Variations(list(declared), implied, [*(parameter.name for parameter in declared), *implied], terms)
+        listed = [tables_of(sample) for sample in self.samples]
+        names = list(chain.from_iterable(table.names for tables in listed for table in tables[:2]))
+        given = list(chain.from_iterable(table.parameters for tables in listed for table in tables[:2]))
+        declared = [p for p in dict(zip(map(id, given), given, strict=True)).values() if p is not None]
+        implied = sorted(set(compress(names, map(is_, given, repeat(None)))))
+        terms = [t for tables in listed for item in tables.others if type(item) is Quadratic for t in item.terms()]
+        return _Variations(declared, implied, [*(parameter.name for parameter in declared), *implied], terms)
 
     def _per_bin_parameters(self) -> list[Parameter]:
         return [parameter for parameter in chain(*self.bin_parameters.lists()) if parameter is not None]

@@ -13,9 +13,9 @@ from hepprof.arrays import Floats, Mask
 from hepprof.formula.nodes import Call, Constant, Formula, Symbol, walk
 from hepprof.model.constraints import Poisson
 from hepprof.model.parameters import Nuisance, Parameter
-from hepprof.model.templates.modifiers import BinFactors, BinShifts, NormSys, ShapeFactor
+from hepprof.model.templates.modifiers import BinFactors, BinShifts, ShapeFactor
 from hepprof.model.templates.quadratic import Quadratic
-from hepprof.model.templates.samples import Sample
+from hepprof.model.templates.samples import Sample, tables_of
 
 MC_STAT_GROUP = "mc_stat"
 _MAX_FACTORS = 16  # second derivatives cost the cube of this; longer products stay formulas
@@ -79,10 +79,12 @@ def _scaling(sample: Sample, numbers: dict[Hashable, int]) -> frozenset[Hashable
         number_of[id(node)] = numbers.setdefault(key, len(numbers))
     powers = [number_of[id(factor)] for factor in factors]
     scaling: set[Hashable] = {(number, powers.count(number)) for number in powers}
-    for item in sample.systematics:
+    if any(map(is_scale, tables_of(sample).norms.parameters)):
+        scaling.add(sample.name)
+    for item in tables_of(sample).others:
         if isinstance(item, ShapeFactor):
             scaling.add(("shape factor", item.name))
-        elif isinstance(item, BinFactors | Quadratic) or (isinstance(item, NormSys) and is_scale(item.parameter)):
+        elif isinstance(item, BinFactors | Quadratic):
             scaling.add(sample.name)
     return frozenset({*scaling, sample.name} if sample.mc_stat == "separate" else scaling)
 

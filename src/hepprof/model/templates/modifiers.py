@@ -1,15 +1,14 @@
 """The ways in which a nuisance parameter changes a sample's histogram."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
-from typing import Literal, Self, get_args
+from typing import Literal, get_args
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula
-from hepprof.model.checks import checked_name, finite, in_bulk, positive, settle
-from hepprof.model.histograms import Histogram, HistogramLike, as_histogram, histograms_of_rows, non_negative
+from hepprof.model.checks import checked_name, finite, positive, settle
+from hepprof.model.histograms import Histogram, HistogramLike, as_histogram, non_negative
 from hepprof.model.parameters import Parameter
 
 NormInterpolation = Literal["polynomial", "exponential", "linear", "combine"]
@@ -38,11 +37,6 @@ class Variation(Modifier):
         if up is None and down is None:
             raise ModelError(f"{owner} needs up, down or both")
         return owner
-
-    @classmethod
-    def _many(cls, parameters: Sequence[Parameter], **columns: Iterable[object]) -> list[Self]:
-        names = [parameter.name for parameter in parameters]
-        return in_bulk(cls, len(parameters), name=names, parameter=parameters, **columns)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -78,19 +72,6 @@ class NormSys(Variation):
         high = None if up is None else positive(up, f"the up factor of {owner} (1.05 for +5%)")
         low = None if down is None else positive(down, f"the down factor of {owner} (1.05 for +5%)")
         settle(self, up=high or 1 / (low or 1), down=low or 1 / (high or 1), interpolation=interpolation)
-
-    @classmethod
-    def many(
-        cls, parameters: Sequence[Parameter], factors: Sequence[float], interpolation: NormInterpolation = "polynomial"
-    ) -> list[Self]:
-        """One for each parameter, quickly and without checks, for readers of files.
-
-        Args:
-            parameters: The nuisance parameters.
-            factors: The positive factors up and down of each, in turn.
-            interpolation: That of all of them.
-        """
-        return cls._many(parameters, up=factors[::2], down=factors[1::2], interpolation=repeat(interpolation))
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -135,18 +116,6 @@ class HistoSys(Variation):
             interpolation=interpolation,
             width=float(width),
         )
-
-    @classmethod
-    def many(cls, parameters: Sequence[Parameter], sides: Floats, width: float = 1.0) -> list[Self]:
-        """One for each parameter, quickly and without checks, for readers of files.
-
-        Args:
-            parameters: The nuisance parameters.
-            sides: The finite contents up and down of each, as rows in turn. The array is kept, and made read-only.
-            width: That of all of them.
-        """
-        rows, smooth = histograms_of_rows(sides), repeat("polynomial")
-        return cls._many(parameters, up=rows[::2], down=rows[1::2], interpolation=smooth, width=repeat(width))
 
 
 @dataclass(frozen=True, eq=False, init=False)

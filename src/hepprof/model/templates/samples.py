@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.model.checks import checked_name, refuse_repeats, settle, tuple_of
 from hepprof.model.histograms import Histogram, HistogramLike, as_histogram, non_negative
 from hepprof.model.parameters import only_parameters
-from hepprof.model.templates.modifiers import BinFactors, HistoSys, Modifier, Morphing, NormSys, ShapeSys
+from hepprof.model.templates.modifiers import BinFactors, HistoSys, Modifier, Morphing, ShapeSys
+from hepprof.model.templates.variation_tables import Systematics
 
 _ADDITIVE = Morphing()
 
@@ -52,7 +54,7 @@ class Sample:
         histogram: HistogramLike,
         *,
         scale: "Operand | Sequence[Operand] | Floats" = 1.0,
-        systematics: Sequence[Modifier] = (),
+        systematics: Sequence[Modifier] | Systematics = (),
         variances: HistogramLike | None = None,
         mc_stat: bool | Literal["separate"] = True,
         morphing: Morphing = _ADDITIVE,
@@ -67,19 +69,34 @@ class Sample:
             nominal = replace(nominal, variances=given)
         if mc_stat not in (True, False, "separate"):
             raise ModelError(f"mc_stat of {owner} must be True, False or 'separate', not {mc_stat!r}")
-        systematics = tuple_of(systematics, Modifier, f"the systematics of {owner}")
-        by_kind: dict[type, list[str]] = defaultdict(list)
-        for modifier in systematics:
-            by_kind[type(modifier)].append(modifier.name)
-        for kind, names in by_kind.items():
-            refuse_repeats(names, kind.__name__, owner)
+        per_bin = []
         if isinstance(scale, Sequence | np.ndarray) and not isinstance(scale, str):
             if len(scale) != nominal.values.size:
                 raise ModelError(f"{owner} has {nominal.values.size} bins but {len(scale)} scales")
-            per_bin = [only_parameters(as_formula(item), f"the scale of {owner}") for item in scale]
-            scale, systematics = 1.0, (*systematics, BinFactors("scale", per_bin))
-        settle(self, name=name, histogram=nominal, systematics=systematics, mc_stat=mc_stat, morphing=morphing)
+            formulas = [only_parameters(as_formula(item), f"the scale of {owner}") for item in scale]
+            scale, per_bin = 1.0, [BinFactors("scale", formulas)]
+        if isinstance(systematics, Systematics):
+            settle(self, _tables=systematics._replace(others=[*systematics.others, *per_bin]))
+        else:
+            settle(self, systematics=(*_checked(systematics, owner), *per_bin))
+        settle(self, name=name, histogram=nominal, mc_stat=mc_stat, morphing=morphing)
         settle(self, scale=only_parameters(as_formula(scale), f"the scale of {owner}"))
+
+    @cached_property
+    def _tables(self) -> Systematics:
+        return Systematics.of(self.systematics)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """A reader gives only the tables, so `systematics` is made when it is first asked for."""
+            if name != "systematics" or "_tables" not in vars(self):
+                raise AttributeError(f"'Sample' object has no attribute {name!r}")
+            return vars(self).setdefault(name, tuple(self._tables.modifiers()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies may get other systematics, so they leave out the tables."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def nominal(self) -> Floats:
@@ -93,9 +110,7 @@ class Sample:
         """
         owner, shape = f"sample {self.name!r}", self.histogram.values.shape
         yield owner, self.histogram
-        for modifier in self.systematics:
-            if type(modifier) is NormSys:
-                continue
+        for modifier in vars(self).get("systematics") or self._tables.others:
             if isinstance(modifier, HistoSys):
                 if (up := modifier.up) is not None and (up.axes or up.values.shape != shape):
                     yield f"the up variation {modifier.name!r} of {owner}", up
@@ -103,3 +118,18 @@ class Sample:
                     yield f"the down variation {modifier.name!r} of {owner}", down
             elif isinstance(modifier, ShapeSys):
                 yield f"ShapeSys {modifier.name!r} of {owner}", Histogram(modifier.errors)
+
+
+def tables_of(sample: Sample) -> Systematics:
+    """The sample's systematics by column, for code that must be quick with very many."""
+    return sample._tables
+
+
+def _checked(systematics: Sequence[Modifier], owner: str) -> tuple[Modifier, ...]:
+    systematics = tuple_of(systematics, Modifier, f"the systematics of {owner}")
+    by_kind: dict[type, list[str]] = defaultdict(list)
+    for modifier in systematics:
+        by_kind[type(modifier)].append(modifier.name)
+    for kind, names in by_kind.items():
+        refuse_repeats(names, kind.__name__, owner)
+    return systematics
