@@ -8,12 +8,12 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.formula.functions import exp
+from hepprof.formula.interpolation import shift
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.io.datacard.card import EFFECTS, LINEAR, LOG_NORMALS, SHAPES, Column, Effect, Entry, down_and_up
 from hepprof.io.datacard.morphing import read_variations
 from hepprof.io.datacard.parameters import Parameters
 from hepprof.io.datacard.shapes import CardShapes, Reference
-from hepprof.io.rooworkspace.interpolation import shift
 from hepprof.model.histograms import Axis, Histogram
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.modifiers import Modifier, Morphing

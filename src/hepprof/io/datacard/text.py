@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from hepprof.arrays import Floats
 from hepprof.formula.functions import log
+from hepprof.formula.interpolation import norm_factor
 from hepprof.formula.nodes import Formula
 from hepprof.formula.root_text import root_text
 from hepprof.io.datacard.columns import CardChannel, CardColumn, card_channels, control_channel, refuse
@@ -13,7 +14,6 @@ from hepprof.io.datacard.mc_stat import bin_parameter_name
 from hepprof.io.datacard.parameters import MASS
 from hepprof.io.datacard.shapes import DATA
 from hepprof.io.datacard.signals import SIGNAL_STRENGTH
-from hepprof.io.rooworkspace.interpolation import norm_factor
 from hepprof.model.constraints import AsymmetricGaussian, Gaussian, LogNormal, Poisson
 from hepprof.model.model import Model
 from hepprof.model.parameters import UNIT_GAUSSIAN, Parameter
