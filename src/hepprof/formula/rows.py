@@ -55,5 +55,7 @@ class FormulaRows:
     @cached_property
     def _second(self) -> tuple[Graph, list[tuple[int, int]]]:
         found = tangents(self._slopes, set(self._names))
-        entries = {(i, j): row[n] for i, row in enumerate(found) for j, n in enumerate(self._names[: i + 1]) if n in row}
+        entries = {
+            (i, j): row[n] for i, row in enumerate(found) for j, n in enumerate(self._names[: i + 1]) if n in row
+        }
         return Graph(list(entries.values())), list(entries)

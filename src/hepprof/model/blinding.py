@@ -16,10 +16,12 @@ from hepprof.model.observables import Observable
 from hepprof.model.parameters import checked_bounds
 from hepprof.model.parametric.channel import BinnedChannel, Shaped, UnbinnedChannel
 from hepprof.model.parametric.events import Counts, Events, bins_inside
+from hepprof.model.parametric.points import EfficiencyChannel, Points, PointsChannel
 from hepprof.model.parts import Channel
 from hepprof.model.shapes.sampling import within
 from hepprof.model.templates.bin_parameters import BinParameters
 from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.weights.first_fit import first_fit_at
 
 Interval = tuple[float | None, float | None]
 Window = Interval | Mapping[str, Interval]
@@ -33,6 +35,9 @@ class _NoCounts(Counts, Withheld): ...
 
 
 class _NoEvents(Events, Withheld): ...
+
+
+class _NoPoints(Points, Withheld): ...
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,6 +68,10 @@ def without_data(channel: Channel) -> Channel:
         return copy_with(channel, data=empty, counts_per_unit=np.ones_like(channel.counts_per_unit))
     if isinstance(channel, BinnedChannel):
         return copy_with(channel, data=_NoCounts(np.zeros(len(channel.data.values))))
+    if isinstance(channel, PointsChannel):
+        return copy_with(channel, data=_NoPoints(np.zeros(channel.size), channel.data.variances))
+    if isinstance(channel, EfficiencyChannel):
+        return copy_with(channel, data=_NoCounts(channel.expected(np.zeros(channel.size))))
     if isinstance(channel, UnbinnedChannel):
         return copy_with(channel, data=_NoEvents({name: np.empty(0) for name in channel.data.columns}))
     raise ModelError(f"channel {channel.name!r} is a {type(channel).__name__}, which cannot be blinded")
@@ -82,7 +91,7 @@ def without_window(channel: Channel, window: Window) -> Channel:
     if isinstance(channel, TemplateChannel):
         return _template_sidebands(channel, window)
     if not isinstance(channel, Shaped):
-        raise ModelError(f"channel {channel.name!r} is a {type(channel).__name__}, which cannot be blinded")
+        raise ModelError(f"channel {channel.name!r} takes no window; blind all of it, or split it in two")
     expectation = channel.expectation
     axes = {o.name: o for o in channel.axes}
     if not isinstance(window, Mapping) and len(axes) == 1:
@@ -104,7 +113,8 @@ def without_window(channel: Channel, window: Window) -> Channel:
         kept = np.all([within(events.columns[name], ranges[name]) for name in window], axis=0)
         weights, own = (w[kept] if isinstance(w, np.ndarray) else w for w in (events.weights, events.event_weight))
         columns = {name: column[kept] for name, column in events.columns.items()}
-        left = _SidebandEvents(columns, weights, own, events.left_out, events.rules, whole=whole)  # type: ignore[arg-type]
+        first_fit = first_fit_at(events, kept)
+        left = _SidebandEvents(columns, weights, own, events.left_out, events.rules, first_fit, whole=whole)  # type: ignore[arg-type]
         return UnbinnedChannel(channel.name, left, channel.components, conditional=expectation.conditional, **options)
 
     def on_all_bins(flat: Any) -> Any:

@@ -1,37 +1,69 @@
 """Unbinned channels put into bins that a fit expects to be about equally full."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.inference.checks.gaussian_bins import trial_points, weighted_points
 from hepprof.inference.submodels import fitted_parts, rebuilt
 from hepprof.minimize.fitter import Fitter
 from hepprof.model.model import Model
 from hepprof.model.observables import Category, Observable
 from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
-from hepprof.model.parametric.events import Events
+from hepprof.model.parametric.events import Counts, Events
+from hepprof.model.parametric.points import EfficiencyChannel
+from hepprof.model.parts import Part
 from hepprof.tables import listing
 
 _FEWEST_BINS = 5
 
 
 def with_equal_bins(model: Model, fitter: Fitter) -> Model:
-    """The model's fitted parts with every unbinned channel binned, to start where the unbinned fit ends."""
+    """The model's fitted parts in forms that have a saturated likelihood, to start where the model's own fit ends."""
     parts, likelihood = fitted_parts(model), fitter.likelihood
-    if not any(isinstance(part, UnbinnedChannel) for part in parts):
+    if not any(map(_needs_bins, parts)):
         return model
     x = fitter.minimize().x
+    likelihood.excess_score_covariance(x)  # refuses weighted events under an envelope
     expected = {
         name: data
         for evaluator in likelihood.evaluators
         for name, data in evaluator.as_model_data(evaluator.expected(x)).items()
     }
-    binned = rebuilt(model, [_binned(p, expected[p.name]) if isinstance(p, UnbinnedChannel) else p for p in parts])
-    moved = (name for name in binned.parameters if not fitter.held[likelihood.position[name]])
-    return binned.with_parameters({name: {"value": float(x[likelihood.position[name]])} for name in moved})
+    values = fitter.named(x)
+    binned = rebuilt(model, [_testable(p, expected[p.name], values) if _needs_bins(p) else p for p in parts])
+    moved = (name for name in binned.parameters if name in values and not fitter.held[likelihood.position[name]])
+    return binned.with_parameters({name: {"value": values[name]} for name in moved})
+
+
+def _needs_bins(part: Part) -> bool:
+    if isinstance(part, BinnedChannel):
+        return part.data.variances is not None
+    return isinstance(part, UnbinnedChannel) or (isinstance(part, EfficiencyChannel) and part.is_per_event)
+
+
+def _testable(channel: Any, asimov: Events, values: Mapping[str, float]) -> Part:
+    if isinstance(channel, EfficiencyChannel):
+        return trial_points(channel, values)
+    if isinstance(channel, BinnedChannel):
+        return weighted_points(channel, values)
+    binned, events = _binned(channel, asimov), channel.data
+    if events.event_weight is None:
+        return binned
+    places = [
+        (fitted.cumsum() - 1)[edges[1:-1].searchsorted(events.columns[x.name], "right")].clip(0)
+        for x, edges, fitted in zip(binned.axes, binned.edges, binned.fitted, strict=True)
+    ]
+    flat, size = np.ravel_multi_index(places, [fitted.sum() for fitted in binned.fitted]), len(binned.data.values)
+    sums = Counts(np.bincount(flat, events.weights, size), np.bincount(flat, events.variances, size))
+    return weighted_points(binned.with_data(sums), values, (events, flat))
 
 
 def _binned(channel: UnbinnedChannel, asimov: Events) -> BinnedChannel:
+    """Weighted events are only counted."""
     expectation, events = channel.expectation, channel.data
     if conditional := [observable.name for observable in expectation.conditional]:
         raise ModelError(
@@ -42,12 +74,14 @@ def _binned(channel: UnbinnedChannel, asimov: Events) -> BinnedChannel:
         raise ModelError(f"the fit expects no event in channel {channel.name!r}, so there is nothing to bin; mask it")
     observables = expectation.observables
     # About 2 n^0.4 bins give chi-squared its best power (Mann and Wald).
-    count = max(round(max(2 * asimov.total**0.4, _FEWEST_BINS) ** (1 / len(observables))), 2)
+    count = max(
+        round(max(2 * (asimov.total / (events.typical_weight or 1)) ** 0.4, _FEWEST_BINS) ** (1 / len(observables))), 2
+    )
     edges = [_edges(channel, observable, asimov, count) for observable in observables]
     columns = [events.columns[observable.name] for observable in observables]
     return BinnedChannel(
         channel.name,
-        np.histogramdd(columns, edges, weights=events.weights)[0],
+        np.histogramdd(columns, edges, weights=events.weights if events.event_weight is None else None)[0],
         channel.components,
         edges=edges if len(edges) > 1 else edges[0],
         observables=observables,
@@ -62,6 +96,8 @@ def _edges(channel: UnbinnedChannel, observable: Observable, asimov: Events, cou
         return np.unique([*observable.edges, *np.ravel(channel.expectation.intervals(observable))])
     places, inverse = np.unique(asimov.columns[observable.name], return_inverse=True)
     weights = np.bincount(inverse, asimov.weights)
+    is_signal = weights > 1e-9 * np.bincount(inverse, abs(np.asarray(asimov.weights)))  # sidebands cancel
+    places, weights = places[is_signal], weights[is_signal]
     seen = np.concatenate([places, channel.data.columns[observable.name]])
     edges: list[float] = []
     for low, high in channel.expectation.intervals(observable):

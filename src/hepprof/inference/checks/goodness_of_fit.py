@@ -99,7 +99,9 @@ def goodness_of_fit(
 ) -> GoodnessOfFit:
     """Test whether the best fit describes the data, against a model with a free expectation in every bin.
 
-    Unbinned channels are put into bins that the fit expects to be equally full, and refitted.
+    Unbinned channels are put into bins that the fit expects to be equally full, and refitted. For points with errors
+    the statistic is their χ². Weighted events and per-event efficiencies are summed in bins that get a χ² too; that
+    of sWeights includes the errors of their fit.
 
     Args:
         model: The model, with its data.
@@ -124,8 +126,6 @@ def goodness_of_fit(
     check_choice("method", method, get_args(Method))
     settings = ToySettings(toys, seed, "fitted", Workers(workers, executor))
     fitter = Fitter.of(model, fix, minimizer)
-    if fitter.likelihood.is_weighted:
-        raise ModelError("with weighted events the saturated statistic has no known distribution")
     model = with_equal_bins(model, fitter)
     fitter = Fitter.of(model, fix_within(model, fix), minimizer)
     best = fitter.minimize()

@@ -17,6 +17,7 @@ from hepprof.minimize.local.local import Minimum
 from hepprof.model.model import Model
 from hepprof.model.parametric.channel import ParametricChannel
 from hepprof.model.parametric.events import Counts
+from hepprof.model.parametric.points import EfficiencyChannel, Points
 from hepprof.model.parts import Channel, Part
 
 _NO_EVENTS = (TermEvaluator, MultivariateGaussianEvaluator)
@@ -25,14 +26,19 @@ _NO_EVENTS = (TermEvaluator, MultivariateGaussianEvaluator)
 class Bins(NamedTuple):
     observed: Floats
     expected: Floats
+    chi_square: float | None = None
 
     @property
     def deviance(self) -> float:
+        if self.chi_square is not None:
+            return self.chi_square
         return max(2 * float(kl_div(self.observed, self.expected).sum()), 0.0)
 
     @property
     def used(self) -> Floats:
-        """The expectations of the bins that can hold an event."""
+        """The expectations of the bins that can hold an event. Gaussian points count as infinitely full."""
+        if self.chi_square is not None:
+            return np.full(len(self.observed), np.inf)
         return self.expected[self.expected > 0]
 
 
@@ -40,7 +46,11 @@ def counts_of(likelihood: Likelihood, x: Floats) -> dict[str, Bins]:
     """The bins of every channel in the fit; none may be unbinned."""
     counts = {}
     for evaluator, data in zip(likelihood.evaluators, likelihood.data.parts, strict=True):
-        if not isinstance(evaluator, _NO_EVENTS):
+        if isinstance(data, Points):
+            evaluator.add(total := Evaluation(x, x, likelihood.outer, VALUE, None), data)
+            (name,) = evaluator.as_model_data(data)
+            counts[name] = Bins(data.values, data.values, 2 * total.value)
+        elif not isinstance(evaluator, _NO_EVENTS):
             expected = evaluator.as_model_data(evaluator.expected(x))
             for name, observed in evaluator.as_model_data(data).items():
                 counts[name] = Bins(_contents(observed), _contents(expected[name]))
@@ -74,8 +84,9 @@ def spare_bins(fitter: Fitter, minimum: Minimum, counts: dict[str, Bins]) -> int
 
 
 def fixed_totals(parts: list[Part]) -> int:
-    """How many channels take their number of events from the data, which costs each a degree of freedom."""
-    return sum(isinstance(part, ParametricChannel) and not part.expectation.extended for part in parts)
+    """How many numbers of events are taken from the data, each of which costs a degree of freedom."""
+    trials = sum(int(np.count_nonzero(part.total)) for part in parts if isinstance(part, EfficiencyChannel))
+    return trials + sum(isinstance(part, ParametricChannel) and not part.expectation.extended for part in parts)
 
 
 def fitter_of_parts(model: Model, parts: list[Part], whole: Fitter, x: Floats) -> Fitter:

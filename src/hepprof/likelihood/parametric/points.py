@@ -32,9 +32,15 @@ def _gaussian(mean: Formula, value: Formula, precision: Formula, *unused: Formul
 def _binomial(efficiency: Formula, passed: Formula, failed: Formula, width: Formula, *unused: Formula) -> Loss:
     """Those that passed and those that failed are two Poisson counts, whose means have a fixed sum."""
     trials = passed + failed
-    one, two = _poisson(trials * efficiency, passed, ZERO, width), _poisson(trials * (1 - efficiency), failed, ZERO, width)
+    one, two = (
+        _poisson(trials * efficiency, passed, ZERO, width),
+        _poisson(trials * (1 - efficiency), failed, ZERO, width),
+    )
     weight = one.weight * one.root * one.root + two.weight * two.root * two.root
-    slope, extras = one.slope * one.root - two.slope * two.root, [(one.extras[0][0] + two.extras[0][0], ZERO), (ZERO, ZERO)]
+    slope, extras = (
+        one.slope * one.root - two.slope * two.root,
+        [(one.extras[0][0] + two.extras[0][0], ZERO), (ZERO, ZERO)],
+    )
     return Loss(one.value + two.value, efficiency, trials, slope, weight, weight, extras=extras)
 
 
@@ -120,6 +126,13 @@ class CurveEvaluator(Evaluator):
             return f"channel {channel.name!r} predicts {means[row]:g} at point {np.flatnonzero(channel.kept)[row]}"
         return None
 
+    def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
+        owner, means = f"channel {self._channel.name!r}", self.means.values(x)
+        found = [("left_out", f"{owner}: {data.left_out:,} points lie outside the range")] * bool(data.left_out)
+        if isinstance(self._channel, EfficiencyChannel) and (abs(means - means.clip(0, 1)) > 1e-12).any():
+            found.append(("zero_density", f"{owner}: the efficiency is held at 0 or 1 at some point"))
+        return found
+
 
 def _unflattened(channel: CurveChannel, flat: Floats) -> Any:
     return channel.holding(flat[HEADER:])
@@ -128,11 +141,15 @@ def _unflattened(channel: CurveChannel, flat: Floats) -> Any:
 class _Compiled(ParametricEvaluator, CurveEvaluator):
     """Independent points that share a formula."""
 
+    remarks = CurveEvaluator.remarks
+
     def __init__(self, channel: Any, position: Mapping[str, int]) -> None:
         CurveEvaluator.__init__(self, channel, position)
         (mean, self._columns), self._are_trials = channel.mean(), isinstance(channel, EfficiencyChannel)
         ParametricEvaluator.__init__(self, channel, RowSums([mean, _FIRST, _SECOND, WIDTH, TOTAL]), position)
-        self._loss, self._own = (_binomial, [_FIRST.name, _SECOND.name]) if self._are_trials else (_gaussian, [_FIRST.name])
+        self._loss, self._own = (
+            (_binomial, [_FIRST.name, _SECOND.name]) if self._are_trials else (_gaussian, [_FIRST.name])
+        )
         self._columns = self._columns | ({} if self._are_trials else {_SECOND.name: 1 / channel.data.variances})
 
     def _named(self, data: Any, width: float = BARRIER) -> dict[str, Any]:

@@ -179,7 +179,7 @@ class PointsChannel(CurveChannel):
         self,
         name: str,
         values: HistogramLike,
-        prediction: Operand | Sequence[Operand],
+        prediction: Formula | float | Sequence[Formula | float],
         *,
         at: Any = None,
         edges: Any = None,
