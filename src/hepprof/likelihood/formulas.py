@@ -1,6 +1,6 @@
 """Formulas of parameters with their first and second derivatives."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +9,9 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import gradient
-from hepprof.formula.nodes import Call, Constant, Formula, Symbol, constant_value, symbols, walk
+from hepprof.formula.nodes import Constant, Formula, Symbol, symbols
 from hepprof.formula.structure import Tape, record, replay
-
-# A function of a longer sum is differentiated by that sum, or each pair of parameters would get a formula.
-_LONG_SUM = 12
+from hepprof.formula.sums import LONG_SUM, summands, without_long_sums
 
 
 class ParameterFunctions:
@@ -22,14 +20,27 @@ class ParameterFunctions:
     def __init__(self, formulas: Sequence[Formula], position: Mapping[str, int]) -> None:
         names = sorted({symbol.name for symbol in symbols(formulas)}, key=position.__getitem__)
         self.parameters = np.array([position[name] for name in names], dtype=np.intp)
-        self._formulas, sums = _without_long_sums(formulas) if len(names) > _LONG_SUM else (list(formulas), {})
-        own = {name: index for index, name in enumerate(names)}
-        self._sums = _Sums(list(sums.values()), own) if sums else None
-        self._names = [*names, *sums]
-        self._column = {name: index for index, name in enumerate(self._names)}
+        self._given, self._own = list(formulas), {name: index for index, name in enumerate(names)}
 
     def __len__(self) -> int:
-        return len(self._formulas)
+        return len(self._given)
+
+    @cached_property
+    def _cut(self) -> tuple[list[Formula], dict[str, Formula]]:
+        """Made on first use, since a likelihood that runs compiled needs only the `parameters`."""
+        return without_long_sums(self._given) if len(self._own) > LONG_SUM else (self._given, {})
+
+    @cached_property
+    def _sums(self) -> "_Sums | None":
+        return _Sums(list(self._cut[1].values()), self._own) if self._cut[1] else None
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [*self._own, *self._cut[1]]
+
+    @cached_property
+    def _column(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self._names)}
 
     def values(self, x: Floats) -> Floats:
         return np.array(self._values(self._inputs(x)))
@@ -44,7 +55,7 @@ class ParameterFunctions:
 
     @cached_property
     def _values(self) -> Program:
-        return Program(self._formulas, self._names)
+        return Program(self._cut[0], self._names)
 
     def _inputs(self, x: Floats) -> Floats:
         own = x[self.parameters]
@@ -91,7 +102,7 @@ class ParameterFunctions:
     def _first(self) -> tuple[Program, Indices, list[Formula]]:
         partials = {
             (row, self._column[name]): partial
-            for row, formula in enumerate(self._formulas)
+            for row, formula in enumerate(self._cut[0])
             for name, partial in gradient(formula).items()
         }
         places = np.array(list(partials), dtype=np.intp).reshape(-1, 2).T
@@ -174,44 +185,3 @@ class _Curves:
 
     def weighted_hessian(self, x: Floats, weights: Floats) -> Floats:
         return np.diag(weights @ self._rows * self._derivative(2, x))
-
-
-def _without_long_sums(formulas: Sequence[Formula]) -> tuple[list[Formula], dict[str, Formula]]:
-    """The formulas with a new symbol for each long sum that something else is applied to; and those sums."""
-    rebuilt: dict[int, Formula] = {}
-    beneath: dict[int, int] = {}  # a bit for each parameter, but for those under a sum that is cut out
-    bits: dict[str, int] = {}
-    sums: dict[str, Formula] = {}
-    for node in walk(formulas):
-        beneath[id(node)] = 1 << bits.setdefault(node.name, len(bits)) if isinstance(node, Symbol) else 0
-        operands: list[Formula] = []
-        for operand in node.operands:
-            if _is_sum(operand) and not _is_sum(node) and beneath[id(operand)].bit_count() > _LONG_SUM:
-                sums[name := f"\0sum {id(operand)}"] = operand
-                operands.append(Symbol(name))
-            else:
-                beneath[id(node)] |= beneath[id(operand)]
-                operands.append(rebuilt[id(operand)])
-        rebuilt[id(node)] = node.with_operands(operands)
-    return [rebuilt[id(formula)] for formula in formulas], sums
-
-
-def summands(formula: Formula) -> Iterator[tuple[float, Formula]]:
-    """The formula as a sum of (constant weight, term)."""
-    pending, seen = [(1.0, formula)], set[int]()
-    while pending:
-        weight, node = pending.pop()
-        operation, numbers = getattr(node, "operation", ""), [constant_value(o) for o in node.operands]
-        if _is_sum(node) and id(node) not in seen:  # a shared sum stays whole, or the work could explode
-            seen.add(id(node))
-            pending += zip((weight, weight if operation == "add" else -weight), node.operands, strict=True)
-        elif operation == "mul" and numbers.count(None) == 1:
-            pending.append((weight * (numbers[0] or numbers[1] or 0.0), node.operands[numbers.index(None)]))
-        elif operation == "neg" or (operation == "div" and numbers[1]):
-            pending.append((-weight if operation == "neg" else weight / (numbers[1] or 1.0), node.operands[0]))
-        else:
-            yield weight, node
-
-
-def _is_sum(node: Formula) -> bool:
-    return isinstance(node, Call) and node.operation in ("add", "sub")

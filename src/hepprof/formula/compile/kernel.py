@@ -13,6 +13,7 @@ from hepprof.formula.compile.threads import in_order
 from hepprof.formula.external import External, Partial, Route, Spline
 from hepprof.formula.nodes import Formula, Symbol, symbols, walk
 from hepprof.formula.structure import Tape, record, replay, simplified
+from hepprof.garbage import collection_paused
 
 if TYPE_CHECKING:
     from hepprof.formula.compile.native import NativeLoop
@@ -48,8 +49,10 @@ class Structure:
         """`varying` tells, for each input, whether it is a column or a scalar."""
         key = (varying, recipe, options)
         if key not in self._kernels:
-            formulas = replay(self.tape, [Symbol(str(i)) for i in range(len(varying))], range(len(self.tape.steps)))
-            self._kernels[key] = Kernel(recipe(formulas, *options), varying)
+            inputs = [Symbol(str(i)) for i in range(len(varying))]
+            with collection_paused():
+                formulas = replay(self.tape, inputs, range(len(self.tape.steps)))
+                self._kernels[key] = Kernel(recipe(formulas, *options), varying)
         return self._kernels[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -210,6 +213,7 @@ class Kernel:
         return [rebuilt[id(formula)] for formula in formulas]
 
     @cached_property
+    @collection_paused()
     def _native(self) -> "NativeLoop":
         from hepprof.formula.compile.native import NativeLoop
 

@@ -1,9 +1,12 @@
 """Loops as machine code for this processor. LLVM is loaded only when this module is."""
 
 import ctypes
+import hashlib
+import marshal
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -13,7 +16,8 @@ from hepprof.arrays import Floats
 from hepprof.formula.compile.assembly import loop_assembly
 from hepprof.formula.compile.cache import cached
 from hepprof.formula.compile.packing import address_of
-from hepprof.formula.nodes import Formula
+from hepprof.formula.nodes import Formula, Symbol
+from hepprof.formula.structure import record
 
 _POINTER, _WHOLE = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _WHOLE, _WHOLE, _POINTER)  # the call releases the GIL
@@ -45,6 +49,18 @@ def _compile(text: str) -> bytes:
         return bytes(machine.emit_object(module))
 
 
+def _code(text: str) -> bytes:
+    return cached(text, partial(_compile, text))
+
+
+@cache
+def _writer_digest() -> str:
+    """Of the code that turns formulas into assembly."""
+    folder = Path(__file__).parent
+    paths = sorted([*folder.glob("*.py"), *folder.parent.glob("*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
 class NativeLoop:
     """See `loop_assembly`."""
 
@@ -53,8 +69,14 @@ class NativeLoop:
     ) -> None:
         self._outputs, self._scalars, self._sums = len(outputs), len(scalars), once is not None
         self._columns, self._addresses = len(columns), _POINTER * len(columns)
-        text = loop_assembly(outputs, once, scalars, columns)
-        self._engine, self.address = load(cached(text, partial(_compile, text)), "loop")
+        # Writing the assembly takes longer than loading its code, so the cache is asked for what that follows from.
+        tape, inputs, _ = record([*outputs, *(once or ())])
+        places = {name: (kind, i) for kind, names in enumerate((scalars, columns)) for i, name in enumerate(names)}
+        bound = [places[node.name] if isinstance(node, Symbol) else None for node in inputs]
+        key = marshal.dumps((list(map(tuple, tape.steps)), tape.outputs, bound, len(outputs), self._sums), 2)
+        source = _writer_digest() + hashlib.sha256(key).hexdigest()
+        code = cached(source, lambda: _code(loop_assembly(outputs, once, scalars, columns)))
+        self._engine, self.address = load(code, "loop")
         self._function = _SIGNATURE(self.address)
 
     def __call__(self, scalars: Floats, columns: Sequence[Floats], rows: int, first: bool) -> Floats:
