@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from hepprof.formula.compile import cache, jit
+from hepprof.formula.compile import bitcode, cache, jit, native
 
 JOB = """
 from hepprof.formula.compile.jit import entry, helper
@@ -80,6 +80,29 @@ def test_no_folder_at_all_is_needed(monkeypatch):
     monkeypatch.setattr("tempfile.TemporaryFile", mock.Mock(side_effect=PermissionError))
     assert cache.cache_directory() is None
     assert cache.cached("source", lambda: b"code") == b"code"
+
+
+def test_the_shipped_bitcode_spares_numba_only_for_the_same_sources(tmp_path, monkeypatch):
+    package = tmp_path / "shipped_package"
+    package.mkdir()
+    (package / "job.py").write_text(
+        JOB.replace("from constants import STEP", "STEP = 1").replace("print(job(3, 2))", "")
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(bitcode, "_PACKAGE", package)
+    monkeypatch.setattr(bitcode, "ARCHIVE", tmp_path / "bitcode.zip")
+    monkeypatch.setattr(bitcode, "_sources", bitcode._sources.__wrapped__)
+    bitcode.write_archive()
+    function = sys.modules["shipped_package.job"].job.function
+    with mock.patch.object(bitcode, "_translated", wraps=bitcode._translated) as translated:
+        shipped = bitcode.object_code(function)
+        assert not translated.called
+        (package / "other.py").write_text("STEP = 2")
+        assert bitcode.object_code(function) == shipped
+        bitcode.ARCHIVE.write_bytes(b"damaged")
+        assert bitcode.object_code(function) == shipped
+        assert translated.call_count == 2
+    assert native.load(shipped, "entry")[1]
 
 
 def test_importing_loads_nothing_heavy():

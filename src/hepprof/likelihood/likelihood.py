@@ -23,6 +23,7 @@ from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Choice
 from hepprof.model.parts import MultivariateGaussian, Part, Term
 from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.yields import Tie
 
 if TYPE_CHECKING:  # these are imported only where a model needs them
     from hepprof.likelihood.envelopes import Envelopes
@@ -266,6 +267,10 @@ def _local_parameters(model: Model, channels: list[TemplateChannel], others: lis
 
 
 def _evaluator(part: Part, position: Mapping[str, int], envelopes: "Envelopes | None") -> Evaluator:
+    if isinstance(part, Tie) and part.has_yields:
+        from hepprof.likelihood.yields import TieEvaluator
+
+        return TieEvaluator(part, position)
     if isinstance(part, Term):
         return TermEvaluator(part, position)
     if isinstance(part, MultivariateGaussian):

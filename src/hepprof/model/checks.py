@@ -3,9 +3,8 @@
 import copy
 import math
 import numbers
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import repeat
 from typing import Any, TypeVar
 
 from hepprof.errors import ModelError
@@ -24,14 +23,6 @@ def copy_with(frozen: T, **attributes: Any) -> T:
     changed = copy.copy(frozen)
     settle(changed, **attributes)
     return changed
-
-
-def in_bulk(kind: type[T], count: int, **columns: Iterable[Any]) -> list[T]:
-    """Many frozen dataclasses from a column for each field, unchecked, and with no Python call for each."""
-    made = list(map(object.__new__, repeat(kind, count)))
-    for name, column in columns.items():
-        deque(map(object.__setattr__, made, repeat(name), column), maxlen=0)
-    return made
 
 
 def checked_name(name: object, kind: str) -> str:

@@ -1,12 +1,8 @@
-"""Algorithms in machine code. numba compiles them once; after that an `entry` is loaded without importing numba."""
+"""Algorithms in machine code. An `entry` is compiled once, and loaded without importing numba."""
 
-import atexit
 import ctypes
-import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import cache, cached_property, wraps
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -24,14 +20,12 @@ from hepprof.formula.compile.intrinsics import (
     stack_space,
     unpack,
 )
-from hepprof.formula.compile.threads import thread_count
 
 __all__ = [
     "array_at",
     "call_entry",
     "call_fortran",
     "call_loop",
-    "compile_ahead",
     "entry",
     "helper",
     "kernel",
@@ -44,7 +38,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # numba's own convention: the places for the result and for an exception, then the arguments.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 2)  # releases the GIL
 _Result = ctypes.c_double * 1
-_ahead: list["entry"] = []
+_MACHINERY = ("bitcode.py", "numba_backend.py", "packing.py")
 
 
 class entry:
@@ -69,10 +63,7 @@ class entry:
         from hepprof.formula.compile.cache import cached
         from hepprof.formula.compile.native import load
 
-        if self in _ahead:
-            _assistant.wait()
-        name, _, code = cached(fingerprint(self.function), self._compile).partition(b"\0")
-        engine, address = load(code, name.decode())
+        engine, address = load(cached(fingerprint(self.function), self._compile), "entry")
         self._engines.append(engine)  # threads may each load one
         return address
 
@@ -82,43 +73,9 @@ class entry:
 
     def _compile(self) -> bytes:
         announce()
-        from hepprof.formula.compile.numba_backend import object_code
+        from hepprof.formula.compile.bitcode import object_code
 
         return object_code(self.function)
-
-
-class _Assistant:
-    """A second process, which fills the cache with the entries needed later while this one compiles the first."""
-
-    process: "subprocess.Popen[bytes] | None" = None
-
-    def start(self) -> None:
-        from hepprof.formula.compile.cache import cache_directory
-
-        if _ahead and thread_count() > 1 and cache_directory():
-            lines = [
-                f"__import__('{e.function.__module__}', fromlist=['_']).{e.function.__name__}.address" for e in _ahead
-            ]
-            environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "HEPPROF_THREADS": "1"}
-            with suppress(OSError):
-                self.process = subprocess.Popen(
-                    [sys.executable, "-Pc", "\n".join(lines)], env=environment, stderr=subprocess.DEVNULL
-                )
-                atexit.register(self.wait, is_unwanted=True)
-
-    def wait(self, is_unwanted: bool = False) -> None:
-        if self.process is not None:
-            if is_unwanted:
-                self.process.kill()
-            self.process.wait()
-
-
-_assistant = _Assistant()
-
-
-def compile_ahead(*entries: entry) -> None:
-    """These are needed soon after any other, so a second core compiles them meanwhile."""
-    _ahead.extend(entries)
 
 
 def _imported(module: str, name: str) -> Any:
@@ -153,12 +110,11 @@ def announce() -> None:
     from hepprof.formula.compile.cache import cache_directory
 
     print(f"hepprof: compiling a kernel; this takes some seconds, once (cache: {cache_directory()})", file=sys.stderr)
-    _assistant.start()
 
 
 def fingerprint(function: Callable[..., Any]) -> str:
     """All that goes into a function's machine code: its own code, and every helper, constant and type that it names."""
-    machinery = [Path(__file__).with_name(name).read_text("utf-8") for name in ("numba_backend.py", "packing.py")]
+    machinery = [Path(__file__).with_name(name).read_text("utf-8") for name in _MACHINERY]
     return "\n".join([sys.version, *machinery, *_described(function, set())])
 
 

@@ -1,18 +1,19 @@
 """All that needs numba itself, which is imported only to compile, or for a `kernel`."""
 
 import functools
-import gc
 import pickle
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, serialize
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompileResult
-from numba.core.registry import CPUDispatcher
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import (
     lower_builtin,
@@ -25,6 +26,7 @@ from numba.extending import (
 
 from hepprof.formula.compile import cache, intrinsics
 from hepprof.formula.compile.packing import Field, fields_of
+from hepprof.garbage import collection_paused
 
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "no_cfunc_wrapper": True}
@@ -43,21 +45,42 @@ def _compiler(function: Callable[..., Any], **options: Any) -> CPUDispatcher:
     return numba.njit(**_OPTIONS, **options)(function)
 
 
-def object_code(function: Callable[[int, int], float]) -> bytes:
-    """An entry's symbol, a zero byte, and its object file. Without reference counts it needs nothing but libm."""
+def translated(function: Callable[[int, int], float]) -> Any:
+    """An LLVM module, not optimised, whose only public function is `entry`."""
     compiler, signature = _compiler(function, _nrt=False, no_cpython_wrapper=True), types.float64(*[types.int64] * 2)
-    was_collecting = gc.isenabled()
-    gc.disable()  # numba keeps most of what it makes, so collecting only costs a tenth of the time
-    try:
+    with global_compiler_lock, collection_paused(), _only_linking():
         compiler.compile(signature)
-    finally:
-        if was_collecting:
-            gc.enable()
     result = compiler.overloads[signature.args]
-    if needed := re.findall(r'^declare .*@"?((?:NRT|numba)_\w+)', result.library.get_llvm_str(), re.MULTILINE):
-        raise TypeError(f"the entry {function.__name__} needs numba at run time, for {needed}")
-    _, _, (code, _) = result.library.serialize_using_object_code()
-    return bytes(result.fndesc.llvm_func_name.encode() + b"\0" + code)
+    module = result.library._final_module.clone()
+    for defined in (*module.functions, *module.global_variables):
+        if defined.name == result.fndesc.llvm_func_name:
+            defined.name = "entry"
+        elif not defined.is_declaration:
+            defined.linkage = "internal"
+    return module
+
+
+class _Linked(JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@contextmanager
+def _only_linking() -> Iterator[None]:
+    """numba would optimise each helper for this processor and load it, and then again within each of its callers."""
+    cpu_target.target_context.refresh()  # its own run-time library must be loaded
+    codegen = cpu_target.target_context.codegen()
+    codegen._library_class, codegen.set_env = _Linked, lambda name, environment: None
+    try:
+        yield
+    finally:
+        del codegen._library_class, codegen.set_env
 
 
 def dispatcher(function: Callable[..., Any], source: str, announce: Callable[[], None]) -> CPUDispatcher:

@@ -227,7 +227,8 @@ class _Rows:
             arrived = arrived and settled
             whitened = metric.whiten(point.gradient[:outer])
             fall = 0.5 * float(whitened @ whitened)
-            if not arrived and point.value - fall <= b.rivals[row]:
+            # A screened start that is worth a rescue gets it when it is refined.
+            if not arrived and point.value - fall <= b.rivals[row] and b.tolerance <= HANDOVER[0]:
                 minimum = judged(problem, point, guide)
                 point, arrived, fall = first_point(problem, minimum.x, HESSIAN, guide), minimum.valid, minimum.edm
         b.x[row], b.gradient[row] = point.x, point.gradient

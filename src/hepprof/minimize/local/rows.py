@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.formula.compile.jit import call_entry, compile_ahead, entry, helper, unpack
+from hepprof.formula.compile.jit import call_entry, entry, helper, unpack
 from hepprof.formula.compile.packing import Matrix, Packed, pack
 from hepprof.likelihood.compiled.passes import BARRIER, REQUEST, SOFTNESS, Pass, run_pass
 from hepprof.likelihood.compiled.tables import CompiledLikelihood
@@ -141,9 +141,6 @@ def _cross_kinks(s: Solver) -> bool:
                     s.far[i], lower[i], upper[i], crossed = upper[i], s.far[i], -KINK, True
         call_entry(s.run_pass, s.tables, HESSIAN)
     return crossed
-
-
-compile_ahead(run_pass, descend, fit_one, fit_rows)
 
 
 def solver_of(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Packed, Packed]:
