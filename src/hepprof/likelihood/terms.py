@@ -11,9 +11,10 @@ from hepprof.arrays import Floats
 from hepprof.formula.compile.jit import entry, unpack
 from hepprof.formula.compile.packing import Matrix
 from hepprof.formula.nodes import Constant, Formula, Symbol, constant_value, walk
+from hepprof.formula.sums import summands
 from hepprof.likelihood.entry import Call, Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, Evaluation, Evaluator
-from hepprof.likelihood.formulas import ParameterFunctions, summands
+from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.model.parts import MultivariateGaussian, Penalty, Term
 
 _UNIT_WEIGHT = np.ones(1)

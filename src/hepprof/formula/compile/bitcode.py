@@ -15,7 +15,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from hepprof.formula.compile.native import _COMPILING, _target
+from hepprof.formula.compile.native import COMPILING, target_machines
 
 Function = Callable[[int, int], float]
 ARCHIVE = Path(__file__).with_name("bitcode.zip")
@@ -25,8 +25,8 @@ _PACKAGE = Path(__file__).parents[2]
 def object_code(function: Function) -> bytes:
     """An object file with the symbol `entry`. Without reference counts it needs nothing but libm."""
     module = _shipped(function) or _translated(function)
-    with _COMPILING:
-        machine, tuning = _target()(opt=2), llvm.create_pipeline_tuning_options(speed_level=3)
+    with COMPILING:
+        machine, tuning = target_machines()(opt=2), llvm.create_pipeline_tuning_options(speed_level=3)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         tuning.loop_vectorization = tuning.loop_interleaving = True
         tuning.slp_vectorization = tuning.loop_unrolling = False  # these cost a third of the time, and gain nothing
@@ -54,12 +54,12 @@ def _translated(function: Function) -> Any:
     from hepprof.formula.compile.numba_backend import translated
 
     module = translated(function)
-    with _COMPILING:  # most of numba's instructions only move fields in and out of structures
+    with COMPILING:  # most of numba's instructions only move fields in and out of structures
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(_target()(), llvm.create_pipeline_tuning_options()))
+        passes.run(module, llvm.create_pass_builder(target_machines()(), llvm.create_pipeline_tuning_options()))
     return module
 
 

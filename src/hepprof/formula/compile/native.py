@@ -21,11 +21,11 @@ from hepprof.formula.structure import record
 
 _POINTER, _WHOLE = ctypes.c_void_p, ctypes.c_int64
 _SIGNATURE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _WHOLE, _WHOLE, _POINTER)  # the call releases the GIL
-_COMPILING = threading.Lock()
+COMPILING = threading.Lock()
 
 
 @cache
-def _target() -> Callable[[], Any]:
+def target_machines() -> Callable[[], Any]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -35,16 +35,16 @@ def _target() -> Callable[[], Any]:
 
 def load(code: bytes, name: str) -> tuple[Any, int]:
     """The engine that holds an object file's code, and the address of one of its functions."""
-    with _COMPILING:
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target()())
+    with COMPILING:
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machines()())
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         return engine, engine.get_function_address(name)
 
 
 def _compile(text: str) -> bytes:
-    with _COMPILING:
-        machine, module = _target()(), llvm.parse_assembly(text)
+    with COMPILING:
+        machine, module = target_machines()(), llvm.parse_assembly(text)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         return bytes(machine.emit_object(module))
 

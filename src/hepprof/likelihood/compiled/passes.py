@@ -6,8 +6,9 @@ from typing import Annotated, Final, NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask, Records
-from hepprof.formula.compile.jit import array_at, call_entry, call_loop, entry, helper, unpack
+from hepprof.formula.compile.jit import array_at, call_entry, entry, helper, unpack
 from hepprof.formula.compile.packing import Matrix
+from hepprof.formula.compile.staged import run_routine
 from hepprof.likelihood.constraints import ConstraintCall
 from hepprof.likelihood.entry import Call
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, HUGE, STEEP, VALUE
@@ -17,7 +18,7 @@ _RUNS = ("input", "inputs", "choice", "choices", "slope", "slopes", "pair", "pai
 BLOCK: Final = np.dtype([(name, np.intp) for name in ("function", "tables", "part", "exact", *_RUNS)])
 # A formula, or with a loop of 0 a bare parameter. Its `slopes` name its parameters. `memory` has the loop's `scalars`,
 # which begin with those, and at `out` its value and derivatives.
-INPUT: Final = np.dtype([(name, np.intp) for name in ("loop", "slope", "slopes", "scalars", "out")])
+INPUT: Final = np.dtype([(name, np.intp) for name in ("loop", "tables", "slope", "slopes", "scalars", "out")])
 # The `place` in `memory` of an input's derivative by the parameter `first`, and if it is a second one by `last`.
 DERIVATIVE: Final = np.dtype([(name, np.uint32) for name in ("input", "first", "last", "place")])
 # The places in `Pass.state`. A request is for `Entry.supply`, or negative for Python.
@@ -105,6 +106,7 @@ def _clear(address: int, count: int) -> None:
 def _add_block(p: Pass, number: int, order: int) -> float:
     block, memory, row, x = p.blocks[number], p.memory, p.row, p.x
     size, outer = block.inputs, len(row)
+    is_exact = order == HESSIAN or (order == FISHER and block.exact != 0)
     if not block.function:
         p.state[REQUEST] = -1.0
         return math.inf
@@ -117,7 +119,8 @@ def _add_block(p: Pass, number: int, order: int) -> float:
         if own.loop:
             for a in range(own.slopes):
                 memory[own.scalars + a] = x[p.slopes[own.slope + a].first]
-            call_loop(own.loop, memory.ctypes.data + 8 * own.scalars, 0, 0, 1, memory.ctypes.data + 8 * own.out)
+            start = memory.ctypes.data
+            run_routine(own.loop, own.tables, start + 8 * own.scalars, int(is_exact), 0, start + 8 * own.out)
         values[i] = memory[own.out]
     data = array_at(p.spans[2 * block.part], (p.spans[2 * block.part + 1],), np.float64)
     call = Call(
@@ -140,7 +143,7 @@ def _add_block(p: Pass, number: int, order: int) -> float:
                 row[links[b].first] += weight * memory[links[b].place] if weight else 0.0
         for j in range(outer):
             p.curvature[link.first, j] += slope * row[j]
-    for k in range(block.pairs if order == HESSIAN or (order == FISHER and block.exact) else 0):
+    for k in range(block.pairs if is_exact else 0):
         pair = p.pairs[block.pair + k]
         share = slopes[pair.input] * memory[pair.place]
         p.curvature[pair.first, pair.last] += share

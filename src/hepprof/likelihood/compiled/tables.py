@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
+from hepprof.formula.compile.linked import scalar_routine
 from hepprof.formula.compile.packing import Packed, pack
-from hepprof.formula.compile.scalars import scalar_loop
 from hepprof.formula.nodes import Formula, Symbol
 from hepprof.likelihood.compiled.passes import (
     BARRIER,
@@ -65,15 +65,15 @@ class CompiledLikelihood:
     def _add_input(self, number: int, formula: Formula) -> bool:
         """False if the formula needs Python."""
         if isinstance(formula, Symbol):
-            self._inputs.append((0, 0, 0, 0, place := self._position[formula.name]))
+            self._inputs.append((0, 0, 0, 0, 0, place := self._position[formula.name]))
             self._slopes.append((number, place, 0, len(self._position)))
             return True
-        if (found := scalar_loop(formula)) is None:
+        if (found := scalar_routine(formula)) is None:
             return False
-        loop, names, numbers, pairs = found
+        routine, names, numbers, pairs = found
         places, out = [self._position[name] for name in names], len(self._memory) + len(names) + len(numbers)
-        self._owners.append(loop)
-        self._inputs.append((loop.address, len(self._slopes), len(names), len(self._memory), out))
+        self._owners.append(routine)
+        self._inputs.append((*routine[:2], len(self._slopes), len(names), len(self._memory), out))
         self._slopes += [(number, place, 0, k) for k, place in enumerate(places, out + 1)]
         self._pairs += [(number, places[i], places[j], k) for k, (i, j) in enumerate(pairs, out + 1 + len(names))]
         self._memory += [*[0.0] * len(names), *numbers, *[0.0] * (1 + len(names) + len(pairs))]
