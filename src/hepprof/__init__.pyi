@@ -138,6 +138,7 @@ from .model.templates.modifiers import ShapeFactor as ShapeFactor
 from .model.templates.modifiers import ShapeSys as ShapeSys
 from .model.templates.quadratic import Quadratic as Quadratic
 from .model.templates.samples import Sample as Sample
+from .model.yields import Yield as Yield
 from .plotting.dispatch import plot as plot
 from .plotting.dispatch import write_plots as write_plots
 from .reporting.attention import ReportResult as ReportResult
