@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hepprof.model.parameters import Parameter
+from hepprof.model.parameters import Parameter, parameters_in
 from hepprof.model.parts import Part
 
 
@@ -22,3 +22,8 @@ def is_withheld(part: Part) -> bool:
 def depends_on_shifted(part: Part) -> bool:
     """Whether its data or its yields would give a hidden parameter away."""
     return any(isinstance(parameter, ShiftedParameter) for parameter in part.declared_parameters())
+
+
+def yields_depend_on_shifted(part: Part) -> bool:
+    """Whether its numbers of events would, which a hidden parameter in a shape does not change."""
+    return any(isinstance(parameter, ShiftedParameter) for parameter in parameters_in(part.scales()))

@@ -1,4 +1,4 @@
-"""A channel of shapes and its data, along one observable."""
+"""Channels and their data, along one observable."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,33 +10,34 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hepprof.arrays import Floats, Mask
-from hepprof.errors import ModelError, check_choice
-from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.nodes import Formula
+from hepprof.errors import ModelError
 from hepprof.inference.fits.fit import FitResult
 from hepprof.inference.result import Result
+from hepprof.inference.yields.binning import common_edges, pulls_of
+from hepprof.inference.yields.curves import project_points
 from hepprof.inference.yields.rivals import rival_fits
-from hepprof.likelihood.parametric.grids import crossed, typical_conditions
-from hepprof.model.blinding import check_predictable
-from hepprof.model.checks import dict_of, finite, whole_number
-from hepprof.model.hidden import depends_on_shifted, is_withheld
-from hepprof.model.histograms import checked_edges
+from hepprof.inference.yields.slices import (
+    Named,
+    Slice,
+    Values,
+    chosen_channels,
+    curve_points,
+    error_band,
+    named_values,
+    refuse_revealing,
+    shown_ranges,
+    slices_of,
+)
 from hepprof.model.model import Model, checked_model
-from hepprof.model.observables import Category, Observable, limit, refuse_edges_on_values
+from hepprof.model.names import selected
+from hepprof.model.observables import Observable
 from hepprof.model.parameters import parameters_in
-from hepprof.model.parametric.channel import BinnedChannel, Shaped, UnbinnedChannel, checked_intervals
-from hepprof.model.parametric.envelope import with_choices
-from hepprof.model.parametric.events import Events, bins_inside
-from hepprof.model.shapes.curves import Curve, Intervals, landmarks_of
-from hepprof.model.shapes.density import ONE
-from hepprof.model.shapes.marginals import cell_columns, cell_region, marginal
-from hepprof.model.shapes.queries import why_undefined
-from hepprof.model.shapes.sampling import within
+from hepprof.model.parametric.channel import Shaped
+from hepprof.model.parametric.points import CurveChannel
+from hepprof.model.shapes.curves import Intervals
 from hepprof.tables import Table, number
 
-MAX_BINS = 10_000
-_CURVE_POINTS = 400
-_CONDITIONS = 200
+_ONE_SIGMA = math.erf(1 / math.sqrt(2))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,7 +45,7 @@ class Projection(Result):
     """Data and expected events in bins of one observable, and the same expectation as smooth curves.
 
     Attributes:
-        channel: The channel's name.
+        channel: The channel's name; for a sum, the names joined by " + ".
         observable: The observable's name.
         label: Its title, for plots.
         unit: Its unit, if it has one.
@@ -63,6 +64,10 @@ class Projection(Result):
         signals: The components that the parameter of interest scales.
         functions: After a fit with envelopes, the total curve with each function in turn, refitted with the other
             components held.
+        asimov: Whether the data are Asimov data.
+        ranges: The narrower ranges of other observables, by name; for a category, each value twice.
+        band: The fit's standard error of `curve`, if it was asked for.
+        channel_weights: The weight of each channel, if they are weighted by S/(S+B).
     """
 
     channel: str
@@ -83,6 +88,10 @@ class Projection(Result):
     curve: Floats
     signals: tuple[str, ...]
     functions: dict[str, Floats] = field(default_factory=dict)
+    asimov: bool = False
+    ranges: dict[str, Floats] = field(default_factory=dict)
+    band: Floats | None = None
+    channel_weights: dict[str, float] = field(default_factory=dict)
 
     def table(self) -> Table:
         rows = [
@@ -92,247 +101,126 @@ class Projection(Result):
             )
         ]
         title = f"{'Post' if self.post_fit else 'Pre'}-fit projection of {self.channel!r}"
-        return self._table(title, [self.observable, "data", "expected", "pull"], rows)
+        return self._table(title, [self.observable, "Asimov data" if self.asimov else "data", "expected", "pull"], rows)
 
 
 def project(
     model: Model,
-    values: Mapping[str, float | str] | FitResult | None = None,
-    channel: str | None = None,
+    values: Values = None,
+    channel: str | Sequence[str] | None = None,
     observable: str | Observable | None = None,
     *,
     bins: int | ArrayLike | None = None,
     ranges: Mapping[str, Intervals] | None = None,
     blind: bool | None = None,
-) -> Projection:
-    """Project a channel of shapes onto one observable, with the others integrated over their fitted ranges.
+    band: bool = False,
+    by_purity: bool = False,
+    signal: str | Sequence[str] | None = None,
+) -> Any:
+    """Project channels of shapes onto one observable, with the others integrated over their fitted ranges.
 
     Args:
         model: The model.
         values: A fit, or parameter values by name. By default the start values.
-        channel: The channel's name; not needed if there is only one.
+        channel: The channel's name; not needed if there is only one. A list or a pattern, such as "cat*", gives the
+            sum of those channels. One channel of points or efficiencies can be shown too.
         observable: The observable to project on; not needed if there is only one.
         bins: The number of bins, or their edges. The ends of sidebands become edges too.
-        ranges: Narrower ranges for other observables, by name, as for a signal window.
+        ranges: Narrower ranges for other observables, by name, as for a signal window or one tag. Conditional
+            observables can have them too.
         blind: Whether to leave the data out; by default only if the channel is masked.
+        band: Whether to give the fit's error on the curve. Points and efficiencies always have it.
+        by_purity: Weight each channel by S/(S+B) in the shortest interval that holds 68.3% of its signal. The weights
+            are scaled so that they leave the summed signal as it is.
+        signal: The components that are the signal; by default those whose yield holds a parameter of interest.
 
     Returns:
-        The data and the expectation in bins, and the expectation as curves.
+        A `Projection`, with the data and the expectation in bins and the expectation as curves. For points and
+        efficiencies, a `CurveProjection`.
     """
-    checked_model(model)
-    shaped = {name: part for name, part in model.channels.items() if isinstance(part, Shaped)}
-    whole, named = shaped[_chosen("channel of shapes", channel, list(shaped))], _named_values(model, values)
-    check_predictable(whole)
-    if depends_on_shifted(whole):
-        raise ModelError(f"channel {whole.name!r} is withheld, since it would give a hidden parameter away")
-    part = with_choices(whole, named)
-    expectation = part.expectation
-    axes = {o.name: o for o in part.axes}
-    x = axes[_chosen("observable to project on", getattr(observable, "name", observable), list(axes))]
-    cuts = _cuts(part, {name: axis for name, axis in axes.items() if name != x.name}, dict_of(ranges, "ranges"))
-    edges = _edges(part, x, bins)
-    fitted = within((edges[1:] + edges[:-1]) / 2, expectation.intervals(x))
-    data, variances = (
-        _histogram(part, x, edges, cuts) if isinstance(part, BinnedChannel) else _filled(part, x, edges, cuts)
-    )
-    shown = fitted & (not (is_withheld(part) or (part.name in model.masked if blind is None else blind)))
-    data, variances = np.where(shown, data, np.nan), np.where(shown, variances, np.nan)
+    parts, named = chosen_channels(checked_model(model), channel, Shaped | CurveChannel), named_values(model, values)
+    if any(isinstance(part, CurveChannel) for part in parts):
+        if len(parts) > 1 or by_purity:
+            raise ModelError("channels of points or efficiencies cannot be summed or weighted; project one at a time")
+        return project_points(model, values, parts[0], observable, bins, ranges, blind)
+    slices = slices_of(model, parts, [observable], ranges, named, blind)
+    (x,), fit = slices[0].axes, values if isinstance(values, FitResult) else None
+    edges = common_edges(parts, x, bins)
+    refuse_revealing(model, slices, [edges])
+    points, signals = curve_points(slices, edges, named), _signals(model, parts, signal)
+    own_curves = [one.curves(named, points) for one in slices]
+    weights = _purities(slices, own_curves, points, signals) if by_purity else np.ones(len(slices))
+    counts = _by_component(slices, weights, [one.counts(named, [edges]) for one in slices])
+    curves, total = _by_component(slices, weights, own_curves), np.sum([*counts.values()], axis=0)
+    data, variances = np.einsum("pc,cpb->pb", [weights, weights**2], [one.data([edges]) for one in slices])
+    typical = np.array([part.data.typical_weight or 1.0 for part in parts]) * weights
+    is_weighted = bool((typical != 1).any())
 
-    others = {name: ends for name, ends in expectation.region.items() if name != x.name}
-    others |= {name: [(limit(low), limit(high)) for low, high in intervals] for name, intervals in cuts.items()}
-    scale = _scale(part)
-    in_bins = [c.events * scale * marginal(c.shape, {**others, **cell_region([x.name])}) for c in part.components]
-    counts = _averaged(part, in_bins, named, cell_columns([x], [edges], [np.ones(len(fitted), dtype=bool)]))
-    points = _curve_points(part, x, edges, named)
+    def curve_at(at: Named) -> Floats:
+        return np.asarray(weights @ [one.curves(at, points).sum(axis=0) for one in slices])
 
-    def curves_at(at: Mapping[str, float]) -> Floats:
-        chosen = with_choices(whole, at)
-        densities = [c.events * _scale(chosen) * marginal(c.shape, others, kept=[x.name]) for c in chosen.components]
-        if isinstance(x, Category):  # a step for each value, whose area is its events
-            return (_averaged(chosen, densities, at, {x.name: np.array(x.values)}) / np.diff(x.edges)).repeat(2, axis=1)
-        return _averaged(chosen, densities, at, {x.name: points})
-
-    curves = curves_at(named)
-    rivals = rival_fits(model, whole, values) if isinstance(values, FitResult) and shown.any() else {}
-    names, weight = [component.name for component in part.components], part.data.typical_weight
+    functions = {}
+    if fit is not None and len(parts) == 1 and not np.isnan(data).all():
+        for name, at in rival_fits(model, parts[0], fit).items():
+            (rival,) = slices_of(model, parts, [x], ranges, named | at, blind)
+            functions[name] = rival.curves(named | at, points).sum(axis=0)
     return Projection(
-        channel=part.name,
+        channel=" + ".join(part.name for part in parts),
         observable=x.name,
         label=x.label or x.name,
         unit=x.unit,
-        post_fit=isinstance(values, FitResult),
-        weighted=weight is not None,
+        post_fit=fit is not None,
+        weighted=is_weighted,
         edges=edges,
-        fitted=fitted,
+        fitted=np.all([one.fitted([edges]) for one in slices], axis=0),
         data=data,
         variances=variances,
-        components=dict(zip(names, counts, strict=True)),
-        total=counts.sum(axis=0),
-        pulls=_pulls(data, variances, counts.sum(axis=0), weight),
+        components=counts,
+        total=total,
+        pulls=pulls_of(data, variances, total, float(typical.mean()) if is_weighted else None),
         points=points,
-        curves=dict(zip(names, curves, strict=True)),
-        curve=curves.sum(axis=0),
-        signals=tuple(c.name for c in part.components if any(p.name in model.pois for p in parameters_in([c.events]))),
-        functions={name: curves_at(named | at).sum(axis=0) for name, at in rivals.items()},
-        warnings=values.warnings if isinstance(values, FitResult) else (),
+        curves=curves,
+        curve=np.sum([*curves.values()], axis=0),
+        signals=signals,
+        functions=functions,
+        asimov=model.is_asimov,
+        ranges=shown_ranges(parts[0], slices[0].cuts),
+        band=error_band(model, parts, values, curve_at) if band else None,
+        channel_weights={part.name: float(w) for part, w in zip(parts, weights, strict=True) if by_purity},
+        warnings=() if fit is None else fit.warnings,
     )
 
 
-def _scale(part: Shaped) -> Formula:
-    """What turns the yields into events; they are only relative in a channel that is not extended."""
-    return ONE if part.expectation.extended else part.data.total * part.expectation.per_fitted_event
+def _signals(model: Model, parts: Sequence[Shaped], signal: str | Sequence[str] | None) -> tuple[str, ...]:
+    components = [component for part in parts for component in part.components]
+    if signal is not None:
+        return tuple(selected(signal, dict.fromkeys(component.name for component in components), "component"))
+    scaled = (c.name for c in components if any(p.name in model.pois for p in parameters_in([c.events])))
+    return tuple(dict.fromkeys(scaled))
 
 
-def _chosen(kind: str, name: Any, known: Sequence[str]) -> str:
-    if name is None and len(known) != 1:
-        raise ModelError(f"name a {kind}, one of {list(known)}" if known else f"the model has no {kind}")
-    check_choice(kind, known[0] if name is None else name, known)
-    return str(known[0] if name is None else name)
+def _by_component(slices: Sequence[Slice], weights: Floats, rows: Sequence[Floats]) -> dict[str, Floats]:
+    """The weighted sums over the channels of the components of one name."""
+    sums: dict[str, Floats] = {}
+    for one, weight, own in zip(slices, weights, rows, strict=True):
+        for component, row in zip(one.part.components, own, strict=True):
+            sums[component.name] = sums.get(component.name, 0.0) + weight * row
+    return sums
 
 
-def _named_values(model: Model, values: Mapping[str, float | str] | FitResult | None) -> dict[str, float]:
-    named = {name: parameter.value for name, parameter in model.parameters.items()}
-    if isinstance(values, FitResult):
-        if named and named.keys().isdisjoint(values.values):
-            raise ModelError("the fit has no parameter in common with the model; it belongs to another one")
-        return named | values.values
-    for name in dict_of(values, "parameter values, unless they are a fit,"):
-        check_choice("parameter", name, named)
-    return named | {
-        name: model.choices[name].position(value) if name in model.choices else finite(value, f"the value of {name!r}")
-        for name, value in (values or {}).items()
-    }
-
-
-def _cuts(part: Shaped, others: Mapping[str, Observable], ranges: Mapping[str, Intervals]) -> dict[str, Intervals]:
-    """Where the given ranges overlap the fitted ones."""
-    cuts: dict[str, Intervals] = {}
-    for name, given in ranges.items():
-        check_choice("other observable", name, others)
-        wanted, fitted = (
-            checked_intervals(given, others[name], "a projection"),
-            part.expectation.intervals(others[name]),
-        )
-        cuts[name] = [(max(a, c), min(b, d)) for a, b in wanted for c, d in fitted if max(a, c) < min(b, d)]
-        if not cuts[name]:
-            raise ModelError(f"no part of these ranges of {name!r} is fitted")
-    return cuts
-
-
-def _edges(part: Shaped, x: Observable, bins: Any) -> Floats:
-    ends = np.ravel(part.expectation.intervals(x))
-    count = None if bins is None or np.ndim(bins) else whole_number(bins, "the number of bins", 1)
-    if (count or np.size(bins)) > MAX_BINS:
-        raise ModelError(f"a projection can have at most {MAX_BINS:,} bins")
-    if np.ndim(bins):
-        edges = checked_edges(bins, "a projection").clip(x.lower, x.upper)
-        refuse_edges_on_values(x, edges.tolist(), "a projection")
-    elif isinstance(x, Category):
-        edges = np.array(x.edges)
-    elif isinstance(part, BinnedChannel):
-        own = part.edges[part.axes.index(x)].clip(x.lower, x.upper)
-        edges = np.append(own[:: math.ceil((len(own) - 1) / (count or len(own)))], own[-1])
-    else:
-        seen = np.concatenate([part.data.columns[x.name], ends[np.isfinite(ends)], [] if len(part.data) else [-1, 1]])
-        low, high = (x.lower if x.lower > -math.inf else seen.min()), (x.upper if x.upper < math.inf else seen.max())
-        low, high = (low, high) if low < high else (max(low - 1, x.lower), min(high + 1, x.upper))
-        width = (high - low) / (count or int(np.clip(2 * math.sqrt(part.data.total), 10, 100) // 10 * 10))
-        stops = np.unique([low, high, *ends.clip(low, high)])
-        edges = np.concatenate([np.linspace(a, b, max(round((b - a) / width), 1) + 1) for a, b in pairwise(stops)])
-    if edges[0] == edges[-1]:
-        raise ModelError(f"the bins of the projection lie outside the range of {x.name!r}")
-    return np.unique(np.concatenate([edges, ends.clip(edges[0], edges[-1])]))
-
-
-def _filled(
-    part: UnbinnedChannel, x: Observable, edges: Floats, cuts: Mapping[str, Intervals]
-) -> tuple[Floats, Floats]:
-    events: Events = part.data
-    kept = np.ones(len(events), dtype=bool)
-    for name, intervals in cuts.items():
-        kept &= within(events.columns[name], intervals)
-    column, variances = events.columns[x.name][kept], events.variances
-    if events.weights is None or variances is None:
-        counts = np.histogram(column, edges)[0].astype(np.float64)
-        return counts, counts
-    if events.rules and x.name in events.rules and len(column):
-        counts = _spread(column, events.weights[kept], events.rules[x.name], edges, part.expectation.intervals(x))
-        return counts, counts * (events.typical_weight or 1.0)
-    sums, squares = (np.histogram(column, edges, weights=weights[kept])[0] for weights in (events.weights, variances))
-    return sums, squares
-
-
-def _spread(
-    column: Floats, weights: Floats, rule: tuple[Floats, Floats], edges: Floats, intervals: Intervals
-) -> Floats:
-    """The rows of an Asimov set sample a smooth density; counting them would give ragged bins."""
-    from scipy.interpolate import PchipInterpolator
-
-    nodes, first = np.unique(rule[0], return_index=True)
-    density = np.bincount(nodes.searchsorted(column), weights, len(nodes)) / rule[1][first]
-    counts = np.zeros(len(edges) - 1)
-    for low, high in intervals:
-        if (inside := within(nodes, [(low, high)])).sum() > 1:
-            smooth = PchipInterpolator(nodes[inside], density[inside])
-            counts += np.diff(smooth.antiderivative()(edges.clip(low, high))).clip(0)
-    return counts
-
-
-def _histogram(
-    part: BinnedChannel, x: Observable, edges: Floats, cuts: Mapping[str, Intervals]
-) -> tuple[Floats, Floats]:
-    owner, index = f"the projection of {part.name!r}", part.axes.index(x)
-    bins_inside(part.edges[index], list(pairwise(edges)), x, owner)  # refuses edges that cut through a bin
-    masks = [
-        bins_inside(bins, cuts[axis.name], axis, owner)[fitted] if axis.name in cuts else fitted[fitted]
-        for axis, bins, fitted in zip(part.axes, part.edges, part.fitted, strict=True)
-    ]
-    centres = ((part.edges[index][1:] + part.edges[index][:-1]) / 2)[part.fitted[index]]
-
-    def summed(flat: Floats) -> Floats:
-        kept = np.moveaxis(flat.reshape(tuple(map(len, masks)))[np.ix_(*masks)], index, 0)
-        return np.histogram(centres, edges, weights=kept.reshape(len(centres), -1).sum(axis=1))[0]
-
-    return summed(part.data.values), summed(part.data.values if part.data.variances is None else part.data.variances)
-
-
-def _curve_points(part: Shaped, x: Observable, edges: Floats, named: Mapping[str, float]) -> Floats:
-    """Evenly spaced, and closer around narrow peaks."""
-    if isinstance(x, Category):
-        return np.repeat(x.edges, 2)[1:-1]
-    landmarks = landmarks_of(part.expectation.mixture.terms(), x)
-    middle = {o.name: float(np.clip(1.0, o.lower, o.upper)) for o in part.observables}
-    if isinstance(part, UnbinnedChannel) and len(part.data):
-        middle = {name: float(column.mean()) for name, column in part.data.columns.items()}
-    panels = Curve(ONE, x, landmarks).start({**named, **middle}, [(edges[0], edges[-1])])
-    step = (edges[-1] - edges[0]) / _CURVE_POINTS
-    narrow = panels.upper - panels.lower < 8 * step
-    dense = np.linspace(panels.lower[narrow], panels.upper[narrow], 9).ravel()
-    steps = [np.nextafter(b, side) for b in landmarks.breaks for side in (-math.inf, math.inf)]
-    return np.unique(np.clip([*np.linspace(edges[0], edges[-1], _CURVE_POINTS + 1), *dense, *steps], *edges[[0, -1]]))
-
-
-def _averaged(part: Shaped, formulas: list[Formula], named: Mapping[str, float], columns: dict[str, Floats]) -> Floats:
-    """The formulas at each row of the columns, averaged over the observed conditional observables."""
-    size = len(next(iter(columns.values())))
-    grids = [(columns, np.ones(size))]
-    if isinstance(part, UnbinnedChannel) and part.expectation.conditional:
-        grids.append(typical_conditions(part.expectation, part.data, _CONDITIONS))
-    rows, shares = crossed(grids)
-    found = Graph(formulas).values({**named, **rows}) * shares
-    if np.isnan(found).all(axis=1).any():
-        cause = why_undefined(part.expectation.mixture, {**named, **rows})
-        raise ModelError(
-            f"channel {part.name!r} is undefined at these parameter values" + (f": {cause}" if cause else "")
-        )
-    return np.asarray(found.reshape(len(formulas), size, -1).sum(axis=2))
-
-
-def _pulls(data: Floats, variances: Floats, expected: Floats, weight: float | None) -> Floats:
-    with np.errstate(all="ignore"):
-        if weight is not None:
-            pulls = (data - expected) / np.sqrt(np.where(variances == 0, weight * expected, variances))
-        else:
-            deviance = 2 * (expected - data + np.where(data == 0, 0, data * np.log(data / expected)))
-            pulls = np.sign(data - expected) * np.sqrt(deviance.clip(0))
-    return np.where(data == expected, 0.0, pulls)
+def _purities(slices: Sequence[Slice], curves: Sequence[Floats], points: Floats, signals: Sequence[str]) -> Floats:
+    """Each channel's S/(S+B) around its peak, times the factor that keeps the sum of the signal."""
+    if not signals:
+        raise ModelError("no yield holds a parameter of interest; to weight by S/(S+B), name the signal with signal=")
+    purities, events = np.zeros((2, len(slices)))
+    for index, (one, own) in enumerate(zip(slices, curves, strict=True)):
+        below = np.pad(((own[:, 1:] + own[:, :-1]) / 2 * np.diff(points)).cumsum(axis=1), ((0, 0), (1, 0)))
+        signal, both = below[[c.name in signals for c in one.part.components]].sum(axis=0), below.sum(axis=0)
+        if signal[-1] > 0:  # a channel without signal gets no weight
+            starts = np.linspace(0, 1 - _ONE_SIGMA, 201) * signal[-1]
+            ends = np.interp([starts, starts + _ONE_SIGMA * signal[-1]], signal, points)
+            low, high = np.interp(ends[:, np.diff(ends, axis=0).argmin()], points, both)
+            purities[index], events[index] = _ONE_SIGMA * signal[-1] / (high - low), signal[-1]
+    if not events.any():
+        raise ModelError("S/(S+B) needs a positive signal; give values at which there is one")
+    return np.asarray(purities * events.sum() / (purities @ events))

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 
 from hepprof.arrays import Floats
 from hepprof.inference.checks.punzi import PunziResult, ResolutionDensities
+from hepprof.inference.yields.curves import CurveProjection
 from hepprof.inference.yields.projection import Projection
 from hepprof.plotting.binning import steps
 from hepprof.plotting.canvas import Canvas
@@ -35,29 +37,56 @@ def _(result: PunziResult, style: Style) -> Views:
     return densities | pages("shifts", list(result.shifts.items()), partial(_shifts, style))
 
 
-def _colors(names: Iterable[str], signals: Sequence[str], style: Style) -> dict[str, str]:
+def component_colors(names: Iterable[str], signals: Sequence[str], style: Style) -> dict[str, str]:
     others = dict(zip(names, cycle(color for color in PALETTE if color != RED)))
     return others | dict.fromkeys(signals[:1], RED) | dict(style.colors)
 
 
-def _axis_title(source: Projection | ResolutionDensities, style: Style) -> str:
-    shown = Style(labels={source.observable: source.label} if source.label != source.observable else {})
-    name = (style if source.observable in style.labels else shown).label(source.observable)
-    return name + (f" [{style.label(source.unit)}]" if source.unit else "")
+def axis_title(observable: str, label: str, unit: str | None, style: Style) -> str:
+    shown = Style(labels={observable: label} if label != observable else {})
+    name = (style if observable in style.labels else shown).label(observable)
+    return name + (f" [{style.label(unit)}]" if unit else "")
+
+
+def caption(result: Projection | CurveProjection, style: Style) -> str:
+    """The channels, the slice, and whether the curves are fitted."""
+    channels = [result.channel] if result.channel in style.labels else result.channel.split(" + ")
+    lines = [" + ".join(map(style.label, channels)) if len(channels) <= 3 else f"Sum of {len(channels)} channels"]
+    lines += ["S/(S+B) weighted"] * bool(getattr(result, "channel_weights", None))
+    for name, intervals in result.ranges.items():
+        label = style.label(name)
+        if (intervals[:, 0] == intervals[:, 1]).all():
+            text = f"{label} = " + ", ".join(f"{value:g}" for value in intervals[:, 0])
+        else:
+            text = ", ".join(f"{low:g} < {label} < {high:g}" for low, high in intervals)
+        lines.append(text.replace("-inf < ", "").replace(" < inf", ""))
+    return "\n".join([*lines, f"{'Post' if result.post_fit else 'Pre'}-fit"])
+
+
+def draw_band(axes: Axes, points: Floats, curve: Floats, band: Floats) -> tuple[str, Any]:
+    return "Fit ±1σ", axes.fill_between(points, curve - band, curve + band, color=BLUE, alpha=0.3, linewidth=0)
+
+
+def draw_pulls(axes: Axes, centres: Floats, widths: Floats, pulls: Floats) -> None:
+    reach = 1.15 * max(3, *abs(pulls[np.isfinite(pulls)]), 0)
+    pulls, left, right = np.nan_to_num(pulls, posinf=reach, neginf=-reach), centres - widths / 2, centres + widths / 2
+    corners = np.transpose([[left, left, right, right], [0 * pulls, pulls, pulls, 0 * pulls]])
+    axes.add_collection(PolyCollection(corners, facecolor="#999", linewidth=0))  # type: ignore[arg-type]
+    axes.axhline(0, color="black", linewidth=0.8)
+    axes.set_ylim(-reach, reach)
+    axes.set_ylabel("Pull", loc="center", size="small")
 
 
 def _projection(result: Projection, style: Style) -> Canvas:
     canvas, unit, entries = _frames(result, style)
     (axes, pull_axes), widths = canvas.axes, np.diff(result.edges)
     entries.append(("Total", axes.plot(result.points, result.curve * unit, color="#444")[0]))
-    colors = _colors(result.curves, result.signals, style)
-    for name, curve in result.curves.items():
+    if result.band is not None:
+        entries.append(draw_band(axes, result.points, result.curve * unit, result.band * unit))
+    colors = component_colors(result.curves, result.signals, style)
+    for name, curve in result.curves.items() if len(result.curves) > 1 else ():
         entries.append((style.label(name), axes.plot(result.points, curve * unit, "--", color=colors[name])[0]))
-    reach = 1.15 * max(3, *abs(result.pulls[np.isfinite(result.pulls)]), 0)
-    pulls = np.nan_to_num(result.pulls, posinf=reach, neginf=-reach)
-    pull_axes.bar(result.edges[:-1], pulls, widths, align="edge", color="#999")
-    pull_axes.axhline(0, color="black", linewidth=0.8)
-    pull_axes.set_ylim(-reach, reach)
+    draw_pulls(pull_axes, result.edges[:-1] + widths / 2, widths, result.pulls)
     return _finished(canvas, result, entries, "Pull")
 
 
@@ -66,13 +95,16 @@ def _subtracted(result: Projection, style: Style) -> Canvas:
     canvas, unit, entries = _frames(result, style, lower=1.9)
     axes, lower_axes = canvas.axes
     signal, in_bins = (sum(parts[name] for name in result.signals) for parts in (result.curves, result.components))
-    color = _colors((), result.signals, style)[result.signals[0]]
+    color = component_colors((), result.signals, style)[result.signals[0]]
     for label, above, below, look in (
         ("Signal + background", result.curve, signal, {"color": color, "zorder": 3}),
         ("Background", result.curve - signal, 0 * signal, {"color": BLUE, "linestyle": "--"}),
     ):
         entries.append((label, axes.plot(result.points, above * unit, **look)[0]))
         lower_axes.plot(result.points, below * unit, **look)
+    if result.band is not None:
+        entries.append(draw_band(axes, result.points, result.curve * unit, result.band * unit))
+        draw_band(lower_axes, result.points, signal * unit, result.band * unit)
     _draw_data(lower_axes, result, unit, result.total - in_bins)
     return _finished(canvas, result, entries, "Data − bkg.")
 
@@ -91,8 +123,10 @@ def draw_functions(result: Projection, curves: Mapping[str, Floats], style: Styl
 def _frames(result: Projection, style: Style, lower: float = 1.25) -> tuple[Canvas, float, list[tuple[str, Any]]]:
     """With the data drawn. Also the bin width that contents refer to, and the legend so far."""
     canvas, unit = Canvas.of(style, [4.2, lower]), float(np.median(np.diff(result.edges)))
-    entries = [] if np.isnan(result.data).all() else [("Data", _draw_data(canvas.axes[0], result, unit))]
-    canvas.name_axes(_axis_title(result, style), f"Events / {unit:.3g} {style.label(result.unit or '')}".strip())
+    label, events = "Asimov data" if result.asimov else "Data", "Weighted events" if result.weighted else "Events"
+    entries = [] if np.isnan(result.data).all() else [(label, _draw_data(canvas.axes[0], result, unit))]
+    title = axis_title(result.observable, result.label, result.unit, style)
+    canvas.name_axes(title, f"{events} / {unit:.3g} {style.label(result.unit or '')}".strip())
     return canvas, unit, entries
 
 
@@ -121,7 +155,7 @@ def _finished(canvas: Canvas, result: Projection, entries: list[tuple[str, Any]]
         entries.append(("Not fitted", shade))
     lower_axes.set_xlim(result.edges[0], result.edges[-1])
     lower_axes.set_ylabel(lower_label, loc="center", size="small")
-    canvas.legend_inside(entries, f"{style.label(result.channel)}\n{'Post' if result.post_fit else 'Pre'}-fit")
+    canvas.legend_inside(entries, caption(result, style))
     canvas.align_ylabels()
     return canvas
 
@@ -132,7 +166,7 @@ def _falls_steeply(contents: Floats) -> bool:
 
 
 def _densities(found: ResolutionDensities, style: Style) -> Canvas:
-    canvas, colors, entries = Canvas.of(style), _colors(found.densities, (), style), []
+    canvas, colors, entries = Canvas.of(style), component_colors(found.densities, (), style), []
     (axes,) = canvas.axes
     for name, density in found.densities.items():
         low, high = (steps(density + side * found.errors[name]) for side in (-1, 1))
@@ -140,7 +174,7 @@ def _densities(found: ResolutionDensities, style: Style) -> Canvas:
         line = axes.plot(found.edges, steps(density), drawstyle="steps-post", color=colors[name])[0]
         entries.append((style.label(name), line))
     axes.set(xlim=found.edges[[0, -1]], ylim=(0, None))
-    canvas.name_axes(_axis_title(found, style), "Density")
+    canvas.name_axes(axis_title(found.observable, found.label, found.unit, style), "Density")
     canvas.legend_inside(entries, style.label(found.channel))
     return canvas
 
