@@ -110,9 +110,9 @@ def test_separation_keeps_its_digits_far_from_zero():
     assert shape.pdf({"m": 5290, "y": 1}) == pytest.approx(0.7, rel=1e-9)
 
 
-def test_four_nested_integrals_are_refused():
-    axes = [hp.Observable(name, 0, 1) for name in "wxyz"]
-    with pytest.raises(hp.ModelError, match="nested integrals"):
+def test_four_coupled_observables_need_finite_ranges():
+    axes = [hp.Observable(name, 0, None) for name in "wxyz"]
+    with pytest.raises(hp.ModelError, match="'w' needs a finite range"):
         hp.shapes.Formula(axes, hp.exp(S * math.prod(axes)))
 
 

@@ -18,6 +18,7 @@ from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.parametric.rows import BARRIER, TEST, TOLERATED_PENALTY, RowTables, add_rows, barrier_width
 from hepprof.likelihood.parametric.sums import LossOf, RowSums
 from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
+from hepprof.model.parametric.normalisation import remarks_on_points
 
 # Every channel's formulas have these two numbers: the observed events, and the barrier's width.
 TOTAL, WIDTH = Symbol("\0total"), Symbol("\0width")
@@ -143,7 +144,7 @@ class ParametricEvaluator(Evaluator):
                 found.append(
                     ("zero_density", f"channel {name!r}: the expected density is held at 0 somewhere in the range")
                 )
-        return found
+            return [*found, *remarks_on_points(self._channel, self._values(x), data)]
 
     def _arguments(self, x: Floats) -> Floats:
         return x[self.parameters] if self._chain is None else self._chain.values(x)

@@ -13,19 +13,20 @@ from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.functions import exp, log, where
+from hepprof.formula.hoisting import Hoisted
 from hepprof.formula.nodes import Formula, Symbol
 from hepprof.formula.structure import argument
 from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE
 from hepprof.likelihood.parametric.evaluator import TOTAL, WIDTH, ParametricEvaluator, magnification
-from hepprof.likelihood.parametric.grids import Grids, crossed, fixed_centres
 from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY
 from hepprof.likelihood.parametric.sums import Loss, RowSums
 from hepprof.model.observables import Category, observables_in
-from hepprof.model.parameters import parameters_in
+from hepprof.model.parameters import Parameter, parameters_in
 from hepprof.model.parametric.channel import Expectation, UnbinnedChannel
 from hepprof.model.parametric.events import Events, refuse_discrete
+from hepprof.model.parametric.grids import Grids, crossed, fixed_centres
 from hepprof.model.shapes.curves import Intervals, at_rows
 from hepprof.model.shapes.density import ONE, ZERO, total
 from hepprof.model.shapes.marginals import marginal
@@ -37,15 +38,15 @@ _NO_ROWS = np.empty(0)
 
 
 def _events(factor: Formula, exponent: Formula, weight: Formula, *others: Formula) -> Loss:
-    offset, count, _, _, _, _, *checks = others
+    offset, count, _, _, _, _, _, _, *checks = others
     value = -weight * (log(factor) + (exponent - offset))
     extras = [(ZERO, ZERO), *((ZERO, check) for check in checks)]  # events add nothing to the barrier
     return Loss(value, factor, 1 / factor, -weight, weight, weight, exponent, count, extras)
 
 
-def _barrier(factor: Formula, exponent: Formula, weight: Formula, *others: Formula) -> Loss:
+def _barrier(*formulas: Formula) -> Loss:
     """Here a row is a test point, and its weight turns the density into events."""
-    _, _, scale, width, *_ = others
+    _, _, weight, _, _, scale, width, factor, exponent, *_ = formulas
     events = weight * scale * factor * exp(exponent)
     below = events < 0
     deficit, stiffness = where(below, events, 0), below / width
@@ -59,10 +60,10 @@ def _inside(centre: Formula, intervals: Intervals) -> Formula:
     return where(reduce(or_, ((centre >= low) & (centre <= high) for low, high in ends)), centre, argument(end))
 
 
-def _unflattened(names: list[str], weight: float | None, flat: Floats) -> Events:
-    *columns, weights = flat[HEADER:].reshape(len(names) + 1, -1)
+def _unflattened(names: list[str], terms: int, weight: float | None, flat: Floats) -> Events:
+    *columns, weights = flat[HEADER:].reshape(len(names) + terms + 1, -1)
     is_weighted = weight is not None and len(weights) > 0
-    return Events(dict(zip(names, columns, strict=True)), *((weights, weight) if is_weighted else ()))
+    return Events(dict(zip(names, columns, strict=False)), *((weights, weight) if is_weighted else ()))
 
 
 class _Layout:
@@ -85,9 +86,10 @@ class _Layout:
         count, scale = (self.count - TOTAL, ONE) if extended else (ZERO, TOTAL)
         # Every observable is an input even if the density ignores it, because the flat data have all.
         self.x, self.names = x.name, sorted(o.name for o in (*expectation.observables, *expectation.conditional))
-        inputs = total(map(Symbol, self.names))
-        self.peaks = len(centres)
-        self.sums = RowSums([*self.density, _WEIGHT, offset, count, scale, WIDTH, TOTAL, inputs, needs_test, *centres])
+        self.terms, self.peaks = Hoisted(self.density, lambda symbol: isinstance(symbol, Parameter)), len(centres)
+        self.columns, fast = [*self.names, *self.terms.names], self.terms.formulas
+        tested, inputs = self.density if centres else fast, total(map(Symbol, self.columns))  # the centres move
+        self.sums = RowSums([*fast, _WEIGHT, offset, count, scale, WIDTH, *tested, TOTAL, inputs, needs_test, *centres])
 
     @cached_property
     def grids(self) -> Grids:
@@ -115,13 +117,14 @@ class UnbinnedEvaluator(ParametricEvaluator):
     def __init__(self, channel: UnbinnedChannel, position: Mapping[str, int]) -> None:
         self._layout, self._extended = _layout(channel.expectation), channel.expectation.extended
         super().__init__(channel, self._layout.sums, position)
+        self.is_density &= not channel.expectation.is_simulated  # each toy has a bootstrap of the sample
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._channel, self._position)
 
     def _named(self, data: Events, weights: Floats | None, width: float = BARRIER) -> dict[str, Any]:
         numbers = {TOTAL.name: data.total, WIDTH.name: width}
-        return {**data.columns, _WEIGHT.name: 1.0 if weights is None else weights, **numbers}
+        return {**data.with_terms(self._layout.terms), _WEIGHT.name: 1.0 if weights is None else weights, **numbers}
 
     def _pass(self, arguments: Floats, data: Events, order: int, width: float = BARRIER) -> tuple[Floats, float]:
         sums = self._sums(_events, order, arguments, self._named(data, data.weights, width), "compiled")
@@ -136,13 +139,13 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return sums, penalty[0]
 
     def entries(self, data: Events) -> list[Entry] | None:
-        own, named, layout = [*self._layout.names, _WEIGHT.name], self._named(data, _NO_ROWS), self._layout
+        own, named, layout = [*self._layout.columns, _WEIGHT.name], self._named(data, _NO_ROWS), self._layout
         return self._entries((_events, _barrier), named, own, self._fixed_test_points, layout.peaks, layout.x)
 
     def flat(self, data: Events) -> Floats:
         weights = np.ones(len(data)) if data.weights is None else data.weights
         header = [data.total, magnification(data.typical_weight)]
-        return np.concatenate([header, *(data.columns[name] for name in self._layout.names), weights])
+        return np.concatenate([header, *map(data.with_terms(self._layout.terms).get, self._layout.columns), weights])
 
     def _penalty(self, arguments: Floats, data: Events) -> float:
         named = self._tests(arguments, data)
@@ -150,14 +153,14 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def _tests(self, arguments: Floats, data: Events) -> dict[str, Any] | None:
         """The inputs of the barrier; None if the density is sure not to be negative."""
-        named = self._named(data, None) | dict.fromkeys(data.columns, _NO_ROWS)
+        named = self._named(data, None) | dict.fromkeys(self._layout.columns, _NO_ROWS)
         needs_test, *centres = self._sums(_events, VALUE, arguments, named, "numpy")[2:]
         return named | self._test_points(centres) if needs_test else None
 
     @cached_property
     def _fixed_test_points(self) -> dict[str, Floats]:
         points, volume = self._layout.grids.test_points(self.observed())
-        return points | {_WEIGHT.name: np.full(len(points[self._layout.x]), volume)}
+        return self._layout.terms.extended(points) | {_WEIGHT.name: np.full(len(points[self._layout.x]), volume)}
 
     def _test_points(self, centres: list[float]) -> dict[str, Floats]:
         x, points = self._layout.x, self._fixed_test_points
@@ -209,12 +212,12 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return np.asarray(weights * (1 + (scale * solution) @ scores).clip(0.01))
 
     def toy_size(self, x: Floats) -> int:
-        return round(self._count(x) / (self.observed().typical_weight or 1.0)) * (len(self._layout.names) + 1)
+        return round(self._count(x) / (self.observed().typical_weight or 1.0)) * (len(self._layout.columns) + 1)
 
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], FlatBatch]:
-        expected, observed, names = self._count(x), self.observed(), self._layout.names
+        expected, observed, names = self._count(x), self.observed(), self._layout.columns
         source = self._layout.sampler.at(self._values(x), "compiled") if expected else None
-        weight = observed.typical_weight
+        weight, terms = observed.typical_weight, self._layout.terms
         mean = expected / (weight or 1.0)
         conditions = {o.name: observed.columns[o.name] for o in self._channel.expectation.conditional}
         running = observed.weights.clip(0).cumsum() if conditions and observed.weights is not None else None
@@ -228,7 +231,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
                 rows = len(observed)
                 given = at_rows(given, random.integers(rows, size=size) if self._extended else np.arange(size) % rows)
             if self._layout.sampler.whole is None:
-                return source.draw(size, random, given) | given
+                return source.toys(sizes, random, given) | given
             unused = np.arange(sizes.max()) >= sizes[:, None]
             shares = np.sort(random.random(unused.shape) + 2.0 * unused)[~unused]  # in order, the table is read faster
             return {self._layout.x: source.quantiles(shares)} | given
@@ -240,10 +243,12 @@ class UnbinnedEvaluator(ParametricEvaluator):
             numbers[starts] = sizes * (weight or 1.0)
             numbers[starts + 1] = np.where(sizes > 0, magnification(weight), 1.0)
             if sizes.any():
-                columns, first = events(random, sizes), starts + HEADER - (sizes.cumsum() - sizes)
+                columns, first = terms.extended(events(random, sizes)), starts + HEADER - (sizes.cumsum() - sizes)
                 for index, name in enumerate(names):
                     numbers[np.arange(sizes.sum()) + (first + index * sizes).repeat(sizes)] = columns[name]
-            return FlatBatch(numbers, starts, lengths, partial(_unflattened, names, weight))
+            return FlatBatch(
+                numbers, starts, lengths, partial(_unflattened, self._layout.names, len(terms.names), weight)
+            )
 
         return draw
 

@@ -14,15 +14,18 @@ from hepprof.errors import ModelError, check_choice
 from hepprof.formula.functions import where
 from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.model.checks import checked_name, copy_with, finite, refuse_repeats, settle, tuple_of
+from hepprof.model.columns import check_values
 from hepprof.model.histograms import Axis, HistogramLike, as_histogram, checked_edges
 from hepprof.model.observables import Category, Observable, distinct_observables, limit, refuse_edges_on_values
 from hepprof.model.parameters import Parameter, checked_bounds, only_parameters, parameters_in
-from hepprof.model.parametric.events import Counts, Events, bins_inside, check_values, selected_counts, selected_events
+from hepprof.model.parametric.events import Counts, Events, bins_inside, selected_counts, selected_events
 from hepprof.model.parts import Channel
-from hepprof.model.shapes.base import Shape
+from hepprof.model.shapes.base import Shape, on_simulation
 from hepprof.model.shapes.combined import Mixture
 from hepprof.model.shapes.curves import Intervals, values_within
 from hepprof.model.shapes.distribution import Term, names_of
+from hepprof.model.shapes.joint.cuts import Restricted
+from hepprof.model.shapes.joint.options import checked_region
 from hepprof.model.shapes.marginals import Region, at_cell_centre, cell_region, marginal, term_marginal
 from hepprof.tables import listing
 
@@ -72,6 +75,11 @@ class Expectation:
     @cached_property
     def mixture(self) -> Mixture:
         return Mixture([c.shape for c in self.components], [c.events for c in self.components])
+
+    @cached_property
+    def is_simulated(self) -> bool:
+        """Whether a shape is normalised on a simulated sample."""
+        return bool(on_simulation(self.mixture))
 
     @cached_property
     def region(self) -> Region:
@@ -152,6 +160,7 @@ class ParametricChannel(Channel):
         arguments = {observable.name for shape in shapes for observable in shape.given}
         for component in components:
             _check_densities(component, by_name, given, arguments, owner)
+        _check_simulations(components, owner)
         conditions = tuple(by_name.pop(item) for item in given)
         settle(self, expectation=Expectation(components, tuple(by_name.values()), conditions, bool(extended), ()))
         for parameter in self.declared_parameters():
@@ -190,6 +199,8 @@ class UnbinnedChannel(ParametricChannel):
         conditional: Per-event arguments of the shapes whose density all components share.
         ranges: The intervals to fit, such as sidebands; by observable if there are several. Yields still count
             the whole range. Events outside are left out and counted.
+        region: A condition on observables that was part of the selection, such as a veto or a kinematic boundary.
+            Every shape is normalised where it holds, and yields count the events there.
 
     Examples:
         >>> x = hp.Observable("x", 0, 10)
@@ -210,8 +221,9 @@ class UnbinnedChannel(ParametricChannel):
         extended: bool = True,
         conditional: Sequence[Observable | str] = (),
         ranges: Ranges = None,
+        region: Formula | None = None,
     ) -> None:
-        self._declare(name, components, extended, conditional)
+        self._declare(name, _restricted(components, region, f"channel {name!r}"), extended, conditional)
         self._restrict(ranges)
         for shape in self.shapes() if extended and ranges is not None else ():
             if shared := set(names_of(shape.given)) & set(names_of(self.expectation.conditional)):
@@ -240,9 +252,9 @@ class UnbinnedChannel(ParametricChannel):
         categories = [observable for observable in self.observables if isinstance(observable, Category)]
         # A value that a category does not list is a mistake, also beyond its ends.
         ranges |= {c.name: dict(self.expectation.ranges).get(c.name, ((-math.inf, math.inf),)) for c in categories}
-        events = selected_events(data, weights, ranges, self._owner)
+        events = selected_events(data, weights, ranges, self._owner, self.expectation.mixture.support())
         for category in categories:
-            check_values(events, category, self._owner)
+            check_values(events.columns, category, self._owner)
         if not len(events) and (self.expectation.conditional or not self.expectation.extended):
             raise ModelError(f"{self._owner} has no events in the fitted range; {events.left_out} lie outside it")
         return events
@@ -354,6 +366,35 @@ class BinnedChannel(ParametricChannel):
 
 
 Shaped = UnbinnedChannel | BinnedChannel
+
+
+def _restricted(components: Sequence[Component], region: Formula | None, owner: str) -> Sequence[Component]:
+    if (condition := checked_region(region, owner)) is None:
+        return components
+    listed = tuple_of(components, Component, f"the components of {owner}")
+    return [Component(own.name, Restricted(own.shape, condition), own.events) for own in listed]
+
+
+def _check_simulations(components: Sequence[Component], owner: str) -> None:
+    """A simulation's efficiency is not known at the events. It drops out only as a factor of every density."""
+    first: dict[str, Any] = {x.name: s for c in components for s in on_simulation(c.shape) for x in s.observables}
+    for component in components if first else ():
+        pending = [component.shape]
+        while pending:
+            shape = pending.pop()
+            if (simulation := getattr(shape, "simulation", None)) is None and shape.children:
+                pending += shape.children
+            elif lacking := [
+                x.name
+                for x in shape.observables
+                if x.name in first and (simulation is None or simulation.key != first[x.name].simulation.key)
+            ]:
+                raise ModelError(
+                    f"{owner}: {first[lacking[0]]!r} is normalised on a simulation, but {shape!r} of component "
+                    f"{component.name!r} is not on the same events, so the efficiency would be missing between them. "
+                    "Give every shape of these observables the same simulation=, weights= and region=; a background's "
+                    "expression is then its density divided by the efficiency"
+                )
 
 
 def _check_densities(

@@ -4,14 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
-from hepprof.errors import ModelError, unknown_name
+from hepprof.errors import ModelError
+from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.cubature.rule import table
+from hepprof.formula.hoisting import Hoisted
+from hepprof.formula.nodes import Formula
+from hepprof.model.columns import checked_columns, named_column
+from hepprof.model.columns import column_names as column_names
+from hepprof.model.columns import numeric_column as numeric_column
 from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.curves import Intervals, at_rows
+from hepprof.model.shapes.density import ONE
 from hepprof.model.shapes.sampling import within
 from hepprof.model.weights.first_fit import FirstFit, first_fit_at
 
@@ -37,6 +46,21 @@ class Events:
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
+
+    def with_terms(self, terms: Hoisted) -> Mapping[str, Floats]:
+        """The columns, and the parts of a density that no parameter changes. Those are computed once."""
+        if not terms.names:
+            return self.columns
+        if (known := self._terms.get(terms)) is None:
+            known = self._terms[terms] = terms.extended(self.columns)
+        return known
+
+    @cached_property
+    def _terms(self) -> WeakKeyDictionary[Hoisted, dict[str, Floats]]:
+        return WeakKeyDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_terms"}
 
     @cached_property
     def total(self) -> float:
@@ -71,25 +95,17 @@ class Counts:
         return None if self.variances is None else float(self.variances.sum()) / self.total
 
 
-def selected_events(data: Any, weights: Any, ranges: Mapping[str, Intervals], owner: str) -> Events:
-    """A copy of the rows inside the ranges, which name every column that is needed."""
+def selected_events(
+    data: Any, weights: Any, ranges: Mapping[str, Intervals], owner: str, region: Formula = ONE
+) -> Events:
+    """A copy of the rows inside the ranges, which name every column that is needed, and inside the region."""
     if isinstance(data, Events):
         if weights is None:
-            return _narrowed(data, ranges, owner)
+            return _narrowed(data, ranges, region, owner)
         data = data.columns
-    if len(ranges) == 1 and column_names(data) is None:
-        data = {next(iter(ranges)): data}
-    columns = {name: numeric_column(_named(data, name, owner), f"column {name!r} of {owner}") for name in ranges}
-    if weights is not None:
-        given = _named(data, weights, owner) if isinstance(weights, str) else weights
-        weights = numeric_column(given, f"the weights of {owner}")
-    lengths = {repr(name): len(column) for name, column in columns.items()}
-    lengths |= {} if weights is None else {"the weights": len(weights)}
-    if len(set(lengths.values())) > 1:
-        raise ModelError(
-            f"{owner} has columns of different lengths: {', '.join(f'{name} {size}' for name, size in lengths.items())}"
-        )
-    kept = _inside(columns, ranges)
+    given = named_column(data, weights, owner) if isinstance(weights, str) else weights
+    columns, weights = checked_columns(data, given, ranges, owner)
+    kept = _inside(columns, ranges, region)
     left_out = len(kept) - int(np.count_nonzero(kept))
     if weights is not None:
         kept &= weights != 0
@@ -102,15 +118,6 @@ def selected_events(data: Any, weights: Any, ranges: Mapping[str, Intervals], ow
             )
     columns = {name: _frozen_copy(column, kept) for name, column in columns.items()}
     return Events(columns, weights, weights, left_out, first_fit=None if weights is None else first_fit_at(given, kept))
-
-
-def check_values(events: Events, category: Category, owner: str) -> None:
-    column = events.columns[category.name]
-    if len(others := column[~np.isin(column, category.values)]):
-        raise ModelError(
-            f"column {category.name!r} of {owner} holds {others[0]:.17g}, which is not among the category's values "
-            f"{list(category.values)}; list it there, or remove such events"
-        )
 
 
 def refuse_discrete(events: Events, observables: Sequence[Observable], owner: str) -> None:
@@ -126,10 +133,10 @@ def refuse_discrete(events: Events, observables: Sequence[Observable], owner: st
             )
 
 
-def _narrowed(events: Events, ranges: Mapping[str, Intervals], owner: str) -> Events:
+def _narrowed(events: Events, ranges: Mapping[str, Intervals], region: Formula, owner: str) -> Events:
     """Another channel's events, shared if they all fit."""
-    columns = {name: _named(events.columns, name, owner) for name in ranges}
-    kept = _inside(columns, ranges)
+    columns = {name: named_column(events.columns, name, owner) for name in ranges}
+    kept = _inside(columns, ranges, region)
     if kept.all() and len(columns) == len(events.columns):
         return events
     cut = at_rows({"weights": events.weights, "event_weight": events.event_weight}, kept)
@@ -137,46 +144,9 @@ def _narrowed(events: Events, ranges: Mapping[str, Intervals], owner: str) -> Ev
     return replace(events, columns=at_rows(columns, kept), left_out=events.left_out + int((~kept).sum()), **cut)
 
 
-def _inside(columns: Mapping[str, Floats], ranges: Mapping[str, Intervals]) -> Mask:
-    return reduce(np.logical_and, (within(columns[name], intervals) for name, intervals in ranges.items()))
-
-
-def column_names(data: Any) -> list[str] | None:
-    """The names in a dict, a structured or awkward array, a data frame or an Arrow table; None for plain numbers."""
-    if isinstance(data, Mapping):
-        return list(data)
-    for names in (
-        getattr(getattr(data, "dtype", None), "names", None),
-        *(getattr(data, attribute, None) for attribute in ("column_names", "columns", "fields")),
-    ):
-        if names is not None and len(names):
-            return list(names)
-    return None
-
-
-def numeric_column(values: Any, what: str) -> Any:
-    """A flat array of finite numbers, not copied."""
-    if np.ma.is_masked(values):
-        raise ModelError(f"{what} has masked entries; fill or remove them first")
-    try:
-        column = np.asarray(values)
-        column = column.astype(np.float64) if column.dtype.kind == "O" else column
-    except (TypeError, ValueError):
-        column = np.array("")
-    if column.ndim != 1 or column.dtype.kind not in "biuf":
-        raise ModelError(f"{what} must hold one number for each event")
-    if not np.isfinite(column).all():
-        row = int(np.isfinite(column).argmin())
-        raise ModelError(f"{what} holds {column[row]} in row {row}; remove such events or fix their values")
-    return column.astype(np.float64, copy=False)
-
-
-def _named(data: Any, name: str, owner: str) -> Any:
-    if (names := column_names(data)) is None:
-        raise ModelError(f"the data of {owner} must be a dict or data frame with a column {name!r}")
-    if name not in names:
-        raise ModelError(f"the data of {owner}: {unknown_name('column', name, map(str, names))}")
-    return data[name]
+def _inside(columns: Mapping[str, Floats], ranges: Mapping[str, Intervals], region: Formula) -> Mask:
+    kept: Mask = reduce(np.logical_and, (within(columns[name], intervals) for name, intervals in ranges.items()))
+    return kept if region is ONE else kept & (table(Graph([region]), columns, len(kept), "numpy")[0] != 0)
 
 
 def _frozen_copy(column: Floats, kept: Mask) -> Floats:

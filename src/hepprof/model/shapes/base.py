@@ -36,6 +36,7 @@ class Shape(Distribution):
     """
 
     __array_ufunc__ = None
+    has_moving_ends = False
     children: tuple[Shape, ...] = ()
 
     def with_children(self, children: Sequence[Shape]) -> Shape:
@@ -50,6 +51,11 @@ class Shape(Distribution):
             return new
         children = tuple(child.replacing(old, new) for child in self.children)
         return self if children == self.children else self.with_children(children)
+
+    def support(self) -> Formula:
+        """A condition on observables. Where it fails the density is 0, and a channel leaves the events out."""
+        conditions = [] if isinstance(self, Factor) else [child.support() for child in self.children]
+        return ONE if not conditions or any(own is ONE for own in conditions) else reduce(Formula.__or__, conditions)
 
     def pdf(self, x: Points, values: Values = None) -> Floats:
         """The density at some points; 0 outside the range.
@@ -150,6 +156,9 @@ class Product(Shape):
     def arguments(self) -> tuple[Any, ...]:
         return (self.children,)
 
+    def support(self) -> Formula:
+        return all_of(shape.support() for shape in self.children)
+
     def density(self) -> Density:
         return reduce(Density.times, (shape.density() for shape in self.children))
 
@@ -175,6 +184,12 @@ class Acceptance(Univariate):
                 "write (acceptance * shape) * other_shape"
             )
         super().__init__(shape.observables[0])
+        if simulated := [s for part in (shape, efficiency) if isinstance(part, Shape) for s in on_simulation(part)]:
+            raise ModelError(
+                f"{simulated[0]!r} is normalised on a simulation, so put the acceptance into its expression"
+            )
+        if any(s.has_moving_ends for part in (shape, efficiency) if isinstance(part, Shape) for s in part.walk()):
+            raise ModelError("the ends of a Truncated shape follow parameters, so put the acceptance inside it")
         self._efficiency: Formula = ONE
         if isinstance(efficiency, Shape):
             self.children = (shape, efficiency)
@@ -192,6 +207,9 @@ class Acceptance(Univariate):
     def arguments(self) -> tuple[Any, ...]:
         return (*self.children, *self.formulas)
 
+    def support(self) -> Formula:
+        return all_of(shape.support() for shape in self.children)
+
     def curve(self) -> Density:
         return reduce(Density.times, map(_unnormalised, self.children)).scaled(self._efficiency)
 
@@ -201,6 +219,11 @@ class Acceptance(Univariate):
 
     def never_negative(self) -> Formula:
         return ZERO if self.formulas else super().never_negative()
+
+
+def on_simulation(shape: Shape) -> list[Shape]:
+    """The shapes in it that are normalised on a simulated sample."""
+    return [part for part in shape.walk() if getattr(part, "simulation", None) is not None]
 
 
 def _unnormalised(shape: Shape) -> Density:

@@ -1,178 +1,162 @@
 """Shapes that users write themselves."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from hepprof.errors import ModelError
 from hepprof.formula import nodes
 from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.complex_numbers import real_valued
+from hepprof.formula.cubature.nested import MOST_AXES
+from hepprof.formula.cubature.rule import table
 from hepprof.formula.external import Differenced, External
-from hepprof.formula.functions import where
 from hepprof.formula.integrate.integral import Landmarks
-from hepprof.formula.structure import argument
-from hepprof.model.checks import refuse_repeats, tuple_of
+from hepprof.formula.structure import small_whole_number
 from hepprof.model.observables import Category, Observable, observables_in
-from hepprof.model.shapes.base import Shape, Univariate
-from hepprof.model.shapes.density import ONE, ZERO, Density, all_of, total
-from hepprof.model.shapes.distribution import Factor, Term, landmarks_in, marked
+from hepprof.model.parameters import Parameter
+from hepprof.model.shapes.base import Univariate
+from hepprof.model.shapes.density import ONE, ZERO, Density
+from hepprof.model.shapes.distribution import Factor, landmarks_in, marked
+from hepprof.model.shapes.joint.chain import Expression, Integrated, on_domain
+from hepprof.model.shapes.joint.chain import Joint as Joint
+from hepprof.model.shapes.joint.domain import Domain
+from hepprof.model.shapes.joint.options import checked_refine, checked_region, checked_simulation, need_finite_ranges
 from hepprof.model.shapes.separation import separated
 
-MAX_OBSERVABLES = 6
-MAX_NESTED_INTEGRALS = 3
-MAX_COMBINATIONS = 1000
+MAX_OBSERVABLES = 30
 _MAX_LANDMARKS = 16
 
 
-class Joint(Shape):
-    """A shape of several observables, normalised over all of them together.
-
-    Each factor is one observable's density given the later ones, with the earlier ones integrated out.
-    """
-
-    def _declare(self, observable: Observable | Sequence[Observable]) -> None:
-        owner = f"a {type(self).__name__}"
-        listed: Any = observable if isinstance(observable, list | tuple) else [observable]
-        self.observables = tuple_of(listed, Observable, f"the observables of {owner}")
-        refuse_repeats((x.name for x in self.observables), "observable", owner)
-        self._categories = [x for x in self.observables if isinstance(x, Category)]
-        self._continuous = [x for x in self.observables if not isinstance(x, Category)]
-        if math.prod(len(x.values) for x in self._categories) > MAX_COMBINATIONS:
-            raise ModelError(f"the categories of {self!r} have over {MAX_COMBINATIONS:,} combinations of values")
-
-    def _chain(self, first: Factor, others: Sequence[Observable]) -> None:
-        self._factors, self.formulas = [first], first.formulas
-        for x in others:
-            self._factors.append(_Integrated(x, self._factors[-1]))
-
-    def density(self) -> Density:
-        return self._factors[0].curve().scaled(self._factors[-1].normalisation)
-
-    def terms(self) -> list[Term]:
-        return [Term(ONE, tuple(reversed(self._factors)))]
-
-    def never_negative(self) -> nodes.Formula:
-        return self._factors[0].never_negative()
-
-
 class Formula(Joint):
-    """Any expression of one or several observables and of parameters, normalised by checked quadrature.
+    """Any expression of one or several observables and of parameters, normalised numerically.
 
-    With several observables, a sum of terms (formula of parameters) * (formula of observables) is integrated
-    only once, and not at each step of a fit.
+    With several observables, a sum of terms (formula of parameters) * (formula of observables) is integrated only
+    once. Any other expression is summed over a grid at each step of a fit.
 
     Args:
-        observable: The observable that it is a density of, or a list of up to six and any categories.
+        observable: The observable that it is a density of, or a list of them.
         expression: The density up to a factor. Observables in it that are not listed are given for each event.
+            It may hold complex numbers inside `abs`.
+        region: A condition on observables. The density is 0 where that does not hold.
+        simulation: Simulated events after the selection, as columns by name. The shape is normalised on them, so
+            their distribution is a factor of the density: the efficiency, and the phase space that they fill.
+        weights: One weight for each simulated event, or the name of their column.
+        refine: Each step makes the grid finer, at up to 8 times the cost. A fit says when one is needed.
 
     Examples:
-        >>> x = hp.Observable("x", 0, 1)
+        >>> x, y = hp.Observable("x", 0, 1), hp.Observable("y", 0, 1)
         >>> round(float(hp.shapes.Formula(x, 1 + hp.Parameter("a", 2) * x).pdf(1)), 6)
         1.5
+        >>> round(float(hp.shapes.Formula([x, y], 1, region=x + y < 1).pdf({"x": 0.2, "y": 0.3})), 6)
+        2.0
     """
 
-    def __init__(self, observable: Observable | Sequence[Observable], expression: nodes.Operand) -> None:
+    _has_peaks = True
+
+    def __init__(
+        self,
+        observable: Observable | Sequence[Observable],
+        expression: nodes.Operand,
+        region: nodes.Formula | None = None,
+        simulation: Any = None,
+        weights: Any = None,
+        refine: int = 0,
+    ) -> None:
         self._declare(observable)
         if not self.observables or len(self._continuous) > MAX_OBSERVABLES:
             raise ModelError(f"a Formula takes 1 to {MAX_OBSERVABLES} observables, not {len(self._continuous)}")
         if isinstance(expression, str):
             raise ModelError(f"{self!r} takes a formula, not text; hp.parse(text, [x, a, ...]) makes one")
+        if isinstance(expression, nodes.Formula | complex):
+            expression = real_valued(nodes.as_formula(expression), f"the expression of {self!r}")
         # Categories are summed first: they are quick to draw for each event, and one integral serves all values.
-        first, *others = list[Observable]([*self._categories, *self._continuous])
-        self._chain(_Expression(first, expression, separates=bool(others)), others)
-        if len(self._continuous) > MAX_NESTED_INTEGRALS:
-            self._refuse_deep_nesting()
-
-    def _refuse_deep_nesting(self) -> None:
-        nested = 0
-        for factor in self._factors:
-            nested += any(isinstance(node, External) for node in nodes.walk([factor.curve().value]))
-            if nested >= MAX_NESTED_INTEGRALS:
-                raise ModelError(
-                    f"{self!r} would need more than {MAX_NESTED_INTEGRALS} nested integrals; write it as a sum of "
-                    "products of formulas that each hold either parameters or one observable, or as a product of shapes"
-                )
+        first, *self._others = list[Observable]([*self._categories, *self._continuous])
+        self._first = Expression(first, expression, separates=bool(self._others))
+        self.region, self._refine = checked_region(region, repr(self)), checked_refine(refine, repr(self))
+        self.formulas = self._first.formulas + (() if self.region is None else (self.region,))
+        self.simulation = checked_simulation(simulation, weights, self.observables, self.region, repr(self))
+        if self.simulation is None and (
+            self.region is not None or (len(self._continuous) > MOST_AXES and not self._separates)
+        ):
+            need_finite_ranges(self.observables, repr(self))
 
     def arguments(self) -> tuple[Any, ...]:
-        return self.observables, self.formulas[0]
+        return self.observables, self.formulas[0], self.region, self.simulation, None, self._refine
 
-
-class _Separable(Univariate):
-    """A factor of a `Joint` shape, whose integral is taken term by term where that frees it of parameters."""
-
-    _separates = True
-
-    def integral(self, integrand: nodes.Formula, lower: nodes.Formula, upper: nodes.Formula) -> nodes.Formula:
-        directly = super().integral
-        may_separate = self._separates and self.x.is_finite and not isinstance(self.x, Category)
-        if not may_separate or (parts := separated(integrand, self.x)) is None:
-            return directly(integrand, lower, upper)
-        areas = [directly(part, lower, upper) for _, part in parts]
-        if fixed := [index for index, area in enumerate(areas) if not nodes.symbols([area])]:
-            numbers = Graph([areas[index] for index in fixed]).values({})[:, 0]
-            if not np.isfinite(numbers).all():  # singularities of the terms may cancel in their sum
-                return directly(integrand, lower, upper)
-            for index, number in zip(fixed, numbers.tolist(), strict=True):
-                areas[index] = argument(number)
-        return total(coefficient * area for (coefficient, _), area in zip(parts, areas, strict=True))
-
-    def never_negative(self) -> nodes.Formula:
-        return ZERO
-
-    def __repr__(self) -> str:
-        return f"Formula({self.x.name})"
-
-
-class _Expression(_Separable):
-    """An expression along one observable."""
-
-    def __init__(self, observable: Observable, expression: nodes.Operand, *, separates: bool) -> None:
-        super().__init__(observable)
-        self._expression, self._separates = self._argument("the expression", expression, may_hold_x=True), separates
-
-    def curve(self) -> Density:
-        if isinstance(self._expression, nodes.Call) and self._expression.operation == "exp":
-            return Density(exponent=self._expression.operands[0])
-        return Density(self._expression)
-
-    def landmarks(self) -> Landmarks:
-        return landmarks_in(self._expression, self.x)
-
-
-class _Integrated(_Separable):
-    """What is left along one observable after that of `inner` has been integrated out."""
-
-    inner: Factor
-
-    def __init__(self, observable: Observable, inner: Factor) -> None:
-        super().__init__(observable)
-        self.inner, self.formulas = inner, inner.formulas
-        self._hidden: set[str] = {inner.x.name, *(inner._hidden if isinstance(inner, _Integrated) else ())}
-        # What an inner factor requires of its arguments holds for the whole, at each value of this observable.
-        self._is_defined = all_of(test for _, test in inner.requirements)
+    def support(self) -> nodes.Formula:
+        return ONE if self.region is None else self.region
 
     @cached_property
-    def symbols(self) -> tuple[nodes.Symbol, ...]:
-        return tuple(symbol for symbol in nodes.symbols(self.formulas) if symbol.name not in self._hidden)
+    def domain(self) -> Domain:
+        """Where it lives, and the points that cover that."""
+        breaks = {x.name: landmarks_in(self.formulas[0], x).breaks for x in self._continuous}
+        region = ONE if self.region is None else marked(self.region)
+        return Domain(self.observables, marked(self.formulas[0]), region, self.simulation, self._refine, breaks)
 
-    def curve(self) -> Density:
-        mass = self.inner.whole_mass
-        return Density(mass if self._is_defined is ONE else where(self._is_defined, mass, math.nan))
+    def on_points(self) -> Domain:
+        """The `domain`, for integrals that need its points."""
+        if self.simulation is None:
+            need_finite_ranges(self.observables, repr(self))
+        return self.domain
 
-    def __repr__(self) -> str:
-        return f"{self.inner!r} along {self.x.name}"
+    @cached_property
+    def _separates(self) -> bool:
+        """Whether it is a sum of products of formulas that each hold only parameters or one continuous observable."""
+        names, expression = {x.name for x in self._continuous}, marked(self.formulas[0])
+        for x in self._continuous:
+            if not x.is_finite or (terms := separated(expression, x)) is None:
+                return False
+            if any(other.name in names - {x.name} for other in observables_in(function for _, function in terms)):
+                return False
+        return True
 
-    def landmarks(self) -> Landmarks:
-        breaks, peaks = landmarks_in(total(map(marked, self.formulas)), self.x)
-        return Landmarks(
-            breaks,
-            tuple(
-                p for p in peaks if self._hidden.isdisjoint(x.name for x in observables_in([nodes.as_formula(p[0])]))
-            ),
-        )
+    @cached_property
+    def _factors(self) -> list[Factor]:  # type: ignore[override]
+        is_flat = len(self._continuous) < 2 or not all(x.is_finite for x in self._continuous)
+        # Integrals for each event are left to quadrature, which shares them between similar events.
+        is_shared = all(isinstance(x, Category) for x in self.given) or len(self._continuous) > MOST_AXES
+        has_points = not is_flat and is_shared
+        if self.region is not None or self.simulation is not None or (has_points and not self._separates):
+            return on_domain(self.domain, self.formulas, None if self._has_peaks else no_landmarks)
+        factors: list[Factor] = [first := Expression(self._first.x, self.formulas[0], separates=bool(self._others))]
+        first.domain = self.domain if has_points else None
+        for x in self._others:
+            factors.append(Integrated(x, factors[-1]))
+        return factors
+
+    def never_negative(self) -> nodes.Formula:
+        has_probes = self.simulation is not None or all(x.is_finite for x in self.observables)
+        return ONE if has_probes and (self._others or self.region is not None) and self._is_of_squares else ZERO
+
+    @cached_property
+    def _is_of_squares(self) -> bool:
+        """Whether it adds and multiplies only squares, exponentials and fixed functions that are not negative."""
+        fitted: set[int] = set()
+        for node in nodes.walk(self.formulas[:1]):
+            if isinstance(node, Parameter) or not fitted.isdisjoint(map(id, node.operands)):
+                fitted.add(id(node))
+        pending, fixed, seen = [self.formulas[0]], [], set()
+        while pending:
+            operation = getattr(node := pending.pop(), "operation", "")
+            if id(node) not in fitted:
+                fixed.append(node)
+            elif operation in ("add", "mul", "div"):
+                pending += [operand for operand in node.operands if id(operand) not in seen]
+                seen.update(map(id, node.operands))
+            elif not (operation in ("abs", "exp", "sqrt") or (operation == "pow" and _is_even(node.operands[1]))):
+                return False
+        graph, probes = Graph(fixed), self.domain.probes
+        size = len(probes[self.observables[0].name])
+        return set(graph.names) <= probes.keys() and not (table(graph, probes, size, "numpy") < 0).any()
+
+
+def no_landmarks(x: Observable) -> Landmarks:
+    return Landmarks()
+
+
+def _is_even(power: nodes.Formula) -> bool:
+    return (small_whole_number(power) or 1) % 2 == 0
 
 
 class Function(Univariate):

@@ -1,20 +1,20 @@
 """Integrals of a shape over some of its observables."""
 
 import operator
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
 from hepprof.formula.functions import where
-from hepprof.formula.nodes import Formula, Symbol, substitute
+from hepprof.formula.nodes import Formula, Symbol, as_formula, substitute
 from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.density import ONE, total
 from hepprof.model.shapes.distribution import Distribution, Factor, Term, depends_on
-
-# For some observables, by name, the intervals to integrate over.
-Region = Mapping[str, Sequence[tuple[Formula, Formula]]]
+from hepprof.model.shapes.joint.domain import OnDomain
+from hepprof.model.shapes.joint.domain import Region as Region
 
 
 def marginal(shape: Distribution, region: Region, kept: Collection[str] = ()) -> Formula:
@@ -30,7 +30,9 @@ def term_marginal(term: Term, region: Region, kept: Collection[str] = ()) -> For
         chain = [waiting.pop()]
         while waiting and waiting[-1].inner is chain[-1]:
             chain.append(waiting.pop())
-        if len(chain) > 1 and not any(depends_on(result, factor.x) for factor in chain):
+        if isinstance(chain[0], OnDomain):
+            result = _with_domain(result, chain[0], region, kept) if chain[0].inner is None else result
+        elif len(chain) > 1 and not any(depends_on(result, factor.x) for factor in chain):
             result = result * _joint_marginal(chain, region, kept)
         else:
             for factor in chain:
@@ -49,6 +51,15 @@ def _with_factor(result: Formula, factor: Factor, region: Region, kept: Collecti
         integrand = where(abs(share) < 1e-25, 0, result * density)
         return total(factor.integral(integrand, *ends) for ends in region.get(x.name, [x.ends]))
     return result * total(factor.probability(*ends) for ends in region[x.name]) if x.name in region else result
+
+
+def _with_domain(result: Formula, whole: Any, region: Region, kept: Collection[str]) -> Formula:
+    domain = whole.domain
+    if any(depends_on(result, x) for x in domain.observables):
+        return as_formula(domain.integral(result * domain.expression, region, kept).value * whole.normalisation)
+    if not any(name in region or name in kept for name in domain.names):
+        return result
+    return as_formula(result * domain.integral(domain.expression, region, kept).value * whole.normalisation)
 
 
 def _joint_marginal(chain: Sequence[Factor], region: Region, kept: Collection[str]) -> Formula:

@@ -1,11 +1,12 @@
 """Random events from a shape."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Iterable, Mapping
 from functools import cached_property, reduce
 
 import numpy as np
 
-from hepprof.arrays import Floats, Mask
+from hepprof.arrays import Floats, Indices, Mask
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import Route
@@ -13,7 +14,9 @@ from hepprof.formula.functions import maximum
 from hepprof.model.observables import Category
 from hepprof.model.shapes.curves import Curve, Intervals, Named, Quantiles, at_rows, landmarks_of
 from hepprof.model.shapes.density import Density, total
-from hepprof.model.shapes.distribution import Distribution, Factor
+from hepprof.model.shapes.distribution import Distribution, Factor, Term
+from hepprof.model.shapes.joint.domain import Domain
+from hepprof.model.shapes.joint.rejection import Rejection
 
 Columns = dict[str, Floats]
 _MAX_ROUNDS = 20_000
@@ -24,17 +27,31 @@ def within(values: Floats, intervals: Intervals) -> Mask:
     return reduce(np.logical_or, ((values >= low) & (values <= high) for low, high in intervals))
 
 
+def domains_of(terms: Iterable[Term]) -> dict[Factor, Domain]:
+    """For each first factor of a joint density whose observables are drawn together, its domain."""
+    firsts = (factor for term in terms for factor in term.factors if factor.inner is None)
+    return {factor: domain for factor in firsts if (domain := getattr(factor, "domain", None)) is not None}
+
+
+def _steps(term: Term, domains: Mapping[Factor, Domain]) -> list[Factor]:
+    """The factors to draw in turn."""
+    covered = {name for factor in term.factors if factor in domains for name in domains[factor].names}
+    return [factor for factor in term.factors if factor in domains or factor.x.name not in covered]
+
+
 class Sampler:
     """What sampling a shape inside `ranges` needs, whatever the parameters. `at` prepares it for some."""
 
     def __init__(self, shape: Distribution, ranges: Mapping[str, Intervals]) -> None:
         self.shape, self.ranges, self.terms = shape, ranges, shape.terms()
         self.whole = None
-        if len(shape.observables) == 1 and not shape.given:
+        self.domains = domains_of(self.terms)
+        if len(shape.observables) == 1 and not shape.given and not self.domains:
             x = shape.observables[0]
             self.whole = Curve(maximum(shape.density().value, 0), x, landmarks_of(self.terms, x))
             return
-        factors = dict.fromkeys(factor for term in self.terms for factor in term.factors)
+        self.steps = [_steps(term, self.domains) for term in self.terms]
+        factors = dict.fromkeys(factor for steps in self.steps for factor in steps if factor not in self.domains)
         # A factor with per-event arguments is drawn row by row, where its normalisation does not matter.
         self.curves = {f: Curve((f.curve() if f.given else f.density()).value, f.x, f.landmarks()) for f in factors}
         self.arguments = {factor: Graph(factor.formulas) for factor in factors if factor.given}
@@ -55,6 +72,7 @@ class Source:
 
     def __init__(self, sampler: Sampler, values: Mapping[str, float], route: Route) -> None:
         self._sampler, self._values, self._route = sampler, values, route
+        self._joints = {factor: Rejection(domain, values, route) for factor, domain in sampler.domains.items()}
         if sampler.whole is not None:
             x = sampler.whole.x
             self.quantiles = Quantiles(sampler.whole, values, sampler.ranges.get(x.name, [(x.lower, x.upper)]), route)
@@ -65,12 +83,30 @@ class Source:
             if not factor.given
         }
         weights = sampler.weights.values(values)[:, 0]
-        masses = [np.prod([self._tables[f].mass for f in term.factors if not f.given]) for term in sampler.terms]
+        masses = [np.prod([self._tables[f].mass for f in steps if f in self._tables]) for steps in sampler.steps]
         running = np.cumsum(abs(weights) * masses)
         if not running[-1] > 0:
             raise ModelError(f"{sampler.shape!r} is undefined or empty at these parameter values")
         self._thresholds = running[:-1] / running[-1]
         self._thinned = (weights < 0).any() or any(table.negative_mass for table in self._tables.values())
+
+    def toys(self, sizes: Indices, random: np.random.Generator, given: Mapping[str, Floats]) -> Columns:
+        """`draw` for several experiments in a row.
+
+        Each has its own bootstrap of any simulated sample, so its truth differs from that sample as nature does.
+        """
+        simulations = {f: own.simulation for f, own in self._sampler.domains.items() if own.simulation is not None}
+        if not simulations:
+            return self.draw(int(sizes.sum()), random, given)
+        source, parts = copy.copy(self), []
+        for size, end in zip(sizes.tolist(), sizes.cumsum().tolist(), strict=True):
+            factors = {own.key: own for own in simulations.values()}
+            drawn = {key: random.standard_exponential(len(own.weights)) for key, own in factors.items()}
+            source._joints = self._joints | {
+                f: self._joints[f].bootstrapped(drawn[s.key]) for f, s in simulations.items()
+            }
+            parts.append(source.draw(size, random, at_rows(given, slice(end - size, end))))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def draw(self, size: int, random: np.random.Generator, given: Mapping[str, Floats]) -> Columns:
         """The shape's own observables, for each row of the `given` ones."""
@@ -98,11 +134,16 @@ class Source:
     def _proposed(self, size: int, random: np.random.Generator, named: Named) -> Named:
         drawn = {observable.name: np.empty(size) for observable in self._sampler.shape.observables}
         choices = self._thresholds.searchsorted(random.random(size), "right")
-        for index, term in enumerate(self._sampler.terms):
+        for index, steps in enumerate(self._sampler.steps):
             rows = (choices == index).nonzero()[0]
             own = at_rows(named, rows)
-            for factor in term.factors if len(rows) else ():
-                own[factor.x.name] = drawn[factor.x.name][rows] = self._factor(factor, len(rows), random, own)
+            for factor in steps if len(rows) else ():
+                if factor in self._joints:
+                    own |= self._joints[factor].draw(len(rows), random, own)
+                else:
+                    own[factor.x.name] = self._factor(factor, len(rows), random, own)
+            for name, column in drawn.items() if len(rows) else ():
+                column[rows] = own[name]
         return {**named, **drawn}
 
     def _factor(self, factor: Factor, size: int, random: np.random.Generator, named: Named) -> Floats:

@@ -1,6 +1,7 @@
-"""Formulas as sums of (a coefficient without some observable) times (a function of it without parameters)."""
+"""Formulas as sums of (a coefficient without some observables) times (a function of them without parameters)."""
 
 import operator
+from collections.abc import Sequence
 from functools import reduce
 
 from hepprof.formula.nodes import Call, Formula, Symbol, walk
@@ -9,30 +10,32 @@ from hepprof.model.observables import Observable
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE
 
-_MAX_TERMS = 400
+_MAX_TERMS = 2000
 # The coefficient of each product of functions, which are given by their sorted positions in a list.
 _Terms = dict[tuple[int, ...], Formula]
 
 
-def separated(formula: Formula, x: Observable) -> list[tuple[Formula, Formula]] | None:
-    """The pairs (coefficient, function of `x`) whose products add up to the formula; None if there are none."""
-    return _Separation(x).of(formula)
+def separated(formula: Formula, *axes: Observable) -> list[tuple[Formula, Formula]] | None:
+    """The pairs (coefficient, function of the axes) whose products add up to the formula; None if there are none."""
+    return _Separation(axes).of(formula)
 
 
 class _Separation:
-    def __init__(self, x: Observable) -> None:
-        self._x, self._middle = x, argument((x.lower + x.upper) / 2)
-        self._functions: list[Formula] = [x - self._middle]
-        self._found: dict[int, _Terms] = {}  # only for the nodes that hold x
+    def __init__(self, axes: Sequence[Observable]) -> None:
+        self._names = {x.name for x in axes}
+        middles = [(x, argument((x.lower + x.upper) / 2)) for x in axes if x.is_finite]
+        self._functions: list[Formula] = [x - middle for x, middle in middles]
+        self._centred_axes: dict[str, _Terms] = {x.name: {(i,): ONE, (): m} for i, (x, m) in enumerate(middles)}
+        self._found: dict[int, _Terms] = {}  # only for the nodes that hold an axis
 
     def of(self, formula: Formula) -> list[tuple[Formula, Formula]] | None:
         held: dict[int, frozenset[str | None]] = {}  # the columns in each node, and None for any parameter
         for node in walk([formula]):
             own = [None if isinstance(node, Parameter) else node.name] if isinstance(node, Symbol) else []
             names = held[id(node)] = frozenset(own).union(*(held[id(operand)] for operand in node.operands))
-            if self._x.name not in names:
+            if self._names.isdisjoint(names):
                 continue
-            terms = self._expanded(node) if len(names) > 1 else None
+            terms = self._expanded(node) if not names <= self._names else None
             if terms is None or len(terms) > _MAX_TERMS:
                 if None in names:
                     return None
@@ -49,9 +52,7 @@ class _Separation:
 
     def _centred(self, node: Formula) -> _Terms:
         """The observable is measured from the middle of its range, or powers of x - mu would lose their digits."""
-        return (
-            {(0,): ONE, (): self._middle} if isinstance(node, Symbol) and id(node) in self._found else self._terms(node)
-        )
+        return self._centred_axes.get(getattr(node, "name", "")) or self._terms(node)
 
     def _expanded(self, node: Formula) -> _Terms | None:
         if not isinstance(node, Call):
@@ -64,7 +65,7 @@ class _Separation:
                 return _sum(self._centred(first), self._centred(last))
             case "sub":
                 return _sum(self._centred(first), _product(self._centred(last), {(): -ONE}))
-            case "mul":
+            case "mul" if len(self._terms(first)) * len(self._terms(last)) <= 4 * _MAX_TERMS:
                 return _product(self._terms(first), self._terms(last))
             case "div" if len(below := self._terms(last)) == 1:
                 ((key, coefficient),) = below.items()
@@ -74,7 +75,9 @@ class _Separation:
             case "pow" if (power := small_whole_number(last) or 0) > 0:
                 terms = base = self._terms(first)
                 for _ in range(power - 1):
-                    terms = _product(terms, base) if len(terms) <= _MAX_TERMS else terms
+                    if len(terms) * len(base) > 4 * _MAX_TERMS:
+                        return None
+                    terms = _product(terms, base)
                 return terms
         return None
 

@@ -1,0 +1,1 @@
+"""Integrals over several variables, as sums over weighted points."""

@@ -1,0 +1,133 @@
+"""A grid that follows a region and an integrand: Gauss rules along one axis after the other."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from hepprof.arrays import Floats, Indices
+from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.cubature.crossings import Crossings, switches
+from hepprof.formula.cubature.rule import Axis, Named, Rule, at_rows, summed, table
+from hepprof.formula.integrate.quadrature import Panels, gauss_rule
+from hepprof.formula.nodes import Call, Constant, Formula, symbols
+
+MOST_AXES = 3
+# By the number of continuous axes: the first panels of each, the most, and by how much a panel's polynomial may miss
+# the integrand at its ends, relative to the whole integral. The integral itself is good to about the square of that.
+_PLANS = {0: (1, 1, 1e-9), 1: (32, 2000, 1e-9), 2: (8, 100, 1e-5), 3: (3, 12, 1e-4)}
+_ROUNDS, _POINTS_AT_ONCE = 40, 200_000
+_NODES, _WEIGHTS = gauss_rule(10)
+_ENDS = np.array([1e-7, 1 - 1e-7])  # an end itself may belong to the next piece
+_POLYNOMIALS = legendre.legvander(2 * _NODES - 1, len(_NODES) - 1)
+_MISSES = np.vstack([(legendre.legvander(2 * _ENDS - 1, len(_NODES) - 1) @ np.linalg.inv(_POLYNOMIALS)).T, -np.eye(2)])
+_PROBES = np.concatenate([_NODES, _ENDS])
+
+
+class NestedGrid:
+    """Each axis is cut where the integrand or the condition `inside` turns, and halved where the integrand needs it.
+
+    Discrete axes come first. Each step of `refine` doubles the points along every continuous one.
+    """
+
+    def __init__(self, integrand: Formula, inside: Formula, axes: Sequence[Axis], refine: int = 0) -> None:
+        self._axes, self._integrand = sorted(axes, key=lambda axis: not axis.values), Graph([integrand])
+        self.dimensions = sum(not axis.values for axis in axes)
+        first, most, tolerance = _PLANS[self.dimensions]
+        self._first, self._most, self.tolerance = first << refine, most << refine, tolerance / 10**refine
+        names = [axis.name for axis in self._axes]
+
+        def at_each_depth(formulas: Sequence[Formula], default: int) -> list[list[Formula]]:
+            """Each goes to the last axis that it depends on."""
+            held = [{symbol.name for symbol in symbols([formula])} for formula in formulas]
+            depths = [max((i for i, name in enumerate(names) if name in own), default=default) for own in held]
+            return [[f for f, own in zip(formulas, depths, strict=True) if own == i] for i in range(len(names))]
+
+        conditions = at_each_depth(list(_conjuncts(inside)), 0)
+        self._conditions = [Graph([reduce(Formula.__and__, own, Constant(1))]) for own in conditions]
+        turning = at_each_depth(switches([inside, integrand], names), -1)
+        self._crossings = [Crossings(own, axis) for own, axis in zip(turning, self._axes, strict=True)]
+
+    def rule(self, named: Named, count: int = 1, variants: Sequence[Named] = ({},)) -> Rule:
+        """For `count` rows of the other symbols. It suits the sum of the integrand over the `variants` of those."""
+        rule = Rule({}, np.ones(count), np.zeros((2, count)), np.arange(count))
+        for depth, axis in enumerate(self._axes):
+            own, size = {**at_rows(named, rule.rows), **rule.columns}, len(rule.rows)
+            if axis.values:
+                rows, places = self._values(depth, own, size)
+                rule = rule.only(rows)
+            else:
+                rows, lower, upper = self._panels(depth, own, size, variants)[0]
+                places = (lower[:, None] + (upper - lower)[:, None] * _NODES).ravel()
+                rule, widths = rule.only(rows.repeat(len(_NODES))), ((upper - lower)[:, None] * _WEIGHTS).ravel()
+                # The two highest Legendre terms of each panel, with signs that keep neighbours from cancelling.
+                signs = np.sign(np.sin(977 * (lower + upper) / (axis.upper - axis.lower) + depth))
+                terms = (signs[:, None] * _POLYNOMIALS.T[-2:, None]).reshape(2, -1)
+                rule = rule._replace(weights=rule.weights * widths, checks=rule.checks + terms)
+            rule.columns[axis.name] = places
+        return rule._replace(checks=rule.checks * rule.weights)
+
+    def _values(self, depth: int, named: Named, count: int) -> tuple[Indices, Floats]:
+        values = self._axes[depth].values
+        rows, places = np.arange(count).repeat(len(values)), np.tile(values, count)
+        inside = self._holds(depth, named, rows, places)
+        return rows[inside], places[inside]
+
+    def _holds(self, depth: int, named: Named, rows: Indices, places: Floats) -> Indices:
+        own = at_rows(named, rows) | {self._axes[depth].name: places}
+        return np.flatnonzero(table(self._conditions[depth], own, len(rows), "numpy")[0])
+
+    def _first_panels(self, depth: int, named: Named, count: int) -> Panels:
+        axis = self._axes[depth]
+        fixed = np.clip([*np.linspace(axis.lower, axis.upper, self._first + 1), *axis.breaks], axis.lower, axis.upper)
+        rows, places = self._crossings[depth](named, count)
+        rows, places = np.append(rows, np.arange(count).repeat(len(fixed))), np.append(places, np.tile(fixed, count))
+        order = np.lexsort((places, rows))
+        rows, places = rows[order], places[order]
+        panels = Panels(rows[1:], places[:-1], places[1:])
+        panels = panels.only(panels.upper - panels.lower > 1e-12 * (axis.upper - axis.lower))  # a new row starts lower
+        return panels.only(self._holds(depth, named, panels.rows, (panels.lower + panels.upper) / 2))
+
+    def _panels(self, depth: int, named: Named, count: int, variants: Sequence[Named]) -> tuple[Panels, Floats]:
+        """The panels along one axis, and for each row the integral and that of the magnitude."""
+        panels = self._first_panels(depth, named, count)
+        settled, totals = [panels.only(panels.rows[:0])], np.zeros((2, count))
+        room = self._most - np.minimum(np.bincount(panels.rows, minlength=count), self._most // 2)
+        for rounds_left in reversed(range(_ROUNDS if len(panels.rows) else 0)):
+            rows, lower, upper = panels
+            values = self._along(depth, named, panels, variants) * (upper - lower)[:, None]
+            areas, misses = values[:, :, : len(_NODES)] @ _WEIGHTS, abs(values[0] @ _MISSES).max(axis=1)
+            rough = misses > self.tolerance * (totals[1] + np.bincount(rows, areas[1], count))[rows]
+            rough &= (room[rows] > 0) & (rounds_left > 0)
+            settled.append(panels.only(~rough))
+            totals += [np.bincount(rows[~rough], own[~rough], count) for own in areas]
+            if not rough.any():
+                break
+            room -= np.bincount(rows[rough], minlength=count)
+            rows, lower, upper = panels.only(rough)
+            panels = Panels.joined([Panels(rows, lower, (lower + upper) / 2), Panels(rows, (lower + upper) / 2, upper)])
+        return Panels.joined(settled), totals
+
+    def _along(self, depth: int, named: Named, panels: Panels, variants: Sequence[Named]) -> Floats:
+        """By (panel, probe), the integral over the later axes and that of the magnitude."""
+        rows = panels.rows.repeat(len(_PROBES))
+        places = (panels.lower[:, None] + (panels.upper - panels.lower)[:, None] * _PROBES).ravel()
+        later = len(self._axes) - 1 - depth
+        step, found = max(_POINTS_AT_ONCE // (2 * self._first * len(_PROBES)) ** later, 1), np.empty((2, len(rows)))
+        for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+            own, size = at_rows(named, rows[part]) | {self._axes[depth].name: places[part]}, len(rows[part])
+            if later:
+                found[:, part] = self._panels(depth + 1, own, size, variants)[1]
+            else:
+                found[0, part] = summed(self._integrand, own, size, variants)
+                found[1, part] = abs(found[0, part])
+        return found.reshape(2, -1, len(_PROBES))
+
+
+def _conjuncts(condition: Formula) -> Iterator[Formula]:
+    if isinstance(condition, Call) and condition.operation == "and":
+        for operand in condition.operands:
+            yield from _conjuncts(operand)
+    else:
+        yield condition
