@@ -10,9 +10,10 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.errors import FitError, ModelError
 from hepprof.inference.submodels import fitted_parts, fix_within
-from hepprof.likelihood.evaluation import GRADIENT
+from hepprof.likelihood.datasets import Datasets
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.local.many import fit_many
 from hepprof.model.checks import whole_number
 from hepprof.model.histograms import checked_edges
 from hepprof.model.model import Model
@@ -66,13 +67,16 @@ def _can_be_biased(channel: UnbinnedChannel) -> bool:
 
 def _influences(minimum: Minimum, names: list[str], groups: list[tuple[Events, list[Indices]]], count: int) -> Floats:
     """By (group, name): the Newton step that each group of events alone would cause, up to a constant."""
-    likelihood, steps = minimum.problem.likelihood, []
-    for group in range(count):
-        subsets = {id(events): _some(events, rows[group]) for events, rows in groups}
-        data = likelihood.data._replace(parts=tuple(subsets.get(id(part), part) for part in likelihood.data.parts))
-        gradient = likelihood.with_data(data).evaluate(minimum.x, GRADIENT).gradient
-        steps.append(minimum.metric.solve(gradient[: likelihood.outer]))  # parameters at a bound stay there
-    return np.array(steps)[:, [likelihood.position[name] for name in names]]
+    likelihood, subsets = minimum.problem.likelihood, {id(events): rows for events, rows in groups}
+    parts = [
+        [_some(part, rows) for rows in subsets[id(part)]] if id(part) in subsets else [part] * count
+        for part in likelihood.data.parts
+    ]
+    data, x = Datasets(parts, np.tile(likelihood.data.centres, (count, 1))), np.tile(minimum.x, (count, 1))
+    slopes = fit_many(likelihood, x, np.ones(len(minimum.x), bool), likelihood.lower, likelihood.upper, data=data)
+    # Parameters at a bound stay there.
+    steps = np.array([minimum.metric.solve(gradient[: likelihood.outer]) for gradient in slopes.gradient])
+    return steps[:, [likelihood.position[name] for name in names]]
 
 
 def _some(events: Events, rows: Indices) -> Events:

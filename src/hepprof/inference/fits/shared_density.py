@@ -66,7 +66,7 @@ class _ScoreTest:
             some = np.sort(data.columns[name][:: len(data) // _ROWS_FOR_QUARTILES + 1])
             named[f"\0middle {name}"] = some[len(some) // 2]
             named[f"\0spread {name}"] = (some[9 * len(some) // 10] - some[len(some) // 10]) or np.ptp(some) or 1.0
-        sums = self._graph.values(named, "auto", _moments)
+        sums = self._graph.values(named, "compiled", _moments)
         if not np.isfinite(sums).all():
             return 1.0
         scores, covariance = sums[: self._size], sums[self._size :].reshape(self._size, self._size)

@@ -20,6 +20,8 @@ from hepprof.minimize.local.newton import Guide, descend, first_point
 from hepprof.minimize.local.rows import Batch, fit_rows, solver_of
 from hepprof.minimize.problem import Problem
 
+_CLOSE_ENOUGH = 1e-5  # for MIGRAD, whose first step is a Newton step anyway
+
 
 class Fits(NamedTuple):
     """The ends of local fits, one in each row.
@@ -110,7 +112,7 @@ def minima(
         likelihood.is_small and likelihood.compiled is not None and not by_migrad,
         list[Minimum | None](),
     )
-    rows = _Rows(likelihood, starts, held, lower, upper, None, None, after, near, HANDOVER[-1], math.inf, is_compiled)
+    rows = _Rows(likelihood, starts, held, lower, upper, None, None, after, near, _CLOSE_ENOUGH, math.inf, is_compiled)
     b, outer = rows.batch, likelihood.outer
     for row in rows.left_by_compiled() if is_compiled else ():
         b.nll[row] = math.inf

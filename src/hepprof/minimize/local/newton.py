@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -61,6 +62,9 @@ def descend(
 
     The further the value is above that of a `rival`, the sooner it is precise enough.
     """
+    if np.count_nonzero(problem.held) == point.size:
+        point = point if point.order == HESSIAN else problem.evaluate(point.x, HESSIAN)
+        return Descent(point, _all_pinned(point.size), arrived=point.value < math.inf)
     if point.order < FISHER:
         if guide is not None:
             point, metric = _guided(problem, point, goal if goal > 1e-3 else min(goal, _GUIDED_GOAL), rival, guide)
@@ -82,6 +86,11 @@ def descend(
         if not near.point.barrier:
             break
     return _descend(problem, problem.evaluate(x, FISHER if near.point.barrier else HESSIAN), goal, rival)
+
+
+@lru_cache(maxsize=16)
+def _all_pinned(size: int) -> Metric:
+    return eigen_metric(np.broadcast_to(0.0, (size, size)), np.ones(size, dtype=bool))
 
 
 def _guided(
