@@ -93,8 +93,13 @@ from .inference.toys.toy_study import toy_study as toy_study
 from .inference.unfolding.response import response_samples as response_samples
 from .inference.unfolding.result import UnfoldResult as UnfoldResult
 from .inference.unfolding.unfold import unfold as unfold
+from .inference.weights.orthogonal import orthogonal_weights as orthogonal_weights
 from .inference.weights.sweights import SWeights as SWeights
 from .inference.weights.sweights import sweights as sweights
+from .inference.yields.curves import CurveProjection as CurveProjection
+from .inference.yields.curves import asymmetry as asymmetry
+from .inference.yields.maps import Projection2D as Projection2D
+from .inference.yields.maps import project2d as project2d
 from .inference.yields.overview import Overview as Overview
 from .inference.yields.overview import overview as overview
 from .inference.yields.prediction import Prediction as Prediction
@@ -125,6 +130,8 @@ from .model.parametric.channel import Component as Component
 from .model.parametric.channel import UnbinnedChannel as UnbinnedChannel
 from .model.parametric.envelope import Envelope as Envelope
 from .model.parametric.families import family as family
+from .model.parametric.points import EfficiencyChannel as EfficiencyChannel
+from .model.parametric.points import PointsChannel as PointsChannel
 from .model.parts import MultivariateGaussian as MultivariateGaussian
 from .model.parts import Penalty as Penalty
 from .model.parts import Term as Term

@@ -138,7 +138,7 @@ def large():
 def mixture():
     counts = _template("counts", [431, 305, 101])
     a, b = hp.Parameter("slope_first", -0.08), hp.Parameter("slope_second", -0.08)
-    slopes = hp.MultivariateGaussian("slopes", [a, b], [-0.08, -0.09], [[1e-3, 5e-4], [5e-4, 1e-3]])
+    slopes = hp.MultivariateGaussian("slopes", [a, b], [[1e-3, 5e-4], [5e-4, 1e-3]], [-0.08, -0.09])
     earlier = hp.Term("earlier", ((MU - 1.1) / 0.6) ** 2 / 2)
     return hp.Model([counts, _unbinned("first", 1), _binned("second", 2), slopes, earlier], poi="mu")
 

@@ -10,9 +10,10 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.likelihood.datasets import Dataset
 from hepprof.likelihood.evaluation import GRADIENT
+from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.minimize.fitter import Fitter
 from hepprof.model.constraints import AsymmetricGaussian, Poisson
-from hepprof.model.parts import Channel
+from hepprof.model.parts import Channel, Penalty
 
 C = TypeVar("C")
 # A bin's mean is taken to change at most by this factor, so that a signal without background counts by its size.
@@ -42,6 +43,8 @@ class Comparison:
     def __init__(self, fitter: Fitter, calibration: float) -> None:
         self._likelihood, self._calibration = fitter.likelihood, calibration
         self._asimov: dict[bytes, Dataset] = {}
+        penalties = [part.formula for part in fitter.likelihood.parts if isinstance(part, Penalty)]
+        self._penalties = ParameterFunctions(penalties, fitter.likelihood.position) if penalties else None
 
     def sparsity(self, first: Floats, second: Floats) -> Sparsity:
         """The mean of the single Poisson count whose two hypotheses are as far apart, and as unlike each other.
@@ -104,13 +107,17 @@ class Comparison:
 
     def _divergence(self, truth: Floats, other: Floats) -> float:
         asimov = self._likelihood.with_data(self._expected(truth))
-        divergence = asimov.log_density(truth) - asimov.log_density(other)
+        divergence = asimov.log_density(truth) - asimov.log_density(other) + self._penalty(truth) - self._penalty(other)
         for index, constraint in self._constraints(AsymmetricGaussian):  # its two widths are no sign of few events
             shift = float(other[index] - truth[index])
             divergence += (
                 shift**2 / 2 * (constraint.width**-2 - (constraint.up if shift > 0 else constraint.down) ** -2)
             )
         return divergence
+
+    def _penalty(self, x: Floats) -> float:
+        """What penalties add to -ln L. They are no part of the distribution of the data."""
+        return 0.0 if self._penalties is None else float(self._penalties.values(x).sum())
 
     def _counts(self, x: Floats) -> dict[str, Floats]:
         """The Poisson means of the bins and auxiliary counts at a point, by place."""
@@ -137,11 +144,23 @@ class Comparison:
                 continue
             fuller = int(sets[1].total > sets[0].total)
             if (weights := sets[fuller].weights) is not None:
-                values = [dict(zip(likelihood.names, x.tolist(), strict=True)) for x in points]
-                densities = [_densities(part, own, sets[fuller].columns) for own in values]
+                densities = [self._densities(part, x, sets[fuller].columns) for x in points]
                 means = [weights * density / densities[fuller].clip(1e-300) for density in densities]
                 one, other = (mean * (own.total / (mean.sum() or 1.0)) for mean, own in zip(means, sets, strict=True))
                 yield f"channel {part.name!r}", (one, other)
+
+    def _densities(self, channel: Any, x: Floats, columns: dict[str, Floats]) -> Floats:
+        from hepprof.formula.compile.kernel import Graph
+        from hepprof.model.parametric.envelope import with_choices
+
+        likelihood = self._likelihood
+        values, graphs = (
+            dict(zip(likelihood.names, x.tolist(), strict=True)),
+            likelihood.cache.setdefault("densities", {}),
+        )
+        if (key := (channel.name, *likelihood.choices(x).values())) not in graphs:
+            graphs[key] = Graph([with_choices(channel, values).expectation.mixture.density().value])
+        return np.asarray(np.nan_to_num(graphs[key].values(values | columns)[0]).clip(0))
 
     def _constraints(self, kind: type[C]) -> Iterable[tuple[int, C]]:
         return ((index, constraint) for index, constraint in self._non_gaussian if isinstance(constraint, kind))
@@ -170,14 +189,6 @@ def unknown_to_null(fitter: Fitter, index: int, null: Floats, signal: float) -> 
         return []
     x[index] = signal
     return np.flatnonzero(candidates & (likelihood.evaluate(x, GRADIENT).gradient != 0)).tolist()
-
-
-def _densities(channel: Any, values: dict[str, float], columns: dict[str, Floats]) -> Floats:
-    from hepprof.formula.compile.kernel import Graph
-    from hepprof.model.parametric.envelope import with_choices
-
-    density = with_choices(channel, values).expectation.mixture.density().value
-    return np.asarray(np.nan_to_num(Graph([density]).values(values | columns)[0]).clip(0))
 
 
 def _poisson_divergence(truth: Floats, other: Floats) -> float:
