@@ -104,10 +104,10 @@ class Scales:
         return grid[kept], table[:, kept]
 
     def _uses(self, part: Part) -> Iterator[_Use]:
-        if not isinstance(part, Channel):
+        if not counts_events(part):
             if self.name in part.parameter_names():
                 self.is_measured, self.is_only_in_scales = True, False
-                self.in_terms |= isinstance(part, Term)
+                self.in_terms |= isinstance(part, Term | Channel)
             return
         scales = (
             [(s.scale, s.nominal) for s in part.samples] if isinstance(part, TemplateChannel) else [*self._yields(part)]
@@ -208,3 +208,8 @@ def _use_of(scale: Formula, events: Floats, name: str) -> _Use | None:
         else:
             factors.append(node)
     return _Use(reduce(Formula.__mul__, factors), coefficient * events)
+
+
+def counts_events(part: Part) -> bool:
+    """Whether it has samples or components. Points and efficiencies are measurements, like a term."""
+    return hasattr(part, "samples") or hasattr(part, "components")

@@ -15,11 +15,11 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Call, Formula, Symbol, walk
 from hepprof.inference.limits.poi.null import null_of
-from hepprof.inference.limits.poi.scales import Scales, depending_on, monotonic_length, trends
+from hepprof.inference.limits.poi.scales import Scales, counts_events, depending_on, monotonic_length, trends
 from hepprof.model.checks import copy_with
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
-from hepprof.model.parts import Channel, Part
+from hepprof.model.parts import Part
 from hepprof.model.templates.channel import TemplateChannel
 
 
@@ -149,7 +149,7 @@ def _power_laws(table: Floats, base: Floats) -> tuple[Floats, Floats] | None:
 
 
 def _rescaled(part: Part, powers: Mapping[tuple[int, bool], Formula]) -> Part:
-    if not isinstance(part, Channel):
+    if not counts_events(part):
         return part
     if isinstance(part, TemplateChannel):
         return copy_with(part, samples=tuple(copy_with(s, scale=_replaced(s.scale, powers)) for s in part.samples))

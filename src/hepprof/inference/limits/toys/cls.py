@@ -20,6 +20,7 @@ _DEFICIT = 0.1  # a CLb below which the background's own toys seldom resemble th
 # The ratio of neighbouring tested values. Discrete data make toys cheap, and their MC errors small.
 _STEP, _DISCRETE_STEP = 1.5, 1.1
 _SOURCE_STEP = 2.2  # the ratio of neighbouring values at which shared toys are drawn
+_WIDEST = 1.0  # standard deviations of the data across which CLs is interpolated
 _BELOW, _ABOVE = 1.05, 1.25  # the margins around asymptotic limits, which are too low where events are few
 _FURTHEST = 100.0  # times the largest asymptotic limit: a signal that is still allowed there is allowed at any size
 _MOST_ROUNDS = 40
@@ -90,6 +91,8 @@ def toy_limits(
         padded = [grid[0] / _STEP**2, *grid]
         brackets = {(padded[i], padded[i + 1]) for i in np.diff(flags).nonzero()[1]}
         more = [math.sqrt(low * high) for low, high in brackets if high > 1.1 * step * low]
+        steep = [] if test.blind else _steep(test, [(padded[i], padded[i + 1]) for i in np.diff(flags[0]).nonzero()[0]])
+        more = sorted({*more, *steep})
         more += [min(grid[-1] * _STEP, furthest)] * bool(flags[:, -1].any() and grid[-1] < furthest)
         if not more:
             found = [
@@ -97,11 +100,18 @@ def toy_limits(
             ]
             return [((), np.full(2, math.nan))] * test.blind + found
         for value in sorted(more):
-            if not pool.shared or min(abs(math.log(value / source)) for source in sources) > math.log(1.1 * _STEP):
+            is_far = value in steep or min(abs(math.log(value / source)) for source in sources) > math.log(1.1 * _STEP)
+            if is_far or not pool.shared:
                 pool.draw(value, count // 3 if pool.shared else count)
                 sources = [*sources, value]
         grid = sorted(grid + more)
     raise FitError(f"the toys' CLs does not cross {1 - cl:.3g} between {test.name(grid[0])} and {test.name(grid[-1])}")
+
+
+def _steep(test: SignalTest, brackets: list[tuple[float, float]]) -> list[float]:
+    """The middles of the brackets that span too many of the data's standard deviations, as above a large excess."""
+    spans = [abs(math.sqrt(test.observed(high)[0]) - math.sqrt(test.observed(low)[0])) for low, high in brackets]
+    return [math.sqrt(math.prod(ends)) for ends, span in zip(brackets, spans, strict=True) if _WIDEST < span < math.inf]
 
 
 def _furthest(test: SignalTest, possible: float, largest: float) -> float:
