@@ -15,6 +15,7 @@ from hepprof.errors import ModelError
 from hepprof.model.histograms import Histogram
 from hepprof.model.names import selected
 from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.interpolated import morphed_sample, start_value
 from hepprof.model.templates.modifiers import Modifier, Morphing
 from hepprof.model.templates.samples import Sample
 
@@ -25,6 +26,16 @@ class MorphingSection(Section):
     logarithmic: bool | None = option("Multiply their ratios instead.")
     floor: float | None = option("No bin goes below this.")
     keep_total: bool | None = option("Rescale the result to the nominal sum.")
+
+
+class MorphSection(Section):
+    """A sample that follows a mass or a width, between templates at some of its values."""
+
+    parameter: str = option("A declared parameter with bounds within the templates' values, or a formula.", ...)
+    templates: dict[float, Sources] = option("The histogram at each value. May be given by channel.", ...)
+    method: str | None = option("`horizontal` (the default) moves the quantiles, and `vertical` each bin's content.")
+    degree: int | None = option("Fit a polynomial of this degree through the templates, in place of a spline.")
+    reference: float | None = option("The template that shape variations vary, if not that at the start value.")
 
 
 class SampleSection(Section):
@@ -40,6 +51,7 @@ class SampleSection(Section):
         "`false` ignores its variances; `separate` gives it parameters of its own.", True
     )
     morphing: MorphingSection = option("How its shape variations combine.", MorphingSection())
+    morph: MorphSection | None = option("In place of one histogram: templates at several values of a mass or width.")
 
 
 class _Use(NamedTuple):
@@ -149,8 +161,17 @@ def _sample(site: Site, section: SampleSection, uses: list[_Use]) -> Sample:
     source, line = context.config.histograms.nominal, at
     if section.histogram is not None:
         source, line = site.pick(section.histogram, at["histogram"])
+    if section.morph is not None:
+        for key in section.given("histogram", "variances", "morphing").keys() & at.value.keys():  # type: ignore[union-attr]
+            at[key].fail(f"{key!r} does not apply to a sample with 'morph'")
+        variable = context.names.formula(section.morph.parameter, at["morph"]["parameter"])
+        sources = {value: site.pick(one, at["morph"]["templates"]) for value, one in section.morph.templates.items()}
+        with at["morph"].blamed():  # the patterns of varied histograms start from the reference's name
+            varied = start_value(variable) if section.morph.reference is None else section.morph.reference
+        source, line = sources.get(varied) or next(iter(sources.values()), (source, line))
     site = _aliased(site, "sample", site.sample, section.alias, at)
     nominal = site.read(source, line)
+    templates = {} if section.morph is None else {value: site.read(*one) for value, one in sources.items()}
     if isinstance(source, str):
         placeholders = {**site.placeholders, "nominal": address(source, None, site.placeholders)[1]}
         site = replace(site, file=file_pattern(source, site.file), placeholders=placeholders)
@@ -167,6 +188,10 @@ def _sample(site: Site, section: SampleSection, uses: list[_Use]) -> Sample:
             if systematics.setdefault((type(modifier), name), modifier) is not modifier:
                 raise ModelError(f"an earlier entry already gives it the {type(modifier).__name__} {name!r}")
     with at.blamed(f"in channel {site.channel!r}: "):
+        if section.morph is not None:
+            del options["morphing"]
+            options |= section.morph.given("method", "degree", "reference")
+            return morphed_sample(site.sample, variable, templates, systematics=list(systematics.values()), **options)
         return Sample(site.sample, nominal, systematics=list(systematics.values()), **options)
 
 

@@ -17,6 +17,7 @@ from hepprof.model.parametric.channel import BinnedChannel, Shaped
 from hepprof.model.parametric.envelope import envelopes_in, names_outside_envelopes
 from hepprof.model.parts import Channel, MultivariateGaussian
 from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.interpolated import MORPHING
 from hepprof.model.templates.modifiers import BinFactors
 from hepprof.tables import Table, number
 
@@ -192,7 +193,9 @@ def _functions_using(model: Model) -> dict[str, dict[str, None]]:
 def _templates(channel: TemplateChannel, model: Model) -> ChannelSummary:
     samples = {}
     for sample, factor in zip(channel.samples, at_values([s.scale for s in channel.samples], model), strict=True):
-        per_bin = [item for item in sample.systematics if isinstance(item, BinFactors) and item.name == "scale"]
+        per_bin = [
+            item for item in sample.systematics if isinstance(item, BinFactors) and item.name in ("scale", MORPHING)
+        ]
         scales = [at_values([as_formula(1 if f is None else f) for f in item.parameters], model) for item in per_bin]
         events = float(factor * np.prod([sample.nominal, *map(np.array, scales)], axis=0).sum())
         names = dict.fromkeys(item.name for item in sample.systematics if item not in per_bin)
