@@ -12,7 +12,7 @@ from hepprof.garbage import collection_paused
 from hepprof.model.checks import copy_with, refuse_repeats, settle, tuple_of
 from hepprof.model.editing.methods import Editable, listed
 from hepprof.model.hidden import ShiftedParameter, is_withheld
-from hepprof.model.names import is_per_bin, selected
+from hepprof.model.names import in_natural_order, is_per_bin, selected
 from hepprof.model.parameters import Choice, Parameter, checked_bounds
 from hepprof.model.parts import Channel, MultivariateGaussian, Part
 
@@ -310,7 +310,7 @@ def _poi_names(poi: Pois, known: Mapping[str, Parameter]) -> tuple[str, ...]:
     for name in names:
         if not isinstance(name, str) or not set(name) & set("*?"):
             check_choice("parameter of interest", name, known)
-    return tuple(dict.fromkeys(one for name in names for one in selected(str(name), known, "parameter of interest")))
+    return tuple(in_natural_order(list(map(str, names)), known, "parameter of interest"))
 
 
 def _choices(model: Model) -> dict[str, Choice]:

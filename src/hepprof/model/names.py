@@ -39,6 +39,16 @@ def selected(patterns: Names, known: Collection[str], kind: str) -> list[str]:
     return [name for name in known if name in found]
 
 
+def in_natural_order(patterns: Names, known: Collection[str], kind: str) -> list[str]:
+    """Like `selected`, but in the order of the patterns, and within each with `r2` before `r10`."""
+
+    def key(name: str) -> list[str]:
+        return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
+
+    listed = [patterns] if isinstance(patterns, str) else tuple_of(patterns, str, f"the {kind} names")
+    return list(dict.fromkeys(name for one in listed for name in sorted(selected(one, known, kind), key=key)))
+
+
 def spelled_out(values: Mapping[str, T], parameters: Collection[str]) -> dict[str, T]:
     """The values, with each pattern replaced by the parameters that it matches. A whole name overrides a pattern."""
     patterns = [key for key in values if key not in parameters]

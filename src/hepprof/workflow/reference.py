@@ -10,7 +10,7 @@ from hepprof.config.channels.events import EventsSection
 from hepprof.config.channels.parametric import ComponentSection, ObservableSection
 from hepprof.config.channels.shapes import SHAPES, ShapeSection
 from hepprof.config.channels.systematics import SYSTEMATICS, Systematic
-from hepprof.config.channels.templates import MorphingSection, SampleSection
+from hepprof.config.channels.templates import MorphingSection, MorphSection, SampleSection
 from hepprof.config.context import ChannelSection
 from hepprof.config.edits import EditSection
 from hepprof.config.options import PlotOptions
@@ -28,6 +28,7 @@ _PARTS: list[tuple[str, type[Section], Mapping[str, type[Section]]]] = [
     ("`ntuples`", ntuples.NtuplesSection, {}),
     ("`regions` of the ntuples", ntuples.RegionSection, {}),
     ("`samples` of the ntuples", ntuples.EventSampleSection, {}),
+    ("`truth` of a sample of the ntuples", ntuples.TruthSection, {}),
     ("`systematics` of the ntuples", ntuples.EventSystematicSection, {}),
     ("`up` and `down` in the ntuples", ntuples.SideSection, {}),
     ("`channels`", ChannelSection, CHANNELS),
@@ -36,6 +37,7 @@ _PARTS: list[tuple[str, type[Section], Mapping[str, type[Section]]]] = [
     ("Events", EventsSection, {}),
     ("`shapes`", ShapeSection, SHAPES),
     ("`samples`", SampleSection, {}),
+    ("`morph` of a sample", MorphSection, {}),
     ("`morphing` of a sample", MorphingSection, {}),
     ("`systematics`", Systematic, SYSTEMATICS),
     ("`parameters`", ParameterSection, {}),

@@ -45,6 +45,17 @@ class _Source(Section):
             return self.given() | {"normalisation": float(Program([parse(self.normalisation, ())], ())(())[0])}
 
 
+class TruthSection(Section):
+    """Splits a sample into `NAME_0`, `NAME_1`, ... with a free strength each, and `NAME_outside`, for `unfold`."""
+
+    observable: str = option("The formula of the generator-level variable.", ...)
+    edges: list[float] = option("Its bin edges.", ...)
+    selection: str | None = option("The fiducial region.")
+    weight: str | None = option("A generated event's weight, if the sample's own corrects for the detector too.")
+    luminosity: float | None = option("What the generated events are divided by, to give a cross-section.")
+    strength: str | None = option("The stem of the strengths' names, if not `r`. They need no declaration.")
+
+
 class EventSampleSection(_Source):
     """A process, or with the name `data` the observed events."""
 
@@ -53,6 +64,7 @@ class EventSampleSection(_Source):
     sum_of_weights: str | None = option("Divide by the total of this formula over all entries, before any selection.")
     sum_tree: str | None = option("The tree for that total, if not the sample's own.")
     regions: Many[str] | None = option("The regions that hold it, if not all: names or patterns.")
+    truth: TruthSection | None = option("Its generator-level bins, if it is to be unfolded.")
 
 
 class SideSection(_Source):
@@ -71,6 +83,7 @@ class EventSystematicSection(Section):
     regions: Many[str] | None = option("The regions where it acts, if not all.")
     symmetrise: bool | None = option("Put both sides at half their difference from the nominal.")
     smooth: int | None = option("The number of passes of a 1-2-1 filter over the ratio to the nominal.")
+    theory: bool | None = option("Divide out its effect on the generated spectrum of a sample with `truth`.")
     group: str | None = option("The group of its parameter.")
 
 
@@ -84,7 +97,7 @@ class NtuplesSection(Section):
     prune: float | None = option("Drop an effect on a total or a shape that is less than this fraction.")
 
     def booking(self, root: Node) -> "Booking":
-        from hepprof.io.ntuples import Region, Sample, Systematic, Variation
+        from hepprof.io.ntuples import Region, Sample, Systematic, Truth, Variation
         from hepprof.io.ntuples.declarations import DATA
         from hepprof.io.ntuples.filling import Booking
 
@@ -101,14 +114,15 @@ class NtuplesSection(Section):
                 regions.append(Region(name, **region.given() | step))
         for name, sample in self.samples.items():
             with (at := root["samples"][name]).blamed():
-                samples.append(Sample(name, **self.given("tree") | chosen(sample.keywords(at))))
+                truth: dict[str, Any] = {"truth": sample.truth and Truth(**sample.truth.given())}
+                samples.append(Sample(name, **self.given("tree") | chosen(sample.keywords(at)) | truth))
         for name, entries in self.systematics.items():
             for index, entry in enumerate(entries or root["systematics"][name].fail(f"{name!r} is empty")):
                 with (at := root["systematics"][name][index]).blamed():
                     sides: dict[str, Any] = {
                         key: Variation(**side.keywords(at[key])) for key, side in entry.given("up", "down").items()
                     }
-                    options = chosen(entry.given("samples", "regions", "symmetrise", "smooth"))
+                    options = chosen(entry.given("samples", "regions", "symmetrise", "smooth", "theory"))
                     systematics.append(Systematic(name, **sides | options))
         with root.blamed():
             return Booking(regions, samples, systematics, **self.given("prune"))
@@ -126,7 +140,12 @@ def joined(root: Node, section: NtuplesSection, filled: "Filled") -> tuple[Node,
         return f"{_FILE}:{len(histograms) - 1}"
 
     channels: dict[str, Any] = {region: {} for region in filled.regions}
-    samples: dict[str, Any] = {name: {"channels": [], "histogram": {}} for name in section.samples if name != DATA}
+    pieces = {name: [*one.samples, f"{name}_outside"] for name, one in filled.generated.items()}
+    names = (piece for name in section.samples if name != DATA for piece in pieces.get(name, [name]))
+    samples: dict[str, Any] = {name: {"channels": [], "histogram": {}} for name in names}
+    strengths = {s: r for one in filled.generated.values() for s, r in zip(one.samples, one.strengths, strict=True)}
+    for name, strength in strengths.items():
+        samples[name]["scale"] = strength
     systematics: dict[str, list[Any]] = {}
     for region, name in ((region, name) for region, held in filled.regions.items() for name in held.samples):
         source = stored(filled.histogram(region, name))
@@ -146,6 +165,9 @@ def joined(root: Node, section: NtuplesSection, filled: "Filled") -> tuple[Node,
             at["regions"][region].fail(f"region {region!r} has no data; add a sample called {DATA!r}, or 'asimov'")
     added = {"channels": channels, "samples": samples, "systematics": systematics}
     entries = {key: _with(root, key, made, at["regions" if key == "channels" else key]) for key, made in added.items()}
+    if strengths:
+        entries["parameters"] = _with(root, "parameters", {name: {} for name in strengths.values()}, at["samples"])
+        entries["poi"] = root["poi"] if root["poi"] is not root else _node([*dict.fromkeys(strengths.values())], at)
     assert isinstance(root.value, dict)
     return replace(root, value=root.value | entries), histograms
 

@@ -31,7 +31,7 @@ from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import NOISE, Profile
 from hepprof.model.checks import checked_name, finite, whole_number
 from hepprof.model.model import Model, checked_model
-from hepprof.model.names import Names, selected
+from hepprof.model.names import Names, in_natural_order
 from hepprof.model.parameters import Parameter
 
 Quantities = Names | Mapping[str, Formula | str]
@@ -188,7 +188,9 @@ def measure(
 
 def _formulas(model: Model, quantities: Quantities | None) -> dict[str, Formula]:
     if not isinstance(quantities, Mapping):
-        if not (names := model.pois if quantities is None else selected(quantities, model.parameters, "parameter")):
+        if not (
+            names := model.pois if quantities is None else in_natural_order(quantities, model.parameters, "parameter")
+        ):
             raise ModelError("name the quantities to measure, or give the model its parameters of interest with poi=")
         return {name: model.parameters[name] for name in names}
     return {checked_name(name, "quantity"): formula_of(model, given) for name, given in quantities.items()}

@@ -26,9 +26,10 @@ from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
-from hepprof.model.checks import dict_of, positive, tuple_of, whole_number
+from hepprof.model.checks import dict_of, positive, whole_number
 from hepprof.model.histograms import checked_edges, float_array
 from hepprof.model.model import Model, checked_model
+from hepprof.model.names import in_natural_order
 from hepprof.model.parameters import Parameter
 from hepprof.model.parts import Penalty
 from hepprof.tables import listing
@@ -83,7 +84,7 @@ def unfold(
         model: The model, with its data. The events of each generator-level bin are scaled by that bin's strength.
         generated: The generator-level spectrum when all strengths are 1, in any unit, before efficiencies.
         edges: The edges of its bins; by default 0, 1, 2 and so on.
-        parameters: The strengths, in the order of the bins; by default the model's parameters of interest.
+        parameters: The strengths in the order of the bins, or a pattern; by default the parameters of interest.
         predictions: Other spectra in the same bins and unit, by name. Each is tested, and is a closure's truth.
         regularisation: "curvature" penalises the strengths' second differences, and "size" their distances from 1.
             Either trades variance for bias. By default there is none.
@@ -104,7 +105,9 @@ def unfold(
         >>> hp.unfold(model, [2000, 1000]).values.round().tolist()
         [2000.0, 1500.0]
     """
-    names = checked_model(model).pois if parameters is None else tuple_of(parameters, str, "parameters")
+    names = (
+        checked_model(model).pois if parameters is None else in_natural_order(parameters, model.parameters, "parameter")
+    )
     spectra, bins = _spectra(names, generated, predictions, edges)
     nominal, pool = spectra[_NOMINAL], Workers(workers, executor)
     if regularisation is None and strength is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from hepprof.errors import ModelError, check_choice
 from hepprof.files import PathLike
 from hepprof.model.checks import checked_name, finite, positive, settle, tuple_of, whole_number
-from hepprof.model.histograms import float_array
+from hepprof.model.histograms import checked_edges, float_array
 
 DATA = "data"
 MAX_BINS = 100_000
@@ -80,6 +80,35 @@ class Region:
 
 
 @dataclass(frozen=True)
+class Truth:
+    """The generator-level bins of a sample that is to be unfolded. Its tree must also hold unreconstructed events.
+
+    The sample is filled as `NAME_0`, `NAME_1` and so on, and `NAME_outside` for the events outside these bins.
+
+    Args:
+        observable: A formula of branches, for the generator-level variable.
+        edges: Its bin edges.
+        selection: A formula that is true in the fiducial region.
+        weight: The weight of a generated event, if the sample's own includes corrections for the detector.
+        luminosity: What the generated events are divided by, to give a cross-section.
+        strength: The bins' free strengths are named this, followed by 0, 1 and so on.
+    """
+
+    observable: str
+    edges: Sequence[float]
+    _: KW_ONLY
+    selection: str = "1"
+    weight: str | None = None
+    luminosity: float = 1.0
+    strength: str = "r"
+
+    def __post_init__(self) -> None:
+        checked_name(self.strength, "strength")
+        settle(self, edges=tuple(checked_edges(self.edges, "the generator-level bins").tolist()))
+        settle(self, luminosity=positive(self.luminosity, "the luminosity"))
+
+
+@dataclass(frozen=True)
 class Sample:
     """The events of one process, or of the data.
 
@@ -93,6 +122,7 @@ class Sample:
         sum_of_weights: A formula whose total over all entries, before any selection, divides the weights.
         sum_tree: The tree that this total is taken from, if not the sample's own.
         regions: The regions that it is filled in, if not all.
+        truth: Its generator-level bins, if it is to be unfolded.
     """
 
     name: str
@@ -105,6 +135,7 @@ class Sample:
     sum_of_weights: str | None = None
     sum_tree: str | None = None
     regions: Sequence[str] | None = None
+    truth: Truth | None = None
 
     def __post_init__(self) -> None:
         owner = f"sample {checked_name(self.name, 'sample')!r}"
@@ -112,6 +143,14 @@ class Sample:
         settle(self, normalisation=positive(self.normalisation, f"the normalisation of {owner}"))
         if self.sum_tree is not None and self.sum_of_weights is None:
             raise ModelError(f"{owner} has a sum_tree, but no sum_of_weights to read from it")
+        if self.truth is not None and (self.name == DATA or not isinstance(self.truth, Truth)):
+            raise ModelError(f"the truth of {owner} must be an hp.ntuples.Truth, and the data have none")
+
+    def piece_names(self) -> list[str]:
+        """The names that it is filled under."""
+        if self.truth is None:
+            return [self.name]
+        return [f"{self.name}_{piece}" for piece in (*range(len(self.truth.edges) - 1), "outside")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +200,8 @@ class Systematic:
         regions: The regions where it acts, if not all.
         symmetrise: Put both sides at half their difference from the nominal.
         smooth: The number of passes of a 1-2-1 filter over the ratio to the nominal.
+        theory: Whether it also changes the generated spectrum of a sample with a `Truth`, as scales, PDFs and other
+            generators do. That change is divided out, which leaves the effect on efficiencies and migrations.
     """
 
     name: str
@@ -171,6 +212,7 @@ class Systematic:
     regions: Sequence[str] | None = None
     symmetrise: bool = False
     smooth: int = 0
+    theory: bool = False
 
     def __post_init__(self) -> None:
         owner = f"systematic {checked_name(self.name, 'systematic')!r}"

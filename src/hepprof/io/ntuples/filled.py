@@ -1,7 +1,7 @@
 """Histograms that were filled from ntuples, with a record of what was done to them."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from hepprof.errors import ModelError, check_choice
 from hepprof.files import PathLike, replacing
 from hepprof.inference.result import Result
 from hepprof.model.histograms import Axis, Histogram
+from hepprof.model.parameters import Parameter
 from hepprof.model.templates.modifiers import HistoSys, Modifier, NormSys
 from hepprof.model.templates.samples import Sample
 from hepprof.tables import Table, number
@@ -44,6 +45,15 @@ class FilledRegion(NamedTuple):
     samples: dict[str, Template]
 
 
+class Generated(NamedTuple):
+    """A sample's generator-level spectrum, with the names of each bin's sample and strength."""
+
+    edges: Floats
+    values: Floats
+    samples: tuple[str, ...]
+    strengths: tuple[str, ...]
+
+
 class Change(NamedTuple):
     """What an option did to a sample, or to one of its systematics."""
 
@@ -61,10 +71,12 @@ class Filled(Result):
     Attributes:
         regions: `regions[region].samples[sample]` has `values`, `variances`, and `systematics[name].up` and `.down`.
         changes: What each option, such as smoothing or pruning, did.
+        generated: For each sample with a `Truth`, the `edges`, `values` and `strengths` that `hp.unfold` takes.
     """
 
     regions: dict[str, FilledRegion]
     changes: tuple[Change, ...]
+    generated: dict[str, Generated] = field(default_factory=dict)
 
     def histogram(self, region: str, sample: str) -> Histogram:
         """The nominal histogram of a `sample` in a `region`, as channels and samples take it."""
@@ -94,6 +106,20 @@ class Filled(Result):
         return Sample(
             name, self.histogram(region, name), systematics=[*self.modifiers(region, name), *systematics], **options
         )
+
+    def response_samples(self, region: str, name: str, *, systematics: Sequence[Modifier] = ()) -> list[Sample]:
+        """A sample with a free strength for each generator-level bin, and last the events outside those bins.
+
+        Args:
+            region: The region's name.
+            name: The name of a sample with a `Truth`.
+            systematics: Further systematics of all of them, which were not filled.
+        """
+        check_choice("sample with a truth", name, self.generated)
+        _, _, samples, strengths = self.generated[name]
+        scales = {sample: Parameter(strength, 1.0) for sample, strength in zip(samples, strengths, strict=True)}
+        pieces = (*samples, f"{name}_outside")
+        return [self.sample(region, piece, systematics=systematics, scale=scales.get(piece, 1.0)) for piece in pieces]
 
     def without(self, sample: str, regions: Collection[str]) -> Self:
         """A copy that says nothing of one sample in these regions, as of the data where they are blind."""

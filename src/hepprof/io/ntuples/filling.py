@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,9 +20,10 @@ from hepprof.files import PathLike
 from hepprof.formula.root_syntax import Node, fold, parse_syntax
 from hepprof.io.ntuples.adjusting import binned, effect_of
 from hepprof.io.ntuples.declarations import DATA, Region, Sample, Systematic, Variation
-from hepprof.io.ntuples.filled import Change, Filled, FilledRegion, Template
+from hepprof.io.ntuples.filled import Change, Filled, FilledRegion, Generated, Template
 from hepprof.io.ntuples.inputs import InputFile, input_files
 from hepprof.io.ntuples.reading import FileSums, FileTask, Request, Sums, fill_file
+from hepprof.io.ntuples.truth import fiducial_region, on_pieces, pieces
 from hepprof.model.checks import finite, refuse_repeats, tuple_of
 
 _PLACE = "ntuples"
@@ -57,6 +58,13 @@ class Booking:
         for region, sample in self.pairs():
             names = (systematic.name for systematic in self.acting_on(region, sample))
             refuse_repeats(names, "systematic", f"sample {sample.name!r} in region {region.name!r}")
+
+    def split(self) -> "Booking":
+        """With the pieces of each sample that has a `Truth` in its place."""
+        if all(sample.truth is None for sample in self.samples):
+            return self
+        systematics = [on_pieces(systematic, self.samples) for systematic in self.systematics]
+        return replace(self, samples=[one for whole in self.samples for one in pieces(whole)], systematics=systematics)
 
     def pairs(self) -> Iterator[tuple[Region, Sample]]:
         return ((r, s) for r in self.regions for s in self.samples if s.regions is None or r.name in s.regions)
@@ -96,10 +104,12 @@ def fill_all(bookings: Sequence[Booking], folder: Path, cache: PathLike | None, 
     """For several models at once, so that the files that they share are read once. Patterns start at `folder`."""
     recipes, wanted = _Recipes(folder), defaultdict[InputFile, dict[Request, None]](dict)
     for booking in bookings:
-        for region, sample in booking.pairs():
-            variations = [v for systematic in booking.acting_on(region, sample) for v in systematic.sides().values()]
+        for region, sample in (split := booking.split()).pairs():
+            variations = [v for systematic in split.acting_on(region, sample) for v in systematic.sides().values()]
             for variation in (None, *variations):
                 recipes.of(region, sample, variation)
+        for sample in booking.samples:
+            _truth_recipes(booking, sample, recipes)
     for recipe in recipes.made:
         for file in recipe.files:
             wanted[file].update(dict.fromkeys(filter(None, (recipe.request, recipe.divisor))))
@@ -173,7 +183,40 @@ class _Recipes:
         return recipe
 
 
+def _truth_recipes(booking: Booking, sample: Sample, recipes: _Recipes) -> dict[object, _Recipe]:
+    """Those of a generated spectrum: the reported one, the nominal one, and by `id` that of each theory variation."""
+    if sample.truth is None:
+        return {}
+    region, reported = fiducial_region(sample), replace(sample, weight=sample.truth.weight or sample.weight)
+    theories = (s for s in booking.systematics if s.theory and (s.samples is None or sample.name in s.samples))
+    varied = {id(side): recipes.of(region, sample, side) for theory in theories for side in theory.sides().values()}
+    return {"reported": recipes.of(region, reported, None), "nominal": recipes.of(region, sample, None), **varied}
+
+
+def _generated(
+    booking: Booking, recipes: _Recipes, filled: dict[InputFile, Sums]
+) -> tuple[dict[str, Generated], dict[tuple[str, object], float]]:
+    """The generated spectra; and by a bin's sample and a theory variation's `id`, the factor on that bin."""
+    spectra, factors = {}, {}
+    for sample, truth in ((sample, sample.truth) for sample in booking.samples if sample.truth is not None):
+        owner, names = f"sample {sample.name!r}", sample.piece_names()[:-1]
+        found = {
+            key: binned(fiducial_region(sample), recipe.sums(filled, owner))[0][0]
+            for key, recipe in _truth_recipes(booking, sample, recipes).items()
+        }
+        for index in np.flatnonzero(np.min(list(found.values()), axis=0) <= 0):
+            low, high = truth.edges[index : index + 2]
+            raise InputError(f"{owner} or a variation of it has no generated events from {low:g} to {high:g}")
+        strengths = tuple(f"{truth.strength}{index}" for index in range(len(names)))
+        spectra[sample.name] = Generated(
+            np.array(truth.edges), found["reported"] / truth.luminosity, (*names,), strengths
+        )
+        factors |= {(name, key): found[key][k] / found["nominal"][k] for key in found for k, name in enumerate(names)}
+    return spectra, factors
+
+
 def _assembled(booking: Booking, recipes: _Recipes, filled: dict[InputFile, Sums]) -> Filled:
+    (generated, factors), booking = _generated(booking, recipes, filled), booking.split()
     templates: dict[str, dict[str, Template]] = {region.name: {} for region in booking.regions}
     changes: list[Change] = []
     for region, sample in booking.pairs():
@@ -184,6 +227,7 @@ def _assembled(booking: Booking, recipes: _Recipes, filled: dict[InputFile, Sums
         for systematic in booking.acting_on(region, sample):
             sides = {
                 side: binned(region, recipes.of(region, sample, variation).sums(filled, owner))[0][0]
+                / (factors.get((sample.name, id(variation)), 1.0) if systematic.theory else 1.0)
                 for side, variation in systematic.sides().items()
             }
             effects[systematic.name], notes = effect_of(systematic, nominal[0], sides, booking.prune)
@@ -193,7 +237,7 @@ def _assembled(booking: Booking, recipes: _Recipes, filled: dict[InputFile, Sums
         r.name: FilledRegion(np.array(r.edges)[r.kept_edges()], r.label or r.observable, templates[r.name])
         for r in booking.regions
     }
-    return Filled(regions=regions, changes=tuple(changes))
+    return Filled(regions=regions, changes=tuple(changes), generated=generated)
 
 
 def _check_effect(systematic: Systematic, pairs: list[tuple[Region, Sample]]) -> None:
