@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import compress
+from functools import cache
+from itertools import chain, compress
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -22,7 +23,9 @@ from hepprof.inference.prior import one_sigma_from
 from hepprof.inference.result import Notice
 from hepprof.inference.systematics.estimates import Estimate, estimate
 from hepprof.inference.systematics.ranking import SHIFTS, Impact, ImpactsResult, Pair
-from hepprof.likelihood.evaluation import GRADIENT
+from hepprof.inference.systematics.shifts import Shifts, shifted_minima
+from hepprof.likelihood.evaluation import GRADIENT, Evaluation
+from hepprof.minimize.covariance import Covariance
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import NOISE, Profile
@@ -34,7 +37,7 @@ from hepprof.tables import listing
 __all__ = ["Impact", "ImpactsResult", "impacts"]
 
 ImpactMethod = Literal["refit", "hessian-refit", "covariance"]
-_Shared = tuple[Fitter, Minimum, int, float]  # with the target's position and error
+_Shared = tuple[Fitter, Minimum, Covariance, int, float]  # with the target's position and error
 _NONE: Pair = (math.nan, math.nan)
 # With more entries than the first number, only as many as the second are refitted by default.
 _MOST_REFITTED, _LEADING = 500, 10
@@ -42,6 +45,7 @@ _MOST_REFITTED, _LEADING = 500, 10
 _MOST_REFITTED_AT_ZERO = 50
 # A bound further from the best fit than this many errors cannot cut an impact, and stays.
 _REACH = 3.0
+_TOGETHER = 16  # the most entries in one task, and the fewest tasks for which entries are put together
 
 
 @fitting
@@ -175,8 +179,10 @@ class _Ranking:
             for i in dict.fromkeys([*leading, *bounded])
         ]
         choices = [(i, self.model.choices[names[i]].options) for i in self.indices if names[i] in self.model.choices]
-        shared = (fitter, best, self.target, fit.error)
-        outcomes = run_tasks(_by_refits, shared, tasks, self.pool, "ranking")
+        shared = (fitter, best, fit.spread.inverse_curvature, self.target, fit.error)
+        size = 1 if fitter.likelihood.is_large else min(_TOGETHER, 1 + len(tasks) // _TOGETHER)
+        groups = [tasks[first : first + size] for first in range(0, len(tasks), size)]
+        outcomes = list(chain(*run_tasks(_by_refits, shared, groups, self.pool, "ranking")))
         outcomes += run_tasks(_by_functions, shared, choices, self.pool, "envelopes")
         if outcomes and (lowest := min(outcomes, key=lambda outcome: outcome.nll)).nll < best.nll - NOISE:
             return self.around(fitter, fitter.minimize(near=[lowest.x]))
@@ -238,39 +244,63 @@ def _entry(value: float, measurement: Pair, change: list[float], at: list[float]
     return Impact(value, measurement, *pairs, cut=tuple(compress(SHIFTS, cut)))
 
 
-def _by_refits(shared: _Shared, task: _Task) -> _Refit:
-    (fitter, best, target, error), (index, linear, by_profile) = shared, task
+def _by_refits(shared: _Shared, tasks: list[_Task]) -> list[_Refit]:
+    """The entries whose four refits are all easy, together; the others along their profiles."""
+    (fitter, best, covariance, target, _), refits = shared, []
+    indices = np.repeat([task.position for task in tasks], 4)
+    places = np.ravel([(*task.linear.post_fit_at, *task.linear.pre_fit_at) for task in tasks])
+    on_level = np.ravel([[task.by_profile] * 2 + [False] * 2 for task in tasks])
+    found = shifted_minima(fitter, best, covariance, Shifts(indices, places, on_level))
+    for number, task in enumerate(tasks):
+        refits.append(_refit(shared, task, [found.get(row) for row in range(4 * number, 4 * number + 4)]))
+    return refits
+
+
+def _refit(shared: _Shared, task: _Task, known: list[Minimum | None]) -> _Refit:
+    """One entry, of whose minima some are `known`, in the order of `SHIFTS`."""
+    (fitter, best, _, target, error), (index, linear, by_profile) = shared, task
     likelihood = fitter.likelihood
     if likelihood.envelopes is not None and likelihood.envelopes.optional[index]:
         fitter = with_functions_of(fitter, best.x)  # it means nothing under another function
-    profile, none_profiled = Profile(fitter, index, best), np.zeros_like(best.problem.profiled)
+    profile = cache(lambda: Profile(fitter, index, best))
+
+    def outcome(point: Evaluation, is_short: bool = False) -> tuple[float, float, bool]:
+        """The change, the place, and whether it is cut."""
+        x = point.x
+        moving = (target,) if x[index] == linear.measurement[0] else (index, target)
+        is_cut = is_short or any(not fitter.lower[i] < x[i] < fitter.upper[i] for i in moving)
+        # A slope is left where the model itself ends, as a root does at 0.
+        is_cut = is_cut or point.barrier > 0 or abs(point.gradient[target]) * error > 0.1
+        return float(x[target] - best.x[target]), float(x[index]), bool(is_cut)
 
     def moved(asked: float) -> tuple[float, float, bool]:
-        """The change, the place, and whether it is cut. Where the data are impossible, the place draws nearer."""
+        """Where the data are impossible, the place draws nearer."""
         place = asked
         while math.isfinite(place):
             try:
-                x = profile.at(place).x
+                x = profile().at(place).x
+                return outcome(likelihood.evaluate(x, GRADIENT, np.zeros_like(best.problem.profiled)), place != asked)
             except ZeroLikelihoodError:
-                place += (profile.estimate - place) / 4
-                continue
-            moving = (target,) if place == linear.measurement[0] else (index, target)
-            is_cut = place != asked or any(not fitter.lower[i] < x[i] < fitter.upper[i] for i in moving)
-            # A slope is left where the model itself ends, as a root does at 0.
-            point = likelihood.evaluate(x, GRADIENT, none_profiled)
-            is_cut = is_cut or point.barrier > 0 or abs(point.gradient[target]) * error > 0.1
-            return float(x[target] - best.x[target]), place, bool(is_cut)
+                place += (profile().estimate - place) / 4
         return math.nan, place, False
 
-    pre_fit = [*map(moved, linear.pre_fit_at)]
-    post_fit = map(moved, profile.interval(1.0) if by_profile else linear.post_fit_at)
+    def outcomes(minima: list[Minimum | None], places: Pair) -> list[tuple[float, float, bool]]:
+        return [outcome(one.point) if one else moved(place) for one, place in zip(minima, places, strict=True)]
+
+    pre_fit = outcomes(known[2:], linear.pre_fit_at)
+    if by_profile and not all(known[:2]):
+        post_fit = outcomes([None, None], profile().interval(1.0))
+    else:
+        post_fit = outcomes(known[:2], linear.post_fit_at)
     changes, places, cuts = map(list, zip(*post_fit, *pre_fit, strict=True))
-    return _Refit(_entry(linear.value, linear.measurement, changes, places, cuts), profile.best.nll, profile.best.x)
+    met = [profile().best if profile.cache_info().currsize else best, *filter(None, known)]
+    lowest = min(met, key=lambda minimum: minimum.nll)
+    return _Refit(_entry(linear.value, linear.measurement, changes, places, cuts), lowest.nll, lowest.x)
 
 
 def _by_functions(shared: _Shared, task: tuple[int, tuple[str, ...]]) -> _Refit:
     """The impact of one envelope."""
-    (fitter, best, target, _), (index, labels) = shared, task
+    (fitter, best, _, target, _), (index, labels) = shared, task
     chosen, fits = int(best.x[index]), []
     for position in range(len(labels)):
         try:

@@ -1,0 +1,116 @@
+"""Many refits around one minimum, each with one parameter shifted, which take their steps together."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices, Mask
+from hepprof.likelihood.evaluation import GRADIENT, Evaluation
+from hepprof.minimize.covariance import Covariance
+from hepprof.minimize.fitter import Attempt, Fitter
+from hepprof.minimize.local import migrad
+from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.local.many import fit_many, minima
+from hepprof.minimize.local.metric import RestrictedMetric
+from hepprof.minimize.problem import Problem
+
+_STEPS = 16
+_ON_LEVEL = 1e-4  # in standard deviations
+_PROGRESS = 0.25  # the share of its distance that a step on the minimum's curvature may leave
+
+
+class Shifts(NamedTuple):
+    """For each refit: the parameter that is held, its value or NaN, and whether that value is only a guess at where
+    -ln L has risen by a half."""
+
+    indices: Indices
+    places: Floats
+    on_level: Mask
+
+
+def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts: Shifts) -> dict[int, Minimum]:
+    """The searched conditional minima by row, with MIGRAD's verdict. A row that needs a `Profile` is left out."""
+    likelihood, bounds = fitter.likelihood, (fitter.lower, fitter.upper)
+    if likelihood.envelopes or likelihood.is_weighted or fitter.minimizer == "migrad" or likelihood.is_large:
+        return {}
+    held = fitter.held | (np.arange(len(best.x)) == shifts.indices[:, None])
+    easy, hard = _arrivals(fitter, best, covariance, shifts)
+    starts = np.reshape([point.x for point in hard.values()], (len(hard), len(best.x)))
+    found = dict(zip(hard, minima(likelihood, starts, held[list(hard)], *bounds, guide=best), strict=True))
+    for index in set(shifts.indices[list(easy)].tolist()):
+        rows = [row for row in np.flatnonzero(shifts.indices == index).tolist() if row in easy]
+        problem = Problem.of(likelihood, held[rows[0]], *bounds, best.x)
+        extra = np.flatnonzero(problem.held & ~best.metric.pinned)
+        metric = RestrictedMetric(best.metric, problem.held | best.metric.pinned, extra) if len(extra) else best.metric
+        for row in rows:
+            end, valid, edm = migrad.finish(problem, easy[row], metric)
+            found[row] = Minimum(problem, end, best.curvature, metric, valid and problem.contains(end.x), edm)
+    attempts = {
+        row: Attempt({index: minimum.x[index]}, minimum.x, minimum)
+        for row, index in enumerate(shifts.indices.tolist())
+        if (minimum := found.get(row)) and minimum.valid
+    }
+    searched = zip(attempts, _searched(fitter, list(attempts.values()), best), strict=True)
+    return {
+        row: minimum
+        for row, minimum in searched
+        if isinstance(minimum, Minimum)
+        and not (shifts.on_level[row] and abs(minimum.nll - best.nll - 0.5) > 2 * _ON_LEVEL)
+    }
+
+
+def _searched(fitter, attempts, best):
+    from itertools import groupby
+
+    return [m for _, own in groupby(attempts, lambda a: list(a.fix)) for m in fitter.searched(list(own), best)]
+
+
+@np.errstate(all="ignore")  # a row that is not finite drops out
+def _arrivals(
+    fitter: Fitter, best: Minimum, covariance: Covariance, shifts: Shifts
+) -> tuple[dict[int, Evaluation], dict[int, Evaluation]]:
+    """The converged points by row: those of the easy rows, then those of the hard ones.
+
+    An easy row takes Newton steps on the minimum's curvature, for one gradient each. One that gains too little so,
+    or meets a bound, is hard: it starts again, and each of its steps is a whole fit.
+    """
+    (indices, places, on_level), likelihood, outer = shifts, fitter.likelihood, best.point.size
+    inverse, own = np.asarray(best.metric.inverse()), np.arange(len(best.x)) == indices[:, None]
+    columns = {i: covariance.column(i) for i in set(indices.tolist())}
+    tangents = np.array([np.append(inverse[i], columns[i][outer:]) if i < outer else columns[i] for i in indices])
+    tangents[:, :outer] *= ~best.metric.pinned
+    variances = tangents[own]
+    tangents /= variances[:, None]
+    starts = np.where(own, places[:, None], best.x + (places - best.x[indices])[:, None] * tangents)
+    x, left, is_hard = starts.copy(), np.full(len(starts), np.inf), np.zeros(len(starts), dtype=bool)
+    rows, stepped = np.flatnonzero(np.isfinite(x).all(axis=1)), ~fitter.held & (np.arange(len(best.x)) < outer)
+    arrivals: tuple[dict[int, Evaluation], dict[int, Evaluation]] = {}, {}
+    for _ in range(_STEPS):
+        outside = (x < fitter.lower) | (x > fitter.upper)
+        is_hard |= (outside & stepped).any(axis=1)
+        if not len(rows := rows[~outside[own][rows]]):
+            break
+        held = fitter.held | own[rows] | (stepped & ~is_hard[rows, None])
+        fits = fit_many(likelihood, x[rows], held, fitter.lower, fitter.upper, near=True, fallback=False, guide=best)
+        tangent, slopes = tangents[rows, :outer], fits.gradient[:, :outer] * ~(is_hard[rows, None] | own[rows, :outer])
+        along = (slopes * tangent).sum(axis=1)
+        step = ((along * variances[rows])[:, None] * tangent - slopes @ inverse) * ~own[rows, :outer]
+        fall = -0.5 * (step * slopes).sum(axis=1)
+        miss = np.where(on_level[rows], 1 - np.sqrt(2 * (fits.nll - fall - best.nll)), 0.0)
+        # What was pressed against a bound, or had no effect, must still be so.
+        inwards = np.where(best.x[:outer] <= best.problem.lower, -slopes, slopes)
+        inwards = np.where(best.problem.pinned(best.point), inwards, abs(slopes))
+        is_sound = fits.converged & ~(inwards[:, best.metric.pinned & stepped[:outer]] > 0).any(axis=1)
+        arrived = is_sound & (fall < migrad.EDM_GOAL) & (abs(miss) < _ON_LEVEL)
+        for k, row in zip(np.flatnonzero(arrived).tolist(), rows[arrived].tolist(), strict=True):
+            arrivals[int(is_hard[row])][row] = point = Evaluation(fits.x[k], best.point.centres, outer, GRADIENT, None)
+            point.value, point.gradient = float(fits.nll[k]), fits.gradient[k]
+        move = np.where(miss == 0, 0.0, miss * (1 - miss) / (fits.gradient[own[rows]] + along))
+        x[rows] = fits.x + move[:, None] * tangents[rows]
+        x[rows, :outer] += step
+        distance = fall + miss**2
+        goes_on = is_sound & (distance < _PROGRESS * left[rows]) & np.isfinite(x[rows]).all(axis=1)
+        left[rows], again = distance, rows[~(arrived | goes_on | is_hard[rows])]
+        x[again], left[again], is_hard[again] = starts[again], np.inf, True
+        rows = np.union1d(rows[goes_on & ~arrived], again)
+    return arrivals
