@@ -19,7 +19,7 @@ from hepprof.likelihood.templates.layout import LayoutBuilder
 from hepprof.likelihood.templates.pieces import Piece, stacked
 from hepprof.likelihood.templates.rates import Rates
 from hepprof.likelihood.templates.records import EXPONENTIAL, LINEAR, TRIAL_VALUES, Layout, with_work_space
-from hepprof.likelihood.templates.trials import Trials, try_values
+from hepprof.likelihood.templates.trials import PENDING, Trials, try_values
 from hepprof.model.histograms import bin_name
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
@@ -188,7 +188,7 @@ class TemplateEvaluator(Evaluator):
         inputs = np.column_stack([x[:, : self.outer], *scales])
         arrays = np.ascontiguousarray(inputs), x[:, self.outer :].copy(), np.ascontiguousarray(counts)
         changes = np.zeros((len(x), whole.size, len(TRIAL_VALUES)))
-        tables = self._trial_norms, changes[0].copy(), changes.ravel()
+        tables = self._trial_norms, changes[0].copy(), np.zeros(whole.size, PENDING), changes.ravel()
         trials = pack(Trials(add_templates.address, call.address, *arrays, *tables))
         try_values(whole.packed.address, trials.address)
         return changes[:, self.interpolated]

@@ -1,18 +1,21 @@
 """For the search for other minima: how far the interpolations depart from straight lines, one input at a time."""
 
 import math
-from typing import NamedTuple
+from typing import Annotated, Any, Final, NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats
-from hepprof.formula.compile.jit import array_at, call_entry, entry, unpack
+from hepprof.arrays import Floats, Records
+from hepprof.formula.compile.jit import array_at, call_entry, entry, helper, unpack
 from hepprof.formula.compile.packing import Matrix
 from hepprof.likelihood.entry import Call
 from hepprof.likelihood.templates.interpolation import even_curve, norm_curve
 from hepprof.likelihood.templates.records import TRIAL_VALUES, Layout, Work, as_int
 
 _COUNT = len(TRIAL_VALUES)
+# What an input still has to add to its changes: `weight * evens + constant + slope * trial value`. `curve` tells
+# which even curve is in `evens`. The last three belong to its morph in the current row, if it has one.
+PENDING: Final = np.dtype([(name, float) for name in "weight constant slope curve by_odd by_even even".split()])
 
 
 class Trials(NamedTuple):
@@ -24,7 +27,8 @@ class Trials(NamedTuple):
     local_values: Matrix
     counts: Matrix
     norms: Matrix  # each norm's factor at the trial values; NaN until first needed
-    morphed: Matrix  # zeros, inputs by trial values
+    evens: Matrix  # inputs by trial values
+    pending: Annotated[Records, PENDING]  # zeros, by input
     changes: Floats  # zeros, points by inputs by trial values
 
 
@@ -32,7 +36,7 @@ class Trials(NamedTuple):
 def try_values(tables: int, arguments: int) -> float:
     """What -ln L gains beyond its tangent, to first order in the yields, as each input moves to each trial value."""
     layout, trials = unpack(tables, Layout), unpack(arguments, Trials)
-    call, morphed = unpack(trials.call, Call), trials.morphed
+    call, pending = unpack(trials.call, Call), trials.pending
     shape = (len(trials.inputs), len(call.inputs), _COUNT)
     changes = array_at(trials.changes.ctypes.data, shape, np.float64)
     for point in range(len(changes)):
@@ -47,31 +51,53 @@ def try_values(tables: int, arguments: int) -> float:
         for b in range(len(layout.blocks)):
             block = layout.blocks[b]
             for r in range(block.row, block.row + block.rows):
-                row, scale, by_scale = layout.rows[r], work.rows[r].scale, work.rows[r].slope
-                for k in range(row.morphs):
-                    morph = layout.morphs[row.morph + k]
-                    p, kind = np.uint64(layout.inputs[block.input + morph.input]), as_int(morph.kind)
-                    x, by_odd = call.inputs[p], work.sums[row.sums + k]
-                    for t in range(_COUNT):
-                        morphed[p, t] = by_odd * (TRIAL_VALUES[t] - x)
-                    if k < row.evens:
-                        by_even = work.sums[row.sums + row.morphs + k]
-                        even, even_slope, _ = even_curve(kind, morph.width, x)
-                        for t in range(_COUNT):
-                            rise = by_even * (even_curve(kind, morph.width, TRIAL_VALUES[t])[0] - even)
-                            morphed[p, t] += rise
-                            changes[point, p, t] += scale * (rise - by_even * even_slope * (TRIAL_VALUES[t] - x))
-                for k in range(row.norms):
-                    norm, state, n = layout.norms[row.norm + k], work.norms[row.norm_state + k], row.norm + k
-                    for t in range(_COUNT if math.isnan(trials.norms[n, _COUNT - 1]) else 0):
-                        trials.norms[n, t] = norm_curve(norm, TRIAL_VALUES[t])[0]
-                    p = np.uint64(layout.inputs[block.input + norm.input])
-                    x, inverse, log_slope = call.inputs[p], 1 / state.value, state.log_slope
-                    for t in range(_COUNT):
-                        rise, tangent = trials.norms[n, t] * inverse - 1, log_slope * (TRIAL_VALUES[t] - x)
-                        changes[point, p, t] += scale * ((rise - tangent) * by_scale + rise * morphed[p, t])
-                for k in range(row.morphs):
-                    p = np.uint64(layout.inputs[block.input + layout.morphs[row.morph + k].input])
-                    for t in range(_COUNT):
-                        morphed[p, t] = 0.0
+                _add_row(layout, work, trials, r, layout.inputs[block.input :], call.inputs, changes[point])
+        for p in range(len(pending)):
+            _settle(pending[p], trials.evens[p], changes[point, p])
     return 0.0
+
+
+@helper
+def _add_row(layout: Layout, work: Work, trials: Trials, r: int, inputs: Any, values: Floats, changes: Floats) -> None:
+    row, scale, evens = layout.rows[r], work.rows[r].scale, trials.evens
+    for k in range(row.morphs):
+        morph = layout.morphs[row.morph + k]
+        p, kind = np.uint64(inputs[morph.input]), as_int(morph.kind)
+        own = trials.pending[p]
+        own.by_odd = scale * work.sums[row.sums + k]
+        if k < row.evens:
+            if own.curve != kind + morph.width:
+                _settle(own, evens[p], changes[p])
+                own.curve = kind + morph.width
+                for t in range(_COUNT):
+                    evens[p, t] = even_curve(kind, morph.width, TRIAL_VALUES[t])[0]
+            own.even, slope, _ = even_curve(kind, morph.width, values[p])
+            own.by_even = scale * work.sums[row.sums + row.morphs + k]
+            own.weight += own.by_even
+            own.constant -= own.by_even * (own.even - slope * values[p])
+            own.slope -= own.by_even * slope
+    for k in range(row.norms):
+        norm, state, n = layout.norms[row.norm + k], work.norms[row.norm_state + k], row.norm + k
+        for t in range(_COUNT if math.isnan(trials.norms[n, _COUNT - 1]) else 0):
+            trials.norms[n, t] = norm_curve(norm, TRIAL_VALUES[t])[0]
+        p, inverse, by_factor = np.uint64(inputs[norm.input]), 1 / state.value, scale * work.rows[r].slope
+        own, x = trials.pending[p], values[p]
+        own.constant -= by_factor * (1 - state.log_slope * x)
+        own.slope -= by_factor * state.log_slope
+        by_odd, by_even, even = own.by_odd, own.by_even, own.even
+        for t in range(_COUNT):
+            ratio, morphed = (
+                trials.norms[n, t] * inverse,
+                by_odd * (TRIAL_VALUES[t] - x) + by_even * (evens[p, t] - even),
+            )
+            changes[p, t] += by_factor * ratio + (ratio - 1) * morphed
+    for k in range(row.morphs):
+        own = trials.pending[np.uint64(inputs[layout.morphs[row.morph + k].input])]
+        own.by_odd = own.by_even = 0.0
+
+
+@helper
+def _settle(own: Any, evens: Floats, changes: Floats) -> None:
+    for t in range(_COUNT):
+        changes[t] += own.weight * evens[t] + own.constant + own.slope * TRIAL_VALUES[t]
+    own.weight = own.constant = own.slope = 0.0
