@@ -73,6 +73,10 @@ class RootFiles(ExitStack):
             except KeyError:
                 raise InputError(f"{path}: {unknown_name('object', key, directory.keys(cycle=False))}") from None
 
+    def keys(self, path: PathLike) -> KeyIndex:
+        """The file's objects as bytes, which needs no uproot."""
+        return self._map(path).keys
+
     def class_name(self, path: PathLike, name: str) -> str | None:
         """The class of the object of that name, or None if there is none."""
         if (packed := self._map(path).histograms.get(name)) is not None:

@@ -6,6 +6,7 @@ takes to unpack the histogram, and importing it takes longer than most fits.
 
 import struct
 import zlib
+from collections.abc import Iterator
 from mmap import mmap
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class Key(NamedTuple):
     start: int
     stop: int
     unpacked_size: int
+    header_size: int
 
 
 class KeyIndex:
@@ -42,6 +44,25 @@ class KeyIndex:
             return keys
         name, _, cycle = name.rpartition(";")
         return [key for key in listing.get(name.encode(errors="surrogateescape"), ()) if str(key.cycle) == cycle]
+
+    def names(self, class_name: bytes) -> Iterator[str]:
+        """The paths of the objects of one class, in all directories."""
+        folders, seen = [""], set[int]()
+        for folder in folders:
+            for name, keys in self._listing(folder).items():
+                path = "/".join(filter(None, [folder, name.decode(errors="surrogateescape")]))
+                if any(key.class_name == class_name for key in keys):
+                    yield path
+                elif keys[0].class_name in _DIRECTORIES and keys[0].start not in seen:
+                    seen.add(keys[0].start)
+                    folders.append(path)
+
+    def descriptions(self) -> Key:
+        """The key of the list that describes the file's classes."""
+        is_large = struct.unpack_from(">i", self._content, 4)[0] >= _LARGE_FILE
+        (seek,) = struct.unpack_from(">45xq" if is_large else ">37xI", self._content)
+        stored_size, _, unpacked_size, header_size, cycle, _ = _KEY.unpack_from(self._content, seek)
+        return Key(b"TList", cycle, seek + header_size, seek + stored_size, unpacked_size, header_size)
 
     def unpacked(self, key: Key) -> bytes:
         packed = self._content[key.start : key.stop]
@@ -93,7 +114,7 @@ class KeyIndex:
             class_name, position = string_at(table, position + layout.size)
             name, position = string_at(table, position)
             position = string_at(table, position)[1]
-            key = Key(class_name, cycle, seek + header_size, seek + stored_size, unpacked_size)
+            key = Key(class_name, cycle, seek + header_size, seek + stored_size, unpacked_size, header_size)
             listing.setdefault(name, []).append(key)
         return listing
 
