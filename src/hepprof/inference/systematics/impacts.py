@@ -246,14 +246,12 @@ def _entry(value: float, measurement: Pair, change: list[float], at: list[float]
 
 def _by_refits(shared: _Shared, tasks: list[_Task]) -> list[_Refit]:
     """The entries whose four refits are all easy, together; the others along their profiles."""
-    (fitter, best, covariance, target, _), refits = shared, []
+    fitter, best, covariance, _, _ = shared
     indices = np.repeat([task.position for task in tasks], 4)
     places = np.ravel([(*task.linear.post_fit_at, *task.linear.pre_fit_at) for task in tasks])
     on_level = np.ravel([[task.by_profile] * 2 + [False] * 2 for task in tasks])
     found = shifted_minima(fitter, best, covariance, Shifts(indices, places, on_level))
-    for number, task in enumerate(tasks):
-        refits.append(_refit(shared, task, [found.get(row) for row in range(4 * number, 4 * number + 4)]))
-    return refits
+    return [_refit(shared, task, [found.get(4 * k + shift) for shift in range(4)]) for k, task in enumerate(tasks)]
 
 
 def _refit(shared: _Shared, task: _Task, known: list[Minimum | None]) -> _Refit:

@@ -1,5 +1,6 @@
 """Many refits around one minimum, each with one parameter shifted, which take their steps together."""
 
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -59,9 +60,7 @@ def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts
     }
 
 
-def _searched(fitter, attempts, best):
-    from itertools import groupby
-
+def _searched(fitter: Fitter, attempts: list[Attempt], best: Minimum) -> list[object]:
     return [m for _, own in groupby(attempts, lambda a: list(a.fix)) for m in fitter.searched(list(own), best)]
 
 

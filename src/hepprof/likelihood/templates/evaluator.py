@@ -18,8 +18,8 @@ from hepprof.likelihood.templates.kernel import add_templates
 from hepprof.likelihood.templates.layout import LayoutBuilder
 from hepprof.likelihood.templates.pieces import Piece, stacked
 from hepprof.likelihood.templates.rates import Rates
-from hepprof.likelihood.templates.records import EXPONENTIAL, LINEAR, TRIAL_VALUES, Layout, with_work_space
-from hepprof.likelihood.templates.trials import PENDING, Trials, try_values
+from hepprof.likelihood.templates.records import EXPONENTIAL, LINEAR, PENDING, TRIAL_VALUES, Layout, with_work_space
+from hepprof.likelihood.templates.trials import Trials, try_values
 from hepprof.model.histograms import bin_name
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel

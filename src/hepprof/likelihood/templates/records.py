@@ -44,6 +44,9 @@ MORPH: Final = _record("input kind", "width")
 # It multiplies a `share` of its column, or with `root` the square root of a column of variances.
 # `strength` is 1 / sigma², or the auxiliary count expected per unit.
 LOCAL: Final = _record("column", "strength lower upper share", poisson=bool, root=bool)
+# What an input still has to add to its trial changes: `weight * evens + constant + slope * trial value`. `curve`
+# tells which even curve is in `evens`. The last three belong to its morph in the current row, if it has one.
+PENDING: Final = _record(numbers="weight constant slope curve by_odd by_even even")
 
 
 class Layout(NamedTuple):

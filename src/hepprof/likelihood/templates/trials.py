@@ -1,7 +1,7 @@
 """For the search for other minima: how far the interpolations depart from straight lines, one input at a time."""
 
 import math
-from typing import Annotated, Any, Final, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -10,12 +10,9 @@ from hepprof.formula.compile.jit import array_at, call_entry, entry, helper, unp
 from hepprof.formula.compile.packing import Matrix
 from hepprof.likelihood.entry import Call
 from hepprof.likelihood.templates.interpolation import even_curve, norm_curve
-from hepprof.likelihood.templates.records import TRIAL_VALUES, Layout, Work, as_int
+from hepprof.likelihood.templates.records import PENDING, TRIAL_VALUES, Layout, Work, as_int
 
 _COUNT = len(TRIAL_VALUES)
-# What an input still has to add to its changes: `weight * evens + constant + slope * trial value`. `curve` tells
-# which even curve is in `evens`. The last three belong to its morph in the current row, if it has one.
-PENDING: Final = np.dtype([(name, float) for name in "weight constant slope curve by_odd by_even even".split()])
 
 
 class Trials(NamedTuple):
