@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special, stats
 
 import hepprof as hp
+from hepprof.likelihood.evaluation import GRADIENT, HESSIAN
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.model import shapes
 
@@ -144,3 +145,18 @@ def mass_and_time(conditional, **options):
     components = [hp.Component("signal", signal, p("s", 600)), hp.Component("background", rest, p("b", 1400))]
     data = {"m": FLAT, "t": FLAT / 2, "error": 0.1 + 0.03 * FLAT}
     return hp.Model([hp.UnbinnedChannel("c", data, components, conditional=[error] * conditional, **options)])
+
+
+def assert_exact_derivatives(shape, size=200, step=1e-4, tolerance=2e-5, given=None):
+    """The gradient and Hessian of -ln L against differences, in units of the curvature's own scales."""
+    data = shape.sample(size, seed=1, given=given)
+    likelihood = likelihood_of(single(shape, data, size, conditional=list(shape.given)))
+    x = likelihood.start
+    found = likelihood.evaluate(x, HESSIAN)
+    curvature = np.asarray(found.curvature)
+    scale = np.sqrt(abs(np.diag(curvature)))
+    for index, shift in enumerate(np.diag(step * math.sqrt(size) / scale)):
+        up, down = (likelihood.evaluate(x + sign * shift, GRADIENT) for sign in (1, -1))
+        slope, row = (up.value - down.value) / (2 * shift[index]), (up.gradient - down.gradient) / (2 * shift[index])
+        assert abs(slope - found.gradient[index]) < tolerance * scale[index], likelihood.names[index]
+        assert (abs(row - curvature[index]) < 50 * tolerance * scale * scale[index]).all(), likelihood.names[index]

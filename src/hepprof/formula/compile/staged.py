@@ -12,22 +12,32 @@ from hepprof.formula.compile.packing import Matrix, pack
 from hepprof.formula.external import Partial
 
 BLOCK: Final = 256  # rows at a time; a loop that does not sum gets no more
-_STAGE: Final = np.dtype([(name, np.intp) for name in ("loop", "function", "tables", "operands", "results", "varies")])
+_STAGE: Final = np.dtype(
+    [(name, np.intp) for name in ("loop", "function", "tables", "memory", "operands", "results", "varies")]
+)
 
 
 class Routine(NamedTuple):
-    """An entry with its packed tables; or, if those are 0, a bare loop. `owners` keep the addresses valid."""
+    """An entry with its packed tables; or, if those are 0, a bare loop. `owners` keep the addresses valid.
+
+    An external function may ask for so many words of `memory`.
+    """
 
     function: int
     tables: int
     owners: Any
+    memory: int = 0
 
 
 class Operands(NamedTuple):
-    """What the entry of an external function gets: a row for each operand, and one to fill for each wanted partial."""
+    """What the entry of an external function gets: a row for each operand, and one to fill for each wanted partial.
+
+    The memory at this address lasts while only the columns change. Its first word is 0 at first.
+    """
 
     values: Matrix
     results: Matrix
+    memory: int
 
 
 class _Rows(NamedTuple):
@@ -51,7 +61,7 @@ def staged(
     stages: Sequence[tuple[Any, Routine, int, int, bool]], loop: Any, scalars: int, columns: int, sums: int
 ) -> Routine:
     """A stage is the loop of its operands, its function, the numbers of operands and results, and whether it varies."""
-    table = np.array([(own.address, routine.function, routine.tables, *rest) for own, routine, *rest in stages], _STAGE)
+    table = np.array([(own.address, r.function, r.tables, r.memory, *rest) for own, r, *rest in stages], _STAGE)
     tables = pack(_Tables(table, loop.address, scalars, columns, sums))
     return Routine(_run_stages.address, tables.address, (tables, stages, loop))
 
@@ -67,9 +77,11 @@ def run_routine(function: int, tables: int, scalars: int, columns: int, rows: in
 
 @entry
 def _run_stages(tables: int, arguments: int) -> float:
-    t, call, results, widest = unpack(tables, _Tables), unpack(arguments, _Rows), 0, 0
+    t, call, results, widest, words = unpack(tables, _Tables), unpack(arguments, _Rows), 0, 0, 0
     for k in range(len(t.stages)):
         results, widest = results + t.stages[k].results, max(widest, t.stages[k].operands)
+        words += 1 + t.stages[k].memory
+    start_of_memory = stack_space(words)
     start_of_scalars = stack_space(t.scalars + results)
     scalars = array_at(start_of_scalars, (t.scalars + results,), np.float64)
     columns = array_at(stack_space(t.columns + results), (t.columns + results,), np.int64)
@@ -77,7 +89,7 @@ def _run_stages(tables: int, arguments: int) -> float:
     for k in range(t.scalars):
         scalars[k] = array_at(call.scalars, (t.scalars,), np.float64)[k]
     for start in range(0, max(call.rows, 1), BLOCK):
-        rows, scalar, column = min(call.rows - start, BLOCK), t.scalars, t.columns
+        rows, scalar, column, memory = min(call.rows - start, BLOCK), t.scalars, t.columns, start_of_memory
         for k in range(t.columns):
             columns[k] = array_at(call.columns, (t.columns,), np.int64)[k] + 8 * start
         for k in range(len(t.stages)):
@@ -93,9 +105,11 @@ def _run_stages(tables: int, arguments: int) -> float:
             if count:
                 call_loop(stage.loop, scalars.ctypes.data, columns.ctypes.data, count, 1, operands)
                 values = array_at(operands, (stage.operands, count), np.float64)
-                call_entry(
-                    stage.function, stage.tables, Operands(values, array_at(target, (stage.results, count), np.float64))
-                )
+                if start == 0:
+                    array_at(memory, (1,), np.int64)[0] = 0
+                filled = array_at(target, (stage.results, count), np.float64)
+                call_entry(stage.function, stage.tables, Operands(values, filled, memory))
+            memory += 8 + 8 * stage.memory
         call_loop(t.loop, scalars.ctypes.data, columns.ctypes.data, rows, int(start == 0), sums if start else call.out)
         for k in range(t.sums if start else 0):
             array_at(call.out, (t.sums,), np.float64)[k] += array_at(sums, (t.sums,), np.float64)[k]

@@ -8,11 +8,10 @@ from numpy.polynomial import chebyshev
 
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.kernel import Graph, Outputs
-from hepprof.formula.compile.packing import pack
 from hepprof.formula.compile.staged import Routine
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import External, Partial, Route
-from hepprof.formula.integrate.compiled import Quadrature, integrate_rows
+from hepprof.formula.integrate.compiled import Rule, quadrature_routine
 from hepprof.formula.integrate.quadrature import TOLERANCE, first_panels, integrate
 from hepprof.formula.nodes import Constant, Formula, Operand, Symbol, call
 from hepprof.formula.structure import argument, simplified
@@ -31,19 +30,8 @@ class Landmarks(NamedTuple):
         return Landmarks(self.breaks + other.breaks, self.peaks + other.peaks)
 
 
-def integral(
-    integrand: Formula,
-    variable: Symbol,
-    lower: Operand,
-    upper: Operand,
-    landmarks: Landmarks,
-    *,
-    interpolated: bool = False,
-) -> Formula:
-    """The integral over `variable`, by checked quadrature. The limits must not depend on parameters.
-
-    One that is `interpolated` stays out of compiled loops, which would take it anew for each event.
-    """
+def integral(integrand: Formula, variable: Symbol, lower: Operand, upper: Operand, landmarks: Landmarks) -> Formula:
+    """The integral over `variable`, by checked quadrature. The limits must not depend on parameters."""
     graph = Graph([integrand])
     is_variable = [isinstance(node, Symbol) and node.name == variable.name for node in graph.inputs]
     others = [
@@ -53,31 +41,24 @@ def integral(
     ]
     guides = [lower, upper, *(centre for centre, _ in landmarks.peaks), *(width for _, width in landmarks.peaks)]
     function = _Integral(graph, is_variable.index(True) if any(is_variable) else None, np.unique(landmarks.breaks))
-    return External(
-        _Uncompiled(function) if interpolated else function, [*others, *(call("frozen", guide) for guide in guides)]
-    )
+    return External(function, [*others, *(call("frozen", guide) for guide in guides)])
+
+
+def only_partials(formulas: Sequence[Formula], wanted: tuple[Partial, ...]) -> Outputs:
+    """The first formula's wanted derivatives by its inputs."""
+    return Outputs(_with_partials(formulas, wanted).per_row[1:])
 
 
 def _with_partials(formulas: Sequence[Formula], wanted: tuple[Partial, ...]) -> Outputs:
     """The formula, then its wanted derivatives by its inputs."""
     names = {str(index) for by in wanted for index in by}
     found: dict[tuple[str, ...], Formula] = {(): formulas[0]}
-    first = tangents(formulas, names)[0]
+    first = tangents(formulas[:1], names)[0]
     found |= {(name,): slope for name, slope in first.items()}
     if any(len(by) == 2 for by in wanted):
         for name, row in zip(first, tangents(simplified(list(first.values())), names), strict=True):
             found |= {(name, other): slope for other, slope in row.items()}
     return Outputs([found.get(tuple(map(str, by)), Constant(0)) for by in ((), *wanted)])
-
-
-class _Uncompiled:
-    """An integral without its `routine`."""
-
-    def __init__(self, function: "_Integral") -> None:
-        self._function = function
-
-    def __call__(self, operands: Sequence[Any], wanted: tuple[Partial, ...], route: Route) -> Sequence[Any]:
-        return self._function(operands, wanted, route)
 
 
 class _Integral:
@@ -106,18 +87,17 @@ class _Integral:
         return found
 
     def routine(self, wanted: tuple[Partial, ...]) -> Routine | None:
-        """The same in compiled code, unless the integrand needs Python."""
-        if self._variable is None:
+        """The same in compiled code, unless the integrand needs Python, or a table that only Python keeps."""
+        if self._variable is None or any(getattr(function, "keeps_table", False) for function in self._graph.functions):
             return None
         varying = tuple(index == self._variable for index in range(len(self._graph.inputs)))
         routines = []
-        for own in ((), tuple([tuple([self._places[index] for index in by]) for by in wanted])):
-            kernel = self._graph.structure.kernel(varying, _with_partials, own)
+        for own in (((),), tuple([tuple([self._places[index] for index in by]) for by in wanted])):
+            kernel = self._graph.structure.kernel(varying, only_partials, own)
             if (found := kernel.machine_code(self._graph.functions, is_long=True)) is None:
                 return None
             routines.append(found[0])
-        tables = pack(Quadrature(*routines[0][:2], *routines[1][:2], len(self._places), self._breaks.astype(float)))
-        return Routine(integrate_rows.address, tables.address, (tables, routines))
+        return quadrature_routine(routines[0], routines[1], len(self._places), self._breaks, Rule())
 
     def _rows(self, operands: Sequence[Any], count: int, wanted: tuple[Partial, ...], route: Route) -> Floats:
         size = len(self._places)

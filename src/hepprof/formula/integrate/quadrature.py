@@ -1,6 +1,7 @@
 """Adaptive quadrature of many integrals at once, with a check of each panel's accuracy."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,18 +27,19 @@ def gauss_rule(size: int) -> tuple[Floats, Floats]:
     return (nodes + 1) / 2, weights / 2
 
 
-def _rules() -> tuple[Floats, Floats]:
+@cache
+def checked_rule(size: int, checks: int) -> tuple[Floats, Floats]:
     """Nodes, and weights for the integral (Gauss) and for its error (Lobatto, which sees a step near an edge)."""
-    nodes, weights = gauss_rule(12)
-    polynomial = legendre.Legendre.basis(8)
+    nodes, weights = gauss_rule(size)
+    polynomial = legendre.Legendre.basis(checks - 1)
     check = np.concatenate([[-1], polynomial.deriv().roots().real, [1]])
-    check_weights = 1 / (8 * 9 * polynomial(check) ** 2)
+    check_weights = 1 / ((checks - 1) * checks * polynomial(check) ** 2)
     check[[0, -1]] *= 1 - 2e-10  # an edge itself may belong to the next piece
-    both = np.array([[*weights, *np.zeros(9)], [*weights, *-check_weights]])
+    both = np.array([[*weights, *np.zeros(checks)], [*weights, *-check_weights]])
     return np.concatenate([nodes, (check + 1) / 2]), both.T.copy()
 
 
-NODES, WEIGHTS = _rules()
+NODES, WEIGHTS = checked_rule(12, 9)
 
 
 class Panels(NamedTuple):

@@ -25,6 +25,7 @@ from hepprof.model.shapes.peaks.skewed import (
 from hepprof.model.shapes.smearing.convolution import Convolution
 from hepprof.model.shapes.smearing.decay import Decay
 from hepprof.model.shapes.tabulated import Histogram, KernelDensity, Steps
+from hepprof.model.shapes.tabulated.spline import Spline
 
 __all__ = [
     "Acceptance",
@@ -56,6 +57,7 @@ __all__ = [
     "Product",
     "RelativisticBreitWigner",
     "Shape",
+    "Spline",
     "Steps",
     "StudentT",
     "Sum",

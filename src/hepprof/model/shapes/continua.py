@@ -46,6 +46,9 @@ class Uniform(Univariate):
     def landmarks(self) -> Landmarks:
         return Landmarks(self._support)
 
+    def extent(self) -> tuple[float, float]:
+        return self._support
+
 
 def _exponential_area(slope: Formula, lower: Formula, upper: Formula, origin: Formula) -> Formula:
     """The integral of exp(slope (x - origin)), taken from the higher end so that nothing overflows."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,18 +15,30 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import External
-from hepprof.formula.functions import where
+from hepprof.formula.functions import maximum, minimum, where
 from hepprof.formula.integrate.integral import Landmarks, integral
 from hepprof.formula.integrate.quadrature import even_breaks
-from hepprof.formula.nodes import Call, Formula, Operand, Symbol, as_formula, constant_value, substitute, symbols, walk
+from hepprof.formula.nodes import (
+    Call,
+    Formula,
+    Operand,
+    Symbol,
+    as_formula,
+    call,
+    constant_value,
+    substitute,
+    symbols,
+    walk,
+)
 from hepprof.formula.structure import argument, small_whole_number
 from hepprof.model.checks import finite
 from hepprof.model.observables import Category, Observable, distinct_observables, observables_in
 from hepprof.model.parameters import Parameter
-from hepprof.model.shapes.density import ONE, Density, all_of, total
+from hepprof.model.shapes.density import ONE, ZERO, Density, all_of, total
 from hepprof.model.shapes.tables import Table
 
 _MAX_LANDMARKS = 16
+_FAR_TAIL = -450.0
 
 
 class Term(NamedTuple):
@@ -99,6 +112,9 @@ class Factor(Distribution):
 
     inner: Factor | None = None
     """In a joint density, the factor whose integral is this one's curve."""
+    is_smooth = False
+    """Whether its curve and slope are known to be continuous at its landmarks."""
+    _is_levelled = True
 
     def __init__(self, observable: Observable) -> None:
         if not isinstance(observable, Observable):
@@ -132,6 +148,29 @@ class Factor(Distribution):
     def landmarks(self) -> Landmarks:
         """Its peaks and kinks."""
         return Landmarks()
+
+    def extent(self) -> tuple[float, float] | None:
+        """For a template, the fixed edges beyond which it is 0."""
+        return None
+
+    def unmoved(self) -> tuple[Factor, Formula, Formula]:
+        """The factor, offset and scale such that its curve is that factor's at (x - offset) / scale."""
+        return self, ZERO, ONE
+
+    def unlevelled(self) -> Self:
+        """A copy without a `_level`, for use beyond the range."""
+        plain = copy.copy(self)
+        plain._is_levelled = False
+        plain.children = tuple(c.unlevelled() if isinstance(c, Factor) else c for c in self.children)
+        return plain
+
+    def _level(self, highest: Formula) -> Formula:
+        """What to take off an exponent that is at most this in the range, lest the whole area underflow."""
+        return call("frozen", where(highest < _FAR_TAIL, highest, 0)) if self._is_levelled else ZERO
+
+    def _nearest(self, place: Formula) -> Formula:
+        """The point of the range that is nearest to a place."""
+        return minimum(maximum(place, self.x.ends[0]), self.x.ends[1])
 
     def draw(self, random: np.random.Generator, size: int, *arguments: Any) -> Floats | None:
         """Random values on the whole real line for these values of `formulas`, if there is a direct way."""

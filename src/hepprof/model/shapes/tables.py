@@ -1,5 +1,6 @@
 """Piecewise polynomials as functions in formulas."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,14 @@ class Table(Spline):
 
     def arguments(self) -> tuple[Any, ...]:
         return self.knots, self.coefficients
+
+    @cached_property
+    def _cumulative(self) -> "Table":
+        return Table(self.knots, self.polynomial.antiderivative().c)
+
+    def between(self, lower: Formula, upper: Formula) -> Formula:
+        """Its integral."""
+        return External(self._cumulative, [upper]) - External(self._cumulative, [lower])
 
 
 def tabulated(x: Formula, knots: Floats, coefficients: Floats) -> Formula:

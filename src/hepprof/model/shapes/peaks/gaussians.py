@@ -99,6 +99,8 @@ class BifurcatedGaussian(Univariate):
         sigma_r: The width above the peak.
     """
 
+    is_smooth = True
+
     def __init__(self, observable: Observable, mu: Operand, sigma_l: Operand, sigma_r: Operand) -> None:
         super().__init__(observable)
         self._mu = self._argument("mu", mu)
@@ -175,6 +177,8 @@ class CrystalBall(Univariate):
         alpha: How many widths below the peak the tail starts; not 0.
         n: The power of the tail, above 0.
     """
+
+    is_smooth = True
 
     def __init__(self, observable: Observable, mu: Operand, sigma: Operand, alpha: Operand, n: Operand) -> None:
         super().__init__(observable)

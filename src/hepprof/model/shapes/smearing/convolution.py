@@ -1,31 +1,45 @@
-"""One shape smeared by another, by checked quadrature."""
+"""One shape smeared by another: a checked quadrature at the nodes of a table, which the events read."""
 
-from collections.abc import Callable
-from typing import Any
+import math
+from functools import cached_property, reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from hepprof.errors import ModelError
-from hepprof.formula.functions import where
-from hepprof.formula.integrate.integral import Landmarks, integral
+from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.external import Differenced, External, Spline
+from hepprof.formula.functions import log, maximum, where
+from hepprof.formula.integrate.integral import Landmarks
+from hepprof.formula.integrate.interpolated import interpolated
 from hepprof.formula.integrate.quadrature import even_breaks
-from hepprof.formula.nodes import Formula, as_formula, call, constant_value, substitute
+from hepprof.formula.integrate.scaled import scaled_integral
+from hepprof.formula.integrate.wrapped import as_operands
+from hepprof.formula.nodes import Call, Formula, Operand, Symbol, as_formula, call, constant_value, substitute, walk
+from hepprof.formula.structure import argument
 from hepprof.model.observables import Category, Observable, distinct_observables, limit
 from hepprof.model.parameters import parameters_in
 from hepprof.model.shapes.base import Shape, Univariate
-from hepprof.model.shapes.curves import landmarks_of
-from hepprof.model.shapes.density import ONE, ZERO, Density, all_of, total
+from hepprof.model.shapes.density import ONE, Density, all_of, mixture, total
 from hepprof.model.shapes.distribution import Factor
+
+_TOLERANCE = 2e-7  # of the last terms of the logarithm's series; what is left out is ten times smaller
+_VARIABLE = Symbol("\0convolved")
+_ROUGH = frozenset({"less", "less_equal", "abs", "min", "max", "sign", "floor", "mod"})
+_MOST_BREAKS = 64
 
 
 class Convolution(Univariate):
-    """A shape smeared by a resolution, both of the same observable, which needs a finite range.
+    """A shape smeared by a resolution. The shape's observable needs a finite range.
 
     The shape is continued for one width of the range beyond each end, and smears in from there; where it is
-    negative or undefined it counts as 0.
+    negative or undefined it counts as 0. A template is 0 beyond its edges.
 
     Args:
         shape: The density of the true value.
-        resolution: The density of the measured less the true value, so centred near 0. The fractions of a `Sum`
-            refer to shifts of up to the width of the range.
+        resolution: The density of the measured less the true value, so centred near 0. It is a shape of the same
+            observable, or of one of its own, on whose range it is then normalised and beyond which it is 0.
 
     Examples:
         >>> m = hp.Observable("m", 60, 120)
@@ -34,67 +48,217 @@ class Convolution(Univariate):
         0.0798
     """
 
+    is_smooth = True
+
     def __init__(self, shape: Shape, resolution: Shape) -> None:
         for part in (shape, resolution):
             if not isinstance(part, Shape) or len(part.observables) != 1 or isinstance(part.observables[0], Category):
                 raise ModelError(f"a Convolution takes two shapes of one continuous observable, not {part!r}")
         super().__init__(shape.observables[0])
         self._need_finite_range()
-        if len(distinct_observables([self.x, *resolution.observables], repr(self))) != 1:
-            raise ModelError(f"the resolution of {self!r} must be a shape of {self.x.name!r}, not {resolution!r}")
+        self._shift = distinct_observables([self.x, *resolution.observables], repr(self))[-1]
+        if self.x.name in (given.name for given in resolution.given):
+            raise ModelError(f"the resolution of {self!r} cannot depend on the measured {self.x.name!r}")
+        inner = (shape for term in resolution.terms() for shape in term.factors[0].walk())
+        if self._shift.name == self.x.name and any(
+            not isinstance(shape, Factor) and len(shape.children) > 1 for shape in inner
+        ):
+            raise ModelError(
+                f"the resolution of {self!r} holds a Sum that would be normalised on the range of {self.x.name!r}; "
+                "give the resolution an observable of its own, with a range around 0"
+            )
         # The resolution is no child, since it is no density on the observable's range.
         self.children, self._resolution = (shape,), resolution
-        self.formulas = tuple(s for s in resolution.symbols if s.name != self.x.name)
-        self._terms = [(term.weight, term.factors[0]) for term in resolution.terms()]
-        self.requirements = tuple(
-            (f"in its resolution, {cause}", test) for _, factor in self._terms for cause, test in factor.requirements
-        )
-        self._span = self.x.upper - self.x.lower
-        self._true = Observable(f"\0true {self.x.name}", self.x.lower - self._span, self.x.upper + self._span)
+        self.formulas = tuple(s for s in resolution.symbols if s.name != self._shift.name)
+        for owner, part in (("shape", shape), ("resolution", resolution)):
+            tests = (requirement for term in part.terms() for requirement in term.factors[0].requirements)
+            self.requirements += tuple((f"in its {owner}, {cause}", test) for cause, test in tests)
 
     def arguments(self) -> tuple[Any, ...]:
         return self.children[0], self._resolution
 
-    def curve(self) -> Density:
-        def kernel(factor: Factor, true: Formula) -> Formula:
-            return substitute(factor.curve().value, {self.x.name: self.x - true})
+    @cached_property
+    def _pairs(self) -> list[tuple[Formula, "_Pair"]]:
+        """Each term of the shape with each of the resolution, and their weight."""
+        span, is_cut = self.x.upper - self.x.lower, self._shift.name != self.x.name
+        reach = (self._shift.lower, self._shift.upper) if is_cut else (-2 * span, 2 * span)
+        shapes, resolutions = self.children[0].terms(), self._resolution.terms()
+        trues, shifts = [], []
+        for weight, (factor,) in shapes:
+            own = factor.unlevelled()
+            share = weight * own.normalisation if len(shapes) > 1 else ONE
+            trues.append((share, _Side.of(own, self.x.lower - span, self.x.upper + span)))
+        for weight, (factor,) in resolutions:
+            own = factor.unlevelled()
+            share = weight / own.area(*map(limit, reach)) if len(resolutions) > 1 else ONE
+            shifts.append((share, _Side.of(own, *reach, is_cut=is_cut)))
+        return [(a * b, _Pair(true, shift)) for (a, true), (b, shift) in product(trues, shifts)]
 
-        return Density(self._smeared(kernel, [self.x]))
+    @cached_property
+    def _curve(self) -> Density:
+        return mixture([pair.at(self.x, not self.given) for _, pair in self._pairs], [w for w, _ in self._pairs])
+
+    def curve(self) -> Density:
+        return self._curve
 
     def area(self, lower: Formula, upper: Formula) -> Formula:
-        return self._smeared(lambda factor, true: factor.area(lower - true, upper - true), [lower, upper])
-
-    def _smeared(self, kernel: Callable[[Factor, Formula], Formula], places: list[Formula]) -> Formula:
-        """The integral over the true value, with a `kernel` of the resolution that varies near the `places`."""
-        reach, shifts = (limit(-self._span), limit(self._span)), landmarks_of(self._resolution.terms(), self.x)
-        shares = [weight / f.area(*reach) if len(self._terms) > 1 else ONE for weight, f in self._terms]
-        peaks = (*shifts.peaks, *((shift, 0) for shift in shifts.breaks))
-        moving = tuple((place - centre, width) for place in places for centre, width in peaks)
-        common, parts = Landmarks(tuple(even_breaks(self._true.lower, self._true.upper)), moving), []
-        for weight, (factor,) in self.children[0].terms():
-            true = self._true + _motion_of_edge(factor)
-            curve = substitute(factor.curve().value, {self.x.name: true})
-            kernels = total(share * kernel(f, true) for share, (_, f) in zip(shares, self._terms, strict=True))
-            integrand, landmarks = where(curve > 0, curve * kernels, 0), common | factor.landmarks()
-            smeared = integral(integrand, self._true, *self._true.ends, landmarks, interpolated=not self.given)
-            parts.append(weight * factor.normalisation * smeared)
-        return total(parts)
+        if all(pair.other.has_closed_area for _, pair in self._pairs):
+            return total(weight * pair.area(lower, upper) for weight, pair in self._pairs)
+        return super().area(lower, upper)
 
     def landmarks(self) -> Landmarks:
-        own, shifts = (landmarks_of(part.terms(), self.x) for part in (self.children[0], self._resolution))
-        pairs = ((peak, shift) for peak in own.peaks for shift in shifts.peaks)
-        return Landmarks(peaks=tuple((as_formula(a) + b, as_formula(c) + d) for (a, c), (b, d) in pairs))
+        edges = np.unique([edge for _, pair in self._pairs for edge in pair.true.factor.landmarks().breaks])
+        peaks = tuple(peak for _, pair in self._pairs for peak in pair.peaks())
+        return Landmarks(tuple(edges[:: len(edges) // _MOST_BREAKS + 1].tolist()), peaks)
 
     def never_negative(self) -> Formula:
-        return all_of([super().never_negative(), self._resolution.never_negative()])
+        return all_of(weight >= 0 for weight, _ in self._pairs if weight is not ONE)
 
 
-def _motion_of_edge(factor: Factor) -> Formula:
-    """Zero, with the derivatives of the factor's end point if it has one.
+class _Side(NamedTuple):
+    """One of the two functions: `template` at (its argument - `offset`) / `scale`, which is 0 beyond the `ends`.
 
-    Added to the variable of integration, it keeps that point still, where the factor has no derivative.
+    Attributes:
+        joints: The places at which it or its slope may jump, apart from its fixed breaks.
+        is_rough: Whether it has any such place or break.
     """
-    peaks = factor.landmarks().peaks
-    if len(peaks) != 1 or constant_value(as_formula(peaks[0][1])) != 0 or not parameters_in([as_formula(peaks[0][0])]):
-        return ZERO
-    return peaks[0][0] - call("frozen", peaks[0][0])
+
+    factor: Factor
+    template: Factor
+    offset: Formula
+    scale: Formula
+    ends: tuple[float, float]
+    is_cut: bool
+    joints: list[Formula]
+    is_rough: bool
+
+    @staticmethod
+    def of(factor: Factor, lower: float, upper: float, *, is_cut: bool = False) -> "_Side":
+        template, offset, scale = factor.unmoved()
+        breaks, peaks = template.landmarks()
+        may_jump = not template.is_smooth and any(
+            isinstance(node, External) or (isinstance(node, Call) and node.operation in _ROUGH)
+            for node in walk(template.curve())
+        )
+        joints = [as_formula(place) for place, width in peaks if may_jump and not _has_width(width)]
+        if extent := template.extent():
+            is_own = factor is not template
+            lower, upper = extent if is_own or not is_cut else np.clip(extent, lower, upper).tolist()
+        is_rough = is_cut or (may_jump and bool(joints or breaks))
+        return _Side(factor, template, offset, scale, (lower, upper), is_cut, joints, is_rough)
+
+    @property
+    def moves(self) -> bool:
+        return self.is_rough and bool(parameters_in([self.offset, self.scale, *self.joints]))
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The higher of the two is the one along which to integrate, since its joints then stay put."""
+        return self.template.extent() is not None, bool(self.joints), self.is_rough
+
+    @property
+    def has_closed_area(self) -> bool:
+        area = self.factor.area(_VARIABLE, _VARIABLE + 1)
+        return all(isinstance(node.function, Spline) for node in walk([area]) if isinstance(node, External))
+
+    def peaks(self) -> list[tuple[Operand, Operand]]:
+        """The peaks that have a width, or else its joints."""
+        peaks = list(self.factor.landmarks().peaks)
+        return [peak for peak in peaks if _has_width(peak[1])] or peaks * (self.template.extent() is None)
+
+
+def _has_width(width: Operand) -> bool:
+    return constant_value(as_formula(width)) != 0
+
+
+class _Pair:
+    """The convolution of two factors, as an integral along its `own` side."""
+
+    def __init__(self, true: _Side, shift: _Side) -> None:
+        self.true, self.shift = true, shift
+        self.own, self.other = (shift, true) if shift.rank > true.rank else (true, shift)
+        own, (breaks, peaks) = self.own, self.own.template.landmarks()
+        moving = [joint for joint in own.joints if parameters_in([joint])]
+        along, stretch = _following(moving[0], *own.ends) if moving else (_VARIABLE, ONE)
+        self._place = own.offset + own.scale * along
+        curve = _at(own.template, along)
+        self._curve = Density(where(curve.factor >= 0, curve.factor, 0) * stretch * own.scale, curve.exponent)
+        is_known = own.template.extent() or any(_has_width(width) for _, width in peaks)
+        self._landmarks = Landmarks((*breaks, *(() if is_known else even_breaks(*own.ends, 24))), peaks)
+        # A jump that moves through the variable of integration adds to the derivatives what no integrand shows.
+        is_followed = not moving or (len(own.joints) == 1 and not breaks)
+        self._is_exact = is_followed and not (self.other.is_rough and (own.moves or self.other.moves))
+
+    def _integral(self, kernel: Density, places: list[Formula]) -> Density:
+        """Of the own side times a `kernel`, which has the other side's landmarks at each of the `places`."""
+        own, other, (breaks, peaks) = self.own, self.other, self.other.template.landmarks()
+        edges = dict.fromkeys((*breaks, *(other.ends if other.is_cut else ())))
+        moving = tuple(
+            ((place - other.offset - other.scale * centre - own.offset) / own.scale, other.scale * width / own.scale)
+            for place in places
+            for centre, width in (*peaks, *((limit(edge), 0) for edge in edges))
+        )
+        integrand, landmarks = self._curve.times(kernel), self._landmarks | Landmarks(peaks=moving)
+        return Density(*scaled_integral(*integrand, _VARIABLE, limit(own.ends[0]), limit(own.ends[1]), landmarks))
+
+    def at(self, x: Observable, is_shared: bool) -> Density:
+        """The convolution. Unless events differ in more than `x`, they read its logarithm from a table."""
+        other, distance = self.other, x - self._place
+        kernel = _at(other.factor, distance)
+        if other.is_cut:
+            kernel = kernel.scaled((distance >= limit(other.ends[0])) & (distance <= limit(other.ends[1])))
+        found = self._integral(kernel, [x])
+        if is_shared:
+            logarithm, ends = log(found.factor) + found.exponent, (x.lower, x.upper)
+            guides = {"peaks": self.peaks(), "longest": self._longest(x.upper - x.lower)}
+            table = interpolated(logarithm, x, ends, tolerance=_TOLERANCE, is_logarithm=True, **guides)
+            is_zero = call("equal", table, -math.inf)
+            found = Density(~is_zero, where(is_zero, 0, table))
+        return found if self._is_exact else Density(_by_differences(found.value, x))
+
+    def area(self, lower: Formula, upper: Formula) -> Formula:
+        ends = [lower - self._place, upper - self._place]
+        if self.other.is_cut:
+            low, high = map(limit, self.other.ends)
+            ends = [where(end < low, low, where(end > high, high, end)) for end in ends]
+        area = self._integral(Density(self.other.factor.area(*ends)), [lower, upper]).value
+        return area if self._is_exact else _by_differences(area, lower)
+
+    def peaks(self) -> list[tuple[Operand, Operand]]:
+        pairs = product(self.true.peaks(), self.shift.peaks() or [(0, 0)])
+        return [(as_formula(a) + b, as_formula(c) + d) for (a, c), (b, d) in pairs]
+
+    def _longest(self, span: float) -> Operand:
+        """A piece of the table must not step over a narrow feature of a shape that declares none."""
+        if any(_has_width(width) for _, width in self.true.peaks()) and not self.true.is_rough:
+            return math.inf
+        steps = np.diff(np.unique(self.true.template.landmarks().breaks))
+        floor = argument(min(8 * steps.min(initial=span), span / 32))
+        return reduce(maximum, (16 * as_formula(width) for _, width in self.shift.peaks()), floor)
+
+
+def _at(factor: Factor, place: Formula) -> Density:
+    return Density(*(substitute(part, {factor.x.name: place}) for part in factor.curve()))
+
+
+def _following(joint: Formula, lower: float, upper: float) -> tuple[Formula, Formula]:
+    """The variable of integration and its slope, with derivatives that carry it along with a joint; the ends stay."""
+    place = call("frozen", joint)
+    end = where(place > _VARIABLE, limit(lower), limit(upper))
+    slope = where((place > limit(lower)) & (place < limit(upper)), (joint - place) / (place - end), 0)
+    return _VARIABLE + slope * (_VARIABLE - end), 1 + slope
+
+
+def _by_differences(formula: Formula, first: Formula) -> Formula:
+    """The same formula, whose derivatives are finite differences. `first` has the form of its result."""
+    graph = Graph([formula])
+    names = [str(index) for index in range(len(graph.inputs))]
+    return External(Differenced(_Run(graph), names), [call("frozen", first), *as_operands(graph.inputs)])
+
+
+class _Run:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __call__(self, points: Any, **inputs: Any) -> Any:
+        return np.broadcast_to(self._graph.run(list(inputs.values()), "numpy")[0], points.shape)

@@ -1,5 +1,6 @@
-"""The decay of a neutral meson that mixes, seen with a Gaussian resolution."""
+"""The decay of a neutral meson that mixes, seen with a resolution of Gaussians and through an acceptance."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,21 +8,26 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.formula import functions
-from hepprof.formula.functions import exp, where
+from hepprof.formula.functions import where
 from hepprof.formula.integrate.integral import Landmarks
-from hepprof.formula.nodes import Formula, Operand, call, constant_value
-from hepprof.model.observables import Observable
+from hepprof.formula.integrate.interpolated import interpolated
+from hepprof.formula.nodes import Formula, Operand, constant_value, symbols
+from hepprof.model.observables import Category, Observable, distinct_observables
+from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.base import Univariate
-from hepprof.model.shapes.custom import Joint
-from hepprof.model.shapes.density import ONE, ZERO, Density, mixture, total
-from hepprof.model.shapes.peaks.gaussians import ROOT_HALF, prompt_area, smeared_exponential
+from hepprof.model.shapes.density import ONE, ZERO, Density, all_of, mixture, total
+from hepprof.model.shapes.joint.chain import Joint
+from hepprof.model.shapes.smearing.exponentials import SmearedExponential
+from hepprof.model.shapes.tabulated.spline import Spline
 
-_TRIALS = 40
+MAX_GAUSSIANS = 6
+_TRIALS = 200
+_TOLERANCE = 1e-11  # an error of the normalisation is the same in many events, so it does not average out
+_TERMS = ("delta_m", "delta_gamma", "cosh", "sinh", "cos", "sin")
 
 
 class Decay(Joint):
-    """A decay with mixing, smeared by a Gaussian, in closed form.
+    """A decay with mixing, smeared by one or several Gaussians, in closed form.
 
     For true times u > 0 the rate is exp(-u / tau) times the sum of `cosh` cosh(delta_gamma u / 2),
     `sinh` sinh(delta_gamma u / 2), `cos` cos(delta_m u) and `sin` sin(delta_m u). Every argument may be a formula
@@ -30,14 +36,17 @@ class Decay(Joint):
     Args:
         observable: The measured decay time; or a list of it and the categories that it is a density of too.
         tau: The mean lifetime 1 / Γ, above 0.
-        bias: The mean of the resolution.
-        sigma: The width of the resolution, above 0.
+        bias: The mean of the resolution, or a list with one for each Gaussian.
+        sigma: The width of the resolution, above 0, or a list with one for each Gaussian.
         delta_m: The angular frequency of the oscillation.
         delta_gamma: The difference of the decay widths, smaller in size than 2 / tau.
         cosh: The coefficient of the hyperbolic cosine.
         sinh: The coefficient of the hyperbolic sine.
         cos: The coefficient of the cosine.
         sin: The coefficient of the sine.
+        fractions: The share of each Gaussian but the last in the resolution, before any cut or acceptance.
+        acceptance: A `Spline` of the measured time that multiplies the rate.
+        two_sided: Whether u is a difference of two decay times, of either sign, with the factor exp(-|u| / tau).
 
     Examples:
         >>> t = hp.Observable("t", -1, 40)
@@ -49,107 +58,158 @@ class Decay(Joint):
         self,
         observable: Observable | Sequence[Observable],
         tau: Operand,
-        bias: Operand,
-        sigma: Operand,
+        bias: Formula | float | Sequence[Operand],
+        sigma: Formula | float | Sequence[Operand],
         delta_m: Operand = 0,
         delta_gamma: Operand = 0,
         cosh: Operand = 1,
         sinh: Operand = 0,
         cos: Operand = 0,
         sin: Operand = 0,
+        fractions: Sequence[Operand] = (),
+        acceptance: Spline | None = None,
+        two_sided: bool = False,
     ) -> None:
         self._declare(observable)
         if len(self._continuous) != 1:
             raise ModelError(f"{self!r} needs one decay time; any other observable in its list must be an hp.Category")
-        time = _DecayTime(self._continuous[0], tau, bias, sigma, delta_m, delta_gamma, cosh, sinh, cos, sin)
-        self._chain(time, self._categories)
+        (time,), shares = self._continuous, _listed(fractions)
+        biases, sigmas, count = _listed(bias), _listed(sigma), len(shares) + 1
+        if {len(biases), len(sigmas)} - {1, count} or count > min(max(len(biases), len(sigmas)), MAX_GAUSSIANS):
+            raise ModelError(
+                f"{self!r} has {len(biases)} bias(es), {len(sigmas)} sigma(s) and {len(shares)} fraction(s); for up "
+                f"to {MAX_GAUSSIANS} Gaussians it needs one fraction fewer, and a bias and a sigma for each or for all"
+            )
+        if acceptance is not None and (
+            not isinstance(acceptance, Spline) or len(distinct_observables([time, acceptance.x], repr(self))) != 1
+        ):
+            raise ModelError(f"the acceptance of {self!r} must be a Spline of {time.name!r}, not {acceptance!r}")
+        terms = delta_m, delta_gamma, cosh, sinh, cos, sin
+        self._declared = tau, biases, sigmas, *terms, shares, acceptance, bool(two_sided)
+        resolution = biases * (count // len(biases)), sigmas * (count // len(sigmas)), shares
+        self._chain(_DecayTime(time, tau, terms, resolution, acceptance, two_sided), self._categories)
 
     def arguments(self) -> tuple[Any, ...]:
-        return (self.observables, *self.formulas)
+        return (self.observables, *self._declared)
+
+
+def _listed(given: Any) -> tuple[Operand, ...]:
+    return tuple(given) if isinstance(given, list | tuple) or np.ndim(given) else (given,)
 
 
 class _DecayTime(Univariate):
     """The density of the time, given the tags. Its terms are real and imaginary parts of smeared exponentials."""
 
-    def __init__(self, observable: Observable, tau: Operand, bias: Operand, sigma: Operand, *others: Operand) -> None:
+    def __init__(
+        self,
+        observable: Observable,
+        tau: Operand,
+        terms: Sequence[Operand],
+        resolution: tuple[Sequence[Operand], ...],
+        acceptance: Spline | None,
+        two_sided: bool,
+    ) -> None:
         super().__init__(observable)
         width = 1 / self._positive("tau", tau)
-        self._bias, self._sigma = self._argument("bias", bias), self._positive("sigma", sigma)
-        names = ("delta_m", "delta_gamma", "cosh", "sinh", "cos", "sin")
-        marked = [self._argument(name, value) for name, value in zip(names, others, strict=True)]
+        marked = [self._argument(name, value) for name, value in zip(_TERMS, terms, strict=True)]
         # A term that is a plain 0 drops out of the code.
-        pairs = zip(marked, self.formulas[3:], strict=True)
-        self._frequency, split, *self._coefficients = (ZERO if constant_value(f) == 0 else own for own, f in pairs)
-        cosh, sinh, self._cos, self._sin = self._coefficients
-        self._width, self._oscillates = width, not (self._cos is ZERO and self._sin is ZERO)
-        self._exponentials = [(width, cosh)]  # as (decay width, coefficient)
+        pairs = zip(marked, self.formulas[1:], strict=True)
+        frequency, split, *self._coefficients = (ZERO if constant_value(f) == 0 else own for own, f in pairs)
+        biases = [self._argument("bias", bias) for bias in resolution[0]]
+        sigmas = [self._positive("sigma", sigma) for sigma in resolution[1]]
+        shares = self._arguments("fraction", resolution[2])
+        self._gaussians = list(zip([*shares, 1 - total(shares)], biases, sigmas, strict=True))
+        self._acceptance, self._sides = acceptance, (1, -1) if two_sided else (1,)
+        self.formulas += acceptance.formulas if acceptance else ()
         if split is not ZERO:
             self.requirements += (("|delta_gamma| is not below 2 / tau", abs(split) < 2 * width),)
-            self._exponentials = [(width - s * split, 0.5 * cosh + s * sinh) for s in (0.5, -0.5)]
-
-    def _z(self, x: Formula) -> Formula:
-        return (x - self._bias) * (1 / self._sigma)
-
-    def _oscillation(self, z: Formula) -> tuple[Density, Density]:
-        """`smeared_exponential` times the cosine and the sine, from the Faddeeva function in the upper half plane."""
-        ratio, turn = self._sigma * self._width, self._sigma * self._frequency
-        u = ROOT_HALF * (ratio - z)
-        late = u < 0
-        real, imag = (call(f"faddeeva_{part}", ROOT_HALF * turn, where(late, -u, u)) for part in ("real", "imag"))
-        phase = where(abs(z) < 1e15, turn * (z - ratio), 0)  # nothing is left at the end of an open range
-        amplitude, edge = 2 * exp(-0.5 * turn**2), exp(-(u**2))
-        exponent = smeared_exponential(z, ratio).exponent
-        return (
-            Density(where(late, amplitude * functions.cos(phase) - edge * real, real), exponent),
-            Density(where(late, amplitude * functions.sin(phase) + edge * imag, imag), exponent),
-        )
+        cosh, sinh, cos, sin = self._coefficients
+        # As (side, decay width, frequency, coefficients of the real and the imaginary part).
+        self._rates: list[tuple[int, Formula, Formula, tuple[Formula, Formula]]] = []
+        for side in self._sides:
+            if split is ZERO:
+                self._rates.append((side, width, ZERO, (cosh, ZERO)))
+            else:
+                halves = ((width - s * split, 0.5 * cosh + s * side * sinh) for s in (0.5, -0.5))
+                self._rates += [(side, own, ZERO, (share, ZERO)) for own, share in halves]
+            if cos is not ZERO or sin is not ZERO:
+                self._rates.append((side, width, frequency, (cos, side * sin)))
 
     def curve(self) -> Density:
-        z = self._z(self.x)
-        terms = [smeared_exponential(z, self._sigma * width).scaled(share) for width, share in self._exponentials]
-        if self._oscillates:
-            cosine, sine = self._oscillation(z)
-            terms.append(Density(self._cos * cosine.factor + self._sin * sine.factor, cosine.exponent))
-        if len(self._exponentials) == 1:  # the exponents are the same
-            return Density(total(term.factor for term in terms), terms[0].exponent)
-        return mixture(terms, [ONE] * len(terms))
+        groups: dict[tuple[int, ...], list[Density]] = {}  # terms of one decay width have the same exponent
+        for side, width, frequency, (even, odd) in self._rates:
+            for index, (share, bias, sigma) in enumerate(self._gaussians):
+                real, imag = SmearedExponential(width, frequency, bias, sigma, side).at(self.x)
+                term = Density(share * (even * real.factor + odd * imag.factor), real.exponent)
+                groups.setdefault((side, id(width), index), []).append(term)
+        terms = [Density(total(term.factor for term in group), group[0].exponent) for group in groups.values()]
+        rate = mixture(terms, [ONE] * len(terms))
+        return rate.times(self._acceptance.curve()) if self._acceptance else rate
 
     def area(self, lower: Formula, upper: Formula) -> Formula:
-        first, last = self._z(lower), self._z(upper)
-        prompt, parts = prompt_area(first, last), []
-        for width, share in self._exponentials:
-            at_first, at_last = (smeared_exponential(z, self._sigma * width).value for z in (first, last))
-            parts.append(share / width * (prompt + at_first - at_last))
-        if self._oscillates:
-            # The same with the complex width Γ - iΔm.
-            (cos_first, sin_first), (cos_last, sin_last) = self._oscillation(first), self._oscillation(last)
-            real, imag = prompt + cos_first.value - cos_last.value, sin_first.value - sin_last.value
-            width, frequency = self._width, self._frequency
-            both = self._cos * (width * real - frequency * imag) + self._sin * (width * imag + frequency * real)
-            parts.append(both / (width**2 + frequency**2))
+        parts = []
+        is_fixed = all(isinstance(symbol, Parameter) for symbol in symbols([lower, upper]))
+        for side, width, frequency, coefficients in self._rates:
+            areas = [
+                SmearedExponential(width, frequency, bias, sigma, side).area(lower, upper, self._acceptance)
+                for _, bias, sigma in self._gaussians
+            ]
+            for coefficient, own in zip(coefficients, zip(*areas, strict=True), strict=True):
+                area = total(share * part for (share, _, _), part in zip(self._gaussians, own, strict=True))
+                parts.append(coefficient * (self._shared(area) if is_fixed else area))
         return total(parts)
 
+    def _shared(self, area: Formula) -> Formula:
+        """Events that differ only in their resolution read their integrals from one table."""
+        varying = {symbol.name: symbol for symbol in symbols([area]) if not isinstance(symbol, Parameter)}
+        error = next(iter(varying.values()), None)
+        if len(varying) != 1 or not isinstance(error, Observable) or isinstance(error, Category) or not error.is_finite:
+            return area
+        defined = where(all_of(sigma > 0 for _, _, sigma in self._gaussians), area, math.nan)
+        return interpolated(defined, error, (error.lower, error.upper), tolerance=_TOLERANCE)
+
     def landmarks(self) -> Landmarks:
-        return Landmarks(peaks=((self._bias, self._sigma),))
+        knots = self._acceptance.landmarks() if self._acceptance else Landmarks()
+        return knots | Landmarks(peaks=tuple((bias, sigma) for _, bias, sigma in self._gaussians))
 
     def never_negative(self) -> Formula:
-        cosh, *others = self._coefficients
-        return (cosh > 0) & (cosh**2 >= total(other**2 for other in others))
+        cosh, sinh, cos, sin = self._coefficients
+        tests = [cosh > 0, cosh**2 >= sinh**2 + cos**2 + sin**2]
+        tests += [share >= 0 for share, _, _ in self._gaussians if share is not ONE]
+        return all_of([*tests, self._acceptance.never_negative() if self._acceptance else ONE])
 
-    def draw(self, random: np.random.Generator, size: int, *arguments: Any) -> Floats:
-        tau, bias, sigma, delta_m, delta_gamma, cosh, sinh, cos, sin = arguments
-        # True times come from the slower exponential, and are thinned. Those left undefined are drawn again.
-        half, sinh = abs(delta_gamma) / 2, np.where(delta_gamma < 0, -sinh, sinh)
-        slow, fast = (cosh + sinh) / 2, (cosh - sinh) / 2
-        ceiling, times = abs(slow) + abs(fast) + np.hypot(cos, sin), np.full(size, np.nan)
+    def draw(self, random: np.random.Generator, size: int, *arguments: Any) -> Floats | None:
+        table, count = np.array(arguments), len(self._gaussians)
+        shares = table[7 + 2 * count : 6 + 3 * count]
+        if (shares < 0).any() or (shares.sum(axis=0) > 1).any():
+            return None
+        times, pending = np.full(size, np.nan), np.arange(size)  # those left undefined are drawn again
         for _ in range(_TRIALS):
-            u = random.standard_exponential(size) / (1 / tau - half)
-            damping = np.exp(-half * u)
-            rate = slow + damping * (fast * damping + cos * np.cos(delta_m * u) + sin * np.sin(delta_m * u))
-            times = np.where(np.isnan(times) & (ceiling * random.random(size) < rate), u, times)
-            if not np.isnan(times).any():
+            proposed, is_kept = self._proposed(random, table[:, pending])
+            times[pending[is_kept]], pending = proposed[is_kept], pending[~is_kept]
+            if not len(pending):
                 break
-        return np.asarray(times + bias + sigma * random.standard_normal(size))
+        return times
+
+    def _proposed(self, random: np.random.Generator, arguments: Floats) -> tuple[Floats, Any]:
+        """Times from the slower exponential, and which of them are left after thinning."""
+        size, count = arguments.shape[1], len(self._gaussians)
+        (tau, delta_m, delta_gamma, cosh, sinh, cos, sin), biases, sigmas, shares, coefficients = np.split(
+            arguments, np.cumsum([7, count, count, count - 1])
+        )
+        side, half = random.choice(self._sides, size), abs(delta_gamma) / 2
+        sinh = side * np.where(delta_gamma < 0, -sinh, sinh)
+        slow, fast = (cosh + sinh) / 2, (cosh - sinh) / 2
+        u = random.standard_exponential(size) / (1 / tau - half)
+        damping = np.exp(-half * u)
+        rate = slow + damping * (fast * damping + cos * np.cos(delta_m * u) + side * sin * np.sin(delta_m * u))
+        ceiling = abs(slow) + abs(fast) + np.hypot(cos, sin)
+        chosen = (shares.cumsum(axis=0) < random.random(size)).sum(axis=0), np.arange(size)
+        times = side * u + biases[chosen] + sigmas[chosen] * random.standard_normal(size)
+        if self._acceptance:
+            rate = rate * (self._acceptance.basis(times).T * coefficients).sum(axis=0)
+            ceiling = ceiling * (self._acceptance.hull @ coefficients).max(axis=0)
+        return times, (ceiling * random.random(size) < rate) & (self.x.lower <= times) & (times <= self.x.upper)
 
     def __repr__(self) -> str:
         return f"Decay({self.x.name})"

@@ -42,6 +42,9 @@ class _Tabulated(Univariate):
     def landmarks(self) -> Landmarks:
         return Landmarks(self._breaks)
 
+    def extent(self) -> tuple[float, float]:
+        return self._breaks[0], self._breaks[-1]
+
 
 class Histogram(_Tabulated):
     """A fixed histogram of counts, flat within each bin and 0 beyond them. Plain counts need `edges`.
@@ -213,3 +216,6 @@ class Steps(Univariate):
 
     def landmarks(self) -> Landmarks:
         return Landmarks(tuple(self.edges.tolist()))
+
+    def extent(self) -> tuple[float, float]:
+        return max(float(self.edges[0]), self.x.lower), min(float(self.edges[-1]), self.x.upper)
