@@ -1,13 +1,16 @@
 """Toys of small models beside NextStat and RooFit, and low-count results beside another version of hepprof."""
 
 import argparse
+import compileall
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -78,6 +81,7 @@ for job in (
     print(min(times), answer)
 """
 )
+BUILD = "from hepprof.formula.compile.bitcode import write_archive; write_archive()"
 FIRST_FIT = MODEL + "print(hp.fit(model).values['mu'])"
 
 
@@ -149,26 +153,24 @@ def run(code, *arguments, **environment):
     return np.array([line.split() for line in done.stdout.splitlines()], dtype=float)
 
 
-def beside_baseline(path, first_fit):
+def beside_baseline(path):
     jobs = ("The default limit of one bin with a systematic", "Its Feldman-Cousins interval")
     for job, ours, theirs in zip(jobs, run(ONE_BIN, "5"), run(ONE_BIN, "1", PYTHONPATH=path), strict=True):
         assert math.isclose(ours[1], theirs[1], rel_tol=0.1), (job, ours, theirs)
         row(f"{job} ({ours[1]:.2f})", ours[0], f"The baseline ({theirs[1]:.2f})", theirs[0], "ms")
-    for threads in first_fit:
-        seconds = []
-        for source in ({}, {"PYTHONPATH": path}):
-            with tempfile.TemporaryDirectory() as cache:
-                found, taken = timed(run, FIRST_FIT, HEPPROF_CACHE_DIR=cache, HEPPROF_THREADS=threads, **source)
-                seconds.append((taken, timed(run, FIRST_FIT, HEPPROF_CACHE_DIR=cache, **source)[1]))
-            assert math.isclose(found[0, 0], 0.5, abs_tol=1e-3)
-        row(
-            f"The first script after installing, on {threads} core(s)",
-            seconds[0][0],
-            "The baseline",
-            seconds[1][0],
-            "s",
-        )
-        row("The same script again", seconds[0][1], "The baseline", seconds[1][1], "s")
+    seconds = []
+    for source, prepare in ((Path(hp.__file__).parent, BUILD), (Path(path, "hepprof"), "pass")):
+        with tempfile.TemporaryDirectory() as folder:
+            # As pip leaves it: with what the build adds, and with Python's own bytecode.
+            shutil.copytree(source, Path(folder, "hepprof"))
+            compileall.compile_dir(folder, quiet=1)
+            subprocess.run([sys.executable, "-c", prepare], env=os.environ | {"PYTHONPATH": folder}, check=True)
+            setting = {"PYTHONPATH": folder, "HEPPROF_CACHE_DIR": str(Path(folder, "cache")), "HEPPROF_THREADS": "1"}
+            runs = [timed(run, FIRST_FIT, **setting) for _ in range(2)]
+        assert all(math.isclose(found[0, 0], 0.5, abs_tol=1e-3) for found, _ in runs)
+        seconds.append([taken for _, taken in runs])
+    for job, ours, theirs in zip(("The first script after installing", "The same script again"), *seconds, strict=True):
+        row(job, ours, "The baseline", theirs, "s")
 
 
 def main():
@@ -176,14 +178,13 @@ def main():
     parser.add_argument("--toys", type=int, default=10_000, help="for each hypothesis of the three bins")
     parser.add_argument("--root-python", help="a Python that can import ROOT")
     parser.add_argument("--baseline", help="the src folder of another version")
-    parser.add_argument("--first-fit", nargs="*", default=["1", "2"], metavar="CORES", help="to compile on")
     options = parser.parse_args()
     print("| Job | hepprof | Peer | Ratio |\n|---|---|---|---|")
     beside_nextstat(options.toys)
     if options.root_python:
         beside_roofit(options.root_python, options.toys)
     if options.baseline:
-        beside_baseline(options.baseline, options.first_fit)
+        beside_baseline(options.baseline)
 
 
 if __name__ == "__main__":

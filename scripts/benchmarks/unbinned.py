@@ -1,7 +1,7 @@
 """Time unbinned fits with covariance beside other tools, and check that the answers agree.
 
 Each tool runs warm, in its own process, on one core; loading the events, building its model and compiling are
-left out. hepprof's time does include laying out a new model for each fit.
+left out. hepprof is timed in that way too (refit), and also with laying out a new model for each fit.
 A peer counts only if it finds the same minimum.
 """
 
@@ -76,8 +76,9 @@ def measure(case, size, options):
         folder = Path(scratch)
         write_events(case, size, options.seed, folder)
         ours = run("hepprof", case, size, folder, options)
-        if isinstance(ours, str):
-            sys.exit(f"hepprof, {case}, {size}: {ours}")
+        refit = run("hepprof refit", case, size, folder, options)
+        if isinstance(ours, str) or isinstance(refit, str) or disagreement(ours, refit):
+            sys.exit(f"hepprof, {case}, {size}: {ours}, {refit}")
         cells, right = [], []
         for tool in options.peers:
             theirs = run(tool, case, size, folder, options)
@@ -85,13 +86,13 @@ def measure(case, size, options):
             cells.append(theirs if isinstance(theirs, str) else milliseconds(theirs) + (f" ({fault})" if fault else ""))
             if not isinstance(theirs, str) and fault != "other minimum":
                 right.append(theirs["seconds"])
-        ratio = f"{min(right) / ours['seconds']:.1f}x" if right else "-"
+        ratios = [f"{min(right) / own['seconds']:.1f}x" if right else "-" for own in (ours, refit)]
         scaling = "-"
         if size >= 1_000_000:
             both = run("hepprof", case, size, folder, options, threads=2)
             same = not isinstance(both, str) and both["values"] == ours["values"]
             scaling = f"{ours['seconds'] / both['seconds']:.2f}x" if same else "differs"
-    return [case, f"{size:,}", milliseconds(ours), *cells, ratio, scaling]
+    return [case, f"{size:,}", milliseconds(ours), milliseconds(refit), *cells, *ratios, scaling]
 
 
 def main():
@@ -104,7 +105,16 @@ def main():
     parser.add_argument("--timeout", type=float, default=60, help="seconds after which a tool is given up")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    header = ["case", "events", "hepprof [ms]", *options.peers, "fastest right peer / hepprof", "two threads"]
+    header = [
+        "case",
+        "events",
+        "hepprof [ms]",
+        "refit",
+        *options.peers,
+        "fastest right peer / hepprof",
+        "/ refit",
+        "two threads",
+    ]
     print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for case in options.cases:
         for size in options.sizes:

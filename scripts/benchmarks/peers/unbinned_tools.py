@@ -53,16 +53,17 @@ def hepprof_shapes(case, p):
     return peak, shapes.Exponential(m, p["c"]), []
 
 
-def with_hepprof(case, parameters, events, folder):
+def with_hepprof(case, parameters, events, folder, is_new=True):
     import hepprof as hp
 
     p = {name: hp.Parameter(name, start, bounds=(low, high)) for name, (_, start, low, high) in parameters.items()}
     signal, background, conditional = hepprof_shapes(case, p)
     components = [hp.Component("signal", signal, p["n_s"]), hp.Component("background", background, p["n_b"])]
     channel = hp.UnbinnedChannel("events", events, components, conditional=conditional)
+    model = hp.Model([channel])
 
     def fit():
-        result = hp.fit(hp.Model([channel]))
+        result = hp.fit(hp.Model([channel]) if is_new else model)
         return result.values, result.errors
 
     return fit
@@ -217,6 +218,7 @@ def with_iminuit(case, parameters, events, folder):
 
 TOOLS = {
     "hepprof": with_hepprof,
+    "hepprof refit": lambda *arguments: with_hepprof(*arguments, is_new=False),
     "RooFit cpu": lambda case, parameters, events, folder: with_roofit(case, parameters, events, "cpu"),
     "RooFit codegen": lambda case, parameters, events, folder: with_roofit(case, parameters, events, "codegen"),
     "NextStat": with_nextstat,

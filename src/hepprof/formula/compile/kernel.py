@@ -134,7 +134,8 @@ class Kernel:
             if isinstance(function, Spline):
                 routine = spline_routine(function.spline, stage.wanted)
             else:
-                is_compiled = hasattr(function, "routine") and not (stage.varies and is_long)
+                is_costly = stage.varies and is_long and not getattr(function, "is_table", False)
+                is_compiled = hasattr(function, "routine") and not is_costly
                 routine = function.routine(stage.wanted) if is_compiled else None
             if routine is None:
                 return None

@@ -108,18 +108,15 @@ def minima(
 
     The arguments are those of `fit_many`. With `by_migrad`, Minuit does the whole of each fit.
     """
-    is_compiled, found = (
-        likelihood.is_small and likelihood.compiled is not None and not by_migrad,
-        list[Minimum | None](),
-    )
+    is_compiled = likelihood.is_small and not by_migrad and likelihood.compiled is not None
     rows = _Rows(likelihood, starts, held, lower, upper, None, None, after, near, _CLOSE_ENOUGH, math.inf, is_compiled)
     b, outer = rows.batch, likelihood.outer
     for row in rows.left_by_compiled() if is_compiled else ():
         b.nll[row] = math.inf
-    problem = None
+    problems, found = dict[bytes, Problem](), list[Minimum | None]()
     for row, own in enumerate(rows.held):
-        if problem is None or held.ndim > 1 or likelihood.envelopes is not None:
-            problem = Problem.of(likelihood, own, lower, upper, b.x[row])
+        if (problem := problems.get(key := own.tobytes())) is None:
+            problem = problems[key] = Problem.of(likelihood, own, lower, upper, b.x[row])
         if b.status[row] == CONVERGED:
             point = Evaluation(b.x[row], likelihood.data.centres, outer, HESSIAN, problem.profiled)
             point.value, point.barrier, point.gradient = float(b.nll[row]), float(b.barrier[row]), b.gradient[row]
