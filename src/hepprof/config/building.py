@@ -1,11 +1,14 @@
 """A checked config, turned into a model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hepprof.config.channels.templates import TemplateSection, announce_nuisances, layout_of
+from hepprof.config.channels.weights import FirstModel
 from hepprof.config.context import Context
 from hepprof.config.document import Node
 from hepprof.config.options import ReadOptions
@@ -14,7 +17,7 @@ from hepprof.config.references import parameter_values
 from hepprof.config.schema import mass_label
 from hepprof.config.sections import Config, ImportSection
 from hepprof.config.sources import Histograms, Placeholders, filled, located
-from hepprof.errors import InputError, unknown_name
+from hepprof.errors import InputError, check_choice, unknown_name
 from hepprof.io.inputs import noted
 from hepprof.model.model import Model, combine
 from hepprof.model.names import matches
@@ -27,8 +30,11 @@ _importing: ContextVar[tuple[Path, ...]] = ContextVar("hepprof_importing", defau
 
 def build_model(
     config: Config, root: Node, mass: float | None, histograms: Histograms, drawn: Model | None, read: Reader
-) -> Model:
-    """The model at one mass. `drawn` is that at the mass where the config's toy is drawn, if that is another."""
+) -> tuple[Model, Model | None]:
+    """The model at one mass, and that of the first fit if it has sWeights.
+
+    `drawn` is the model at the mass where the config's toy is drawn, if that is another.
+    """
     names = Names(root, config.parameters, config.formulas, mass)
     for name, section in config.observables.items():
         with (at := root["observables"][name]).blamed():
@@ -42,14 +48,19 @@ def build_model(
         with root["import"].blamed():
             models = [combine(models, None if config.poi is None else [])]  # the config's own is set below
         names.imported = models[0].parameters
-    if parts := list(_parts(config, context)):
+    builders, first = _parts(config, context), None
+    if fitted_first := _fitted_first(config, root, builders):
+        with root["channels"].blamed():
+            first = names.applied_to(Model([builders.pop(name)(context) for name in fitted_first]))
+        context = replace(context, first=FirstModel(first))
+    if parts := [build(context) for build in builders.values()]:
         with root["channels"].blamed():
             models.append(names.applied_to(Model(parts)))
     if not models:
         root.fail("a config needs 'channels', 'terms' or an 'import'")
     with root["import"].blamed():
         model = models[0] if len(models) == 1 else combine(models)
-    _refuse_unused(config, root, model)
+    _refuse_unused(config, root, {*model.parameters, *(first.parameters if first else ())})
     for index, edit in enumerate(config.edits):
         with root["edits"][index].blamed():
             model = edit.applied_to(model)
@@ -57,9 +68,9 @@ def build_model(
         with root["poi"].blamed():
             model = model.with_poi(config.poi)
     with root["channels"].blamed():
-        model = model.mask(*(name for name, channel in config.channels.items() if channel.masked))
+        model = model.mask(*(name for name, channel in config.channels.items() if channel.masked and name in builders))
     with root["toy"].blamed():
-        return _simulated(model, config, root) if drawn is None else _with_data_of(drawn, model)
+        return _simulated(model, config, root) if drawn is None else _with_data_of(drawn, model), first
 
 
 def _with_data_of(drawn: Model, model: Model) -> Model:
@@ -88,7 +99,8 @@ def _simulated(model: Model, config: Config, root: Node) -> Model:
         return asimov(model, parameter_values(config.asimov or {}, model))
 
 
-def _parts(config: Config, context: Context) -> Iterator[Part]:
+def _parts(config: Config, context: Context) -> dict[str, Callable[[Context], Part]]:
+    """What builds each part, by name."""
     root, names = context.root, context.names
     layout = layout_of(config.channels, config.samples, config.systematics, root)
     announce_nuisances(layout, context)
@@ -99,24 +111,42 @@ def _parts(config: Config, context: Context) -> Iterator[Part]:
             )
     for name in config.formulas:
         names.lookup(name)
-    for name, channel in config.channels.items():
-        with (at := root["channels"][name]).blamed():
-            if isinstance(channel, TemplateSection):
-                part: Part = channel.build(name, at, context, layout[name])
-            else:
-                part = channel.build(name, at, context)
-        yield part
-    for key, kind in (("terms", Term), ("penalties", Penalty)):
-        for name, text in getattr(config, key).items():
-            with (at := root[key][name]).blamed():
-                part = kind(name, names.formula(text, at))
-            yield part
-    for name, section in config.correlated.items():
-        with (at := root["correlated"][name])["parameters"].blamed():
-            parameters = [names.parameter(parameter) for parameter in section.parameters]
-        with at.blamed():
-            part = MultivariateGaussian(name, parameters, section.covariance, section.mean)
-        yield part
+    builders: dict[str, Callable[[Context], Part]] = {}
+    for key in ("channels", "terms", "penalties", "correlated"):
+        for name, section in getattr(config, key).items():
+            if name in builders:
+                root[key][name].fail(f"the model has a channel or term named {name!r} twice")
+            builders[name] = partial(_part, key, name, section, layout.get(name))
+    return builders
+
+
+def _part(key: str, name: str, section: Any, samples: Any, context: Context) -> Part:
+    with (at := context.root[key][name]).blamed():
+        if isinstance(section, TemplateSection):
+            return section.build(name, at, context, samples)
+        if key == "channels":
+            channel: Part = section.build(name, at, context)
+            return channel
+        if key != "correlated":
+            return (Term if key == "terms" else Penalty)(name, context.names.formula(section, at))
+        with at["parameters"].blamed():
+            parameters = [context.names.parameter(parameter) for parameter in section.parameters]
+        return MultivariateGaussian(name, parameters, section.covariance, section.mean)
+
+
+def _fitted_first(config: Config, root: Node, parts: Collection[str]) -> list[str]:
+    """The parts that any channel's sWeights come from."""
+    weighted = {name: own for name, c in config.channels.items() if (own := getattr(c, "sweights", None))}
+    found: list[str] = []
+    for name, section in weighted.items():
+        with (at := root["channels"][name]["sweights"]).blamed():
+            check_choice("channel", section.channel, config.channels)
+            for source in (section.channel, *section.together):
+                check_choice("channel or term", source, parts)
+                if source in weighted:
+                    at.fail(f"channel {source!r} has sWeights itself, so it cannot be in the first fit")
+                found.append(source)
+    return list(dict.fromkeys(found))
 
 
 def _imports(config: Config, context: Context, read: Reader) -> Iterator[Model]:
@@ -150,9 +180,9 @@ def _read_options(section: ImportSection, folder: Path, placeholders: Placeholde
     return options | {"patch": [noted(located(folder, filled(name, placeholders))) for name in section.patch or ()]}
 
 
-def _refuse_unused(config: Config, root: Node, model: Model) -> None:
+def _refuse_unused(config: Config, root: Node, used: Collection[str]) -> None:
     """An entry that changes nothing is most likely misspelt."""
     for key in config.parameters:
-        if key not in model.parameters and not any(matches(name, key) for name in model.parameters):
-            cause = unknown_name("parameter", key, model.parameters)
+        if key not in used and not any(matches(name, key) for name in used):
+            cause = unknown_name("parameter", key, sorted(used))
             root["parameters"][key].fail(f"nothing in the model uses this: {cause}")

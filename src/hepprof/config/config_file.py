@@ -66,7 +66,7 @@ class ConfigFile:
         self.inputs.hidden.extend(section for section in hidden if section not in self.inputs.hidden)
         self.hidden, self._read = tuple(hidden), read
         self._histograms = Histograms(folder)
-        self._built: dict[Signal, Model] = {}
+        self._built: dict[Signal, tuple[Model, Model | None]] = {}
         self._filled: dict[Signal, tuple[NtuplesSection, Filled]] = {}
 
     def model(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> Model:
@@ -77,13 +77,19 @@ class ConfigFile:
 
     def unblinded(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> Model:
         """The model before anything is hidden."""
-        signal = self._signal(mass, point)
+        return self._models(self._signal(mass, point))[0]
+
+    def first_model(self, mass: float | None = None, point: Mapping[str, float] | None = None) -> Model | None:
+        """The model of the fit that its sWeights come from, if it has any."""
+        return self._models(self._signal(mass, point))[1]
+
+    def _models(self, signal: Signal) -> tuple[Model, Model | None]:
         if signal not in self._built:
             with self.inputs.shared(), numbers_withheld(self.inputs.hidden):
                 self._built[signal] = self._build(signal)
         return self._built[signal]
 
-    def _build(self, signal: Signal) -> Model:
+    def _build(self, signal: Signal) -> tuple[Model, Model | None]:
         root = self._tree(signal)
         if "ntuples" in self._entries:
             self.fill(signal)

@@ -44,6 +44,7 @@ class Context:
     histograms: Histograms
     placeholders: Placeholders
     own_data: OwnData = field(default_factory=OwnData)
+    first: object = None  # the `FirstModel`, if channels have sWeights
 
 
 class ChannelSection(Section):

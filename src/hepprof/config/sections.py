@@ -7,6 +7,7 @@ from pydantic import BeforeValidator
 from hepprof.config.blinding import BlindSection
 from hepprof.config.channels.ntuples import NtuplesSection
 from hepprof.config.channels.parametric import BinnedSection, ObservableSection, ShapedSection, UnbinnedSection
+from hepprof.config.channels.points import CurveSection, EfficiencySection, PointsSection
 from hepprof.config.channels.shapes import AnyShape
 from hepprof.config.channels.systematics import AnySystematic
 from hepprof.config.channels.templates import SampleSection, TemplateSection
@@ -21,6 +22,8 @@ CHANNELS: dict[str, type[Section]] = {
     "template": TemplateSection,
     "unbinned": UnbinnedSection,
     "binned": BinnedSection,
+    "points": PointsSection,
+    "efficiency": EfficiencySection,
 }
 
 
@@ -57,7 +60,7 @@ def _bare_names(value: Any) -> Any:
     return dict.fromkeys(value)
 
 
-_Channel = Annotated[TemplateSection | ShapedSection, one_of(CHANNELS, "template")]
+_Channel = Annotated[TemplateSection | ShapedSection | CurveSection, one_of(CHANNELS, "template")]
 _OR_BARE = BeforeValidator(_bare_names)
 _Import = Annotated[ImportSection, BeforeValidator(lambda value: {"file": value} if isinstance(value, str) else value)]
 

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -170,6 +170,33 @@ class Step(ModelOptions):
     def _resolved(self, key: str, model: "Model") -> Any:
         marks = [mark for mark in type(self).model_fields[key].metadata if isinstance(mark, Refers)]
         return marks[0].resolve(getattr(self, key), model) if marks else getattr(self, key)
+
+
+class EitherFit(Step):
+    """A step that can also look at the fit that a config's sWeights come from."""
+
+    first_fit: bool | None = option("Take the channels that the config's sWeights come from, in place of its model.")
+
+    def run(self, models: Models) -> "Result":
+        return super().run(self._chosen(models))
+
+    def inputs(self, models: Models) -> object:
+        return super().inputs(self._chosen(models))
+
+    def check(self, models: Models, at: "Node") -> None:
+        super().check(self._chosen(models), at)
+
+    def keywords(self, model: "Model", *without: str) -> dict[str, Any]:
+        return super().keywords(model, "first_fit", *without)
+
+    def _chosen(self, models: Models) -> Models:
+        if not self.first_fit:
+            return models
+        if (first := models.config and models.config.first_model(self.mass, self.point)) is None:
+            raise ModelError("first_fit needs one config, in which a channel has 'sweights'")
+        if any(one.channels or one.windows or first.parameters.keys() & (one.offsets or {}) for one in models.hidden):
+            raise ModelError("the first fit is withheld, since it has events or parameters that are hidden")
+        return replace(models, at=lambda *_: first, hidden=())
 
 
 def _step(kind: type[Step], options: dict[str, Any]) -> Step:

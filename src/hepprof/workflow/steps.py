@@ -10,28 +10,28 @@ from hepprof.config.schema import Many, option
 from hepprof.model.names import selected
 from hepprof.workflow.searches import MassScan, Report, SelectOrders
 from hepprof.workflow.series import Fill, Limits
-from hepprof.workflow.step import Step
-from hepprof.workflow.yields import Postfit, Prefit, Project
+from hepprof.workflow.step import EitherFit, Step
+from hepprof.workflow.yields import Asymmetry, Postfit, Prefit, Project, Project2D, Sweights
 
 if TYPE_CHECKING:
     from hepprof.inference.result import Result
     from hepprof.model.model import Model
 
 
-class Inspect(Step):
+class Inspect(EitherFit):
     """List the channels, samples, yields and parameters."""
 
     function = "inference.yields.summary:inspect"
     has_plots = False
 
 
-class Fit(Step):
+class Fit(EitherFit):
     """Fit all parameters; plot the pulls and correlations."""
 
     function = "inference.fits.fit:fit"
 
 
-class Scan(Step):
+class Scan(EitherFit):
     """Scan the profile likelihood of one parameter."""
 
     function, arguments = "inference.fits.scan:scan", ("parameter",)
@@ -43,7 +43,7 @@ class Scan2D(Step):
     function, arguments = "inference.fits.scan2d:scan2d", ("x", "y")
 
 
-class Interval(Step):
+class Interval(EitherFit):
     """Find the confidence interval of one parameter."""
 
     function, arguments = "inference.limits.interval:interval", ("parameter",)
@@ -118,7 +118,7 @@ class PunziCheck(Step):
     function = "inference.checks.punzi:punzi_check"
 
 
-class ToyStudy(Step):
+class ToyStudy(EitherFit):
     """Fit pseudo-experiments, for pulls, bias and coverage."""
 
     function, can_ignore_data = "inference.toys.toy_study:toy_study", True
@@ -136,7 +136,7 @@ class ProfileVsMarginal(Step):
     function, arguments = "inference.marginal.comparison:profile_vs_marginal", ("parameter",)
 
 
-class Validate(Step):
+class Validate(EitherFit):
     """Find suspect histograms and variations."""
 
     function = "inference.checks.validation:validate"
@@ -154,7 +154,7 @@ class Breakdown(Step):
     function, arguments = "inference.systematics.breakdown:breakdown", ("parameter",)
 
 
-class GoodnessOfFit(Step):
+class GoodnessOfFit(EitherFit):
     """Test the fit against the saturated model."""
 
     function = "inference.checks.goodness_of_fit:goodness_of_fit"
@@ -195,6 +195,9 @@ STEPS: dict[str, type[Step]] = {
     "limits": Limits,
     "significance": Significance,
     "project": Project,
+    "project2d": Project2D,
+    "asymmetry": Asymmetry,
+    "sweights": Sweights,
     "punzi_check": PunziCheck,
     "toy_study": ToyStudy,
     "marginal": Marginal,

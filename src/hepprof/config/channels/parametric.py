@@ -10,6 +10,7 @@ from pydantic import PlainValidator, TypeAdapter
 from hepprof.config.blinding import visible_part
 from hepprof.config.channels.events import Binning, Contents, Events, EventsSection
 from hepprof.config.channels.shapes import AnyShape, Scope
+from hepprof.config.channels.weights import WeightsSection
 from hepprof.config.context import ChannelSection, Context, OwnData
 from hepprof.config.document import Node
 from hepprof.config.schema import Bound, Intervals, Many, Section, option
@@ -60,8 +61,12 @@ class ShapedSection(ChannelSection):
         channel = self._channel(name, at, context)
         if not context.own_data.is_wanted:
             return channel
-        visible = visible_part(channel, current_inputs().hidden) if self.given("data") else None
+        visible = visible_part(channel, current_inputs().hidden) if self._has_data else None
         return self._channel(name, at, replace(context, own_data=OwnData(is_draft=False, visible=visible)))
+
+    @property
+    def _has_data(self) -> bool:
+        return not self.given().keys().isdisjoint({"data", "sweights"})
 
     @abstractmethod
     def _channel(self, name: str, at: Node, context: Context) -> Channel: ...
@@ -91,12 +96,18 @@ class UnbinnedSection(ShapedSection):
     """Events, predicted by shapes."""
 
     data: Events | None = option("The observed events.")
+    sweights: WeightsSection | None = option("In place of `data`: another channel's events with their sWeights.")
     conditional: Many[str] = option("Per-event arguments whose density all components share. The fit tests that.", [])
 
     def _channel(self, name: str, at: Node, context: Context) -> UnbinnedChannel:
         components = self._components(context, at)
         names = list(_observables(components))
-        if self.data is None:
+        weights: Any
+        if self.sweights is not None:
+            if self.data is not None:
+                at["data"].fail("with 'sweights', the events are those of the channel that they come from")
+            columns, weights = self.sweights.read(names, context, at["sweights"])
+        elif self.data is None:
             _need_simulation(context, at)
             if self.conditional or not self.extended:
                 at.fail("to simulate a channel that is conditional or not extended, its 'data' are needed")
