@@ -66,7 +66,9 @@ def test_sweights_are_those_of_python(events, keys, options):
 def test_steps_reach_the_first_fit(capsys):
     read(WEIGHTED + "output: out\nsteps: [{fit: {first_fit: true}}, {sweights: {first_fit: true}}, goodness_of_fit]")
     assert main(["run", "config.yaml", "--no-plots"]) == 0
-    assert hp.load("out/sweights.json").weights["signal"].sum() == pytest.approx(hp.load("out/fit.json").values["s"], 1e-4)
+    assert hp.load("out/sweights.json").weights["signal"].sum() == pytest.approx(
+        hp.load("out/fit.json").values["s"], 1e-4
+    )
     assert main(["fit", "config.yaml", "--first-fit", "--blind-channels", "mass"]) != 0
     assert "withheld" in capsys.readouterr().err
 

@@ -74,7 +74,9 @@ def test_a_list_of_formulas_gives_the_best_linear_unbiased_estimate():
     a, covariance, values = P("a", 0.0), np.array([[1, 0.6], [0.6, 4.0]]), np.array([1.0, 4.0])
     fit = hp.fit(hp.Model([hp.PointsChannel("c", values, [a, 2 * a], covariance=covariance)]))
     weights = np.linalg.solve(covariance, [1, 2])
-    assert (fit.values["a"], fit.errors["a"]) == pytest.approx((weights @ values / (weights @ [1, 2]), (weights @ [1, 2]) ** -0.5))
+    assert (fit.values["a"], fit.errors["a"]) == pytest.approx(
+        (weights @ values / (weights @ [1, 2]), (weights @ [1, 2]) ** -0.5)
+    )
 
 
 def test_a_frequency_is_found_from_any_start():
@@ -86,13 +88,18 @@ def test_a_frequency_is_found_from_any_start():
 
 def test_efficiencies_maximise_the_binomial_likelihood():
     names, nodes = ["top", "mid", "width"], np.linspace(EDGES[:-1], EDGES[1:], 401)
-    assert_agrees_with_minuit(hp.fit(per_event()), lambda x: -stats.bernoulli.logpmf(PASSED, turn_on(EVENTS, *x)).sum(), names)
+    assert_agrees_with_minuit(
+        hp.fit(per_event()), lambda x: -stats.bernoulli.logpmf(PASSED, turn_on(EVENTS, *x)).sum(), names
+    )
     passed, total = np.histogram(EVENTS[PASSED], EDGES)[0], np.histogram(EVENTS, EDGES)[0]
 
     def nll(x):
         return -stats.binom.logpmf(passed, total, turn_on((nodes[1:] + nodes[:-1]) / 2, *x).mean(axis=0)).sum()
 
-    least = assert_agrees_with_minuit(hp.fit(binned()), nll, names) + stats.binom.logpmf(passed, total, passed / total).sum()
+    least = (
+        assert_agrees_with_minuit(hp.fit(binned()), nll, names)
+        + stats.binom.logpmf(passed, total, passed / total).sum()
+    )
     test = hp.goodness_of_fit(binned(), method="asymptotic")
     assert (test.statistic, test.dof) == pytest.approx((2 * least, 7), rel=1e-3)
 

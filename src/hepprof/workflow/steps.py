@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from hepprof.config.references import groups_of
 from hepprof.config.schema import Many, option
-from hepprof.model.names import selected
+from hepprof.workflow.measurements import Measure, Unfold
 from hepprof.workflow.searches import MassScan, Report, SelectOrders
 from hepprof.workflow.series import Fill, Limits
 from hepprof.workflow.step import EitherFit, Step
 from hepprof.workflow.yields import Asymmetry, Postfit, Prefit, Project, Project2D, Sweights
 
 if TYPE_CHECKING:
-    from hepprof.inference.result import Result
-    from hepprof.model.model import Model
+    pass
 
 
 class Inspect(EitherFit):
@@ -49,31 +48,10 @@ class Interval(EitherFit):
     function, arguments = "inference.limits.interval:interval", ("parameter",)
 
 
-class Measure(Step):
-    """Measure several quantities, with their parts, their covariance and the p-value of a prediction."""
-
-    function, arguments = "inference.measurement.measure:measure", ("quantities",)
-    formulas: dict[str, str] | None = option("Further quantities: formulas of parameters, by name.")
-
-    def compute(self, model: "Model") -> "Result":
-        options = self.keywords(model, "formulas")
-        if self.formulas:
-            names = selected(options.get("quantities", model.pois), model.parameters, "parameter")
-            options["quantities"] = {name: model.parameters[name] for name in names} | self.formulas
-        result: Result = self.callee()(model, **options)
-        return result
-
-
 class Eft(Step):
     """Find the intervals of EFT coefficients: linear and quadratic, individual and profiled."""
 
     function, arguments = "inference.measurement.eft:eft", ("coefficients",)
-
-
-class Unfold(Step):
-    """Unfold a spectrum, and test its regularisation."""
-
-    function, arguments = "inference.unfolding.unfold:unfold", ("generated",)
 
 
 class Contour(Step):

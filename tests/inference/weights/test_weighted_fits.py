@@ -132,7 +132,9 @@ def test_weights_remember_their_fit(weights, model, tmp_path):
     for kept in (loaded, pickle.loads(pickle.dumps(weights)), copy.deepcopy(weights), 2 * weights / np.full(3000, 2)):
         assert errors_of(time_channel(TIMES, kept)) == pytest.approx(expected, rel=1e-3)
     assert errors_of(time_channel(TIMES[::-1], weights[::-1])) == pytest.approx(expected)
-    assert errors_of(time_channel(TIMES, weights / 1e4, events=P("n", 0.1)))["n"] == pytest.approx(expected["n"] / 1e4, 1e-3)
+    assert errors_of(time_channel(TIMES, weights / 1e4, events=P("n", 0.1)))["n"] == pytest.approx(
+        expected["n"] / 1e4, 1e-3
+    )
     assert hp.fit(hp.read(tmp_path / "model.json")).errors == pytest.approx(expected)
     cut = TIMES < 5
     in_range = errors_of(time_channel(TIMES, weights, ranges=(0, 5)))

@@ -15,7 +15,9 @@ def categories():
     for name, (s, b, width) in CATEGORIES.items():
         peak = hp.Component("signal", hp.shapes.Gaussian(X, 5, width), MU * s)
         flat = hp.Component("background", hp.shapes.Uniform(X), P(f"b_{name}", b))
-        channels.append(hp.UnbinnedChannel(name, np.r_[random.normal(5, width, s), random.uniform(0, 10, b)], [peak, flat]))
+        channels.append(
+            hp.UnbinnedChannel(name, np.r_[random.normal(5, width, s), random.uniform(0, 10, b)], [peak, flat])
+        )
     return hp.Model(channels, poi="mu")
 
 

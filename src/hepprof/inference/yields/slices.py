@@ -14,7 +14,6 @@ from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.nodes import Formula
 from hepprof.inference.fits.fit import FitResult, fit
 from hepprof.inference.yields.binning import effective_events, filled, rebinned, shares_within
-from hepprof.likelihood.parametric.grids import crossed, typical_conditions
 from hepprof.model.blinding import check_predictable
 from hepprof.model.checks import dict_of, finite
 from hepprof.model.hidden import is_withheld
@@ -25,6 +24,7 @@ from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric.channel import BinnedChannel, Shaped, UnbinnedChannel, checked_intervals
 from hepprof.model.parametric.envelope import with_choices
 from hepprof.model.parametric.events import Events
+from hepprof.model.parametric.grids import crossed, typical_conditions
 from hepprof.model.parts import Channel
 from hepprof.model.shapes.curves import Curve, Intervals, at_rows, landmarks_of, values_within
 from hepprof.model.shapes.density import ONE
@@ -240,8 +240,9 @@ def shown_ranges(part: Any, cuts: Mapping[str, Intervals]) -> dict[str, Floats]:
     }
 
 
-def withheld(part: Channel, parameter: str) -> WithheldError:
-    return WithheldError(f"this view of channel {part.name!r} is withheld, since it would give {parameter!r} away")
+def withheld(part: Channel, parameter: str, axes: Sequence[Observable] = ()) -> WithheldError:
+    view = f"this view of {' and '.join(repr(x.name) for x in axes)} in " * bool(axes)
+    return WithheldError(f"{view}channel {part.name!r} is withheld, since it would give {parameter!r} away")
 
 
 def refuse_revealing(model: Model, slices: Sequence[Slice], edges: Sequence[Floats]) -> None:
@@ -256,7 +257,7 @@ def refuse_revealing(model: Model, slices: Sequence[Slice], edges: Sequence[Floa
         for distance in (1, -1, 5, -5):  # further out too, in case it enters by its square
             found = change(best.values | {name: best.values[name] + distance * best.errors[name]})
             if found > (distance / _BLURRED) ** 2 or (math.isnan(found) and abs(distance) == 1):
-                raise withheld(one.part, name)
+                raise withheld(one.part, name, one.axes)
 
 
 def _change_from(best: Named, model: Model, one: Slice, edges: Sequence[Floats]) -> Callable[[Named], float]:

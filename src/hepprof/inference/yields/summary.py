@@ -10,11 +10,12 @@ from hepprof.formula.compile.program import Program
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.inference.result import Notice, Result
 from hepprof.model.blinding import hidden_bins
-from hepprof.model.hidden import depends_on_shifted
+from hepprof.model.hidden import yields_depend_on_shifted
 from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Choice, Parameter, parameters_in
 from hepprof.model.parametric.channel import BinnedChannel, Shaped
 from hepprof.model.parametric.envelope import envelopes_in, names_outside_envelopes
+from hepprof.model.parametric.points import CurveChannel
 from hepprof.model.parts import Channel, MultivariateGaussian
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.interpolated import MORPHING
@@ -42,7 +43,8 @@ class ChannelSummary:
     Attributes:
         kind: The name of its class.
         bins: The number of bins; None if it is unbinned.
-        observed: The observed events outside blind windows; NaN if the channel is masked or blind.
+        observed: The observed events outside blind windows; NaN if the channel is masked or blind. For points, the
+            sum of their values; for efficiencies, the events that passed.
         samples: Its samples or components, by name.
         outside: What each histogram held in underflow and overflow.
     """
@@ -168,10 +170,15 @@ def inspect(model: Model) -> ModelSummary:
 
 
 def _visible(channel: Channel, model: Model) -> ChannelSummary:
+    if isinstance(channel, CurveChannel):
+        is_hidden = channel.name in model.masked or yields_depend_on_shifted(channel)
+        outside = {"the data": float(channel.data.left_out)} if channel.data.left_out and not is_hidden else {}
+        observed = math.nan if is_hidden else float(channel.data.values[: channel.size].sum())
+        return ChannelSummary(type(channel).__name__, channel.size, observed, {}, outside)
     if not isinstance(channel, TemplateChannel | Shaped):
         return ChannelSummary(type(channel).__name__, None, math.nan, {}, {})
     summary = _templates(channel, model) if isinstance(channel, TemplateChannel) else _shapes(channel, model)
-    if revealing := depends_on_shifted(channel):
+    if revealing := yields_depend_on_shifted(channel):
         summary = replace(summary, samples={name: replace(s, events=math.nan) for name, s in summary.samples.items()})
     if revealing or channel.name in model.masked:
         outside = {name: events for name, events in summary.outside.items() if name != "the data"}

@@ -12,10 +12,11 @@ from hepprof.errors import ModelError
 from hepprof.formula.integrate.integral import integral
 from hepprof.formula.nodes import Formula, Operand, as_formula, substitute, symbols
 from hepprof.model.checks import checked_name, copy_with, finite, settle
+from hepprof.model.columns import column_names, numeric_column
 from hepprof.model.histograms import Histogram, HistogramLike, as_histogram, checked_edges, float_array
 from hepprof.model.observables import Category, Observable, distinct_observables, observables_in
 from hepprof.model.parameters import Parameter, only_parameters, parameters_in
-from hepprof.model.parametric.events import Counts, column_names, numeric_column
+from hepprof.model.parametric.events import Counts
 from hepprof.model.parts import Channel
 from hepprof.model.shapes.distribution import landmarks_in, marked
 from hepprof.model.shapes.marginals import cell_columns, cell_region
