@@ -40,8 +40,8 @@ def damaged(content, random):
 def test_damage_inside_the_packed_objects(monkeypatch, file, options, part):
     random, unpack, refused = np.random.default_rng(1), records.Stream.__init__, 0
 
-    def unpack_damaged(stream, key, layouts, kind):
-        unpack(stream, key, layouts, kind)
+    def unpack_damaged(stream, keys, key, layouts, kind):
+        unpack(stream, keys, key, layouts, kind)
         stream.bytes = damaged(stream.bytes, random) if kind == part else stream.bytes
 
     monkeypatch.setattr(records.Stream, "__init__", unpack_damaged)

@@ -58,22 +58,22 @@ class WorkspaceFile:
     """The workspaces of one ROOT file, in any of its directories."""
 
     def __init__(self, files: RootFiles, path: PathLike) -> None:
-        self.path, self._directory = path, files.file(path)
+        self.path, self._files, self._keys = path, files, files.keys(path)
         with reading(path):
-            self.names: list[str] = list(self._directory.keys(filter_classname="RooWorkspace", cycle=False))
+            self.names = list(self._keys.names(b"RooWorkspace"))
         self._open: dict[str, Workspace] = {}
 
     @cached_property
     def _layouts(self) -> Layouts:
-        return layouts_of(self._directory.file)
+        return layouts_of(self._keys)
 
     def workspace(self, name: str) -> Workspace:
         if name not in self._open:
-            if name.partition(";")[0] not in self.names:
+            if name.partition(";")[0] not in self.names or not (cycles := self._keys.cycles(name)):
                 raise InputError(f"{self.path}: {unknown_name('workspace', name, self.names)}")
             with reading(self.path):
-                stream = Stream(self._directory.key(name), self._layouts, "RooWorkspace")
-            self._open[name] = _Decoder(self.path, self._directory).workspace(name, stream.top)
+                stream = Stream(self._keys, max(cycles, key=lambda key: key.cycle), self._layouts, "RooWorkspace")
+            self._open[name] = _Decoder(self.path, self._files, name).workspace(stream.top)
         return self._open[name]
 
 
@@ -139,12 +139,12 @@ class _Members(Mapping[str, Any]):
 
 
 class _Decoder:
-    def __init__(self, path: PathLike, directory: Any) -> None:
-        self._path, self._directory = path, directory
+    def __init__(self, path: PathLike, files: RootFiles, name: str) -> None:
+        self._path, self._files, self._name = path, files, name
         self._nodes: dict[Record, Node] = {}
         self._data: dict[Record, Data] = {}
 
-    def workspace(self, name: str, top: Record) -> Workspace:
+    def workspace(self, top: Record) -> Workspace:
         sets = Lazy(dict(top.get("_namedSets") or ()), lambda members: list(_by_name(members)))
         stored = (_items(item) if item.kind == "RooTObjWrap" else [item] for item in _items(top.get("_genObjects")))
         configs = {item.name: item for items in stored for item in items if item.kind == "RooStats::ModelConfig"}
@@ -155,7 +155,7 @@ class _Decoder:
 
         snapshots = {snapshot["_name"]: snapshot for snapshot in _items(top.get("_snapshots"))}
         return Workspace(
-            name,
+            self._name,
             Lazy(_by_name(top["_allOwnedNodes"]), self.node),
             Lazy(_by_name(top["_dataList"]), self.data),
             Lazy(configs, setup),
@@ -236,11 +236,12 @@ class _Decoder:
         return columns, None if weight is None else columns[weight.name]
 
     def _tree(self, store: Record) -> Lazy[Floats]:
+        directory = self._files.file(self._path)
         with reading(self._path):
             if store["_tree"] is None:  # written as a key of its own
-                tree = self._directory[f"RooTreeDataStore_{store.name}_{re.sub('[ -]', '_', store['fTitle'])}"]
+                tree = directory[f"RooTreeDataStore_{store.name}_{re.sub('[ -]', '_', store['fTitle'])}"]
             else:
-                tree = _embedded_tree(store["_tree"])
+                tree = _embedded_tree(store["_tree"], directory.key(self._name))
             branches = {branch.name: branch for branch in tree.branches}
         if not 0 <= tree.num_entries <= MAX_BYTES // 8:
             raise Damaged(f"a tree of {tree.num_entries:,} entries is over the limit of {MAX_BYTES // 8:,}")
@@ -258,11 +259,11 @@ def _vector(vector: Record) -> Floats:
     return _floats([state["_value"] for state in values] if isinstance(values, list) else values)
 
 
-def _embedded_tree(record: Record) -> Any:
+def _embedded_tree(record: Record, key: Any) -> Any:
     """A TTree inside a workspace, as uproot reads it once it can find the class names that came before."""
     import uproot
 
-    stream, file = record.stream, record.stream.key.file
+    stream, file = record.stream, key.file
 
     class Tags(dict[int, Any]):
         def __contains__(self, tag: Any) -> bool:
@@ -272,8 +273,9 @@ def _embedded_tree(record: Record) -> Any:
             return file.class_named(stream.class_name(tag))
 
     cursor = uproot.source.cursor.Cursor(record.at, origin=2 - stream.shift, refs=Tags())
-    context = {"breadcrumbs": (), "TKey": stream.key}
-    return file.class_named("TTree").read(stream.chunk, cursor, context, file, file, stream.key)
+    context = {"breadcrumbs": (), "TKey": key}
+    chunk = uproot.source.chunk.Chunk.wrap(file.source, np.frombuffer(stream.bytes, np.uint8))
+    return file.class_named("TTree").read(chunk, cursor, context, file, file, key)
 
 
 def _binning(record: Record) -> Binning:

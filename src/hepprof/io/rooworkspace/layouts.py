@@ -31,26 +31,11 @@ def _base(name: str) -> Row:
 
 _OBJECT, _REST = _base("TObject"), Row("", REST)
 _LIST = [_OBJECT, Row("fName", TEXT), Row("items", POINTERS_WITH_OPTIONS)]
-_ELEMENT = [_base("TStreamerElement"), _REST]
 _FIXED: dict[str, list[Row]] = {
     "TNamed": [_OBJECT, Row("fName", TEXT), Row("fTitle", TEXT)],
     **dict.fromkeys(("TList", "THashList", "TSortedList"), _LIST),
     "TObjArray": [_OBJECT, Row("fName", TEXT), Row("items", POINTERS_AFTER_BOUND)],
     "TStreamerInfo": [_base("TNamed"), Row("sum", UNSIGNED), Row("version", INT), Row("elements", POINTER)],
-    "TStreamerElement": [
-        _base("TNamed"),
-        *(Row(name, INT) for name in ("code", "size", "length", "rank")),
-        *(Row("extents", INT, length=5), Row("type", TEXT), _REST),
-    ],
-    **{
-        f"TStreamer{kind}": _ELEMENT
-        for kind in ("Base", "BasicType", "Object", "ObjectAny", "ObjectPointer", "ObjectAnyPointer", "String", "STL")
-    },
-    **{
-        f"TStreamer{kind}": [_ELEMENT[0], Row("counter version", INT), Row("counter", TEXT), _REST]
-        for kind in ("BasicPointer", "Loop")
-    },
-    "TStreamerSTLstring": [_base("TStreamerSTL")],
     # Combine writes this one without a description.
     "FastVerticalInterpHistPdfBase::Morph": [Row("sum", INLINE, "FastTemplate"), Row("diff", INLINE, "FastTemplate")],
 }

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from hepprof.io.root.keys import Key, KeyIndex
 from hepprof.io.rooworkspace import layouts as codes
 from hepprof.io.rooworkspace.layouts import Damaged, Layouts, Row, template_parts, type_name
 
@@ -39,6 +40,7 @@ _BY_NAME = {
 }
 _STRUCTS = {letter: struct.Struct(f">{letter}") for letter in "bhiqfdBHIQ?"}
 _WORD, _TWO_WORDS = _STRUCTS["I"].unpack_from, struct.Struct(">II").unpack_from
+_ELEMENT = struct.Struct(">i4xi24x")  # of a member's description: its type code, and its length if it is an array
 _SEQUENCES = frozenset({"vector", "list", "deque", "set", "multiset", "unordered_set"})
 _MAPS = frozenset({"map", "multimap", "unordered_map"})
 _WITH_HEADER = _SEQUENCES | _MAPS | {"string"}
@@ -83,11 +85,7 @@ class Record:
     @property
     def name(self) -> str:
         """The name of anything whose first bases lead to TNamed, without decoding those."""
-        cursor = Cursor(self.stream, self.at)
-        while cursor.has_length():
-            cursor.at += 6
-        cursor.skip_object()
-        return cursor.text()
+        return Cursor(self.stream, self.at).name()
 
     def _own(self) -> dict[str, Any]:
         if self._members is None:
@@ -118,16 +116,14 @@ class Record:
 class Stream:
     """The unpacked bytes of a key. `top` is the object that it holds."""
 
-    def __init__(self, key: Any, layouts: Layouts, kind: str) -> None:
-        size = key.data_uncompressed_bytes
-        if size > min(MAX_BYTES, max(ALWAYS_UNPACKED, MAX_EXPANSION * key.data_compressed_bytes)):
+    def __init__(self, keys: KeyIndex, key: Key, layouts: Layouts, kind: str) -> None:
+        size = key.unpacked_size
+        if size > min(MAX_BYTES, max(ALWAYS_UNPACKED, MAX_EXPANSION * (key.stop - key.start))):
             raise Damaged(
                 f"an object of {size:,} bytes is over the limit of {MAX_BYTES:,}, "
                 f"or of {MAX_EXPANSION} times its packed size"
             )
-        self.key, self.layouts, self.chunk = key, layouts, key.get_uncompressed_chunk_cursor()[0]
-        self.bytes: bytes = self.chunk.raw_data.tobytes()
-        self.shift: int = key.fKeylen + 2
+        self.layouts, self.bytes, self.shift = layouts, keys.unpacked(key), key.header_size + 2
         self.top = Record(self, kind, 0)
         self._objects: dict[int, Record] = {1: self.top}
         self._classes: dict[int, str] = {}
@@ -196,6 +192,12 @@ class Cursor:
         size = self.count() if size == 255 else size
         self.at += size
         return self.bytes[self.at - size : self.at].decode(errors="replace")
+
+    def name(self) -> str:
+        while self.has_length():
+            self.at += 6
+        self.skip_object()
+        return self.text()
 
     def has_length(self) -> bool:
         return self.bytes[self.at] & 0xC0 == 0x40
@@ -271,8 +273,15 @@ class Cursor:
             count = self.count()
             self.at += 4 * (code == codes.POINTERS_AFTER_BOUND)
             return [self.pointer() for _ in range(count)]
-        self.skip()  # arrays of objects, which no likelihood needs
+        if code == 501 and row.counter:
+            return partial(Cursor(self.stream, self.skip()).objects, row.type.rstrip("*"), owner, row.counter)
+        self.skip()  # fixed arrays of objects, which no likelihood needs
         return None
+
+    def objects(self, kind: str, owner: Record, counter: str) -> list[Record | None]:
+        self.header()
+        self.stream.spend(count := owner[counter])
+        return [self.inline(kind) for _ in range(count)]
 
     def container(self, kind: str) -> Any:
         version, end = self.header()
@@ -331,14 +340,10 @@ class Cursor:
                     record.read(self, row)
 
 
-def layouts_of(file: Any) -> Layouts:
-    """The descriptions of classes in a file that uproot has opened. Its own reading of them takes far longer."""
-    import uproot
-
-    chunk = file.chunk(file.fSeekInfo, file.fSeekInfo + file.fNbytesInfo)
-    key = uproot.reading.ReadOnlyKey(chunk, uproot.source.cursor.Cursor(file.fSeekInfo), {}, file, file)
+def layouts_of(keys: KeyIndex) -> Layouts:
+    """The descriptions of the classes in a file."""
     layouts = Layouts()
-    for info in Stream(key, Layouts(), "TList").top["items"]:
+    for info in Stream(keys, keys.descriptions(), Layouts(), "TList").top["items"]:
         if info.kind == "TStreamerInfo":
             layouts.describe(type_name(info.name), info["version"], info["sum"], partial(_rows, info))
     return layouts
@@ -347,9 +352,18 @@ def layouts_of(file: Any) -> Layouts:
 def _rows(info: Record) -> list[Row]:
     rows = []
     for element in info["elements"]["items"]:
-        name, code, kind = element.name, element["code"], type_name(element["type"])
+        cursor = Cursor(element.stream, element.at)
+        name, _ = cursor.name(), cursor.text()
+        code, length = _ELEMENT.unpack_from(cursor.bytes, cursor.at)
+        cursor.at += _ELEMENT.size
+        kind, counter = type_name(cursor.text()), ""
+        if element.kind in ("TStreamerBasicPointer", "TStreamerLoop"):
+            cursor.at = element.at + 6
+            cursor.skip()
+            cursor.at += 4
+            counter = cursor.text()
         if kind != "BASE":
-            rows.append(Row(name, code, kind, element["length"], element.get("counter", "")))
+            rows.append(Row(name, code, kind, length, counter))
         elif template_parts(name)[0] in _WITH_HEADER:
             rows.append(Row("items", codes.CONTAINER, type_name(name)))
         elif code != -1:  # a TObject that the class leaves out
