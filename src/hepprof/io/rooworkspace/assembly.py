@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from numbers import Real
 from typing import NoReturn
 
@@ -12,7 +13,16 @@ import numpy as np
 from hepprof.errors import InputError, check_choice
 from hepprof.formula.nodes import Constant, Formula, as_formula
 from hepprof.io.rooworkspace.channels import Fitted, channels_of
-from hepprof.io.rooworkspace.classes import combine, composites, roofit
+from hepprof.io.rooworkspace.classes import (
+    categories,
+    combine,
+    composites,
+    dibosons,
+    functions,
+    moments,
+    roofit,
+    scalings,
+)
 from hepprof.io.rooworkspace.constraints import Measurements, constraints_in
 from hepprof.io.rooworkspace.graph import CATEGORY, VARIABLE, Binning, Data, Node, Setup, Workspace
 from hepprof.io.rooworkspace.options import WorkspaceOptions
@@ -28,6 +38,7 @@ from hepprof.io.rooworkspace.scope import (
 )
 from hepprof.model.checks import copy_with, finite, tuple_of
 from hepprof.model.model import Model
+from hepprof.model.observables import limit
 from hepprof.model.parameters import Parameter
 from hepprof.model.parts import Channel, Part, Penalty
 from hepprof.model.shapes import Shape
@@ -43,8 +54,8 @@ def variables_for(options: WorkspaceOptions) -> Variables:
     own = dict(options.classes or {})
     if not all(isinstance(name, str) and callable(definition) for name, definition in own.items()):
         raise InputError("classes must map the names of classes to functions of their members")
-    values = roofit.VALUES | combine.VALUES
-    shapes = roofit.SHAPES | combine.SHAPES | composites.SHAPES
+    values = roofit.VALUES | functions.VALUES | categories.VALUES | combine.VALUES | dibosons.VALUES | scalings.VALUES
+    shapes = roofit.SHAPES | combine.SHAPES | composites.SHAPES | moments.SHAPES
     own = {name: _blamed(definition) for name, definition in own.items()}
     variables = Variables(Classes(values | own, shapes | own))
     if options.mass is not None:
@@ -155,10 +166,12 @@ def model_of(workspace: Workspace, options: WorkspaceOptions, prefix: str = "") 
     constraints = list({node.name: node for node in (*constraints_in(scope, pdf), *external)}.values())
     variables.kept |= _kept(variables, nodes, constraints, scope) - set(measured)
     if options.fit_range is not None:
-        check_ranges((node for node in observed.values() if node.kind == VARIABLE), options.fit_range)
+        check_ranges(observed.values(), options.fit_range)
     parts: list[Part] = []
     masked: list[str] = []
     for name, own, rows, states, is_masked in _split(scope, pdf, data, pdf.name, {}):
+        if options.fit_range and not all(_is_in(observed.get(key), states[key], options.fit_range) for key in states):
+            continue
         channels = _channels(prefix + name, own, rows, variables, observed, states, setup, options)
         parts += channels
         masked += [channel.name for channel in channels if is_masked]
@@ -167,6 +180,11 @@ def model_of(workspace: Workspace, options: WorkspaceOptions, prefix: str = "") 
     measurements = Measurements(variables, constraints, measured)
     parts += [_prefixed(part, prefix) for part in measurements.parts]
     return _model(parts, measurements.constrained, variables, named, prefix).mask(*masked)
+
+
+def _is_in(category: Node | None, state: float, names: str) -> bool:
+    ranges = {} if category is None else category.get("ranges", {})
+    return any(state in ranges.get(name.strip(), [state]) for name in names.split(","))
 
 
 def _prefixed(part: Part, prefix: str) -> Part:
@@ -230,12 +248,12 @@ def _split(
         return
     index, masks = inner["_indexCat"], inner.get("_channelMasks") or []
     # Simultaneous pdfs inside one another are stored as one, whose labels are those of several categories: {a;b}.
-    categories = [index] if index.kind == CATEGORY else index.get("_multiCat", index).get("_catSet", [index])
-    if any(category.kind != CATEGORY or category.name not in data.columns for category in categories):
+    parts = index.get("_multiCat", index).get("_catSet", [index])
+    if any(part.kind != CATEGORY or part.name not in data.columns for part in parts):
         raise InputError(f"the index of {inner} must be made of categories in {data.name!r}, and is {index}")
     for label, component in zip(inner["labels"], inner["components"], strict=True):
-        labels = [label] if index.kind == CATEGORY else label.strip("{}").split(";")
-        own = {c.name: c["states"].get(part) for c, part in zip(categories, labels, strict=True)}
+        labels = [label] if parts == [index] else label.strip("{}").split(";")
+        own = {c.name: c["states"].get(part) for c, part in zip(parts, labels, strict=True)}
         if None in own.values() or not (scope.varies(component) or composites.is_extended(scope, component)):
             continue
         if not scope.varies(component):
@@ -260,16 +278,29 @@ def _channels(
     options: WorkspaceOptions,
 ) -> list[Channel]:
     own = {key: node for key, node in observed.items() if key in variables.leaves(pdf) and key not in states}
+    single = {key: node["value"] for key, node in own.items() if node.kind == CATEGORY and len(node["states"]) < 2}
+    own = {key: node for key, node in own.items() if key not in single}
     known: dict[str, Formula] = {key: observable(node) for key, node in own.items()}
-    scope = Scope(variables, known | {key: Constant(state) for key, state in states.items()})
+    boxes = _boxes(own, options.fit_range or "")
+    regions = [{key: [(limit(a), limit(b)) for a, b in parts] for key, parts in box.items()} for box in boxes]
+    scope = Scope(variables, known | {key: Constant(state) for key, state in {**single, **states}.items()}, regions)
     if not len(data) and not composites.is_extended(scope, pdf):
         return []
-    ranges = {key: intervals(node, options.fit_range) for key, node in own.items() if options.fit_range}
-    ranges = {key: parts for key, parts in ranges.items() if parts != intervals(own[key], "")}
-    if options.fit_range and "," in options.fit_range and len(ranges) > 1:
-        raise InputError("several ranges of several observables are not supported")
-    fitted = Fitted(ranges, frozenset(setup.conditional), bool(options.integrate_bins))
+    fitted = Fitted(conditional=frozenset(setup.conditional), integrate_bins=bool(options.integrate_bins))
+    fitted = replace(fitted, ranges=boxes[0]) if len(boxes) == 1 else replace(fitted, boxes=boxes)
     return channels_of(name, scope, pdf, data, fitted)
+
+
+def _boxes(observables: Mapping[str, Node], names: str) -> list[dict[str, list[tuple[float, float]]]]:
+    """The fitted intervals of the observables that are cut: all together, or if there are several, for each range."""
+    cut = [key for key, x in observables.items() if intervals(x, names) != intervals(x, "")]
+    if len(cut) < 2:
+        return [{key: intervals(observables[key], names)} for key in cut]
+    boxes = [{key: intervals(observables[key], name) for key in cut} for name in names.split(",")]
+    for first, second in combinations(boxes, 2):
+        if all(any(a < d and c < b for a, b in first[key] for c, d in second[key]) for key in cut):
+            raise InputError(f"the ranges {names!r} overlap")
+    return boxes
 
 
 def _model(

@@ -10,6 +10,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import InputError
 from hepprof.io.rooworkspace.classes.composites import (
+    Process,
     Processes,
     distinct,
     factors,
@@ -21,13 +22,15 @@ from hepprof.io.rooworkspace.graph import MAX_BINS, Data, Node
 from hepprof.io.rooworkspace.samples import Template, samples_of
 from hepprof.io.rooworkspace.scope import Scope, blamed_on, has_external
 from hepprof.io.rooworkspace.templates import NeedsShapes, Templates, edges_of
+from hepprof.model import shapes
 from hepprof.model.histograms import Axis, Histogram
-from hepprof.model.observables import Observable
+from hepprof.model.observables import Category, Observable
 from hepprof.model.parametric.channel import BinnedChannel, Component, UnbinnedChannel
 from hepprof.model.parametric.events import Events, bins_inside, selected_events
 from hepprof.model.parts import Channel
 from hepprof.model.shapes.combined import Scaled
 from hepprof.model.shapes.curves import Intervals
+from hepprof.model.shapes.density import ONE, ZERO, all_of, total
 from hepprof.model.shapes.sampling import within
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.modifiers import BinFactors
@@ -36,16 +39,22 @@ from hepprof.model.templates.samples import Sample
 
 @dataclass(frozen=True)
 class Fitted:
-    """How a channel is fitted: in which `ranges`, by observable, and conditional on which observables."""
+    """How a channel is fitted: in which `ranges`, by observable, and conditional on which observables.
+
+    `boxes` take the place of ranges that are no product of intervals.
+    """
 
     ranges: Mapping[str, Intervals] = field(default_factory=dict)
     conditional: frozenset[str] = frozenset()
     integrate_bins: bool = False
+    boxes: Sequence[Mapping[str, Intervals]] = ()
 
 
 def channels_of(name: str, scope: Scope, pdf: Node, data: Data, fitted: Fitted) -> list[Channel]:
     """One channel; or, for a product of independent pdfs such as counting experiments, one for each factor."""
     terms = factors(scope, pdf, fitted.conditional)
+    if fitted.boxes:
+        return _in_boxes(name, scope, pdf, data, fitted)
     if len(terms) == 1 and (inner := _without_bin_sampling(terms[0][0])):
         (channel,) = channels_of(name, scope, inner, data, replace(fitted, integrate_bins=True))
         if isinstance(channel, UnbinnedChannel):
@@ -56,6 +65,20 @@ def channels_of(name: str, scope: Scope, pdf: Node, data: Data, fitted: Fitted) 
         groups = [terms]
     names = [name] if len(groups) == 1 else distinct(_factor_name(name, pdf, group[0][0]) for group in groups)
     return [_channel(own, scope, group, data, fitted) for own, group in zip(names, groups, strict=True)]
+
+
+def _in_boxes(name: str, scope: Scope, pdf: Node, data: Data, fitted: Fitted) -> list[Channel]:
+    """The boxes of an extended pdf are independent channels. Any other is normalised anew on their union."""
+    if is_extended(scope, pdf):
+        each = (replace(fitted, ranges=box, boxes=()) for box in fitted.boxes)
+        return [c for index, own in enumerate(each) for c in channels_of(f"{name}_{index}", scope, pdf, data, own)]
+    shape, inside, kept = scope.shape(pdf, fitted.conditional), ZERO, np.zeros(len(data), dtype=bool)
+    for box in fitted.boxes:
+        sides = ((scope.observables[key], parts) for key, parts in box.items())
+        inside |= all_of(total((x >= low) & (x <= high) for low, high in parts) for x, parts in sides)
+        kept |= np.all([within(data.columns[key], ends) for key, ends in box.items()], axis=0)
+    cut = Process(pdf.name, shapes.Formula(list(shape.observables), inside * shape.density().value), ONE)
+    return [shape_channel(name, Processes([cut], False), data.where(kept), replace(fitted, boxes=()))]
 
 
 def _without_bin_sampling(pdf: Node) -> Node | None:
@@ -157,7 +180,7 @@ def _edges_of_rows(data: Data, axes: Mapping[str, Observable]) -> list[Floats] |
     found = []
     for name, x in axes.items():
         points = np.unique(data.columns[name])
-        if not x.is_finite or not np.isfinite(points).all():
+        if isinstance(x, Category) or not x.is_finite or not np.isfinite(points).all():
             return None
         # Combine keeps one binning for all channels, so the rows' own spacing is tried too.
         bins = round((x.upper - x.lower) / np.diff(points).min(initial=x.upper - x.lower))

@@ -12,7 +12,7 @@ from hepprof.formula.functions import erfc, log
 from hepprof.formula.nodes import Formula, constant_value, symbols
 from hepprof.io.rooworkspace.channels import counting_channel
 from hepprof.io.rooworkspace.classes.roofit import log_normal_arguments
-from hepprof.io.rooworkspace.graph import VARIABLE, Node
+from hepprof.io.rooworkspace.graph import CONSTANT, VARIABLE, Node
 from hepprof.io.rooworkspace.scope import (
     Members,
     Scope,
@@ -43,11 +43,26 @@ def constraints_in(scope: Scope, pdf: Node) -> list[Node]:
     for node in pending:
         listed = node["_pdfList"] if node.kind == "RooProdPdf" else node.get("_extraConstraints", [])
         own = [factor for factor in listed if not scope.varies(factor)]
-        found |= {factor.name: factor for factor in own if factor.kind != "RooProdPdf"}
+        found |= {factor.name: factor for whole in own for factor in _single(whole)}
         inner = (a for a in node.arguments if a.is_pdf and (scope.varies(a) or (a.kind == "RooProdPdf" and a in own)))
         pending += (fresh := [argument for argument in dict.fromkeys(inner) if argument not in seen])
         seen.update(fresh)
     return list(found.values())
+
+
+def _single(factor: Node) -> list[Node]:
+    """The constraints that a factor without observables stands for, but for those of a product."""
+    if factor.kind in ("RooProdPdf", "RooExtendedTerm"):
+        return []
+    if factor.kind != "RooHistConstraint":
+        return [factor]
+    found = []
+    for gamma, nominal in zip(factor["_gamma"], factor["_nominal"], strict=True):
+        count = Node(nominal.name, CONSTANT, {"value": float(int(nominal["value"]))})
+        mean = Node(gamma.name, "RooProduct", {"_compRSet": [gamma, count], "_compCSet": []})
+        members = {"x": count, "mean": mean if factor["_relParam"] else gamma}
+        found.append(Node(f"{factor.name}_{gamma.name}", "RooPoisson", members, True))
+    return found
 
 
 class Measurements:

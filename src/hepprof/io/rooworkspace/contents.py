@@ -15,7 +15,10 @@ _WITHOUT_DEFINITION = (
     CATEGORY,
     "RooSimultaneous",
     "RooSimultaneousOpt",
-    "RooMultiVarGaussian",
+    "RooHistConstraint",
+    "RooExtendedTerm",
+    "RooSuperCategory",
+    "RooMultiCategory",
     *SUMMED,
 )
 

@@ -112,6 +112,7 @@ class _Members(Mapping[str, Any]):
     @cached_property
     def _names(self) -> list[str]:
         names = list(self._record.names(_BASES))
+        names += ["states"] * self._record.is_a("RooAbsCategory")
         return [*names, "labels", "components"] if "_pdfProxyList" in names else names
 
     def __getitem__(self, name: str) -> Any:
@@ -121,6 +122,8 @@ class _Members(Mapping[str, Any]):
             if name in ("labels", "components"):
                 proxies = _items(self._record["_pdfProxyList"])
                 value = [proxy.name if name == "labels" else self._decoder.plain(proxy) for proxy in proxies]
+            elif name == "states":
+                value = _states(self._record)
             elif name == "_pdfNSetList":
                 value = [(names["_name"], list(_by_name(names))) for names in _items(self._record[name])]
             else:
@@ -181,6 +184,8 @@ class _Decoder:
             return self.plain(_items(value))
         if value.kind.startswith(("TArray", "TMatrixTSym")):
             return _floats(value.get("fArray", value.get("matrix")))
+        if value.kind.startswith("TVectorT"):
+            return _floats(value["fElements"])
         if value.kind == "TNamed":
             return value.name
         return _Members(value, self)
@@ -191,7 +196,7 @@ class _Decoder:
             if VARIABLE in ancestors:
                 node = Node(record.name, VARIABLE, Lazy(_VARIABLE_MEMBERS, lambda read: read(record)))
             elif CATEGORY in ancestors:
-                node = Node(record.name, CATEGORY, _category(record))
+                node = Node(record.name, CATEGORY, Lazy(_CATEGORY_MEMBERS, lambda read: read(record)))
             elif record.kind == CONSTANT:
                 node = Node(record.name, CONSTANT, {"value": record["_value"]})
             else:
@@ -309,10 +314,15 @@ _VARIABLE_MEMBERS = {
 }
 
 
-def _category(record: Record) -> dict[str, Any]:
-    if (types := record.get("_types")) is None:
-        states, value = dict(record["_stateNames"]), record["_currentIndex"]
-    else:
-        states = {t["_label"].tobytes().partition(b"\0")[0].decode(): t["_value"] for t in _items(types)}
-        value = record["_value"]["_value"]
-    return {"states": states, "value": value, "constant": _is_constant(record)}
+def _states(category: Record) -> dict[str, int]:
+    if (types := category.get("_types")) is None:
+        return dict(category["_stateNames"])
+    return {t["_label"].tobytes().partition(b"\0")[0].decode(): t["_value"] for t in _items(types)}
+
+
+_CATEGORY_MEMBERS = {
+    "states": _states,
+    "value": lambda record: record["_currentIndex"] if record.get("_types") is None else record["_value"]["_value"],
+    "constant": _is_constant,
+    "ranges": lambda record: {name: states.tolist() for name, states in record.get("_rangesPointerForIO") or ()},
+}

@@ -62,7 +62,7 @@ class Node:
     """A variable, function or pdf. A member is a node, a list of nodes, `Data`, or numbers and text.
 
     A variable has the members `value`, `constant`, `binning`, `ranges` (binnings by name) and `unit`; a category
-    has `value`, `constant` and `states` (indices by label); a constant has `value`.
+    has `value`, `constant`, `states` (indices by label) and `ranges` (indices by name); a constant has `value`.
     """
 
     def __init__(self, name: str, kind: str, members: Mapping[str, Any], is_pdf: bool = False) -> None:

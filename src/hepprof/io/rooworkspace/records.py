@@ -305,6 +305,10 @@ class Cursor:
             return self.array(_BY_NAME[arguments[0]], self.count())
         if head in _SEQUENCES:
             return [self._item(arguments[0]) for _ in range(self.count())]
+        if head == "pair":
+            return self._item(arguments[0]), self._item(arguments[1])
+        if head == "unique_ptr":
+            return self.pointer()
         if head in _MAPS:
             return [(self._item(arguments[0]), self._item(arguments[1])) for _ in range(self.count())]
         return self.inline(kind)

@@ -11,15 +11,17 @@ import numpy as np
 from hepprof.errors import HepprofError, InputError, check_choice
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import External
-from hepprof.formula.nodes import Constant, Formula, Symbol, as_formula, walk
+from hepprof.formula.nodes import Constant, Formula, Symbol, as_formula, symbols, walk
 from hepprof.io.rooworkspace.graph import CATEGORY, CONSTANT, VARIABLE, Binning, Node
-from hepprof.model.observables import Observable
+from hepprof.model.observables import Category, Observable
 from hepprof.model.parameters import Choice, Parameter
 from hepprof.model.shapes import Shape, custom
 from hepprof.model.shapes.base import Univariate
+from hepprof.model.shapes.marginals import Region
 
 MAX_SHAPES = 20_000  # in one pdf, with every shared part written out
-INTEGRATED = ("_intList", "_anaList", "_facList")  # the members of an integral that list its variables
+# The members that list the variables which a class integrates over.
+INTEGRATED = {"RooRealIntegral": ("_intList", "_anaList", "_facList"), "RooProjectedPdf": ("intobs",)}
 Definition = Callable[["Members"], Shape | Formula | float | None]
 
 
@@ -69,6 +71,7 @@ class Variables:
     choices: dict[str, Choice] = field(default_factory=dict)
     by_name: dict[str, Formula] = field(default_factory=dict)
     values: dict[Node, Formula] = field(default_factory=dict)
+    _in_formulas: set[str] = field(default_factory=set)
     _leaves: dict[Node, frozenset[str]] = field(default_factory=dict)
 
     def member(self, node: Node, name: str) -> Any:
@@ -84,6 +87,16 @@ class Variables:
             self.by_name[name] = Constant(declared.value) if is_number else used
         return self.by_name[name]
 
+    def state(self, category: Node) -> Constant:
+        """The stored state of a category that is no observable."""
+        self._in_formulas.add(category.name)
+        self._refuse_index_in_formula(category.name)
+        return Constant(self.member(category, "value"))
+
+    def _refuse_index_in_formula(self, name: str) -> None:
+        if name in self._in_formulas and name in self.choices and not self.choices[name].fixed:
+            raise InputError(f"{name!r} chooses among the pdfs of an envelope, so no function can depend on it")
+
     def _parameter(self, node: Node, name: str) -> Parameter:
         value, binning = self.member(node, "value"), self.member(node, "binning")
         if self.member(node, "constant") or binning.low == binning.high:
@@ -96,8 +109,8 @@ class Variables:
         if (found := self._leaves.get(node)) is None:
             own = [node.name] if node.kind in (VARIABLE, CATEGORY) else []
             found = frozenset(own).union(*map(self.leaves, node.arguments))
-            if node.kind == "RooRealIntegral":
-                found -= {x.name for member in INTEGRATED for x in node[member]}
+            if node.kind in INTEGRATED:
+                found -= {x.name for member in INTEGRATED[node.kind] for x in node[member]}
             self._leaves[node] = found
         return found
 
@@ -109,21 +122,27 @@ class Variables:
         if len(choice.options) != len(labels):
             raise InputError(f"its index {index.name!r} also chooses among {len(choice.options)} functions elsewhere")
         self.choices[index.name] = replace(choice, penalty=tuple(np.add(choice.penalty, penalties).tolist()))
+        self._refuse_index_in_formula(index.name)
         return choice.options
 
 
 def observable(node: Node, binning: Binning | None = None) -> Observable:
+    if node.kind == CATEGORY:
+        return Category(node.name, node["states"].values())
     if node.kind != VARIABLE:
-        raise InputError(f"{node} cannot be an observable here; only a RooSimultaneous may depend on a category")
+        raise InputError(f"{node} is no variable, so it cannot be an observable")
     binning = binning or node["binning"]
     return Observable(node.name, binning.low, binning.high, unit=node["unit"] or None)
 
 
 class Scope:
-    """Lowers nodes where some variables, by name, are `observables` or have given values."""
+    """Lowers nodes where some variables, by name, are `observables` or have given values.
 
-    def __init__(self, variables: Variables, observables: Mapping[str, Formula]) -> None:
-        self.variables, self.observables = variables, observables
+    If only some ranges are `fitted`, they are boxes that do not overlap.
+    """
+
+    def __init__(self, variables: Variables, observables: Mapping[str, Formula], fitted: Sequence[Region] = ()) -> None:
+        self.variables, self.observables, self.fitted = variables, observables, fitted
         self._values: dict[Node, Formula] = {}
         self._shapes: dict[tuple[Node, frozenset[str]], Shape] = {}
 
@@ -151,7 +170,7 @@ class Scope:
         if node.kind == VARIABLE:
             return self.variables.formula(node)
         if node.kind == CATEGORY:
-            return Constant(self.variables.member(node, "value"))
+            return self.variables.state(node)
         value = self._defined(Members(self, node), as_shape=False)
         if isinstance(value, Shape):
             return (value.curve() if isinstance(value, Univariate) else value.density()).value
@@ -223,13 +242,22 @@ class Members:
 
 def intervals(variable: Node, names: str) -> list[tuple[float, float]]:
     """The named ranges of a variable, within its own. Commas separate names; one that it lacks is all of it."""
+    if variable.kind == CATEGORY:
+        return _state_intervals(variable, names)
     whole = variable["binning"]
     found = {variable["ranges"].get(name.strip(), whole) for name in names.split(",")}
     return sorted((max(part.low, whole.low), min(part.high, whole.high)) for part in found)
 
 
+def _state_intervals(category: Node, names: str) -> list[tuple[float, float]]:
+    states, edges = sorted(category["states"].values()), Category(category.name, category["states"].values()).edges
+    kept = {state for name in names.split(",") for state in category.get("ranges", {}).get(name.strip(), states)}
+    cells = [(edges[index], edges[index + 1]) for index, state in enumerate(states) if state in kept]
+    return [(edges[0], edges[-1])] if len(cells) == len(states) else cells
+
+
 def check_ranges(variables: Iterable[Node], names: str) -> None:
-    known = sorted({name for variable in variables for name in variable["ranges"]})
+    known = sorted({name for variable in variables for name in variable.get("ranges", ())})
     for name in names.split(","):
         check_choice("range", name.strip(), known)
 
@@ -245,6 +273,12 @@ def folded(formula: Formula) -> Formula:
     if isinstance(formula, Constant):
         return formula
     return Constant(Graph([formula]).values({})[0, 0])
+
+
+def at_start(formula: Formula) -> float:
+    """A formula of parameters at their start values."""
+    starts = {symbol.name: symbol.value for symbol in symbols([formula]) if isinstance(symbol, Parameter)}
+    return float(Graph([formula]).values(starts)[0, 0])
 
 
 def has_external(formula: Formula) -> bool:

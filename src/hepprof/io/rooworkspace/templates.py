@@ -18,15 +18,16 @@ from hepprof.errors import InputError
 from hepprof.formula.nodes import Call, Constant, Formula, constant_value
 from hepprof.io.rooworkspace.classes import steps
 from hepprof.io.rooworkspace.classes.composites import factors, is_extended, process_name
-from hepprof.io.rooworkspace.classes.roofit import with_last
-from hepprof.io.rooworkspace.graph import MAX_BINS, VARIABLE, Node
+from hepprof.io.rooworkspace.classes.roofit import REAL_SUMS, with_last
+from hepprof.io.rooworkspace.graph import CATEGORY, MAX_BINS, VARIABLE, Node
 from hepprof.io.rooworkspace.samples import Norm, Template, Variation
-from hepprof.io.rooworkspace.scope import Members, Scope, as_linear, blamed_on, has_external
+from hepprof.io.rooworkspace.scope import INTEGRATED, Members, Scope, as_linear, blamed_on, has_external
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE, total
 from hepprof.model.templates.modifiers import BinFactors, Morphing
 
+_SMOOTHED = ("RooFFTConvPdf", "RooNumConvPdf", "RooMomentMorph", "RooParametricShapeBinPdf")
 _HISTO_CODES = {0: "linear", 2: "quadratic", 3: "quadratic", 4: "polynomial"}
 _NORM_CODES = {1: "exponential", 4: "polynomial", 5: "polynomial"}
 
@@ -40,7 +41,7 @@ def edges_of(scope: Scope, pdf: Node) -> dict[str, Floats] | None:
     found: dict[str, dict[bytes, Floats]] = {}
     pending, seen = [pdf], {pdf}
     for node in pending:
-        if node.kind in (VARIABLE, "RooMultiPdf", "RooFFTConvPdf", "RooRealIntegral", "RooParametricShapeBinPdf"):
+        if node.kind in (VARIABLE, CATEGORY, "RooMultiPdf", *INTEGRATED, *_SMOOTHED):
             return None
         with blamed_on(node):
             axes = steps.axes_of(node)
@@ -81,9 +82,11 @@ class Templates:
         """The expected events of an extended pdf."""
         scope = self._scope
         with blamed_on(node):
-            if node.kind == "RooRealSumPdf":
+            if node.kind in REAL_SUMS:
                 return [term.times(self._volumes) for term in self.heights(node)]
-            if node.kind == "RooExtendPdf" and not node.get("_rangeName"):
+            if node.kind == "RooExtendPdf":
+                if node.get("_rangeName") or scope.fitted or is_extended(scope, node["_pdf"]):
+                    raise NeedsShapes
                 return self.process(node["_pdf"].name, node["_pdf"], self.factor(node["_n"]))
             if node.kind == "RooProdPdf" and len(own := factors(scope, node)) == 1:
                 return self.counts(own[0][0])
@@ -98,7 +101,8 @@ class Templates:
         """A pdf, normalised to a number of events."""
         events = replace(events, name=name)
         with blamed_on(pdf):
-            if pdf.kind == "RooParametricHist" and np.allclose(self._spread(pdf, pdf["widths"]), self._volumes):
+            own = steps.volumes(steps.axes_of(pdf) or ()) if pdf.kind in steps.PARAMETRIC else None
+            if own is not None and np.allclose(self._spread(pdf, own), self._volumes):
                 # Its yield is usually the sum of its bins, which then cancels.
                 contents = steps.parametric_contents(Members(self._scope, pdf))
                 scales = [part for scale in events.scales for part in _operands(scale, "mul")]
@@ -106,7 +110,7 @@ class Templates:
                 for place, scale in enumerate(scales):
                     if len(contents) == self.size and _ids(_operands(scale, "add")) == terms:
                         rest = replace(events, scales=(*scales[:place], *scales[place + 1 :]))
-                        return [rest * self._per_bin(pdf.name, contents)]
+                        return [rest * self._per_bin(pdf.name, self._placed(pdf, contents))]
             return [events * share for share in self._shares(pdf)]
 
     def _shares(self, node: Node) -> list[Template]:
@@ -155,15 +159,15 @@ class Templates:
             return self._product([self.heights(pdf) for pdf, _ in factors(self._scope, node)])
         if node.kind == "RooAddition" and "_set" in node.members:
             return [term for part in node["_set"] for term in self.heights(part)]
-        if node.kind in ("RooRealSumPdf", "RooRealSumFunc") and len(node["_coefList"]) == len(node["_funcList"]):
+        if node.kind in (*REAL_SUMS, "RooRealSumFunc") and len(node["_coefList"]) == len(node["_funcList"]):
             pairs = zip(node["_funcList"], node["_coefList"], strict=True)
             named = (self._named(function, coefficient) for function, coefficient in pairs)
             return None if any(map(self._scope.varies, node["_coefList"])) else list(chain(*named))
         if node.kind == "PiecewiseInterpolation":
             return self._interpolated(node)
         if node.kind in steps.MORPHED:
-            morphed = self._morphed(node, steps.morphed(node))
-            return None if morphed is None else [replace(morphed, errors=None)]
+            morphed = self._morphed(node, given := steps.morphed(node, self._scope.value))
+            return None if morphed is None else self._with_external(replace(morphed, errors=None), given)
         return self._with_bin_parameters(node) if node.kind in steps.SUMMED else None
 
     def _named(self, function: Node, coefficient: Node) -> Iterator[Template]:
@@ -214,9 +218,20 @@ class Templates:
         morphing = Morphing(given.logarithmic, steps.FLOOR, given.keep_total)
         return Template(nominal, variations=tuple(variations), errors=errors, morphing=morphing)
 
+    def _with_external(self, term: Template, given: steps.Morphed) -> list[Template]:
+        """The nominal times an external morph, and beside it the variations and errors, which that leaves alone."""
+        if given.external is None:
+            return [term]
+        if given.logarithmic and term.variations:
+            raise InputError("an external morph is supported only with variations that add")
+        changes = tuple(v._replace(up=v.up - term.nominal, down=v.down - term.nominal) for v in term.variations)
+        rest = replace(term, nominal=0 * term.nominal, variations=changes, morphing=None, name="_variations")
+        scaled = Template(term.nominal, factors=term.factors) * self.heights(given.external)[0]
+        return [scaled, rest] if rest.is_morphed else [scaled]
+
     def _with_bin_parameters(self, node: Node) -> list[Template]:
         """Combine's autoMCStats: one parameter for a bin (kind 1), or a factor (2) or shift (3) for each process."""
-        processes, pending = steps.summed(node), iter(node["binpars_"])
+        processes, pending = steps.summed(node, self._scope.value), iter(node["binpars_"])
         if self.pooled is not None or len(processes[0][1].nominal) != self.size:
             raise InputError("it must be the only sum of its channel, and have the channel's bins")
         pooled: list[Parameter | None] = [None] * self.size
@@ -237,7 +252,8 @@ class Templates:
                 raise InputError("its morphing and bin parameters must be plain variables")
             term = replace(term, shifts=((shifts, term.errors),) if shifts else (), factors=factor.factors)
             term = term if any(p is not None for p in pooled) else replace(term, errors=None)
-            terms.append(replace(self.factor(coefficient), name=process_name(coefficient, coefficient)) * term)
+            weight = replace(self.factor(coefficient), name=process_name(coefficient, coefficient))
+            terms += [weight * part for part in self._with_external(term, given)]
         self.pooled = pooled if any(parameter is not None for parameter in pooled) else None
         return terms
 
@@ -285,18 +301,21 @@ class Templates:
         flat, inside = self._places[key]
         return np.where(inside, values[flat], 0.0)
 
+    def _placed(self, node: Node, values: Sequence[Formula]) -> list[Formula]:
+        """`_spread` for formulas."""
+        numbers = self._spread(node, np.arange(1, len(values) + 1.0)).astype(int)
+        return [values[number - 1] if number else Constant(0) for number in numbers]
+
     def _values(self, node: Node) -> list[Formula]:
         """A node's value in each bin."""
-        if node.kind == "ParamHistFunc":
-            parameters = [self._scope.argument(parameter) for parameter in node["_paramSet"]]
-            numbers = self._spread(node, np.arange(1, len(parameters) + 1.0)).astype(int)
-            return [parameters[number - 1] if number else Constant(0) for number in numbers]
+        if node.kind in steps.OF_FORMULAS:
+            return self._placed(node, steps.formula_heights(Members(self._scope, node)))
         pending = [node]
         for inner in pending:  # in a single bin, nothing can be normalised
             if inner.kind in ("RooAddPdf", "RooProdPdf", "RooExtendPdf", "RooEffProd", *steps.SUMMED):
                 raise NeedsShapes
             pending += (varying := [a for a in inner.arguments if self._scope.varies(a)])
-            if len(pending) > MAX_BINS or (inner.kind != "RooRealSumPdf" and any(a.is_pdf for a in varying)):
+            if len(pending) > MAX_BINS or (inner.kind not in REAL_SUMS and any(a.is_pdf for a in varying)):
                 raise NeedsShapes
         if not self._bin_scopes:
             rows = ({name: Constant(c[row]) for name, c in self.centres.items()} for row in range(self.size))

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from itertools import repeat
 
 import numpy as np
 
 from hepprof.errors import InputError
 from hepprof.formula.functions import cos, erf, exp, log, maximum, sin, where
 from hepprof.formula.integrate.quadrature import gauss_rule
-from hepprof.formula.interpolation import polynomial, shift, two_sided
+from hepprof.formula.interpolation import interpolated, polynomial, shift, two_sided
 from hepprof.formula.nodes import Formula, Operand, as_formula, call, constant_value, substitute
 from hepprof.io.rooworkspace.classes import steps
 from hepprof.io.rooworkspace.classes.higgs_widths import line_shape
@@ -22,6 +23,7 @@ from hepprof.model.shapes.tables import tabulated
 
 _Z_MASS, _Z_WIDTH = 91.2, 2.5
 _NODES_IN_A_BIN = 10
+_NO_TAIL = 1e3  # in widths from the peak
 
 
 def _normalisation(m: Members) -> Formula:
@@ -51,8 +53,8 @@ def _vertical(m: Members, algorithm: int, width: float) -> Formula:
     """Functions in the order nominal, up, down, up, ..., mixed as they are, without normalisation."""
     nominal, *varied = map(m.scope.value, m.source["_funcList"])
     result = nominal
-    if algorithm < 0:
-        raise InputError("a negative interpolation code is not supported")
+    if algorithm < 0:  # the ratios to the nominal multiply
+        return interpolated(nominal, zip(m._coefList, varied[::2], varied[1::2], repeat(1)))
     for x, high, low in zip(m._coefList, varied[::2], varied[1::2], strict=True):
         up, down = high - nominal, low - nominal
         if algorithm == 0:
@@ -65,14 +67,15 @@ def _vertical(m: Members, algorithm: int, width: float) -> Formula:
 
 def _vertical_histograms(m: Members) -> Formula:
     """The older templates, whose arguments are normalised pdfs: nominal, up, down, up, ..."""
-    nominal, *varied = m._funcList
+    given = [m.source["_x"].name] if m.optional("_conditional") else []
+    nominal, *varied = (m.scope.shape(pdf, given).density().value for pdf in m.source["_funcList"])
     is_log = m._smoothAlgo < 0
     changes = [
         where((nominal > 0) & (side > 0), log(side / nominal), 0) if is_log else side - nominal for side in varied
     ]
     variations = zip(m._coefList, changes[::2], changes[1::2], strict=True)
     change = total(shift(x, up, down, m._smoothRegion) for x, up, down in variations)
-    return maximum(nominal * exp(change) if is_log else nominal + change, steps.FLOOR)
+    return steps.in_each_slice(m, maximum(nominal * exp(change) if is_log else nominal + change, steps.FLOOR))
 
 
 def _double_crystal_ball(m: Members) -> Shape | Formula:
@@ -93,11 +96,6 @@ def _rotated_crystal_ball(m: Members) -> Formula:
 def _levelled_exponential(m: Members) -> Formula:
     sigma, alpha = _rotated(m, m.sigma, m.alpha)
     return exp(-abs(m.x - m.m) / (sigma + alpha * abs(m.x - m.m)))
-
-
-def _gaussian_with_exponential_tail(m: Members) -> Formula:
-    z = (m.x - m.p0) / m.p1
-    return exp(where(z < m.p2, -0.5 * z * z, m.p2 * (0.5 * m.p2 - z)))
 
 
 def _modified_z(m: Members) -> Formula:
@@ -217,16 +215,16 @@ VALUES: dict[str, Definition] = {
     "RooSpline1D": _spline,
     "SimpleGaussianConstraint": lambda m: along(m.x, shapes.Gaussian, m.mean, m.sigma),
     "SimplePoissonConstraint": poisson,
-    "RooParametricHist": steps.parametric_value,
     "RooParametricShapeBinPdf": _binned_shape,
     **dict.fromkeys(steps.MORPHED, steps.morphed_value),
-    **dict.fromkeys(("VerticalInterpHistPdf", "FastVerticalInterpHistPdf"), _vertical_histograms),
+    "VerticalInterpHistPdf": _vertical_histograms,
+    **{f"FastVerticalInterpHistPdf{axes}": _vertical_histograms for axes in ("", "2D", "3D")},
+    "RooFuncPdf": lambda m: m.scope.value(m.source["theFunc"]),
     "VerticalInterpPdf": lambda m: maximum(_vertical(m, m._quadraticAlgo, m._quadraticRegion), 1e-15),
     "AsymQuad": lambda m: _vertical(m, m.smoothAlgo_, m.smoothRegion_),
-    "RooDoubleCBFast": _double_crystal_ball,
-    "RooDoubleCB": _double_crystal_ball,
+    **dict.fromkeys(("RooDoubleCB", "RooDoubleCBFast", "RooDoubleCrystalBall"), _double_crystal_ball),
     "RooCB": _rotated_crystal_ball,
-    "GaussExp": _gaussian_with_exponential_tail,
+    "GaussExp": lambda m: along(m.x, shapes.GaussianExpTails, m.p0, m.p1, _NO_TAIL, m.p2),
     "RooLevelledExp": _levelled_exponential,
     "RooFermi": lambda m: 1 / (1 + exp((m.cutOff - m.x) / m.beta)),
     "RooRelBW": lambda m: (

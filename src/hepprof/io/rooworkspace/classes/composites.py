@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from hepprof.errors import InputError
 from hepprof.formula.nodes import Formula, as_formula
-from hepprof.io.rooworkspace.classes.roofit import area, flat, product, with_last
+from hepprof.io.rooworkspace.classes.roofit import REAL_SUMS, area, flat, product, with_last
 from hepprof.io.rooworkspace.graph import Node
 from hepprof.io.rooworkspace.scope import Definition, Members, Scope, blamed_on, has_external, intervals
 from hepprof.model import shapes
-from hepprof.model.observables import Observable, limit
+from hepprof.model.observables import Observable, limit, observables_in
 from hepprof.model.parametric.envelope import Envelope
 from hepprof.model.shapes import Shape
 from hepprof.model.shapes.combined import Mixture, Scaled
@@ -57,6 +57,8 @@ def factors(scope: Scope, node: Node, given: Given = frozenset()) -> list[tuple[
     for pdf, (kind, names) in zip(pdfs, node.get("_pdfNSetList") or [("", [])] * len(pdfs), strict=True):
         conditions = set(names) if kind == "cset" or not names else set(scope.observables) - set(names)
         found += factors(scope, pdf, (given | conditions) & scope.variables.leaves(pdf))
+    for term in (pdf for pdf in pdfs if pdf.kind == "RooExtendedTerm" and found):
+        found[0] = Node(term.name, "RooExtendPdf", {"_pdf": found[0][0], "_n": term["_n"]}, True), found[0][1]
     return found
 
 
@@ -78,7 +80,7 @@ def is_extended(scope: Scope, node: Node) -> bool:
         )
     if node.kind == "RooProdPdf":
         return any(is_extended(scope, pdf) for pdf, _ in factors(scope, node))
-    return node.kind == "RooExtendPdf" or (node.kind == "RooRealSumPdf" and bool(node.get("_extended")))
+    return node.kind in ("RooExtendPdf", "RooExtendedTerm") or (node.kind in REAL_SUMS and bool(node.get("_extended")))
 
 
 def processes(scope: Scope, node: Node, given: Given = frozenset()) -> Processes:
@@ -89,11 +91,15 @@ def processes(scope: Scope, node: Node, given: Given = frozenset()) -> Processes
             return multiplied(scope, factors(scope, node, given))
         if not is_extended(scope, node):
             return Processes([Process(node.name, scope.shape(node, given), ONE)], False)
-        if node.kind == "RooRealSumPdf":
+        if node.kind in REAL_SUMS:
             shape = scope.shape(node, given)
             return Processes([Process(node.name, shape, area(scope.value(node), shape.observables))], True)
-        shape = scope.shape(node["_pdf"], given)
-        events = scope.argument(node["_n"]) / _share_in(node, shape, node.get("_rangeName"))
+        shape, events = scope.shape(node["_pdf"], given), scope.argument(node["_n"])
+        if is_extended(scope, node["_pdf"]):  # then the two yields multiply
+            events *= total(term.weight for term in processes(scope, node["_pdf"], given).terms)
+        elif scope.fitted and not node.get("_rangeName"):  # its yield is that of whatever is fitted
+            events /= total(marginal(shape, region) for region in scope.fitted)
+        events /= _share_in(node, shape, node.get("_rangeName"))
         return Processes([Process(node["_pdf"].name, shape, events)], True)
 
 
@@ -113,7 +119,8 @@ def _share_in(node: Node, shape: Shape, range_name: str | None) -> Formula:
 def _summed(scope: Scope, node: Node, given: Given) -> Processes:
     pdfs, coefficients, own = node["_pdfList"], node["_coefList"], scope.observables_of(node, given)
     if is_extended(scope, node) and not coefficients:
-        terms = [term for pdf in pdfs for term in processes(scope, pdf, given).terms]
+        whole = Scope(scope.variables, scope.observables) if scope.fitted else scope  # as for coefficients
+        terms = [term for pdf in pdfs for term in processes(whole, pdf, given).terms]
         return Processes([term._replace(shape=padded(term.shape, own)) for term in terms], True)
     reference = {x.name for x in node.get("_refCoefNorm", [])} & scope.variables.leaves(node)
     if reference and reference != {x.name for x in own}:
@@ -124,6 +131,11 @@ def _summed(scope: Scope, node: Node, given: Given) -> Processes:
         shape = padded(scope.shape(pdf, given) if scope.observables_of(pdf, given) else None, own)
         share = _share_in(node, shape, node.get("_refCoefRangeName"))
         terms.append(Process(process_name(pdf, coefficient), shape, weight / share))
+    if any(map(scope.varies, coefficients)) and observables_in(weights):
+        if len(coefficients) == len(pdfs):
+            raise InputError("its yields cannot depend on observables; its fractions can")
+        value = total(term.weight * term.shape.density().value for term in terms)
+        return Processes([Process(node.name, shapes.Formula(own, value), ONE)], False)
     return Processes(terms, len(coefficients) == len(pdfs))
 
 
@@ -165,7 +177,7 @@ def _joint(scope: Scope, group: Sequence[tuple[Node, Given]]) -> Shape:
     return shapes.Formula(list(own.values()), product(values))
 
 
-def _as_one(found: Processes) -> Shape:
+def as_one(found: Processes) -> Shape:
     parts, weights = [term.shape for term in found.terms], [term.weight for term in found.terms]
     if len(parts) == 1:
         return parts[0]
@@ -178,7 +190,7 @@ def _as_one(found: Processes) -> Shape:
 def _sum(m: Members) -> Shape:
     found = _summed(m.scope, m.source, m.given)
     if found.is_extended or m.source.get("_refCoefRangeName") or any(has_external(t.weight) for t in found.terms):
-        return _as_one(found)
+        return as_one(found)
     parts = [term.shape for term in found.terms]
     return parts[0] if len(parts) == 1 else shapes.Sum(parts, [term.weight for term in found.terms[:-1]])
 
@@ -207,6 +219,7 @@ def _envelope(m: Members) -> Shape:
 
 SHAPES: dict[str, Definition] = {
     "RooAddPdf": _sum,
+    "RooAddModel": _sum,
     "RooProdPdf": _product_shape,
     "RooExtendPdf": lambda m: m.scope.shape(m.source["_pdf"], m.given),
     "RooBinSamplingPdf": lambda m: None,  # only as a channel's whole pdf, or as each of its terms

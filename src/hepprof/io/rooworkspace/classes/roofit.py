@@ -1,6 +1,7 @@
 """The classes that ship with RooFit and HistFactory."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import mul
@@ -17,7 +18,7 @@ from hepprof.io.rooworkspace.classes import steps
 from hepprof.io.rooworkspace.graph import MAX_BINS
 from hepprof.io.rooworkspace.scope import INTEGRATED, Definition, Members, Scope, intervals, observable
 from hepprof.model import shapes
-from hepprof.model.observables import Observable, limit
+from hepprof.model.observables import Category, Observable, limit
 from hepprof.model.shapes import Shape
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import total
@@ -26,6 +27,7 @@ from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.sampled_convolution import SampledConvolution
 from hepprof.model.shapes.tabulated import Piecewise
 
+REAL_SUMS = ("RooRealSumPdf", "RooRealFlooredSumPdf")
 _ANYWHERE = (-math.inf, math.inf)
 
 
@@ -76,7 +78,11 @@ def _landau(x: Formula, location: Operand = 0, scale: Operand = 1, normalised: O
 
 def _formula(m: Members) -> Formula:
     named = [(node.name, m.scope.argument(node)) for node in m.source["_actualVars"]]
-    return root_formula(m._formExpr, named, strict=False, functions={"landau": _landau})
+    text = m._formExpr
+    for category in (node for node in m.source["_actualVars"] if f"{node.name}::" in text):
+        for label, state in category.get("states", {}).items():
+            text = re.sub(rf"\b{re.escape(f'{category.name}::{label}')}(?!\w)", f"({state})", text)
+    return root_formula(text, named, strict=False, functions={"landau": _landau})
 
 
 def _addition(m: Members) -> Formula:
@@ -122,9 +128,7 @@ def _log_normal(m: Members) -> Formula:
 
 def _novosibirsk(m: Members) -> Formula:
     root = math.sqrt(math.log(4))
-    width, inner = asinh(m.tail * root) / root, 1 - (m.x - m.peak) * m.tail / m.width
-    tailed = where(inner < 1e-7, 0, exp(-0.5 * (log(inner) / width) ** 2 - 0.5 * width**2))
-    return where(abs(m.tail) < 1e-7, exp(-0.5 * ((m.x - m.peak) / m.width) ** 2), tailed)
+    return curve(m.x, shapes.Novosibirsk, m.peak, m.width, m.tail) * exp(-0.5 * (asinh(m.tail * root) / root) ** 2)
 
 
 def _crystal_ball(m: Members) -> Any:
@@ -193,7 +197,7 @@ def _integral(m: Members) -> Formula:
     node = m.source
     if node["_sumList"] or node["_jacList"]:
         raise InputError("only an integral over variables is supported")
-    over = {x.name: x for name in INTEGRATED for x in node[name]}
+    over = {x.name: x for name in INTEGRATED[node.kind] for x in node[name]}
     normalised = {x.name: x for x in node.get("_funcNormSet") or ()} if node["_function"].is_pdf else {}
     if any(name not in over for name in normalised if name in m.scope.variables.leaves(node["_function"])):
         raise InputError("an integral over only some of the observables that normalise it is not supported")
@@ -203,6 +207,16 @@ def _integral(m: Members) -> Formula:
     share = marginal(shape, {name: [(limit(a), limit(b)) for a, b in parts] for name, parts in ends.items()})
     unused = product([sum(b - a for a, b in ends[x.name]) for x in node["_facList"]])
     return unused * (share if normalised else share * area(scope.value(node["_function"]), shape.observables))
+
+
+def _projection(m: Members) -> Formula:
+    hidden = {x.name: observable(x) for x in m.source["intobs"]}
+    scope = Scope(m.scope.variables, {**m.scope.observables, **hidden})
+    return marginal(scope.shape(m.source["intpdf"], m.given - set(hidden)), {}, set(m.scope.observables) - set(hidden))
+
+
+def _numerical_convolution(m: Members) -> Shape:
+    return shapes.Convolution(*(m.scope.shape(m.source[name], m.given) for name in ("_origPdf", "_origModel")))
 
 
 def area(value: Formula, observables: Sequence[Observable]) -> Formula:
@@ -247,8 +261,7 @@ VALUES: dict[str, Definition] = {
     "RooGenericPdf": _formula,
     "RooProduct": lambda m: product([*m._compRSet, *m._compCSet]),
     "RooAddition": _addition,
-    "RooRealSumPdf": _real_sum,
-    "RooRealSumFunc": _real_sum,
+    **dict.fromkeys((*REAL_SUMS, "RooRealSumFunc"), _real_sum),
     "RooRecursiveFraction": lambda m: m._list[0] * product([1 - fraction for fraction in m._list[1:]]),
     "RooRatio": lambda m: m._numerator / m._denominator,
     "RooLinearVar": lambda m: m._var * m._slope + m._offset,
@@ -256,6 +269,9 @@ VALUES: dict[str, Definition] = {
     "RooPolynomial": lambda m: _polynomial(m) + (m._lowestOrder > 0),
     "RooPowerSum": lambda m: total(c * m._x**power for c, power in zip(m._coefList, m._expList, strict=True)),
     "RooRealIntegral": _integral,
+    "RooProjectedPdf": _projection,
+    "RooNumConvPdf": _numerical_convolution,
+    "RooGaussExpTails": lambda m: along(m._x, shapes.GaussianExpTails, m._x0, m._sigma, m._kL, m._kH),
     "RooWrapperPdf": lambda m: m.scope.value(m.source["_func"]),
     "RooGaussian": _gaussian,
     "RooGaussModel": lambda m: along(m.x, shapes.Gaussian, m.mean * m.msf, m.sigma * m.ssf),
@@ -287,7 +303,7 @@ VALUES: dict[str, Definition] = {
     "RooHistFunc": steps.histogram_value,
     "RooHistPdf": steps.histogram_value,
     "RooBinWidthFunction": _bin_width,
-    "ParamHistFunc": lambda m: steps.pick(m, steps.axes_of(m.source) or (), m._paramSet),
+    **dict.fromkeys(steps.OF_FORMULAS, steps.formula_value),
     "FlexibleInterpVar": _flexible,
     "PiecewiseInterpolation": _piecewise,
 }
@@ -300,6 +316,7 @@ SHAPES: dict[str, Definition] = {
         if m._massThreshold <= getattr(m._mass, "lower", -math.inf)
         else None
     ),
+    "RooNovosibirsk": lambda m: along(m.x, shapes.Novosibirsk, m.peak, m.width, m.tail),
     "RooArgusBG": lambda m: on_observable(m.m, lambda x: shapes.Argus(x, m.m0, m.c, m.p), m.m0, m.c, m.p),
     "RooUniform": lambda m: flat(m.scope.observables_of(m.source, m.given)),
     "RooHistPdf": steps.histogram_shape,
@@ -312,5 +329,5 @@ def _reference(m: Members) -> str | None:
 
 
 def flat(observables: Sequence[Observable]) -> Shape:
-    factors = [shapes.Uniform(x) for x in observables]
+    factors = [shapes.Formula(x, 1) if isinstance(x, Category) else shapes.Uniform(x) for x in observables]
     return factors[0] if len(factors) == 1 else shapes.Product(factors)

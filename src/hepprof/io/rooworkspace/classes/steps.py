@@ -1,8 +1,8 @@
 """Functions that are constant within bins: their edges, their contents, and their values as formulas."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,23 +12,30 @@ from hepprof.errors import InputError
 from hepprof.formula.functions import exp, maximum
 from hepprof.formula.interpolation import shift, smooth_sign
 from hepprof.formula.nodes import Constant, Formula, as_formula, constant_value
+from hepprof.io.rooworkspace.classes.horizontal import between_points
 from hepprof.io.rooworkspace.graph import VARIABLE, Data, Node
-from hepprof.io.rooworkspace.scope import Members
+from hepprof.io.rooworkspace.scope import Members, folded
 from hepprof.model.observables import Observable
 from hepprof.model.shapes import Shape
+from hepprof.model.shapes.custom import Formula as Joint
 from hepprof.model.shapes.density import total
-from hepprof.model.shapes.tables import interpolating, tabulated, zero_beyond
+from hepprof.model.shapes.tables import interpolating, stencils, tabulated, zero_beyond
 from hepprof.model.shapes.tabulated import Piecewise
 
 FLOOR = 1e-9  # Combine's, on the density of a template
 HISTOGRAMS = {"RooHistFunc": "_depList", "RooHistPdf": "_pdfObsList"}
+PARAMETRIC = ("RooParametricHist", "RooParametricHist2D")
+OF_FORMULAS = (*PARAMETRIC, "ParamHistFunc", "RooParamHistFunc", "CMSInterferenceFunc")
 MORPHED = ("FastVerticalInterpHistPdf2", "FastVerticalInterpHistPdf2D2", "CMSHistFunc")
 SUMMED = ("CMSHistErrorPropagator", "CMSHistSum")
 Axes = Sequence[tuple[Node, Floats]]  # what each axis is a function of, and its edges; the last runs fastest
 
 
 class Morphed(NamedTuple):
-    """A template of densities. `variations` are (coefficient, up, down), which join smoothly within ±`width`."""
+    """A template of densities. `variations` are (coefficient, up, down), which join smoothly within ±`width`.
+
+    An `external` step function multiplies the nominal alone.
+    """
 
     axes: Axes
     nominal: Floats
@@ -37,6 +44,7 @@ class Morphed(NamedTuple):
     logarithmic: bool
     keep_total: bool
     errors: Floats | None = None
+    external: Node | None = None
 
 
 def axes_of(node: Node) -> Axes | None:
@@ -49,15 +57,26 @@ def axes_of(node: Node) -> Axes | None:
         return [(x, x["binning"].edges) for x in reversed(node["_dataVars"])]
     if node.kind == "RooParametricHist":
         return [(node["x"], node["bins"])]
+    if node.kind == "RooParametricHist2D":
+        return [(node["y"], node["bins_y"]), (node["x"], node["bins_x"])]
+    if node.kind == "RooParamHistFunc":
+        by_name = {x.name: x for x in node["_x"]}
+        return [(by_name[name], binning.edges) for name, binning in node["_dh"].binnings.items()]
+    if node.kind == "CMSInterferenceFunc":
+        return [(node["x_"], node["edges_"])]
     if node.kind == "RooUniform" and all(x.kind == VARIABLE for x in node["x"]):
         return [(x, np.array([x["binning"].low, x["binning"].high])) for x in node["x"]]
     if node.kind == "FastVerticalInterpHistPdf2D2":
-        return [(node[f"_{axis}"], node["_cacheNominal"][f"binEdges{axis.upper()}_"]) for axis in "xy"]
+        return None if node.get("_conditional") else _plane_axes(node)
     if node.kind == "FastVerticalInterpHistPdf2":
         return [(node["_x"], _active_edges(node["_cacheNominal"]))]
     if node.kind in ("CMSHistFunc", "CMSHistSum"):
-        return [(node["x_"], _active_edges(node["cache_"]))]
+        return [(node["x_"], _active_edges(node["rebin_cache_" if node.get("rebin_") else "cache_"]))]
     return axes_of(node["funcs_"][0]) if node.kind == "CMSHistErrorPropagator" else None
+
+
+def _plane_axes(node: Node) -> Axes:
+    return [(node[f"_{axis}"], node["_cacheNominal"][f"binEdges{axis.upper()}_"]) for axis in "xy"]
 
 
 def _active_edges(template: Mapping[str, Any]) -> Floats:
@@ -97,31 +116,45 @@ def _volumes_of(histogram: Node) -> Floats:
     return volumes(_histogram_axes(histogram))
 
 
-def morphed(node: Node) -> Morphed:
-    axes = axes_of(node) or ()
+def morphed(node: Node, value: Callable[[Node], Formula]) -> Morphed:
+    """`value` lowers a mass that it morphs in."""
+    axes = axes_of(node) or _plane_axes(node)
     size = volumes(axes).size
     if node.kind == "CMSHistFunc":
-        for member, what in (("hmorphs_", "horizontal morphing"), ("rebin_", "rebinning"), ("external_morph_", None)):
-            if node.get(member):
-                raise InputError(f"{what or 'an external morph'} is not supported")
-        nominal, *varied = (template["values_"][:size] for template in node["storage_"])
+        nominal, *varied = _stored_templates(node, value)
         variations = list(zip(node["vmorphs_"], varied[1::2], varied[::2], strict=True))
         is_log, errors = node["vtype_"] == 1, node["binerrors_"]["values_"][:size]
-        return Morphed(axes, nominal, variations, node["vsmooth_par_"], is_log, is_log, errors)
-    if node.get("_conditional"):
-        raise InputError("a conditional template is not supported")
+        (external,) = node.get("external_morph_") or [None]
+        return Morphed(axes, nominal, variations, node["vsmooth_par_"], is_log, is_log, errors, external)
     nominal, is_log = node["_cacheNominal"]["values_"][:size], node["_smoothAlgo"] < 0
     pairs = zip(node["_coefList"], node["_morphs"], strict=True)
     variations = [(x, *_sides(nominal, morph["sum"], morph["diff"], is_log)) for x, morph in pairs]
     return Morphed(axes, nominal, variations, node["_smoothRegion"], is_log, True)
 
 
-def summed(node: Node) -> list[tuple[Node, Morphed]]:
+def _stored_templates(node: Node, value: Callable[[Node], Formula]) -> list[Floats]:
+    """The nominal, and down and up for each variation: at the mass, and in the channel's bins."""
+    edges, count = _active_edges(node["cache_"]), 1 + 2 * len(node["vmorphs_"])
+    stored = [template["values_"][: len(edges) - 1] for template in node["storage_"]]
+    for mass in node.get("hmorphs_", ()):
+        if (at := constant_value(folded(value(mass)))) is None:
+            raise InputError(f"it morphs in {mass.name!r}, which must be constant for that, as with mass=")
+        stored = [
+            between_points(stored[k::count], node["hpoints_"][0], at, edges, node["htype_"]) for k in range(count)
+        ]
+    if not node.get("rebin_"):
+        return stored
+    if (node["vtype_"] == 1 and count > 1) or node.get("external_morph_"):
+        raise InputError("rebinning is supported only with variations that add")
+    widths, targets = np.diff(_active_edges(node["rebin_cache_"])), node["rebin_scheme_"].astype(int)
+    return [np.bincount(targets, template * np.diff(edges), len(widths)) / widths for template in stored]
+
+
+def summed(node: Node, value: Callable[[Node], Formula]) -> list[tuple[Node, Morphed]]:
     """The coefficient and template of each process in a channel with autoMCStats."""
     if node.kind == "CMSHistErrorPropagator":
-        return list(zip(node["coeffs_"], map(morphed, node["funcs_"]), strict=True))
-    if node.get("external_morphs_"):
-        raise InputError("an external morph is not supported")
+        return list(zip(node["coeffs_"], (morphed(f, value) for f in node["funcs_"]), strict=True))
+    externals = dict(zip(node.get("external_morph_indices_", ()), node.get("external_morphs_", ()), strict=True))
     axes, storage, processes = axes_of(node) or (), node["storage_"], []
     size, places = volumes(axes).size, node["vmorph_fields_"].astype(int).reshape(len(node["coeffpars_"]), -1)
     for index, coefficient in enumerate(node["coeffpars_"]):
@@ -129,7 +162,8 @@ def summed(node: Node) -> list[tuple[Node, Morphed]]:
         used = ((x, place) for x, place in zip(node["morphpars_"], places[index], strict=True) if place >= 0)
         variations = [(x, *_sides(nominal, storage[place], storage[place + 1], is_log)) for x, place in used]
         width, errors = node["vsmooth_par_"][index], node["binerrors_"][index]["values_"][:size]
-        processes.append((coefficient, Morphed(axes, nominal, variations, width, bool(is_log), bool(is_log), errors)))
+        template = Morphed(axes, nominal, variations, width, bool(is_log), bool(is_log), errors, externals.get(index))
+        processes.append((coefficient, template))
     return processes
 
 
@@ -176,11 +210,29 @@ def histogram_value(m: Members) -> Formula:
     assert heights is not None
     if not node["_intOrder"]:
         return lookup(m, axes, heights)
-    if len(axes) > 1 or node.get("_cdfBoundaries"):
-        raise InputError("only a histogram of one variable, without CDF boundaries, can be interpolated")
-    table = zero_beyond(*interpolating(axes[0][1], heights, min(node["_intOrder"], 9)))
-    value = tabulated(m.scope.argument(axes[0][0]), *table)
+    if len(axes) > 2 or node.get("_cdfBoundaries"):
+        raise InputError("only a histogram of one or two variables, without CDF boundaries, can be interpolated")
+    placed, order = [(m.scope.argument(x), edges) for x, edges in axes], min(node["_intOrder"], 9)
+    if len(axes) == 1:
+        value = tabulated(placed[0][0], *zero_beyond(*interpolating(placed[0][1], heights, order)))
+    else:
+        value = _interpolated_plane(placed, heights, order)
     return maximum(value, 0) if node.is_pdf else value
+
+
+def _interpolated_plane(axes: Sequence[tuple[Formula, Floats]], heights: Floats, order: int) -> Formula:
+    """The sum over the neighbouring bins of their heights times a Lagrange polynomial along each axis."""
+    grid, pieces, weights, bins = heights.reshape([len(edges) - 1 for _, edges in axes]), [], [], []
+    for x, edges in axes:
+        knots, points, own = stencils(edges, order)
+        basis = np.linalg.inv((points - knots[:-1, None])[:, :, None] ** np.arange(order, -1, -1))
+        weights.append([tabulated(x, *zero_beyond(knots, basis[:, :, k].T)) for k in range(order + 1)])
+        pieces.append((x, knots))
+        bins.append(own.T)
+    return total(
+        weights[0][i] * weights[1][j] * _height(pieces, grid[np.ix_(bins[0][i], bins[1][j])].ravel())
+        for i, j in product(range(order + 1), repeat=2)
+    )
 
 
 def histogram_shape(m: Members) -> Shape | None:
@@ -192,9 +244,19 @@ def histogram_shape(m: Members) -> Shape | None:
 
 
 def morphed_value(m: Members) -> Formula:
-    given, argument = morphed(m.source), m.scope.argument
+    given, argument = morphed(m.source, m.scope.value), m.scope.argument
+    if given.external is not None:
+        raise InputError("an external morph is supported only in a channel of templates")
     variations = [(argument(coefficient), up, down, given.width) for coefficient, up, down in given.variations]
-    return morphing([(argument(x), edges) for x, edges in given.axes], given.nominal, variations, given.logarithmic)
+    value = morphing([(argument(x), edges) for x, edges in given.axes], given.nominal, variations, given.logarithmic)
+    return in_each_slice(m, value)
+
+
+def in_each_slice(m: Members, value: Formula) -> Formula:
+    """A conditional template is a density of its other variables for each value of its first."""
+    if not m.optional("_conditional"):
+        return value
+    return Joint(m.scope.observables_of(m.source, [m.source["_x"].name]), value).density().value
 
 
 def morphing(
@@ -226,6 +288,21 @@ def parametric_contents(m: Members) -> list[Formula]:
     return result
 
 
-def parametric_value(m: Members) -> Formula:
-    heights = [content * (1 / width) for content, width in zip(parametric_contents(m), m.widths, strict=True)]
-    return pick(m, axes_of(m.source) or (), heights)
+def formula_heights(m: Members) -> list[Formula]:
+    """The value in each bin, for the classes `OF_FORMULAS`."""
+    node = m.source
+    if node.kind in PARAMETRIC:
+        sizes = volumes(axes_of(node) or ()).tolist()
+        return [content * (1 / size) for content, size in zip(parametric_contents(m), sizes, strict=True)]
+    if node.kind == "RooParamHistFunc":
+        sizes = node["_dh"].weights.tolist() if m._relParam else [1.0] * len(node["_p"])
+        return [parameter * size for parameter, size in zip(m._p, sizes, strict=True)]
+    if node.kind == "CMSInterferenceFunc":  # for each bin, the lower triangle of a quadratic form
+        given = m.coefficients_
+        terms = [a * b * (1 + (j < i)) for i, a in enumerate(given) for j, b in enumerate(given[: i + 1])]
+        return [total(term * size for term, size in zip(terms, row.tolist(), strict=True)) for row in m.binscaling_]
+    return list(m._paramSet)
+
+
+def formula_value(m: Members) -> Formula:
+    return pick(m, axes_of(m.source) or (), formula_heights(m))
