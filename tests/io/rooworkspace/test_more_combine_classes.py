@@ -120,8 +120,14 @@ def summed(function):
 
 @pytest.mark.parametrize(
     ("mass", "method", "expected"),
-    [(90, 1, [8, 8, 0, 0]), (130, 1, [0, 0, 24, 24]), (110, 1, [0, 16, 16, 0]), (105, 1, [6, 12, 6, 0]), (111, 0, [0, 0, 24, 24])],
-)  # fmt: skip
+    [
+        (90, 1, [8, 8, 0, 0]),
+        (130, 1, [0, 0, 24, 24]),
+        (110, 1, [0, 16, 16, 0]),
+        (105, 1, [6, 12, 6, 0]),
+        (111, 0, [0, 0, 24, 24]),
+    ],
+)
 def test_a_template_moves_with_a_constant_mass(mass, method, expected):
     """A flat block slides along, and its sum is linear in the mass."""
     storage = [template(np.array(row)) for row in ([8.0, 8, 0, 0], [0.0, 0, 24, 24])]
