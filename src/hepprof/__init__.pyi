@@ -136,6 +136,7 @@ from .model.parts import MultivariateGaussian as MultivariateGaussian
 from .model.parts import Penalty as Penalty
 from .model.parts import Term as Term
 from .model.templates.channel import TemplateChannel as TemplateChannel
+from .model.templates.interpolated import morphed_sample as morphed_sample
 from .model.templates.modifiers import BinFactors as BinFactors
 from .model.templates.modifiers import BinShifts as BinShifts
 from .model.templates.modifiers import HistoSys as HistoSys
