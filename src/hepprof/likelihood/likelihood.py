@@ -164,6 +164,10 @@ class Likelihood:
             if (excess := evaluator.excess_score_covariance(x, data)) is not None:
                 total = np.zeros((self.outer, self.outer)) if total is None else total
                 total[np.ix_(evaluator.parameters, evaluator.parameters)] += excess
+        if pairs := [p for p in zip(self.evaluators, self.data.parts, strict=True) if getattr(p[1], "first_fit", None)]:
+            from hepprof.likelihood.parametric.weighted import first_fit_covariance
+
+            total = first_fit_covariance(pairs, x, self.outer) + (0.0 if total is None else total)
         return total
 
     @property
