@@ -78,6 +78,7 @@ nav:
       - from-roofit.md
   - Reference:
       - conventions.md
+      - refusals.md
       - calibration.md
       - config.md
       - api.md

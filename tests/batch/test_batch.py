@@ -181,7 +181,7 @@ def test_a_saved_task_is_exact_and_holds_only_data():
     write_record(path, value)
     assert read_record(path) == (value,)
     header, body = path.read_bytes().split(b"\n")
-    for damaged in (header + b"\n" + body[:-3], header.replace(b'"format": 1', b'"format": 2') + b"\n" + body, b""):
+    for damaged in (header + b"\n" + body[:-3], header.replace(b'"format": 2', b'"format": 3') + b"\n" + body, b""):
         path.write_bytes(damaged)
         assert read_record(path) is None
     body = json.dumps(["record", "os", "mkdir", "made"]).encode()

@@ -219,7 +219,8 @@ def toy_study(model, known):
 @method
 def overview(model, known):
     result = hp.overview(model, hp.fit(model))
-    channels = [*(result.prediction.channels.values() if result.prediction else ()), *result.projections.values()]
+    projections = [one for by_observable in result.projections.values() for one in by_observable.values()]
+    channels = [*(result.prediction.channels.values() if result.prediction else ()), *projections]
     assert channels
     for own in channels:
         if own.data is not None and np.isfinite(own.data).all():

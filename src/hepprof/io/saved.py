@@ -8,14 +8,17 @@ import importlib
 import json
 import math
 import pkgutil
+from collections import namedtuple
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, NoReturn, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from hepprof.batch.records import stored
 from hepprof.errors import HepprofError, InputError, unknown_name
 from hepprof.files import PathLike
 from hepprof.inference.result import Result
@@ -51,15 +54,21 @@ def load(path: PathLike) -> Any:
     """Open a result that `save` wrote. The file only supplies data: nothing that it names is imported or run.
 
     Args:
-        path: The saved file, from this or any earlier release.
+        path: The saved file, from this or any earlier release; or a `.task` file of a batch job, or a folder of them.
 
     Returns:
-        The result, of the class that it had.
+        The result, of the class that it had. For a task, what it computed, and for a folder, that by each file's path.
     """
-    document = load_json(path)
+    if tasks := sorted(Path(path).rglob("[!.]*.task")):
+        return {task.relative_to(path).as_posix(): load(task) for task in tasks}
+    document = None if Path(path).suffix == ".task" else load_json(path)
     try:
+        if Path(path).suffix == ".task":
+            return stored(Path(path), _from_task)
         result = _result(document)
         result.table()  # fails if the fields do not fit together
+    except OSError as error:
+        raise InputError(f"{path}: cannot read: {error.strerror}") from None
     except HepprofError as error:
         raise InputError(f"{path}: {error}") from None
     except MemoryError:
@@ -67,6 +76,15 @@ def load(path: PathLike) -> Any:
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{path}: the saved result is damaged ({error})") from error
     return result
+
+
+def _from_task(_module: str, name: str, fields: dict[str, Any]) -> Any:
+    """A result as itself. The other records are internal, so they become plain named tuples."""
+    if "warnings" not in fields or not name.endswith("Result"):
+        return namedtuple(name, fields)(**fields)
+    arrays: dict[str, Any] = {}
+    plain = _plain(fields, "", arrays)
+    return _Reader(arrays).record(_result_class(name), plain, "")
 
 
 def as_json(results: Result | Mapping[str, Result]) -> str:
