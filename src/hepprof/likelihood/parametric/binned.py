@@ -97,7 +97,7 @@ class BinnedEvaluator(ParametricEvaluator):
         return sums, sums[-2]
 
     def entries(self, data: Counts) -> list[Entry] | None:
-        return self._entries((self._loss,), self._named(data), [_COUNT.name], {})
+        return self._entries((self._loss,), self._named(data), [_COUNT.name])
 
     def flat(self, data: Counts) -> Floats:
         return np.concatenate([[data.total, magnification(data.typical_weight)], data.values])

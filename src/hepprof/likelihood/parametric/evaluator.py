@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,8 @@ from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.parametric.rows import BARRIER, TEST, TOLERATED_PENALTY, RowTables, add_rows, barrier_width
 from hepprof.likelihood.parametric.sums import LossOf, RowSums
 from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
-from hepprof.model.parametric.normalisation import remarks_on_points
+from hepprof.model.parametric.envelope import with_choices
+from hepprof.model.parametric.normalisation import remarks_on_points, simulation_covariance
 
 # Every channel's formulas have these two numbers: the observed events, and the barrier's width.
 TOTAL, WIDTH = Symbol("\0total"), Symbol("\0width")
@@ -28,6 +29,13 @@ _LEAST_WEIGHT = 0.1
 def magnification(weight: float | None) -> float:
     """The factor on -ln L. With weights such as cross-sections, all of it could be below the precision of a fit."""
     return 1.0 if weight is None else max(_LEAST_WEIGHT / weight, 1.0)
+
+
+def from_simulations(parts: Sequence[Any], data: Sequence[Any], values: Mapping[str, float]) -> Floats:
+    """What simulated samples add to the covariance of the gradient. The data of the `parts` come last."""
+    pairs = (pair for pair in zip(parts[::-1], data[::-1], strict=False) if isinstance(pair[0], UnbinnedChannel))
+    own = [(with_choices(part, values).expectation, d, magnification(d.typical_weight)) for part, d in pairs]
+    return simulation_covariance(own, values)
 
 
 class _Scaled(NamedTuple):
@@ -92,7 +100,7 @@ class ParametricEvaluator(Evaluator):
         losses: tuple[LossOf, ...],
         named: Mapping[str, Any],
         own: list[str],
-        tests: Mapping[str, Any],
+        tests: Callable[[], Mapping[str, Any]] | None = None,
         peaks: int = 0,
         observable: str = "",
     ) -> list[Entry] | None:
@@ -102,14 +110,12 @@ class ParametricEvaluator(Evaluator):
         scalars, slots, names = self._sums.slots(named, TOTAL.name, WIDTH.name)
         fixed = {name: np.ascontiguousarray(named[name], float) for name in names if name not in own}
         columns = np.array([address_of(fixed[name]) if name in fixed else -1 - own.index(name) for name in names])
-        points = [np.ascontiguousarray(tests[name], float) for name in names] if tests else []
         places = np.zeros((2 * TEST, 3 + peaks + self._size * (1 + self._size)), np.intp)
         tables = RowTables(
             np.zeros(2 * TEST, np.intp), np.zeros(2 * TEST, np.intp), places.reshape(-1), scalars, slots, columns,
-            np.array([address_of(column) for column in points], np.intp), len(points[0]) if points else 0,
-            peaks, names.index(observable or own[0]),
+            np.zeros(len(names), np.intp), np.zeros(1, np.intp), peaks, names.index(observable or own[0]),
         )  # fmt: skip
-        kept: list[Any] = [fixed, points]  # what the addresses point to
+        kept: list[Any] = [fixed]  # what the addresses point to
 
         def supply(request: int) -> bool:
             loop = request - 1
@@ -117,6 +123,9 @@ class ParametricEvaluator(Evaluator):
                 return False
             routine, found = code
             kept.append(routine)
+            if tests and loop == TEST:  # most densities are never negative, and need no test points
+                kept.append(points := [np.ascontiguousarray(tests()[name], float) for name in names])
+                tables.test_columns[:], tables.test_rows[0] = [address_of(column) for column in points], len(points[0])
             places[loop, : len(found)] = found
             if loop < TEST:
                 places[loop, -2 - peaks :] = found[-2 - peaks :]

@@ -32,7 +32,7 @@ class RowTables(NamedTuple):
         slots: The places among those of the inputs, the number of events and the barrier's width.
         columns: The address of each column, or -1 - k for the data's column k.
         test_columns: The addresses of the test points' columns.
-        test_rows: Their length.
+        test_rows: Their length, as its only number. Both are filled in with the first loop over them.
         peaks: The number of peaks whose centres are test points too.
         observable: The column that has those.
     """
@@ -44,7 +44,7 @@ class RowTables(NamedTuple):
     slots: Indices
     columns: Indices
     test_columns: Indices
-    test_rows: int
+    test_rows: Indices
     peaks: int
     observable: int
 
@@ -84,7 +84,7 @@ def add_rows(tables: int, arguments: int) -> float:
             centres[k] = out[extras[2 + k]]
         for k in range(len(columns)):
             columns[k] = t.test_columns[k]
-        for count in (t.test_rows, t.peaks):
+        for count in (t.test_rows[0], t.peaks):
             more = _add_loop(t, call, TEST + VALUE, columns.ctypes.data, count, out.ctypes.data)
             if more > 0 and order != VALUE:
                 _add_loop(t, call, TEST + order, columns.ctypes.data, count, out.ctypes.data)

@@ -140,7 +140,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def entries(self, data: Events) -> list[Entry] | None:
         own, named, layout = [*self._layout.columns, _WEIGHT.name], self._named(data, _NO_ROWS), self._layout
-        return self._entries((_events, _barrier), named, own, self._fixed_test_points, layout.peaks, layout.x)
+        return self._entries((_events, _barrier), named, own, lambda: self._fixed_test_points, layout.peaks, layout.x)
 
     def flat(self, data: Events) -> Floats:
         weights = np.ones(len(data)) if data.weights is None else data.weights

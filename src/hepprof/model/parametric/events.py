@@ -47,6 +47,12 @@ class Events:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
+    def thinned(self, step: int) -> "Events":
+        """One row in `step`, which stands for them all. The choice is random, since rows may be in any order."""
+        rows = np.random.default_rng(0).integers(step, size=len(self) // step) + step * np.arange(len(self) // step)
+        weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
+        return Events(at_rows(self.columns, rows), weights * (self.total / weights.sum()), self.typical_weight)
+
     def with_terms(self, terms: Hoisted) -> Mapping[str, Floats]:
         """The columns, and the parts of a density that no parameter changes. Those are computed once."""
         if not terms.names:
