@@ -80,10 +80,7 @@ def _thinned(cases: Cases, size: int) -> tuple[Cases, Floats]:
     if scale.max() < 2:
         return cases, scale
     thinned = [
-        replace(
-            own,
-            parts=tuple(part.thinned(step) if step > 1 else part for part, step in zip(own.parts, row, strict=True)),
-        )
+        own._replace(parts=tuple(p.thinned(step) if step > 1 else p for p, step in zip(own.parts, row, strict=True)))
         for own, row in zip(datasets, steps, strict=True)
     ]
     return replace(cases, data=Datasets.of(thinned), which=np.arange(len(scale)) % len(thinned)), scale
