@@ -121,7 +121,7 @@ class Coefficients:
         return x
 
     def canonical(self, x: Floats, held: Mask, lower: Floats, upper: Floats) -> Floats:
-        """With magnitudes of the sign that they start with, and phases as near to their starts as the bounds let them."""
+        """With magnitudes of the sign of their starts, and phases as near to their starts as the bounds allow."""
         x = x.copy()
         for sizes, phases, periods, _ in self._groups:
             phases, periods = phases[~held[phases]], periods[~held[phases]]
