@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from hepprof.errors import InputError
-from hepprof.model.parametric.events import column_names
+from hepprof.model.columns import column_names
 from hepprof.tables import listing
 
 

@@ -15,6 +15,8 @@ from hepprof.formula.cubature.rule import table
 from hepprof.formula.hoisting import Hoisted
 from hepprof.formula.nodes import Formula
 from hepprof.model.columns import checked_columns, named_column
+from hepprof.model.columns import column_names as column_names
+from hepprof.model.columns import numeric_column as numeric_column
 from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.curves import Intervals, at_rows
