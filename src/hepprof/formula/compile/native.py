@@ -25,7 +25,7 @@ COMPILING = threading.Lock()
 
 
 @cache
-def target_machines() -> Callable[[], Any]:
+def target_machines() -> Callable[..., Any]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())

@@ -47,7 +47,7 @@ class CompiledLikelihood:
         self._inputs, self._slopes, self._pairs = (list[tuple[int, ...]]() for _ in range(3))
         blocks, indices = [], list[int]()
         for part, one in ((part, one) for part, own in enumerate(entries) for one in own):
-            runs = self._inputs, indices, self._slopes, self._pairs
+            runs: tuple[list[Any], ...] = self._inputs, indices, self._slopes, self._pairs
             starts, function, tables = [len(run) for run in runs], 0, 0
             if one.function is not None and all(map(self._add_input, range(len(one.inputs)), one.inputs)):
                 self._owners.append(packed := pack(one.tables))
