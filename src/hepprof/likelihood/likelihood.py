@@ -164,11 +164,21 @@ class Likelihood:
             if (excess := evaluator.excess_score_covariance(x, data)) is not None:
                 total = np.zeros((self.outer, self.outer)) if total is None else total
                 total[np.ix_(evaluator.parameters, evaluator.parameters)] += excess
+        if self.is_simulated:
+            from hepprof.likelihood.parametric.evaluator import from_simulations
+
+            values = dict(zip(self.names[: self.outer], x.tolist(), strict=False))
+            total = from_simulations(self.parts, self.data.parts, values) + (0 if total is None else total)
         if pairs := [p for p in zip(self.evaluators, self.data.parts, strict=True) if getattr(p[1], "first_fit", None)]:
             from hepprof.likelihood.parametric.weighted import first_fit_covariance
 
             total = first_fit_covariance(pairs, x, self.outer) + (0.0 if total is None else total)
         return total
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether a shape is normalised on a simulated sample, whose error -ln L itself does not hold."""
+        return any(getattr(getattr(part, "expectation", None), "is_simulated", False) for part in self.parts)
 
     @property
     def is_weighted(self) -> bool:

@@ -280,8 +280,10 @@ def _errors(study: Study, toys: Datasets, x: Floats) -> tuple[Floats, Floats]:
         likelihood.outer,
     )
     at_bound = (x <= fitter.lower) | (x >= fitter.upper)
-    regular = at_bound[:, indices].all(axis=1) & (not likelihood.is_weighted)
-    if max(indices, default=outer) < outer and not (likelihood.is_weighted or likelihood.is_large):
+    regular = at_bound[:, indices].all(axis=1) & (not (likelihood.is_weighted or likelihood.is_simulated))
+    if max(indices, default=outer) < outer and not (
+        likelihood.is_weighted or likelihood.is_simulated or likelihood.is_large
+    ):
         held = fitter.held | (likelihood.envelopes.held(x) if likelihood.envelopes else np.zeros(x.shape, dtype=bool))
         still = fitter.held | (np.arange(x.shape[1]) < outer)
         hessians = fit_many(likelihood, x, still, fitter.lower, fitter.upper, data=toys, curvature=True).curvature
@@ -291,7 +293,7 @@ def _errors(study: Study, toys: Datasets, x: Floats) -> tuple[Floats, Floats]:
         toy = source.fitter_of(fitter, toys[row])
         minimum = finish(toy.likelihood, x[row], fitter.held, fitter.lower, fitter.upper)
         errors[row] = errors_of(uncertainty(minimum))[indices]
-        if likelihood.is_weighted:
+        if likelihood.is_weighted or likelihood.is_simulated:
             calibrations[row] = [Profile(toy, index, minimum).calibration for index in indices]
     return np.where(at_bound[:, indices], math.nan, errors), calibrations
 
