@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 import hepprof as hp
 from calibration.experiments import Experiment, Floats
@@ -213,6 +213,78 @@ def many_weighted_events(random: Random) -> Experiment:
     return _unbinned(random, _log_uniform(random, 500, 2000)[0], np.array([0.5, 0.5 * random.uniform(2, 10)]))
 
 
+def tags(random: Random) -> Experiment:
+    """An oscillating asymmetry in 100 to 1,000 tagged decays"""
+    t, q, edges = hp.Observable("t", 0, 8), hp.Category("q", [-1, 1]), np.linspace(0, 8, 81)
+    times, signs = np.tile((edges[1:] + edges[:-1]) / 2, 2), np.repeat([-1.0, 1.0], 80)
+    events, frequency, dilution = _log_uniform(random, 100, 1000)[0], random.uniform(0.5, 1.5), random.uniform(0.6, 0.9)
+    mu = hp.Parameter("mu", 0.3, bounds=(0, 1))
+    decay = hp.shapes.Formula(
+        [t, q], hp.exp(-t / hp.Parameter("tau", 1.5)) * (1 + dilution * mu * q * hp.sin(frequency * t))
+    )
+    components = [hp.Component("s", decay, hp.Parameter("events", events))]
+
+    def counts(x: Floats) -> Floats:
+        rate = np.exp(-times / (1.5 * x[2])) * (1 + dilution * x[0] * signs * np.sin(frequency * times))
+        return np.asarray(x[1] * events * rate / rate.sum())
+
+    def model(n: Floats, _: Floats) -> hp.Model:
+        columns = {"t": times.repeat(n.astype(int)), "q": signs.repeat(n.astype(int))}
+        return hp.Model([hp.UnbinnedChannel("c", columns, components)], poi="mu")
+
+    return Experiment(np.r_[0.0, 1, 1], counts, model, largest=1, positive=[1, 2])
+
+
+def convolution(random: Random) -> Experiment:
+    """A Breit-Wigner convolved with a resolution known to 10%, on 500 to 5,000 events"""
+    m, edges, events = hp.Observable("m", 0, 10), np.linspace(0, 10, 21), _log_uniform(random, 500, 5000)[0]
+    width, sigma, fine = random.uniform(0.1, 0.4), random.uniform(0.3, 0.6), np.linspace(0.025, 9.975, 200)
+    s = np.sqrt(events / 4)
+
+    def counts(x: Floats) -> Floats:
+        peak = special.voigt_profile(fine - 5, sigma * 1.1 ** x[2], width / 2).reshape(20, -1).sum(axis=1)
+        return np.asarray(x[0] * s * peak / peak.sum() + x[1] * events / 20)
+
+    def model(n: Floats, measured: Floats) -> hp.Model:
+        resolution = hp.shapes.Gaussian(m, 0, sigma * 1.1 ** _measured("resolution", measured[0]))
+        components = [
+            hp.Component("s", hp.shapes.Convolution(hp.shapes.BreitWigner(m, 5, width), resolution), s * FREE),
+            hp.Component("b", hp.shapes.Uniform(m), hp.Parameter("events", events)),
+        ]
+        return hp.Model([hp.BinnedChannel("c", (n, edges), components)], poi="mu")
+
+    return Experiment(np.r_[0.0, 1, 0], counts, model, lambda x: x[2:], largest=50)
+
+
+def efficiency(random: Random) -> Experiment:
+    """An inefficiency, from 3 samples of 10 to 200 events that also lose a known 2 to 10%"""
+    totals, lost, slopes = _log_uniform(random, 10, 200, 3), random.uniform(0.02, 0.1), np.array([0.3, 0.6, 0.9])
+    x, mu = hp.Observable("x", 0, 1), hp.Parameter("mu", 0.2, bounds=(0, 1))
+
+    def counts(p: Floats) -> Floats:
+        passing = (1 - lost) * (1 - p[0] * slopes)
+        return np.r_[totals * passing, totals * (1 - passing)]
+
+    def model(n: Floats, _: Floats) -> hp.Model:
+        channel = hp.EfficiencyChannel("c", n[:3], (1 - lost) * (1 - mu * x), total=n[:3] + n[3:], at=slopes)
+        return hp.Model([channel], poi="mu")
+
+    return Experiment(np.zeros(1), counts, model, largest=1)
+
+
+def several_signals(random: Random) -> Experiment:
+    """Three signals that migrate between 4 bins of 30 to 1,000 events, with a curvature penalty"""
+    b, response = _log_uniform(random, 30, 1000, 4), np.eye(3, 4) + np.eye(3, 4, 1) * random.uniform(0.2, 0.6, (3, 1))
+    response, strengths = response * np.sqrt(b), [FREE, hp.Parameter("second", 1.0), hp.Parameter("third", 1.0)]
+    samples = [hp.Sample(f"s{i}", response[i], scale=strength) for i, strength in enumerate(strengths)]
+    penalty = hp.Penalty("curvature", 0.005 * (strengths[0] - 2 * strengths[1] + strengths[2]) ** 2)
+
+    def model(n: Floats, _: Floats) -> hp.Model:
+        return hp.Model([hp.TemplateChannel("sr", n, [*samples, hp.Sample("b", b)]), penalty], poi=strengths)
+
+    return Experiment(np.r_[0.0, 1, 1], lambda x: x @ response + b, model, largest=50)
+
+
 # With the number of outcomes in a batch: many where they repeat or are quick, and few where each one needs toys.
 KINDS: dict[Callable[[Random], Experiment], int] = {
     one_count: 1024,
@@ -228,4 +300,8 @@ KINDS: dict[Callable[[Random], Experiment], int] = {
     unbinned: 32,
     few_weighted_events: 16,
     many_weighted_events: 64,
+    tags: 32,
+    convolution: 32,
+    efficiency: 32,
+    several_signals: 64,
 }
