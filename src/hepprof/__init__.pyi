@@ -116,6 +116,7 @@ from .io.ntuples.filled import Filled as Filled
 from .io.pyhf.patches import PatchSet as PatchSet
 from .io.saved import load as load
 from .io.saved import save as save
+from .model import amplitudes as amplitudes
 from .model import constraints as constraints
 from .model import shapes as shapes
 from .model.measurement import Measurement as Measurement

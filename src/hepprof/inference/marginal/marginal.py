@@ -26,6 +26,7 @@ from hepprof.inference.marginal.priors import Priors, WithPriors, plus_term, wit
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.submodels import fix_within
 from hepprof.minimize.fitter import Fix, Minimizer
+from hepprof.minimize.profile.profile import Profile
 from hepprof.model.checks import positive, probability, whole_number
 from hepprof.model.model import Model
 from hepprof.model.parts import Part
@@ -34,6 +35,7 @@ from hepprof.tables import Table, percent, with_error
 Shares = dict[str, dict[str, float]]
 MarginalMethod = Literal["auto", "importance", "laplace", "nuts"]
 _GRID_ERROR = 3e-4  # of the interval's length, from interpolating the curve
+_LEAST_CALIBRATION = 0.95  # at which the posterior is 2.5% too narrow
 _MAX_SAMPLED = 2000  # parameters; sampling handles their covariance as a dense matrix
 
 
@@ -257,6 +259,11 @@ def marginal(
     if fitter.likelihood.is_weighted:
         raise ModelError("weighted events have no likelihood in the Bayesian sense, so there is no posterior")
     name = fitter.likelihood.names[index]
+    if fitter.likelihood.is_simulated and (kept := Profile(fitter, index).calibration) < _LEAST_CALIBRATION:
+        raise ModelError(
+            f"the simulated sample's own error widens that of {name!r} by {kept**-0.5 - 1:.0%}, and is no part of the "
+            "likelihood, so there is no posterior; simulate more events, or use hp.interval"
+        )
     curve, used, shares = how.curve(with_priors(model, priors, fix), name, fix)
     summary, density = curve.summary(cl)._asdict(), curve.densities[:, 0]
     if (null := _null_within_bounds(model, name, fix, curve)) is not None:

@@ -33,7 +33,9 @@ class Discovery(NamedTuple):
         if self.pool.shared:
             return counted
         anchor, freedom = self._anchor, 1 + self.floating
-        extrapolated = self.distribution.tails(anchor)[0] * chdtrc(freedom, q) / chdtrc(freedom, anchor)
+        scale = self.pool.test.background.calibration  # the toys' statistic lacks the factor for weights
+        fall = chdtrc(freedom, scale * q) / chdtrc(freedom, scale * anchor)
+        extrapolated = self.distribution.tails(anchor)[0] * fall
         return np.where(np.greater(q, anchor), np.maximum(counted, extrapolated), counted)
 
     @property
