@@ -10,7 +10,7 @@ import pytest
 from support.hard_models import hard_envelopes, hard_mixture, hard_model, hard_spectrum
 
 import hepprof as hp
-from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local import migrad
@@ -144,3 +144,23 @@ def test_minima_are_judged_row_by_row(route):
     assert verdicts.call_count == 3
     assert all(minimum.valid for minimum in found)
     assert [minimum.x[mu] for minimum in found] == pytest.approx((20 - 10 * 1.5 ** np.array([0, 1, -1])) / 2, abs=5e-3)
+
+
+@pytest.mark.parametrize(("spread", "valid"), [(0.2, True), (6.0, False)])
+def test_migrad_takes_the_same_steps_on_the_axes_of_its_gradients(spread, valid, monkeypatch):
+    size, random = 90, np.random.default_rng(0)
+    curvatures, lowest = np.exp(random.uniform(-spread, spread, size)), random.normal(size=size)
+
+    def bowl(step):
+        point = Evaluation(step, step, size, GRADIENT, None)
+        point.value, point.gradient = curvatures @ (step - lowest) ** 2 / 2, curvatures * (step - lowest)
+        return point
+
+    rotated = migrad._migrad(bowl(np.zeros(size)), size, bowl, lambda point: point.gradient)
+    assert rotated.valid == valid  # it does not vouch for a point once it has run out of axes
+    if valid:
+        monkeypatch.setattr(migrad, "_MOST_AXES", size)
+        plain = migrad._migrad(bowl(np.zeros(size)), size, bowl, lambda point: point.gradient)
+        assert rotated.point.x == pytest.approx(plain.point.x, abs=1e-8)
+        assert rotated.point.x == pytest.approx(lowest, abs=1e-3)
+        assert rotated.edm == pytest.approx(plain.edm, rel=1e-3)
