@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D, Bbox
 
 from hepprof.errors import ModelError
+from hepprof.plotting.freezing import freeze, without_plain_minor_ticks
 from hepprof.plotting.style import Style, house_style
 
 # Lengths are in inches.
@@ -85,12 +86,16 @@ class Canvas(Figure):
     def legend_below(self, entries: Entries, title: str = "") -> None:
         """A legend under the frames and their labels, for plots that fill their frame."""
         axes = self.axes[0]
-        labels = self.axes[-1].xaxis.get_tightbbox() or self.axes[-1].bbox
+        with without_plain_minor_ticks([self.axes[-1].xaxis]):
+            labels = self.axes[-1].xaxis.get_tightbbox() or self.axes[-1].bbox
         bottom = axes.transAxes.inverted().transform((0, labels.y0))[1]
         self._legend(entries, title, loc="upper left", bbox_to_anchor=(0, bottom), borderaxespad=0.2)
 
-    def finish(self) -> Self:
-        """Apply the user's ranges, add the experiment's label, and fit the figure around everything on it."""
+    def finish(self, frozen: bool = False) -> Self:
+        """Apply the user's ranges, add the experiment's label, and fit the figure around everything on it.
+
+        A `frozen` figure is quicker to write, but its axes cannot be changed any more.
+        """
         style, top, bottom = self.style, self.axes[0], self.axes[-1]
         if style.logx:
             if max(bottom.get_xlim()) <= 0 or ((style.xlim or (None,))[0] or min(bottom.get_xlim())) <= 0:
@@ -106,6 +111,8 @@ class Canvas(Figure):
         if style.title and top.get_legend() is None:
             self.legend_below([])
         self._stamp()
+        if frozen:
+            freeze([axes for axes in self.axes if axes.get_axes_locator() is None and axes.get_aspect() == "auto"])
         self._fit_around()
         return self
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
-from hepprof.errors import HepprofError, ModelError
+from hepprof.errors import HepprofError, ModelError, ZeroLikelihoodError
 from hepprof.inference.checks.compatibility import compatibility
 from hepprof.inference.checks.goodness_of_fit import goodness_of_fit
 from hepprof.inference.checks.punzi import punzi_check
 from hepprof.inference.checks.validation import validate
 from hepprof.inference.fits.asimov import asimov
 from hepprof.inference.fits.fit import fit
+from hepprof.inference.measurement.measure import measure
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.systematics.breakdown import breakdown
 from hepprof.inference.systematics.impacts import impacts
@@ -23,12 +24,14 @@ from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.model import Model
 from hepprof.model.names import Names
 from hepprof.model.parametric.channel import Shaped
+from hepprof.model.parametric.points import CurveChannel
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.tables import listing
 
 # In the order of the report.
 PARTS = {
     "fit": "Fit and pulls",
+    "measure": "Parameters of interest",
     "background_fit": "Background-only fit",
     "closure": "Asimov closure",
     "impacts": "Impacts",
@@ -83,6 +86,8 @@ class Checklist:
     def outcomes(self, part: str) -> Sequence[Outcome]:
         if part == "fit":
             return [self._fit]
+        if part == "measure" and len(self.model.pois) < 2:  # the breakdown has a single one
+            return []
         if part in ("prefit", "postfit"):
             if part == "postfit" and self._fit.result is None:
                 return [Outcome(part, "", "does not apply", reason="there is no fit")]
@@ -93,6 +98,7 @@ class Checklist:
         options: dict[str, Any] = {"fix": self.fix, "minimizer": self.minimizer}
         options |= {"workers": self.workers, "executor": self.executor}
         checks: dict[str, Callable[[Model], Result]] = {
+            "measure": partial(self._measure, groups=self.groups, seed=self.seed, **options),
             "background_fit": self._background_fit,
             "closure": self._closure,
             "impacts": partial(impacts, top=self.top, **options),
@@ -110,10 +116,16 @@ class Checklist:
         outcome = attempt("fit", "", partial(fit, self.model, fix=self.fix, minimizer=self.minimizer))
         return outcome if outcome.result is not None else outcome._replace(status="failed")
 
+    def _measure(self, model: Model, **options: Any) -> Result:
+        return measure(model, [name for name in model.pois if name not in (self.fix or ())], **options)
+
     def _background_fit(self, model: Model) -> Result:
         if not model.pois or any(model.parameters[name].limits[0] > 0 for name in model.pois) or model.blind_parameters:
             raise ModelError("the model has no signal that can be switched off")
-        return fit(model, fix={**(self.fix or {}), **dict.fromkeys(model.pois, 0.0)}, minimizer=self.minimizer)
+        try:
+            return fit(model, fix={**(self.fix or {}), **dict.fromkeys(model.pois, 0.0)}, minimizer=self.minimizer)
+        except ZeroLikelihoodError:
+            raise ModelError("without the signal the data are impossible") from None
 
     def _closure(self, model: Model) -> Result:
         """The fit to Asimov data at the start values, which must give those back."""
@@ -135,5 +147,7 @@ class Checklist:
         if any(isinstance(channel, TemplateChannel) for channel in channels):
             yield "", partial(predict, self.model, values)
         for channel in channels:
-            for x in channel.axes if isinstance(channel, Shaped) else ():
-                yield f"{channel.name}, {x.name}", partial(project, self.model, values, channel.name, x.name)
+            if isinstance(channel, Shaped | CurveChannel):
+                for name in [x.name for x in channel.axes] or [None]:
+                    subject = channel.name if name is None else f"{channel.name}, {name}"
+                    yield subject, partial(project, self.model, values, channel.name, name)

@@ -19,6 +19,7 @@ from hepprof.inference.arguments import fitting
 from hepprof.inference.checks.compatibility import CompatibilityResult
 from hepprof.inference.checks.goodness_of_fit import GoodnessOfFit
 from hepprof.inference.checks.validation import ValidationResult
+from hepprof.inference.measurement.result import MeasureResult
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.systematics.breakdown import BreakdownResult
 from hepprof.inference.systematics.impacts import ImpactsResult
@@ -28,7 +29,8 @@ from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.checks import checked_name, tuple_of, whole_number
 from hepprof.model.model import Model
 from hepprof.model.names import Names, grouped, selected
-from hepprof.plotting.dispatch import drawn, file_names, rendered, views_of
+from hepprof.plotting.dispatch import file_names, views_of
+from hepprof.plotting.files import as_files
 from hepprof.plotting.style import Style
 from hepprof.plotting.text import measurement
 from hepprof.progress import track
@@ -36,10 +38,11 @@ from hepprof.reporting.attention import Concern, ReportResult, concerns
 from hepprof.reporting.checklist import PARTS, Checklist, Outcome, cause_of
 from hepprof.reporting.folder import INDEX, SUMMARY, Folder
 from hepprof.reporting.provenance import fingerprints, versions
+from hepprof.reporting.selection import MOST_CHANNELS, channels_to_draw, views_to_draw
 from hepprof.tables import Table, listing, number, printable
 
 _DPI, _PIXELS_PER_INCH = 110, 68  # drawn finer than shown, for dense screens
-_PAGES_OF_IMPACTS, _MOST_UNFOLDED = 2, 6
+_MOST_UNFOLDED = 6
 
 
 class _Picture(NamedTuple):
@@ -78,6 +81,7 @@ def report(
     skip: Names = (),
     results: Mapping[str, Result] | None = None,
     inputs: PathLike | Sequence[PathLike] = (),
+    channels: Names | None = None,
     fix: Fix | None = None,
     groups: Mapping[str, Names] | None = None,
     top: int | None = None,
@@ -98,6 +102,8 @@ def report(
         skip: Checks to leave out.
         results: Further results to show, such as a limit, by title.
         inputs: Files whose hashes are recorded.
+        channels: The template channels whose stacks are drawn: names or patterns. By default all, or of more than 12
+            the 12 that are described worst. The summary and the tables always hold all.
         fix: Parameters to hold at these values, and envelopes at these functions.
         groups: For the breakdown: each group's parameters, if not by their own `group`.
         top: Keep only so many impacts.
@@ -120,7 +126,7 @@ def report(
     grouped({} if groups is None else groups, model.parameters, "parameter")
     for value, name, least in ((seed, "seed", 0), (top, "top", 1), (toys, "toys", 1)):
         whole_number(least if value is None else value, name, least)
-    added = _added(results)
+    added, stacks = _added(results), None if channels is None else selected(channels, model.channels, "channel")
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     hashes = {str(path): file_hash(path) for path in tuple_of(paths, str | os.PathLike, "inputs")}  # type: ignore[arg-type]
     folder = Folder(directory)
@@ -137,13 +143,16 @@ def report(
     outcomes = [*added, *(o for part in track(wanted, "checking", len(wanted)) for o in checklist.outcomes(part))]
     stems = file_names(f"{outcome.part}_{outcome.subject}" for outcome in outcomes)
     entries = list(map(_Entry, outcomes, stems))
-    files = _numbers(entries, look) | _figures(entries, look, Workers(workers))
+    worst = channels_to_draw(outcomes) if stacks is None else None
+    files = _numbers(entries, look) | _figures(entries, worst or stacks, look, Workers(workers))
     moved = folder.set_aside([*files, SUMMARY, INDEX])
     lost = [Concern("problem", entry.outcome.part, message) for entry in entries for message in entry.lost]
+    fewer = f"stacks are drawn for the {MOST_CHANNELS} channels that are described worst; channels='*' draws all"
+    left_out = [Concern("note", "postfit" if "postfit" in wanted else "prefit", fewer)] * bool(worst)
     summary = ReportResult(
         index=str(Path(directory, INDEX)),
         created=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-        attention=(*lost, *concerns(outcomes)),
+        attention=(*lost, *concerns(outcomes), *left_out),
         status={entry.stem: "failed" if entry.lost else entry.outcome.status for entry in entries},
         settings={name: str(value) for name, value in settings.items() if value is not None},
         versions=versions(),
@@ -175,7 +184,7 @@ def _numbers(entries: list[_Entry], style: Style) -> dict[str, bytes]:
     return files
 
 
-def _figures(entries: list[_Entry], style: Style, workers: Workers) -> dict[str, bytes]:
+def _figures(entries: list[_Entry], channels: Sequence[str] | None, style: Style, workers: Workers) -> dict[str, bytes]:
     results, tasks = [entry.outcome.result for entry in entries], []
     for position, result in enumerate(results):
         try:
@@ -183,9 +192,7 @@ def _figures(entries: list[_Entry], style: Style, workers: Workers) -> dict[str,
         except Exception as error:
             entries[position].lost.append(f"its plots failed: {cause_of(error)}")
             continue
-        tasks += [
-            (position, name) for name in names[: _PAGES_OF_IMPACTS if isinstance(result, ImpactsResult) else None]
-        ]
+        tasks += [(position, name) for name in views_to_draw(entries[position].outcome, names, channels)]
     stems = file_names(f"{entries[position].stem}_{view}" for position, view in tasks)
     pictures, files = run_tasks(_picture, (results, style), tasks, workers, "drawing"), {}
     for (position, view), stem, picture in zip(tasks, stems, pictures, strict=True):
@@ -205,9 +212,8 @@ def _figures(entries: list[_Entry], style: Style, workers: Workers) -> dict[str,
 def _picture(shared: tuple[list[Result | None], Style], task: tuple[int, str]) -> _Picture | str:
     """One figure in both formats, or why it could not be drawn."""
     try:
-        figure = drawn(views_of(shared[0][task[0]], shared[1])[task[1]])
-        width, height = figure.get_size_inches()
-        return _Picture(rendered(figure, "pdf"), rendered(figure, "png", dpi=_DPI), (width, height))
+        (pdf, png), inches = as_files(views_of(shared[0][task[0]], shared[1])[task[1]], [("pdf", None), ("png", _DPI)])
+        return _Picture(pdf, png, inches)
     except Exception as error:
         return cause_of(error)
 
@@ -219,6 +225,8 @@ def _headlines(outcomes: Sequence[Outcome]) -> dict[str, str]:
         if isinstance(result, BreakdownResult):
             best, total = result.best_fit, result.total
             found[f"{result.parameter}, 68% CL"] = measurement(best, best - total.down, best + total.up)
+        if isinstance(result, MeasureResult) and not math.isnan(result.p_value):
+            found["The start values, jointly"] = f"p = {number(result.p_value, 2)}"
         if isinstance(result, ImpactsResult) and result.impacts:
             found["Largest impact"] = next(iter(result.impacts))
         if isinstance(result, GoodnessOfFit | CompatibilityResult) and not math.isnan(result.p_value):

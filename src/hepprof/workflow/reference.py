@@ -11,6 +11,7 @@ from hepprof.config.channels.parametric import ComponentSection, ObservableSecti
 from hepprof.config.channels.shapes import SHAPES, ShapeSection
 from hepprof.config.channels.systematics import SYSTEMATICS, Systematic
 from hepprof.config.channels.templates import MorphingSection, MorphSection, SampleSection
+from hepprof.config.channels.weights import WeightsSection
 from hepprof.config.context import ChannelSection
 from hepprof.config.edits import EditSection
 from hepprof.config.options import PlotOptions
@@ -35,6 +36,7 @@ _PARTS: list[tuple[str, type[Section], Mapping[str, type[Section]]]] = [
     ("`observables`", ObservableSection, {}),
     ("`components` of a channel", ComponentSection, {}),
     ("Events", EventsSection, {}),
+    ("`sweights` of a channel", WeightsSection, {}),
     ("`shapes`", ShapeSection, SHAPES),
     ("`samples`", SampleSection, {}),
     ("`morph` of a sample", MorphSection, {}),

@@ -18,9 +18,11 @@ from hepprof.io.saved import save
 from hepprof.model.checks import checked_name, tuple_of
 from hepprof.model.model import Model, checked_model
 from hepprof.own_files import OwnFiles
-from hepprof.plotting.dispatch import drawn, file_names, rendered, views_of
+from hepprof.plotting.dispatch import file_names, views_of
+from hepprof.plotting.files import as_files
 from hepprof.plotting.style import Style
 from hepprof.version import __version__
+from hepprof.workflow.hepdata import fits, limits, spectra  # noqa: F401, since they register their tables
 from hepprof.workflow.hepdata.tables import DataTable, data_tables
 from hepprof.workflow.pyhf_export import write_pyhf
 
@@ -78,9 +80,9 @@ def write_hepdata(
         listed = [{"name": key, "values": _listed(values)} for key, values in (keywords or {}).items()]
         documents.append({"name": title, "description": description, "keywords": listed, "data_file": f"{stem}.yaml"})
         if (draw := figures[name].get(table.view or "", next(iter(figures[name].values()), None))) is not None:
-            figure = drawn(draw)
-            files[f"{stem}.png"] = rendered(figure, "png")
-            files[f"thumb_{stem}.png"] = rendered(figure, "png", dpi=_THUMBNAIL_DPI)
+            files[f"{stem}.png"], files[f"thumb_{stem}.png"] = as_files(draw, [("png", None), ("png", _THUMBNAIL_DPI)])[
+                0
+            ]
             documents[-1]["additional_resources"] = [
                 {"description": "Image file", "location": f"{stem}.png"},
                 {"description": "Thumbnail image file", "location": f"thumb_{stem}.png"},
