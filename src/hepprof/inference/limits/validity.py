@@ -10,7 +10,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.likelihood.datasets import Dataset
 from hepprof.likelihood.evaluation import GRADIENT
-from hepprof.likelihood.formulas import ParameterFunctions
+from hepprof.likelihood.yields import QuantityFunctions
 from hepprof.minimize.fitter import Fitter
 from hepprof.model.constraints import AsymmetricGaussian, Poisson
 from hepprof.model.parts import Channel, Penalty
@@ -44,7 +44,7 @@ class Comparison:
         self._likelihood, self._calibration = fitter.likelihood, calibration
         self._asimov: dict[bytes, Dataset] = {}
         penalties = [part.formula for part in fitter.likelihood.parts if isinstance(part, Penalty)]
-        self._penalties = ParameterFunctions(penalties, fitter.likelihood.position) if penalties else None
+        self._penalties = QuantityFunctions(penalties, fitter.likelihood.position) if penalties else None
 
     def sparsity(self, first: Floats, second: Floats) -> Sparsity:
         """The mean of the single Poisson count whose two hypotheses are as far apart, and as unlike each other.
