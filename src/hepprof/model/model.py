@@ -1,7 +1,7 @@
 """A model: parts that share parameters by name."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
@@ -10,19 +10,22 @@ import numpy as np
 from hepprof.errors import ModelError, check_choice
 from hepprof.garbage import collection_paused
 from hepprof.model.checks import copy_with, refuse_repeats, settle, tuple_of
-from hepprof.model.editing.methods import Editable, listed
+from hepprof.model.declarations import SETTINGS, as_declared, changed_parameter, collected_parameters, merged_parameter
+from hepprof.model.editing.base import listed
+from hepprof.model.editing.of_histograms import HistogramEdits
+from hepprof.model.editing.of_parameters import ParameterEdits
+from hepprof.model.editing.of_systematics import SystematicEdits
 from hepprof.model.hidden import ShiftedParameter, is_withheld
 from hepprof.model.names import in_natural_order, is_per_bin, selected
-from hepprof.model.parameters import Choice, Parameter, checked_bounds
+from hepprof.model.parameters import Choice, Parameter
 from hepprof.model.parts import Channel, MultivariateGaussian, Part
 
 T = TypeVar("T")
 Pois = str | Parameter | Sequence[str | Parameter] | None
-_SETTINGS = tuple(field.name for field in fields(Parameter) if field.name != "name")
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Model(Editable):
+class Model(ParameterEdits, SystematicEdits, HistogramEdits):
     """A likelihood: the product of channels, terms and the constraints of their parameters.
 
     Parts share parameters by name. A model is immutable; its methods return changed copies.
@@ -60,7 +63,7 @@ class Model(Editable):
         refuse_repeats((part.name for part in parts), "a channel or term", "the model")
         given = tuple_of(parameters, Parameter, "the parameters of a model")
         refuse_repeats((parameter.name for parameter in given), "parameter", "the list of parameters")
-        collected = _collect(parts, {p.name: p for p in given})
+        collected = collected_parameters(parts, {p.name: p for p in given})
         settle(self, parts=parts, pois=_poi_names(poi, collected), is_asimov=False, _parameters=collected, _derived={})
         settle(self, masked=self.blind_channels)
         if len(self.masked) == len(parts):
@@ -145,9 +148,9 @@ class Model(Editable):
         changed = dict(self._parameters)
         for pattern, changes in settings.items():
             for setting in changes:
-                check_choice("parameter setting", setting, _SETTINGS)
+                check_choice("parameter setting", setting, SETTINGS)
             for name in [pattern] if pattern in changed else selected([pattern], changed, "parameter"):
-                changed[name] = _changed_parameter(changed[name], changes)
+                changed[name] = changed_parameter(changed[name], changes)
         return copy_with(self, _parameters=changed)
 
     def with_poi(self, name: Pois) -> Self:
@@ -179,7 +182,7 @@ class Model(Editable):
         return model.mask(*self.masked.intersection(model.channels))
 
     def _edited(self, parts: Sequence[Part], report: str, copies: Sequence[tuple[str, str]] = ()) -> Self:
-        before, after = _as_declared(self.parts), _as_declared(parts)
+        before, after = as_declared(self.parts), as_declared(parts)
         # The parameter of a bin that an edit has derived anew takes its new constraint.
         settings = {
             name: parameter
@@ -190,7 +193,9 @@ class Model(Editable):
         settings = {name: parameter for name, parameter in settings.items() if name not in moved}
         for old, new in copies:
             copy = replace(self._parameters[old], name=new)
-            settings[new] = _merged(settings[new], copy, "the parameters that become") if new in settings else copy
+            settings[new] = (
+                merged_parameter(settings[new], copy, "the parameters that become") if new in settings else copy
+            )
         pois = [name for poi in self.pois for name in [n for o, n in copies if o == poi] or [poi] if name in after]
         model = type(self)(
             parts, list(dict.fromkeys(pois)), parameters=[p for p in settings.values() if p.name in after]
@@ -294,7 +299,7 @@ def combine(models: Sequence[Model], poi: Pois = None, *, parameters: Sequence[P
     for model in models:
         for name, parameter in model.parameters.items():
             if name not in settled:
-                merged[name] = _merged(merged[name], parameter) if name in merged else parameter
+                merged[name] = merged_parameter(merged[name], parameter) if name in merged else parameter
     if poi is None:
         named = sorted({model.poi for model in models if model.poi is not None})
         if len(named) > 1:
@@ -315,71 +320,3 @@ def _poi_names(poi: Pois, known: Mapping[str, Parameter]) -> tuple[str, ...]:
 
 def _choices(model: Model) -> dict[str, Choice]:
     return {name: parameter for name, parameter in model.parameters.items() if isinstance(parameter, Choice)}
-
-
-def _as_declared(parts: Iterable[Part]) -> dict[str, Parameter]:
-    return {p.name: p for part in parts for p in (*part.implied_parameters(), *part.declared_parameters())}
-
-
-def _merged(first: Parameter, second: Parameter, owners: str | None = None) -> Parameter:
-    lower, upper = max(first.limits[0], second.limits[0]), min(first.limits[1], second.limits[1])
-    for setting, differs in {
-        "constraint": first.constraint != second.constraint,
-        "fixed": first.fixed != second.fixed,
-        "value": first.fixed and first.value != second.value,
-        "bounds": lower > upper,
-    }.items():
-        if differs:
-            values = f"{setting}={getattr(first, setting)!r} against {getattr(second, setting)!r}"
-            if owners is not None:
-                raise ModelError(f"{owners} {first.name!r} disagree: {values}; make them agree with with_parameter")
-            raise ModelError(
-                f"the models disagree on parameter {first.name!r}: {values}; give the one you want in parameters="
-            )
-    return _changed_parameter(first, {"bounds": (lower, upper), "group": first.group or second.group})
-
-
-def _changed_parameter(parameter: Parameter, changes: Mapping[str, Any]) -> Parameter:
-    if "bounds" in changes and "value" not in changes and not changes.get("fixed", parameter.fixed):
-        lower, upper = checked_bounds(changes["bounds"], f"parameter {parameter.name!r}")
-        value = parameter.value if lower is None else max(parameter.value, lower)
-        changes = {**changes, "value": value if upper is None else min(value, upper)}
-    return replace(parameter, **changes)
-
-
-def _collect(parts: Iterable[Part], overrides: Mapping[str, Parameter]) -> dict[str, Parameter]:
-    """One parameter for each name, refusing declarations that contradict each other."""
-    found: dict[str, Parameter] = {}
-    jointly_constrained: set[str] = set()
-    for part in parts:
-        for parameter in part.declared_parameters():
-            earlier = found.setdefault(parameter.name, parameter)
-            if earlier is not parameter and earlier != parameter and parameter.name not in overrides:
-                settings = (*_SETTINGS, "options", "penalty", "restarts", "function")
-                setting = next(s for s in settings if getattr(earlier, s, None) != getattr(parameter, s, None))
-                raise ModelError(
-                    f"parameter {parameter.name!r} is declared twice with different settings: {setting}="
-                    f"{getattr(earlier, setting, None)!r}, and {getattr(parameter, setting, None)!r} in {part.name!r}"
-                )
-        if isinstance(part, MultivariateGaussian):
-            jointly_constrained |= part.parameter_names()
-    for part in parts:
-        for parameter in part.implied_parameters():
-            name = parameter.name
-            declared = found.setdefault(name, parameter)
-            loses_constraint = parameter.constraint is not None and declared.constraint is None
-            if loses_constraint and name not in overrides and name not in jointly_constrained:
-                raise ModelError(
-                    f"{name!r} names a systematic in {part.name!r} and also a parameter without a constraint; "
-                    "rename one, or pass the parameter itself to the systematic if it should be free"
-                )
-    for name in overrides:
-        check_choice("parameter", name, found)
-    found.update(overrides)
-    return {name: found[name] for name in sorted(found, key=_natural_order)}
-
-
-def _natural_order(name: str) -> tuple[str, str, int, str]:
-    """Alphabetical, with `x[2]` before `x[10]`."""
-    stem, _, index = name.partition("[")
-    return stem.lower(), stem, len(index), index

@@ -187,3 +187,19 @@ def test_coefficients_of_a_quadratic_sample():
     assert_same(eft("c").rename({"c": "c_tW"}), eft("c_tW"))
     with pytest.raises(hp.ModelError, match="cannot be rebinned"):
         eft("c").rebin(2)
+
+
+def test_functions_of_bins_are_rebinned_to_the_sums_of_their_yields():
+    c, random = hp.Parameter("c", 0.0), np.random.default_rng(0)
+    samples = [
+        hp.Sample(
+            "eft", [40, 30, 20, 10], systematics=[hp.Quadratic([c], random.random((4, 1)), random.random((4, 1, 1)))]
+        ),
+        hp.Sample("formulas", [5, 0, 7, 8], scale=[hp.exp(c), c, c, 1 + c**3]),
+    ]
+    model = hp.Model([hp.TemplateChannel("sr", [50, 30, 30, 20], samples)])
+    before, after = (hp.predict(one, {"c": 0.7}).channels["sr"].samples for one in (model, model.rebin(2)))
+    for name, yields in before.items():
+        assert after[name] == pytest.approx(yields.reshape(2, 2).sum(axis=1))
+    with pytest.raises(hp.ModelError, match="a formula for each bin"):
+        model.merge_samples({"all": "formulas"})

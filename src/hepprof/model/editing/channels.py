@@ -10,6 +10,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.compile.program import Program
+from hepprof.formula.nodes import as_formula
 from hepprof.model.checks import copy_with
 from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.editing.variations import sides_of
@@ -64,7 +65,6 @@ def rebinned(
 ) -> TemplateChannel:
     if is_withheld(channel) or channel.data.values.ndim != 1:
         raise ModelError(f"channel {channel.name!r} cannot be rebinned: it is blind, or has several dimensions")
-    _refuse_quadratic(channel.samples, "rebinned")
     channel = all_pooled(with_samples(channel, channel.samples, new_bins=True))
     axis = channel.axes[0] if channel.axes else Axis(np.arange(channel.counts.size + 1.0))
     kept = _kept_edges(channel.name, axis.edges, bins)
@@ -79,7 +79,9 @@ def rebinned(
 
     factors: dict[str, BinFactors] = {}
 
-    def modifier(item: Modifier) -> Modifier:
+    def modifier(item: Modifier, nominal: Floats) -> Modifier:
+        if isinstance(item, Quadratic) or (isinstance(item, BinFactors) and _has_formulas(item)):
+            return _averaged(item, nominal, kept)
         if isinstance(item, HistoSys):
             return copy_with(item, up=item.up and histogram(item.up), down=item.down and histogram(item.down))
         if isinstance(item, ShapeSys):
@@ -94,17 +96,33 @@ def rebinned(
         return factors[item.name] if isinstance(item, BinFactors) else item
 
     samples = [
-        copy_with(s, histogram=histogram(s.histogram), systematics=tuple(map(modifier, s.systematics)))
+        copy_with(s, histogram=histogram(s.histogram), systematics=tuple(modifier(m, s.nominal) for m in s.systematics))
         for s in channel.samples
     ]
     data = replace(histogram(channel.data), axes=(Axis(axis.edges[kept], axis.label),))
     return TemplateChannel(channel.name, data, samples, mc_stat=channel.mc_stat, data_errors=channel.data_errors)
 
 
-def _refuse_quadratic(samples: Sequence[Sample], action: str) -> None:
-    for sample in samples:
-        if any(isinstance(item, Quadratic) for item in sample.systematics):
-            raise ModelError(f"sample {sample.name!r} is quadratic in coefficients, so it cannot be {action}")
+def _has_formulas(item: BinFactors) -> bool:
+    """Whether its entries are functions, such as `scale=[...]`, and not parameters that belong to their bins."""
+    return item.name == "scale" or not all(isinstance(entry, Parameter | None) for entry in item.parameters)
+
+
+def _averaged(item: Quadratic | BinFactors, nominal: Floats, kept: Sequence[int]) -> Modifier:
+    """A factor on each joined bin: the mean of those on its parts, weighted by their yields."""
+    weights = np.zeros((len(kept) - 1, len(nominal)))
+    for row, (start, stop) in zip(weights, pairwise(kept), strict=True):
+        if (own := nominal[start:stop]).any() and not own.sum():
+            raise ModelError(f"bins {start} to {stop - 1} of a sample cancel, so {item.name!r} cannot scale their sum")
+        row[start:stop] = own / (own.sum() or 1.0)
+    if isinstance(item, Quadratic):
+        second = None if item.quadratic is None else np.tensordot(weights, item.quadratic, 1)
+        return Quadratic(item.coefficients, weights @ item.linear, second)
+    entries = [as_formula(1 if entry is None else entry) for entry in item.parameters]
+    weights = weights if item.unit is None else weights * item.unit
+    return BinFactors(
+        item.name, [sum((row[i] * entries[i] for i in row.nonzero()[0]), as_formula(0)) for row in weights]
+    )
 
 
 def _kept_edges(channel: str, edges: Floats, bins: int | Sequence[float]) -> list[int]:
@@ -128,11 +146,7 @@ def _joined_factors(
     item: BinFactors | BinShifts, yields: Floats, kept: Sequence[int], settings: Mapping[str, Parameter]
 ) -> Iterator[Parameter | None]:
     """Free factors stay free, and the errors of constrained ones add in quadrature."""
-    if (
-        isinstance(item, BinShifts)
-        or item.unit is not None
-        or not all(isinstance(p, Parameter | None) for p in item.parameters)
-    ):
+    if isinstance(item, BinShifts) or item.unit is not None:
         raise ModelError(f"the factors or shifts {item.name!r} on single bins cannot be joined")
     for index, (start, stop) in enumerate(pairwise(kept)):
         own = [
@@ -159,7 +173,13 @@ def _joined_factors(
 
 def merged(name: str, samples: Sequence[Sample]) -> Sample:
     """The sum of samples with one scale. A variation that differs among them is exact at 0 and ±1."""
-    _refuse_quadratic(samples, "merged")
+    for sample in samples:
+        if any(
+            isinstance(m, Quadratic) or (isinstance(m, BinFactors) and _has_formulas(m)) for m in sample.systematics
+        ):
+            raise ModelError(
+                f"sample {sample.name!r} is quadratic or has a formula for each bin, so it cannot be merged"
+            )
     first = samples[0]
     per_bin = [[m for m in s.systematics if not isinstance(m, Variation)] for s in samples]
     settings = [
