@@ -3,20 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
 from hepprof.errors import FitError, ZeroLikelihoodError, check_choice
 from hepprof.likelihood.datasets import Dataset, Datasets
-from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
+from hepprof.likelihood.evaluation import FISHER, VALUE
 from hepprof.likelihood.likelihood import Likelihood, likelihood_of
-from hepprof.minimize.local.local import Alternative, Minimum, local_minimum, migrad_minimum
-from hepprof.minimize.local.newton import descend, first_point
+from hepprof.minimize.local.local import Alternative, Minimum
+from hepprof.minimize.local.many import minima
+from hepprof.minimize.local.newton import descend
 from hepprof.minimize.problem import Problem
 from hepprof.minimize.search.loop import TIE, search
-from hepprof.minimize.search.pool import Cases, Moves, Pool
+from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
 from hepprof.minimize.search.proposers import distinct, proposers_of
 from hepprof.model.model import Model
 from hepprof.model.names import spelled_out
@@ -117,14 +118,15 @@ class Fitter:
         held[list(fix)], start[list(fix)] = True, list(fix.values())
         guesses = [np.where(held, start, np.minimum(np.maximum(x, self.lower), self.upper)) for x in (*near, start)]
         for count, x in enumerate(guesses):
-            problem, is_last = Problem.of(self.likelihood, held, self.lower, self.upper, x), count == len(near)
-            point = first_point(problem, x, FISHER if is_last else HESSIAN, guide)
-            if point.value == math.inf and is_last and failed is None:
-                point = _approached(problem, point, near[-1] if len(near) else self.likelihood.start)
-            if point.value == math.inf:
+            is_last = count == len(near)
+            (minimum,) = self._local(x[None], held, guide, near=not is_last)
+            if minimum is None and is_last and failed is None:
+                problem = Problem.of(self.likelihood, held, self.lower, self.upper, x)
+                x = _approached(problem, x, near[-1] if len(near) else self.likelihood.start)
+                (minimum,) = self._local(x[None], held, guide, near=False)
+            if minimum is None:
                 continue
-            minimum = self._local(problem, point, guide)
-            if problem.is_through_barrier(minimum.point):
+            if minimum.problem.is_through_barrier(minimum.point):
                 guesses[0] = minimum.x if is_last and failed is None else guesses[0]
             elif minimum.valid and (failed is None or minimum.nll < failed.nll + _UNSETTLED):
                 return Attempt(fix, x, minimum)
@@ -133,35 +135,43 @@ class Fitter:
         return Attempt(fix, guesses[0], failed)
 
     def along(self, index: int, values: Sequence[float], guide: Minimum) -> list[Attempt]:
-        """Local fits in one batch with a parameter held at each value, each starting from the one before."""
+        """Local fits in one batch with a parameter held at each value, each from the one before or from the guide."""
         x, rows = guide.x[None].repeat(len(values), axis=0), np.arange(len(values))
-        x[:, index], cases = values, self._cases({index: 0.0}, x)
-        fits = cases.fit(rows, x, after=rows - 1, tolerance=_UNSETTLED, fallback=False)
+        x[:, index], cases = values, self._cases([{index: 0.0}], x)
+        after = np.where(abs(np.diff(x[:, index], prepend=np.inf)) < abs(x[:, index] - guide.x[index]), rows - 1, -1)
+        fits = cases.fit(rows, x, after=after, near=True, tolerance=_UNSETTLED, fallback=False)
+        ends = zip(values, fits.x, (fits.nll - fits.edm.clip(0, 1)).tolist(), fits.converged, strict=True)
         return [
             Attempt({index: value}, end, None, nll)
             if converged
             else self.nearest({index: value}, [end, guide.x], guide)
-            for value, end, nll, converged in zip(
-                values, fits.x, fits.nll - fits.edm.clip(0, 1), fits.converged, strict=True
-            )
+            for value, end, nll, converged in ends
         ]
 
     def searched(
         self, attempts: Sequence[Attempt], guide: Minimum | None = None, thorough: bool = False
     ) -> list[Minimum | FitError]:
-        """The lowest minimum for each attempt, or the error to raise. All must hold the same parameters."""
-        cases = self._cases(attempts[0].fix, np.array([attempt.start for attempt in attempts]))
+        """The lowest minimum for each attempt, or the error to raise. They may hold different parameters."""
+        cases = self._cases([attempt.fix for attempt in attempts], np.array([attempt.start for attempt in attempts]))
+        if cases.own is not None and self.likelihood.components:  # the starts for shapes depend on what is held
+            return [found for attempt in attempts for found in self.searched([attempt], guide, thorough)]
         proposers, firsts = proposers_of(cases, self.minimizer == "local"), [attempt.minimum for attempt in attempts]
-        own = next((first for first in firsts if first and first.valid), None)
-        cases = replace(cases, guide=guide or own, is_conditional=guide is not None)
-        if not any(proposer.finds_minima for proposer in proposers) and all(m and m.valid for m in firsts):
-            return [minimum for minimum in firsts if minimum]
+        valid = [first for first in firsts if first and first.valid]
+        if len(valid) == len(firsts) and not any(proposer.finds_minima for proposer in proposers):
+            return list(valid)
+        cases = replace(cases, guide=guide or next(iter(valid), None), is_conditional=guide is not None)
         x = np.array([attempt.minimum.x if attempt.minimum else attempt.start for attempt in attempts])
         nll = np.array([m.nll + _UNSETTLED * (not m.valid) if m else nll for _, _, m, nll in attempts])
         seeds = [(np.flatnonzero(other.nll < nll - TIE), other.x) for other in (guide.others[:_SEEDS] if guide else ())]
-        moves = [Moves(case, np.where(cases.held, cases.starts[case], other)) for case, other in seeds]
-        pool = search(Pool(cases, x, nll, thorough), proposers, moves)
-        return [self._reported(pool, case, attempt, guide) for case, attempt in enumerate(attempts)]
+        pool = Pool(cases, x, nll, thorough)
+        if len(valid) == len(firsts):
+            pool.derivatives = np.array([first.point.gradient for first in valid]), [first.curvature for first in valid]
+        search(pool, proposers, [Moves(case, np.where(cases.held, cases.starts[case], other)) for case, other in seeds])
+        # MIGRAD finishes each lowest minimum that it has not seen.
+        new = np.flatnonzero(pool.moved | [attempt.nll < math.inf for attempt in attempts])
+        for case, minimum in zip(new, self._local(pool.x[new], cases.held_in(new), guide), strict=True):
+            firsts[case] = minimum
+        return [self._reported(pool, case, attempts[case], first) for case, first in enumerate(firsts)]
 
     def minimize_many(
         self,
@@ -182,24 +192,14 @@ class Fitter:
         for x in guesses:
             for index, value in fix.items():
                 x[:, index] = value
-        cases = replace(self._cases(fix, guesses[0], data), guide=guide)
-        x, nll, _, converged, *_ = cases.fit(rows, guesses[0])
-        for guess in guesses[1:]:
-            if len(left := np.flatnonzero(~converged)):
-                again = cases.fit(left, guess[left])
-                better = again.nll < nll[left] + _UNSETTLED * again.converged
-                own = left[better]
-                x[own], nll[own], converged[own] = again.x[better], again.nll[better], again.converged[better]
-        proposers = proposers_of(cases, self.minimizer == "local")
-        rows = rows if any(proposer.finds_minima for proposer in proposers) else rows[~converged]
+        cases = replace(self._cases([fix], guesses[0], data), guide=guide)
+        proposers, found = proposers_of(cases, self.minimizer == "local"), []
         block = min(_CASES_AT_ONCE, 1 + _MOST_NUMBERS // (1 + self.likelihood.outer * len(self.held)))
-        for first in range(0, len(rows), block):
+        for first in range(0, len(rows) or 1, block):
             own = rows[first : first + block]
             some = replace(cases, starts=cases.starts[own], which=own)
-            pool = search(Pool(some, x[own], nll[own] + _UNSETTLED * ~converged[own]), proposers)
-            x[own[pool.moved]], nll[own[pool.moved]] = pool.x[pool.moved], pool.nll[pool.moved]
-            x[own], converged[own] = pool.carried(np.arange(len(own)), x[own]), converged[own] | pool.moved
-        return Minima(x, nll, converged)
+            found.append(_lowest_of(some, [guess[own] for guess in guesses], proposers))
+        return Minima(*map(np.concatenate, zip(*found, strict=True)))
 
     def other_minima(self, minimum: Minimum, within: float, thorough: bool = False) -> list[Minimum]:
         """The other local minima less than `within` above this one, lowest first, each with MIGRAD's verdict.
@@ -214,37 +214,48 @@ class Fitter:
         found = [minimum]
         for nll, x in sorted(others, key=lambda other: other.nll):
             if nll < minimum.nll + within + 0.5 and self.likelihood.choices(x) == self.likelihood.choices(minimum.x):
-                cases = self._cases(fix, minimum.x[None])
+                cases = self._cases([fix], minimum.x[None])
                 if distinct(cases, x, nll, found):
-                    other = self._local(problem, first_point(problem, x, HESSIAN, minimum), minimum)
-                    if other.valid and other.nll < minimum.nll + within and distinct(cases, other.x, other.nll, found):
+                    (other,) = self._local(x[None], cases.held, minimum)
+                    if (
+                        other
+                        and other.valid
+                        and other.nll < minimum.nll + within
+                        and distinct(cases, other.x, other.nll, found)
+                    ):
                         found.append(other)
         return sorted(found[1:], key=lambda other: other.nll)
 
-    def _cases(self, fix: Mapping[int, object], starts: Floats, data: Datasets | None = None) -> Cases:
-        held, rows = self.held.copy(), np.arange(len(starts))
-        held[list(fix)] = True
-        return Cases(self.likelihood, starts, held, self.lower, self.upper, data, rows, self.minimizer == "migrad")
+    def _cases(self, fixes: Sequence[Mapping[int, object]], starts: Floats, data: Datasets | None = None) -> Cases:
+        """A case for each start, with one of the `fixes` each or one for all."""
+        held, own = self.held.copy(), None
+        held[list(set(fixes[0]).intersection(*fixes[1:]))] = True
+        if any(fix.keys() != fixes[0].keys() for fix in fixes):
+            own = np.zeros(starts.shape, dtype=bool)
+            for row, fix in zip(own, fixes, strict=True):
+                row[list(fix)] = True
+        by_migrad, rows = self.minimizer == "migrad", np.arange(len(starts))
+        return Cases(self.likelihood, starts, held, self.lower, self.upper, data, rows, by_migrad, own=own)
 
-    def _local(self, problem: Problem, start: Evaluation, guide: Minimum | None = None) -> Minimum:
-        return migrad_minimum(problem, start.x) if self.minimizer == "migrad" else local_minimum(problem, start, guide)
+    def _local(self, x: Floats, held: Mask, guide: Minimum | None, near: bool = True) -> list[Minimum | None]:
+        options: dict[str, Any] = {"near": near, "guide": guide, "by_migrad": self.minimizer == "migrad"}
+        return minima(self.likelihood, x, held, self.lower, self.upper, **options) if len(x) else []
 
-    def _reported(self, pool: Pool, case: int, attempt: Attempt, guide: Minimum | None) -> Minimum | FitError:
-        """MIGRAD finishes the pool's lowest minimum, unless that is the attempt's."""
-        (fix, x, minimum, nll), cases = attempt, pool.cases
-        if pool.moved[case] or nll < math.inf:
-            problem = Problem.of(self.likelihood, cases.held, self.lower, self.upper, pool.x[case])
-            minimum = self._local(problem, first_point(problem, pool.x[case], HESSIAN, guide), guide)
+    def _reported(self, pool: Pool, case: int, attempt: Attempt, minimum: Minimum | None) -> Minimum | FitError:
+        """The minimum with what else the pool knows of its case, or the error to raise."""
+        fix, x = attempt.fix, attempt.start
         if minimum is None:
             message = f"{self._name(fix, x)} is impossible: {self.likelihood.why_impossible(x)}"
             return ZeroLikelihoodError(message, self.named(x), math.inf)
         if not minimum.valid:
             message = f"{self._name(fix, minimum.x)} did not converge: {_diagnosis(minimum)}"
             return FitError(message, self.named(minimum.x), minimum.nll)
-        minimum.x[:] = pool.carried(np.array([case]), minimum.x[None])[0]
-        others, possible = pool.others(case), pool.rises[case] < math.inf
-        rises, neighbours = pool.rises[case, possible], pool.neighbours[case, possible]
-        alternatives = tuple(map(Alternative, (minimum.nll + rises).tolist(), neighbours))
+        alternatives: tuple[Alternative, ...] = ()
+        if pool.rises.size:
+            np.copyto(minimum.x[: minimum.point.size], pool.x[case, : minimum.point.size], where=minimum.problem.held)
+            heights = zip((minimum.nll + pool.rises[case]).tolist(), pool.neighbours[case], strict=True)
+            alternatives = tuple([Alternative(nll, x) for nll, x in heights if nll < math.inf])
+        others = pool.others(case)
         return replace(minimum, alternatives=alternatives, others=others) if alternatives or others else minimum
 
     def _name(self, fix: Mapping[int, float], x: Floats) -> str:
@@ -253,22 +264,43 @@ class Fitter:
         return f"the fit to {self.subject}" + (f" at {where}" if where else "")
 
 
-def _approached(problem: Problem, start: Evaluation, origin: Floats) -> Evaluation:
+def _lowest_of(cases: Cases, guesses: Sequence[Floats], proposers: Sequence[Proposer]) -> Minima:
+    """Local fits from each of the guesses in turn until one converges, and then the search."""
+    rows, searches = np.arange(len(cases.starts)), any(proposer.finds_minima for proposer in proposers)
+    has_shapes = searches and bool(cases.likelihood.components)
+    x, nll, _, converged, gradient, curvature = cases.fit(rows, guesses[0], curvature=has_shapes)
+    derivatives = (gradient, curvature) if has_shapes else None
+    for guess in guesses[1:]:
+        if len(left := np.flatnonzero(~converged)):
+            again = cases.fit(left, guess[left], curvature=has_shapes)
+            better = again.nll < nll[left] + _UNSETTLED * again.converged
+            for whole, part in zip((x, nll, converged, *(derivatives or ())), again[:2] + again[3:], strict=False):
+                whole[left[better]] = part[better]
+    if searches or not converged.all():
+        pool = Pool(cases, x.copy(), nll + _UNSETTLED * ~converged)
+        pool.derivatives = derivatives
+        search(pool, proposers)
+        x[pool.moved], nll[pool.moved] = pool.x[pool.moved], pool.nll[pool.moved]
+        x, converged = pool.carried(x), converged | pool.moved
+    return Minima(x, nll, converged)
+
+
+def _approached(problem: Problem, x: Floats, origin: Floats) -> Floats:
     """A start at which the data are possible, if the held values can be reached from `origin` in small steps."""
-    x, held, reached, stride = start.x, np.concatenate([problem.held, ~problem.profiled]), origin.copy(), 0.5
+    held, reached, stride = np.concatenate([problem.held, ~problem.profiled]), origin.copy(), 0.5
     if (envelopes := problem.likelihood.envelopes) is not None:
         reached[envelopes.positions] = x[envelopes.positions]
     if held.all() or (reached == x)[held].all() or problem.evaluate(reached, VALUE).value == math.inf:
-        return start
+        return x
     for _ in range(40):
         trial = problem.evaluate(np.where(held, reached + stride * (x - reached), reached), FISHER)
         if trial.value == math.inf:
             stride /= 2
             continue
         reached, stride = descend(problem, trial, 1e-2).point.x, min(2 * stride, 0.5)
-        if (start := problem.evaluate(np.where(held, x, reached), FISHER)).value < math.inf:
-            break
-    return start
+        if problem.evaluate(start := np.where(held, x, reached), VALUE).value < math.inf:
+            return start
+    return x
 
 
 def _diagnosis(failed: Minimum) -> str:

@@ -30,6 +30,7 @@ _AUTOMATIC_REACH = 3.2  # standard deviations
 _LEVELS = {1.0: "68%", 1.96: "95%"}
 _STRETCH = 10  # the most points in one task
 _SHORT_SCAN = 25  # points; each stretch starts cold, so up to here a whole side is one task
+_FEW_NUMBERS, _QUICK_SCAN = 20_000, 64  # with so few data, so many points take less time than another task would
 _HERE = Workers(1)
 
 
@@ -201,8 +202,15 @@ def profile_on(profile: Profile, grid: Floats, workers: Workers = _HERE) -> Floa
     The stretches depend on the grid alone, so each fit has the same start wherever it runs.
     """
     values, estimate = sorted(set(grid.tolist())), profile.estimate
-    sides = [value for value in values if value < estimate][::-1], [value for value in values if value > estimate]
-    size = _STRETCH if len(values) > _SHORT_SCAN and profile.fitter.likelihood.envelopes is None else _SHORT_SCAN
+    sides = [[value for value in values if value < estimate][::-1], [value for value in values if value > estimate]]
+    likelihood = profile.fitter.likelihood
+    size = _STRETCH if len(values) > _SHORT_SCAN and likelihood.envelopes is None else _SHORT_SCAN
+    if (
+        likelihood.is_small
+        and likelihood.compiled
+        and likelihood.datasets.spans(likelihood.evaluators)[0, 1::2].sum() < _FEW_NUMBERS
+    ):
+        sides, size = [sides[0] + sides[1]], _QUICK_SCAN
     stretches = [p.tolist() for side in sides if side for p in np.array_split(side, math.ceil(len(side) / size))]
     shared = (profile.fitter, profile.index, profile.best)
     name = profile.fitter.likelihood.names[profile.index]

@@ -15,12 +15,14 @@ from hepprof.errors import FitError, ZeroLikelihoodError
 from hepprof.likelihood.evaluation import HESSIAN
 from hepprof.minimize.fitter import Attempt, Fitter
 from hepprof.minimize.local.local import Alternative, Minimum
+from hepprof.minimize.local.metric import FLAT
 from hepprof.minimize.profile.roots import crossing
 
 T = TypeVar("T")
 # A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
 NOISE = 1e-5
 _ON_LEVEL = 5e-4  # standard deviations
+_FAR_ALONG = 1e3  # errors of a parameter with all others held
 _RIDGE_STEPS = 6
 _FURTHEST_BOUND = 1e4  # times the way gone; a bound further off is only reached by a tangent's rounding
 
@@ -28,6 +30,7 @@ _FURTHEST_BOUND = 1e4  # times the way gone; a bound further off is only reached
 class ProfilePoint(NamedTuple):
     """A conditional minimum. `tangent` is how all parameters move with the profiled one.
 
+    `stiffness` is the curvature with all others held.
     `functions` has an estimate of the minimum for each (choice, option) of the envelopes, if any.
     """
 
@@ -35,6 +38,7 @@ class ProfilePoint(NamedTuple):
     nll: float
     slope: float
     curvature: float
+    stiffness: float
     tangent: Floats
     x: Floats
     functions: Floats
@@ -76,7 +80,11 @@ class Profile:
     def fill(self, values: Sequence[float]) -> list[ProfilePoint]:
         """`at` for each value where the data are possible: local fits one after another, then one search for all."""
         attempts = []
-        if self.fitter.likelihood.compiled is not None and self.fitter.minimizer != "migrad":
+        if (
+            (likelihood := self.fitter.likelihood).is_small
+            and likelihood.compiled
+            and self.fitter.minimizer != "migrad"
+        ):
             attempts = self.fitter.along(self.index, values, self.best)
         for value in values[len(attempts) :]:  # where a fit is dear, a good start is worth its cost in Python
             attempts.append(attempt := self.fitter.nearest({self.index: value}, self._guesses(value), self.best))
@@ -180,6 +188,8 @@ class Profile:
         def probe(value: float) -> tuple[float, float]:
             twice_delta, slope = measure(value)
             root = math.sqrt(twice_delta)
+            if level < root < math.inf and self._is_unresolved(self._points[value], inside):
+                return -level / 2, 0.0
             if not 0 < root < math.inf or root == level:
                 return root - level, slope / (2 * level)
             # The slope that sends a Newton step to where the local parabola reaches the level.
@@ -190,7 +200,12 @@ class Profile:
 
         # Next to a bound or a pole, the curvature can make the guess far too short.
         scale = max(abs(inside), abs(float(self.fitter.likelihood.start[self.index]))) or 1.0
-        found = crossing(probe, inside, guess, edge, tolerance, scale)
+        try:
+            found = crossing(probe, inside, guess, edge, tolerance, scale)
+        except FitError:
+            if math.isfinite(edge) or not any(self._is_unresolved(point, inside) for point in self._points.values()):
+                raise
+            found = None
         if found is None and math.isinf(edge):  # a level valley may still end, where another parameter meets its bound
             last = max(self._points.values(), key=lambda point: side * point.value)
             rooms = self._rooms(last, side)
@@ -199,6 +214,11 @@ class Profile:
                     if probe(beyond := last.value + 2 * side * room)[0] > 0:
                         return crossing(probe, last.value, beyond, edge, tolerance)
         return found
+
+    def _is_unresolved(self, point: ProfilePoint, inside: float) -> bool:
+        """Whether a point is so far along a level valley that rounding hides the valley's floor from its fit."""
+        is_level = abs(point.curvature) < 10 * FLAT * point.stiffness
+        return is_level and point.stiffness * (point.value - inside) ** 2 > _FAR_ALONG**2
 
     def interval(self, level: float) -> tuple[float, float]:
         """The two crossings of a level. An end that has none is the parameter's bound."""
@@ -300,23 +320,25 @@ class Profile:
 
     def point_of(self, minimum: Minimum) -> ProfilePoint:
         index, size = self.index, minimum.point.size
-        tangent, curvature = np.zeros(len(minimum.x)), math.nan
-        if index < size:
-            if minimum.metric.pinned[index]:
-                tangent[:size] = -minimum.metric.solve(minimum.curvature[index])
-            else:
-                tangent[index] = 1.0
-                column = minimum.metric.solve(tangent[:size])
-                tangent[:size] = column / column[index] if column[index] > 0 else 0.0
+        tangent, curvature, stiffness = np.zeros(len(minimum.x)), math.nan, 0.0
         tangent[index] = 1.0
         if index < size:
-            curvature = float(minimum.curvature[index].dot(tangent[:size]))
+            row = minimum.curvature[index]
+            if minimum.metric.pinned[index]:
+                tangent[:size] = -minimum.metric.solve(row)
+            else:
+                column = minimum.metric.solve(tangent[:size])
+                tangent[:size] = column / column[index] if column[index] > 0 else 0.0
+            tangent[index] = 1.0
+            curvature, stiffness = float(row.dot(tangent[:size])), float(row[index])
         elif own := self.fitter.likelihood.parameters[self.fitter.likelihood.names[index]].constraint:
             curvature = own.width**-2  # a fit has none for a bin's own parameter, and most of it is the constraint's
         # Along the tangent, what is left of the other parameters' gradient cancels.
         slope = float(minimum.point.gradient.dot(tangent))
         functions = np.maximum(minimum.by_function(), minimum.nll)
-        return ProfilePoint(float(minimum.x[index]), minimum.nll, slope, curvature, tangent, minimum.x, functions)
+        return ProfilePoint(
+            float(minimum.x[index]), minimum.nll, slope, curvature, stiffness, tangent, minimum.x, functions
+        )
 
     def _guesses(self, value: float) -> list[Floats]:
         nearest, *others = heapq.nsmallest(2, self._points.values(), key=lambda point: abs(point.value - value))
@@ -355,7 +377,7 @@ class Profile:
 
     def _distance(self, point: ProfilePoint, rise: float, direction: float) -> float:
         """How far the parabola at a point must be followed to change by `rise`."""
-        slope, curvature = direction * point.slope, point.curvature if point.curvature > 0 else 0.0
+        slope, curvature = direction * point.slope, point.curvature if point.curvature > FLAT * abs(point.stiffness) else 0.0
         speed = slope + math.copysign(math.sqrt(max(slope**2 + 2 * curvature * rise, 0.0)), rise)
         distance = 2 * rise / speed if speed * rise > 0 else math.inf
         return distance if distance < 1e30 else max(abs(point.value), 1.0) if rise else 0.0

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,59 +11,86 @@ from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.nodes import Formula, symbols
 from hepprof.likelihood.likelihood import Likelihood
-from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer, best_of, changed, dealt, local_maxima
+from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer, best_of, changed, local_maxima
+from hepprof.minimize.search.scatter import STRATA, Scatter, bell
 from hepprof.model.observables import Observable
 
 # The other minimum of a parabola is twice as far as its vertex, so steps of less than a factor 2 find it.
 _LADDER = 0.5 * 1.8 ** np.arange(30)
 _REACH, _REACH_IN_ERRORS = 30.0, 1000.0
 _SCATTER_RISE = 10.0  # in -ln L: scattered starts spread as far as a single parameter can go for this
-_SCATTER = (1.0, 4.0, 16.0, 64.0)  # and some this many times further, to come in from every direction
-_FIRST_STARTS, _STARTS_PER_MINIMUM, _MOST_STARTS = 12, 12, 400
-_MANY, _CALM = 4, 3.0  # parameters, and a rise in -ln L
+_FURTHEST = 64.0  # and some up to this many times further, to come in from every direction
+_CALM, _PARABOLIC = 3.0, 0.3  # standard deviations; and the share of the slope there by which a parabola may be off
 _PHASE_STEP, _MOST_FREQUENCIES = 0.5, 20_000
 _POSITIONS = 300
 _DIPS, _CRESTS = 5, 2
+_PARABOLOIDS: WeakKeyDictionary[Minimum, bool] = WeakKeyDictionary()
 _SIDE_STEPS = np.array([-_MOST_FREQUENCIES, -6, -3, 2, 5, _MOST_FREQUENCIES])  # and both ends
 
 
-class Couplings(Proposer):
+class Couplings(Scatter):
     """Looks along each parameter for a place beyond a ridge, and scatters starts until new minima stop appearing."""
 
-    reach = math.inf  # minima are counted by their heights, and even high ones show that more starts are needed
+    is_persistent = True
 
-    def __init__(self, coordinates: Indices) -> None:
-        self.coordinates = coordinates
+    def __init__(self, indices: Indices) -> None:
+        self.indices = self.coordinates = indices
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        free = self.coordinates[~pool.cases.held[self.coordinates]]
-        if not len(free):
+        cases, free = pool.cases, self.indices[~pool.cases.held[self.indices]]
+        if not len(free) or (pool.round == 0 and self._is_calm(pool)):
             return
-        spreads = pool.notes.setdefault(self, np.ones((len(pool.x), len(free))))
-        # Near a global minimum that had no rival in all its starts, a few scattered ones serve until they find another.
-        guide = pool.cases.guide if pool.cases.is_conditional and len(free) > _MANY else None
-        is_calm = np.zeros(len(pool.x), dtype=bool)
-        if guide is not None and not guide.others and pool.round == 0:
-            is_calm = pool.nll < guide.nll + _CALM
+        spreads = pool.notes.setdefault("spreads", np.ones((len(pool.x), len(free))))
         if len(case := pool.fresh):
-            errors = _conditional_errors(pool.cases, case, pool.x[case], free)
-            spreads[case] = math.sqrt(2 * _SCATTER_RISE) * errors
-            case, errors = case[~is_calm[case]], errors[~is_calm[case]]
-            for column, index in enumerate(free.tolist() if len(case) else ()):
-                moves, spreads[case, column] = _along(pool, case, index, errors[:, column])
-                yield moves
+            errors = _conditional_errors(cases, case, pool.x[case], free)
+            rows, indices = case.repeat(len(free)), np.tile(free, len(case))
+            moves, reaches = _along(pool, rows, indices, errors.ravel())
+            spreads[case] = reaches.reshape(errors.shape)
+            yield moves
         if len(free) > 1:
-            count = _FIRST_STARTS + 2 * len(free)
-            wanted = np.minimum(count + _STARTS_PER_MINIMUM * (pool.distinct_heights() - 1), _MOST_STARTS)
-            case = np.flatnonzero((pool.round * count < wanted) & (pool.nll < math.inf))
-            draws = np.random.default_rng(pool.round).standard_normal((count, len(free)))
-            draws *= np.resize(_SCATTER, count)[:, None]
-            x = pool.x[case].repeat(count, axis=0)
-            x[:, free] += (dealt(draws, pool.x[case[:, None], free]) * spreads[case, None]).reshape(-1, len(free))
             # Squares do not know the sign of all parameters together.
-            x[::count, free] = -pool.x[case[:, None], free] if pool.round == 0 else x[::count, free]
-            wanted = ~is_calm[case].repeat(count) | (np.arange(len(x)) % count < _FIRST_STARTS)
-            yield Moves(case.repeat(count)[wanted], x[wanted])
+            yield Moves(case, np.where(np.isin(np.arange(len(cases.held)), free), -pool.x[case], pool.x[case]))
+            yield from self.scatter(pool, case, np.full(len(case), STRATA + 2 * len(free)))
+
+    def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
+        x = pool.x[case]
+        x[:, free] += bell(shares) * pool.notes["spreads"][case] * _FURTHEST ** (kinds.sum(axis=1, keepdims=True) % 1)
+        return Moves(case, x)
+
+    def _is_calm(self, pool: Pool) -> bool:
+        """Whether these are conditional fits within a paraboloid around a global minimum that has no rival.
+
+        Each separate region below a level holds a minimum. With one minimum there is one region, and if that is
+        an ellipsoid, a cut through it has one minimum too. The profiles of all the coefficients share this test.
+        """
+        guide = pool.cases.guide
+        if guide is None or not pool.cases.is_conditional or guide.others or guide.alternatives:
+            return False
+        if not (pool.nll < guide.nll + _CALM**2 / 2).all():
+            return False
+        if guide not in _PARABOLOIDS:
+            _PARABOLOIDS[guide] = _is_paraboloid(pool.cases, guide, self.indices)
+        return _PARABOLOIDS[guide]
+
+
+def _is_paraboloid(cases: Cases, minimum: Minimum, indices: Indices) -> bool:
+    """Whether the curvature predicts the gradient some standard deviations along each parameter's profile."""
+    metric, outer = minimum.metric, minimum.point.size
+    indices = indices[~minimum.problem.held[indices]]
+    steps = np.array([metric.solve(1.0 * (np.arange(outer) == index)) for index in indices])
+    variances = steps[np.arange(len(indices)), indices]
+    if not (variances > 0).all():
+        return False
+    steps = np.concatenate([steps, -steps]) * (_CALM / np.sqrt(np.tile(variances, 2)))[:, None]
+    x = np.tile(minimum.x, (len(steps), 1))
+    x[:, :outer] += steps
+    found = cases.evaluate(np.zeros(len(x), np.intp), x)
+    misses = (
+        metric.whiten(g - minimum.curvature @ step) for g, step in zip(found.gradient[:, :outer], steps, strict=True)
+    )
+    is_inside = ((found.x == x)[:, :outer].all()) and (found.nll < math.inf).all()
+    return bool(is_inside) and all(miss @ miss < (_PARABOLIC * _CALM) ** 2 for miss in misses)
 
 
 def _conditional_errors(cases: Cases, case: Indices, x: Floats, free: Indices) -> Floats:
@@ -76,21 +104,23 @@ def _conditional_errors(cases: Cases, case: Indices, x: Floats, free: Indices) -
     return np.asarray(np.where((curvature > 1e-20) & (curvature < 1e24), curvature, 1.0).reshape(steps.shape) ** -0.5)
 
 
-def _along(pool: Pool, case: Indices, index: int, errors: Floats) -> tuple[Moves, Floats]:
-    """The values on each side at which -ln L starts to fall again, and how far it stays low."""
+def _along(pool: Pool, case: Indices, index: Indices, errors: Floats) -> tuple[Moves, Floats]:
+    """For each pair of a case and a parameter: the values on each side at which -ln L starts to fall again, and how far it stays low."""
     cases, here = pool.cases, pool.x[case, index]
     sizes = np.maximum(abs(here), 1.0)
     distances = np.minimum(errors, sizes)[:, None] * _LADDER
     sides = np.array([-1.0, 1.0])[:, None]
-    values = (here[:, None, None] + sides * distances[:, None]).clip(cases.lower[index], cases.upper[index])
+    values = (here[:, None, None] + sides * distances[:, None]).clip(
+        cases.lower[index, None, None], cases.upper[index, None, None]
+    )
     tried = (distances < np.maximum(_REACH * sizes, _REACH_IN_ERRORS * errors)[:, None])[:, None] & (
         np.diff(values, axis=2, prepend=here[:, None, None].repeat(2, axis=1)) != 0
     )
     rows = tried.nonzero()[0]
-    x = changed(pool.x[case[rows]], index, values[tried])
+    x = changed(pool.x[case[rows]], index[rows], values[tried])
     found = cases.evaluate(case[rows], x)
     slopes, rises = np.zeros(values.shape), np.full(values.shape, math.inf)
-    slopes[tried], rises[tried] = found.gradient[:, index], found.nll - pool.nll[case[rows]]
+    slopes[tried], rises[tried] = found.gradient[np.arange(len(x)), index[rows]], found.nll - pool.nll[case[rows]]
     falling = (sides * slopes < -1e-9 / errors[:, None, None]) & (rises < math.inf)
     falling[..., 1:] &= ~falling[..., :-1].copy()
     spreads = np.where(rises < _SCATTER_RISE, abs(values - here[:, None, None]), 0.0).max(axis=(1, 2))

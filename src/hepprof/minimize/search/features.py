@@ -1,21 +1,23 @@
 """The peaks and edges of a model's shapes, and a channel's data and expectation in bins along one of them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.nodes import Formula, Symbol, as_formula, constant_value, symbols
+from hepprof.formula.compile.program import Program
+from hepprof.formula.external import External
+from hepprof.formula.nodes import Formula, Symbol, as_formula, constant_value, symbols, walk
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.couplings import finite_range
 from hepprof.minimize.search.forms import forms_of
-from hepprof.minimize.search.pool import Cases
+from hepprof.minimize.search.pool import Cases, changed
 from hepprof.model.parameters import Parameter, parameters_in
-from hepprof.model.parametric.channel import BinnedChannel, Component, Shaped
+from hepprof.model.parametric.channel import BinnedChannel, Component, Expectation, Shaped
 from hepprof.model.parametric.envelope import Envelope, envelopes_in, with_choices
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.base import Shape, Univariate
@@ -25,7 +27,7 @@ from hepprof.model.shapes.marginals import cell_region, term_marginal
 
 _PULL = 4.0  # how far a constrained position is screened, in widths of its constraint
 _FEWEST_BINS, _MOST_BINS = 30, 1000
-_BACKGROUND_DEGREE, _DERIVATIVES = 4, 4
+_WINDOW = 1.4  # the half width of the window that shows a Gaussian best, in standard deviations
 _HISTOGRAMS: WeakKeyDictionary[Events, dict[bytes, Floats]] = WeakKeyDictionary()
 
 
@@ -38,25 +40,20 @@ def unconstrained(likelihood: Likelihood, found: Iterable[Symbol]) -> Mask:
     return np.asarray(mask & ~likelihood.constraints.constrained)
 
 
-class _Values:
-    """Formulas at rows of parameters. Per-event arguments are at their `typical` values."""
+class _Evaluated:
+    """A formula by NumPy, for a row of parameters each and for the `columns` of its other symbols."""
 
-    def __init__(self, formulas: Sequence[Formula], likelihood: Likelihood, typical: dict[str, float]) -> None:
-        self._graph, self._typical = Graph(formulas), typical
-        self._indices = {p.name: likelihood.position[p.name] for p in parameters_in(formulas)}
+    def __init__(self, formula: Formula) -> None:
+        self._names = list(dict.fromkeys(symbol.name for symbol in symbols([formula])))
+        self._program = Program([formula], self._names)
+        self._is_plain = not any(isinstance(node, External) for node in walk([formula]))
 
-    def __call__(self, x: Floats) -> Floats:
-        named = self._typical | {name: x[:, index] for name, index in self._indices.items()}
-        return np.broadcast_to(self._graph.values(named)[0], len(x)) if len(x) else x[:, 0]
-
-    def over(self, x: Floats, columns: dict[str, Floats], size: int) -> Floats:
-        """By (formula, row, entry of the columns)."""
-        if len(x) == 1 or self._graph.functions:  # an integral would be taken anew for each entry
-            named = ({name: row[index] for name, index in self._indices.items()} for row in x)
-            return np.stack([self._graph.values(self._typical | own | columns) for own in named], axis=1)
-        tiled = {name: np.tile(column, len(x)) for name, column in columns.items()}
-        tiled |= {name: x[:, index].repeat(size) for name, index in self._indices.items()}
-        return self._graph.values(self._typical | tiled).reshape(-1, len(x), size)
+    def __call__(self, position: dict[str, int], x: Floats, columns: dict[str, Any], size: int = 1) -> Floats:
+        found = np.empty((len(x), size))
+        # An integral or a user's function takes one value of each parameter at a time.
+        for rows, own in [(found, x.T[..., None])] if self._is_plain else zip(found, x, strict=True):
+            rows[:] = self._program([own[position[n]] if n in position else columns[n] for n in self._names])[0]
+        return found
 
 
 class Feature:
@@ -78,20 +75,13 @@ class Feature:
         self.is_unbinned = not isinstance(channel, BinnedChannel)
         self.low, self.high = finite_range(likelihood, shape.x)
         centre, width = map(as_formula, mark)
-        self.typical = {
-            o.name: float(np.median(channel.data.columns[o.name][:10_000]))
-            if self.is_unbinned and len(channel.data)
-            else sum(finite_range(likelihood, o)) / 2
-            for o in channel.observables
-            if o.name != shape.x.name
-        }
-        self.centre, self.events = (_Values([f], likelihood, self.typical) for f in (centre, component.events))
-        self.width = _Values([abs(width)], likelihood, self.typical)
+        self._centre, self._width, self._events = centre, width, component.events
+        self._evaluated: dict[int, _Evaluated] = {}
         self.start_width = float(self.width(likelihood.start[None])[0])
         self.has_width = 0 < self.start_width < math.inf
         self.shaping = unconstrained(likelihood, shape.symbols)
-        self.strength = unconstrained(likelihood, _weights(component))
-        self.yields = unconstrained(likelihood, (s for one in channel.components for s in _weights(one)))
+        self.strength = unconstrained(likelihood, weights_of(component))
+        self.yields = unconstrained(likelihood, (s for one in channel.components for s in weights_of(one)))
         movers, sizers = (
             {likelihood.position[name]: forms for name, forms in forms_of([f]).items()} for f in (centre, width)
         )
@@ -100,6 +90,34 @@ class Feature:
         self.positions = [index for index in apart if movers[index] == {()}] or apart or list(movers)
         free = [i for i in sizers if self.shaping[i] and not likelihood.fixed[i] and i not in self.positions]
         self.scale = min(free, key=lambda index: sizers[index] != {()}, default=None)
+
+    @cached_property
+    def typical(self) -> dict[str, np.float64]:
+        """The values at which the channel's other observables are taken, as in per-event resolutions."""
+        data: Any = getattr(self.channel, "data", None)
+        return {
+            o.name: np.median(
+                data.columns[o.name][:10_000] if self.is_unbinned and len(data) else finite_range(self._likelihood, o)
+            )
+            for o in self.channel.observables
+            if o.name != self.x.name
+        }
+
+    def centre(self, x: Floats) -> Floats:
+        return self._at(self._centre, x)
+
+    def width(self, x: Floats) -> Floats:
+        return abs(self._at(self._width, x))
+
+    def events(self, x: Floats) -> Floats:
+        return self._at(self._events, x)
+
+    def _at(self, formula: Formula, x: Floats) -> Floats:
+        if isinstance(formula, Parameter):
+            return x[:, self._likelihood.position[formula.name]]
+        if id(formula) not in self._evaluated:
+            self._evaluated[id(formula)] = _Evaluated(formula)
+        return self._evaluated[id(formula)](self._likelihood.position, x, self.typical)[:, 0]
 
     def limits(self, index: int) -> tuple[float, float]:
         """The range in which a position is screened."""
@@ -117,10 +135,16 @@ class Feature:
         return self.has_width and bool(np.ptp(self.centre(x)) > _PULL * self.start_width)
 
     def with_centre(self, x: Floats, index: int, centres: Floats) -> Floats:
-        return _solved(self.centre, x, index, centres)
+        return (
+            changed(x, index, centres)
+            if isinstance(self._centre, Parameter)
+            else _solved(self.centre, x, index, centres)
+        )
 
     def with_width(self, x: Floats, index: int, widths: Floats) -> Floats:
-        return _solved(self.width, x, index, widths)
+        return (
+            changed(x, index, widths) if isinstance(self._width, Parameter) else _solved(self.width, x, index, widths)
+        )
 
 
 def _solved(function: Callable[[Floats], Floats], x: Floats, index: int, targets: Floats) -> Floats:
@@ -140,7 +164,8 @@ def _solved(function: Callable[[Floats], Floats], x: Floats, index: int, targets
     return x
 
 
-def _weights(component: Component) -> list[Symbol]:
+def weights_of(component: Component) -> list[Symbol]:
+    """The symbols of a component's yield and fractions."""
     fractions = (f for shape in component.shape.walk() if isinstance(shape, Mixture) for f in shape.formulas)
     return symbols([component.events, *fractions])
 
@@ -168,9 +193,8 @@ def features_of(likelihood: Likelihood) -> Iterator[Feature]:
 class Projection:
     """The channel of some features, in bins along their observable that resolve a `width`."""
 
-    def __init__(self, likelihood: Likelihood, features: Sequence[Feature], width: float) -> None:
-        self.feature, self._likelihood = features[0], likelihood
-        self._shapes = [feature.shape for feature in features]
+    def __init__(self, likelihood: Likelihood, feature: Feature, width: float) -> None:
+        self.feature, self._likelihood = feature, likelihood
         channel, x = self.feature.channel, self.feature.x
         if isinstance(channel, BinnedChannel):
             self._axis = [axis.name for axis in channel.axes].index(x.name)
@@ -181,7 +205,7 @@ class Projection:
             self._low, self._high = low[self._firsts], np.maximum.reduceat(high, self._firsts)
         else:
             span = self.feature.high - self.feature.low
-            count = int(np.clip(1.2 * span / width, _FEWEST_BINS, _MOST_BINS))
+            count = int(np.clip(1.4 * span / width, _FEWEST_BINS, _MOST_BINS))
             edges = self._edges = np.linspace(self.feature.low, self.feature.high, count + 1)
             inside = [(edges[:-1] >= low) & (edges[1:] <= high) for low, high in channel.expectation.intervals(x)]
             self._firsts = np.flatnonzero(np.any(inside, axis=0))
@@ -192,67 +216,35 @@ class Projection:
         )
         self.blur = 0.0 if is_exact else float(np.median(self._high - self._low))
         self._choices = [likelihood.position[envelope.name] for envelope in envelopes_in(channel)]
-        self._expectations: dict[bytes, tuple[_Values, dict[str, Floats], Any]] = {}
-        order = np.linspace(-1, 1, len(self._low))
-        self._polynomials = np.polynomial.legendre.legvander(order, _BACKGROUND_DEGREE)
+        self._expectations: dict[bytes, Expectation] = {}
 
-    def gaussians(self, centres: Floats, widths: Floats) -> tuple[Floats, Floats, Floats]:
-        """By (bin, Gaussian) their heights and the squares of those; and the mean height under each."""
-        sizes = (self._high - self._low).clip(0, self.feature.high - self.feature.low)[:, None]
-        widths = np.sqrt(widths**2 + sizes**2 / 12)
-        heights = np.exp(-0.5 * ((((self._low + self._high)[:, None] / 2 - centres) / widths) ** 2).clip(0, 100))
-        heights[heights < 1e-6] = 0.0
-        return heights, heights**2, (heights**2 * sizes / (math.sqrt(2 * math.pi) * widths)).sum(axis=0)
+    def windows(self, centres: Floats, widths: Floats) -> tuple[Indices, Indices]:
+        """The first bin under each of some peaks, and the one after the last."""
+        middles = (self._low + self._high).clip(2 * self.feature.low, 2 * self.feature.high) / 2
+        first = np.minimum(middles.searchsorted(centres - _WINDOW * widths), self._high.searchsorted(centres, "right"))
+        return first, np.maximum(
+            middles.searchsorted(centres + _WINDOW * widths), self._low.searchsorted(centres, "right")
+        )
 
-    def compared(self, cases: Cases, case: Indices, x: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-        """By (case, bin) the observed and expected counts; by case what -ln L gains from the features, and what
-        it would gain from another size of them.
-
-        Weighted events are counted in units of their typical weight, which comes last.
-        """
-        data = cases.part(self.feature.place, case)
+    def compared(self, cases: Cases, case: Indices, x: Floats) -> tuple[Floats, Floats, Floats]:
+        """By (case, bin) the observed and expected counts, in units of the events' typical weight, which comes last."""
+        data, channel, name = cases.part(self.feature.place, case), self.feature.channel, self.feature.x.name
         counts = np.array([self._counts(one) for one in data])
-        means, own = np.zeros((2, *counts.shape))
-        keys = [row.tobytes() for row in x[:, self._choices]]
+        means, keys = np.zeros(counts.shape), [row.tobytes() for row in x[:, self._choices]]
+        ((low, high),) = cell_region([name])[name]
+        columns = {repr(low): self._low, repr(high): self._high, name: (self._low + self._high) / 2}
         for key in set(keys):
             rows = np.flatnonzero([other == key for other in keys])
-            values, columns, volumes = self._expectation(key, x[rows[0]])
-            means[rows], own[rows] = values.over(x[rows], columns, len(self._low)) * volumes
-        if not self.feature.channel.expectation.extended:
-            scale = (counts.sum(axis=1) / means.sum(axis=1))[:, None]
-            means, own = means * scale, own * scale
+            if key not in self._expectations:
+                self._expectations[key] = with_choices(channel, self._likelihood.choices(x[rows[0]])).expectation
+            in_bins = _in_bins(self._expectations[key], name, self.feature.is_unbinned)
+            means[rows] = in_bins(self._likelihood.position, x[rows], self.feature.typical | columns, len(self._low))
+        if self.feature.is_unbinned:
+            means *= self._high - self._low
+        if not channel.expectation.extended:
+            means *= (counts.sum(axis=1) / means.sum(axis=1))[:, None]
         units = np.array([one.typical_weight or 1.0 for one in data])[:, None]
-        counts, means, own = counts / units, np.nan_to_num(means / units).clip(1e-9), np.nan_to_num(own / units)
-        rest = means - own
-        gain = (counts * np.log(means / rest.clip(1e-9)) - own).sum(axis=1)
-        # Fitted anew, a background makes up for much of a broad peak, and another peak for one that it overlaps.
-        slopes = [rest]
-        for _ in range(_DERIVATIVES if len(self.feature.channel.components) > 2 and rest.shape[1] > 1 else 0):
-            slopes.append(np.gradient(slopes[-1], axis=1))
-        design = np.dstack([rest[:, :, None] * self._polynomials, *slopes[1:]]) / np.sqrt(means)[:, :, None]
-        overlap = ((own / np.sqrt(means))[:, None] @ design)[:, 0]
-        matrix = design.swapaxes(1, 2) @ design
-        matrix += np.eye(design.shape[2]) * (1e-9 + 1e-9 * matrix)
-        absorbed = (overlap * np.linalg.solve(matrix, overlap[..., None])[..., 0]).sum(axis=1)
-        score, information = (own * (counts / means - 1)).sum(axis=1), (own * own / means).sum(axis=1) - absorbed
-        gain, misfit = np.nan_to_num(np.minimum(gain, information / 2)), score**2 / (2 * information.clip(1e-12))
-        # A user's formula may hold its background too.
-        return counts, means, gain * (self.feature.has_width or len(self.feature.channel.components) > 1), misfit, units
-
-    def _expectation(self, key: bytes, x: Floats) -> tuple[_Values, dict[str, Floats], Any]:
-        """The expected counts of the channel and of the features, with the envelopes' functions at `x`."""
-        if key not in self._expectations:
-            name, likelihood = self.feature.x.name, self._likelihood
-            expectation = with_choices(self.feature.channel, likelihood.choices(x)).expectation
-            ((low, high),) = cell_region([name])[name]
-            region, terms = dict(expectation.region), expectation.mixture.terms()
-            kept = (name,) * self.feature.is_unbinned  # bins made for events are fine enough for their centres
-            shares = [t.weight * term_marginal(t, {**region, name: [(low, high)]}, kept) for t in terms]
-            own = (s for s, t in zip(shares, terms, strict=True) if any(f in self._shapes for f in t.factors))
-            values = _Values([total(shares), total(own)], likelihood, self.feature.typical)
-            columns = {repr(low): self._low, repr(high): self._high, name: (self._low + self._high) / 2}
-            self._expectations[key] = values, columns, self._high - self._low if kept else 1.0
-        return self._expectations[key]
+        return counts / units, np.fmax(means / units, 1e-9), units
 
     def _counts(self, data: Any) -> Floats:
         if isinstance(channel := self.feature.channel, BinnedChannel):
@@ -271,3 +263,11 @@ class Projection:
                 bins = ((column - edges[0]) * (1 / (edges[1] - edges[0]))).clip(0, len(edges) - 2).astype(np.intp)
                 known[key] = np.bincount(bins, data.weights, len(edges) - 1).astype(np.float64)
         return known[key][self._firsts]
+
+
+@lru_cache(maxsize=64)
+def _in_bins(expectation: Expectation, name: str, at_centres: bool) -> _Evaluated:
+    """The expected events in a bin along one observable, or their density at its centre."""
+    region = {**expectation.region, **cell_region([name])}
+    terms = expectation.mixture.terms()
+    return _Evaluated(total([t.weight * term_marginal(t, region, (name,) * at_centres) for t in terms]))

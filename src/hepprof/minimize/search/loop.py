@@ -20,13 +20,13 @@ def search(pool: Pool, proposers: Sequence[Proposer], seeds: Sequence[Moves] = (
     for proposer in proposers:
         spurious = proposer.spurious(pool.cases, pool.improved, pool.x)
         if spurious.any():
-            pool.x[spurious], pool.nll[spurious] = pool.cases.starts[spurious], math.inf
+            pool.x[spurious], pool.nll[spurious], pool.derivatives = pool.cases.starts[spurious], math.inf, None
     while pool.round < _MAX_ROUNDS:
         moves = [*seeds, *(move for proposer in proposers for move in proposer.moves(pool))]
         if not (moves := [move for move in moves if len(move.case)]):
             break
         pool.improved, seeds = _keep_lowest(pool, proposers, *_screened(pool, proposers, moves)), ()
-        pool.round += 1
+        pool.round, pool.derivatives = pool.round + 1, None
     return pool
 
 
@@ -35,17 +35,20 @@ def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves])
     """The cases and ends of the rough fits that may be lower than the pool's. It remembers the others."""
     cases = pool.cases
     case, starts = np.concatenate([move.case for move in moves]), np.concatenate([move.x for move in moves])
+    starts = starts if cases.own is None else np.where(cases.own[case], cases.starts[case], starts)
     x, best = starts.copy(), pool.nll[case]
     if any(move.held_first is not None for move in moves):
         held = np.concatenate([np.broadcast_to(m.held_first is not None and m.held_first, m.x.shape) for m in moves])
         staged = held.any(axis=1)
-        first = cases.fit(case[staged], x[staged], held[staged], tolerance=_STAGE)
+        first = cases.fit(case[staged], x[staged], held[staged], tolerance=_STAGE, fallback=False)
         x[staged] = first.x
         # The other parameters may have leant on those that moved, as a background that is negative under a peak.
         if len(again := np.flatnonzero(staged)[first.nll == math.inf]):
             afresh = cases.reset(starts[again], cases.free(starts[again]) & ~held[again])
-            x[again] = cases.fit(case[again], afresh, held[again], tolerance=_STAGE).x
-    fits = cases.fit(case, x, tolerance=_SCREEN, rivals=best + max(proposer.reach for proposer in proposers))
+            x[again] = cases.fit(case[again], afresh, held[again], tolerance=_STAGE, fallback=False).x
+    fits = cases.fit(case, x, tolerance=_SCREEN, rivals=best, fallback=False)
+    for proposer in proposers:
+        fits.nll[proposer.spurious(cases, case, fits.x)] = math.inf
     estimate = fits.nll - np.where(fits.edm < 1, fits.edm, 0.0)
     way = abs(starts - pool.x[case])
     returned = ((abs(fits.x - pool.x[case]) <= 0.2 * way) | (way == 0)).all(axis=1) & (estimate < best + _CLOSE)
@@ -64,7 +67,7 @@ def _keep_lowest(pool: Pool, proposers: Sequence[Proposer], case: Indices, x: Fl
     """Refines these rows, and returns the cases that they improve."""
     if not len(case):
         return case
-    cases, fits = pool.cases, pool.cases.fit(case, x)
+    cases, fits = pool.cases, pool.cases.fit(case, x, near=True)
     valid = fits.converged & (fits.nll < math.inf)
     for proposer in proposers:
         valid &= ~proposer.spurious(cases, case, fits.x)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import permutations, product
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.likelihood import Likelihood
-from hepprof.minimize.search.features import Feature, Projection
-from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer, best_of, local_maxima
+from hepprof.minimize.search.features import Feature, Projection, unconstrained
+from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer, best_of, changed, local_maxima
 
 _SCALES = 2.0 ** np.arange(-3, 5)  # of a free width, around its start
 _NARROWEST, _WIDEST = 1 / 300, 1 / 4  # as shares of the range
@@ -22,17 +23,18 @@ _CANDIDATES, _PER_WIDTH = 5, 2
 # _SIGNIFICANT by itself; but against a narrow peak it needs a smaller share at least.
 _SHARE, _NEAR, _SIGNIFICANT = 0.25, 4.5, 6.0
 _SHARE_OF_STRONG, _BROAD, _NEGLIGIBLE = 0.05, 1 / 8, 0.03
-_WEAK, _RESHAPED = 12.0, ((-0.6, 0.4), (0.6, 0.4), (0.0, 2.5))  # a gain; shifts in widths, and factors on them
+_WEAK = 12.0  # a gain
+_IN_WINDOW = 0.84  # the share of a peak's events
 _COLLAPSED, _FEW_EVENTS = 0.1, 3  # a width below this share of its start that holds so few events
 
 
 class _Grid(NamedTuple):
-    """The places that are screened: the parameters `x`, and in each channel a Gaussian there over the bins."""
+    """The places that are screened: the parameters `x`, and in each channel the bins under a peak there."""
 
     x: Floats
     centres: Floats
     widths: list[slice]
-    kernels: list[tuple[Floats, Floats, Floats]]  # its values, their squares, and their mean under itself
+    windows: list[tuple[Projection, Indices, Indices]]
 
 
 class Screening(NamedTuple):
@@ -40,7 +42,6 @@ class Screening(NamedTuple):
 
     rankings: list[Floats]
     least: Floats
-    is_weak: Mask
     base: Floats
 
 
@@ -54,8 +55,8 @@ class Peak(Proposer):
         self.shaping: Mask = np.logical_or.reduce([feature.shaping for feature in features])
         self.yields: Mask = np.logical_or.reduce([feature.yields for feature in features])
         self._strength: Mask = np.logical_or.reduce([feature.strength for feature in features])
-        self._grid: _Grid | None = None
-        self._projections: list[Projection] = []
+        used = (p for feature in features for component in feature.channel.components for p in component.parameters)
+        self._measured = np.flatnonzero(unconstrained(likelihood, used))
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case, first = pool.cases, pool.improved, self.features[0]
@@ -63,23 +64,30 @@ class Peak(Proposer):
             return
         here, base = pool.x[case], cases.reset(pool.x[case], self.shaping | self.yields)
         with np.errstate(all="ignore"):
-            rankings, present = self._gains(cases, case, here, base)
-        if self._is_movable(cases) and first.has_width and len(first.channel.observables) > 1:
-            present = np.maximum(present, self._with_other_observables(pool, rankings, base))
-        least = self._least_gain(cases, here, present)
-        is_weak = ((present < _WEAK) | (least == -math.inf)) & (pool.nll[case] < math.inf) & bool(rankings)
-        pool.notes[self] = Screening(rankings, least, is_weak, base)
+            rankings, present = self._gains(cases, case, here, base), self._present_gain(pool)
+        if rankings and self._is_movable(cases) and first.has_width and len(first.channel.observables) > 1:
+            rankings.append(self._by_likelihood(pool, base, present < _WEAK))
+        pool.notes[self] = Screening(rankings, least := self._least_gain(cases, here, present), base)
         yield from self.places(pool, least)
-        # A weak peak of free width may be better described by either of its halves, or by a broader one.
-        if is_weak.any() and first.has_width and first.scale is not None and not cases.held[first.scale]:
-            centre, width = first.centre(here[is_weak]), first.width(here[is_weak])
-            for shift, scale in _RESHAPED:
-                x = first.with_width(base[is_weak], first.scale, scale * width)
-                yield self.staged(cases, case[is_weak], self._placed(cases, x, centre + shift * width))
+
+    def _present_gain(self, pool: Pool) -> Floats:
+        """What -ln L gains from the peak where it is. That is its width squared over the variance of its position."""
+        cases, first, x = pool.cases, self.features[0], pool.x[pool.improved]
+        index = self.coordinates[0 if self._is_movable(cases) else -1]
+        wanted = np.union1d(self._measured, self.coordinates)
+        step = pool.errors(wanted)[:, wanted.searchsorted(index)]
+        measure = first.centre if index == self.position else first.width
+        width = first.width(x) if first.has_width else _UNKNOWN_WIDTHS[0] * (first.high - first.low)
+        gain = (width / (measure(changed(x, index, x[:, index] + step)) - measure(x))) ** 2
+        if cases.held[self._strength].all():  # it counts for less if the data there want another size
+            gain -= abs(pool.slopes() * x)[:, self._strength].sum(axis=1)
+        # A dip can rest against a density of zero, where the curvature is steep however little it gains.
+        gain = np.where((events := first.events(x)) < 0, np.minimum(gain, -events / 4), gain)
+        return np.where((step < 1e50) & (gain < math.inf), gain, 0.0)
 
     def places(self, pool: Pool, least: Floats) -> Iterator[Moves]:
         """For each width, the best places of this round's screening that gain more than `least`."""
-        cases, case, grid, (rankings, _, _, base) = pool.cases, pool.improved, self._laid_out(), pool.notes[self]
+        cases, case, grid, (rankings, _, base) = pool.cases, pool.improved, self._grid, pool.notes[self]
         moved = self.coordinates[~cases.held[self.coordinates]]
         rankings = [np.where(gains > least[:, None], gains, -math.inf) for gains in rankings]
         for gains, own in product([gains for gains in rankings if gains.max() > -math.inf], grid.widths):
@@ -96,7 +104,7 @@ class Peak(Proposer):
 
     def _sharpened(self, cases: Cases, case: Indices, x: Floats) -> Floats:
         """A peak far narrower than the bins of the screening is placed within them by the likelihood itself."""
-        first, reach = self.features[0], self._projections[0].blur
+        first, reach = self.features[0], self._grid.windows[0][0].blur
         if not (len(case) and first.has_width and self._is_movable(cases)) or reach < 2 * first.width(x).min():
             return x
         offsets = np.linspace(-reach, reach, min(int(2 * reach / first.width(x).min()) + 1, _MOST_OFFSETS))
@@ -110,25 +118,15 @@ class Peak(Proposer):
     def _placed(self, cases: Cases, x: Floats, centres: Floats) -> Floats:
         return self.features[0].with_centre(x, self.coordinates[0], centres) if self._is_movable(cases) else x
 
-    def _with_other_observables(self, pool: Pool, rankings: list[Floats], base: Floats) -> Floats:
-        """A peak that other observables set apart can be invisible along its own, so this asks the likelihood itself.
-
-        It returns a low estimate of the present peak's gain, and where that is small adds a ranking of the places.
-        """
-        cases, case, first, grid = pool.cases, pool.improved, self.features[0], self._laid_out()
-        here = pool.x[case].repeat(2, axis=0)
-        aside = self._placed(cases, here, first.centre(here) + np.resize([-5, 5], len(here)) * first.width(here))
-        lowest = cases.evaluate(case.repeat(2), aside).nll.reshape(-1, 2).min(axis=1)
-        # A dip elsewhere may be impossible, however slight it is.
-        is_known = (lowest < math.inf) & (pool.nll[case] < math.inf) & (first.events(pool.x[case]) > 0)
-        present = np.subtract(lowest, pool.nll[case], out=np.zeros(len(case)), where=is_known) / 4
+    def _by_likelihood(self, pool: Pool, base: Floats, wanted: Mask) -> Floats:
+        """A peak that other observables set apart can be invisible along its own, so this asks the likelihood itself."""
+        cases, case, grid = pool.cases, pool.improved, self._grid
         gains, own = np.full((len(case), len(grid.x)), -math.inf), grid.widths[len(grid.widths) // 2]
-        for row in np.flatnonzero(present < _WEAK).tolist():
+        for row in np.flatnonzero(wanted).tolist():
             x = self._placed(cases, base[row, None].repeat(len(grid.x[own]), axis=0), grid.centres[own])
             values = cases.evaluate(case[row].repeat(len(x)), x).nll
             gains[row, own] = _SIGNIFICANT + values[values < math.inf].max(initial=-1e300) - values
-        rankings += [gains] * bool(rankings)
-        return np.asarray(present)
+        return gains
 
     def _least_gain(self, cases: Cases, x: Floats, present: Floats) -> Floats:
         """What another place must gain to be tried, given what the present peak does."""
@@ -146,50 +144,45 @@ class Peak(Proposer):
         held[self.coordinates] = True
         return Moves(case, np.where(cases.held, x, x.clip(cases.lower, cases.upper)), held)
 
-    def _gains(self, cases: Cases, case: Indices, x: Floats, base: Floats) -> tuple[list[Floats], Floats]:
-        """Estimates of what -ln L would gain from a further peak at each place; and its gain from the present one."""
-        grid = self._laid_out()
-        observed = expected = variance = np.zeros((len(case), len(grid.x)))
-        present = misfit = np.zeros(len(case))
-        sizes = np.array([projection.feature.events(base) for projection in self._projections])
-        is_held = cases.held[self._strength].all()
+    def _gains(self, cases: Cases, case: Indices, x: Floats, base: Floats) -> list[Floats]:
+        """Estimates by (case, place) of what -ln L would gain from a further peak there."""
+        grid, is_held = self._grid, cases.held[self._strength].all()
+        sizes = np.array([projection.feature.events(base) for projection, _, _ in grid.windows])
         if not is_held:
             sizes = np.where(sizes.any(axis=0), abs(sizes), 1.0)
         elif not sizes.any():
-            return [], present
-        # The channels' counts under each Gaussian, added with the weights that are best for this signal.
-        for projection, size, (kernel, square, mean) in zip(self._projections, sizes, grid.kernels, strict=True):
-            counts, means, gain, loss, units = projection.compared(cases, case, x)
-            spread = (means @ square).clip(1e-12)
-            weight = size[:, None] / units * mean / spread
-            observed, expected = observed + weight * (counts @ kernel), expected + weight * (means @ kernel)
-            variance, present, misfit = variance + weight * weight * spread, present + gain, misfit + loss
+            return []
+        # The channels' counts in each window, added with the weights that are best for this signal.
+        observed, expected, variance = np.zeros((3, len(case), len(grid.x)))
+        for (projection, first, last), size in zip(grid.windows, sizes, strict=True):
+            *binned, units = projection.compared(cases, case, x)
+            running = np.zeros((2, len(case), binned[0].shape[1] + 1))
+            np.cumsum(binned, axis=2, out=running[..., 1:])
+            counts, means = running.take(last, axis=2) - running.take(first, axis=2)
+            signal = _IN_WINDOW * size[:, None] / units * (last > first)
+            weight = signal / np.maximum(means, 1e-9)
+            observed, expected, variance = observed + weight * counts, expected + signal, variance + weight * signal
         scale = expected / variance  # which makes those sums Poisson counts
-        gains = scale * (observed * np.log((observed / expected).clip(1e-300)) - observed + expected)
-        excesses = np.where(observed > expected, gains, -math.inf)
+        gains = scale * (observed * np.log(np.maximum(observed / expected, 1e-300)) - observed + expected)
         if not is_held:
-            gains = gains if (cases.lower < 0)[self._strength & ~cases.held].any() else excesses
-            return [np.where(gains > _NEGLIGIBLE, gains, -math.inf)], present
+            is_signed = (cases.lower < 0)[self._strength & ~cases.held].any()
+            return [np.where((gains > _NEGLIGIBLE) & (is_signed | (observed > expected)), gains, -math.inf)]
         # A peak of a given size goes where the data want one, or where the background hides it best, as at an end.
-        # Its present place counts for less if the data there want another size.
-        present = np.where(misfit < _NEAR, present, present / 10)
         ends = np.full(gains.shape, -math.inf)
         ends[:, [end for own in grid.widths for end in (own.start, own.stop - 1)]] = 0.0
-        return [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends], present
+        hidden = scale * (observed * np.log1p(variance / expected) - variance)
+        return [np.where(observed > expected, gains, -math.inf), hidden, ends]
 
-    def _laid_out(self) -> _Grid:
-        if self._grid is None:
-            blocks = list(self._places())
-            x, widths = (np.concatenate(column) for column in zip(*blocks, strict=True))
-            ends = np.cumsum([0, *(len(block) for block, _ in blocks)]).tolist()
-            kernels = []
-            for place in dict.fromkeys((feature.place, feature.x.name) for feature in self.features):
-                own = [feature for feature in self.features if (feature.place, feature.x.name) == place]
-                sigmas = np.where(own[0].has_width, own[0].width(x), widths)
-                self._projections.append(projection := Projection(self._likelihood, own, float(sigmas.min())))
-                kernels.append(projection.gaussians(own[0].centre(x), sigmas))
-            self._grid = _Grid(x, self.features[0].centre(x), list(map(slice, ends, ends[1:])), kernels)
-        return self._grid
+    @cached_property
+    def _grid(self) -> _Grid:
+        blocks = list(self._places())
+        x, widths = (np.concatenate(column) for column in zip(*blocks, strict=True))
+        ends, windows = np.cumsum([0, *(len(block) for block, _ in blocks)]).tolist(), []
+        for feature in {(one.place, one.x.name): one for one in self.features[::-1]}.values():
+            sigmas = feature.width(x) if feature.has_width else widths
+            projection = Projection(self._likelihood, feature, float(sigmas.min()))
+            windows.insert(0, (projection, *projection.windows(feature.centre(x), sigmas)))
+        return _Grid(x, self.features[0].centre(x), list(map(slice, ends, ends[1:])), windows)
 
     def _places(self) -> Iterator[tuple[Floats, Floats]]:
         """For each width, the parameters at each position, and the widths there."""
@@ -250,11 +243,6 @@ class Exchanges(Proposer):
             )
             if cases.lower[positions].max() < cases.upper[positions].min():
                 places += one.places(pool, pool.notes[other].least)
-                weak = pool.notes[one].is_weak
-                for side in (-1, 1):  # or they share one excess
-                    centres = second.centre(here[weak]) + side * second.width(here[weak])
-                    x = first.with_centre(cases.reset(here[weak], one.yields), positions[0], centres)
-                    yield one.staged(cases, own[weak], x)
             for case, x, _ in places:
                 x = second.with_centre(
                     cases.reset(x, other.shaping | one.yields), positions[1], first.centre(pool.x[case])

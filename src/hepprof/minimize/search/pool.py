@@ -2,27 +2,27 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
+from hepprof.likelihood.curvature import Curvature, submatrix
 from hepprof.likelihood.datasets import Datasets, FlatBatch
-from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import Likelihood
-from hepprof.minimize.local.local import Alternative, Minimum, migrad_minimum
-from hepprof.minimize.local.many import Fits, fit_many
-from hepprof.minimize.problem import Problem
+from hepprof.minimize.local.local import Alternative, Minimum
+from hepprof.minimize.local.many import Fits, fit_many, minima
 
 KEPT = 12.5  # minima further above the lowest -ln L, which is 5 standard deviations, are forgotten
+_SINGULAR = 1e-10  # of a curvature with a unit diagonal
 _RESOLUTION = 0.05  # in -ln L, at which minima are counted as distinct
 
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """Minimisations of one likelihood that hold the same parameters, and differ in their values or in the data.
+    """Minimisations of one likelihood that differ in the held values or in the data.
 
     Attributes:
         starts: A row for each case, with the values of the held parameters.
@@ -31,6 +31,7 @@ class Cases:
         by_migrad: Whether Minuit makes every local fit.
         guide: A minimum nearby, whose curvature serves the fits of a large model.
         is_conditional: Whether the guide is the searched minimum of the same data, with fewer parameters held.
+        own: If the cases hold different parameters, a row for each with those. `held` has the common ones.
     """
 
     likelihood: Likelihood
@@ -43,24 +44,30 @@ class Cases:
     by_migrad: bool = False
     guide: Minimum | None = None
     is_conditional: bool = False
+    own: Mask | None = None
+
+    def held_in(self, case: Indices) -> Mask:
+        """The held parameters: a row for each of the cases, or one mask for all."""
+        return self.held if self.own is None else self.held | self.own[case]
 
     def fit(self, case: Indices, x: Floats, held: Mask | None = None, **options: Any) -> Fits:
         """A local fit for each entry of `case`, from the rows of `x`, with the `held` parameters held too."""
-        held = self.held if held is None else self.held | held
+        held = self.held_in(case) if held is None else self.held_in(case) | held
         if not self.by_migrad:
             return self._fit_many(case, x, held, guide=self.guide, **options)
         x, converged = np.where(held, x, x.clip(self.lower, self.upper)), np.zeros(len(x), dtype=bool)
         for row, own in enumerate(np.broadcast_to(held, x.shape)):
-            problem = Problem.of(self.likelihood_of(case[row]), own, self.lower, self.upper, x[row])
-            if problem.evaluate(x[row], VALUE).value < math.inf:
-                minimum = migrad_minimum(problem, x[row])
+            (minimum,) = minima(
+                self.likelihood_of(case[row]), x[row, None], own, self.lower, self.upper, by_migrad=True
+            )
+            if minimum is not None:
                 x[row], converged[row] = minimum.x, minimum.valid
         return self.evaluate(case, x, options.get("curvature", False))._replace(converged=converged)
 
     def evaluate(self, case: Indices, x: Floats, curvature: bool = False) -> Fits:
         """One pass at each row of `x`, in which only the bins' own parameters are solved for."""
-        held = self.held.copy()
-        held[: self.likelihood.outer] = True
+        held = self.held_in(case).copy()
+        held[..., : self.likelihood.outer] = True
         return self._fit_many(case, x, held, curvature=curvature)
 
     def _fit_many(self, case: Indices, x: Floats, held: Mask, **options: Any) -> Fits:
@@ -112,6 +119,7 @@ class Pool:
         x: The lowest minima.
         nll: Their values; infinite where there is none yet.
         improved: The cases whose lowest minimum is new in this `round`.
+        derivatives: The gradient and the curvature at each of those minima, if they are known.
         moved: Where the lowest minimum is not the one that the pool began with.
         rises: Under envelopes, how far above the lowest minimum each single change of function is estimated to be.
         neighbours: The parameters that go with those.
@@ -121,6 +129,7 @@ class Pool:
         self.cases, self.x, self.nll, self.thorough = cases, x, nll, thorough
         self.improved, self.moved, self.round = np.arange(len(x)), np.zeros(len(x), dtype=bool), 0
         self.rises, self.neighbours = np.zeros((len(x), 0)), np.zeros((len(x), 0, x.shape[1]))
+        self.derivatives: tuple[Floats, Floats | Sequence[Curvature]] | None = None
         self.notes: dict[object, Any] = {}  # what proposers keep from round to round
         self._heights: list[tuple[Indices, Floats]] = []  # of all minima, however high
         self._met: list[tuple[Indices, Floats, Floats]] = []
@@ -130,11 +139,40 @@ class Pool:
         """The `improved` cases that have a minimum."""
         return self.improved[self.nll[self.improved] < math.inf]
 
-    def carried(self, case: Indices, x: Floats) -> Floats:
+    def slopes(self) -> Floats:
+        """The gradient at each `improved` minimum."""
+        if self.derivatives is None:
+            self.derivatives = self.cases.evaluate(self.improved, self.x[self.improved], curvature=True)[-2:]
+        return self.derivatives[0]
+
+    def errors(self, wanted: Indices) -> Floats:
+        """At each `improved` minimum the errors of these parameters, with all others held, and regardless of bounds.
+
+        They are huge for parameters that are degenerate or without effect, and wherever there is no minimum.
+        """
+        self.slopes()
+        assert self.derivatives is not None
+        whole, case = self.derivatives[1], self.improved
+        if isinstance(whole, np.ndarray):
+            hessian = whole[:, wanted[:, None], wanted]
+        else:
+            hessian = np.array([submatrix(one, wanted) for one in whole])
+        diagonal = hessian.diagonal(axis1=1, axis2=2)
+        usable = self.cases.free(self.x[case])[:, wanted] & (diagonal > 0) & (self.nll[case, None] < math.inf)
+        scale = usable / np.sqrt(np.where(usable, diagonal, 1.0))
+        matrix = np.nan_to_num(hessian * scale[:, None] * scale[..., None])
+        matrix += np.eye(len(wanted)) * np.where(usable, _SINGULAR, 1.0)[:, None]
+        weight = max(
+            [1.0, *(getattr(data, "typical_weight", None) or 1.0 for data in self.cases.likelihood.data.parts)]
+        )
+        variances = np.linalg.inv(matrix).diagonal(axis1=1, axis2=2)
+        return np.where(usable & (variances > 0.5), scale * np.sqrt(abs(variances) * weight), 1e100)
+
+    def carried(self, x: Floats) -> Floats:
         """`x` with the parameters of the functions not chosen at their own minima, as starts for the next fit."""
         if not (self.rises.size and (envelopes := self.cases.likelihood.envelopes)):
             return x
-        return np.where(envelopes.optional & ~self.cases.free(x), self.x[case], x)
+        return np.where(envelopes.optional & ~self.cases.free(x), self.x, x)
 
     def remember(self, case: Indices, x: Floats, nll: Floats) -> None:
         self._heights.append((case[nll < math.inf], nll[nll < math.inf]))
@@ -152,6 +190,8 @@ class Pool:
 
     def others(self, case: int) -> tuple[Alternative, ...]:
         """The other minima of one case with the same functions, lowest first, without obvious repeats."""
+        if not self._met:
+            return ()
         owners, x, nll = self.met()
         choices = self.cases.likelihood.envelopes.positions if self.cases.likelihood.envelopes else owners[:0]
         rows = np.flatnonzero((owners == case) & (x != self.x[case]).any(axis=1))
@@ -166,12 +206,12 @@ class Pool:
                 kept.append(Alternative(float(nll[row]), x[row]))
         return tuple(kept[1:])
 
-    def distinct_heights(self) -> Indices:
-        """How many minima of distinct heights each case has."""
+    def distinct_rises(self) -> tuple[Indices, Floats]:
+        """The case of each other minimum that has a height of its own, and about how far it is above the lowest."""
         case, nll = map(np.concatenate, zip((self.improved[:0], self.nll[:0]), *self._heights, strict=True))
-        heights = np.round((nll - self.nll[case]).clip(0, 1e9) / _RESOLUTION).astype(np.intp)
-        distinct = np.unique((heights * len(self.x) + case)[heights > 0])
-        return 1 + np.bincount(distinct % len(self.x), minlength=len(self.x))
+        heights = np.round(np.log1p((nll - self.nll[case]).clip(0, 1e9)) / _RESOLUTION).astype(np.intp)
+        heights, case = np.divmod(np.unique((heights * len(self.x) + case)[heights > 0]), len(self.x))
+        return case, np.expm1(heights * _RESOLUTION)
 
 
 class Proposer(ABC):
@@ -179,8 +219,6 @@ class Proposer(ABC):
 
     coordinates: Indices = np.zeros(0, dtype=np.intp)
     """Of equal minima, the one nearest to the start in these parameters counts as the lowest."""
-    reach = 0.0
-    """A fit that cannot come this close to the lowest -ln L ends early."""
     finds_minima = True
     """Whether it has starts for a case that already has a minimum."""
 
@@ -213,9 +251,3 @@ def changed(x: Floats, index: Indices | int, values: Floats) -> Floats:
     x = x.copy()
     x[np.arange(len(x)), index] = values
     return x
-
-
-def dealt(draws: Floats, values: Floats) -> Floats:
-    """Random numbers by (row, draw, parameter), dealt out by the rank of the values so that no name matters."""
-    ranks = values.argsort(axis=1, kind="stable").argsort(axis=1)
-    return np.asarray(draws[:, ranks].swapaxes(0, 1))

@@ -14,18 +14,16 @@ from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.search.couplings import Couplings, Screen
 from hepprof.minimize.search.forms import PERIODIC, POLYNOMIAL, beyond_squares, forms_of, is_localised, turns_back
 from hepprof.minimize.search.pool import Cases, Proposer
-from hepprof.minimize.search.shapes import Feasible, Mixtures, Restarts, Stranded, Tails
+from hepprof.minimize.search.scatter import Feasible
 from hepprof.model.restarts import Restarted
 
-_FEW_FACTORS = 12
 _SAME = 0.01  # in -ln L
 
 
 @dataclass(frozen=True)
 class _Proposers:
-    """`shaping` are the unconstrained parameters of shapes; `exchangeable` are their positions, widths and slopes."""
+    """`exchangeable` are the positions, widths and slopes of shapes."""
 
-    shaping: Mask
     exchangeable: Mask
     of_channels: list[Proposer]
     of_functions: list[Proposer]
@@ -34,19 +32,20 @@ class _Proposers:
 def proposers_of(cases: Cases, is_local: bool = False) -> list[Proposer]:
     """All that these cases need. A local fit only chooses the envelopes' functions, and looks for a possible start."""
     likelihood = cases.likelihood
-    if "proposers" not in likelihood.cache:
-        likelihood.cache["proposers"] = _find(likelihood)
-    found: _Proposers = likelihood.cache["proposers"]
-    feasible = Feasible(found.shaping)
+    if (key := f"proposers {is_local}") not in likelihood.cache:
+        likelihood.cache[key] = _find(likelihood, is_local)
+    found: _Proposers = likelihood.cache[key]
+    shaping = likelihood.in_shapes & ~likelihood.constraints.constrained
+    feasible = Feasible(np.arange(likelihood.outer), shaping)
     if likelihood.envelopes is None or cases.held[likelihood.envelopes.positions].all():
-        return [feasible] if is_local else [feasible, *found.of_channels, *found.of_functions]
+        return [feasible, *found.of_channels, *found.of_functions]
     from hepprof.likelihood.categories import categories_of
     from hepprof.minimize.search.choices import Choices
 
     choices = Choices(partial(proposers_of, is_local=is_local))
     if len(categories_of(likelihood)) == 1:
         return [choices]
-    return [choices, feasible, *found.of_channels * (not is_local)]
+    return [choices, feasible, *found.of_channels]
 
 
 def distinct(cases: Cases, x: Floats, nll: float, known: Sequence[Minimum]) -> bool:
@@ -55,7 +54,7 @@ def distinct(cases: Cases, x: Floats, nll: float, known: Sequence[Minimum]) -> b
     Components may have been exchanged, or a phase be a period further. Two minima are one unless
     -ln L rises somewhere between them.
     """
-    proposers: _Proposers = cases.likelihood.cache["proposers"]
+    proposers: _Proposers = cases.likelihood.cache["proposers False"]
     if any(isinstance(one, Screen) and one.is_beyond(x) for one in proposers.of_channels):
         return False
     shaping = proposers.exchangeable
@@ -70,27 +69,26 @@ def distinct(cases: Cases, x: Floats, nll: float, known: Sequence[Minimum]) -> b
     return bool((found.max(axis=0) > np.maximum(ends[:, 0], nll) + _SAME).all())
 
 
-def _find(likelihood: Likelihood) -> _Proposers:
-    shaping, exchangeable = np.zeros((2, len(likelihood.names)), dtype=bool)
-    found = _Proposers(shaping, exchangeable, list(_of_formulas(likelihood)), [])
-    if (templates := likelihood.templates) is not None:
-        from hepprof.minimize.search.variations import Factors, Variations
-
-        if len(templates.interpolated):
-            found.of_channels.append(Variations(templates.interpolated))
-        factors = templates.parameters[templates.parameters < likelihood.outer]
-        factors = factors[~(likelihood.constraints.constrained | likelihood.fixed)[factors]]
-        is_uncertain = len(templates.interpolated) or likelihood.outer < len(likelihood.names)
-        signed = {likelihood.names[index] for index in factors if likelihood.lower[index] < 0}
-        if (
-            1 < len(factors) <= _FEW_FACTORS
-            and not likelihood.is_large
-            and (is_uncertain or _are_multiplied(likelihood, signed))
-        ):
-            found.of_channels.append(Factors(factors))
-    if likelihood.components:
-        _add_shapes(likelihood, found)
+def _find(likelihood: Likelihood, is_local: bool) -> _Proposers:
+    found = _Proposers(np.zeros(len(likelihood.names), dtype=bool), [], [])
+    if not is_local:
+        found.of_channels.extend([*_of_formulas(likelihood), *_of_templates(likelihood)])
+        if likelihood.components:
+            _add_shapes(likelihood, found)
     return found
+
+
+def _of_templates(likelihood: Likelihood) -> Iterator[Proposer]:
+    if (templates := likelihood.templates) is None:
+        return
+    from hepprof.minimize.search.variations import Variations
+
+    factors = templates.parameters[templates.parameters < likelihood.outer]
+    factors = factors[~(likelihood.constraints.constrained | likelihood.fixed)[factors]]
+    signed = {likelihood.names[index] for index in factors if likelihood.lower[index] < 0}
+    varied, has_locals = templates.interpolated, likelihood.outer < len(likelihood.names)
+    if len(varied) or (len(factors) > 1 and (has_locals or _are_multiplied(likelihood, signed))):
+        yield Variations(varied, np.setdiff1d(factors, varied))
 
 
 def _are_multiplied(likelihood: Likelihood, names: set[str]) -> bool:
@@ -122,21 +120,19 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
 
 
 def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
-    from hepprof.minimize.search.features import Feature, features_of, unconstrained
+    from hepprof.minimize.search.features import Feature, features_of, unconstrained, weights_of
     from hepprof.minimize.search.peaks import Exchanges, Peak
+    from hepprof.minimize.search.shapes import Restarts, Shapes
     from hepprof.model.shapes import Bernstein, Chebyshev, Steps, Sum
 
     groups: dict[tuple[int | None, int | None], list[Feature]] = {}
-    for feature in (features := list(features_of(likelihood))):
+    for feature in features_of(likelihood):
         for index in feature.positions:
             groups.setdefault((index, None), []).append(feature)
         if not feature.positions and feature.scale is not None:
             groups.setdefault((None, feature.scale), []).append(feature)
     peaks = [Peak(likelihood, position, own) for (position, _), own in groups.items()]
     found.of_channels.extend([*peaks, Exchanges(peaks)] if len(peaks) > 1 else peaks)
-    tails = {index for one in features if one.has_width for index in np.flatnonzero(one.shaping & ~likelihood.fixed)}
-    if tails := tails.difference(*(peak.coordinates for peak in peaks)):
-        found.of_channels.append(Tails(np.array(sorted(tails))))
     starts: dict[tuple[str, int], Floats] = {}
     restarted = np.zeros(len(likelihood.names), dtype=bool)
     for index, name in enumerate(likelihood.names):
@@ -147,18 +143,10 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
     if starts:
         found.of_functions.append(Restarts(np.array(list(starts.values()))))
     components = likelihood.components
-    found.shaping[:] = unconstrained(likelihood, (s for component in components for s in component.shape.symbols))
     shapes = (shape for component in components for shape in component.shape.walk() if not shape.children)
-    curved = (
-        s for shape in shapes if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum) for s in shape.symbols
-    )
-    screened = np.logical_or.reduce([restarted, *(peak.shaping for peak in peaks)])
-    masks = np.zeros((len(components), len(restarted)), dtype=bool)
-    for mask, component in zip(masks, components, strict=True):
-        mask[[likelihood.position[parameter.name] for parameter in component.parameters]] = True
-    found.exchangeable[:] = unconstrained(likelihood, curved)
-    found.of_functions.append(Stranded(found.shaping, found.exchangeable & ~restarted, screened, masks))
-    if len(components) > 1 and likelihood.envelopes is None:
-        first = len(likelihood.evaluators) - len(likelihood.parts)
-        places = [place for place, part in enumerate(likelihood.parts, first) if hasattr(part, "components")]
-        found.of_functions.append(Mixtures(np.flatnonzero(found.exchangeable & ~restarted), places))
+    curved = (shape for shape in shapes if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum))
+    found.exchangeable[:] = unconstrained(likelihood, (symbol for shape in curved for symbol in shape.symbols))
+    if (nonlinear := found.exchangeable & ~restarted & ~likelihood.fixed).any():
+        shaping = np.array([unconstrained(likelihood, component.shape.symbols) for component in components])
+        yields = np.array([unconstrained(likelihood, weights_of(component)) for component in components])
+        found.of_functions.append(Shapes(nonlinear, shaping, yields, peaks))
