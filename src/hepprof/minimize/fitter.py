@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self, get_args
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -29,6 +30,7 @@ _NOTHING: Mapping[int, float] = {}
 _UNSETTLED = 1e-3  # a converged fit may be this far above the place where another one failed
 _CASES_AT_ONCE, _MOST_NUMBERS = 1024, 2**22  # a case may need a row of parameters for each parameter
 _SEEDS = 6  # of a guide's other minima
+_THOROUGH: WeakKeyDictionary[Minimum, tuple[Alternative, ...]] = WeakKeyDictionary()
 
 
 class Attempt(NamedTuple):
@@ -91,6 +93,12 @@ class Fitter:
         lower[index], upper[index] = bounds or (lower[index], upper[index])
         start[index], held[index] = min(max(start[index], lower[index]), upper[index]), False
         return replace(self, start=start, held=held, lower=lower, upper=upper)
+
+    @property
+    def has_thorough_search(self) -> bool:
+        """Whether that has further starts, as only the variations of templates do."""
+        templates = self.likelihood.templates
+        return templates is not None and len(templates.interpolated) > 0 and self.minimizer != "local"
 
     def named(self, x: Floats) -> dict[str, float]:
         return dict(zip(self.likelihood.names, x.tolist(), strict=True))
@@ -171,7 +179,8 @@ class Fitter:
         new = np.flatnonzero(pool.moved | [attempt.nll < math.inf for attempt in attempts])
         for case, minimum in zip(new, self._local(pool.x[new], cases.held_in(new), guide), strict=True):
             firsts[case] = minimum
-        return [self._reported(pool, case, attempts[case], first) for case, first in enumerate(firsts)]
+        others = pool.others()
+        return [self._reported(pool, c, attempts[c], first, others.get(c, ())) for c, first in enumerate(firsts)]
 
     def minimize_many(
         self,
@@ -208,9 +217,13 @@ class Fitter:
         """
         problem, others = minimum.problem, minimum.others
         fix = {index: minimum.x[index] for index in np.flatnonzero(np.append(problem.held, ~problem.profiled)).tolist()}
-        if thorough and self.likelihood.templates is not None and self.minimizer != "local":
-            (again,) = self.searched([Attempt(fix, minimum.x, minimum)], thorough=True)
-            others += (Alternative(again.nll, again.x), *again.others) if isinstance(again, Minimum) else ()
+        if thorough and self.has_thorough_search:
+            if minimum not in _THOROUGH:  # the profiles of all parameters share it
+                (again,) = self.searched([Attempt(fix, minimum.x, minimum)], thorough=True)
+                _THOROUGH[minimum] = (
+                    (Alternative(again.nll, again.x), *again.others) if isinstance(again, Minimum) else ()
+                )
+            others += _THOROUGH[minimum]
         found = [minimum]
         for nll, x in sorted(others, key=lambda other: other.nll):
             if nll < minimum.nll + within + 0.5 and self.likelihood.choices(x) == self.likelihood.choices(minimum.x):
@@ -241,7 +254,9 @@ class Fitter:
         options: dict[str, Any] = {"near": near, "guide": guide, "by_migrad": self.minimizer == "migrad"}
         return minima(self.likelihood, x, held, self.lower, self.upper, **options) if len(x) else []
 
-    def _reported(self, pool: Pool, case: int, attempt: Attempt, minimum: Minimum | None) -> Minimum | FitError:
+    def _reported(
+        self, pool: Pool, case: int, attempt: Attempt, minimum: Minimum | None, others: tuple[Alternative, ...]
+    ) -> Minimum | FitError:
         """The minimum with what else the pool knows of its case, or the error to raise."""
         fix, x = attempt.fix, attempt.start
         if minimum is None:
@@ -255,7 +270,6 @@ class Fitter:
             np.copyto(minimum.x[: minimum.point.size], pool.x[case, : minimum.point.size], where=minimum.problem.held)
             heights = zip((minimum.nll + pool.rises[case]).tolist(), pool.neighbours[case], strict=True)
             alternatives = tuple([Alternative(nll, x) for nll, x in heights if nll < math.inf])
-        others = pool.others(case)
         return replace(minimum, alternatives=alternatives, others=others) if alternatives or others else minimum
 
     def _name(self, fix: Mapping[int, float], x: Floats) -> str:
@@ -278,7 +292,8 @@ def _lowest_of(cases: Cases, guesses: Sequence[Floats], proposers: Sequence[Prop
                 whole[left[better]] = part[better]
     if searches or not converged.all():
         pool = Pool(cases, x.copy(), nll + _UNSETTLED * ~converged)
-        pool.derivatives = derivatives
+        if derivatives:
+            pool.derivatives = derivatives
         search(pool, proposers)
         x[pool.moved], nll[pool.moved] = pool.x[pool.moved], pool.nll[pool.moved]
         x, converged = pool.carried(x), converged | pool.moved

@@ -99,7 +99,7 @@ class Profile:
 
     def confirm(self, value: float) -> bool:
         """Search thoroughly at a value that a result hinges on. False if that found a lower minimum."""
-        if self.fitter.likelihood.templates is None:  # only their variations have further starts
+        if not self.fitter.has_thorough_search:
             return True
         try:
             minimum = self.refitted(value)
@@ -377,7 +377,10 @@ class Profile:
 
     def _distance(self, point: ProfilePoint, rise: float, direction: float) -> float:
         """How far the parabola at a point must be followed to change by `rise`."""
-        slope, curvature = direction * point.slope, point.curvature if point.curvature > FLAT * abs(point.stiffness) else 0.0
+        slope, curvature = (
+            direction * point.slope,
+            point.curvature if point.curvature > FLAT * abs(point.stiffness) else 0.0,
+        )
         speed = slope + math.copysign(math.sqrt(max(slope**2 + 2 * curvature * rise, 0.0)), rise)
         distance = 2 * rise / speed if speed * rise > 0 else math.inf
         return distance if distance < 1e30 else max(abs(point.value), 1.0) if rise else 0.0

@@ -112,10 +112,12 @@ class Choices(Proposer):
         order = functions.argsort(kind="stable")
         if cases.data is None:
             after[order[1:]] = np.where(np.diff(functions[order]) == 0, order[:-1], -1)
-        fits = cases.fit(rows, x, after=after, tolerance=_TOLERANCE, curvature=bool(len(shared)))
+        fits = cases.fit(rows, x, after=after, tolerance=_TOLERANCE, curvature=True)
         estimates = fits.nll - np.where(fits.converged, fits.edm, 0.0)
         before = pool.nll[case] if category is None else estimates[:: len(shifts)].copy()
-        found = search(Pool(cases, fits.x, estimates, pool.thorough), self._proposers_of(cases))
+        found = Pool(cases, fits.x, estimates, pool.thorough)
+        found.derivatives = fits.gradient, fits.curvature
+        search(found, self._proposers_of(cases))
         # Each function's parameters go along with the others', as starts for the next fit.
         shape = len(case), len(shifts)
         uses: Mask = (cases.free(found.x) & envelopes.optional & (found.nll < math.inf)[:, None]).reshape(*shape, -1)

@@ -105,7 +105,7 @@ def _conditional_errors(cases: Cases, case: Indices, x: Floats, free: Indices) -
 
 
 def _along(pool: Pool, case: Indices, index: Indices, errors: Floats) -> tuple[Moves, Floats]:
-    """For each pair of a case and a parameter: the values on each side at which -ln L starts to fall again, and how far it stays low."""
+    """For pairs of a case and a parameter: where on each side -ln L starts to fall again, and how far it stays low."""
     cases, here = pool.cases, pool.x[case, index]
     sizes = np.maximum(abs(here), 1.0)
     distances = np.minimum(errors, sizes)[:, None] * _LADDER

@@ -28,6 +28,7 @@ from hepprof.model.shapes.marginals import cell_region, term_marginal
 _PULL = 4.0  # how far a constrained position is screened, in widths of its constraint
 _FEWEST_BINS, _MOST_BINS = 30, 1000
 _WINDOW = 1.4  # the half width of the window that shows a Gaussian best, in standard deviations
+_MANY_EVENTS = 10_000  # from which their histogram is kept
 _HISTOGRAMS: WeakKeyDictionary[Events, dict[bytes, Floats]] = WeakKeyDictionary()
 
 
@@ -74,7 +75,7 @@ class Feature:
         self.place, self.shape, self.x, self._likelihood = place, shape, shape.x, likelihood
         self.is_unbinned = not isinstance(channel, BinnedChannel)
         self.low, self.high = finite_range(likelihood, shape.x)
-        centre, width = map(as_formula, mark)
+        centre, width = (_bare(as_formula(value)) for value in mark)
         self._centre, self._width, self._events = centre, width, component.events
         self._evaluated: dict[int, _Evaluated] = {}
         self.start_width = float(self.width(likelihood.start[None])[0])
@@ -145,6 +146,11 @@ class Feature:
         return (
             changed(x, index, widths) if isinstance(self._width, Parameter) else _solved(self.width, x, index, widths)
         )
+
+
+def _bare(formula: Formula) -> Formula:
+    """Without the mark of a shape's argument."""
+    return formula.operands[0] if getattr(formula, "operation", "") == "argument" else formula
 
 
 def _solved(function: Callable[[Floats], Floats], x: Floats, index: int, targets: Floats) -> Floats:
@@ -229,7 +235,12 @@ class Projection:
     def compared(self, cases: Cases, case: Indices, x: Floats) -> tuple[Floats, Floats, Floats]:
         """By (case, bin) the observed and expected counts, in units of the events' typical weight, which comes last."""
         data, channel, name = cases.part(self.feature.place, case), self.feature.channel, self.feature.x.name
-        counts = np.array([self._counts(one) for one in data])
+        # The points of a scan share their data, and each toy has its own.
+        counts = (
+            np.array([self._counts(one) for one in data])
+            if cases.data is not None
+            else self._counts(data[0])[None].repeat(len(x), axis=0)
+        )
         means, keys = np.zeros(counts.shape), [row.tobytes() for row in x[:, self._choices]]
         ((low, high),) = cell_region([name])[name]
         columns = {repr(low): self._low, repr(high): self._high, name: (self._low + self._high) / 2}
@@ -253,15 +264,15 @@ class Projection:
                 counts = counts.reshape([np.count_nonzero(fitted) for fitted in channel.fitted])
                 counts = np.moveaxis(counts, self._axis, 0).reshape(counts.shape[self._axis], -1).sum(axis=1)
             return np.asarray(np.add.reduceat(counts, self._firsts))
-        edges, column, known = self._edges, data.columns[self.feature.x.name], _HISTOGRAMS.setdefault(data, {})
+        edges, column = self._edges, data.columns[self.feature.x.name]
+        if data.rules and len(column):  # the nodes of an Asimov set stand for the intervals around them
+            nodes, which = np.unique(column, return_inverse=True)
+            weights = np.bincount(which, data.weights)
+            return np.diff(np.interp(edges, nodes, weights.cumsum() - weights / 2))[self._firsts]
+        known = _HISTOGRAMS.setdefault(data, {}) if len(column) > _MANY_EVENTS else {}
         if (key := self.feature.x.name.encode() + edges.tobytes()) not in known:
-            if data.rules and len(column):  # the nodes of an Asimov set stand for the intervals around them
-                nodes, which = np.unique(column, return_inverse=True)
-                weights = np.bincount(which, data.weights)
-                known[key] = np.diff(np.interp(edges, nodes, weights.cumsum() - weights / 2))
-            else:
-                bins = ((column - edges[0]) * (1 / (edges[1] - edges[0]))).clip(0, len(edges) - 2).astype(np.intp)
-                known[key] = np.bincount(bins, data.weights, len(edges) - 1).astype(np.float64)
+            bins = np.maximum((column - edges[0]) * (1 / (edges[1] - edges[0])), 0).astype(np.intp)
+            known[key] = np.bincount(np.minimum(bins, len(edges) - 2), data.weights, len(edges) - 1)
         return known[key][self._firsts]
 
 

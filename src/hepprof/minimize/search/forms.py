@@ -1,5 +1,6 @@
 """How formulas depend on their parameters, as far as that decides whether they can take a value twice."""
 
+import math
 from collections.abc import Iterable
 
 from hepprof.formula.nodes import Call, Formula, constant_value, walk
@@ -52,6 +53,20 @@ def _joined(node: Formula, other: Form | None, form: Form, step: Form) -> Form:
     if {form, other} <= {(), POLYNOMIAL}:
         return POLYNOMIAL if getattr(node, "operation", "") == "mul" else form or other
     return TURNING
+
+
+def degree_of(formula: Formula) -> float:
+    """Its degree as a polynomial in all parameters together; infinite if it is none."""
+    degrees: dict[int, float] = {}
+    for node in walk([formula]):
+        own, operation = [degrees[id(operand)] for operand in node.operands], getattr(node, "operation", "")
+        if operation == "pow" and (power := constant_value(node.operands[1])) in (1, 2):
+            degrees[id(node)] = power * own[0]
+        elif operation in ("add", "sub", "neg") or not any(own):
+            degrees[id(node)] = max(own, default=isinstance(node, Parameter))
+        else:
+            degrees[id(node)] = sum(own) if operation == "mul" or (operation == "div" and not own[1]) else math.inf
+    return degrees[id(formula)]
 
 
 def turns_back(forms: set[Form]) -> bool:

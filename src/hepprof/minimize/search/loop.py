@@ -20,13 +20,14 @@ def search(pool: Pool, proposers: Sequence[Proposer], seeds: Sequence[Moves] = (
     for proposer in proposers:
         spurious = proposer.spurious(pool.cases, pool.improved, pool.x)
         if spurious.any():
-            pool.x[spurious], pool.nll[spurious], pool.derivatives = pool.cases.starts[spurious], math.inf, None
+            pool.x[spurious], pool.nll[spurious] = pool.cases.starts[spurious], math.inf
     while pool.round < _MAX_ROUNDS:
         moves = [*seeds, *(move for proposer in proposers for move in proposer.moves(pool))]
         if not (moves := [move for move in moves if len(move.case)]):
             break
         pool.improved, seeds = _keep_lowest(pool, proposers, *_screened(pool, proposers, moves)), ()
-        pool.round, pool.derivatives = pool.round + 1, None
+        pool.round += 1
+        pool.forget_derivatives()
     return pool
 
 

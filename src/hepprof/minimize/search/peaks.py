@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import permutations, product
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ _CANDIDATES, _PER_WIDTH = 5, 2
 # A place is tried if its gain in -ln L is this share of what the present peak gains, or within _NEAR of it, or
 # _SIGNIFICANT by itself; but against a narrow peak it needs a smaller share at least.
 _SHARE, _NEAR, _SIGNIFICANT = 0.25, 4.5, 6.0
-_SHARE_OF_STRONG, _BROAD, _NEGLIGIBLE = 0.05, 1 / 8, 0.03
+_SHARE_OF_STRONG, _BROAD, _NEGLIGIBLE = 0.15, 1 / 8, 0.03
 _WEAK = 12.0  # a gain
 _IN_WINDOW = 0.84  # the share of a peak's events
 _COLLAPSED, _FEW_EVENTS = 0.1, 3  # a width below this share of its start that holds so few events
@@ -35,14 +35,6 @@ class _Grid(NamedTuple):
     centres: Floats
     widths: list[slice]
     windows: list[tuple[Projection, Indices, Indices]]
-
-
-class Screening(NamedTuple):
-    """By case: estimates of each place's gain, the `least` worth a fit, and where such a fit starts."""
-
-    rankings: list[Floats]
-    least: Floats
-    base: Floats
 
 
 class Peak(Proposer):
@@ -65,32 +57,39 @@ class Peak(Proposer):
         here, base = pool.x[case], cases.reset(pool.x[case], self.shaping | self.yields)
         with np.errstate(all="ignore"):
             rankings, present = self._gains(cases, case, here, base), self._present_gain(pool)
+        if rankings and first.has_width and len(self._grid.widths) > 1 and (weak := present < _WEAK).any():
+            # A weak peak may be better described by a part of it, or by a broader one, which inherit what it gains.
+            overlaps = abs(self._grid.centres - first.centre(here)[:, None]) < first.width(here)[:, None]
+            rankings[0] += _NEAR * (overlaps & weak[:, None])
         if rankings and self._is_movable(cases) and first.has_width and len(first.channel.observables) > 1:
             rankings.append(self._by_likelihood(pool, base, present < _WEAK))
-        pool.notes[self] = Screening(rankings, least := self._least_gain(cases, here, present), base)
-        yield from self.places(pool, least)
+        yield from self._best_places(pool, rankings, self._least_gain(cases, here, present), base)
 
     def _present_gain(self, pool: Pool) -> Floats:
         """What -ln L gains from the peak where it is. That is its width squared over the variance of its position."""
         cases, first, x = pool.cases, self.features[0], pool.x[pool.improved]
         index = self.coordinates[0 if self._is_movable(cases) else -1]
         wanted = np.union1d(self._measured, self.coordinates)
-        step = pool.errors(wanted)[:, wanted.searchsorted(index)]
+        step = pool.errors(wanted, np.arange(len(x)))[:, wanted.searchsorted(index)]
         measure = first.centre if index == self.position else first.width
         width = first.width(x) if first.has_width else _UNKNOWN_WIDTHS[0] * (first.high - first.low)
         gain = (width / (measure(changed(x, index, x[:, index] + step)) - measure(x))) ** 2
         if cases.held[self._strength].all():  # it counts for less if the data there want another size
-            gain -= abs(pool.slopes() * x)[:, self._strength].sum(axis=1)
+            gain -= abs(pool.derivatives[0] * x)[:, self._strength].sum(axis=1)
         # A dip can rest against a density of zero, where the curvature is steep however little it gains.
         gain = np.where((events := first.events(x)) < 0, np.minimum(gain, -events / 4), gain)
         return np.where((step < 1e50) & (gain < math.inf), gain, 0.0)
 
-    def places(self, pool: Pool, least: Floats) -> Iterator[Moves]:
-        """For each width, the best places of this round's screening that gain more than `least`."""
-        cases, case, grid, (rankings, _, base) = pool.cases, pool.improved, self._grid, pool.notes[self]
+    def _best_places(self, pool: Pool, rankings: list[Floats], least: Floats, base: Floats) -> Iterator[Moves]:
+        """For each width, starts from `base` at the best places by each ranking that gain more than `least`."""
+        cases, case, grid = pool.cases, pool.improved, self._grid
         moved = self.coordinates[~cases.held[self.coordinates]]
-        rankings = [np.where(gains > least[:, None], gains, -math.inf) for gains in rankings]
-        for gains, own in product([gains for gains in rankings if gains.max() > -math.inf], grid.widths):
+        wanted = np.any([gains.max(axis=1) > least for gains in rankings] or [least > math.inf], axis=0)
+        case, base, least = case[wanted], base[wanted], least[wanted, None]
+        rankings = [np.where(gains[wanted] > least, gains[wanted], -math.inf) for gains in rankings]
+        for gains, own in product(
+            [gains for gains in rankings if gains.max(initial=-math.inf) > -math.inf], grid.widths
+        ):
             scores = gains[:, own]
             if not self._is_movable(cases):
                 away = abs(grid.centres[own] - self.features[0].centre(pool.x[case])[:, None])
@@ -100,7 +99,9 @@ class Peak(Proposer):
             x = base[rows]
             x[:, moved] = grid.x[own.start + columns[:, None], moved]
             x = self._placed(cases, x, grid.centres[own.start + columns])
-            yield self.staged(cases, case[rows], self._sharpened(cases, case[rows], x))
+            x, held = self._sharpened(cases, case[rows], x), self.shaping & self.features[0].has_width
+            held[self.coordinates] = True
+            yield Moves(case[rows], np.where(cases.held, x, x.clip(cases.lower, cases.upper)), held)
 
     def _sharpened(self, cases: Cases, case: Indices, x: Floats) -> Floats:
         """A peak far narrower than the bins of the screening is placed within them by the likelihood itself."""
@@ -119,7 +120,7 @@ class Peak(Proposer):
         return self.features[0].with_centre(x, self.coordinates[0], centres) if self._is_movable(cases) else x
 
     def _by_likelihood(self, pool: Pool, base: Floats, wanted: Mask) -> Floats:
-        """A peak that other observables set apart can be invisible along its own, so this asks the likelihood itself."""
+        """A peak that other observables set apart can be invisible along its own, so this asks the likelihood."""
         cases, case, grid = pool.cases, pool.improved, self._grid
         gains, own = np.full((len(case), len(grid.x)), -math.inf), grid.widths[len(grid.widths) // 2]
         for row in np.flatnonzero(wanted).tolist():
@@ -138,11 +139,6 @@ class Peak(Proposer):
         least = np.where(is_narrow | is_alone, np.maximum(least, _SHARE_OF_STRONG * present), least)
         is_inside = ((own > cases.lower[self.coordinates]) & (own < cases.upper[self.coordinates])).all(axis=1)
         return np.where(is_inside & (present > _NEAR), least, -math.inf)
-
-    def staged(self, cases: Cases, case: Indices, x: Floats) -> Moves:
-        held = self.shaping.copy() if self.features[0].has_width else np.zeros_like(self.shaping)
-        held[self.coordinates] = True
-        return Moves(case, np.where(cases.held, x, x.clip(cases.lower, cases.upper)), held)
 
     def _gains(self, cases: Cases, case: Indices, x: Floats, base: Floats) -> list[Floats]:
         """Estimates by (case, place) of what -ln L would gain from a further peak there."""
@@ -191,12 +187,13 @@ class Peak(Proposer):
         low, high = min(feature.low for feature in alike), max(feature.high for feature in alike)
         starts, widths = likelihood.start[None], _UNKNOWN_WIDTHS * (high - low)
         if first.has_width:
-            scaled = _SCALES * first.width(starts) / (high - low)
-            scales = _SCALES[(_SCALES == 1) | ((scaled > _NARROWEST) & (scaled < _WIDEST))]
-            starts = starts.repeat(len(scales), axis=0)
+            starts = starts.repeat(len(_SCALES), axis=0)
             for index, feature in self._widths.items():
-                starts = feature.with_width(starts, index, scales * feature.width(likelihood.start[None]))
-            starts = np.unique(starts.clip(likelihood.lower, likelihood.upper), axis=0)
+                starts = feature.with_width(starts, index, _SCALES * feature.start_width)
+            starts = starts.clip(likelihood.lower, likelihood.upper)
+            shares = first.width(starts) / (high - low)
+            starts = starts[(_SCALES == 1) | ((shares > _NARROWEST) & (shares < _WIDEST))]
+            starts = np.array(list({row.tobytes(): row for row in starts}.values()))
             widths = first.width(starts)
         for start, width in zip(np.broadcast_to(starts, (len(widths), starts.shape[1])), widths, strict=True):
             x = start[None]
@@ -222,32 +219,24 @@ class Peak(Proposer):
 
 
 class Exchanges(Proposer):
-    """Two peaks of one spectrum may be better off with one at the other's place, and that one anywhere."""
+    """Two peaks of one spectrum may each be better off at the other's place."""
 
     def __init__(self, peaks: Sequence[Peak]) -> None:
         self._pairs = [
             (one, other)
-            for one, other in permutations([peak for peak in peaks if peak.position is not None], 2)
+            for one, other in combinations([peak for peak in peaks if peak.position is not None], 2)
             if len({(peak.features[0].place, peak.features[0].x.name) for peak in (one, other)}) == 1
             and one.features[0] is not other.features[0]
         ]
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        cases, own = pool.cases, pool.improved
-        for one, other in self._pairs if len(own) else ():
-            if cases.held[positions := [one.coordinates[0], other.coordinates[0]]].any():
-                continue
-            first, second, here = one.features[0], other.features[0], pool.x[own]
-            places = [Moves(own, first.with_centre(here, positions[0], second.centre(here)))] * bool(
-                positions[0] < positions[1]
-            )
-            if cases.lower[positions].max() < cases.upper[positions].min():
-                places += one.places(pool, pool.notes[other].least)
-            for case, x, _ in places:
-                x = second.with_centre(
-                    cases.reset(x, other.shaping | one.yields), positions[1], first.centre(pool.x[case])
+        cases, case = pool.cases, pool.fresh
+        for pair in self._pairs if len(case) else ():
+            if not cases.held[positions := [peak.coordinates[0] for peak in pair]].any():
+                (one, other), here = (peak.features[0] for peak in pair), pool.x[case]
+                x = cases.reset(here, shaping := pair[0].shaping | pair[1].shaping)
+                x = other.with_centre(
+                    one.with_centre(x, positions[0], other.centre(here)), positions[1], one.centre(here)
                 )
                 inside = ((x >= cases.lower) & (x <= cases.upper))[:, positions].all(axis=1)
-                # Peaks at one place have nothing to exchange.
-                inside &= abs(first.centre(x) - first.centre(pool.x[case])) > 0.1 * first.width(x)
-                yield Moves(case[inside], x[inside], one.shaping | other.shaping)
+                yield Moves(case[inside], cases.reset(x, pair[0].yields)[inside], shaping)

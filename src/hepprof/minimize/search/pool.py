@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,7 +120,6 @@ class Pool:
         x: The lowest minima.
         nll: Their values; infinite where there is none yet.
         improved: The cases whose lowest minimum is new in this `round`.
-        derivatives: The gradient and the curvature at each of those minima, if they are known.
         moved: Where the lowest minimum is not the one that the pool began with.
         rises: Under envelopes, how far above the lowest minimum each single change of function is estimated to be.
         neighbours: The parameters that go with those.
@@ -129,7 +129,6 @@ class Pool:
         self.cases, self.x, self.nll, self.thorough = cases, x, nll, thorough
         self.improved, self.moved, self.round = np.arange(len(x)), np.zeros(len(x), dtype=bool), 0
         self.rises, self.neighbours = np.zeros((len(x), 0)), np.zeros((len(x), 0, x.shape[1]))
-        self.derivatives: tuple[Floats, Floats | Sequence[Curvature]] | None = None
         self.notes: dict[object, Any] = {}  # what proposers keep from round to round
         self._heights: list[tuple[Indices, Floats]] = []  # of all minima, however high
         self._met: list[tuple[Indices, Floats, Floats]] = []
@@ -139,34 +138,32 @@ class Pool:
         """The `improved` cases that have a minimum."""
         return self.improved[self.nll[self.improved] < math.inf]
 
-    def slopes(self) -> Floats:
-        """The gradient at each `improved` minimum."""
-        if self.derivatives is None:
-            self.derivatives = self.cases.evaluate(self.improved, self.x[self.improved], curvature=True)[-2:]
-        return self.derivatives[0]
+    @cached_property
+    def derivatives(self) -> tuple[Floats, Floats | Sequence[Curvature]]:
+        """The gradient and the curvature at each `improved` minimum. Whoever has them already can set this."""
+        return self.cases.evaluate(self.improved, self.x[self.improved], curvature=True)[-2:]
 
-    def errors(self, wanted: Indices) -> Floats:
-        """At each `improved` minimum the errors of these parameters, with all others held, and regardless of bounds.
+    def forget_derivatives(self) -> None:
+        vars(self).pop("derivatives", None)
+
+    def errors(self, wanted: Indices, rows: Indices) -> Floats:
+        """At these of the `improved` minima, the errors of some parameters with all others held, regardless of bounds.
 
         They are huge for parameters that are degenerate or without effect, and wherever there is no minimum.
         """
-        self.slopes()
-        assert self.derivatives is not None
-        whole, case = self.derivatives[1], self.improved
+        whole, case = self.derivatives[1], self.improved[rows]
         if isinstance(whole, np.ndarray):
-            hessian = whole[:, wanted[:, None], wanted]
+            hessian = whole[rows[:, None, None], wanted[:, None], wanted]
         else:
-            hessian = np.array([submatrix(one, wanted) for one in whole])
+            hessian = np.array([submatrix(whole[row], wanted) for row in rows])
         diagonal = hessian.diagonal(axis1=1, axis2=2)
         usable = self.cases.free(self.x[case])[:, wanted] & (diagonal > 0) & (self.nll[case, None] < math.inf)
         scale = usable / np.sqrt(np.where(usable, diagonal, 1.0))
-        matrix = np.nan_to_num(hessian * scale[:, None] * scale[..., None])
+        matrix = np.where(usable[:, None] & usable[..., None], hessian, 0.0) * scale[:, None] * scale[..., None]
         matrix += np.eye(len(wanted)) * np.where(usable, _SINGULAR, 1.0)[:, None]
-        weight = max(
-            [1.0, *(getattr(data, "typical_weight", None) or 1.0 for data in self.cases.likelihood.data.parts)]
-        )
         variances = np.linalg.inv(matrix).diagonal(axis1=1, axis2=2)
-        return np.where(usable & (variances > 0.5), scale * np.sqrt(abs(variances) * weight), 1e100)
+        weights = [getattr(data, "typical_weight", None) or 1.0 for data in self.cases.likelihood.data.parts]
+        return np.where(usable & (variances > 0.5), scale * np.sqrt(abs(variances) * max([1.0, *weights])), 1e100)
 
     def carried(self, x: Floats) -> Floats:
         """`x` with the parameters of the functions not chosen at their own minima, as starts for the next fit."""
@@ -188,23 +185,21 @@ class Pool:
         kept = nll < self.nll[case] + KEPT
         return case[kept], x[kept], nll[kept]
 
-    def others(self, case: int) -> tuple[Alternative, ...]:
-        """The other minima of one case with the same functions, lowest first, without obvious repeats."""
-        if not self._met:
-            return ()
+    def others(self) -> dict[int, tuple[Alternative, ...]]:
+        """By case, its other minima with the same functions, lowest first, without obvious repeats."""
         owners, x, nll = self.met()
         choices = self.cases.likelihood.envelopes.positions if self.cases.likelihood.envelopes else owners[:0]
-        rows = np.flatnonzero((owners == case) & (x != self.x[case]).any(axis=1))
-        if not len(rows := rows[(x[rows][:, choices] == self.x[case, choices]).all(axis=1)]):
-            return ()
-        kept = [Alternative(self.nll[case], self.x[case])]
+        differs = x != self.x[owners]
+        rows, found = np.flatnonzero(differs.any(axis=1) & ~differs[:, choices].any(axis=1)), {}
         for row in rows[nll[rows].argsort()].tolist():
+            case = int(owners[row])
+            kept = found.setdefault(case, [Alternative(self.nll[case], self.x[case])])
             # Per parameter, two ends of one minimum are far closer to each other than to the lowest one.
             near = (abs(other.x - x[row]) for other in kept if abs(other.nll - nll[row]) < _RESOLUTION)
             way = abs(x[row] - self.x[case])
             if not any(np.all(gap <= 0.2 * way + 1e-4 * abs(x[row])) or gap.sum() < 1e-3 * way.sum() for gap in near):
                 kept.append(Alternative(float(nll[row]), x[row]))
-        return tuple(kept[1:])
+        return {case: tuple(kept[1:]) for case, kept in found.items()}
 
     def distinct_rises(self) -> tuple[Indices, Floats]:
         """The case of each other minimum that has a height of its own, and about how far it is above the lowest."""

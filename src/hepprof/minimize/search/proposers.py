@@ -3,21 +3,33 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
+from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.derivatives import gradient
 from hepprof.formula.nodes import Call, Formula, walk
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.search.couplings import Couplings, Screen
-from hepprof.minimize.search.forms import PERIODIC, POLYNOMIAL, beyond_squares, forms_of, is_localised, turns_back
+from hepprof.minimize.search.forms import (
+    PERIODIC,
+    POLYNOMIAL,
+    beyond_squares,
+    degree_of,
+    forms_of,
+    is_localised,
+    turns_back,
+)
 from hepprof.minimize.search.pool import Cases, Proposer
 from hepprof.minimize.search.scatter import Feasible
+from hepprof.model.parts import Term
 from hepprof.model.restarts import Restarted
 
 _SAME = 0.01  # in -ln L
+_PULLS = np.linspace(-4, 4, 17)
 
 
 @dataclass(frozen=True)
@@ -97,12 +109,15 @@ def _are_multiplied(likelihood: Likelihood, names: set[str]) -> bool:
 
 
 def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
-    scales = [formula for part in likelihood.all_parts for formula in part.scales()]
+    # A quadratic term, such as a chi-squared, has one minimum.
+    parts = (part for part in likelihood.all_parts if not (isinstance(part, Term) and degree_of(part.formula) <= 2))
+    scales = [formula for part in parts for formula in part.scales()]
     arguments = [f for component in likelihood.components for shape in component.shape.walk() for f in shape.formulas]
     constrained, position = likelihood.constraints.constrained, likelihood.position
     # Imported nuisance parameters' interpolations, and a shape's widths and squared coefficients, hide no other fit.
     in_scales = forms_of(scales)
     turning = {n for n, f in in_scales.items() if (POLYNOMIAL in f if constrained[position[n]] else turns_back(f))}
+    turning -= _monotonic(likelihood, scales, [name for name in turning if constrained[position[name]]])
     signed = {name for name in beyond_squares(arguments) if not constrained[position[name]]}
     turning |= {name for name, forms in forms_of(arguments).items() if POLYNOMIAL in forms and name in signed}
     rates: dict[str, list[Formula]] = {n: [] for n in turning if any(map(is_localised, in_scales.get(n, ())))}
@@ -117,6 +132,21 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
     # Beyond a ridge of a periodic function lie only its repeats.
     if turning := {name for name in turning if not rates.get(name)}:
         yield Couplings(np.array(sorted(position[name] for name in turning)))
+
+
+def _monotonic(likelihood: Likelihood, formulas: Sequence[Formula], names: Sequence[str]) -> set[str]:
+    """Those of these constrained parameters along which no formula turns back, as far as they can be pulled."""
+    if not names:
+        return set()
+    x = np.tile(likelihood.start, (len(names), len(_PULLS), 1))
+    for rows, name in zip(x, names, strict=True):
+        constraint: Any = likelihood.parameters[name].constraint
+        rows[:, likelihood.position[name]] = constraint.centre + constraint.width * _PULLS
+    columns = x.clip(likelihood.lower, likelihood.upper).reshape(-1, x.shape[2]).T.copy()
+    values = Graph(formulas).values(dict(zip(likelihood.names, columns, strict=True)))
+    steps = np.diff(values.reshape(len(formulas), *x.shape[:2]))
+    turns = ((steps > 0).any(axis=2) & (steps < 0).any(axis=2)).any(axis=0)
+    return {name for name, does in zip(names, turns, strict=True) if not does}
 
 
 def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:

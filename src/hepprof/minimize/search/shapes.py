@@ -9,7 +9,7 @@ from hepprof.arrays import Floats, Indices, Mask
 from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
 from hepprof.minimize.search.scatter import Scatter
 
-_HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 6.0, 2.0  # in standard deviations
+_HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 5.0, 2.0  # in standard deviations
 _PRECISE = 0.1  # an error, as a share of the parameter's range
 
 
@@ -36,29 +36,31 @@ class Shapes(Scatter):
 
     def __init__(self, nonlinear: Mask, shapes: Mask, yields: Mask, peaks: Sequence[Proposer]) -> None:
         self.indices, self._shapes, self._yields = np.flatnonzero(nonlinear), shapes & nonlinear, yields
-        self._measured, self._unscreened = np.flatnonzero((shapes | yields).any(axis=0)), nonlinear.copy()
+        self._measured, self._unscreened = (shapes | yields).any(axis=0), nonlinear.copy()
         self._unscreened[[index for peak in peaks for index in peak.coordinates if len(peaks) == 1]] = False
         self.is_persistent = len(peaks) > 1
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        if not pool.cases.held[self.indices].all():
-            yield from self.scatter(pool, pool.improved, self._needed(pool) if len(pool.improved) else pool.improved)
-
-    def _needed(self, pool: Pool) -> Indices:
         cases, x = pool.cases, pool.x[pool.improved]
-        moving, outer, (low, high) = cases.free(x), cases.likelihood.outer, _ranges(cases)
-        errors = np.zeros(x.shape)
-        errors[:, self._measured] = pool.errors(self._measured)
-        room = np.minimum(np.minimum(x - cases.lower, cases.upper - x) / _CLEAR_OF_BOUNDS, _PRECISE * (high - low))
-        pulls = ((x - cases.centres(pool.improved)) * moving)[:, :outer]
-        # By component; one whose yield is held at 0 has no shape to find.
-        doubt = (moving & (errors >= room)) @ self._shapes.T | (
-            moving & (_SIGNIFICANT * errors >= abs(x))
-        ) @ self._yields.T
-        doubt |= (cases.likelihood.constraints.precision * pulls * pulls > _HUGE_PULL**2).any(axis=1, keepdims=True)
-        doubtful = ((doubt & ~((cases.held & (x == 0)) @ self._yields.T)) @ self._shapes) & moving
+        moving = cases.free(x)
+        # By case, the components with a shape to find. One whose yield is held at 0 has none.
+        shaped = moving @ self._shapes.T & ~((cases.held & (x == 0)) @ self._yields.T)
+        rows = np.flatnonzero(shaped.any(axis=1))
+        doubtful = self._doubts(pool, rows, moving[rows]) & (shaped[rows] @ self._shapes) & moving[rows]
         counts = PER * (doubtful.sum(axis=1) - 1).clip(0) ** 2 + UNS * (doubtful & self._unscreened).sum(axis=1)
-        return np.minimum(counts, MOST)
+        yield from self.scatter(pool, pool.improved[rows], np.minimum(counts, MOST))
+
+    def _doubts(self, pool: Pool, rows: Indices, moving: Mask) -> Mask:
+        """For these rows of the improved minima, the parameters that are imprecise or in a faint component."""
+        cases, case, (low, high) = pool.cases, pool.improved[rows], _ranges(pool.cases)
+        x, errors, outer = pool.x[case], np.zeros(moving.shape), cases.likelihood.outer
+        if len(measured := np.flatnonzero(self._measured & moving.any(axis=0))):
+            errors[:, measured] = pool.errors(measured, rows)
+        room = np.minimum(np.minimum(x - cases.lower, cases.upper - x) / _CLEAR_OF_BOUNDS, _PRECISE * (high - low))
+        imprecise, faint = moving & (errors >= room), moving & (_SIGNIFICANT * errors >= abs(x))
+        pulls = cases.likelihood.constraints.precision * ((x - cases.centres(case)) * moving)[:, :outer] ** 2
+        is_pulled = (pulls > _HUGE_PULL**2).any(axis=1, keepdims=True)
+        return np.asarray(imprecise | faint @ self._yields.T @ self._shapes | is_pulled)
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
         """Each parameter stays, or is anywhere in its range; in equal ratios if that is positive."""
@@ -69,11 +71,11 @@ class Shapes(Scatter):
             anywhere = np.where(low > 0, low * (high / low) ** shares, low + shares * (high - low))
         x, held = cases.reset(here, moving), np.zeros(here.shape, dtype=bool)
         x[:, free] = np.where(moving[:, free] & (kinds > STAY), anywhere, here[:, free])
-        held[:, free] = kinds.sum(axis=1, keepdims=True) * 1e3 % 1 < STAGED
+        held[:, free] = True
         return Moves(case, x, held)
 
 
-UNS, MOST, OVER, PER, STAY, STAGED = 6, 48, 0.1, 4, 0.25, 0.5
+UNS, MOST, OVER, PER, STAY, STAGED = 6, 36, 0.1, 4, 0.25, 0.5
 
 
 def _ranges(cases: Cases) -> tuple[Floats, Floats]:
