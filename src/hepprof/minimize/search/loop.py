@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
-from hepprof.minimize.search.pool import Moves, Pool, Proposer
+from hepprof.arrays import Floats, Indices, Mask
+from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
 
 _MAX_ROUNDS = 40
+_RUNAWAY = 1e12  # times the largest start value
 # All in -ln L.
 _STAGE, _SCREEN = 0.1, 1e-2  # the tolerances of a fit with some parameters held first, and of the fit that follows
 _CLOSE = 0.03  # a fit that is estimated to come this close to the lowest minimum is refined
@@ -31,6 +32,15 @@ def search(pool: Pool, proposers: Sequence[Proposer], seeds: Sequence[Moves] = (
     return pool
 
 
+def _is_spurious(cases: Cases, proposers: Sequence[Proposer], case: Indices, x: Floats) -> Mask:
+    """The trials that ran away, to where rounding decides -ln L, or that end at no meaningful minimum."""
+    scale = np.maximum(abs(cases.starts[case]), abs(cases.likelihood.start)).max(axis=1, initial=1.0)
+    found = ~(abs(x).max(axis=1, initial=0.0) < _RUNAWAY * scale)
+    for proposer in proposers:
+        found |= proposer.spurious(cases, case, x)
+    return found
+
+
 @np.errstate(over="ignore", invalid="ignore")  # a trial may run away along a flat direction
 def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves]) -> tuple[Indices, Floats]:
     """The cases and ends of the rough fits that may be lower than the pool's. It remembers the others."""
@@ -48,8 +58,7 @@ def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves])
             afresh = cases.reset(starts[again], cases.free(starts[again]) & ~held[again])
             x[again] = cases.fit(case[again], afresh, held[again], tolerance=_STAGE, fallback=False).x
     fits = cases.fit(case, x, tolerance=_SCREEN, rivals=best, fallback=False)
-    for proposer in proposers:
-        fits.nll[proposer.spurious(cases, case, fits.x)] = math.inf
+    fits.nll[_is_spurious(cases, proposers, case, fits.x)] = math.inf
     estimate = fits.nll - np.where(fits.edm < 1, fits.edm, 0.0)
     way = abs(starts - pool.x[case])
     returned = ((abs(fits.x - pool.x[case]) <= 0.2 * way) | (way == 0)).all(axis=1) & (estimate < best + _CLOSE)
@@ -69,9 +78,7 @@ def _keep_lowest(pool: Pool, proposers: Sequence[Proposer], case: Indices, x: Fl
     if not len(case):
         return case
     cases, fits = pool.cases, pool.cases.fit(case, x, near=True)
-    valid = fits.converged & (fits.nll < math.inf)
-    for proposer in proposers:
-        valid &= ~proposer.spurious(cases, case, fits.x)
+    valid = fits.converged & (fits.nll < math.inf) & ~_is_spurious(cases, proposers, case, fits.x)
     case, x, nll = case[valid], fits.x[valid], fits.nll[valid]
     own = np.unique(case)
     pool.remember(own, pool.x[own], pool.nll[own])

@@ -169,6 +169,11 @@ class Peak(Proposer):
         hidden = scale * (observed * np.log1p(variance / expected) - variance)
         return [np.where(observed > expected, gains, -math.inf), hidden, ends]
 
+    @property
+    def span(self) -> tuple[float, float]:
+        """The lowest and the highest value of the position that are screened."""
+        return float(self._grid.x[:, self.position].min()), float(self._grid.x[:, self.position].max())
+
     @cached_property
     def _grid(self) -> _Grid:
         blocks = list(self._places())

@@ -126,6 +126,12 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
             for name, rate in gradient(node.operands[0]).items():
                 if name in position and not constrained[position[name]]:
                     rates.setdefault(name, []).append(rate)
+    if sums := [s for component in likelihood.components for s in component.shape.walk() if hasattr(s, "amplitudes")]:
+        from hepprof.minimize.search.amplitudes import Amplitudes
+
+        yield (amplitudes := Amplitudes(likelihood, sums))
+        turning -= (taken := amplitudes.coefficients.names - in_scales.keys())
+        rates = {name: own for name, own in rates.items() if name not in taken}
     for name, own in rates.items():
         if not likelihood.fixed[position[name]]:
             yield Screen(likelihood, position[name], own)
@@ -150,7 +156,7 @@ def _monotonic(likelihood: Likelihood, formulas: Sequence[Formula], names: Seque
 
 
 def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
-    from hepprof.minimize.search.features import Feature, features_of, unconstrained, weights_of
+    from hepprof.minimize.search.features import Feature, features_of, unconstrained
     from hepprof.minimize.search.peaks import Exchanges, Peak
     from hepprof.minimize.search.shapes import Restarts, Shapes
     from hepprof.model.shapes import Bernstein, Chebyshev, Steps, Sum
@@ -174,9 +180,12 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
         found.of_functions.append(Restarts(np.array(list(starts.values()))))
     components = likelihood.components
     shapes = (shape for component in components for shape in component.shape.walk() if not shape.children)
-    curved = (shape for shape in shapes if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum))
-    found.exchangeable[:] = unconstrained(likelihood, (symbol for shape in curved for symbol in shape.symbols))
-    if (nonlinear := found.exchangeable & ~restarted & ~likelihood.fixed).any():
-        shaping = np.array([unconstrained(likelihood, component.shape.symbols) for component in components])
-        yields = np.array([unconstrained(likelihood, weights_of(component)) for component in components])
-        found.of_functions.append(Shapes(nonlinear, shaping, yields, peaks))
+    curved = [
+        unconstrained(likelihood, shape.symbols) & ~likelihood.fixed
+        for shape in shapes
+        if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum)
+    ]
+    found.exchangeable[:] = np.any(curved, axis=0)
+    if (nonlinear := found.exchangeable & ~restarted).any():
+        lone = np.any([mask & (mask.sum() == 1) for mask in curved], axis=0)
+        found.of_functions.append(Shapes(likelihood, nonlinear, lone, peaks))

@@ -6,11 +6,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
+from hepprof.likelihood.likelihood import Likelihood
+from hepprof.minimize.search.features import unconstrained, weights_of
+from hepprof.minimize.search.peaks import Peak
 from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
 from hepprof.minimize.search.scatter import Scatter
 
 _HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 5.0, 2.0  # in standard deviations
 _PRECISE = 0.1  # an error, as a share of the parameter's range
+# Starts for each parameter in doubt that is not screened, for each pair in doubt, and at most.
+_PER_PARAMETER, _PER_PAIR, _MOST = 6, 4, 36
+_STAYING, _AT_END = 0.25, 0.1  # shares of a parameter's draws
 
 
 class Restarts(Proposer):
@@ -31,55 +37,65 @@ class Shapes(Scatter):
     """A component can vanish, stand in for another or fasten on a few events, and a tail can move out to a plateau.
 
     Such a minimum shows: a yield is not significant, a pull is huge, or one of the `nonlinear` parameters of shapes is
-    imprecise or near a bound. `shapes` and `yields` have a mask of parameters for each component.
+    imprecise or near a bound. `lone` are the nonlinear parameters that have a shape to themselves.
     """
 
-    def __init__(self, nonlinear: Mask, shapes: Mask, yields: Mask, peaks: Sequence[Proposer]) -> None:
-        self.indices, self._shapes, self._yields = np.flatnonzero(nonlinear), shapes & nonlinear, yields
-        self._measured, self._unscreened = (shapes | yields).any(axis=0), nonlinear.copy()
-        self._unscreened[[index for peak in peaks for index in peak.coordinates if len(peaks) == 1]] = False
-        self.is_persistent = len(peaks) > 1
+    def __init__(self, likelihood: Likelihood, nonlinear: Mask, lone: Mask, peaks: Sequence[Peak]) -> None:
+        shapes = np.array([unconstrained(likelihood, one.shape.symbols) for one in likelihood.components])
+        self._yields = np.array([unconstrained(likelihood, weights_of(one)) for one in likelihood.components])
+        self._shapes, self._measured = shapes & nonlinear, (shapes | self._yields).any(axis=0)
+        self._peaks, self._unscreened, self.is_persistent = peaks, nonlinear.copy(), len(peaks) > 1
+        self._has_range = likelihood.upper - likelihood.lower < math.inf
+        for peak in peaks:
+            self._unscreened[peak.coordinates] = len(peaks) > 1
+            self._has_range |= peak.shaping & peak.features[0].has_width
+            self._has_range[peak.coordinates] = True
+        # Several unbounded coefficients of one formula make sense only together, so they go back to their starts.
+        self.indices, self._drawn = np.flatnonzero(nonlinear), self._has_range | lone
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, x = pool.cases, pool.x[pool.improved]
         moving = cases.free(x)
         # By case, the components with a shape to find. One whose yield is held at 0 has none.
         shaped = moving @ self._shapes.T & ~((cases.held & (x == 0)) @ self._yields.T)
-        rows = np.flatnonzero(shaped.any(axis=1))
-        doubtful = self._doubts(pool, rows, moving[rows]) & (shaped[rows] @ self._shapes) & moving[rows]
-        counts = PER * (doubtful.sum(axis=1) - 1).clip(0) ** 2 + UNS * (doubtful & self._unscreened).sum(axis=1)
-        yield from self.scatter(pool, pool.improved[rows], np.minimum(counts, MOST))
+        counts = rows = np.flatnonzero(shaped.any(axis=1))
+        if len(rows):
+            doubtful = self._doubts(pool, rows, moving[rows]) & (shaped[rows] @ self._shapes) & moving[rows]
+            counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 2
+            counts += _PER_PARAMETER * (doubtful & self._unscreened).sum(axis=1)
+        yield from self.scatter(pool, pool.improved[rows], np.minimum(counts, _MOST))
 
     def _doubts(self, pool: Pool, rows: Indices, moving: Mask) -> Mask:
         """For these rows of the improved minima, the parameters that are imprecise or in a faint component."""
-        cases, case, (low, high) = pool.cases, pool.improved[rows], _ranges(pool.cases)
+        cases, case, (low, high) = pool.cases, pool.improved[rows], self._ranges(pool.cases)
         x, errors, outer = pool.x[case], np.zeros(moving.shape), cases.likelihood.outer
-        if len(measured := np.flatnonzero(self._measured & moving.any(axis=0))):
-            errors[:, measured] = pool.errors(measured, rows)
-        room = np.minimum(np.minimum(x - cases.lower, cases.upper - x) / _CLEAR_OF_BOUNDS, _PRECISE * (high - low))
-        imprecise, faint = moving & (errors >= room), moving & (_SIGNIFICANT * errors >= abs(x))
+        measured = np.flatnonzero(self._measured & moving.any(axis=0))
+        errors[:, measured] = pool.errors(measured, rows)
+        room = np.minimum(x - cases.lower, cases.upper - x) / _CLEAR_OF_BOUNDS
+        imprecise = errors >= np.minimum(room, np.where(self._has_range, _PRECISE * (high - low), 1e50))
+        faint = moving & (_SIGNIFICANT * errors >= abs(x))
         pulls = cases.likelihood.constraints.precision * ((x - cases.centres(case)) * moving)[:, :outer] ** 2
-        is_pulled = (pulls > _HUGE_PULL**2).any(axis=1, keepdims=True)
-        return np.asarray(imprecise | faint @ self._yields.T @ self._shapes | is_pulled)
+        return np.asarray(
+            imprecise | faint @ self._yields.T @ self._shapes | (pulls > _HUGE_PULL**2).any(axis=1)[:, None]
+        )
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
-        """Each parameter stays, or is anywhere in its range; in equal ratios if that is positive."""
+        """Each parameter stays, or is anywhere in its range or at an end; in equal ratios if the range is positive."""
         cases, here = pool.cases, pool.x[case]
-        moving, (low, high) = cases.free(here), (ends[free] for ends in _ranges(cases))
-        shares = ((1 + 2 * OVER) * shares - OVER).clip(0, 1)
+        moving, (low, high) = cases.free(here), (ends[free] for ends in self._ranges(cases))
+        shares = ((1 + 2 * _AT_END) * shares - _AT_END).clip(0, 1)
         with np.errstate(all="ignore"):
             anywhere = np.where(low > 0, low * (high / low) ** shares, low + shares * (high - low))
-        x, held = cases.reset(here, moving), np.zeros(here.shape, dtype=bool)
-        x[:, free] = np.where(moving[:, free] & (kinds > STAY), anywhere, here[:, free])
-        held[:, free] = True
-        return Moves(case, x, held)
+        x, drawn = cases.reset(here, moving), moving[:, free] & self._drawn[free]
+        x[:, free] = np.where(drawn, np.where(kinds > _STAYING, anywhere, here[:, free]), x[:, free])
+        return Moves(case, x, self._shapes.any(axis=0))
 
-
-UNS, MOST, OVER, PER, STAY, STAGED = 6, 36, 0.1, 4, 0.25, 0.5
-
-
-def _ranges(cases: Cases) -> tuple[Floats, Floats]:
-    """Each parameter's bounds, or else values around its start."""
-    start = cases.likelihood.start
-    reach = np.where(cases.upper - cases.lower < math.inf, math.inf, 2 * np.where(start == 0, 1.0, abs(start)))
-    return np.maximum(cases.lower, start - reach), np.minimum(cases.upper, start + reach)
+    def _ranges(self, cases: Cases) -> tuple[Floats, Floats]:
+        """Each parameter's bounds; else the places screened for a position, and values around the start for others."""
+        start, is_open = cases.likelihood.start, cases.upper - cases.lower == math.inf
+        reach = np.where(is_open, 2 * np.where(start == 0, 1.0, abs(start)), math.inf)
+        low, high = start - reach, start + reach
+        for peak in self._peaks:
+            if peak.position is not None and is_open[peak.position] and not cases.held[peak.position]:
+                low[peak.position], high[peak.position] = peak.span
+        return np.maximum(cases.lower, low), np.minimum(cases.upper, high)
