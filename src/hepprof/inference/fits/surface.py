@@ -9,6 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import ModelError, ZeroLikelihoodError
+from hepprof.likelihood.evaluation import HESSIAN
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import NOISE, Profile
@@ -25,7 +26,12 @@ class Surface:
         self._minima = [best.x]
         self._places = [best.x[indices]]
         profiles = [Profile(fitter, index, best) for index in indices]
-        self.widths = np.array([profile.width for profile in profiles])
+        self.widths, self._metrics = np.array([profile.width for profile in profiles]), None
+        if fitter.likelihood.is_simulated and (excess := fitter.likelihood.excess_score_covariance(best.x)) is not None:
+            tangents = np.array([profile.point_of(best).tangent for profile in profiles])
+            plane = np.linalg.solve(tangents[:, indices], tangents)[:, : len(excess)]
+            own = plane @ np.asarray(best.problem.evaluate(best.x, HESSIAN).curvature) @ plane.T
+            self._metrics = own @ np.linalg.pinv(own + plane @ excess @ plane.T) @ own, own
 
     def twice_delta(self, place: Floats) -> tuple[float, Floats]:
         """2 Δ(-ln L) and its gradient."""
@@ -41,7 +47,13 @@ class Surface:
         rise = minimum.nll - self.best.nll
         if rise < -NOISE and (lower := self.fitter.minimize(near=[minimum.x])).nll < self.best.nll - NOISE:
             raise LowerMinimum(lower)
-        return max(2 * rise, 0.0), 2 * minimum.point.gradient[self.indices]
+        value, slopes = max(2 * rise, 0.0), 2 * minimum.point.gradient[self.indices]
+        step = place - self.best.x[self.indices]
+        if self._metrics is None or not step @ self._metrics[1] @ step > 0:
+            return value, slopes
+        # A simulation's error widens the region, in each direction by as much as it widens the covariance.
+        wide, own = (metric @ step / (step @ self._metrics[1] @ step) for metric in self._metrics)
+        return value * (factor := float(wide @ step)), factor * slopes + 2 * value * (wide - factor * own)
 
     def over(self, measure: Callable[["Surface", T], R], tasks: Sequence[T], workers: Workers, what: str) -> list[R]:
         """`measure(surface, task)` for each task, on a fresh surface so that no task depends on another."""
