@@ -7,10 +7,10 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.model.columns import column_names, numeric_column
 from hepprof.model.histograms import has_axes
 from hepprof.model.observables import Observable
 from hepprof.model.parametric.channel import BinnedChannel, Component, Ranges, Shaped, UnbinnedChannel
-from hepprof.model.columns import column_names, numeric_column
 from hepprof.model.shapes.continua import Uniform
 
 _BINS = 100
