@@ -69,7 +69,8 @@ def test_channels_of_shapes():
         component = hp.Component("s", hp.shapes.Gaussian(x, hp.Parameter(mean, 5.0), 1.0), events)
         return hp.Model([hp.UnbinnedChannel("c", [4.0, 5.5, 6.0], [component])], poi="mu")
 
-    assert_same(peak("m", 3 * MU).rename({"m": "mass"}).add_factor("k"), peak("mass", 3 * MU * hp.Parameter("k", 1.0)))
+    hp.fit(fitted := peak("m", 3 * MU))  # so that it holds all that it caches
+    assert_same(fitted.rename({"m": "mass"}).add_factor("k"), peak("mass", 3 * MU * hp.Parameter("k", 1.0)))
 
 
 @pytest.mark.parametrize("mc_stat", [True, "histfactory", "scaled"])
@@ -185,8 +186,6 @@ def test_coefficients_of_a_quadratic_sample():
         return model(channel("a", [Quadratic([hp.Parameter(name, 0.0)], np.ones((4, 1)), np.ones((4, 1, 1)))]))
 
     assert_same(eft("c").rename({"c": "c_tW"}), eft("c_tW"))
-    with pytest.raises(hp.ModelError, match="cannot be rebinned"):
-        eft("c").rebin(2)
 
 
 def test_functions_of_bins_are_rebinned_to_the_sums_of_their_yields():

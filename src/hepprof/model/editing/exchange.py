@@ -3,7 +3,8 @@
 import io
 import pickle
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
+from functools import cached_property
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -33,9 +34,15 @@ def exchanged(whole: T, replacement: Callable[[Any], Any]) -> T:
             return len(kept) - 1
 
         def reducer_override(self, item: Any) -> Any:
-            # A component is built anew, so that it forgets which parameters it had.
-            is_component = {"shape", "events"} <= getattr(type(item), "__dataclass_fields__", {}).keys()
-            return (type(item), (item.name, item.shape, item.events)) if is_component else NotImplemented
+            """What a dataclass has worked out from its fields is left behind, since those may change."""
+            kind = type(item)
+            cached = {
+                name for name in getattr(item, "__dict__", ()) if isinstance(getattr(kind, name, 0), cached_property)
+            }
+            if not is_dataclass(kind) or not (stale := cached - {field.name for field in fields(kind)}):
+                return NotImplemented
+            make, arguments, state, *rest = item.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+            return make, arguments, {name: value for name, value in state.items() if name not in stale}, *rest
 
     class Reader(pickle.Unpickler):
         def persistent_load(self, number: Any) -> Any:

@@ -79,7 +79,10 @@ class ParameterEdits(Editable):
             elif used and part.name in label_of:
                 part = self._renamed(part, split(used, label_of[part.name]))
             parts.append(part)
-        return self._edited(parts, f"split {listed(chosen)} into {listed([new for _, new in copies])}", list(copies))
+        report = f"split {listed(chosen)} into {listed([new for _, new in copies])}"
+        if others := [part.name for part in parts if part.parameter_names().intersection(chosen)]:
+            report += f"; left as before in {listed(others)}"
+        return self._edited(parts, report, list(copies))
 
     def add_factor(self, factor: "str | Operand", *, channels: Names = "*", samples: Names = "*") -> Self:
         """Multiply samples, or the yields of components, by a factor.
