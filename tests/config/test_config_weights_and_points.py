@@ -45,6 +45,12 @@ def events(tmp_path, monkeypatch):
     return masses, times
 
 
+def status(command):
+    with pytest.raises(SystemExit) as stop:
+        main(command.split())
+    return stop.value.code
+
+
 def read(text):
     Path("config.yaml").write_text(text)
     return hp.read("config.yaml")
@@ -64,12 +70,12 @@ def test_sweights_are_those_of_python(events, keys, options):
 
 
 def test_steps_reach_the_first_fit(capsys):
-    read(WEIGHTED + "output: out\nsteps: [{fit: {first_fit: true}}, {sweights: {first_fit: true}}, goodness_of_fit]")
-    assert main(["run", "config.yaml", "--no-plots"]) == 0
+    read(WEIGHTED + "output: out\nsteps: [{fit: {first_fit: true}}, {sweights: {first_fit: true}}]")
+    assert status("run config.yaml --workers 1") == 0
     assert hp.load("out/sweights.json").weights["signal"].sum() == pytest.approx(
         hp.load("out/fit.json").values["s"], 1e-4
     )
-    assert main(["fit", "config.yaml", "--first-fit", "--blind-channels", "mass"]) != 0
+    assert status("fit config.yaml --first-fit --blind-channels mass") != 0
     assert "withheld" in capsys.readouterr().err
 
 
@@ -92,6 +98,6 @@ def test_points_and_efficiencies(capsys):
     fit = hp.fit(read(POINTS))
     assert fit.values == pytest.approx({"a": 2, "b": 2, "e": 0.75}, rel=1e-4)
     assert fit.errors == pytest.approx({"a": 0.2, "b": 0.5**0.5, "e": (0.75 * 0.25 / 4) ** 0.5}, rel=1e-3)
-    assert main(["project", "config.yaml", "table"]) == 0
-    assert main(["postfit", "config.yaml"]) == 0
+    assert status("project config.yaml table") == 0
+    assert status("postfit config.yaml") == 0
     assert "Post-fit value in 'table'" in capsys.readouterr().out

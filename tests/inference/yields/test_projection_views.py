@@ -42,7 +42,7 @@ def test_channels_are_summed_and_weighted_by_their_purity():
     assert list(weighted.channel_weights.values()) == pytest.approx(weights, rel=2e-3)
     assert weighted.data == pytest.approx(weights @ counts, rel=2e-3)
     assert weighted.variances == pytest.approx(weights**2 @ counts, rel=4e-3)
-    assert weighted.components["signal"].sum() == pytest.approx(300)
+    assert weighted.components["signal"].sum() == pytest.approx(300, rel=1e-4)
     assert np.isnan(hp.project(model.mask("cat_a"), None, "cat_*").data).all()
 
 

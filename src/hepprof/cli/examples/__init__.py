@@ -25,4 +25,5 @@ EXAMPLES = {
     "diphoton": Example("a bump hunt with an envelope of background functions", "diphoton.yaml", "diphoton"),
     "unfolding": Example("an unfolded spectrum, with and without regularisation", "unfolding.yaml"),
     "eft": Example("three operators of an effective field theory in a spectrum", "eft.yaml"),
+    "cp": Example("a blind measurement of time-dependent CP violation, with sWeights", "cp.yaml", "cp"),
 }

@@ -9,7 +9,7 @@ from hepprof.inference.submodels import rebuilt
 from hepprof.inference.yields.summary import at_values
 from hepprof.likelihood.evaluation import VALUE
 from hepprof.likelihood.likelihood import likelihood_of
-from hepprof.model.hidden import depends_on_shifted
+from hepprof.model.hidden import yields_depend_on_shifted
 from hepprof.model.model import Model
 from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric.channel import Shaped
@@ -26,7 +26,7 @@ def shape_findings(model: Model, channel: Shaped, large: float) -> Iterator[Find
             lower, upper = parameter.limits
             ends = one_sigma_from(parameter.value, parameter.constraint, width)
             sides[name] = [min(max(end, lower), upper) for end in ends]
-    if not depends_on_shifted(channel):  # its yields at the start values are those of the fit
+    if not yields_depend_on_shifted(channel):  # its yields at the start values are those of the fit
         yield from _yields(model, channel, sides, large)
     if channel.name not in model.masked:
         if channel.data.left_out:
