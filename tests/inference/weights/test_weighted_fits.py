@@ -105,7 +105,7 @@ def test_errors_with_fixed_shapes_agree_with_the_sweights_package(monkeypatch):
     ratios = shapes / (s * shapes[0] + b * shapes[1])
 
     def weight(ss, sb, bb, signal, background):
-        return (bb * signal - sb * background) / (ss * bb - sb * sb) / (s * signal + b * background)
+        return (bb * signal - sb * background) / ((bb - sb) * signal + (ss - sb) * background)
 
     def slope(index):
         def by_overlap(*arguments):

@@ -18,6 +18,7 @@ from hepprof.model.shapes.curves import Intervals
 from hepprof.model.shapes.sampling import within
 
 MAX_BINS = 10_000
+_FEW_EVENTS = 10
 
 
 def requested_bins(bins: Any, x: Observable) -> int | Floats | None:
@@ -143,7 +144,9 @@ def pulls_of(data: Floats, variances: Floats, expected: Floats, weight: float | 
     """The signed root of the Poisson deviance; for events of this typical weight, the residual over its error."""
     with np.errstate(all="ignore"):
         if weight is not None:
-            pulls = (data - expected) / np.sqrt(np.where(variances == 0, weight * expected, variances))
+            # A few weights say little of their own variance, and too little if they fell short.
+            least = np.where(data * data <= _FEW_EVENTS * variances, weight * expected, 0.0)
+            pulls = (data - expected) / np.sqrt(np.maximum(variances, least))
         else:
             deviance = 2 * (expected - data + np.where(data == 0, 0, data * np.log(data / expected)))
             pulls = np.sign(data - expected) * np.sqrt(deviance.clip(0))
