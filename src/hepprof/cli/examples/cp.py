@@ -22,7 +22,9 @@ def write_inputs(folder: Path) -> None:
 
 def candidates(random: np.random.Generator) -> dict[str, Floats]:
     signal, prompt, combinatorial = random.poisson([_PRODUCED, _PROMPT, _COMBINATORIAL])
-    times = np.concatenate([random.exponential(LIFETIME, signal), np.zeros(prompt), random.exponential(0.6, combinatorial)])
+    times = np.concatenate(
+        [random.exponential(LIFETIME, signal), np.zeros(prompt), random.exponential(0.6, combinatorial)]
+    )
     is_signal = np.arange(len(times)) < signal
     asymmetry = is_signal * (1 - 2 * MISTAG) * (S * np.sin(MIXING * times) - C * np.cos(MIXING * times))
     errors = random.lognormal(np.log(np.repeat([0.2, 0.35, 0.3], [signal, prompt, combinatorial])), 0.3)

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.likelihood.evaluation import GRADIENT, Evaluation, Evaluator
+from hepprof.likelihood.evaluation import FISHER
 from hepprof.likelihood.parametric.evaluator import magnification
-from hepprof.likelihood.parametric.unbinned import UnbinnedEvaluator
+from hepprof.likelihood.parametric.unbinned import UnbinnedEvaluator, _events
 from hepprof.model.parametric.events import Events
 from hepprof.model.weights.first_fit import covariance_from_first_fits
 from hepprof.model.weights.simulation import WeightedSimulation
@@ -45,21 +45,15 @@ class WeightedEvaluator(UnbinnedEvaluator):
     def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
         return [*super().remarks(x, data), *getattr(data.first_fit, "remarks", ())]
 
+    def scores(self, x: Floats, data: Events, size: int) -> Callable[[Floats], Floats]:
+        """The gradient of the events' log densities by the outer parameters, summed with any weights."""
+        jacobian = np.zeros((self._size, size))
+        jacobian[:, self.parameters] = np.eye(self._size) if self._chain is None else self._chain.jacobian(x)
+        blocks = self._sums.outer_factors(_events, FISHER, self._arguments(x), self._named(data, None), "compiled")
+        rows = magnification(data.typical_weight) * np.nan_to_num(np.hstack([block[1:] for block in blocks]))
+        return lambda weights: rows @ weights @ jacobian
 
-def first_fit_covariance(parts: Iterable[tuple[Evaluator, Any]], x: Floats, size: int) -> Floats:
+
+def first_fit_covariance(parts: Iterable[tuple[Any, Any]], x: Floats, size: int) -> Floats:
     """What the fits behind these parts' weights add to the covariance of the gradient by the outer parameters."""
-
-    def gradient(evaluator: Evaluator, data: Events, weights: Floats) -> Floats:
-        total = Evaluation(x, x, size, GRADIENT, None)
-        evaluator.add(total, replace(data, weights=weights, event_weight=None))
-        return total.gradient[:size]
-
-    def scores(evaluator: Evaluator, data: Any, centre: Floats, weights: Floats) -> Floats:
-        """The gradient is linear in the weights. A small step keeps their sum positive."""
-        step = 1e-3 * abs(data.total) / (abs(weights).sum() or 1.0)
-        moved = gradient(evaluator, data, data.weights + step * weights) - centre
-        return np.asarray(magnification(data.typical_weight) * moved / step)
-
-    return covariance_from_first_fits(
-        [(d.first_fit, d.weights, partial(scores, part, d, gradient(part, d, d.weights))) for part, d in parts]
-    )
+    return covariance_from_first_fits([(d.first_fit, d.weights, part.scores(x, d, size)) for part, d in parts])
