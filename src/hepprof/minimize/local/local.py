@@ -12,7 +12,7 @@ from hepprof.likelihood.evaluation import GRADIENT, HESSIAN, Evaluation
 from hepprof.minimize.local import migrad
 from hepprof.minimize.local.metric import Metric, cholesky_metric, eigen_metric
 from hepprof.minimize.local.newton import Descent, Guide, descend
-from hepprof.minimize.local.rows import KINK, approach
+from hepprof.minimize.local.rows import KINK
 from hepprof.minimize.problem import Problem
 
 # The expected fall in -ln L below which MIGRAD takes over; the second value is for when that was too early.
@@ -64,11 +64,6 @@ class Minimum:
 
 
 def local_minimum(problem: Problem, start: Evaluation, guide: Guide | None = None) -> Minimum:
-    """The nearest minimum from a `first_point`, with MIGRAD's verdict."""
-    return judged(problem, approach(problem, start, HANDOVER[-1]), guide)
-
-
-def judged(problem: Problem, start: Evaluation, guide: Guide | None = None) -> Minimum:
     """The nearest minimum from a `first_point`, with MIGRAD's verdict."""
     minimum, settled = across_kinks(problem, start, lambda sided, point: _smooth_minimum(sided, point, guide))
     if not settled:

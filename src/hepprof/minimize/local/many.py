@@ -14,7 +14,7 @@ from hepprof.likelihood.datasets import Datasets
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.descent import CONVERGED, SETTLED, UNSETTLED
-from hepprof.minimize.local.local import HANDOVER, Minimum, across_kinks, judged, migrad_minimum
+from hepprof.minimize.local.local import HANDOVER, Minimum, across_kinks, local_minimum, migrad_minimum
 from hepprof.minimize.local.migrad import EDM_GOAL
 from hepprof.minimize.local.newton import Guide, descend, first_point
 from hepprof.minimize.local.rows import Batch, fit_rows, solver_of
@@ -128,7 +128,7 @@ def minima(
         if point.value == math.inf:
             found.append(None)
         else:
-            found.append(migrad_minimum(problem, point.x) if by_migrad else judged(problem, point, guide))
+            found.append(migrad_minimum(problem, point.x) if by_migrad else local_minimum(problem, point, guide))
     return found
 
 
@@ -228,7 +228,7 @@ class _Rows:
             fall = 0.5 * float(whitened @ whitened)
             # A screened start that is worth a rescue gets it when it is refined.
             if not arrived and point.value - fall <= b.rivals[row] and b.tolerance <= HANDOVER[0]:
-                minimum = judged(problem, point, guide)
+                minimum = local_minimum(problem, point, guide)
                 point, arrived, fall = first_point(problem, minimum.x, HESSIAN, guide), minimum.valid, minimum.edm
         b.x[row], b.gradient[row] = point.x, point.gradient
         if point.value < math.inf and not problem.is_through_barrier(point):

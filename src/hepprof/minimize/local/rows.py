@@ -1,7 +1,6 @@
 """The compiled solver: one fit after another, each with its kinks and barriers."""
 
 import math
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +10,11 @@ from hepprof.formula.compile.jit import call_entry, entry, helper, unpack
 from hepprof.formula.compile.packing import Matrix, Packed, pack
 from hepprof.likelihood.compiled.passes import BARRIER, REQUEST, SOFTNESS, Pass, run_pass
 from hepprof.likelihood.compiled.tables import CompiledLikelihood
-from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.descent import CONVERGED, JAMMED, SETTLED, UNSETTLED, Goal, descend
 from hepprof.minimize.local.newton import SOFT_BARRIERS
 from hepprof.minimize.local.steps import Solver
-from hepprof.minimize.problem import Problem
 
 # The smallest distance from a kink that still tells its sides apart.
 KINK = 1e-100
@@ -155,36 +153,3 @@ def solver_of(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Pac
         lower, upper, far, origin, step, vector, np.zeros(outer, np.intp), np.zeros((outer, outer)),
     )  # fmt: skip
     return pack(solver), work
-
-
-@cache
-def _packed_goal(order: int, fall: float) -> Packed:
-    return pack(Goal(order, fall, math.inf, 0))
-
-
-def approach(problem: Problem, start: Evaluation, goal: float) -> Evaluation:
-    """The end of the compiled descent from `start`, if the problem has one and it converges; else the start."""
-    likelihood = problem.likelihood
-    if (
-        (compiled := likelihood.compiled) is None
-        or not likelihood.is_small
-        or not start.value < math.inf
-        or not np.count_nonzero(~problem.held)
-    ):
-        return start
-    solver, work = compiled.own(solver_of, likelihood)
-    s, p = solver.source, work.source
-    p.centres[:], p.spans[:] = start.centres, likelihood.datasets.spans(likelihood.evaluators)[0]
-    s.held[:], p.profiled[:] = problem.held, problem.profiled
-    arguments = _packed_goal(max(start.order, FISHER), goal)
-    while True:
-        s.x[:], s.lower[:], s.upper[:] = start.x, problem.lower, problem.upper
-        status = fit_one(solver.address, arguments.address)
-        if not s.state[REQUEST] or not compiled.serve(s.state):
-            break
-    if status != CONVERGED:
-        return start
-    end = Evaluation(s.x.copy(), start.centres, start.size, HESSIAN, problem.profiled)
-    end.value, end.barrier = float(s.result[0]), float(s.state[BARRIER])
-    end.gradient, end.curvature = s.gradient.copy(), s.curvature.copy()
-    return end
