@@ -14,10 +14,12 @@ def test_a_penalty_is_not_taken_for_few_events(background, expected):
     assert hp.interval(hp.Model(parts, poi="mu"), workers=1).method == expected
 
 
-@pytest.mark.parametrize("excess", [200, 2000])
-def test_a_limit_by_toys_above_a_large_excess(excess):
+@pytest.mark.parametrize(("excess", "cl"), [(200, 0.95), (2000, 0.95), (70, 0.68)])
+def test_a_limit_by_toys_above_a_large_excess(excess, cl):
     mu = hp.Parameter("mu", 1.0)
     samples = [hp.Sample("s", [1], scale=mu), hp.Sample("b", [400], systematics=[hp.NormSys("rate", 1.001)])]
-    limit = hp.limit(hp.Model([hp.TemplateChannel("sr", [400 + excess], samples)], poi="mu"), toys=6000, workers=1)
-    exact = optimize.brentq(lambda s: stats.poisson.cdf(400 + excess, 400 + s) - 0.05, 0, 1e4)
+    limit = hp.limit(
+        hp.Model([hp.TemplateChannel("sr", [400 + excess], samples)], poi="mu"), cl=cl, toys=3000, workers=1
+    )
+    exact = optimize.brentq(lambda s: stats.poisson.cdf(400 + excess, 400 + s) - (1 - cl), 0, 1e4)
     assert limit.observed == pytest.approx(exact, abs=0.12 * (400 + excess) ** 0.5)

@@ -20,7 +20,8 @@ _DEFICIT = 0.1  # a CLb below which the background's own toys seldom resemble th
 # The ratio of neighbouring tested values. Discrete data make toys cheap, and their MC errors small.
 _STEP, _DISCRETE_STEP = 1.5, 1.1
 _SOURCE_STEP = 2.2  # the ratio of neighbouring values at which shared toys are drawn
-_WIDEST = 1.0  # standard deviations of the data across which CLs is interpolated
+_STEEPEST = 0.9  # the change of ln(-ln CLs) in one step, which leaves an error of 0.04 standard deviations
+_NARROWEST = 0.3  # times the smallest limit: a step within which CLs may jump
 _BELOW, _ABOVE = 1.05, 1.25  # the margins around asymptotic limits, which are too low where events are few
 _FURTHEST = 100.0  # times the largest asymptotic limit: a signal that is still allowed there is allowed at any size
 _MOST_ROUNDS = 40
@@ -91,7 +92,7 @@ def toy_limits(
         padded = [grid[0] / _STEP**2, *grid]
         brackets = {(padded[i], padded[i + 1]) for i in np.diff(flags).nonzero()[1]}
         more = [math.sqrt(low * high) for low, high in brackets if high > 1.1 * step * low]
-        steep = [] if test.blind else _steep(test, [(padded[i], padded[i + 1]) for i in np.diff(flags[0]).nonzero()[0]])
+        steep = _steep(grid, curves[seen, :, 0], flags, _NARROWEST * min(marks))
         more = sorted({*more, *steep})
         more += [min(grid[-1] * _STEP, furthest)] * bool(flags[:, -1].any() and grid[-1] < furthest)
         if not more:
@@ -100,7 +101,8 @@ def toy_limits(
             ]
             return [((), np.full(2, math.nan))] * test.blind + found
         for value in sorted(more):
-            is_far = value in steep or min(abs(math.log(value / source)) for source in sources) > math.log(1.1 * _STEP)
+            is_far = min(abs(math.log(value / source)) for source in sources) > math.log(1.1 * _STEP)
+            is_far |= value in steep and min(abs(value - source) for source in sources) > _STEP * min(marks)
             if is_far or not pool.shared:
                 pool.draw(value, count // 3 if pool.shared else count)
                 sources = [*sources, value]
@@ -108,10 +110,15 @@ def toy_limits(
     raise FitError(f"the toys' CLs does not cross {1 - cl:.3g} between {test.name(grid[0])} and {test.name(grid[-1])}")
 
 
-def _steep(test: SignalTest, brackets: list[tuple[float, float]]) -> list[float]:
-    """The middles of the brackets that span too many of the data's standard deviations, as above a large excess."""
-    spans = [abs(math.sqrt(test.observed(high)[0]) - math.sqrt(test.observed(low)[0])) for low, high in brackets]
-    return [math.sqrt(math.prod(ends)) for ends, span in zip(brackets, spans, strict=True) if _WIDEST < span < math.inf]
+def _steep(grid: list[float], curves: Floats, flags: np.ndarray, narrowest: float) -> list[float]:
+    """The middles of the steps across which a curve falls too far to interpolate, as it does above a large excess."""
+    is_steep = (np.diff(flags[:, 1:]) & (abs(np.diff(_heights(curves))) > _STEEPEST)).any(axis=0)
+    return [math.sqrt(grid[i] * grid[i + 1]) for i in np.flatnonzero(is_steep & (np.diff(grid) > narrowest))]
+
+
+def _heights(curves: Floats) -> Floats:
+    """-ln CLs is close to a power of the tested value, and is interpolated as one: the first for no events at all."""
+    return np.asarray(np.log(-np.log(np.nan_to_num(curves).clip(1e-12, 1 - 1e-3))))
 
 
 def _furthest(test: SignalTest, possible: float, largest: float) -> float:
@@ -139,8 +146,7 @@ def _grid(marks: list[float], step: float, furthest: float) -> list[float]:
 
 
 def _allowed(grid: Floats, curve: Floats, flags: np.ndarray, alpha: float, reach: float) -> tuple[Pieces, Floats]:
-    """-ln CLs is close to a power of the tested value, and is interpolated as one: the first for no events at all."""
-    heights = np.log(-np.log(np.nan_to_num(curve).clip(1e-12, 1 - 1e-3)))
+    heights = _heights(curve)
     level, replicas = math.log(-math.log(alpha)), np.arange(curve.shape[1])
 
     def root(before: np.ndarray) -> Floats:
