@@ -23,3 +23,11 @@ def test_a_limit_by_toys_above_a_large_excess(excess, cl):
     )
     exact = optimize.brentq(lambda s: stats.poisson.cdf(400 + excess, 400 + s) - (1 - cl), 0, 1e4)
     assert limit.observed == pytest.approx(exact, abs=0.12 * (400 + excess) ** 0.5)
+
+
+@pytest.mark.parametrize("deviations", [-4, 7])
+def test_a_two_sided_statistic_has_both_tails_in_its_toys(deviations):
+    signal, background = hp.Sample("s", [1e3], scale=hp.Parameter("mu", 1.0)), hp.Sample("b", [1e6])
+    model = hp.Model([hp.TemplateChannel("sr", [1e6 + 1e3 * deviations], [signal, background])], poi="mu")
+    test = hp.hypotest(model, 1.5, statistic="t", toys=3000, workers=1)
+    assert test.p_value == pytest.approx(2 * stats.norm.sf(5.5), rel=0.25, abs=0)

@@ -16,6 +16,7 @@ from hepprof.inference.limits.stretches import Pieces
 from hepprof.inference.limits.toys.pool import Distribution, ToyPool
 
 DEFAULT_TOYS = 1500
+_TAIL = 4.0  # a two-sided statistic that the tested value's own toys seldom reach
 _DEFICIT = 0.1  # a CLb below which the background's own toys seldom resemble the data
 # The ratio of neighbouring tested values. Discrete data make toys cheap, and their MC errors small.
 _STEP, _DISCRETE_STEP = 1.5, 1.1
@@ -57,8 +58,12 @@ def populate(test: SignalTest, pool: ToyPool, values: Sequence[float], count: in
     top = max(values)
     if not pool.shared or test.blind or top <= 0:
         return
-    tails = log_tails(test.statistic, test.observed(top)[0], test.ratio(test.background, top)[0])
-    if math.exp(tails.other) < _DEFICIT:
+    observed, asimov = test.observed(top)[0], test.ratio(test.background, top)[0]
+    if not test.one_sided and asimov > 0 and _TAIL < observed < math.inf:  # outcomes as extreme lie on both sides
+        for sign in (1, -1) if test.statistic == "t" else (1,):
+            with suppress(FitError):
+                pool.draw(min(top * (1 + sign * math.sqrt(observed / asimov)), test.reach), count // 3)
+    if math.exp(log_tails(test.statistic, observed, asimov).other) < _DEFICIT:
         behind = sorted([test.origin, test.place(-math.inf)])
         with suppress(FitError):  # the model need not make sense for a negative signal
             x = test.fitter.freeing(test.index, (behind[0], behind[1])).minimize().x
