@@ -2,11 +2,13 @@
 # Each generator-level bin is a sample with its own strength; together they are the response matrix.
 # The data follow the "Harder" prediction. Run it with `hepprof run unfolding.yaml`; it needs no other file.
 
-poi: [r0, r1, r2, r3, r4, r5]
+output: results
+poi: r*
 parameters: [r0, r1, r2, r3, r4, r5]
 
 channels:
   reco:
+    label: Reconstructed pT [GeV]
     edges: [0, 10, 20, 30, 40, 55, 70, 90, 110, 135, 160, 200, 250]
     data: [1370, 1593, 1312, 1115, 1216, 829, 750, 492, 431, 261, 276, 183]
 
@@ -30,5 +32,6 @@ steps:
   - unfold: &spectrum
       generated: [52, 41, 30, 17, 8.4, 4.6]  # pb
       edges: [0, 20, 40, 70, 110, 160, 250]
+      plot: {xlabel: '$p_T$ [GeV]'}
       predictions: {Harder: [48.4, 40.2, 30.9, 18.7, 10.1, 6]}
   - unfold: {<<: *spectrum, name: regularised, regularisation: curvature}

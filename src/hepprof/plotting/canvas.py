@@ -181,16 +181,18 @@ class Canvas(Figure):
         above = [child.xaxis.get_tightbbox() for child in axes.child_axes]
         rise = max([0.0, *(box.y1 - axes.bbox.y1 for box in above if box)]) * 72 / self.dpi + 7
         place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "baseline"}
-        indent = 0.0
+        indent, left = 0.0, None
         if style.experiment:
-            name = axes.annotate(style.experiment, (0, 1), (0, rise), weight="bold", size="large", **place)
-            indent = name.get_window_extent().width * 72 / self.dpi + 6
+            left = axes.annotate(style.experiment, (0, 1), (0, rise), weight="bold", size="large", **place)
+            indent = left.get_window_extent().width * 72 / self.dpi + 6
         if style.status:
-            axes.annotate(style.status, (0, 1), (indent, rise), style="italic", **place)
+            left = axes.annotate(style.status, (0, 1), (indent, rise), style="italic", **place)
         if style.luminosity or style.energy:
             both = style.luminosity and style.energy
             text = f"{style.luminosity} ({style.energy})" if both else str(style.luminosity or style.energy)
-            axes.annotate(text, (1, 1), (0, rise), ha="right", size="small", **place)
+            right = axes.annotate(text, (1, 1), (0, rise), ha="right", size="small", **place)
+            if left is not None and left.get_window_extent().padded(0.1 * self.dpi).x1 > right.get_window_extent().x0:
+                right.xyann = (0, rise + 20)  # a narrow frame has no room for both on one line
 
 
 class _UsersAxes(Canvas):

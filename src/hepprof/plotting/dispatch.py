@@ -1,7 +1,6 @@
 """Drawing any result, and writing its figures."""
 
 import importlib
-import io
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,11 +15,10 @@ from hepprof.files import PathLike, replacing
 from hepprof.inference.result import Result
 from hepprof.plotting import kinds
 from hepprof.plotting.canvas import Canvas
+from hepprof.plotting.files import FORMATS, as_files, rendered
 from hepprof.plotting.style import Style, house_style
 from hepprof.plotting.views import Views, views
 
-# Without dates, so that the same result gives the same file.
-_METADATA: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "png": {}, "svg": {"Date": None}}
 _LONGEST_NAME = 100
 
 
@@ -78,7 +76,7 @@ def write_plots(
         The paths of the files.
     """
     for suffix in formats:
-        check_choice("plot format", suffix, _METADATA)
+        check_choice("plot format", suffix, FORMATS)
     if (look := Style.of(style)).ax:
         raise ModelError("write_plots makes its own figures; to draw into your axes, use hp.plot")
     available = list(views_of(result, look))
@@ -94,8 +92,7 @@ def write_plots(
 
 def _in_formats(shared: tuple[object, Style, Sequence[str]], view: str) -> list[bytes]:
     result, style, formats = shared
-    figure = drawn(views_of(result, style)[view])
-    return [rendered(figure, suffix) for suffix in formats]
+    return as_files(views_of(result, style)[view], [(suffix, None) for suffix in formats])[0]
 
 
 def views_of(result: object, style: Style, *, optional: bool = False) -> Views:
@@ -113,14 +110,8 @@ def drawn(draw: Callable[[], Canvas]) -> Canvas:
         return draw().finish()
 
 
-def rendered(figure: Figure, suffix: str, **options: Any) -> bytes:
-    stream = io.BytesIO()
-    figure.savefig(stream, format=suffix, metadata=_METADATA[suffix], **options)
-    return stream.getvalue()
-
-
 def _format_of(path: Path) -> str:
-    if (suffix := path.suffix[1:].lower()) not in _METADATA:
+    if (suffix := path.suffix[1:].lower()) not in FORMATS:
         raise InputError(f"{path}: the name of a plot must end in .pdf, .png or .svg")
     return suffix
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hepprof.inference.measurement.eft import EftResult
 from hepprof.plotting.canvas import Canvas
-from hepprof.plotting.kinds.measurements import _grid
+from hepprof.plotting.kinds.measurements import grid
 from hepprof.plotting.style import BLUE, RED, Style
 from hepprof.plotting.views import MAIN, Views, pages, views
 from hepprof.tables import number, percent
@@ -18,7 +18,7 @@ def _(result: EftResult, style: Style) -> Views:
     found = pages(MAIN, list(result.coefficients), partial(_intervals, result, style), most=15)
     if len(result.coefficients) > 1:
         rows = [f"± {number(error, 2)}" if np.isfinite(error) else "not measured" for error in result.direction_errors]
-        found["directions"] = partial(_grid, rows, result.coefficients, result.directions, "Weight [%]", style)
+        found["directions"] = partial(grid, rows, result.coefficients, result.directions, "Weight [%]", style)
     return found
 
 

@@ -23,13 +23,13 @@ def _(result: MeasureResult, style: Style) -> Views:
     names = list(result.values)
     found = pages(MAIN, names, partial(_summary, result, style), most=30)
     if len(names) > 1:
-        found["correlations"] = partial(_grid, names, names, result.correlation, "Correlation [%]", style)
+        found["correlations"] = partial(grid, names, names, result.correlation, "Correlation [%]", style)
     errors = np.array([error or np.inf for error in result.errors.values()])
     for view, parts, label in (("impacts", result.impacts, "Impact"), ("breakdown", result.groups, "Part")):
         shares = {name: part / errors for name, part in parts.items()}
         if rows := sorted(shares, key=lambda name: -np.nan_to_num(abs(shares[name])).max())[:_MOST_IMPACTS]:
             matrix = np.array([shares[name] for name in rows])
-            found[view] = partial(_grid, rows, names, matrix, f"{label} [% of the error]", style)
+            found[view] = partial(grid, rows, names, matrix, f"{label} [% of the error]", style, view == "impacts")
     return found
 
 
@@ -65,15 +65,25 @@ def _summary(result: MeasureResult, style: Style, names: Sequence[str]) -> Canva
     return canvas
 
 
-def _grid(rows: Sequence[str], columns: Sequence[str], shares: Floats, label: str, style: Style) -> Canvas:
-    cell = min(_CELL, 9 / max(shares.shape))
+def grid(
+    rows: Sequence[str], columns: Sequence[str], shares: Floats, label: str, style: Style, is_signed: bool = True
+) -> Canvas:
+    """A matrix of shares between -1 and 1, in per cent."""
+    cell = min(max(_CELL, min(4.4 / max(shares.shape), 0.8)), 9 / max(shares.shape))
     canvas = Canvas.of(style, [max(cell * len(rows), 1.5)], max(cell * len(columns), 1.5))
     axes, size = canvas.axes[0], min(11.5, 55 * cell)
-    mesh = axes.imshow(100 * shares, cmap="RdBu_r", vmin=-100, vmax=100, aspect="auto")
+    colors, lowest = ("RdBu_r", -100) if is_signed else ("Reds", 0)
+    mesh = axes.imshow(100 * shares, cmap=colors, vmin=lowest, vmax=100, aspect="auto")
     for (row, column), share in np.ndenumerate(shares) if shares.size <= _MOST_NUMBERED else ():
         color = "white" if abs(share) > 0.6 else "black"
         axes.text(
-            column, row, f"{100 * share:z.0f}".replace("-", "−"), ha="center", va="center", size=0.8 * size, color=color
+            column,
+            row,
+            f"{100 * share:z.0f}".replace("-", "−"),
+            ha="center",
+            va="center",
+            size=min(size, 22 * cell),
+            color=color,
         )
     axes.set_xticks(range(len(columns)), list(map(style.label, columns)), **dict[str, Any](SLANTED, size=size))
     axes.set_yticks(range(len(rows)), list(map(style.label, rows)), size=size)

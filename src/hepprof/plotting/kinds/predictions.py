@@ -15,11 +15,12 @@ from hepprof.inference.yields.prediction import Prediction
 from hepprof.plotting.binning import Binning
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.stack import Layer, draw_stack
-from hepprof.plotting.style import PALETTE, RED, Style
+from hepprof.plotting.style import PALETTE, PURPLE, RED, Style
 from hepprof.plotting.views import Views, pages, views
 
 _MOST_LAYERS = 13
 _OTHERS_COLOR = "#dddddd"
+_SIGNAL_COLORS = (RED, "#f4a3b4", "#7a0177", "#fb6a4a", "#dd3497", "#fdd5c4")
 
 
 @views.register
@@ -50,10 +51,11 @@ class _Stacks:
         # In the model's order, so that a fit does not change the colours.
         keys = dict.fromkeys(self._key(name) for channel in prediction.channels.values() for name in channel.samples)
         colors = [*PALETTE, *(to_hex(colormaps["tab20b"](4 * hue + shade)) for shade in (3, 0, 2) for hue in range(5))]
-        if self.signals:
-            colors.remove(RED)
-        self.colors = dict(zip((key for key in keys if key not in self.signals[:1]), cycle(colors)))
-        self.colors |= dict.fromkeys(self.signals[:1], RED)
+        # Signals have the reds and pinks to themselves.
+        signals = list(dict.fromkeys(self.signals))
+        colors = [color for color in colors if not (signals and color == RED) and not (signals[1:] and color == PURPLE)]
+        self.colors = dict(zip((key for key in keys if key not in signals), cycle(colors)))
+        self.colors |= dict(zip(signals, cycle(_SIGNAL_COLORS)))
         self.colors |= {self._key(name): color for name, color in style.colors.items()}
         # The smallest backgrounds go to the bottom, where a logarithmic axis shows them, and signals on top.
         rising = dict.fromkeys([*map(self._key, prediction.by_size), *keys])

@@ -9,7 +9,7 @@ import numpy as np
 from hepprof.inference.arguments import ONE_SIGMA
 from hepprof.inference.unfolding.result import StrengthScan, UnfoldResult
 from hepprof.plotting.canvas import Canvas
-from hepprof.plotting.kinds.measurements import _grid
+from hepprof.plotting.kinds.measurements import grid
 from hepprof.plotting.style import BLUE, GREY, ORANGE, PURPLE, RED, Style
 from hepprof.plotting.views import MAIN, Views, views
 from hepprof.tables import number
@@ -21,7 +21,7 @@ _COLORS, _AXIS = (RED, BLUE, ORANGE, PURPLE), "Generator-level variable"
 def _(result: UnfoldResult, style: Style) -> Views:
     names = result.parameters
     found: Views = {MAIN: partial(_spectrum, result, style)}
-    found["correlations"] = partial(_grid, names, names, result.correlation, "Correlation [%]", style)
+    found["correlations"] = partial(grid, names, names, result.correlation, "Correlation [%]", style)
     if result.closures:
         found["closure"] = partial(_closure, result, style)
     if result.scan is not None:
