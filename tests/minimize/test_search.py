@@ -152,6 +152,15 @@ def test_a_frequency_is_found_from_any_start(start):
     assert hp.fit(model).values["dm"] == pytest.approx(2.5, abs=1e-3)
 
 
+@pytest.mark.parametrize(("start", "size"), [(0.5, 1000), (3.0, 30_000)])
+def test_a_frequency_without_an_upper_bound_is_found_far_from_its_start(start, size):
+    t, dm = hp.Observable("t", 0, 6), hp.Parameter("dm", start, bounds=(0, None))
+    shape = hp.shapes.Formula(t, hp.exp(-t / 3) * (1 + hp.Parameter("a", 0.3, bounds=(-1, 1)) * hp.cos(dm * t)))
+    observed = np.histogram(shape.sample(size, 1, {"dm": 17.8, "a": 0.6})["t"], 100, (0, 6))[0]
+    model = hp.Model([hp.BinnedChannel("c", observed, [hp.Component("all", shape, hp.Parameter("n", size))])])
+    assert hp.fit(model).values["dm"] == pytest.approx(17.8, abs=0.15)
+
+
 def test_a_period_and_a_phase_in_a_density():
     t, period = hp.Observable("t", 0, 10), hp.Parameter("period", 3.0, bounds=(0.4, 5))
     shape = hp.shapes.Formula(

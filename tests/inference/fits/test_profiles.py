@@ -96,13 +96,37 @@ def test_a_bent_contour_encloses_the_right_area():
     assert area == pytest.approx(math.pi * stats.chi2.ppf(0.95, 2), rel=0.02)  # a shear keeps areas
 
 
-def test_the_contour_of_a_ring_is_its_outer_edge():
+def test_the_contour_of_a_ring_has_both_edges():
     x, y = hp.Parameter("x", 1.0), hp.Parameter("y", 1.0)
     contour = hp.contour(hp.Model([hp.Term("ring", 50 * (x**2 + y**2 - 1) ** 2)]), "x", "y", cl=0.95, points=24)
     (curve,) = contour.islands[0]
     assert (curve**2).sum(axis=1) == pytest.approx(1 + stats.chi2.ppf(0.95, 2) ** 0.5 / 10, abs=1e-3)
     assert np.hypot(*np.diff(curve, axis=0).T).max() < 0.5
+    ((hole,),) = contour.holes
+    assert (hole**2).sum(axis=1) == pytest.approx(1 - stats.chi2.ppf(0.95, 2) ** 0.5 / 10, abs=1e-3)
+    assert np.ptp(hole, axis=0) == pytest.approx(2 * np.hypot(*hole[0]), rel=0.02)
     assert "hole" in codes(contour)
+
+
+def test_a_tilted_ring_has_a_hole_only_at_the_level_that_closes_it():
+    """The far side of the ring is at 2 Δ(-ln L) = 4, between the two levels."""
+    x, y = hp.Parameter("x", 1.0), hp.Parameter("y", 1.0)
+    model = hp.Model([hp.Term("ring", 20 * (x**2 + 4 * y**2 - 1) ** 2 - x)])
+    contour = hp.contour(model, "x", "y", cl=[0.68, 0.95], points=24, workers=1)
+    assert [len(holes) for holes in contour.holes] == [0, 1]
+    rises = [2 * (hp.nll(model, {"x": a, "y": b}) - hp.fit(model).nll) for a, b in contour.holes[1][0]]
+    assert rises == pytest.approx([stats.chi2.ppf(0.95, 2)] * 25, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_interval_along_a_level_and_curved_valley_is_open(seed):
+    """The data fix only j and mu + k j, so mu can be anything."""
+    random, (mu, k, j) = np.random.default_rng(seed), (hp.Parameter(name, 1.0) for name in ("mu", "k", "j"))
+    s, b = 10 ** random.uniform(0, 4) * random.uniform(0.1, 1, (2, 2))
+    samples = [hp.Sample("s", s, scale=mu + k * j), hp.Sample("b", b, scale=j)]
+    model = hp.Model([hp.TemplateChannel("c", random.poisson(s * 2 + b) + 3, samples)], poi="mu")
+    found = hp.interval(model, method="profile")
+    assert (found.lower, found.upper) == (-math.inf, math.inf)
 
 
 def test_a_contour_follows_a_bound():

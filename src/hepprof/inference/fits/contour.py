@@ -1,6 +1,5 @@
 """The confidence regions of two parameters, from their profile likelihood."""
 
-import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from hepprof.batch.tasks import Workers
 from hepprof.inference.arguments import ONE_SIGMA, Target, fitting, freed
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.fits.surface import Surface, settled
-from hepprof.inference.fits.tracing import encloses, islands_at
+from hepprof.inference.fits.tracing import holes_at, islands_at
 from hepprof.inference.result import Notice, Result
 from hepprof.minimize.fitter import Fix, Minimizer
 from hepprof.model.checks import probability, whole_number
@@ -30,6 +29,7 @@ class ContourResult(Result):
         curves: For each level the closed contour, as rows of (x, y). Several islands follow one another.
         best_fit: x and y at the lowest minimum.
         island_sizes: For each level, the number of rows that each island has in `curves`; empty if each has one island.
+        holes: For each level, the closed inner edges of its islands, as of a ring; empty if no level has any.
     """
 
     parameters: tuple[str, str]
@@ -37,6 +37,7 @@ class ContourResult(Result):
     curves: tuple[Floats, ...]
     best_fit: tuple[float, float]
     island_sizes: tuple[tuple[int, ...], ...] = ()
+    holes: tuple[tuple[Floats, ...], ...] = ()
 
     @property
     def islands(self) -> tuple[tuple[Floats, ...], ...]:
@@ -45,11 +46,9 @@ class ContourResult(Result):
         return tuple(tuple(np.split(c, np.cumsum(own)[:-1])) for c, own in zip(self.curves, sizes, strict=True))
 
     def table(self) -> Table:
-        rows = [
-            [percent(cl), *(f"{number(values.min())} to {number(values.max())}" for values in island.T)]
-            for cl, islands in zip(self.cl, self.islands, strict=True)
-            for island in islands
-        ]
+        edges = [(percent(cl), edge) for cl, own in zip(self.cl, self.islands, strict=True) for edge in own]
+        edges += [(f"{percent(cl)}, hole", edge) for cl, own in zip(self.cl, self.holes, strict=False) for edge in own]
+        rows = [[label, *(f"{number(x.min())} to {number(x.max())}" for x in edge.T)] for label, edge in edges]
         rows.append(["best fit", *map(number, self.best_fit)])
         return self._table("Extent of the confidence regions", ["level", *self.parameters], rows)
 
@@ -95,16 +94,20 @@ def contour(
     levels = tuple(probability(level, "cl") for level in np.atleast_1d(cl).tolist())
     count = whole_number(points, "points", least=8)
     pool, tasks = Workers(workers, executor), [(level, count) for level in levels]
-    found, best = settled(fitter, indices, lambda surface: surface.over(islands_at, tasks, pool, "tracing contours"))
-    surface = Surface(fitter, indices, best)
+
+    def traced(surface: Surface) -> tuple[list[list[Floats]], list[tuple[Floats, ...]]]:
+        found = surface.over(islands_at, tasks, pool, "tracing contours")
+        each = [(level, island) for level, islands in zip(levels, found, strict=True) for island in islands]
+        inner = iter(surface.over(holes_at, each, pool, "looking for holes"))
+        return found, [tuple(hole for _ in islands for hole in next(inner)) for islands in found]
+
+    (found, holes), best = settled(fitter, indices, traced)
     first, second = (fitter.likelihood.names[index] for index in indices)
     curves, warnings = tuple(np.concatenate(islands) for islands in found), list(review(fitter, best))
     if any(((curve <= fitter.lower[indices]) | (curve >= fitter.upper[indices])).any() for curve in curves):
         warnings.append(Notice("open_contour", "a contour runs along a bound"))
-    for level, islands in zip(levels, found, strict=True):
-        middles = [middle for island in islands if encloses(island, middle := island.mean(axis=0))]
-        if any(surface.twice_delta(middle)[0] > -2 * math.log1p(-level) + 0.1 for middle in middles):
-            warnings.append(Notice("hole", f"the {percent(level)} region has a hole, which hp.scan2d shows"))
+    holed = [level for level, own in zip(levels, holes, strict=True) if own]
+    warnings += [Notice("hole", f"the {percent(level)} region has a hole, whose edge is in .holes") for level in holed]
     split = [(cl, len(islands)) for cl, islands in zip(levels, found, strict=True) if len(islands) > 1]
     warnings += [Notice("disjoint", f"the {percent(cl)} region has {count} islands") for cl, count in split]
     return ContourResult(
@@ -113,5 +116,6 @@ def contour(
         curves=curves,
         best_fit=(float(best.x[indices[0]]), float(best.x[indices[1]])),
         island_sizes=tuple(tuple(map(len, islands)) for islands in found) if split else (),
+        holes=tuple(holes) if holed else (),
         warnings=tuple(warnings),
     )

@@ -15,6 +15,7 @@ from hepprof.minimize.profile.roots import crossing
 from hepprof.tables import percent
 
 _ON_EDGE = 0.02  # standard deviations; one Newton step from there leaves about the square of that
+_PROBES = 8  # for holes, around the middle of an island
 
 
 def islands_at(surface: Surface, task: tuple[float, int]) -> list[Floats]:
@@ -44,6 +45,30 @@ def islands_at(surface: Surface, task: tuple[float, int]) -> list[Floats]:
             if not any((abs(np.sort(island, axis=0)[[0, -1]] - box) < tolerance).all() for island in islands):
                 islands.append(_traced(surface, corners, group[0][indices], level, count))
     return islands
+
+
+def holes_at(surface: Surface, task: tuple[float, Floats]) -> list[Floats]:
+    """The inner edges of an island. Each is found from a place in its hole, towards the points of the outer edge."""
+    cl, island = task
+    level, centre, holes = math.sqrt(-2 * math.log1p(-cl)), island[:-1].mean(axis=0), list[Floats]()
+    for place in [centre, *(island[: -1 : max(len(island) // _PROBES, 1)] + centre) / 2]:
+        is_new = encloses(island, place) and not any(encloses(hole, place) for hole in holes)
+        if is_new and surface.twice_delta(place)[0] > (level + 2 * _ON_EDGE) ** 2:
+            for _ in range(2):  # from its middle, more of a hole is in sight
+                hole = np.array([_inner_point(surface, outer, place, level) for outer in island[-2::-1]])
+                if not surface.twice_delta(place := hole.mean(axis=0))[0] > level**2:
+                    break
+            holes.append(np.array([*hole, hole[0]]))
+    return holes
+
+
+def _inner_point(surface: Surface, outer: Floats, hole: Floats, level: float) -> Floats:
+    def probe(share: float) -> tuple[float, float]:
+        rise, gradient = surface.twice_delta(outer + share * (hole - outer))
+        return math.sqrt(rise) - level, float(gradient @ (hole - outer)) / (2 * math.sqrt(rise)) if rise else math.nan
+
+    probe(share := crossing(probe, 0.0, 0.3, 1.0, _ON_EDGE) or 1.0)  # so that Minuit has judged the fit there
+    return outer + share * (hole - outer)
 
 
 def _is_joined(surface: Surface, one: Floats, other: Floats, level: float) -> bool:

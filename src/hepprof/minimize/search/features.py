@@ -13,8 +13,8 @@ from hepprof.formula.compile.program import Program
 from hepprof.formula.external import External
 from hepprof.formula.nodes import Formula, Symbol, as_formula, constant_value, symbols, walk
 from hepprof.likelihood.likelihood import Likelihood
-from hepprof.minimize.search.couplings import finite_range
 from hepprof.minimize.search.forms import forms_of
+from hepprof.minimize.search.frequencies import finite_range
 from hepprof.minimize.search.pool import Cases, changed
 from hepprof.model.parameters import Parameter, parameters_in
 from hepprof.model.parametric.channel import BinnedChannel, Component, Expectation, Shaped

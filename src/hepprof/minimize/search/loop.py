@@ -8,7 +8,7 @@ import numpy as np
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
 
-_MAX_ROUNDS = 40
+_MAX_ROUNDS, _UNSETTLED = 40, 2
 _RUNAWAY = 1e12  # times the largest start value
 # All in -ln L.
 _STAGE, _SCREEN = 0.1, 1e-2  # the tolerances of a fit with some parameters held first, and of the fit that follows
@@ -16,6 +16,7 @@ _CLOSE = 0.03  # a fit that is estimated to come this close to the lowest minimu
 TIE = 1e-5
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a trial may run away along a flat direction
 def search(pool: Pool, proposers: Sequence[Proposer], seeds: Sequence[Moves] = ()) -> Pool:
     """Fit from the `seeds`, and from the proposers' starts until they have no more."""
     for proposer in proposers:
@@ -41,7 +42,6 @@ def _is_spurious(cases: Cases, proposers: Sequence[Proposer], case: Indices, x: 
     return found
 
 
-@np.errstate(over="ignore", invalid="ignore")  # a trial may run away along a flat direction
 def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves]) -> tuple[Indices, Floats]:
     """The cases and ends of the rough fits that may be lower than the pool's. It remembers the others."""
     cases = pool.cases
@@ -68,6 +68,12 @@ def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves])
     lowest = pool.nll.copy()
     np.minimum.at(lowest, case[fits.converged], estimate[fits.converged])
     promising &= estimate < lowest[case] + _CLOSE
+    # One that the compiled solver did not settle is dear, and many such mean that there is no minimum to find.
+    if len(unsettled := np.flatnonzero(promising & ~fits.converged)) > _UNSETTLED:
+        unsettled = unsettled[np.lexsort((estimate[unsettled], case[unsettled]))]
+        promising[
+            unsettled[np.arange(len(unsettled)) - case[unsettled].searchsorted(case[unsettled]) >= _UNSETTLED]
+        ] = False
     others = ~promising & ~(returned & (estimate > best - _CLOSE)) & (fits.edm < 1)
     pool.remember(case[others], fits.x[others], estimate[others])
     return case[promising], fits.x[promising]

@@ -13,7 +13,7 @@ from hepprof.formula.derivatives import gradient
 from hepprof.formula.nodes import Call, Formula, walk
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.search.couplings import Couplings, Screen
+from hepprof.minimize.search.couplings import Couplings
 from hepprof.minimize.search.forms import (
     PERIODIC,
     POLYNOMIAL,
@@ -23,6 +23,7 @@ from hepprof.minimize.search.forms import (
     is_localised,
     turns_back,
 )
+from hepprof.minimize.search.frequencies import Screen
 from hepprof.minimize.search.pool import Cases, Proposer
 from hepprof.minimize.search.scatter import Feasible
 from hepprof.model.parts import Term

@@ -1,0 +1,118 @@
+"""Starts for a frequency, a phase, or a position in a formula of yields, from -ln L on a grid over its range."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices
+from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.nodes import Formula, symbols
+from hepprof.likelihood.likelihood import Likelihood
+from hepprof.minimize.search.pool import Moves, Pool, Proposer, best_of, changed, local_maxima
+from hepprof.model.observables import Observable
+
+_PHASE_STEP, _MOST_FREQUENCIES, _POSITIONS = 0.5, 20_000, 300
+_MOST_PERIODS = 100  # over an observable's range, at which the open end of a frequency is closed
+_PRECISE = 0.2  # the error of the largest phase, for a signal of about 20 standard deviations
+_DIPS, _CRESTS, _ROUNDS = 5, 2, 4
+_SIDE_STEPS = np.array([-_MOST_FREQUENCIES, -6, -3, 2, 5, _MOST_FREQUENCIES])  # and both ends
+
+
+class Screen(Proposer):
+    """Screens a frequency or phase over its whole range, in steps of a fraction of a period.
+
+    `rates` are the derivatives of the phases by the parameter. Without any it is a position in a formula of yields,
+    such as a resonance's mass, and the steps are a fixed share of the range. Where a frequency has no bound, it is
+    screened as far as the data resolve it; but only nearby if a strong signal confirms its start.
+    """
+
+    def __init__(self, likelihood: Likelihood, index: int, rates: Sequence[Formula]) -> None:
+        self.coordinates, self._index, self._rate = np.array([index]), index, 0.0
+        start, lower, upper = likelihood.start[index], likelihood.lower[index], likelihood.upper[index]
+        ranges = {s.name: finite_range(likelihood, s) for s in symbols(rates) if isinstance(s, Observable)}
+
+        def values(reach: float, count: int) -> Floats:
+            """Within the bounds; an open end is closed at this distance from the start."""
+            return np.linspace(
+                lower if lower > -math.inf else start - reach, upper if upper < math.inf else start + reach, count
+            )
+
+        def speeds(places: Floats) -> Floats:
+            """The sizes of the rates by (rate and place in the observables, place of the parameter)."""
+            named: dict[str, Any] = dict(zip(likelihood.names, likelihood.start.tolist(), strict=True))
+            named |= {name: np.linspace(*ends, 10).repeat(len(places)) for name, ends in ranges.items()}
+            found = Graph(rates).values(named | {likelihood.names[index]: np.tile(places, 10)})
+            found = np.broadcast_to(np.nan_to_num(abs(found), posinf=0.0), (len(rates), 10 * len(places)))
+            return found.reshape(-1, len(places))
+
+        def by_phase(reach: float) -> Floats:
+            """The rates may depend on the parameter itself, as for a period."""
+            fine = values(reach, 2000)
+            phases = np.append(0, np.cumsum(speeds((fine[1:] + fine[:-1]) / 2).max(axis=0) * np.diff(fine)))
+            count = int(np.clip(phases[-1] / _PHASE_STEP, 16, _MOST_FREQUENCIES))
+            return np.interp(np.linspace(0, phases[-1], count + 1), phases, fine)
+
+        self._near = self._far = values(2 * abs(start) or 1.0, _POSITIONS)
+        if rates:
+            distinct = np.unique(speeds(np.array([start])))
+            self._rate = distinct[-1] or 1.0
+            self._near = self._far = by_phase(reach := max(2 * abs(start), math.pi / self._rate))
+            if upper - lower == math.inf and len(distinct) > 1:  # with one rate it is a phase, and only repeats itself
+                bins = [len(edges) for part in likelihood.parts for edges in getattr(part, "edges", ())]
+                samples = min(max(bins, default=math.inf) if ranges else len(distinct), 2 * _MOST_PERIODS)
+                self._far = by_phase(max(reach, math.pi * samples / self._rate))
+
+    def is_beyond(self, x: Floats) -> bool:
+        """Whether the parameter is outside the screened range, where a periodic function only repeats itself."""
+        return self._rate > 0 and not self._far[0] <= x[self._index] <= self._far[-1]
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, index, case = pool.cases, self._index, pool.improved
+        if cases.held[index] or not len(case) or pool.round >= _ROUNDS:
+            return
+        is_confirmed = np.ones(len(case), dtype=bool)
+        if self._far is not self._near:
+            errors = pool.errors(self.coordinates, np.arange(len(case)))[:, 0]
+            shifts = abs(pool.x[case, index] - cases.likelihood.start[index])
+            is_confirmed = (errors * self._rate < _PRECISE) & (shifts * self._rate < math.pi)
+        for own, grid in ((case[is_confirmed], self._near), (case[~is_confirmed], self._far)):
+            if len(own):
+                yield from self._screened(pool, own, np.unique(grid.clip(cases.lower[index], cases.upper[index])))
+
+    def _screened(self, pool: Pool, case: Indices, grid: Floats) -> Iterator[Moves]:
+        cases, index = pool.cases, self._index
+        # The next minima are about a period away, and may show only once the other parameters follow.
+        held_first, x = np.arange(len(cases.held)) == index, pool.x[case].repeat(len(_SIDE_STEPS), axis=0)
+        places = (grid.searchsorted(x[:, index]) + np.tile(_SIDE_STEPS, len(case))).clip(0, len(grid) - 1)
+        yield Moves(case.repeat(len(_SIDE_STEPS)), changed(x, index, grid[places]), held_first)
+        # A false minimum has faded the oscillation out, so the model's start values are screened too.
+        bases = [pool.x[case]]
+        if pool.round == 0 or (pool.round == 1 and self._far is not self._near):
+            bases.append(cases.reset(bases[0], ~cases.likelihood.constraints.constrained & cases.free(bases[0])))
+        for base in bases:
+            values = np.empty((len(case), len(grid)))
+            for own in np.array_split(np.arange(len(case)), min(len(case), 1 + values.size // _MOST_FREQUENCIES)):
+                x = changed(base[own].repeat(len(grid), axis=0), index, np.tile(grid, len(own)))
+                values[own] = cases.evaluate(case[own].repeat(len(grid)), x).nll.reshape(len(own), -1)
+            # An amplitude of the wrong sign turns a dip into a crest.
+            for scores, count in ((-values, _DIPS), (np.where(values < math.inf, values, -math.inf), _CRESTS)):
+                rows, columns = best_of(local_maxima(scores), count)
+                yield Moves(case[rows], changed(base[rows], index, grid[columns]), held_first)
+
+
+def finite_range(likelihood: Likelihood, observable: Observable) -> tuple[float, float]:
+    """An observable's range, with an open end closed at the outermost event or bin."""
+    columns = [np.zeros(0)]
+    for part in likelihood.parts:
+        if observable.name in (events := getattr(getattr(part, "data", None), "columns", {})):
+            columns.append(events[observable.name])
+        pairs = zip(getattr(part, "axes", ()), getattr(part, "edges", ()), strict=False)
+        columns += [edges[np.isfinite(edges)] for axis, edges in pairs if axis.name == observable.name]
+    if observable.is_finite:
+        return observable.lower, observable.upper
+    seen = np.concatenate(columns)
+    low, high = (float(seen.min()), float(seen.max())) if len(seen) else (0.0, 0.0)
+    low = observable.lower if observable.lower > -math.inf else low
+    return low, observable.upper if observable.upper < math.inf else max(high, low + 1e-9)
