@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hepprof.errors import ModelError
-from hepprof.formula.functions import maximum, sqrt
+from hepprof.formula.functions import maximum, sqrt, where
 from hepprof.formula.nodes import IMAGINARY, Formula, Operand, as_formula, constant_value
 from hepprof.model.checks import finite, tuple_of, whole_number
 from hepprof.model.observables import Category, Observable
@@ -141,6 +141,7 @@ class DalitzPlot:
         middle, half = self._middle(1, 2, 3), 2 * sqrt(maximum(self._momenta(1, 2, 3), 0))
         ends = self.s12 >= limits[0][0], self.s12 <= limits[0][1], self.s13 >= middle - half, self.s13 <= middle + half
         self.region = all_of(ends)
+        self._inside = where(self.region, 1, math.nan)  # so that no integral takes in what lies beyond
 
     def resonance(self, pair: Sequence[int], mass: Operand, width: Operand, spin: int = 0) -> Formula:
         """The amplitude of a resonance: `breit_wigner`, times the `angular` factor, times the parent's barrier factor.
@@ -173,12 +174,12 @@ class DalitzPlot:
             spin: The spin of the pair, 0 to 4.
 
         Returns:
-            A formula of the observables.
+            A formula of the observables, which is undefined outside the `region`.
         """
         (i, j, k), spin = self._numbers(pair), _checked_spin(spin, 0, "an angular factor")
         product, squares = (self._middle(i, j, k) - self.squared_mass((i, k))) / 2, self._momenta(i, j, k)
         powers = np.polynomial.legendre.leg2poly([0] * spin + [(-4) ** spin / math.comb(2 * spin, spin)]).tolist()
-        return total(powers[n] * product**n * squares ** ((spin - n) // 2) for n in range(spin, -1, -2))
+        return self._inside * total(powers[n] * product**n * squares ** ((spin - n) // 2) for n in range(spin, -1, -2))
 
     def squared_mass(self, pair: Sequence[int]) -> Formula:
         """The squared invariant mass of two particles.

@@ -9,6 +9,7 @@ from pydantic import PlainValidator, TypeAdapter
 
 from hepprof.config.blinding import visible_part
 from hepprof.config.channels.events import Binning, Contents, Events, EventsSection
+from hepprof.config.channels.joint import REGION, RegionEntry, built_region
 from hepprof.config.channels.shapes import AnyShape, Scope
 from hepprof.config.channels.weights import WeightsSection
 from hepprof.config.context import ChannelSection, Context, OwnData
@@ -16,7 +17,7 @@ from hepprof.config.document import Node
 from hepprof.config.schema import Bound, Intervals, Many, Section, option
 from hepprof.errors import ModelError, check_choice
 from hepprof.io.inputs import current_inputs
-from hepprof.model.observables import Category, Observable
+from hepprof.model.observables import Category, Observable, observables_in
 from hepprof.model.parametric.channel import BinnedChannel, Component, UnbinnedChannel
 from hepprof.model.parts import Channel
 
@@ -98,10 +99,12 @@ class UnbinnedSection(ShapedSection):
     data: Events | None = option("The observed events.")
     sweights: WeightsSection | None = option("In place of `data`: another channel's events with their sWeights.")
     conditional: Many[str] = option("Per-event arguments whose density all components share. The fit tests that.", [])
+    region: RegionEntry | None = option(f"A cut of the selection, such as a veto, on every shape. {REGION}")
 
     def _channel(self, name: str, at: Node, context: Context) -> UnbinnedChannel:
         components = self._components(context, at)
-        names = list(_observables(components))
+        region = built_region(self.region, Scope(context), at["region"])
+        names = list(_observables(components) | {x.name: x for x in observables_in([] if region is None else [region])})
         weights: Any
         if self.sweights is not None:
             if self.data is not None:
@@ -116,7 +119,7 @@ class UnbinnedSection(ShapedSection):
             columns, weights = self.data.read(names, context, at["data"])
         options = self.given("extended", "conditional", "ranges")
         try:
-            return UnbinnedChannel(name, columns, components, weights=weights, **options)
+            return UnbinnedChannel(name, columns, components, weights=weights, region=region, **options)
         except ModelError as error:
             cause, is_punzi, _ = str(error).partition("Multiply each component's shape by its own density")
             if not is_punzi:

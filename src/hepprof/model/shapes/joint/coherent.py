@@ -1,22 +1,31 @@
 """The squared size of a sum of complex amplitudes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any
 
-from hepprof.errors import ModelError
+from hepprof.errors import ModelError, check_choice
 from hepprof.formula import nodes
 from hepprof.formula.complex_numbers import parts, squared_size
 from hepprof.model.checks import checked_name
 from hepprof.model.observables import Observable
+from hepprof.model.parameters import parameters_in
 from hepprof.model.shapes.custom import Formula
-from hepprof.model.shapes.density import total
+from hepprof.model.shapes.density import all_of, total
 from hepprof.model.shapes.distribution import marked
-from hepprof.model.shapes.joint.domain import Domain
 from hepprof.tables import listing
 
 MAX_AMPLITUDES = 50
+
+
+def _boundaries(expression: nodes.Formula, region: object) -> list[nodes.Formula]:
+    """The conditions outside which amplitudes are undefined, as those of a Dalitz plot are, and the region lacks."""
+    known = set(map(id, nodes.walk([region] if isinstance(region, nodes.Formula) else [])))
+    guards = (node.operands for node in nodes.walk([expression]) if getattr(node, "operation", "") == "where")
+    found = (test for test, _, otherwise in guards if math.isnan(nodes.constant_value(otherwise) or 0))
+    return list({id(test): test for test in found if id(test) not in known and not parameters_in([test])}.values())
 
 
 class CoherentSum(Formula):
@@ -29,7 +38,8 @@ class CoherentSum(Formula):
         amplitudes: Complex formulas by name, each with its coefficient: `a * hp.exp(1j * phi) * resonance`, or
             `(x + 1j * y) * resonance`.
         efficiency: A formula that multiplies the density but does not count in fit fractions.
-        region: A condition on observables. The density is 0 where that does not hold.
+        region: A condition on observables. The density is 0 where that does not hold. The resonances of a
+            `DalitzPlot` bring its boundary along.
         simulation: Simulated events after the selection, as columns by name. The shape is normalised on them, so
             their distribution is a factor of the density: the efficiency, and the phase space that they fill.
         weights: One weight for each simulated event, or the name of their column.
@@ -43,6 +53,7 @@ class CoherentSum(Formula):
     """
 
     _has_peaks = False
+    _is_plain = False  # whether its points carry no efficiency
 
     def __init__(
         self,
@@ -59,6 +70,8 @@ class CoherentSum(Formula):
         self.amplitudes = {checked_name(name, "amplitude"): nodes.as_formula(own) for name, own in amplitudes.items()}
         self._efficiency = nodes.as_formula(efficiency)
         expression = abs(total(self.amplitudes.values())) ** 2 * self._efficiency
+        if bounds := _boundaries(expression, region):
+            region = all_of(bounds if region is None else [*bounds, region])
         super().__init__(observable, expression, region, simulation, weights, refine)
 
     def arguments(self) -> tuple[Any, ...]:
@@ -75,9 +88,8 @@ class CoherentSum(Formula):
         Returns:
             A formula of parameters for each name, for `hp.interval` or `hp.measure`. They need not add up to 1.
         """
-        domain = self._without_efficiency(generated, weights)
-        sizes = {name: marked(squared_size(parts(own))) for name, own in self.amplitudes.items()}
-        return {name: domain.integral(size).value / domain.whole.value for name, size in sizes.items()}
+        plain = self._without_efficiency(generated, weights)
+        return {name: plain.fraction(name) for name in self.amplitudes}
 
     def interference_fractions(
         self, generated: Any = None, weights: Any = None
@@ -91,14 +103,27 @@ class CoherentSum(Formula):
         Returns:
             A formula of parameters for each pair of names.
         """
-        domain, split = self._without_efficiency(generated, weights), {n: parts(a) for n, a in self.amplitudes.items()}
-        crossed = {
-            (a, b): marked(2 * (split[a][0] * split[b][0] + split[a][1] * split[b][1]))
-            for a, b in combinations(split, 2)
-        }
-        return {pair: domain.integral(term).value / domain.whole.value for pair, term in crossed.items()}
+        plain = self._without_efficiency(generated, weights)
+        return {pair: plain.fraction(*pair) for pair in combinations(self.amplitudes, 2)}
 
-    def _without_efficiency(self, generated: Any, weights: Any) -> Domain:
+    def fraction(self, name: str, other: str | None = None) -> nodes.Formula:
+        """One of the `fit_fractions`, or of the `interference_fractions`.
+
+        Args:
+            name: An amplitude's name.
+            other: That of another, for their interference.
+
+        Returns:
+            A formula of parameters.
+        """
+        for own in (name, other or name):
+            check_choice("amplitude", own, self.amplitudes)
+        domain = (self if self._is_plain else self._without_efficiency(None, None)).on_points()
+        a, b = parts(self.amplitudes[name]), parts(self.amplitudes[other or name])
+        term = squared_size(a) if other is None else 2 * (a[0] * b[0] + a[1] * b[1])
+        return domain.integral(marked(term)).value / domain.whole.value
+
+    def _without_efficiency(self, generated: Any, weights: Any) -> "CoherentSum":
         if generated is None and self.simulation is not None and self.region is None:
             raise ModelError(
                 f"the simulation of {self!r} carries the efficiency, which fit fractions leave out; give them "
@@ -107,11 +132,13 @@ class CoherentSum(Formula):
         plain = self._plain if generated is None and weights is None else self._on(generated, weights)
         if plain.given:
             raise ModelError(f"the fit fractions of {self!r} differ with {listing([x.name for x in plain.given])}")
-        return plain.on_points()
+        return plain
 
     @cached_property
     def _plain(self) -> "CoherentSum":
         return self._on(None, None)
 
     def _on(self, generated: Any, weights: Any) -> "CoherentSum":
-        return CoherentSum(self.observables, self.amplitudes, 1, self.region, generated, weights, self._refine)
+        plain = CoherentSum(self.observables, self.amplitudes, 1, self.region, generated, weights, self._refine)
+        plain._is_plain = True
+        return plain
