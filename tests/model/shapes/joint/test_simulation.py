@@ -1,0 +1,88 @@
+"""Shapes that are normalised on a simulated sample, against the same fit written out."""
+
+import numpy as np
+import pytest
+from scipy import optimize
+
+import hepprof as hp
+
+X, Y, M = hp.Observable("x", -1, 1), hp.Observable("y", -1, 1), hp.Observable("m", 0, 1)
+A, S, B = hp.Parameter("a", 0.4), hp.Parameter("s", 600), hp.Parameter("b", 400)
+RANDOM = np.random.default_rng(1)
+SIMULATED = dict(zip("xy", RANDOM.uniform(-1, 1, (2, 400)), strict=True))
+WEIGHTS = (1 + 0.6 * SIMULATED["x"]) * RANDOM.uniform(0.5, 1.5, 400)
+OBSERVED = (hp.shapes.Formula([X, Y], hp.exp(0.3 * X * Y) * (1 + 0.6 * X)) * hp.shapes.Formula(M, 1 + 3 * M)).sample(
+    1000, 2
+)
+
+
+def on_sample(expression):
+    return hp.shapes.Formula([X, Y], expression, simulation=SIMULATED, weights=WEIGHTS)
+
+
+def channel_of(name="c", separates=False, **options):
+    signal = on_sample(1 + A * X * Y if separates else hp.exp(A * X * Y)) * hp.shapes.Formula(M, M)
+    components = [hp.Component("s", signal, S), hp.Component("b", on_sample(2 + Y) * hp.shapes.Uniform(M), B)]
+    return hp.UnbinnedChannel(name, OBSERVED, components, **options)
+
+
+def gradient_by_hand(p, weights, separates, highest):
+    """By complex steps."""
+
+    def nll(a, s, b):
+        def heights(events):
+            return (
+                1 + a * events["x"] * events["y"] if separates else np.exp(a * events["x"] * events["y"])
+            ), 2 + events["y"]
+
+        signal, background = (h / (weights @ own) for h, own in zip(heights(OBSERVED), heights(SIMULATED), strict=True))
+        shares = [(weights * (SIMULATED["x"] < highest)) @ own / (weights @ own) for own in heights(SIMULATED)]
+        density = s * signal * 2 * OBSERVED["m"] + b * background
+        return s * shares[0] + b * shares[1] - np.log(density)[OBSERVED["x"] < highest].sum()
+
+    return np.array([nll(*(p + 1e-20j * step)).imag * 1e20 for step in np.eye(3)])
+
+
+@pytest.mark.parametrize(("separates", "highest", "copies"), [(False, 1, 1), (True, 0.5, 1), (True, 1, 2)])
+def test_values_and_errors_hold_the_sample_s_own(separates, highest, copies):
+    ranges = {"x": [(-1, highest)]} if highest < 1 else None
+    fit = hp.fit(hp.Model([channel_of(f"c{i}", separates, ranges=ranges) for i in range(copies)]))
+
+    def gradient(p, weights=WEIGHTS):
+        return copies * gradient_by_hand(p, weights, separates, highest)
+
+    best = optimize.root(gradient, [0.4, 600, 400], tol=1e-12).x
+    inverse = np.linalg.inv([(gradient(best + step) - gradient(best - step)) / 2e-4 for step in 1e-4 * np.eye(3)])
+    pulls = np.array([gradient(best, WEIGHTS * (1 + step)) - gradient(best) for step in 1e-5 * np.eye(400)]) / 1e-5
+    errors = np.sqrt(np.diag(inverse + inverse @ pulls.T @ pulls @ inverse))
+    assert [fit.values[name] for name in "asb"] == pytest.approx(best, rel=1e-4)
+    assert [fit.errors[name] for name in "asb"] == pytest.approx(errors, rel=1e-3)
+    assert errors[0] > 1.3 * np.sqrt(inverse[0, 0])
+
+
+def test_toys_scatter_by_the_sample_s_error_too(tmp_path):
+    hp.save(hp.Model([channel_of(separates=True)], poi="a"), tmp_path / "model.json")
+    model = hp.read(tmp_path / "model.json")
+    fit = hp.fit(model)
+    values = [hp.fit(hp.toy(model, fit.values, seed=seed), minimizer="local").values["a"] for seed in range(60)]
+    assert np.std(values) == pytest.approx(fit.errors["a"], rel=0.22)
+    interval = hp.interval(model, method="profile")
+    assert (interval.upper - interval.lower) / 2 == pytest.approx(fit.errors["a"], rel=0.03)
+
+
+def test_a_projection_has_the_efficiency():
+    model = hp.Model([hp.UnbinnedChannel("c", OBSERVED, [hp.Component("s", on_sample(hp.exp(A * Y)), S)])])
+    masses = WEIGHTS * np.exp(0.4 * SIMULATED["y"])
+    expected = np.histogram(SIMULATED["x"], 5, (-1, 1), weights=600 * masses / masses.sum())[0]
+    assert hp.project(model, None, "c", "x", bins=5).total == pytest.approx(expected)
+
+
+def test_a_component_without_the_efficiency_is_refused():
+    components = [hp.Component("s", on_sample(1 + A * X), S), hp.Component("b", hp.shapes.Formula([X, Y], 1), B)]
+    with pytest.raises(hp.ModelError, match="component 'b' is not on the same events"):
+        hp.UnbinnedChannel("c", OBSERVED, components)
+
+
+def test_a_binned_channel_says_that_it_leaves_the_error_out():
+    channel = hp.BinnedChannel("c", [200, 250, 300], [hp.Component("s", on_sample(1 + A * X), S)], observables=[X])
+    assert [notice.code for notice in hp.fit(hp.Model([channel])).warnings] == ["simulation_error"]
