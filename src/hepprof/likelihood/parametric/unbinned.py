@@ -86,7 +86,10 @@ class _Layout:
         count, scale = (self.count - TOTAL, ONE) if extended else (ZERO, TOTAL)
         # Every observable is an input even if the density ignores it, because the flat data have all.
         self.x, self.names = x.name, sorted(o.name for o in (*expectation.observables, *expectation.conditional))
-        self.terms, self.peaks = Hoisted(self.density, lambda symbol: isinstance(symbol, Parameter)), len(centres)
+        self.terms, self.peaks = (
+            Hoisted(self.density, lambda s: expectation.is_chosen or isinstance(s, Parameter)),
+            len(centres),
+        )
         self.columns, fast = [*self.names, *self.terms.names], self.terms.formulas
         tested, inputs = self.density if centres else fast, total(map(Symbol, self.columns))  # the centres move
         self.sums = RowSums([*fast, _WEIGHT, offset, count, scale, WIDTH, *tested, TOTAL, inputs, needs_test, *centres])

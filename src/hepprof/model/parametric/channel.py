@@ -71,6 +71,7 @@ class Expectation:
     extended: bool
     ranges: tuple[tuple[str, tuple[tuple[float, float], ...]], ...]
     at_centres: bool = False
+    is_chosen: bool = False  # one of an envelope's variants, which all read the same columns
 
     @cached_property
     def mixture(self) -> Mixture:

@@ -1,6 +1,7 @@
 """The choice of a function as a discrete nuisance parameter (Dauncey, Kenzie, Wardle and Davies, arXiv:1408.6865)."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Literal, NoReturn, TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Symbol, symbols
-from hepprof.model.checks import checked_name, finite
+from hepprof.model.checks import checked_name, copy_with, finite
 from hepprof.model.model import Model
 from hepprof.model.parameters import Choice
 from hepprof.model.parametric.channel import ParametricChannel
@@ -115,6 +116,7 @@ def with_choices(part: P, values: Mapping[str, float | str]) -> P:
     for envelope in envelopes_in(part):
         assert isinstance(part, ParametricChannel)
         part = part.replacing(envelope, envelope.chosen(values))
+        part = copy_with(part, expectation=replace(part.expectation, is_chosen=True))
     return part
 
 
