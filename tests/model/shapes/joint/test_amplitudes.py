@@ -136,7 +136,10 @@ def test_a_floating_mass_and_width_are_recovered():
     mass, width = hp.Parameter("mass", 0.9), hp.Parameter("width", 0.06, bounds=(0.01, 0.3))
     c = hp.Parameter("x", 0.3) + 1j * hp.Parameter("y", 0.0)
     amplitudes = {"rho": PLOT.resonance((2, 3), 0.775, 0.149, 1), "K": c * PLOT.resonance((1, 3), mass, width, 1)}
-    shape, truth = hp.shapes.CoherentSum(PLOT.observables, amplitudes), dict(mass=0.892, width=0.05, x=-0.4, y=0.2)
+    shape, truth = (
+        hp.shapes.CoherentSum(PLOT.observables, amplitudes),
+        {"mass": 0.892, "width": 0.05, "x": -0.4, "y": 0.2},
+    )
     fit = hp.fit(model_of(shape, shape.sample(20_000, seed=1, values=truth)))
     assert all(abs(fit.values[name] - value) < 3 * fit.errors[name] for name, value in truth.items())
     assert not fit.warnings

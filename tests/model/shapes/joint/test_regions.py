@@ -1,5 +1,6 @@
 """Densities on regions and grids, and between moving ends, against closed forms and SciPy."""
 
+import itertools
 import math
 import pickle
 
@@ -107,7 +108,7 @@ def test_samples_projections_and_bins_of_a_disc():
         return 2 * np.sqrt(1 - x * x) * np.exp(0.5 * x) / area
 
     edges, events = np.linspace(-1, 1, 11), shape.sample(40_000, seed=1)
-    shares = np.array([integrate.quad(along_x, a, b)[0] for a, b in zip(edges, edges[1:], strict=False)])
+    shares = np.array([integrate.quad(along_x, a, b)[0] for a, b in itertools.pairwise(edges)])
     assert stats.chisquare(np.histogram(events["x"], edges)[0], 40_000 * shares / shares.sum()).pvalue > 0.01
     projection = hp.project(model_of(shape, events), None, "c", "x", bins=edges)
     assert projection.total == pytest.approx(40_000 * shares, rel=1e-5)
