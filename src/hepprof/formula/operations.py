@@ -61,6 +61,12 @@ OPERATIONS: dict[str, Operation] = {
     "erf": Operation(1, "erf({0})", lambda f, a: (_ERF_SLOPE * exp(-a * a),)),
     "erfc": Operation(1, "erfc({0})", lambda f, a: (-_ERF_SLOPE * exp(-a * a),)),
     "erfcx": Operation(1, "erfcx({0})", lambda f, a: (2 * a * f - _ERF_SLOPE,)),  # exp(a²) erfc(a), for a >= 0
+    # erfc(a) exp(-b), with no derivative by b.
+    "scaled_erfc": Operation(
+        2,
+        "where({0} < 0, erfc({0}) * exp(-{1}), erfcx(abs({0})) * exp(-{0} * {0} - {1}))",
+        lambda f, a, b: (-_ERF_SLOPE * exp(-a * a - b), 0),
+    ),
     # The Faddeeva function w(x + iy), for y >= 0.
     "faddeeva_real": Operation(2, "wofz({0} + 1j * {1}).real", lambda f, x, y: _faddeeva_slopes(x, y)[:2]),
     "faddeeva_imag": Operation(2, "wofz({0} + 1j * {1}).imag", lambda f, x, y: _faddeeva_slopes(x, y)[2:]),

@@ -1,5 +1,6 @@
 """Formulas from text, in Python's or ROOT's spelling. Nothing in the text is ever run."""
 
+import inspect
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -9,6 +10,7 @@ from hepprof.errors import FormulaError, unknown_name
 from hepprof.formula.nodes import Constant, Formula, Symbol, as_formula, call
 from hepprof.formula.operations import OPERATIONS
 from hepprof.formula.root_syntax import MAX_DEPTH, Token, Tokens, check_length
+from hepprof.formula.special_functions import BESSEL_NAMES, gamma, log_gamma
 
 _TOKEN = re.compile(
     r"""(?P<space>\s+)
@@ -50,6 +52,11 @@ _FUNCTIONS = {
     "arctan": "atan",
     "arctan2": "atan2",
     "arcsinh": "asinh",
+}
+_SPECIAL: dict[str, Callable[..., Formula]] = {
+    **dict.fromkeys(("gamma", "tgamma"), gamma),
+    **dict.fromkeys(("log_gamma", "lgamma", "lngamma", "gammaln"), log_gamma),
+    **BESSEL_NAMES,
 }
 _NAMESPACE = re.compile(r"^(TMath::|std::|np\.|numpy\.|math\.|hp\.)")
 _TRUTH_VALUES = {"true": 1.0, "True": 1.0, "false": 0.0, "False": 0.0}
@@ -156,8 +163,12 @@ class _Parser(Tokens):
         name = _NAMESPACE.sub("", function.text).lower()
         if name == "pi" and not arguments:
             return Constant(math.pi)
+        if name in _SPECIAL:
+            if len(arguments) != (arity := len(inspect.signature(_SPECIAL[name]).parameters)):
+                self.fail(f"{function.text} takes {arity} argument(s), not {len(arguments)}", function.column)
+            return _SPECIAL[name](*arguments)
         if name not in _FUNCTIONS:
-            self.fail(unknown_name("function", function.text, _FUNCTIONS), function.column)
+            self.fail(unknown_name("function", function.text, [*_FUNCTIONS, *_SPECIAL]), function.column)
         operation = _FUNCTIONS[name]
         if operation in ("min", "max") and len(arguments) > 2:
             return reduce(lambda a, b: call(operation, a, b), arguments)

@@ -7,6 +7,7 @@ from functools import partial, reduce
 
 from hepprof.formula.functions import atan2, erfc, exp, log, log1p, sqrt, where
 from hepprof.formula.nodes import Formula, Operand, as_formula, call
+from hepprof.formula.special_functions import BESSEL_NAMES, gamma, log_gamma
 
 Function = Callable[..., Operand]
 
@@ -34,7 +35,6 @@ KEEP_WHOLE = frozenset({"abs", "min", "max"})
 
 _NAMESPACE = re.compile(r"^(TMath::|ROOT::Math::|std::|np\.|numpy\.|math\.|hp\.)")
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 
 
 def function_key(name: str) -> str:
@@ -56,19 +56,6 @@ def _nearest_even(x: Formula) -> Formula:
     return up - (call("equal", up, x + 0.5) & call("mod", up, 2))
 
 
-def _log_gamma(x: Formula) -> Formula:
-    """ln |Γ(x)|, by Stirling's series at x + 10, and the reflection formula below 0."""
-    positive = where(x > 0, x, 1 - x)
-    z = positive + 10
-    series = sum(coefficient * z ** (-2 * k - 1) for k, coefficient in enumerate(_STIRLING))
-    result = (z - 0.5) * log(z) - z + math.log(_ROOT_TWO_PI) + series - log(math.prod(positive + k for k in range(10)))
-    return where(x > 0, result, math.log(math.pi) - log(abs(call("sin", math.pi * x))) - result)
-
-
-def _gamma(x: Formula) -> Formula:
-    return where(x > 0, 1, call("sign", call("sin", math.pi * x))) * exp(_log_gamma(x))
-
-
 def _gaus(x: Formula, mean: Operand = 0, sigma: Operand = 1, normalised: Operand = 0) -> Formula:
     return exp(-0.5 * ((x - mean) / sigma) ** 2) / where(normalised, _ROOT_TWO_PI * sigma, 1)
 
@@ -87,12 +74,12 @@ def _voigt(x: Formula, sigma: Formula, width: Formula, accuracy: Operand = 4) ->
 
 
 def _poisson(count: Formula, mean: Formula) -> Formula:
-    return where(count < 0, 0, exp(where(count > 0, count * log(mean), 0) - mean - _log_gamma(count + 1)))
+    return where(count < 0, 0, exp(where(count > 0, count * log(mean), 0) - mean - log_gamma(count + 1)))
 
 
 def _gamma_density(x: Formula, shape: Formula, start: Operand = 0, scale: Operand = 1) -> Formula:
     z = (x - start) / scale
-    return where(z > 0, exp((shape - 1) * log(z) - z - _log_gamma(shape)) / scale, 0)
+    return where(z > 0, exp((shape - 1) * log(z) - z - log_gamma(shape)) / scale, 0)
 
 
 def _log_normal(x: Formula, sigma: Formula, start: Operand = 0, median: Operand = 1) -> Formula:
@@ -100,7 +87,7 @@ def _log_normal(x: Formula, sigma: Formula, start: Operand = 0, median: Operand 
 
 
 def _binomial(n: Formula, k: Formula) -> Formula:
-    return _floor(0.5 + exp(_log_gamma(n + 1) - _log_gamma(k + 1) - _log_gamma(n - k + 1)))
+    return _floor(0.5 + exp(log_gamma(n + 1) - log_gamma(k + 1) - log_gamma(n - k + 1)))
 
 
 def _unary(operation: str) -> Function:
@@ -144,10 +131,11 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("nint", "rint"), _nearest_even),
     "floornint": _floor,
     "ceilnint": lambda x: -_floor(-x),
-    **dict.fromkeys(("lngamma", "lgamma"), _log_gamma),
-    **dict.fromkeys(("gamma", "tgamma"), _gamma),
-    "beta": lambda p, q: exp(_log_gamma(p) + _log_gamma(q) - _log_gamma(p + q)),
-    "factorial": lambda n: _floor(0.5 + _gamma(truncated(n) + 1)),
+    **dict.fromkeys(("lngamma", "lgamma"), log_gamma),
+    **dict.fromkeys(("gamma", "tgamma"), gamma),
+    **BESSEL_NAMES,
+    "beta": lambda p, q: exp(log_gamma(p) + log_gamma(q) - log_gamma(p + q)),
+    "factorial": lambda n: _floor(0.5 + gamma(truncated(n) + 1)),
     "binomial": lambda n, k: _binomial(truncated(n), truncated(k)),
     "gaus": _gaus,
     **dict.fromkeys(("gaussian_pdf", "normal_pdf"), lambda x, sigma=1, mean=0: _gaus(x, mean, sigma, 1)),

@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Annotated, Any, ClassVar, NamedTuple, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 from pydantic import PlainValidator, create_model
 
@@ -124,6 +124,9 @@ _ARGUMENTS: dict[Any, _Argument] = {
     Formula | float | Sequence[Formula | float]: _Argument(Many[str], "one or several formulas", _each(Scope.formula)),
     Shape: _Argument(AnyShape, "a shape", Scope.shape),
     shapes.Spline | None: _Argument(AnyShape, "a spline", Scope.shape),
+    Sequence[float] | Sequence[Sequence[float]]: _Argument(list[Many[float]], "numbers, or lists of them"),
+    Literal["moments", "vertical"]: _Argument(Literal["moments", "vertical"], "`moments` or `vertical`"),
+    int: _Argument(int, "a whole number"),
     bool: _Argument(bool, "true or false"),
     Sequence[Shape]: _Argument(list[AnyShape], "shapes", _each(Scope.shape)),
     Mapping[str, Shape]: _Argument(dict[str, AnyShape], "shapes by name", _each(Scope.shape)),
@@ -166,26 +169,40 @@ class OfObservable(ShapeSection):
     observable: str | None = option(_OBSERVABLE.meaning)
 
 
-class HistogramSection(Binning, OfObservable):
+class _TemplateSection(ShapeSection):
+    observable: Many[str] | None = option("one to three observables")
+    shift: Many[str] | None = option("a formula for each observable")
+    scale: Many[str] | None = option("a formula for each observable")
+
+    def axes(self, scope: Scope, at: Node) -> list[Observable]:
+        return list(_each(Scope.observable)(scope, self.observable or [None], at["observable"]))
+
+    def motion(self, scope: Scope, at: Node) -> dict[str, Any]:
+        return {key: _FORMULAS.convert(scope, texts, at[key]) for key, texts in self.given("shift", "scale").items()}
+
+
+class HistogramSection(Binning, _TemplateSection):
     """A fixed histogram, as from a control sample. `edges` and `bins` are as in a binned channel."""
 
     histogram: Contents = option("a histogram, or events to fill one", ...)
+    order: int = option("0 for flat bins, 1 for straight lines, 2 for a smooth curve", 0)
 
     def build(self, scope: Scope, at: Node) -> Shape:
-        x = scope.observable(self.observable, at["observable"])
-        return shapes.Histogram(x, self.binned(self.histogram, [x], scope.context, at, "histogram"))
+        axes = self.axes(scope, at)
+        histogram = self.binned(self.histogram, axes, scope.context, at, "histogram")
+        return shapes.Histogram(axes, histogram, order=self.order, **self.motion(scope, at))
 
 
-class KernelDensitySection(OfObservable):
+class KernelDensitySection(_TemplateSection):
     """A Gaussian kernel estimate from a sample."""
 
     sample: Events = option("events", ...)
-    bandwidth: float | None = option("a number")
+    bandwidth: Many[float] | None = option("a number for each observable")
 
     def build(self, scope: Scope, at: Node) -> Shape:
-        x = scope.observable(self.observable, at["observable"])
-        columns, weights = self.sample.read([x.name], scope.context, at["sample"])
-        return shapes.KernelDensity(x, columns[x.name], weights, self.bandwidth)
+        axes = self.axes(scope, at)
+        columns, weights = self.sample.read([x.name for x in axes], scope.context, at["sample"])
+        return shapes.KernelDensity(axes, columns, weights, self.bandwidth, **self.motion(scope, at))
 
 
 class _FromOwnData(OfObservable):

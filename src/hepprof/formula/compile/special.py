@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from hepprof.formula.functions import sqrt, where
+from hepprof.formula.functions import exp, sqrt, where
 from hepprof.formula.nodes import Formula, as_formula, call
 from hepprof.formula.structure import small_whole_number
 
@@ -92,6 +92,11 @@ def _erfc(x: Formula) -> Formula:
     return where(x < 0, 2 - tail, tail)
 
 
+def _scaled_erfc(x: Formula, level: Formula, exp: Callable[[Formula], Formula]) -> Formula:
+    tail = exp(-(x * x) - level) * _erfcx(abs(x))
+    return where(x < 0, 2 * exp(-level) - tail, tail)
+
+
 def _erf(x: Formula) -> Formula:
     series = [2 / _ROOT_PI * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(13)]
     return where(abs(x) < 0.5, x * _polynomial(x * x, series), call("sign", x) * (1 - _erfc(abs(x))))
@@ -119,6 +124,7 @@ ALWAYS: dict[str, Callable[..., Formula]] = {
     "erfcx": _erfcx,
     "faddeeva_real": lambda x, y: _faddeeva(x, y)[0],
     "faddeeva_imag": lambda x, y: _faddeeva(x, y)[1],
+    "scaled_erfc": lambda x, level: _scaled_erfc(x, level, exp),
     "mod": lambda a, b: a - b * call("floor", a / b),
     "min": lambda a, b: where((a <= b) | call("not_equal", a, a), a, b),
     "max": lambda a, b: where((a >= b) | call("not_equal", a, a), a, b),
@@ -130,6 +136,7 @@ IN_LOOPS: dict[str, Callable[..., Formula]] = ALWAYS | {
     "log1p": _log1p,
     "asinh": _asinh,
     "pow": _pow,
+    "scaled_erfc": lambda x, level: _scaled_erfc(x, level, _exp),
     "erf": _erf,
     "erfc": _erfc,
 }

@@ -64,6 +64,8 @@ def _with_partials(formulas: Sequence[Formula], wanted: tuple[Partial, ...]) -> 
 class _Integral:
     """Its operands are the integrand's inputs but for the variable, then the limits, centres and widths."""
 
+    is_quadrature = True
+
     def __init__(self, graph: Graph, variable: int | None, breaks: Floats) -> None:
         self._graph, self._variable, self._breaks = graph, variable, breaks
         self._places = [index for index in range(len(graph.inputs)) if index != variable]

@@ -52,6 +52,7 @@ class ScaledIntegral(Wrapper):
     """Its operands are the integrand's inputs but for the variable, then the limits, centres and widths."""
 
     algorithm = integrate_rows
+    is_quadrature = True
 
     def __init__(self, graph: Graph, variable: int, level: int, breaks: Floats) -> None:
         super().__init__(graph, tuple(index == variable for index in range(len(graph.inputs))))

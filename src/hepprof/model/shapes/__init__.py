@@ -4,6 +4,8 @@ from hepprof.model.shapes.base import Acceptance, Product, Shape
 from hepprof.model.shapes.combined import Sum
 from hepprof.model.shapes.continua import Argus, Bernstein, Chebyshev, Exponential, PowerLaw, Uniform
 from hepprof.model.shapes.custom import Formula, Function
+from hepprof.model.shapes.joint.coherent import CoherentSum
+from hepprof.model.shapes.joint.cuts import Restricted, Truncated
 from hepprof.model.shapes.peaks.gaussians import (
     BifurcatedGaussian,
     CrystalBall,
@@ -12,6 +14,7 @@ from hepprof.model.shapes.peaks.gaussians import (
     Gaussian,
     JohnsonSU,
 )
+from hepprof.model.shapes.peaks.hypatia import Hypatia
 from hepprof.model.shapes.peaks.resonances import BreitWigner, Landau, RelativisticBreitWigner, Voigtian
 from hepprof.model.shapes.peaks.skewed import (
     Cruijff,
@@ -25,6 +28,7 @@ from hepprof.model.shapes.peaks.skewed import (
 from hepprof.model.shapes.smearing.convolution import Convolution
 from hepprof.model.shapes.smearing.decay import Decay
 from hepprof.model.shapes.tabulated import Histogram, KernelDensity, Steps
+from hepprof.model.shapes.tabulated.morphing import Morph
 from hepprof.model.shapes.tabulated.spline import Spline
 
 __all__ = [
@@ -34,6 +38,7 @@ __all__ = [
     "BifurcatedGaussian",
     "BreitWigner",
     "Chebyshev",
+    "CoherentSum",
     "Convolution",
     "Cruijff",
     "CrystalBall",
@@ -48,19 +53,23 @@ __all__ = [
     "Gaussian",
     "GaussianExpTails",
     "Histogram",
+    "Hypatia",
     "JohnsonSU",
     "KernelDensity",
     "Landau",
     "LogNormal",
+    "Morph",
     "Novosibirsk",
     "PowerLaw",
     "Product",
     "RelativisticBreitWigner",
+    "Restricted",
     "Shape",
     "Spline",
     "Steps",
     "StudentT",
     "Sum",
+    "Truncated",
     "Uniform",
     "Voigtian",
 ]

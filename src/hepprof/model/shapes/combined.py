@@ -1,17 +1,22 @@
 """Weighted sums of shapes."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from hepprof.errors import ModelError
-from hepprof.formula.nodes import Formula, Operand, as_formula
+from hepprof.formula.integrate.integral import Landmarks
+from hepprof.formula.nodes import Formula, Operand, as_formula, symbols
 from hepprof.formula.structure import argument
 from hepprof.model.checks import finite, tuple_of
-from hepprof.model.observables import distinct_observables
-from hepprof.model.parameters import only_parameters
+from hepprof.model.observables import Category, Observable, distinct_observables, observables_in
+from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.base import Shape
-from hepprof.model.shapes.density import Density, all_of, mixture, total
+from hepprof.model.shapes.curves import landmarks_of
+from hepprof.model.shapes.density import ONE, Density, all_of, mixture, total
 from hepprof.model.shapes.distribution import Term, marked, names_of
+from hepprof.model.shapes.links import chain_of
+from hepprof.model.shapes.marginals import marginal
 from hepprof.tables import listing
 
 
@@ -41,7 +46,7 @@ class Sum(Mixture):
 
     Args:
         shapes: The shapes, each normalised by itself.
-        fractions: The share of each shape but the last: numbers or formulas of parameters.
+        fractions: The share of each shape but the last: numbers, or formulas of parameters and of other observables.
     """
 
     def __init__(self, shapes: Sequence[Shape], fractions: Sequence[Operand]) -> None:
@@ -51,18 +56,60 @@ class Sum(Mixture):
             raise ModelError(
                 f"a Sum needs one fraction fewer than it has shapes, not {len(given)} for {len(self.children)}"
             )
-        self.observables = distinct_observables((o for shape in self.children for o in shape.observables), "a Sum")
-        for shape in self.children:
-            if len(shape.observables) != len(self.observables):
-                raise ModelError(
-                    f"each shape of a Sum must be a density of {listing(names_of(self.observables))}; {shape!r} is not"
-                )
+        self.observables = common_observables(self.children, "a Sum")
         what = "a fraction of a Sum"
-        self.formulas = tuple(
-            only_parameters(f if isinstance(f, Formula) else as_formula(finite(f, what)), what) for f in given
-        )
-        weights = [argument(fraction) for fraction in self.formulas]
+        self.formulas = tuple(f if isinstance(f, Formula) else as_formula(finite(f, what)) for f in given)
+        for symbol in symbols(self.formulas):
+            if not isinstance(symbol, Parameter | Observable):
+                raise ModelError(f"{what} holds {symbol.name!r}, which is neither a parameter nor an observable")
+            if symbol.name in names_of(self.observables):
+                raise ModelError(f"{what} cannot depend on {symbol.name!r}, the shapes' own observable")
+        weights = [marked(fraction) for fraction in self.formulas]
         self._weights = [*weights, 1 - total(weights)]
+
+    def terms(self) -> list[Term]:
+        # The weight of a term is the same for all events, so fractions that are not make one factor of the whole.
+        return self._chain if observables_in(self.formulas) else super().terms()
+
+    @cached_property
+    def _chain(self) -> list[Term]:
+        arguments = [symbol for symbol in self.symbols if symbol.name not in names_of(self.observables)]
+        return [Term(ONE, tuple(reversed(chain_of(self, arguments))))]
+
+    @property
+    def order(self) -> Sequence[Observable]:
+        return sorted(self.observables, key=lambda x: isinstance(x, Category))
+
+    def integrated(self, ends: Sequence[tuple[Formula, Formula]]) -> Density:
+        if not ends:
+            return self.density()
+        region = {x.name: [own] for x, own in zip(self.order, ends, strict=False) if own != x.ends}
+        kept = names_of(self.order[len(ends) :])
+        return Density(total(w * marginal(s, region, kept) for s, w in zip(self.children, self._weights, strict=True)))
+
+    def landmarks_along(self, x: Observable) -> Landmarks:
+        breaks, peaks = landmarks_of(super().terms(), x)
+        earlier = set(names_of(self.order[: self.order.index(x)]))
+        names = (names_of(observables_in(map(as_formula, peak))) for peak in peaks)
+        return Landmarks(breaks, tuple(peak for peak, own in zip(peaks, names, strict=True) if earlier.isdisjoint(own)))
+
+
+def common_observables(shapes: Sequence[Shape], owner: str) -> tuple[Observable, ...]:
+    observables = distinct_observables((x for shape in shapes for x in shape.observables), owner)
+    for shape in shapes:
+        if len(shape.observables) != len(observables):
+            raise ModelError(
+                f"each shape of {owner} must be a density of {listing(names_of(observables))}; {shape!r} is not"
+            )
+    return observables
+
+
+def summands(shape: Shape) -> list[Term]:
+    """Like its `terms`, but with weights that may differ from event to event."""
+    if not isinstance(shape, Mixture):
+        return shape.terms()
+    pairs = zip(shape.children, shape._weights, strict=True)
+    return [Term(weight * term.weight, term.factors) for child, weight in pairs for term in summands(child)]
 
 
 class Scaled(Shape):

@@ -38,7 +38,7 @@ from hepprof.model.shapes.density import ONE, ZERO, Density, all_of, total
 from hepprof.model.shapes.tables import Table
 
 _MAX_LANDMARKS = 16
-_FAR_TAIL = -450.0
+_FAR_TAIL = 450.0
 
 
 class Term(NamedTuple):
@@ -149,6 +149,14 @@ class Factor(Distribution):
         """Its peaks and kinks."""
         return Landmarks()
 
+    def curve_at(self, place: Formula) -> Density:
+        return Density(*(substitute(part, {self.x.name: place}) for part in self.curve()))
+
+    def has_closed_area(self) -> bool:
+        """Whether its `area` needs no quadrature, so that its limits may be anything."""
+        area = self.area(Symbol("\0from"), Symbol("\0to"))
+        return not any(getattr(n.function, "is_quadrature", False) for n in walk([area]) if isinstance(n, External))
+
     def extent(self) -> tuple[float, float] | None:
         """For a template, the fixed edges beyond which it is 0."""
         return None
@@ -165,8 +173,13 @@ class Factor(Distribution):
         return plain
 
     def _level(self, highest: Formula) -> Formula:
-        """What to take off an exponent that is at most this in the range, lest the whole area underflow."""
-        return call("frozen", where(highest < _FAR_TAIL, highest, 0)) if self._is_levelled else ZERO
+        """What to take off an exponent that is at most this in the range, lest the whole area underflow or overflow."""
+        return call("frozen", where(abs(highest) > _FAR_TAIL, highest, 0)) if self._is_levelled else ZERO
+
+    def _levelled(self, curve: Density, mode: Formula) -> Density:
+        """A curve with one peak, less its `_level`."""
+        highest = substitute(curve.exponent, {self.x.name: self._nearest(mode)})
+        return Density(curve.factor, curve.exponent - self._level(highest))
 
     def _nearest(self, place: Formula) -> Formula:
         """The point of the range that is nearest to a place."""
@@ -247,6 +260,11 @@ def marked(formula: Formula) -> Formula:
         elif isinstance(node, Call) and node.operation == "frozen":  # marking it would give it a derivative
             kept[id(node)] = Call("frozen", (argument(node.operands[0]),))
     return kept[id(formula)] if id(formula) in kept else argument(formula)
+
+
+def one_or_more(given: Any) -> tuple[Any, ...]:
+    """An argument that is one value or a list of them."""
+    return tuple(given) if isinstance(given, list | tuple) or np.ndim(given) else (given,)
 
 
 def depends_on(formula: Formula, observable: Observable) -> bool:

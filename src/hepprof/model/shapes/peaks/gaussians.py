@@ -1,6 +1,7 @@
 """The Gaussian, and the shapes built on it."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,16 @@ from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.nodes import Formula, Operand, call, constant_value
 from hepprof.model.observables import Observable
 from hepprof.model.shapes.base import Univariate
-from hepprof.model.shapes.density import Density, mean_exp, split
+from hepprof.model.shapes.density import ZERO, Density, mean_exp, split
 
 ROOT_HALF = math.sqrt(0.5)
 
 
-def _bell_area(lower: Formula, upper: Formula) -> Formula:
-    """The integral of exp(-z²/2), taken from the nearer tail so that it keeps its digits there."""
+def bell_area(lower: Formula, upper: Formula, level: Formula = ZERO) -> Formula:
+    """The integral of exp(-z²/2 - level), taken from the nearer tail so that it keeps its digits there."""
     side = where(lower + upper < 0, -ROOT_HALF, ROOT_HALF)
-    return math.sqrt(math.pi) * side * (erfc(side * lower) - erfc(side * upper))
+    near, far = (erfc(side * z) if level is ZERO else call("scaled_erfc", side * z, level) for z in (lower, upper))
+    return math.sqrt(math.pi) * side * (near - far)
 
 
 def smeared_exponential(z: Formula, ratio: Formula) -> Density:
@@ -33,9 +35,9 @@ def smeared_exponential(z: Formula, ratio: Formula) -> Density:
     return Density(factor, where(late, ratio * (0.5 * ratio - z), -0.5 * z**2))
 
 
-def prompt_area(lower: Formula, upper: Formula) -> Formula:
+def prompt_area(lower: Formula, upper: Formula, level: Formula = ZERO) -> Formula:
     """Twice the probability of a unit Gaussian, a part of the integral of `smeared_exponential`."""
-    return math.sqrt(2 / math.pi) * _bell_area(lower, upper)
+    return math.sqrt(2 / math.pi) * bell_area(lower, upper, level)
 
 
 def _tailed_exponent(distance: Formula, alpha: Formula, n: Formula) -> Formula:
@@ -43,12 +45,12 @@ def _tailed_exponent(distance: Formula, alpha: Formula, n: Formula) -> Formula:
     return where(distance > alpha, tail, -0.5 * distance * distance)
 
 
-def _tailed_area(near: Formula, far: Formula, alpha: Formula, n: Formula) -> Formula:
+def _tailed_area(near: Formula, far: Formula, alpha: Formula, n: Formula, level: Formula = ZERO) -> Formula:
     """The integral of a bell that turns into a power law above `alpha`; n = 1 is no special case."""
     (core_near, tail_near), (core_far, tail_far) = split(near, alpha), split(far, alpha)
     start, end = log1p(alpha / n * (tail_near - alpha)), log1p(alpha / n * (tail_far - alpha))
     tail = n / alpha * exp((1 - n) * start - 0.5 * alpha * alpha) * (end - start) * mean_exp((1 - n) * (end - start))
-    return _bell_area(core_near, core_far) + tail
+    return bell_area(core_near, core_far, level) + tail
 
 
 class Gaussian(Univariate):
@@ -74,12 +76,15 @@ class Gaussian(Univariate):
     def _z(self, x: Formula) -> Formula:
         return (x - self._mu) * (1 / self._sigma)
 
+    @cached_property
+    def _top(self) -> Formula:
+        return self._level(-0.5 * self._z(self._nearest(self._mu)) ** 2)
+
     def curve(self) -> Density:
-        z = self._z(self.x)
-        return Density(exponent=-0.5 * z**2)
+        return Density(exponent=-0.5 * self._z(self.x) ** 2 - self._top)
 
     def area(self, lower: Formula, upper: Formula) -> Formula:
-        return self._sigma * _bell_area(self._z(lower), self._z(upper))
+        return self._sigma * bell_area(self._z(lower), self._z(upper), self._top)
 
     def landmarks(self) -> Landmarks:
         return Landmarks(peaks=((self._mu, self._sigma),))
@@ -114,12 +119,17 @@ class BifurcatedGaussian(Univariate):
         (left_far, right_near), (left_near, right_far) = split(lower - self._mu, 0), split(upper - self._mu, 0)
         return (-left_near / self._left, -left_far / self._left), (right_near / self._right, right_far / self._right)
 
+    @cached_property
+    def _tops(self) -> list[Formula]:
+        """Of each side. Only a side that holds the whole range can have one."""
+        return [self._level(-0.5 * near**2) for near, _ in self._sides(*self.x.ends)]
+
     def curve(self) -> Density:
-        return Density(exponent=-0.5 * self._distance() ** 2)
+        return Density(exponent=-0.5 * self._distance() ** 2 - (self._tops[0] + self._tops[1]))
 
     def area(self, lower: Formula, upper: Formula) -> Formula:
         left, right = self._sides(lower, upper)
-        return self._left * _bell_area(*left) + self._right * _bell_area(*right)
+        return self._left * bell_area(*left, self._tops[0]) + self._right * bell_area(*right, self._tops[1])
 
     def landmarks(self) -> Landmarks:
         return Landmarks(peaks=((self._mu, self._left), (self._mu, self._right)))
@@ -191,12 +201,20 @@ class CrystalBall(Univariate):
     def _distance(self, x: Formula) -> Formula:
         return (self._mu - x) * (call("sign", self._alpha) / self._sigma)
 
+    @cached_property
+    def _top(self) -> Formula:
+        """A power law does not underflow, so only a range on the Gaussian side has one."""
+        distance = self._distance(self._nearest(self._mu))
+        return self._level(where(distance < 0, -0.5 * distance**2, 0))
+
     def curve(self) -> Density:
-        return Density(exponent=_tailed_exponent(self._distance(self.x), abs(self._alpha), self._n))
+        return Density(exponent=_tailed_exponent(self._distance(self.x), abs(self._alpha), self._n) - self._top)
 
     def area(self, lower: Formula, upper: Formula) -> Formula:
         near, far = where(self._alpha < 0, lower, upper), where(self._alpha < 0, upper, lower)
-        return self._sigma * _tailed_area(self._distance(near), self._distance(far), abs(self._alpha), self._n)
+        return self._sigma * _tailed_area(
+            self._distance(near), self._distance(far), abs(self._alpha), self._n, self._top
+        )
 
     def landmarks(self) -> Landmarks:
         return Landmarks(peaks=((self._mu, self._sigma), (self._mu - self._alpha * self._sigma, 0)))
@@ -224,11 +242,16 @@ class JohnsonSU(Univariate):
     def _normal(self, x: Formula) -> Formula:
         return self._gamma + self._delta * asinh(self._z(x))
 
+    @cached_property
+    def _top(self) -> Formula:
+        first, last = map(self._normal, self.x.ends)
+        return self._level(-0.5 * where(first > 0, first, where(last < 0, last, 0)) ** 2)
+
     def curve(self) -> Density:
-        return Density(1 / sqrt(1 + self._z(self.x) ** 2), -0.5 * self._normal(self.x) ** 2)
+        return Density(1 / sqrt(1 + self._z(self.x) ** 2), -0.5 * self._normal(self.x) ** 2 - self._top)
 
     def area(self, lower: Formula, upper: Formula) -> Formula:
-        return self._lam / self._delta * _bell_area(self._normal(lower), self._normal(upper))
+        return self._lam / self._delta * bell_area(self._normal(lower), self._normal(upper), self._top)
 
     def landmarks(self) -> Landmarks:
         median = self._mu - self._lam * call("sinh", self._gamma / self._delta)
@@ -253,14 +276,21 @@ class DecayGaussian(Univariate):
     def _z(self, x: Formula) -> Formula:
         return (x - self._bias) * (1 / self._sigma)
 
-    def _at(self, x: Formula) -> Density:
+    def _smeared(self, x: Formula) -> Density:
         return smeared_exponential(self._z(x), self._sigma * (1 / self._tau))
+
+    @cached_property
+    def _top(self) -> Formula:
+        return self._level(self._smeared(self._nearest(self._bias)).exponent)
+
+    def _at(self, x: Formula) -> Density:
+        return self._smeared(x).times(Density(exponent=-self._top))
 
     def curve(self) -> Density:
         return self._at(self.x)
 
     def area(self, lower: Formula, upper: Formula) -> Formula:
-        prompt = prompt_area(self._z(lower), self._z(upper))
+        prompt = prompt_area(self._z(lower), self._z(upper), self._top)
         return self._tau * (prompt + self._at(lower).value - self._at(upper).value)
 
     def landmarks(self) -> Landmarks:

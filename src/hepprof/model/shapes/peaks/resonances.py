@@ -117,7 +117,7 @@ class Landau(Univariate):
     def curve(self) -> Density:
         z = maximum((self.x - self._mu) * (1 / self._sigma), -50)
         smooth = External(_landau_table(), [asinh(maximum(z, _LANDAU_START))])
-        return Density(exponent=smooth - exp(-1 - z))
+        return self._levelled(Density(exponent=smooth - exp(-1 - z)), self._mu)
 
     def landmarks(self) -> Landmarks:
         return Landmarks(peaks=((self._mu, self._sigma),))

@@ -1,10 +1,11 @@
 """Skewed and heavy-tailed peaks of flavour physics, and a turn-on times an exponential."""
 
 import math
+from functools import reduce
 
-from hepprof.formula.functions import asinh, erfc, log, log1p, where
+from hepprof.formula.functions import asinh, erfc, log, log1p, maximum, where
 from hepprof.formula.integrate.integral import Landmarks
-from hepprof.formula.nodes import Formula, Operand
+from hepprof.formula.nodes import Formula, Operand, call, substitute
 from hepprof.model.observables import Observable
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import Density
@@ -14,6 +15,8 @@ _ROOT_LOG_4 = math.sqrt(math.log(4))
 
 class _Peak(Univariate):
     """A shape with a position and a width, normalised by checked quadrature."""
+
+    is_smooth = True
 
     def __init__(self, observable: Observable, mu: Operand, sigma: Operand) -> None:
         super().__init__(observable)
@@ -46,7 +49,7 @@ class Novosibirsk(_Peak):
         # The series keeps the derivatives at tail = 0, where a fit may start.
         series = -z * (1 + skew / 2 + skew**2 / 3) * (1 + (_ROOT_LOG_4 * tail) ** 2 / 6)
         normal = where(abs(tail) < 1e-6, series, log1p(-skew) * _ROOT_LOG_4 / asinh(tail * _ROOT_LOG_4))
-        return Density(skew < 1, where(skew < 1, -0.5 * normal**2, 0))
+        return self._levelled(Density(skew < 1, where(skew < 1, -0.5 * normal**2, 0)), self._mu)
 
 
 class Cruijff(Univariate):
@@ -80,7 +83,7 @@ class Cruijff(Univariate):
         sigma, alpha = (where(self.x < self._mu, *sides) for sides in (self._sigmas, self._alphas))
         square = (self.x - self._mu) ** 2
         spread = 2 * sigma**2 + alpha * square  # with a negative alpha, the shape has fallen to 0 where this does
-        return Density(spread > 0, where(spread > 0, -square / spread, 0))
+        return self._levelled(Density(spread > 0, where(spread > 0, -square / spread, 0)), self._mu)
 
     def landmarks(self) -> Landmarks:
         return Landmarks(peaks=tuple((self._mu, sigma) for sigma in self._sigmas))
@@ -103,9 +106,8 @@ class GaussianExpTails(_Peak):
 
     def curve(self) -> Density:
         z, (low, high) = self._z(), self._starts
-        return Density(
-            exponent=where(z < -low, low * (low / 2 + z), where(z > high, high * (high / 2 - z), -0.5 * z**2))
-        )
+        exponent = where(z < -low, low * (low / 2 + z), where(z > high, high * (high / 2 - z), -0.5 * z**2))
+        return self._levelled(Density(exponent=exponent), self._mu)
 
     def landmarks(self) -> Landmarks:
         joints = (self._mu - self._starts[0] * self._sigma, 0), (self._mu + self._starts[1] * self._sigma, 0)
@@ -127,7 +129,7 @@ class StudentT(_Peak):
         self._nu = self._positive("nu", nu)
 
     def curve(self) -> Density:
-        return Density(exponent=-0.5 * (self._nu + 1) * log1p(self._z() ** 2 / self._nu))
+        return self._levelled(Density(exponent=-0.5 * (self._nu + 1) * log1p(self._z() ** 2 / self._nu)), self._mu)
 
 
 class LogNormal(Univariate):
@@ -145,7 +147,8 @@ class LogNormal(Univariate):
 
     def curve(self) -> Density:
         logarithm = log(self.x / self._median)
-        return Density(self.x > 0, where(self.x > 0, -0.5 * (logarithm / self._sigma) ** 2 - logarithm, 0))
+        exponent = where(self.x > 0, -0.5 * (logarithm / self._sigma) ** 2 - logarithm, 0)
+        return self._levelled(Density(self.x > 0, exponent), self._median)
 
     def landmarks(self) -> Landmarks:
         return Landmarks((0.0,), ((self._median, self._median * self._sigma),))
@@ -166,7 +169,8 @@ class Gamma(Univariate):
 
     def curve(self) -> Density:
         ratio = self.x / (self._k * self._theta)  # to the mean, so that nothing overflows for large k
-        return Density(self.x > 0, where(self.x > 0, (self._k - 1) * log(ratio) - self._k * (ratio - 1), 0))
+        exponent = where(self.x > 0, (self._k - 1) * log(ratio) - self._k * (ratio - 1), 0)
+        return self._levelled(Density(self.x > 0, exponent), self._k * self._theta)
 
     def landmarks(self) -> Landmarks:
         return Landmarks((0.0,), ((self._k * self._theta, self._k**0.5 * self._theta),))
@@ -188,7 +192,12 @@ class ErfcExponential(Univariate):
         self._gamma = self._argument("gamma", gamma)
 
     def curve(self) -> Density:
-        return Density(erfc(self._beta * (self._alpha - self.x)), self._gamma * (self._alpha - self.x))
+        u = self._beta * (self._alpha - self.x)
+        exponent = self._gamma * (self._alpha - self.x) - where(u > 0, u**2, 0)
+        # The exponent is concave, so it is highest at the top of its parabola or at an end of the range.
+        places = (*self.x.ends, self._nearest(self._alpha - self._gamma / (2 * self._beta**2 + 1e-300)))
+        highest = reduce(maximum, (substitute(exponent, {self.x.name: place}) for place in places))
+        return Density(where(u > 0, call("erfcx", u), erfc(u)), exponent - self._level(highest))
 
     def landmarks(self) -> Landmarks:
         return Landmarks(peaks=((self._alpha, 1 / (abs(self._beta) + 1e-30)),))

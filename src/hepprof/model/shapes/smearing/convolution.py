@@ -9,18 +9,19 @@ import numpy as np
 
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.external import Differenced, External, Spline
+from hepprof.formula.external import Differenced, External
 from hepprof.formula.functions import log, maximum, where
 from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.integrate.interpolated import interpolated
 from hepprof.formula.integrate.quadrature import even_breaks
 from hepprof.formula.integrate.scaled import scaled_integral
 from hepprof.formula.integrate.wrapped import as_operands
-from hepprof.formula.nodes import Call, Formula, Operand, Symbol, as_formula, call, constant_value, substitute, walk
+from hepprof.formula.nodes import Call, Formula, Operand, Symbol, as_formula, call, constant_value, walk
 from hepprof.formula.structure import argument
 from hepprof.model.observables import Category, Observable, distinct_observables, limit
 from hepprof.model.parameters import parameters_in
 from hepprof.model.shapes.base import Shape, Univariate
+from hepprof.model.shapes.combined import summands
 from hepprof.model.shapes.density import ONE, Density, all_of, mixture, total
 from hepprof.model.shapes.distribution import Factor
 
@@ -59,7 +60,7 @@ class Convolution(Univariate):
         self._shift = distinct_observables([self.x, *resolution.observables], repr(self))[-1]
         if self.x.name in (given.name for given in resolution.given):
             raise ModelError(f"the resolution of {self!r} cannot depend on the measured {self.x.name!r}")
-        inner = (shape for term in resolution.terms() for shape in term.factors[0].walk())
+        inner = (shape for term in summands(resolution) for shape in term.factors[0].walk())
         if self._shift.name == self.x.name and any(
             not isinstance(shape, Factor) and len(shape.children) > 1 for shape in inner
         ):
@@ -71,7 +72,7 @@ class Convolution(Univariate):
         self.children, self._resolution = (shape,), resolution
         self.formulas = tuple(s for s in resolution.symbols if s.name != self._shift.name)
         for owner, part in (("shape", shape), ("resolution", resolution)):
-            tests = (requirement for term in part.terms() for requirement in term.factors[0].requirements)
+            tests = (requirement for term in summands(part) for requirement in term.factors[0].requirements)
             self.requirements += tuple((f"in its {owner}, {cause}", test) for cause, test in tests)
 
     def arguments(self) -> tuple[Any, ...]:
@@ -82,7 +83,7 @@ class Convolution(Univariate):
         """Each term of the shape with each of the resolution, and their weight."""
         span, is_cut = self.x.upper - self.x.lower, self._shift.name != self.x.name
         reach = (self._shift.lower, self._shift.upper) if is_cut else (-2 * span, 2 * span)
-        shapes, resolutions = self.children[0].terms(), self._resolution.terms()
+        shapes, resolutions = summands(self.children[0]), summands(self._resolution)
         trues, shifts = [], []
         for weight, (factor,) in shapes:
             own = factor.unlevelled()
@@ -96,13 +97,13 @@ class Convolution(Univariate):
 
     @cached_property
     def _curve(self) -> Density:
-        return mixture([pair.at(self.x, not self.given) for _, pair in self._pairs], [w for w, _ in self._pairs])
+        return mixture([pair.at(self.x) for _, pair in self._pairs], [w for w, _ in self._pairs])
 
     def curve(self) -> Density:
         return self._curve
 
     def area(self, lower: Formula, upper: Formula) -> Formula:
-        if all(pair.other.has_closed_area for _, pair in self._pairs):
+        if all(pair.other.factor.has_closed_area() for _, pair in self._pairs):
             return total(weight * pair.area(lower, upper) for weight, pair in self._pairs)
         return super().area(lower, upper)
 
@@ -156,11 +157,6 @@ class _Side(NamedTuple):
         """The higher of the two is the one along which to integrate, since its joints then stay put."""
         return self.template.extent() is not None, bool(self.joints), self.is_rough
 
-    @property
-    def has_closed_area(self) -> bool:
-        area = self.factor.area(_VARIABLE, _VARIABLE + 1)
-        return all(isinstance(node.function, Spline) for node in walk([area]) if isinstance(node, External))
-
     def peaks(self) -> list[tuple[Operand, Operand]]:
         """The peaks that have a width, or else its joints."""
         peaks = list(self.factor.landmarks().peaks)
@@ -181,7 +177,7 @@ class _Pair:
         moving = [joint for joint in own.joints if parameters_in([joint])]
         along, stretch = _following(moving[0], *own.ends) if moving else (_VARIABLE, ONE)
         self._place = own.offset + own.scale * along
-        curve = _at(own.template, along)
+        curve = own.template.curve_at(along)
         self._curve = Density(where(curve.factor >= 0, curve.factor, 0) * stretch * own.scale, curve.exponent)
         is_known = own.template.extent() or any(_has_width(width) for _, width in peaks)
         self._landmarks = Landmarks((*breaks, *(() if is_known else even_breaks(*own.ends, 24))), peaks)
@@ -201,14 +197,14 @@ class _Pair:
         integrand, landmarks = self._curve.times(kernel), self._landmarks | Landmarks(peaks=moving)
         return Density(*scaled_integral(*integrand, _VARIABLE, limit(own.ends[0]), limit(own.ends[1]), landmarks))
 
-    def at(self, x: Observable, is_shared: bool) -> Density:
+    def at(self, x: Observable) -> Density:
         """The convolution. Unless events differ in more than `x`, they read its logarithm from a table."""
         other, distance = self.other, x - self._place
-        kernel = _at(other.factor, distance)
+        kernel = other.factor.curve_at(distance)
         if other.is_cut:
             kernel = kernel.scaled((distance >= limit(other.ends[0])) & (distance <= limit(other.ends[1])))
         found = self._integral(kernel, [x])
-        if is_shared:
+        if not (self.true.factor.given or self.shift.factor.given):
             logarithm, ends = log(found.factor) + found.exponent, (x.lower, x.upper)
             guides = {"peaks": self.peaks(), "longest": self._longest(x.upper - x.lower)}
             table = interpolated(logarithm, x, ends, tolerance=_TOLERANCE, is_logarithm=True, **guides)
@@ -235,10 +231,6 @@ class _Pair:
         steps = np.diff(np.unique(self.true.template.landmarks().breaks))
         floor = argument(min(8 * steps.min(initial=span), span / 32))
         return reduce(maximum, (16 * as_formula(width) for _, width in self.shift.peaks()), floor)
-
-
-def _at(factor: Factor, place: Formula) -> Density:
-    return Density(*(substitute(part, {factor.x.name: place}) for part in factor.curve()))
 
 
 def _following(joint: Formula, lower: float, upper: float) -> tuple[Formula, Formula]:

@@ -16,6 +16,7 @@ from hepprof.model.observables import Category, Observable, distinct_observables
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import ONE, ZERO, Density, all_of, mixture, total
+from hepprof.model.shapes.distribution import one_or_more
 from hepprof.model.shapes.joint.chain import Joint
 from hepprof.model.shapes.smearing.exponentials import SmearedExponential
 from hepprof.model.shapes.tabulated.spline import Spline
@@ -73,8 +74,8 @@ class Decay(Joint):
         self._declare(observable)
         if len(self._continuous) != 1:
             raise ModelError(f"{self!r} needs one decay time; any other observable in its list must be an hp.Category")
-        (time,), shares = self._continuous, _listed(fractions)
-        biases, sigmas, count = _listed(bias), _listed(sigma), len(shares) + 1
+        (time,), shares = self._continuous, one_or_more(fractions)
+        biases, sigmas, count = one_or_more(bias), one_or_more(sigma), len(shares) + 1
         if {len(biases), len(sigmas)} - {1, count} or count > min(max(len(biases), len(sigmas)), MAX_GAUSSIANS):
             raise ModelError(
                 f"{self!r} has {len(biases)} bias(es), {len(sigmas)} sigma(s) and {len(shares)} fraction(s); for up "
@@ -91,10 +92,6 @@ class Decay(Joint):
 
     def arguments(self) -> tuple[Any, ...]:
         return (self.observables, *self._declared)
-
-
-def _listed(given: Any) -> tuple[Operand, ...]:
-    return tuple(given) if isinstance(given, list | tuple) or np.ndim(given) else (given,)
 
 
 class _DecayTime(Univariate):

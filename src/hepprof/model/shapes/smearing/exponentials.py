@@ -9,7 +9,7 @@ import numpy as np
 
 from hepprof.formula.functions import cos, erfc, exp, maximum, minimum, sin, where
 from hepprof.formula.integrate.summed import summed
-from hepprof.formula.nodes import Formula, Symbol, call
+from hepprof.formula.nodes import Formula, Symbol, call, constant_value
 from hepprof.model.shapes.density import ZERO, Density, total
 from hepprof.model.shapes.peaks.gaussians import ROOT_HALF, prompt_area, smeared_exponential
 from hepprof.model.shapes.tabulated.spline import Spline
@@ -27,6 +27,10 @@ class SmearedExponential(NamedTuple):
     sigma: Formula
     side: int
 
+    @property
+    def _only_falls(self) -> bool:
+        return constant_value(self.frequency) == 0
+
     def _z(self, x: Formula) -> Formula:
         return (x - self.bias if self.side > 0 else self.bias - x) * (1 / self.sigma)
 
@@ -34,7 +38,7 @@ class SmearedExponential(NamedTuple):
         """Both parts have the same exponent. The Faddeeva function is taken in the upper half plane."""
         z, ratio, turn = self._z(x), self.sigma * self.width, self.sigma * self.frequency
         falling = smeared_exponential(z, ratio)
-        if self.frequency is ZERO:
+        if self._only_falls:
             return falling, Density(ZERO, falling.exponent)
         u = ROOT_HALF * (ratio - z)
         late = u < 0
@@ -47,7 +51,7 @@ class SmearedExponential(NamedTuple):
         )
 
     def _over_rate(self, real: Formula, imag: Formula) -> tuple[Formula, Formula]:
-        if self.frequency is ZERO:
+        if self._only_falls:
             return real * (1 / self.width), ZERO
         scale = 1 / (self.width**2 + self.frequency**2)
         lifetime, turn = self.width * scale, self.frequency * scale
@@ -102,9 +106,9 @@ class SmearedExponential(NamedTuple):
                 6 * cubic * d + 2 * square,
                 6 * cubic,
             )
-            own = SmearedExponential(width, ZERO if self.frequency is ZERO else frequency, *gaussian[:2], self.side)
+            own = SmearedExponential(width, ZERO if self._only_falls else frequency, *gaussian[:2], self.side)
             return self.side * sign * own._beyond(x, derivatives)[part]
 
         shared, named = [lower, upper, *self[:4]], {f"\0{name}": column for name, column in columns.items()}
         real = summed(partial(term, 0), shared, named)
-        return real, ZERO if self.frequency is ZERO else summed(partial(term, 1), shared, named)
+        return real, ZERO if self._only_falls else summed(partial(term, 1), shared, named)
