@@ -34,6 +34,12 @@ from .formula.functions import tanh as tanh
 from .formula.functions import where as where
 from .formula.nodes import Formula as Formula
 from .formula.parser import parse as parse
+from .formula.special_functions import bessel_i as bessel_i
+from .formula.special_functions import bessel_j as bessel_j
+from .formula.special_functions import bessel_k as bessel_k
+from .formula.special_functions import bessel_y as bessel_y
+from .formula.special_functions import gamma as gamma
+from .formula.special_functions import log_gamma as log_gamma
 from .inference.bump_hunt.mass_scan import MassScan as MassScan
 from .inference.bump_hunt.mass_scan import mass_scan as mass_scan
 from .inference.bump_hunt.order_selection import OrderSelection as OrderSelection
