@@ -12,7 +12,7 @@ channels:
   top_pt:
     data: [41150, 19420, 8110, 2930, 1046, 331]
     edges: [0, 100, 200, 300, 400, 600, 1000]
-    label: '$p_T$ [GeV]'
+    label: pT [GeV]
 
 samples:
   top: {histogram: [38000, 18000, 7400, 2700, 930, 300], variances: [3800, 1800, 740, 270, 93, 30]}
@@ -40,7 +40,7 @@ output: results
 plot:
   experiment: hepprof
   status: Simulation
-  labels: {c_g: '$c_g$', c_q: '$c_q$', c_u: '$c_u$', top: Top pairs, other: Other}
+  labels: {c_g: '$c_g$', c_q: '$c_q$', c_u: '$c_u$', top: Top pairs, other: Other, 'pT [GeV]': '$p_T$ [GeV]'}
 
 steps:
   - eft

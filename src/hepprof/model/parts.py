@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula, Operand, as_formula
-from hepprof.model.checks import checked_name, refuse_repeats, settle, tuple_of
+from hepprof.model.checks import checked_name, copy_with, refuse_repeats, settle, tuple_of
 from hepprof.model.histograms import float_array
 from hepprof.model.parameters import Parameter, only_parameters, parameters_in
 
@@ -63,6 +63,7 @@ class Term(Part):
 
     name: str
     formula: Formula
+    is_drawn: bool = False  # whether it is another outcome of the measurement, from an Asimov set or a toy
 
     def __init__(self, name: str, formula: Operand) -> None:
         settle(self, name=checked_name(name, "term"))
@@ -77,7 +78,8 @@ class Term(Part):
     def with_data(self, data: dict[str, float]) -> Self:
         """A copy tilted by the given slopes, which for a Gaussian term is the same as moving its centre."""
         by_name = {parameter.name: parameter for parameter in self.declared_parameters()}
-        return type(self)(self.name, sum((-slope * by_name[name] for name, slope in data.items()), self.formula))
+        tilted = sum((-slope * by_name[name] for name, slope in data.items()), self.formula)
+        return copy_with(self, formula=tilted, is_drawn=True)
 
 
 @dataclass(frozen=True, eq=False, init=False)

@@ -1,62 +1,35 @@
 """Several quantities from one fit: parameters of interest, and formulas of parameters."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
 
-from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.errors import ModelError, ZeroLikelihoodError, check_choice
+from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula
-from hepprof.inference.arguments import ONE_SIGMA, fitting, freed, two_sided_level
-from hepprof.inference.derived import Quantity, formula_of, tied, with_parameters_of
+from hepprof.inference.arguments import ONE_SIGMA, fitting, freed
+from hepprof.inference.derived import formula_of, with_parameters_of
 from hepprof.inference.fits.diagnostics import review
-from hepprof.inference.limits.hypotheses import Hypotheses
-from hepprof.inference.limits.interval import METHODS, IntervalMethod, interval
-from hepprof.inference.limits.method import for_interval
-from hepprof.inference.measurement.result import MeasureResult, Pair
+from hepprof.inference.limits.interval import METHODS, IntervalMethod
+from hepprof.inference.measurement.ends import Study, ends_of
+from hepprof.inference.measurement.joint_test import JointTest
+from hepprof.inference.measurement.result import MeasureResult
 from hepprof.inference.result import Notice, distinct
-from hepprof.inference.systematics.breakdown import frozen_profile, group_members, shifted_variances
-from hepprof.inference.toys.fits import ToyBatch
-from hepprof.inference.toys.source import ToySource, failure_notices, tied_with
+from hepprof.inference.systematics.breakdown import group_members, shifted_variances
 from hepprof.likelihood.yields import QuantityFunctions
-from hepprof.minimize.covariance import Uncertainty, uncertainty
-from hepprof.minimize.fitter import Fitter, Fix, Minimizer
-from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.profile.profile import NOISE, Profile
-from hepprof.model.checks import checked_name, finite, whole_number
+from hepprof.minimize.covariance import uncertainty
+from hepprof.minimize.fitter import Fix, Minimizer
+from hepprof.minimize.profile.profile import NOISE
+from hepprof.model.checks import checked_name, dict_of
 from hepprof.model.model import Model, checked_model
-from hepprof.model.names import Names, in_natural_order
+from hepprof.model.names import Names, in_natural_order, spelled_out
 from hepprof.model.parameters import Parameter
+from hepprof.model.parts import Penalty
+from hepprof.tables import listing
 
 Quantities = Names | Mapping[str, Formula | str]
-_TOYS, _TOYS_IN_TAIL = 2000, 10
-
-
-class _Study(NamedTuple):
-    """What the intervals of all quantities share. `frozen` are the systematics."""
-
-    model: Model
-    fitter: Fitter
-    best: Minimum
-    spread: Uncertainty
-    frozen: list[str]
-    options: dict[str, Any]
-
-
-class _Ends(NamedTuple):
-    """`lower` is the place of a fit that ended below the global one, if one did."""
-
-    method: str
-    pieces: tuple[Pair, ...]
-    profile: Pair
-    statistical: Pair
-    lower: Floats | None = None
 
 
 @fitting
@@ -115,14 +88,15 @@ def measure(
     constrained = [name for name in model.measurements() if name in free]
     choices = [name for name in model.choices if name in free]
     frozen, best = [free[name] for name in (*constrained, *choices)], fitter.minimize()
-    predicted = likelihood.vector({**(fix or {}), **{n: finite(v, n) for n, v in (prediction or {}).items()}})
+    stated = spelled_out(dict_of(prediction, "prediction"), model.parameters)
+    predicted = likelihood.vector({**(fix or {}), **stated})
     while True:
         spread = uncertainty(best)
-        study = _Study(model, fitter, best, spread, [*constrained, *choices], options | {"method": method})
-        ends = run_tasks(_ends, study, list(formulas.items()), pool, "measuring")
-        null = _held_at(fitter, indices, predicted, best)
+        study = Study(model, fitter, best, spread, [*constrained, *choices], options | {"method": method})
+        ends = run_tasks(ends_of, study, list(formulas.items()), pool, "measuring")
+        joint = JointTest(fitter, indices, predicted, best)
         lower = [one.lower for one in ends if one.lower is not None]
-        lower += [null.x] if null is not None and null.nll < best.nll - NOISE else []
+        lower += [joint.null.x] if joint.null is not None and joint.null.nll < best.nll - NOISE else []
         if not lower or (lowest := fitter.minimize(near=lower[:1])).nll > best.nll - NOISE:
             break
         best = lowest
@@ -136,20 +110,11 @@ def measure(
     shifts = [shifted_variances(model, constrained, fitter.named(best.x), fitter.named(row)) for row in columns]
     members = group_members(model, groups, free, constrained, choices) or {"all": constrained}
 
-    statistic = math.inf if null is None else max(2 * (null.nll - best.nll), 0.0)
-    p_value, count, notices = (
-        chdtrc(len(indices), statistic) if indices else math.nan,
-        0,
-        [*review(fitter, best, spread)],
-    )
-    on_bound = any(predicted[i] in (fitter.lower[i], fitter.upper[i]) for i in indices)
-    is_weighted = bool(indices) and Profile(fitter, indices[0], best).calibration != 1
-    needs_toys = on_bound or is_weighted or any(one.method != "profile" for one in ends)
-    if indices and null is not None and method != "profile" and needs_toys:
-        count = whole_number(toys or _TOYS, "toys", 20)
-        batch = ToyBatch(fitter, indices, ToySource(null.x, seed, "the prediction", "fitted"), count, pool)
-        p_value, toy_notices = _toy_p_value(batch, predicted[indices], statistic)
-        notices = [*notices, *toy_notices]
+    by_toys = method != "profile" and (joint.needs_toys or any(one.method != "profile" for one in ends))
+    test, notices = joint.outcome(by_toys, toys, seed, pool), [*review(fitter, best, spread)]
+    if penalties := [part.name for part in model.parts if type(part) is Penalty]:
+        message = f"the intervals and the p-value take {listing(penalties)} for data; hp.unfold shows the bias"
+        notices.append(Notice("penalised", message))
 
     by_name = dict(zip(formulas, ends, strict=True))
     total, statistical = (
@@ -178,11 +143,12 @@ def measure(
             if set(own) & set(constrained)
         },
         prediction=dict(zip(formulas, functions.values(predicted).tolist(), strict=True)),
-        statistic=statistic,
+        statistic=test.statistic,
         degrees_of_freedom=len(indices),
-        p_value=float(p_value),
-        toys=count,
-        warnings=distinct(notices),
+        p_value=test.p_value,
+        toys=test.toys,
+        asimov=model.is_asimov,
+        warnings=distinct([*notices, *test.notices]),
     )
 
 
@@ -193,73 +159,6 @@ def _formulas(model: Model, quantities: Quantities | None) -> dict[str, Formula]
         ):
             raise ModelError("name the quantities to measure, or give the model its parameters of interest with poi=")
         return {name: model.parameters[name] for name in names}
+    if not quantities:
+        raise ModelError("there is no quantity to measure")
     return {checked_name(name, "quantity"): formula_of(model, given) for name, given in quantities.items()}
-
-
-def _held_at(fitter: Fitter, indices: Sequence[int], x: Floats, best: Minimum) -> Minimum | None:
-    """None if the data are impossible there."""
-    try:
-        return fitter.minimize({index: x[index] for index in indices}, [best.x], best) if indices else best
-    except ZeroLikelihoodError:
-        return None
-
-
-def _toy_p_value(batch: ToyBatch, predicted: Floats, statistic: float) -> tuple[float, list[Notice]]:
-    """Beyond the last few toys, the tail is continued in the shape of the chi-squared distribution."""
-    q = batch.twice_delta(predicted[None])[:, 0]
-    q = np.sort(np.repeat(q, batch.copies.astype(int)))
-    q, failed = q[~np.isnan(q)], int(np.isnan(q).sum())
-    notices, anchor = list(failure_notices(failed, len(q) + failed, batch.error)), min(statistic, q[-_TOYS_IN_TAIL])
-    share = np.mean(q >= tied_with(anchor))
-    if anchor < tied_with(statistic):
-        notices.append(
-            Notice("extrapolated", f"the p-value is beyond the reach of {len(q)} toys, so it is approximate")
-        )
-    return float(share * chdtrc(len(predicted), statistic) / chdtrc(len(predicted), anchor)), notices
-
-
-def _ends(study: _Study, task: tuple[str, Formula]) -> _Ends:
-    (model, fitter, best, spread, frozen, options), (name, formula) = study, task
-    fix, level = options["fix"], two_sided_level(options["cl"])
-    if isinstance(formula, Parameter):
-        quantity, own, start = Quantity(model, formula.name), fitter, best
-    else:
-        quantity = tied(model, formula, f"({name})" if name in model.parameters else name, fix, fitter, best, spread)
-        own = freed(quantity.model, [quantity.target], fix, fitter.minimizer)[0]
-        start = own.minimize()
-    index = own.likelihood.index(str(quantity.target))
-    test = Hypotheses(own, index)
-    test.data = Profile(own, index, start)
-    profile = test.profile_set(level)
-    if test.data.best.nll < best.nll - NOISE:
-        lower = own.named(test.data.best.x)
-        return _Ends("", (), (0.0, 0.0), (0.0, 0.0), np.array([lower[key] for key in fitter.likelihood.names]))
-    method = options["method"]
-    if method == "auto":
-        needs_toys = options["toys"] or for_interval(quantity.model, test, level, fix).needs_toys
-        method = "feldman-cousins" if needs_toys else "profile"
-    pieces = profile = tuple((_exact(quantity, test.data, a), _exact(quantity, test.data, b)) for a, b in profile)
-    if method != "profile":
-        pieces = interval(quantity.model, quantity.target, **options | {"method": method}).intervals
-    statistical = _around(profile)
-    if frozen:
-        alone = frozen_profile(own, index, test.data.best, [own.likelihood.position[key] for key in frozen])
-        low, high = (_exact(quantity, alone, end) for end in alone.interval(level))
-        statistical = low, high
-    return _Ends(method, pieces, _around(profile), statistical)
-
-
-def _exact(quantity: Quantity, profile: Profile, end: float) -> float:
-    """The end of an interval without the tie's slack, which matters where systematics make most of the error."""
-    if quantity.formula is None or math.isinf(end):
-        return end
-    centre, reached = profile.estimate, quantity.exact(profile.fitter.named(profile.at(end).x))
-    # The parameter overshoots by the factor by which the formula falls short, unless a bound has stopped that.
-    is_stopped = abs(end - reached) * abs(end - centre) > 1.5 * quantity.slack**2 * profile.twice_delta(end)[0]
-    return (
-        reached if is_stopped else centre + math.copysign(abs((end - centre) * (reached - centre)) ** 0.5, end - centre)
-    )
-
-
-def _around(pieces: Sequence[Pair]) -> Pair:
-    return pieces[0][0], pieces[-1][1]

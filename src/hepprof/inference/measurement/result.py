@@ -34,6 +34,7 @@ class MeasureResult(Result):
         degrees_of_freedom: The number of those parameters.
         p_value: The probability of a statistic as large if the prediction is true; NaN if no parameter is measured.
         toys: The number of toys behind the p-value; 0 if it is from the chi-squared distribution.
+        asimov: Whether the data are Asimov data.
     """
 
     cl: float
@@ -52,6 +53,7 @@ class MeasureResult(Result):
     degrees_of_freedom: int
     p_value: float
     toys: int
+    asimov: bool = False
 
     @property
     def errors(self) -> dict[str, float]:
@@ -87,4 +89,6 @@ class MeasureResult(Result):
             source = f"from {self.toys} toys" if self.toys else f"for {self.degrees_of_freedom} degree(s) of freedom"
             notes.append(f"prediction: -2 ln λ = {number(self.statistic)}: p = {number(self.p_value, 3)} {source}")
         header = ["quantity", "value", "total", "statistical", "systematic", "predicted", "method"]
-        return self._table(f"Measurement at {percent(self.cl)} CL", header, rows, notes)
+        return self._table(
+            f"Measurement at {percent(self.cl)} CL" + " in Asimov data" * self.asimov, header, rows, notes
+        )

@@ -60,6 +60,7 @@ class UnfoldResult(Result):
         scan: The scan of the strength, if there is a regularisation.
         closures: The closure test for each prediction as the truth, and for the unfolded spectrum itself.
         toys: The number of toys behind each coverage.
+        asimov: Whether the data are Asimov data.
     """
 
     parameters: tuple[str, ...]
@@ -76,6 +77,7 @@ class UnfoldResult(Result):
     scan: StrengthScan | None
     closures: dict[str, Closure]
     toys: int
+    asimov: bool = False
 
     @property
     def errors(self) -> Floats:
@@ -101,4 +103,4 @@ class UnfoldResult(Result):
             for name, one in self.closures.items()
         ]
         header = ["bin", "unfolded", "68% lower", "68% upper", "statistical error", *self.predictions]
-        return self._table("Unfolded spectrum", header, rows, notes)
+        return self._table("Unfolded spectrum" + " of Asimov data" * self.asimov, header, rows, notes)

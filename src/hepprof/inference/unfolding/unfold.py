@@ -15,6 +15,7 @@ from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.inference.arguments import fitting, freed
 from hepprof.inference.fits.diagnostics import review
+from hepprof.inference.measurement.joint_test import JointTest
 from hepprof.inference.measurement.measure import measure
 from hepprof.inference.result import Notice, distinct
 from hepprof.inference.submodels import fix_within
@@ -128,8 +129,9 @@ def unfold(
         start = np.where(np.arange(len(fitter.start)) == fitter.likelihood.index(_STRENGTH), strength, fitter.start)
         fit = fit._replace(fitter=(fitter := replace(fitter, start=start)))
     best = fitter.minimize()
-    covariance, values, constrained = fit.covariance(best), best.x[indices], fitter.likelihood.constraints.constrained
-    frozen = {i: best.x[i] for i in np.flatnonzero(constrained & ~fitter.held).tolist() if i not in indices}
+    covariance, values, position = fit.covariance(best), best.x[indices], fitter.likelihood.position
+    systematics = {position[name] for name in (*model.measurements(), *model.choices)} - set(indices)
+    frozen = {index: best.x[index] for index in sorted(systematics) if not fitter.held[index]}
     statistical = fit.covariance(fitter.minimize(frozen, [best.x]))
     options: dict[str, Any] = {"seed": seed, "workers": workers, "executor": executor, "minimizer": minimizer}
     p_values, ends = _tests(unpenalised, names, {key: one / nominal for key, one in spectra.items()}, fix, options)
@@ -157,6 +159,7 @@ def unfold(
         scan=scan,
         closures=closures,
         toys=toys or 0,
+        asimov=model.is_asimov,
         warnings=distinct([*review(fitter, best), *notices]),
     )
 
@@ -222,14 +225,17 @@ def _tests(
     fix = fix_within(model, fix)
     if not set(names) <= set(model.parameters):  # only a penalty knows of some bin
         return dict.fromkeys(strengths, math.nan), None
-    fitter, indices = freed(model, list(names), fix)
-    if any(index in indices for group in uncertainty(fitter.minimize()).flat for index in group):
+    fitter, indices = freed(model, list(names), fix, options["minimizer"])
+    best = fitter.minimize()
+    if any(index in indices for group in uncertainty(best).flat for index in group):
         return dict.fromkeys(strengths, math.nan), None
-    found = {
-        key: measure(model, names, prediction=dict(zip(names, one.tolist(), strict=True)), fix=fix, **options)
-        for key, one in strengths.items()
-    }
-    return {key: one.p_value for key, one in found.items()}, np.array([found[_NOMINAL].intervals[n] for n in names]).T
+    found, p_values, predicted = measure(model, names, fix=fix, **options), {}, fitter.start.copy()
+    is_sparse = any(method != "profile" for method in found.methods.values())
+    for key, values in strengths.items():
+        predicted[indices] = values
+        test, pool = JointTest(fitter, indices, predicted, best), Workers(options["workers"], options["executor"])
+        p_values[key] = test.outcome(is_sparse or test.needs_toys, None, options["seed"], pool).p_value
+    return p_values, np.array([found.intervals[name] for name in names]).T
 
 
 def _closure(

@@ -1,6 +1,7 @@
 """An effective theory's coefficients: their intervals in each kind of fit, and the well-measured directions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +19,9 @@ def _(result: EftResult, style: Style) -> Views:
     found = pages(MAIN, list(result.coefficients), partial(_intervals, result, style), most=15)
     if len(result.coefficients) > 1:
         rows = [f"± {number(error, 2)}" if np.isfinite(error) else "not measured" for error in result.direction_errors]
-        found["directions"] = partial(grid, rows, result.coefficients, result.directions, "Weight [%]", style)
+        found["directions"] = partial(
+            grid, rows, result.coefficients, result.directions, "Weight [%]", replace(style, xlim=None)
+        )
     return found
 
 

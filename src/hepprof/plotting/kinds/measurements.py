@@ -1,6 +1,7 @@
 """Several measured quantities: their values beside a prediction, their correlations, and what moves them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ _CELL = 0.42  # inches
 def _(result: MeasureResult, style: Style) -> Views:
     names = list(result.values)
     found = pages(MAIN, names, partial(_summary, result, style), most=30)
+    style = replace(style, xlim=None, ylim=None, logx=None)  # those are the summary's
     if len(names) > 1:
         found["correlations"] = partial(grid, names, names, result.correlation, "Correlation [%]", style)
     errors = np.array([error or np.inf for error in result.errors.values()])
@@ -61,7 +63,8 @@ def _summary(result: MeasureResult, style: Style, names: Sequence[str]) -> Canva
     axes.set_xlim(reach)
     canvas.beside_rows([measurement(result.values[name], *result.intervals[name]) for name in names])
     canvas.name_axes("Ratio to the prediction" if is_ratio else "Value")
-    canvas.legend_below(entries, "" if np.isnan(result.p_value) else f"p = {number(result.p_value, 2)}")
+    tested = "" if np.isnan(result.p_value) else f"All predictions at once: p = {number(result.p_value, 2)}"
+    canvas.legend_below(entries, "Asimov data" if result.asimov else tested)
     return canvas
 
 

@@ -17,6 +17,7 @@ from hepprof.inference.limits.interval import IntervalResult
 from hepprof.inference.limits.limit import LimitResult
 from hepprof.inference.limits.limit_series import LimitSeries
 from hepprof.inference.marginal.marginal import MarginalResult
+from hepprof.inference.measurement.result import MeasureResult
 from hepprof.plotting.bands import draw_bands, linear_range
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.curves import RISE_LABEL, draw_curve, frame_curves, one_sigma_ends
@@ -35,7 +36,8 @@ def _(results: Mapping[str, Any], style: Style) -> Views:
     kinds = {next((k for k in _OVERLAYS if isinstance(result, k)), type(result)) for result in results.values()}
     if len(kinds) != 1 or not kinds <= _OVERLAYS.keys():
         raise ModelError(
-            "to overlay scans, contours, intervals, limits or marginals, give several of one kind by their labels; "
+            "to overlay scans, contours, intervals, measurements, limits or marginals, "
+            "give several of one kind by their labels; "
             f"these are {listing(sorted(kind.__name__ for kind in kinds)) or 'none'}"
         )
     labelled = {str(name): result for name, result in results.items()}
@@ -129,6 +131,31 @@ def _intervals(results: Mapping[str, IntervalResult], style: Style) -> Canvas:
     return canvas
 
 
+def _measurements(results: Mapping[str, MeasureResult], style: Style) -> Canvas:
+    """A row for each quantity, with a bar from each result that has it."""
+    cl, names = (
+        _shared(results, "cl", "confidence levels"),
+        [*dict.fromkeys(n for r in results.values() for n in r.values)],
+    )
+    canvas, entries = Canvas.of_rows(style, list(map(style.label, names)), row=0.2 + 0.14 * len(results)), {}
+    axes, colors = canvas.axes[0], _colors(results, style)
+    ends = np.array(
+        [end for r in results.values() for name in r.values for end in (r.values[name], *r.intervals[name])]
+    )
+    finite = ends[np.isfinite(ends)]
+    margin = 0.1 * np.ptp(finite) or 1.0
+    axes.set_xlim(reach := (finite.min() - margin, finite.max() + margin))
+    for place, (label, result) in enumerate(results.items()):
+        for name, value in result.values.items():
+            row = names.index(name) + 0.7 * (place - (len(results) - 1) / 2) / len(results)
+            pieces = np.clip(result.pieces.get(name, [result.intervals[name]]), *reach)
+            bar = axes.hlines([row] * len(pieces), *pieces.T, color=colors[label])
+            entries[style.label(label)] = bar, axes.plot(value, row, "o", color=colors[label])[0]
+    canvas.name_axes("Value")
+    canvas.legend_below(entries, f"{percent(cl)} CL")
+    return canvas
+
+
 def _limits(results: Mapping[str, LimitResult], style: Style) -> Canvas:
     """A row for each, as for the channels of a combination."""
     _shared(results, "cl", "confidence levels")
@@ -181,6 +208,7 @@ _OVERLAYS: dict[type, Callable[[Mapping[str, Any], Style], Canvas]] = {
     ScanResult: _scans,
     ContourResult: _contours,
     IntervalResult: _intervals,
+    MeasureResult: _measurements,
     LimitResult: _limits,
     LimitSeries: _series,
     MarginalResult: _marginals,

@@ -47,6 +47,8 @@ class _Stacks:
         self.prediction, self.style = prediction, style
         self.stage = "Post-fit" if prediction.post_fit else "Pre-fit"
         self.data_label = "Asimov data" if prediction.asimov else "Data"
+        if len({self._key(name) for name in prediction.signals}) > len(_SIGNAL_COLORS):  # too many to tell apart
+            self.style = style = replace(style, labels=dict.fromkeys(prediction.signals, "Signal") | dict(style.labels))
         self.signals = [self._key(name) for name in prediction.signals]
         # In the model's order, so that a fit does not change the colours.
         keys = dict.fromkeys(self._key(name) for channel in prediction.channels.values() for name in channel.samples)
@@ -99,7 +101,7 @@ class _Stacks:
         if len(layers) <= _MOST_LAYERS:
             return layers
         everything = np.sum([abs(layer.yields) for layer in layers], axis=0) + 1e-300
-        shares = [np.inf if layer.color == RED else (abs(layer.yields) / everything).max() for layer in layers]
+        shares = [np.inf if layer.signal else (abs(layer.yields) / everything).max() for layer in layers]
         rest = np.argsort(shares)[: 1 - _MOST_LAYERS]
         others = Layer(f"{len(rest)} others", _OTHERS_COLOR, np.sum([layers[i].yields for i in rest], axis=0))
         return [others, *(layer for i, layer in enumerate(layers) if i not in rest)]

@@ -1,7 +1,8 @@
 """An unfolded spectrum beside its predictions, and the tests of its regularisation."""
 
+from dataclasses import replace
 from functools import partial
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,26 +20,34 @@ _COLORS, _AXIS = (RED, BLUE, ORANGE, PURPLE), "Generator-level variable"
 
 @views.register
 def _(result: UnfoldResult, style: Style) -> Views:
-    names = result.parameters
+    bins = [
+        name if name in style.labels else f"{low:g} to {high:g}"
+        for name, (low, high) in zip(result.parameters, pairwise(result.edges), strict=True)
+    ]
+    # The user's titles and ranges are those of the spectrum.
+    along_x = replace(style, ylabel=None, ylim=None, ratio_lim=None)
+    plain = replace(along_x, xlabel=None, xlim=None, logx=None)
     found: Views = {MAIN: partial(_spectrum, result, style)}
-    found["correlations"] = partial(grid, names, names, result.correlation, "Correlation [%]", style)
+    found["correlations"] = partial(grid, bins, bins, result.correlation, "Correlation [%]", plain)
     if result.closures:
-        found["closure"] = partial(_closure, result, style)
+        found["closure"] = partial(_closure, result, along_x)
     if result.scan is not None:
-        found["strength"] = partial(_strengths, result.scan, result.strength, style)
-        found["l_curve"] = partial(_l_curve, result.scan, result.strength, style)
+        found["strength"] = partial(_strengths, result.scan, result.strength, plain)
+        found["l_curve"] = partial(_l_curve, result.scan, result.strength, plain)
     return found
 
 
 def _spectrum(result: UnfoldResult, style: Style) -> Canvas:
     canvas, edges, entries = Canvas.of(style, [4.2, 1.5]), result.edges, dict[str, Any]()
     centres, widths, nominal = (edges[1:] + edges[:-1]) / 2, np.diff(edges), next(iter(result.predictions.values()))
-    per_width = not np.allclose(widths, widths[0])
+    per_width = not np.allclose(widths, widths[0]) if style.density is None else style.density
     statistical = np.sqrt(result.statistical_covariance.diagonal())
     bars = abs(np.array([result.lower, result.upper]) - result.values)
     for axes, unit in zip(canvas.axes, (widths if per_width else 1.0, nominal), strict=True):
         values = result.values / unit
-        entries["Unfolded"] = axes.errorbar(centres, values, bars / unit, fmt="o", color="black", zorder=3)
+        entries["Unfolded Asimov data" if result.asimov else "Unfolded data"] = axes.errorbar(
+            centres, values, bars / unit, fmt="o", color="black", zorder=3
+        )
         entries["Statistical"] = axes.bar(
             centres, 2 * statistical / unit, widths, values - statistical / unit, color=GREY, alpha=0.4, linewidth=0
         )
@@ -51,9 +60,10 @@ def _spectrum(result: UnfoldResult, style: Style) -> Canvas:
     heights = nominal / (widths if per_width else 1.0)
     if style.logarithmic(heights.max() > 30 * heights.min() and result.values.min() > 0):
         canvas.axes[0].set_yscale("log")
-    canvas.axes[1].set_ylabel("Ratio")
+    canvas.axes[1].set_ylabel("Ratio to\nnominal", loc="center", size="small")
     canvas.name_axes(_AXIS, "Unfolded / bin width" if per_width else "Unfolded")
     canvas.legend_inside(entries)
+    canvas.align_ylabels()
     return canvas
 
 
@@ -64,6 +74,7 @@ def _closure(result: UnfoldResult, style: Style) -> Canvas:
         entries[style.label(name)] = upper.stairs(one.bias / one.errors, result.edges, baseline=None, color=color, lw=2)
         lower.stairs(one.coverage, result.edges, baseline=None, color=color, lw=2)
     upper.axhspan(-0.5, 0.5, color=GREY, alpha=0.25, linewidth=0, zorder=0)
+    upper.set_ylim(np.array([-1, 1]) * max(1.0, *np.abs(upper.get_ylim())))
     lower.axhline(ONE_SIGMA, color=GREY, linestyle="--", linewidth=1, zorder=0)
     lower.set(xlim=result.edges[[0, -1]], ylim=(0, 0.95), ylabel="Coverage")
     canvas.name_axes(_AXIS, "Bias / error")
