@@ -46,7 +46,7 @@ class Problem:
         """A parameter that cancels, like the only yield of a fit that is not extended, leaves derivatives of
         mere rounding. They look like those of a very weak one, until a step of that one's error shows nothing."""
         x = point.x[: point.size]
-        for index in ((diagonal > 0) & (diagonal * np.maximum(x * x, 1) < FAINT)).nonzero()[0].tolist():
+        for index in ((diagonal > 0) & (diagonal < FAINT * abs(x).clip(1) ** -2)).nonzero()[0].tolist():
             if diagonal[index] < LINEAR * point.gradient[index] ** 2:
                 clear_parameter(point.curvature, index)
                 continue

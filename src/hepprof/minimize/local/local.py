@@ -133,11 +133,12 @@ def _newton_then_migrad(problem: Problem, point: Evaluation, guide: Guide | None
         if not arrived:
             break
         end, valid, edm = migrad.finish(problem, point, metric)
-        if not problem.contains(end.x):
+        fall, is_inside = point.value - end.value, problem.contains(end.x)
+        if not is_inside and (goal > HANDOVER[-1] or fall >= migrad.EDM_GOAL):
             continue
-        if problem.likelihood.is_large and point.value - end.value < migrad.EDM_GOAL / 10:
-            end = point  # MIGRAD confirms its start, which has the Hessian
-        as_predicted = point.value - end.value < 3 * max(goal, migrad.EDM_GOAL)
+        if not is_inside or (problem.likelihood.is_large and fall < migrad.EDM_GOAL / 10):
+            end = point  # MIGRAD confirms its start, which is within the bounds and has the Hessian
+        as_predicted = fall < 3 * max(goal, migrad.EDM_GOAL)
         if valid and as_predicted and not _released(problem, end, point.curvature, metric):
             return Minimum(problem, end, point.curvature, metric, True, edm)
         point = problem.evaluate(end.x, HESSIAN)
@@ -149,4 +150,6 @@ def _released(problem: Problem, end: Evaluation, curvature: Curvature, metric: M
     loose = metric.pinned & ~problem.pinned(end)
     if not np.count_nonzero(loose):
         return False
-    return bool((end.gradient[: end.size][loose] ** 2 > 1e-12 * abs(curvature.diagonal()[loose])).any())
+    slopes, room = abs(end.gradient[: end.size][loose]), (problem.upper - problem.lower)[loose]
+    is_sloped = slopes**2 > 1e-12 * abs(curvature.diagonal()[loose])
+    return bool((is_sloped & (slopes > migrad.EDM_GOAL / room.clip(1e-300))).any())
