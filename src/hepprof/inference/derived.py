@@ -11,7 +11,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
-from hepprof.formula.nodes import Formula, Symbol, symbols
+from hepprof.formula.nodes import Formula, Symbol, substitute, symbols
 from hepprof.formula.parser import parse
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.yields.regions import with_yields_of
@@ -33,6 +33,7 @@ _MOST_TIGHTENINGS = 5
 # sets. That then holds out to about ten errors.
 _STRAIGHT = 0.1
 _YIELD = re.compile(r"\byield\s*\(([^()]*)\)")
+_FRACTION = re.compile(r"\bfraction\s*\(([^()]*)\)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,10 @@ def formula_of(model: Model, given: object) -> Formula:
         found = {text: Yield.from_text(text) for text in _YIELD.findall(given)}
         text = _YIELD.sub(lambda match: f"`{found[match[1]].name}`", given)
         known = model.parameters
-        given = known[given] if given in known else parse(text, [*known.values(), *found.values()])
+        fractions = _fractions(model, text)
+        text = _FRACTION.sub(lambda match: f"`{match[0]}`", text)
+        named = [*known.values(), *found.values(), *map(Symbol, fractions)]
+        given = known[given] if given in known else substitute(parse(text, named), fractions)
     if not isinstance(given, Formula) or not (used := symbols([given])):
         raise ModelError(f"a quantity must be a parameter, a yield or a formula of those, not {given!r}")
     for symbol in used:
@@ -96,6 +100,15 @@ def formula_of(model: Model, given: object) -> Formula:
         if symbol.name in model.choices:
             raise ModelError(f"{symbol.name!r} is a choice of function, not a number")
     return with_yields_of(model, given)
+
+
+def _fractions(model: Model, text: str) -> dict[str, Formula]:
+    """The fit fractions of amplitudes that the text names, by their spelling."""
+    if not (matches := list(_FRACTION.finditer(text))):
+        return {}
+    from hepprof.model.parametric.fractions import fraction_from_text
+
+    return {match[0]: fraction_from_text(model, match[1]) for match in matches}
 
 
 def with_parameters_of(formulas: Sequence[Formula], model: Model) -> Model:

@@ -22,6 +22,7 @@ from hepprof.plotting.bands import draw_bands, linear_range
 from hepprof.plotting.canvas import Canvas
 from hepprof.plotting.curves import RISE_LABEL, draw_curve, frame_curves, one_sigma_ends
 from hepprof.plotting.kinds.limits import limit_label
+from hepprof.plotting.kinds.scans import contour_outlines
 from hepprof.plotting.style import BLUE, PALETTE, RED, Style
 from hepprof.plotting.text import measurement
 from hepprof.plotting.views import MAIN, Views, views
@@ -98,9 +99,9 @@ def _contours(results: Mapping[str, ContourResult], style: Style) -> Canvas:
     axes, levels = canvas.axes[0], sorted({cl for result in results.values() for cl in result.cl})
     dashes = dict(zip(levels, cycle(_DASHES)))
     for name, result in results.items():
-        for cl, islands in zip(result.cl, result.islands, strict=True):
-            for island in islands:
-                axes.plot(*island.T, color=colors[name], linestyle=dashes[cl])
+        for level, cl in enumerate(result.cl):
+            for outline in contour_outlines(result, level):
+                axes.plot(*outline.T, color=colors[name], linestyle=dashes[cl])
         axes.plot(*result.best_fit, "+", color=colors[name], markersize=12, mew=2)
         entries.append((style.label(name), Line2D([], [], color=colors[name], marker="+", markersize=10)))
     entries += [(f"{100 * cl:.3g}% CL", Line2D([], [], color="grey", linestyle=dashes[cl])) for cl in levels]

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.lines import Line2D
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
 
+from hepprof.arrays import Floats
 from hepprof.inference.arguments import ONE_SIGMA
 from hepprof.inference.fits.contour import ContourResult
 from hepprof.inference.fits.scan import ScanResult
@@ -126,8 +129,10 @@ def _(result: ContourResult, style: Style) -> Views:
         canvas = Canvas.of(style)
         axes, entries = canvas.axes[0], _plane(canvas, result.parameters, result.best_fit)
         for rank, index in enumerate(np.argsort(result.cl)):
-            for x, y in (island.T for island in result.islands[index]):
-                area = axes.fill(x, y, color=BLUE, alpha=0.25, linewidth=0)[0]
+            outlines = contour_outlines(result, index)  # holes run the other way round, so they stay empty
+            region = Path.make_compound_path(*(Path(np.vstack([one, one[:1]]), closed=True) for one in outlines))
+            area = axes.add_patch(PathPatch(region, color=BLUE, alpha=0.25, linewidth=0))
+            for x, y in (outline.T for outline in outlines):
                 line = axes.plot(x, y, color="black", linestyle=_DASHES[rank % len(_DASHES)])[0]
             entries[_level(result.cl[index])] = (area, line)
         axes.margins(0.1)
@@ -135,6 +140,10 @@ def _(result: ContourResult, style: Style) -> Views:
         return canvas
 
     return {MAIN: draw}
+
+
+def contour_outlines(result: ContourResult, level: int) -> list[Floats]:
+    return [*result.islands[level], *(result.holes[level] if result.holes else ())]
 
 
 def _plane(canvas: Canvas, parameters: Sequence[str], best_fit: Sequence[float]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The HEPData tables of fits, scans and measurements."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -56,10 +57,11 @@ def _(result: Scan2DResult) -> Iterator[DataTable]:
 @data_tables.register
 def _(result: ContourResult) -> Iterator[DataTable]:
     x, y = result.parameters
-    for cl, islands in zip(result.cl, result.islands, strict=True):
-        for count, island in enumerate(islands, 1):
-            part = f"{100 * cl:.3g}% CL" + f", region {count}" * (len(islands) > 1)
-            yield DataTable(f"The contour at {part}.", [variable(x, island[:, 0])], [variable(y, island[:, 1])], part)
+    for cl, islands, holes in itertools.zip_longest(result.cl, result.islands, result.holes, fillvalue=()):
+        named = {f", region {k}" * (len(islands) > 1): island for k, island in enumerate(islands, 1)}
+        for suffix, outline in (named | {f", hole {k}": hole for k, hole in enumerate(holes, 1)}).items():
+            part = f"{100 * cl:.3g}% CL{suffix}"
+            yield DataTable(f"The contour at {part}.", [variable(x, outline[:, 0])], [variable(y, outline[:, 1])], part)
 
 
 @data_tables.register
