@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from hepprof.arrays import Floats
 from hepprof.blas import single_threaded
 from hepprof.errors import ModelError
+from hepprof.inference.measured_terms import with_measured_terms
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.checks import probability, tuple_of
 from hepprof.model.histograms import float_array
@@ -35,7 +36,7 @@ def fitting(function: Callable[P, T]) -> Callable[P, T]:
         model, fix = args[0] if args else kwargs.get("model"), kwargs.get("fix")
         if fix and isinstance(model, Model) and isinstance(fix, Mapping):
             kwargs["fix"] = spelled_out(fix, model.parameters)
-        return function(*args, **kwargs)
+        return with_measured_terms(function(*args, **kwargs), model)
 
     return single_threaded(wrapper)
 

@@ -25,8 +25,7 @@ from hepprof.minimize.local.many import finish, fit_many
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.checks import dict_of, tuple_of, whole_number
 from hepprof.model.model import Model
-from hepprof.model.parts import Penalty, Term
-from hepprof.tables import Table, listing, number, percent, with_error
+from hepprof.tables import Table, number, percent, with_error
 
 _REGULAR = 1e-7  # the least eigenvalue of a Hessian with a unit diagonal that is inverted as it is
 
@@ -231,8 +230,6 @@ def _summary(study: Study, results: Sequence[tuple[Floats, dict[int, str]]], toy
         Notice("failed_toys", f"{len(failures)} of {toys} fits failed; toy {i}: {text}") for i, text in failures.items()
     ]
     estimates, errors, ratios = (dict(zip(names, table[:, column, : len(names)].T, strict=True)) for column in range(3))
-    terms = [part.name for part in likelihood.parts if isinstance(part, Term) and not isinstance(part, Penalty)]
-    message = f"the toys treat {listing(terms)} as measurements, which fluctuate; an hp.Penalty stays as it is"
     return ToyStudy(
         truth=dict(zip(names, source.x[indices].tolist(), strict=True)),
         estimates=estimates,
@@ -245,7 +242,7 @@ def _summary(study: Study, results: Sequence[tuple[Floats, dict[int, str]]], toy
             choice.name: tuple("" if math.isnan(i) else choice.options[int(i)] for i in column)
             for choice, column in zip(envelopes, table[:, 0, len(names) :].T, strict=True)
         },
-        warnings=(*lost[:1], *[Notice("measured_terms", message)] * bool(terms and source.nuisances == "fitted")),
+        warnings=tuple(lost[:1]),
     )
 
 
