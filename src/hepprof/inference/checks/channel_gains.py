@@ -16,6 +16,7 @@ from hepprof.minimize.covariance import Covariance, uncertainty
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
 from hepprof.model.model import Model
+from hepprof.model.parts import Part
 
 # A refit for each channel takes a time that grows with their square. Beyond this many, only the worst are refitted.
 _MOST_REFITTED, _WORST = 20, 5
@@ -39,7 +40,8 @@ def channel_gains(
         at_bounds = np.flatnonzero(best.problem.pinned(best.point) & ~best.problem.held).tolist()
         inside = fitter.minimize({index: best.x[index] for index in at_bounds}, [best.x]) if at_bounds else best
         covariance = uncertainty(inside).covariance
-        gains = {name: gain for name in names if (gain := _estimated(model, fitter, best.x, covariance, name))}
+        channels = model.channels
+        gains = {n: gain for n in names if (gain := _estimated(model, fitter, best.x, covariance, channels[n]))}
         tested = (name for name, gain in gains.items() if gain.dof > 0)
         for name in sorted(tested, key=lambda name: chdtrc(gains[name].dof, gains[name].statistic))[:_WORST]:
             del gains[name]
@@ -61,12 +63,12 @@ def _without(shared: tuple[Model, Fitter, Floats], channel: str) -> Gain:
     return Gain(misfit(fitter, minimum.x, counts), spare_bins(fitter, minimum, counts) - fixed_totals(parts))
 
 
-def _estimated(model: Model, whole: Fitter, x: Floats, covariance: Covariance, channel: str) -> Gain | None:
+def _estimated(model: Model, whole: Fitter, x: Floats, covariance: Covariance, channel: Part) -> Gain | None:
     """The gain with the other channels and the constraints taken as quadratic; None if it shares a bin's parameter.
 
     Their curvature is the whole one less the channel's, and their gradient cancels the channel's.
     """
-    parts = [part for part in model.parts if part.name == channel]
+    parts = [channel]
     fitter = fitter_of_parts(model, parts, whole, x)
     likelihood, start, outer = fitter.likelihood, fitter.start, fitter.likelihood.outer
     if any(whole.likelihood.position[name] < whole.likelihood.outer for name in likelihood.names[outer:]):
@@ -76,9 +78,11 @@ def _estimated(model: Model, whole: Fitter, x: Floats, covariance: Covariance, c
     names = likelihood.names[:outer]
     variances, axes = np.linalg.eigh(covariance.correlation(names))
     root = np.sqrt(covariance.of(names).diagonal())[:, None] * axes * np.sqrt(variances.clip(0))
-    shares, directions = np.linalg.eigh(root.T @ (np.asarray(point.curvature) - np.asarray(priors.curvature)) @ root)
+    shares, directions = np.linalg.eigh(
+        root.T @ (np.asarray(point.own_curvature()) - np.asarray(priors.own_curvature())) @ root
+    )
     slopes, shared = (point.gradient - priors.gradient)[:outer] @ root @ directions, shares < _ALL_ITS_OWN
     counts = counts_of(likelihood, start)
     own = misfit(replace(fitter, held=fitter.held | (np.arange(len(start)) < outer)), start, counts)
-    dof = len(counts[channel].used) - fixed_totals(parts) - int(np.count_nonzero(~shared))
+    dof = len(counts[channel.name].used) - fixed_totals(parts) - int(np.count_nonzero(~shared))
     return Gain(own + float(np.sum(slopes[shared] ** 2 / (1 - shares[shared]))), dof)

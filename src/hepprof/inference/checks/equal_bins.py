@@ -19,6 +19,7 @@ from hepprof.model.parts import Part
 from hepprof.tables import listing
 
 _FEWEST_BINS = 5
+TOLERATED_BIAS = 0.1  # of the standard deviation of chi-squared
 
 
 def with_equal_bins(model: Model, fitter: Fitter) -> Model:
@@ -33,10 +34,24 @@ def with_equal_bins(model: Model, fitter: Fitter) -> Model:
         for evaluator in likelihood.evaluators
         for name, data in evaluator.as_model_data(evaluator.expected(x)).items()
     }
-    values = fitter.named(x)
-    binned = rebuilt(model, [_testable(p, expected[p.name], values) if _needs_bins(p) else p for p in parts])
+    values, share = fitter.named(x), _share_of_bins([p for p in parts if isinstance(p, UnbinnedChannel)])
+    binned = rebuilt(model, [_testable(p, expected[p.name], values, share) if _needs_bins(p) else p for p in parts])
     moved = (name for name in binned.parameters if name in values and not fitter.held[likelihood.position[name]])
     return binned.with_parameters({name: {"value": values[name]} for name in moved})
+
+
+def _best_bins(events: float) -> float:
+    """The number that gives chi-squared its best power (Mann and Wald)."""
+    return float(2 * events**0.4)
+
+
+def _share_of_bins(channels: list[UnbinnedChannel]) -> float:
+    """Each bin adds 1 / (6 expected) too much to the deviance. Many channels get fewer, so that χ² still holds."""
+    events = np.array([channel.data.total for channel in channels if channel.data.typical_weight is None]).clip(1)
+    if len(events) < 2:
+        return 1.0
+    bins = np.array([_best_bins(total) for total in events])
+    return min(float(0.75 * TOLERATED_BIAS * np.sqrt(2 * bins.sum()) / np.sum(bins**2 / (6 * events))) ** (2 / 3), 1.0)
 
 
 def _needs_bins(part: Part) -> bool:
@@ -45,12 +60,12 @@ def _needs_bins(part: Part) -> bool:
     return isinstance(part, UnbinnedChannel) or (isinstance(part, EfficiencyChannel) and part.is_per_event)
 
 
-def _testable(channel: Any, asimov: Events, values: Mapping[str, float]) -> Part:
+def _testable(channel: Any, asimov: Events, values: Mapping[str, float], share: float) -> Part:
     if isinstance(channel, EfficiencyChannel):
         return trial_points(channel, values)
     if isinstance(channel, BinnedChannel):
         return weighted_points(channel, values)
-    binned, events = _binned(channel, asimov), channel.data
+    binned, events = _binned(channel, asimov, share), channel.data
     if events.event_weight is None:
         return binned
     places = [
@@ -62,7 +77,7 @@ def _testable(channel: Any, asimov: Events, values: Mapping[str, float]) -> Part
     return weighted_points(binned.with_data(sums), values, (events, flat))
 
 
-def _binned(channel: UnbinnedChannel, asimov: Events) -> BinnedChannel:
+def _binned(channel: UnbinnedChannel, asimov: Events, share: float) -> BinnedChannel:
     """Weighted events are only counted."""
     expectation, events = channel.expectation, channel.data
     if conditional := [observable.name for observable in expectation.conditional]:
@@ -73,9 +88,11 @@ def _binned(channel: UnbinnedChannel, asimov: Events) -> BinnedChannel:
     if not len(asimov):
         raise ModelError(f"the fit expects no event in channel {channel.name!r}, so there is nothing to bin; mask it")
     observables = expectation.observables
-    # About 2 n^0.4 bins give chi-squared its best power (Mann and Wald).
     count = max(
-        round(max(2 * (asimov.total / (events.typical_weight or 1)) ** 0.4, _FEWEST_BINS) ** (1 / len(observables))), 2
+        round(
+            max(share * _best_bins(asimov.total / (events.typical_weight or 1)), _FEWEST_BINS) ** (1 / len(observables))
+        ),
+        2,
     )
     edges = [_edges(channel, observable, asimov, count) for observable in observables]
     columns = [events.columns[observable.name] for observable in observables]

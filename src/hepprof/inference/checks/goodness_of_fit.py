@@ -14,7 +14,7 @@ from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.arguments import fitting
 from hepprof.inference.checks.channel_gains import Gain, channel_gains
-from hepprof.inference.checks.equal_bins import with_equal_bins
+from hepprof.inference.checks.equal_bins import TOLERATED_BIAS, with_equal_bins
 from hepprof.inference.checks.saturated import (
     Baseline,
     Bins,
@@ -38,7 +38,6 @@ _TOYS = 1000
 _NO_DEVIANCE = 0.05
 # A Poisson deviance is chi-squared from about this expectation. Below it, a bin's mean deviance is off by up to 1.
 _ENOUGH_EVENTS = 5.0
-_TOLERATED_BIAS = 0.1  # of the standard deviation of chi-squared
 
 
 @dataclass(frozen=True)
@@ -165,7 +164,7 @@ def _too_sparse(counts: dict[str, Bins]) -> str:
             return f"{few} of the {len(expected)} bins{place} expect fewer than {_ENOUGH_EVENTS:g} events"
         # A bin's mean deviance exceeds 1 by about 1 / (6 expected); over very many bins even that adds up.
         bias = np.sum(1 / (6 * expected.clip(1))) + np.count_nonzero(expected < 0.5)
-        if bias > _TOLERATED_BIAS * math.sqrt(2 * len(expected)):
+        if bias > TOLERATED_BIAS * math.sqrt(2 * len(expected)):
             return f"the counts{place} are too low for chi-squared"
     return ""
 

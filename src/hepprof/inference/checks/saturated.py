@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import kl_div
 
 from hepprof.arrays import Floats
-from hepprof.inference.submodels import fitted_parts, rebuilt
+from hepprof.inference.submodels import fitted_parts
 from hepprof.likelihood.evaluation import VALUE, Evaluation
 from hepprof.likelihood.likelihood import Dataset, Likelihood
 from hepprof.likelihood.terms import MultivariateGaussianEvaluator, TermEvaluator
@@ -91,7 +91,9 @@ def fixed_totals(parts: list[Part]) -> int:
 
 def fitter_of_parts(model: Model, parts: list[Part], whole: Fitter, x: Floats) -> Fitter:
     """A fitter for some of the model's parts alone. It starts at `x`, and holds what `whole` holds."""
-    fitter = Fitter.of(rebuilt(model, parts), None, whole.minimizer)
+    own = {name: model.parameters[name] for part in parts for name in part.parameter_names()}  # no walk over all
+    alone = Model(parts, [name for name in model.pois if name in own], parameters=list(own.values()))
+    fitter = Fitter.of(alone, None, whole.minimizer)
     shared = [whole.likelihood.position[name] for name in fitter.likelihood.names]
     subject = f"{whole.subject} of {parts[0].name!r}" if len(parts) == 1 else f"part of {whole.subject}"
     return replace(fitter, start=x[shared], held=whole.held[shared], subject=subject)
