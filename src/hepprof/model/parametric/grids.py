@@ -19,7 +19,7 @@ from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.curves import Curve, at_rows, landmarks_of, values_within
 from hepprof.model.shapes.density import total
 from hepprof.model.shapes.joint.chain import Whole
-from hepprof.model.shapes.sampling import Sampler, within
+from hepprof.model.shapes.sampling import IMPORTANCE, Sampler, within
 
 Grid = tuple[dict[str, Floats], Floats]  # columns, and the volume that each point stands for
 
@@ -29,6 +29,7 @@ _CONDITIONS = 32
 _ROWS_FOR_RANKS = 50_000
 _SCATTERED_CONDITIONS = 100
 _SCATTERED_NODES = 400_000
+_NODES_IN_A_PLANE = 65_000
 _MAX_NODES = 5_000_000
 
 
@@ -43,7 +44,8 @@ class _EvenStream:
         self._steps: Iterator[float] = map(math.sqrt, primes)
 
     def random(self, size: int | tuple[int, ...]) -> Floats:
-        return np.asarray((np.arange(1, np.prod(size) + 1) * next(self._steps) % 1).reshape(size))
+        multiples = np.arange(1, np.prod(size) + 1) * next(self._steps)
+        return np.asarray((multiples - np.floor(multiples)).reshape(size))
 
     def standard_normal(self, size: int) -> Floats:
         from scipy.special import ndtri
@@ -124,17 +126,23 @@ class Grids:
             self._expectation, components=tuple(Component(c.name, c.shape, 1) for c in self._expectation.components)
         )
         given: dict[str, Floats] = {}
+        size = (
+            _NODES_IN_A_PLANE if self._domains and len(self._axes) <= 2 and not alike.conditional else _SCATTERED_NODES
+        )
         if alike.conditional:
             rows, shares = typical_conditions(alike, observed, _SCATTERED_CONDITIONS)
-            given = {
-                name: column.repeat((_SCATTERED_NODES * shares).round().astype(int)) for name, column in rows.items()
-            }
-        size = min(map(len, given.values()), default=_SCATTERED_NODES)
-        columns = (
-            Sampler(alike.mixture, dict(alike.ranges)).at(values).draw(size, cast(Any, _EvenStream()), given) | given
+            given = {name: column.repeat((size * shares).round().astype(int)) for name, column in rows.items()}
+        size, source = (
+            min(map(len, given.values()), default=size),
+            Sampler(alike.mixture, dict(alike.ranges)).at(values),
         )
-        density = Graph([alike.mixture.density().value * alike.per_fitted_event]).values({**values, **columns})[0]
-        return columns, np.broadcast_to(1 / (size * density), size)
+        columns = source.draw(size, cast(Any, _EvenStream()), given, weighted=True) | given
+        importance = columns.pop(IMPORTANCE, np.ones(size))
+        columns, graph = (
+            at_rows(columns, importance > 0),
+            Graph([alike.mixture.density().value * alike.per_fitted_event]),
+        )
+        return columns, importance[importance > 0] / (size * graph.values({**values, **columns}, "auto")[0])
 
     def test_points(self, observed: Events) -> tuple[dict[str, Floats], float]:
         """Points that do not move during a fit, and the volume that a fit's barrier gives each."""

@@ -19,6 +19,7 @@ from hepprof.model.shapes.joint.domain import Domain
 from hepprof.model.shapes.joint.rejection import Rejection
 
 Columns = dict[str, Floats]
+IMPORTANCE = "\0importance"
 _MAX_ROUNDS = 20_000
 _DIRECT_ROUNDS = 12
 
@@ -108,19 +109,22 @@ class Source:
             parts.append(source.draw(size, random, at_rows(given, slice(end - size, end))))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def draw(self, size: int, random: np.random.Generator, given: Mapping[str, Floats]) -> Columns:
-        """The shape's own observables, for each row of the `given` ones."""
+    def draw(
+        self, size: int, random: np.random.Generator, given: Mapping[str, Floats], weighted: bool = False
+    ) -> Columns:
+        """The shape's own observables, for each row of the `given` ones. `weighted` rows may have an IMPORTANCE."""
         sampler = self._sampler
         if sampler.whole is not None:
             shares = random.random(size)
             shares.sort()  # the table is then read in order, several times faster
             return {sampler.whole.x.name: self.quantiles(shares)}
-        drawn = {observable.name: np.empty(size) for observable in sampler.shape.observables}
+        names = [observable.name for observable in sampler.shape.observables] + [IMPORTANCE] * weighted
+        drawn = {name: np.empty(size) for name in names}
         pending = np.arange(size)
         for _ in range(_MAX_ROUNDS):
             if not len(pending):
                 return drawn
-            named = self._proposed(len(pending), random, {**self._values, **at_rows(given, pending)})
+            named = self._proposed(names, len(pending), random, {**self._values, **at_rows(given, pending)})
             kept = np.ones(len(pending), dtype=bool)
             if self._thinned:
                 kept = random.random(len(pending)) < sampler.kept_share.values(named, self._route)[0]
@@ -131,14 +135,17 @@ class Source:
             pending = pending[~kept]
         raise ModelError(f"cannot draw events from {sampler.shape!r}: almost none of it lies in the fitted ranges")
 
-    def _proposed(self, size: int, random: np.random.Generator, named: Named) -> Named:
-        drawn = {observable.name: np.empty(size) for observable in self._sampler.shape.observables}
+    def _proposed(self, names: list[str], size: int, random: np.random.Generator, named: Named) -> Named:
+        drawn = {name: np.empty(size) for name in names}
         choices = self._thresholds.searchsorted(random.random(size), "right")
         for index, steps in enumerate(self._sampler.steps):
             rows = (choices == index).nonzero()[0]
-            own = at_rows(named, rows)
+            own = at_rows(named, rows) | {IMPORTANCE: 1.0}
             for factor in steps if len(rows) else ():
-                if factor in self._joints:
+                if factor in self._joints and IMPORTANCE in drawn:
+                    columns, weights = self._joints[factor].weighted(len(rows), random, own)
+                    own |= columns | {IMPORTANCE: own[IMPORTANCE] * weights}
+                elif factor in self._joints:
                     own |= self._joints[factor].draw(len(rows), random, own)
                 else:
                     own[factor.x.name] = self._factor(factor, len(rows), random, own)

@@ -18,9 +18,9 @@ from hepprof.model.shapes.joint.domain import Domain
 
 _CELLS, _PROBES_PER_CELL = 4096, 8
 # A ceiling is this far above the highest value seen in its cell, or a share of that next door, or of the mean.
-_MARGIN, _OF_NEIGHBOUR, _OF_MEAN = 1.2, 0.3, 0.01
+_MARGIN, _OF_NEIGHBOUR, _OF_MEAN = 1.25, 0.6, 0.01
 _SETTINGS = 32  # of per-event arguments, at which the ceiling is measured
-_FEWEST_PROPOSALS, _MOST_PROPOSALS, _MOST_PER_EVENT = 2048, 2**18, 100_000
+_FEWEST_PROPOSALS, _MOST_PROPOSALS, _MOST_PER_EVENT = 2048, 2**16, 100_000
 _NEGLIGIBLE = 1e-3
 
 
@@ -31,7 +31,7 @@ class Rejection:
     """
 
     def __init__(self, domain: Domain, values: Named, route: Route) -> None:
-        self._domain, self._values, self._route = domain, values, route
+        self._domain, self._values, self._route = domain, values, "auto" if route == "numpy" else route
         self._graph = Graph([where(domain.region, domain.expression, 0)])
         self._continuous = [x for x in domain.observables if not isinstance(x, Category)]
         self._factors: Any = 1.0
@@ -47,11 +47,14 @@ class Rejection:
         """`named` has a column for each per-event argument."""
         given = {name: np.broadcast_to(named[name], size) for name in self._domain.given}
         edges, volumes, ceilings = self._known or self._measured(_settings(given))
-        drawn, pending, spent = {name: np.empty(size) for name in self._domain.names}, np.arange(size), 0
+        drawn, pending, spent, found = {name: np.empty(size) for name in self._domain.names}, np.arange(size), 0, 0
         running = np.cumsum(volumes * self._factors * ceilings)
         while len(pending):
-            rows = pending[:_MOST_PROPOSALS].repeat(max(_FEWEST_PROPOSALS // len(pending), 1))
-            cells = running.searchsorted(running[-1] * random.random(len(rows)), "right").clip(0, len(running) - 1)
+            if given:
+                rows = pending[:_MOST_PROPOSALS].repeat(max(_FEWEST_PROPOSALS // len(pending), 1))
+            else:  # any proposal serves any row
+                rows = np.zeros(min(int(1.1 * len(pending) * (spent + 3) / (found + 2)) + 30, _MOST_PROPOSALS), np.intp)
+            cells = _chosen(running, random.random(len(rows)))
             columns = self._within(edges, cells, random)
             heights = self._heights(columns | at_rows(given, rows), len(rows))
             if (above := heights > ceilings[cells] * (1 + 1e-9)).any():
@@ -59,17 +62,26 @@ class Rejection:
                 np.maximum.at(ceilings, cells[above], _MARGIN * heights[above])
                 running = np.cumsum(volumes * self._factors * ceilings)
                 continue
-            accepted, is_done = (
-                np.flatnonzero(ceilings[cells] * random.random(len(rows)) < heights),
-                np.zeros(size, bool),
+            accepted = np.flatnonzero(ceilings[cells] * random.random(len(rows)) < heights)
+            spent, found = spent + len(rows), found + len(accepted)
+            rows, accepted = (
+                (rows[accepted], accepted) if given else (pending[: len(accepted)], accepted[: len(pending)])
             )
-            is_done[rows[accepted]] = True
             for name, column in drawn.items():
-                column[rows[accepted]] = columns[name][accepted]
-            pending, spent = pending[~is_done[pending]], spent + len(rows)
-            if spent > _MOST_PER_EVENT * (size - len(pending) + 100):
+                column[rows] = columns[name][accepted]
+            pending = pending[~np.isin(pending, rows)] if given else pending[len(rows) :]
+            if spent > _MOST_PER_EVENT * (found + 100):
                 raise ModelError(f"cannot draw events in {self._domain.names}: the density is empty for some of them")
         return drawn
+
+    def weighted(self, size: int, random: np.random.Generator, named: Named) -> tuple[dict[str, Floats], Floats]:
+        """Proposals with weights of mean 1 in place of their rejection, which keeps quasi-random points even."""
+        if self._known is None:
+            return self.draw(size, random, named), np.ones(size)
+        edges, volumes, ceilings = self._known
+        cells = _chosen(np.cumsum(volumes * ceilings), random.random(size))
+        weights = self._heights(columns := self._within(edges, cells, random), size) / ceilings[cells]
+        return columns, weights / (weights.mean() or 1.0)
 
     def _heights(self, columns: Named, size: int) -> Floats:
         heights = table(self._graph, {**self._values, **columns}, size, self._route)[0]
@@ -125,6 +137,12 @@ class Rejection:
             if isinstance(x, Category):
                 columns[x.name] = np.array(x.values)[(len(x.values) * random.random(len(cells))).astype(int)]
         return columns
+
+
+def _chosen(running: Floats, shares: Floats) -> Indices:
+    order, cells = shares.argsort(), np.empty(len(shares), np.intp)  # in order, the table is read much faster
+    cells[order] = running[:-1].searchsorted(running[-1] * shares[order], "right")
+    return cells
 
 
 def _settings(given: dict[str, Floats]) -> list[Named]:
