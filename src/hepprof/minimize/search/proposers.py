@@ -181,12 +181,7 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
         found.of_functions.append(Restarts(np.array(list(starts.values()))))
     components = likelihood.components
     shapes = (shape for component in components for shape in component.shape.walk() if not shape.children)
-    curved = [
-        unconstrained(likelihood, shape.symbols) & ~likelihood.fixed
-        for shape in shapes
-        if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum)
-    ]
-    found.exchangeable[:] = np.any(curved, axis=0)
-    if (nonlinear := found.exchangeable & ~restarted).any():
-        lone = np.any([mask & (mask.sum() == 1) for mask in curved], axis=0)
-        found.of_functions.append(Shapes(likelihood, nonlinear, lone, peaks))
+    curved = (shape for shape in shapes if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum))
+    found.exchangeable[:] = unconstrained(likelihood, (symbol for shape in curved for symbol in shape.symbols))
+    if (nonlinear := found.exchangeable & ~restarted & ~likelihood.fixed).any():
+        found.of_functions.append(Shapes(likelihood, nonlinear, peaks))

@@ -11,6 +11,8 @@ from hepprof.minimize.search.features import unconstrained, weights_of
 from hepprof.minimize.search.peaks import Peak
 from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
 from hepprof.minimize.search.scatter import Scatter
+from hepprof.model.parametric.envelope import envelopes_in
+from hepprof.model.shapes import Exponential, PowerLaw
 
 _HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 5.0, 2.0  # in standard deviations
 _PRECISE = 0.1  # an error, as a share of the parameter's range
@@ -37,10 +39,11 @@ class Shapes(Scatter):
     """A component can vanish, stand in for another or fasten on a few events, and a tail can move out to a plateau.
 
     Such a minimum shows: a yield is not significant, a pull is huge, or one of the `nonlinear` parameters of shapes is
-    imprecise or near a bound. `lone` are the nonlinear parameters that have a shape to themselves.
+    imprecise or near a bound. The slope of a channel's only exponential or power law has one minimum, so it is in doubt
+    only on a bound or without effect.
     """
 
-    def __init__(self, likelihood: Likelihood, nonlinear: Mask, lone: Mask, peaks: Sequence[Peak]) -> None:
+    def __init__(self, likelihood: Likelihood, nonlinear: Mask, peaks: Sequence[Peak]) -> None:
         shapes = np.array([unconstrained(likelihood, one.shape.symbols) for one in likelihood.components])
         self._yields = np.array([unconstrained(likelihood, weights_of(one)) for one in likelihood.components])
         self._shapes, self._measured = shapes & nonlinear, (shapes | self._yields).any(axis=0)
@@ -51,33 +54,45 @@ class Shapes(Scatter):
             self._has_range |= peak.shaping & peak.features[0].has_width
             self._has_range[peak.coordinates] = True
         # Several unbounded coefficients of one formula make sense only together, so they go back to their starts.
-        self.indices, self._drawn = np.flatnonzero(nonlinear), self._has_range | lone
+        self.indices, self._drawn, self._slopes = np.flatnonzero(nonlinear), self._has_range.copy(), nonlinear & False
+        for part in likelihood.parts:
+            leaves = [
+                shape for one in getattr(part, "components", ()) for shape in one.shape.walk() if not shape.children
+            ]
+            owns = [unconstrained(likelihood, shape.symbols) & ~likelihood.fixed for shape in leaves]
+            self._drawn |= np.any([own for own in owns if own.sum() == 1], axis=0)
+            slopes = [own for own, shape in zip(owns, leaves, strict=True) if isinstance(shape, Exponential | PowerLaw)]
+            self._slopes |= np.any(slopes, axis=0) & bool(len(slopes) == 1 or envelopes_in(part))
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        cases, x = pool.cases, pool.x[pool.improved]
-        moving = cases.free(x)
-        # By case, the components with a shape to find. One whose yield is held at 0 has none.
-        shaped = moving @ self._shapes.T & ~((cases.held & (x == 0)) @ self._yields.T)
-        counts = rows = np.flatnonzero(shaped.any(axis=1))
-        if len(rows):
-            doubtful = self._doubts(pool, rows, moving[rows]) & (shaped[rows] @ self._shapes) & moving[rows]
-            counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 2
-            counts += _PER_PARAMETER * (doubtful & self._unscreened).sum(axis=1)
-        yield from self.scatter(pool, pool.improved[rows], np.minimum(counts, _MOST))
+        cases, case, x = pool.cases, pool.improved, pool.x[pool.improved]
+        # A component whose yield is held at 0 has no shape to find.
+        shaping = ~((cases.held & (x == 0)) @ self._yields.T) @ self._shapes & cases.free(x)
+        doubtful = np.zeros(x.shape, dtype=bool)
+        if shaping.any():
+            pulls = (
+                cases.likelihood.constraints.precision
+                * ((x - cases.centres(case)) * ~cases.held)[:, : cases.likelihood.outer] ** 2
+            )
+            doubtful = (x <= cases.lower) | (x >= cases.upper) | (pool.derivatives[0] == 0)
+            doubtful |= ((pulls > _HUGE_PULL**2).any(axis=1) | (pool.nll[case] == math.inf))[:, None]
+        if len(rows := np.flatnonzero(shaping @ ~self._slopes)):
+            doubtful[rows] |= self._undetermined(pool, rows) & ~self._slopes
+        doubtful &= shaping
+        counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 2 + _PER_PARAMETER * (
+            doubtful & self._unscreened
+        ).sum(axis=1)
+        yield from self.scatter(pool, case, np.minimum(counts, _MOST))
 
-    def _doubts(self, pool: Pool, rows: Indices, moving: Mask) -> Mask:
+    def _undetermined(self, pool: Pool, rows: Indices) -> Mask:
         """For these rows of the improved minima, the parameters that are imprecise or in a faint component."""
-        cases, case, (low, high) = pool.cases, pool.improved[rows], self._ranges(pool.cases)
-        x, errors, outer = pool.x[case], np.zeros(moving.shape), cases.likelihood.outer
+        cases, x, (low, high) = pool.cases, pool.x[pool.improved[rows]], self._ranges(pool.cases)
+        moving, errors = cases.free(x), np.zeros(x.shape)
         measured = np.flatnonzero(self._measured & moving.any(axis=0))
         errors[:, measured] = pool.errors(measured, rows)
         room = np.minimum(x - cases.lower, cases.upper - x) / _CLEAR_OF_BOUNDS
         imprecise = errors >= np.minimum(room, np.where(self._has_range, _PRECISE * (high - low), 1e50))
-        faint = moving & (_SIGNIFICANT * errors >= abs(x))
-        pulls = cases.likelihood.constraints.precision * ((x - cases.centres(case)) * moving)[:, :outer] ** 2
-        return np.asarray(
-            imprecise | faint @ self._yields.T @ self._shapes | (pulls > _HUGE_PULL**2).any(axis=1)[:, None]
-        )
+        return np.asarray(imprecise | (moving & (_SIGNIFICANT * errors >= abs(x))) @ self._yields.T @ self._shapes)
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
         """Each parameter stays, or is anywhere in its range or at an end; in equal ratios if the range is positive."""
