@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -21,6 +21,7 @@ from hepprof.minimize.profile.roots import crossing
 T = TypeVar("T")
 # A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
 NOISE = 1e-5
+_BESIDE = 2e-3  # in -ln L
 _ON_LEVEL = 5e-4  # standard deviations
 _FAR_ALONG = 1e3  # errors of a parameter with all others held
 _RIDGE_STEPS = 6
@@ -42,6 +43,15 @@ class ProfilePoint(NamedTuple):
     tangent: Floats
     x: Floats
     functions: Floats
+
+
+class _End(NamedTuple):
+    """Where to look for the crossing of a level: from a value `inside` towards the `edge`."""
+
+    level: float
+    inside: float
+    guess: float
+    edge: float
 
 
 class Profile:
@@ -68,8 +78,31 @@ class Profile:
     def at(self, value: float) -> ProfilePoint:
         """The conditional minimum. Raises `ZeroLikelihoodError` where the data are impossible."""
         if value not in self._points or value in self._unsearched:
-            self.refitted(value)
+            self._fit(value)
         return self._points[value]
+
+    def _fit(self, value: float) -> None:
+        """Right beside a searched point, as in the last step to a root, no other minimum can have got ahead."""
+        searched = (point for point in self._points.values() if point.value not in self._unsearched)
+        near = min(searched, key=lambda point: abs(point.value - value))
+        step, attempt = value - near.value, self._nearest(value)
+        rise = attempt.minimum.nll - near.nll if attempt.minimum and attempt.minimum.valid else math.inf
+        changes = abs(rise), abs(step * near.slope), step**2 * near.stiffness
+        if attempt.minimum and near is not self._lowest and max(changes) < _BESIDE:
+            self.include(self.point_of(attempt.minimum)._replace(functions=near.functions + rise))
+        else:
+            self._search([attempt], strict=True)
+
+    def _nearest(self, value: float) -> Attempt:
+        return self.fitter.nearest({self.index: value}, self._guesses(value), self.best)
+
+    def _search(self, attempts: Sequence[Attempt], strict: bool = False) -> None:
+        """Takes in the lowest minimum for each. Unless `strict`, those where the data are impossible are left out."""
+        for found in self.fitter.searched(attempts, self.best) if attempts else ():
+            if isinstance(found, Minimum):
+                self._keep(found)
+            elif strict or not isinstance(found, ZeroLikelihoodError):
+                raise found
 
     def refitted(self, value: float) -> Minimum:
         """The conditional fit in full, which is too large to keep for every point."""
@@ -87,14 +120,10 @@ class Profile:
         ):
             attempts = self.fitter.along(self.index, values, self.best)
         for value in values[len(attempts) :]:  # where a fit is dear, a good start is worth its cost in Python
-            attempts.append(attempt := self.fitter.nearest({self.index: value}, self._guesses(value), self.best))
+            attempts.append(attempt := self._nearest(value))
             if attempt.minimum is not None and attempt.minimum.valid:
                 self._points[value] = self.point_of(attempt.minimum)
-        for found in self.fitter.searched(attempts, self.best):
-            if isinstance(found, Minimum):
-                self._keep(found)
-            elif not isinstance(found, ZeroLikelihoodError):
-                raise found
+        self._search(attempts)
         return [self._points[value] for value in values if value in self._points]
 
     def confirm(self, value: float) -> bool:
@@ -108,7 +137,7 @@ class Profile:
         (lowest,) = self.fitter.searched([Attempt({self.index: value}, minimum.x, minimum)], self.best, True)
         if isinstance(lowest, FitError) or lowest.nll > minimum.nll - 1e-3:
             return True
-        self._points = {self.estimate: self._lowest}  # the others may lie in the same, higher valley
+        self._points, self._roots = {self.estimate: self._lowest}, {}  # the others may lie in the same, higher valley
         self._keep(lowest)
         return False
 
@@ -146,27 +175,44 @@ class Profile:
 
         None if it does not before the parameter's bound.
         """
-        edge = float((self.fitter.upper if side > 0 else self.fitter.lower)[self.index])
-        if edge == self.estimate or level >= self._never_reached.get(side, math.inf):
-            return None
-        if (found := self._crossing(level, self.estimate, self._first_guess(level, side), edge)) is None:
-            self._never_reached[side] = level
-        return found
+        return self.crossings([(level, side)])[0]
 
-    def _crossing(self, level: float, inside: float, guess: float, edge: float) -> float | None:
-        """The root, confirmed by a full search there. Local fits lead to it, unless that search ends elsewhere."""
-        for measure, tolerance in ((self._step, 1e-2), (self.twice_delta, 1e-2), (self.twice_delta, _ON_LEVEL / 10)):
-            # A local fit is never below the profile, so a level that it does not reach is not reached.
-            found = self._root(measure, level, inside, guess, edge, tolerance)
-            if found is None or abs(math.sqrt(self.twice_delta(found)[0]) - level) < _ON_LEVEL:
-                break
-            guess = found
-        return found
+    def crossings(self, wanted: Sequence[tuple[float, float]]) -> list[float | None]:
+        """`crossing` for several pairs of a level and a side, with one search for all."""
+        best, known = self.best, self._roots
+        new = [pair for pair in wanted if pair not in known]
+        edges = (float((self.fitter.upper if side > 0 else self.fitter.lower)[self.index]) for _, side in new)
+        ends = (
+            _End(level, self.estimate, self._first_guess(level, side), edge)
+            for (level, side), edge in zip(new, edges, strict=True)
+        )
+        known.update(zip(new, self._confirmed(ends), strict=True))
+        return [known[pair] for pair in wanted] if self.best is best else self.crossings(wanted)
+
+    def _confirmed(self, ends: Iterable[_End]) -> list[float | None]:
+        """The roots. Local fits lead to each, unless the search there ends elsewhere.
+
+        A local fit is never below the profile, so a level that it does not reach is not reached.
+        """
+        local = [(end, None if end.inside == end.edge else self._root(self._step, end, 1e-2)) for end in ends]
+        values = [
+            value
+            for _, value in local
+            if value is not None and (value not in self._points or value in self._unsearched)
+        ]
+        self._search([self._nearest(value) for value in values])
+        roots = []
+        for end, root in local:
+            for tolerance in (1e-2, _ON_LEVEL / 10):
+                if root is not None and abs(math.sqrt(self.twice_delta(root)[0]) - end.level) >= _ON_LEVEL:
+                    root = self._root(self.twice_delta, end._replace(guess=root), tolerance)
+            roots.append(root)
+        return roots
 
     def _step(self, value: float) -> tuple[float, float]:
         """`twice_delta` from a local fit alone, where that converges."""
         if value not in self._points:
-            minimum = self.fitter.nearest({self.index: value}, self._guesses(value), self.best).minimum
+            minimum = self._nearest(value).minimum
             if minimum is None or not minimum.valid or minimum.nll < self.best.nll - NOISE:
                 return self.twice_delta(value)
             self._points[value] = self.point_of(minimum)
@@ -174,15 +220,8 @@ class Profile:
         point = self._points[value]
         return 2 * self.calibration * max(point.nll - self.best.nll, 0.0), 2 * self.calibration * point.slope
 
-    def _root(
-        self,
-        measure: Callable[[float], tuple[float, float]],
-        level: float,
-        inside: float,
-        guess: float,
-        edge: float,
-        tolerance: float,
-    ) -> float | None:
+    def _root(self, measure: Callable[[float], tuple[float, float]], end: _End, tolerance: float) -> float | None:
+        level, inside, guess, edge = end
         side = math.copysign(1.0, edge - inside)
 
         def probe(value: float) -> tuple[float, float]:
@@ -223,11 +262,12 @@ class Profile:
     def interval(self, level: float) -> tuple[float, float]:
         """The two crossings of a level. An end that has none is the parameter's bound."""
 
-        def end(side: float, bounds: Floats) -> float:
-            found = self.crossing(level, side)
-            return float(bounds[self.index]) if found is None else found
-
-        return self.settled(lambda: (end(-1.0, self.fitter.lower), end(1.0, self.fitter.upper)))
+        ends = self.crossings([(level, -1.0), (level, 1.0)])
+        low, high = (
+            float(bounds[self.index]) if end is None else end
+            for end, bounds in zip(ends, (self.fitter.lower, self.fitter.upper), strict=True)
+        )
+        return low, high
 
     def intervals(self, level: float) -> list[tuple[float, float]]:
         """Like `interval`, with a further one for each other minimum below the level that a ridge sets apart."""
@@ -238,16 +278,17 @@ class Profile:
         if len(valleys) == 1:
             return [self.interval(level)]
 
-        def end(inside: float, edge: float) -> float:
-            guess = inside + math.copysign(self._distance(self.at(inside), level**2 / 2, 1.0), edge - inside)
-            found = None if inside == edge else self._crossing(level, inside, guess, edge)
-            return edge if found is None else found
-
-        ends = [end(valleys[0], float(self.fitter.lower[self.index]))]
+        pairs = [(valleys[0], float(self.fitter.lower[self.index]))]
         for low, high in pairwise(valleys):
             if (ridge := self._ridge(low, high, level)) is not None:
-                ends += [end(low, ridge), end(high, ridge)]
-        ends.append(end(valleys[-1], float(self.fitter.upper[self.index])))
+                pairs += [(low, ridge), (high, ridge)]
+        pairs.append((valleys[-1], float(self.fitter.upper[self.index])))
+        reaches = [self._distance(self.at(inside), level**2 / 2, 1.0) for inside, _ in pairs]
+        roots = self._confirmed(
+            _End(level, inside, inside + math.copysign(reach, edge - inside), edge)
+            for (inside, edge), reach in zip(pairs, reaches, strict=True)
+        )
+        ends = [edge if root is None else root for root, (_, edge) in zip(roots, pairs, strict=True)]
         return list(zip(ends[::2], ends[1::2], strict=True))
 
     def _separate_valleys(self, level: float) -> list[float]:
@@ -309,7 +350,7 @@ class Profile:
         self.best, self._lowest = best, self.point_of(best)
         self._points[self._lowest.value] = self._lowest
         self._unsearched.discard(self._lowest.value)
-        self._never_reached: dict[float, float] = {}  # a level, by side
+        self._roots: dict[tuple[float, float], float | None] = {}  # by level and side
         excess = self.fitter.likelihood.excess_score_covariance(best.x)
         self.calibration = 1.0
         if excess is not None:

@@ -34,7 +34,9 @@ class Couplings(Scatter):
             return
         spreads = pool.notes.setdefault("spreads", np.ones((len(pool.x), len(free))))
         if len(case := pool.fresh):
-            errors = _conditional_errors(cases, case, pool.x[case], free)
+            rows = np.flatnonzero(pool.nll[pool.improved] < math.inf)
+            curvatures = abs(pool.hessians(free, rows).diagonal(axis1=1, axis2=2))
+            errors = np.where((curvatures > 1e-20) & (curvatures < 1e24), curvatures, 1.0) ** -0.5
             rows, indices = case.repeat(len(free)), np.tile(free, len(case))
             moves, reaches = _along(pool, rows, indices, errors.ravel())
             spreads[case] = reaches.reshape(errors.shape)
@@ -82,17 +84,6 @@ def _is_paraboloid(cases: Cases, minimum: Minimum, indices: Indices) -> bool:
     )
     is_inside = ((found.x == x)[:, :outer].all()) and (found.nll < math.inf).all()
     return bool(is_inside) and all(miss @ miss < (_PARABOLIC * _CALM) ** 2 for miss in misses)
-
-
-def _conditional_errors(cases: Cases, case: Indices, x: Floats, free: Indices) -> Floats:
-    """Each parameter's error with the others held, from the change of its slope over a small step."""
-    steps = 1e-4 * np.where(x[:, free] == 0, 1.0, abs(x[:, free])).clip(1e-12)
-    steps = np.where(x[:, free] + steps > cases.upper[free], -steps, steps)
-    rows, columns = np.arange(len(x)).repeat(len(free)), np.tile(free, len(x))
-    moved = changed(x[rows], columns, (x[:, free] + steps).ravel())
-    slopes = cases.evaluate(np.concatenate([case, case[rows]]), np.concatenate([x, moved])).gradient
-    curvature = abs((slopes[len(x) + np.arange(len(rows)), columns] - slopes[rows, columns]) / steps.ravel())
-    return np.asarray(np.where((curvature > 1e-20) & (curvature < 1e24), curvature, 1.0).reshape(steps.shape) ** -0.5)
 
 
 def _along(pool: Pool, case: Indices, index: Indices, errors: Floats) -> tuple[Moves, Floats]:

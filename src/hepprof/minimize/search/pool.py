@@ -146,16 +146,18 @@ class Pool:
     def forget_derivatives(self) -> None:
         vars(self).pop("derivatives", None)
 
+    def hessians(self, wanted: Indices, rows: Indices) -> Floats:
+        """At these of the `improved` minima, the curvature in some parameters."""
+        if isinstance(whole := self.derivatives[1], np.ndarray):
+            return np.asarray(whole[rows[:, None, None], wanted[:, None], wanted])
+        return np.array([submatrix(whole[row], wanted) for row in rows])
+
     def errors(self, wanted: Indices, rows: Indices) -> Floats:
         """At these of the `improved` minima, the errors of some parameters with all others held, regardless of bounds.
 
         They are huge for parameters that are degenerate or without effect, and wherever there is no minimum.
         """
-        whole, case = self.derivatives[1], self.improved[rows]
-        if isinstance(whole, np.ndarray):
-            hessian = whole[rows[:, None, None], wanted[:, None], wanted]
-        else:
-            hessian = np.array([submatrix(whole[row], wanted) for row in rows])
+        hessian, case = self.hessians(wanted, rows), self.improved[rows]
         diagonal = hessian.diagonal(axis1=1, axis2=2)
         usable = self.cases.free(self.x[case])[:, wanted] & (diagonal > 0) & (self.nll[case, None] < math.inf)
         scale = usable / np.sqrt(np.where(usable, diagonal, 1.0))
