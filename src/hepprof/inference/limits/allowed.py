@@ -1,6 +1,7 @@
 """The signals that CLs does not exclude, by the asymptotic formulae."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -36,7 +37,14 @@ class Allowed:
         return pieces[-1][1] if pieces[-1][1] < self.test.reach else math.inf
 
     def expected(self, cl: float, quantile: float) -> Pieces:
-        return self.within(NORMAL.inv_cdf(quantile) - NORMAL.inv_cdf((1 - cl) * quantile))
+        return self.band(cl, [quantile])[0]
+
+    def band(self, cl: float, quantiles: Sequence[float]) -> list[Pieces]:
+        """The expected set at each quantile."""
+        levels = [NORMAL.inv_cdf(quantile) - NORMAL.inv_cdf((1 - cl) * quantile) for quantile in quantiles]
+        if self.test.side.is_linear:  # one search then serves them all
+            self.test.background.crossings([(level, self.test.sign) for level in levels])
+        return list(map(self.within, levels))
 
     def within(self, level: float) -> Pieces:
         """The signals that are within so many standard deviations of the null's Asimov set."""

@@ -307,7 +307,7 @@ def _past_the_limits(sides: Sequence[Allowed], cl: float, quantiles: tuple[float
     check_sensitivity(sides, cl)
     values: list[float] = []
     for side in sides:
-        sets = [side.expected(cl, quantile) for quantile in (0.5, *quantiles)]
+        sets = side.band(cl, (0.5, *quantiles))
         roots = [
             root for pieces in (*sets, () if side.test.blind else side.observed(cl)) for root in side.roots(pieces)
         ]

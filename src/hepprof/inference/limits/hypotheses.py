@@ -15,7 +15,6 @@ from hepprof.inference.result import Notice
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
-from hepprof.minimize.profile.regions import confidence_set
 
 _NOISE = 1e-4  # in a statistic, from the tolerance of its fits
 
@@ -39,7 +38,7 @@ class Hypotheses:
     def profile_set(self, level: float) -> Pieces:
         """The pieces of the fitter's parameter on which the data's likelihood ratio is within so many sigma."""
         if level not in self._sets or self._sets[level][0] is not self.data.best:
-            pieces = tuple((float(low), float(high)) for low, high in confidence_set(self.data, level))
+            pieces = tuple((float(low), float(high)) for low, high in self.data.intervals(level))
             self._sets[level] = self.data.best, pieces
         return self._sets[level][1]
 

@@ -143,8 +143,9 @@ def limit(
     settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
     interest = Interest.of(model, null, alternative, fix, minimizer, blind)
     sides = [Allowed(SignalTest(interest, side, statistic, blind)) for side in interest.sides]
+    bands = [side.band(cl, quantiles) for side in sides]
     check_sensitivity(sides, cl)
-    sets = [[() if blind else side.observed(cl), *(side.expected(cl, q) for q in quantiles)] for side in sides]
+    sets = [[() if blind else side.observed(cl), *band] for side, band in zip(sides, bands, strict=True)]
     verdict = verdict or for_limits(sides, cl)
     fields: dict[str, Any] = verdict.fields()
     pools = [ToyPool(side.test, settings) for side in sides] if verdict.needs_toys else []

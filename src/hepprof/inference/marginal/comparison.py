@@ -26,7 +26,6 @@ from hepprof.inference.toys.toy_study import mean_and_error
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
-from hepprof.minimize.profile.regions import confidence_set
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
 from hepprof.tables import Table, number, percent, with_error
@@ -124,7 +123,7 @@ def profile_vs_marginal(
         workers=workers, executor=executor, minimizer=minimizer,
     )  # fmt: skip
     profiles = _profiles(fitter, index, fitter.minimize())
-    sets = {key: confidence_set(profile, two_sided_level(cl)) for key, profile in profiles.items()}
+    sets = {key: profile.intervals(two_sided_level(cl)) for key, profile in profiles.items()}
     cumulative = scipy.integrate.cumulative_trapezoid(posterior.density, posterior.values, initial=0)
     ends = [*np.interp([1e-3, 1 - 1e-3], cumulative, posterior.values), *profiles["profile"].interval(3.0)]
     edges = [edge for edge in (fitter.lower[index], fitter.upper[index]) if edge in posterior.values[[0, -1]]]
@@ -160,8 +159,7 @@ def profile_vs_marginal(
         estimates={key: profile.estimate for key, profile in profiles.items()} | {"marginal": posterior.mode},
         intervals={key: (pieces[0][0], pieces[-1][1]) for key, pieces in sets.items()}
         | {"marginal": (posterior.lower, posterior.upper)},
-        limits={key: confidence_set(profile, one_sided)[-1][1] for key, profile in profiles.items()}
-        | {"marginal": limit},
+        limits={key: profile.intervals(one_sided)[-1][1] for key, profile in profiles.items()} | {"marginal": limit},
         coverage=coverage,
         volume_shifts=_volume_shifts(how, chosen, name, held, posterior, cumulative),
         marginal=posterior,
