@@ -130,6 +130,22 @@ def test_a_flat_direction_across_blocks_is_found_and_spares_the_other_errors():
     assert eigen_metric(matrix, nothing, np.eye(size)[own]).rank == size
 
 
+@pytest.mark.parametrize("negative", [0, 2])
+def test_a_large_singular_matrix_has_the_pseudo_inverse_and_its_way_down(negative):
+    random = np.random.default_rng(1)
+    rows = random.normal(size=(77, 80))
+    matrix = rows.T @ (rows * np.where(np.arange(77) < negative, -0.1, 1.0)[:, None])
+    scale = matrix.diagonal() ** -0.5
+    metric = eigen_metric(matrix, np.zeros(80, dtype=bool))
+    assert metric.rank == 77
+    np.testing.assert_allclose(matrix @ (metric.flat * scale[:, None]), 0, atol=1e-9)
+    if negative:
+        assert metric.downhill @ matrix @ metric.downhill < 0
+    else:
+        expected = np.linalg.pinv(matrix * scale * scale[:, None], 1e-10) * scale * scale[:, None]
+        np.testing.assert_allclose(metric.inverse(), expected, atol=1e-9)
+
+
 def test_the_form_is_chosen_from_the_model():
     random = np.random.default_rng(0)
     assert block_pattern(*nested_blocks(random)) is None

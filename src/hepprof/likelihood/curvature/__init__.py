@@ -5,12 +5,14 @@ Code that reads a `Curvature` uses only what all forms have: `diagonal()`, `[ind
 `minimize.local.metric`. `np.asarray` gives the whole matrix, which for a large model fills the memory.
 """
 
+import math
 from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
+from hepprof.formula.compile.threads import in_order
 from hepprof.likelihood.curvature.blocks import BlockMatrix
 from hepprof.likelihood.curvature.low_rank import LowRankMatrix
 from hepprof.likelihood.curvature.pattern import LARGE as LARGE
@@ -18,6 +20,15 @@ from hepprof.likelihood.curvature.pattern import BlockPattern as BlockPattern
 from hepprof.likelihood.curvature.pattern import block_pattern as block_pattern
 
 Curvature: TypeAlias = Floats | BlockMatrix | LowRankMatrix
+_STRETCH = 2**20  # numbers
+
+
+def zeros(*shape: int) -> Floats:
+    """`np.zeros`, written by all threads if it is large: the first touch of new memory is much of a large fit."""
+    array, size = np.zeros(shape), math.prod(shape)
+    if size > _STRETCH:
+        in_order(lambda start: array.reshape(-1)[start : start + _STRETCH].fill(0.0), range(0, size, _STRETCH))
+    return array
 
 
 def zero_curvature(size: int, pattern: BlockPattern | None) -> Curvature:

@@ -1,5 +1,6 @@
 """All template channels of a model as one term of the likelihood."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from hepprof.arrays import Floats, Indices, Records
 from hepprof.formula.compile.packing import pack
 from hepprof.formula.compile.program import Program
 from hepprof.formula.nodes import Symbol
-from hepprof.likelihood.curvature import LARGE
+from hepprof.likelihood.curvature import LARGE, zeros
 from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation, Evaluator, LocalResponse
 from hepprof.likelihood.templates.bins import BARRIER
@@ -107,13 +108,24 @@ class TemplateEvaluator(Evaluator):
 
     def __getstate__(self) -> dict[str, Any]:
         """Pieces hold the addresses of BLAS, which mean nothing in another process."""
-        return {name: value for name, value in vars(self).items() if name not in ("_whole", "_by_block", "_rates")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_whole", "_by_block", "_rates", "_threads")
+        }
 
     def _pieces(self, sparse: bool) -> list[Piece]:
         return self._by_block if sparse or len(self._formulas) > _MANY_FORMULAS else [self._whole]
 
+    @cached_property
+    def _threads(self) -> threading.local:
+        return threading.local()
+
     def _scratch(self) -> Floats:
-        return np.empty(self._whole.layout.spans[-1])
+        """This thread's working space, which the next pass overwrites."""
+        own = vars(self._threads)
+        scratch: Floats = own["scratch"] if own else own.setdefault("scratch", zeros(self._whole.layout.spans[-1]))
+        return scratch
 
     def observed(self) -> Floats:
         return np.concatenate([channel.counts for channel in self.channels]) * self.counts_per_unit
@@ -138,7 +150,7 @@ class TemplateEvaluator(Evaluator):
     def state(self, x: Floats, fitting: bool = False) -> Callable[[str], Records]:
         """The fields of `Work` by name, after a pass with no data and with the local parameters as given."""
         held = np.zeros(len(x) - self.outer, dtype=bool) if fitting else None
-        point, scratch = Evaluation(x.copy(), x, self.outer, VALUE, held), self._scratch()
+        point, scratch = Evaluation(x.copy(), x, self.outer, VALUE, held), np.empty(self._whole.layout.spans[-1])
         self._whole.run(self._whole.call(point, np.zeros(self.edges[-1]), scratch))
         return lambda name: self._whole.view(scratch, name)
 

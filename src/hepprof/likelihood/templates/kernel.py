@@ -57,8 +57,13 @@ def add_templates(tables: int, arguments: int) -> float:
         # The local parameters' rows are often narrower than the bins', so they get a product of their own.
         for start, end in ((0 * bins, bins), (bins, columns)):
             add_products(layout.syrk, work, jacobian[start:end], work.weights[start:], half)
-        for tile in range(0, side, _TILE):
+        for p in range(side):
+            line = call.curvature[inputs[p]]
             for q in range(side):
-                for p in range(np.uint64(tile), np.uint64(min(tile + _TILE, side))):
-                    call.curvature[np.uint64(inputs[p]), np.uint64(inputs[q])] += half[p, q] + half[q, p]
+                line[np.uint64(inputs[q])] += half[p, q]
+    whole = call.curvature
+    for tile in range(0, len(whole) * (call.order >= FISHER), _TILE):
+        for q in range(np.uint64(min(tile + _TILE, len(whole)))):
+            for p in range(max(np.uint64(tile), q), np.uint64(min(tile + _TILE, len(whole)))):
+                whole[p, q] = whole[q, p] = whole[p, q] + whole[q, p]
     return total

@@ -9,6 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula, Symbol
+from hepprof.likelihood.curvature import zeros
 from hepprof.likelihood.templates.interpolation import morph_shifts, norm_records
 from hepprof.likelihood.templates.records import BLOCK, CELL, INDEX, INTERPOLATIONS, LOCAL, MORPH, ROW, Layout
 from hepprof.model.constraints import Gaussian, Poisson
@@ -253,12 +254,11 @@ class LayoutBuilder:
         cells["nominal"], cells["unit"], cells["rounding"] = nominal, unit * inside, rounding
         cells["column"] = np.where(owners.local < 0, owners.bin - blocks["bin"][block], owners.local + shift[block])
 
-        shifts = np.empty(self._shift_count)
+        shifts = zeros(self._shift_count)
         for at, size, width, chunks in tables["shifts"]:
             matrix = shifts[at : at + size * width].reshape(size, width)
-            while chunks:  # each is freed as it is copied, since together they can fill the memory
-                matrix[:, width - len(chunks[-1]) : width] = chunks[-1].T
-                width -= len(chunks.pop())
+            np.concatenate(chunks, out=matrix.T)
+            chunks.clear()  # together they can fill the memory
         layout = Layout(
             *(blocks, np.array(tables["inputs"], dtype=np.intp), rows, cells, np.array(tables["factors"], dtype=INDEX)),
             *(norm_records(tables["norms"]), np.array(tables["morphs"], dtype=MORPH), shifts),

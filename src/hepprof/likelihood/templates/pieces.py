@@ -9,6 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats, Indices, Records
 from hepprof.formula.compile.packing import Packed, pack
 from hepprof.formula.nodes import Formula
+from hepprof.likelihood.curvature import zeros
 from hepprof.likelihood.entry import Call
 from hepprof.likelihood.evaluation import FISHER, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.formulas import ParameterFunctions
@@ -61,7 +62,7 @@ class Piece:
         barrier_width = 0.0 if point.profiled is None else point.barrier_width
         data, centres, profiled = np.ascontiguousarray(data), point.centres[outer:].copy(), profiled.copy()
         return Call(
-            point.order, barrier_width, data, self.inputs(x), np.zeros(self.size), np.zeros((side, side)),
+            point.order, barrier_width, data, self.inputs(x), np.zeros(self.size), zeros(side, side),
             x[outer:], point.gradient[outer:], profiled, centres, scratch, np.zeros(2),
         )  # fmt: skip
 
@@ -94,7 +95,8 @@ class Piece:
         own = self.view(scratch, "jacobian")[: columns * count].reshape(columns, count)
         places = np.full(self.size, -1)  # -1 for a parameter that only acts through formulas
         places[self.layout.inputs[first : first + count]] = np.arange(count)
-        by_inputs = (own[bins:] if of_locals else own[:bins]).take(places, axis=1, mode="clip")
+        own = own[bins:] if of_locals else own[:bins]
+        by_inputs = own.take(places, axis=1, out=zeros(len(own), self.size), mode="clip")
         by_inputs[:, places < 0] = 0.0
         return self._chain(by_inputs, self.functions.jacobian(point.x) if self.formulas else None)
 

@@ -68,7 +68,7 @@ class Layout(NamedTuple):
 
 
 class Work(NamedTuple):
-    """Views of the scratch space, which begins with their addresses. The first seven cover the whole layout."""
+    """Views of the scratch space, which begins with their addresses. Those up to `term_slopes` cover the whole layout."""
 
     # `ratio` is observed / expected: one minus the derivative of -ln L by the expectation.
     bins: Annotated[Records, _record(numbers="expected ratio")]
@@ -82,17 +82,17 @@ class Work(NamedTuple):
     sums: Floats  # per row: the derivatives of -ln L by the weights of its odd and even shifts, over its scale
     term_slopes: Floats  # per cell and term
     term_values: Floats
-    values: Floats  # per input of the current block, as are the next four
+    values: Floats  # per input of the current block, as are the next five
     gradient: Floats
     log_slopes: Floats
+    by_morphs: Floats
     partner: Floats
     used: Indices
     yields: Floats  # per column, as are the next two
     slopes: Floats
     weights: Floats
-    per_cell: Floats  # of the current row, as are the next four
+    per_cell: Floats  # of the current row, as are the next three
     per_morph: Floats
-    total_slopes: Floats
     places: Indices
     cell_slopes: Floats  # cells by morphs
     jacobian: Floats  # columns by inputs
@@ -114,8 +114,8 @@ def with_work_space(layout: Layout, curvature: bool = True) -> Layout:
     of_row, of_block, square = (cells * morphs).max(), (columns * inputs).max(), width**2 * curvature
     lengths: list[Any] = [
         *(len(layout.first_local) - 1, len(layout.locals), len(cells), len(layout.cells), norms.sum()),
-        *((morphs + evens).sum(), cells @ terms, *[width] * 6, *[columns.max()] * 3),
-        *(cells.max(), 2 * width, width, width),
+        *((morphs + evens).sum(), cells @ terms, *[width] * 7, *[columns.max()] * 3),
+        *(cells.max(), 2 * width, width),
         *(of_row, of_block, square, min(max(of_row, of_block), RANK * width), square),
     ]
     words = [length * field.dtype.itemsize // 8 for length, field in zip(lengths, _FIELDS, strict=True)]

@@ -86,10 +86,11 @@ def add_derivatives(layout: Layout, work: Work, r: int, jacobian: Floats, half: 
         by_cell[i] = (by_cell[i] - mean) * work.cells[row.cell + i].response
     multiply(layout.gemv, shifts, as_bool(True), by_cell, sums)
 
-    log_slopes, partner, places, total_slopes = work.log_slopes, work.partner, work.places, work.total_slopes
-    even_slopes, by_morph = work.per_morph, work.per_morph[morphs:]
+    # `partner` is the gradient of the scale, and later also of the rescaling to the total.
+    log_slopes, by_morphs, partner, places = work.log_slopes, work.by_morphs, work.partner, work.places
+    even_slopes, total_slopes = work.per_morph, work.per_morph[morphs:]
     for p in range(size):
-        log_slopes[p] = partner[p] = 0.0
+        log_slopes[p] = by_morphs[p] = partner[p] = 0.0
     for k in range(row.norms):
         p, state = layout.norms[row.norm + k].input, work.norms[row.norm_state + k]
         gradient[p] += by_scale * scale * state.log_slope
@@ -98,14 +99,15 @@ def add_derivatives(layout: Layout, work: Work, r: int, jacobian: Floats, half: 
             half[p, p] += 0.5 * scale * by_scale * state.log_second
     for k in range(morphs):
         morph = layout.morphs[row.morph + k]
-        p, by_morph[k], total_slopes[k] = morph.input, sums[k], 0.0
+        p, by_morph = morph.input, sums[k]
         if k < row.evens:
             _, even_slopes[k], second = even_curve(as_int(morph.kind), morph.width, values[p])
-            by_morph[k] += even_slopes[k] * sums[morphs + k]
+            by_morph += even_slopes[k] * sums[morphs + k]
             if len(half):
                 half[p, p] += 0.5 * scale * second * sums[morphs + k]
-        gradient[p] += scale * by_morph[k]
-        places[k] = p
+        gradient[p] += scale * by_morph
+        if size:
+            places[k], by_morphs[p], total_slopes[k] = p, by_morph, 0.0
     for k in range(row.factors):
         p, others = layout.factors[row.factor + k], _product(layout.factors, row, values, as_int(k), as_int(-1))
         gradient[p] += by_scale * normed * others
@@ -128,9 +130,8 @@ def add_derivatives(layout: Layout, work: Work, r: int, jacobian: Floats, half: 
             curved += 1
     for p in range(size):
         partner[p] += scale * log_slopes[p]
-    for k in range(morphs if row.total else 0):
-        total_slopes[k] *= scale / row.total
-        partner[places[k]] -= total_slopes[k]
+    for k in range(morphs if row.total and size else 0):
+        partner[places[k]] -= total_slopes[k] * scale / row.total
     for i in range(row.cells if size else np.uint32(0)):
         state = work.cells[row.cell + i]
         column, shape = layout.cells[row.cell + i].column, state.unit * state.shape
@@ -144,20 +145,14 @@ def add_derivatives(layout: Layout, work: Work, r: int, jacobian: Floats, half: 
     if curved:
         add_products(layout.syrk, work, cell_slopes[:curved], by_cell, half)
     for p in range(size):
-        partner[p] = 0.5 * by_scale * log_slopes[p]
-    for k in range(morphs):
-        partner[places[k]] += by_morph[k]
-        for m in range(morphs if row.total else 0):
-            half[np.uint64(places[k]), np.uint64(places[m])] -= total_slopes[k] * by_morph[m]
-    for k in range(row.norms):
-        p, slope = layout.norms[row.norm + k].input, scale * work.norms[row.norm_state + k].log_slope
-        for q in range(size):
-            half[p, q] += slope * partner[q]
+        own, by_norms = partner[p], 0.5 * by_scale * scale * log_slopes[p]
+        for q in range(size if by_norms or (own and morphs) else 0):
+            half[p, q] += own * by_morphs[q] + by_norms * log_slopes[q]
     for k in range(row.factors):
         p = layout.factors[row.factor + k]
-        slope = normed * _product(layout.factors, row, values, as_int(k), as_int(-1))
+        slope = by_scale * normed * _product(layout.factors, row, values, as_int(k), as_int(-1))
         for q in range(size):
-            half[p, q] += slope * (partner[q] + 0.5 * by_scale * log_slopes[q])
+            half[p, q] += slope * log_slopes[q]
         for m in range(k):
             others = _product(layout.factors, row, values, as_int(k), as_int(m))
             half[p, layout.factors[row.factor + m]] += by_scale * normed * others

@@ -6,12 +6,11 @@ from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import eigh
 from scipy.linalg.blas import dtrsv
-from scipy.linalg.lapack import dpotrf, dpotri, dtrtri
+from scipy.linalg.lapack import dpotrf, dpotri, dpstrf, dtrtri
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.likelihood.curvature import Curvature, submatrix
+from hepprof.likelihood.curvature import Curvature, submatrix, zeros
 from hepprof.likelihood.curvature.blocks import BlockMatrix, unit_vector
 from hepprof.likelihood.curvature.factor import BlockFactor, BlockInverse, factorise
 from hepprof.likelihood.curvature.low_rank import LowRankMatrix
@@ -21,6 +20,7 @@ FLAT = 1e-10
 # A flat direction is followed if -ln L slopes along it by more than this.
 _SLOPED = 1e-7
 _FEW = 10
+_DEAR_EIGENVECTORS, _FIRM = 50, 1e-6  # from this size on, a smaller pivot is left to eigenvectors
 Inverse: TypeAlias = Floats | BlockInverse | LowRankMatrix
 
 
@@ -77,7 +77,7 @@ def cholesky_metric(curvature: Curvature, pinned: Mask, ridge: float = 0.0) -> M
         scale, basis, core = replace(curvature, own=curvature.own + ridge * curvature.diagonal()).reduced(pinned)
         within = cholesky_metric(core, np.zeros(len(core), dtype=bool))
         return within and LowRankMetric(within, scale, basis)
-    matrix = curvature.copy() if len(free) == len(pinned) else curvature.take(free, 0).take(free, 1)
+    matrix = _copy(curvature) if len(free) == len(pinned) else submatrix(curvature, free)
     diagonal = matrix.reshape(-1)[:: len(free) + 1]
     if ridge:
         diagonal *= 1 + ridge
@@ -124,8 +124,8 @@ class CholeskyMetric(Metric):
         return whitened
 
     def inverse(self) -> Floats:
-        triangle = dpotri(self._root, 1)[0]
-        inverse: Floats = np.add(triangle, triangle.T, order="C")
+        triangle = dpotri(_copy(self._root.T).T, 1, 1)[0]  # lower, in place
+        inverse: Floats = np.add(triangle, triangle.T, out=zeros(*triangle.shape))
         inverse.reshape(-1)[:: self.dimension + 1] /= 2
         if self.dimension == len(self.pinned):
             return inverse
@@ -293,6 +293,12 @@ class RestrictedMetric(Metric):
         return whitened - (self._normals @ whitened) @ self._normals
 
 
+def _copy(matrix: Floats) -> Floats:
+    copy = zeros(*matrix.shape)
+    copy[:] = matrix
+    return copy
+
+
 def _cholesky(matrix: Floats, diagonal: Floats) -> Floats | None:
     """The lower root, made in place; None if a pivot is not safely positive beside the original `diagonal`."""
     least = 10 * FLAT * diagonal
@@ -320,8 +326,19 @@ def _unit_scale(diagonal: Floats) -> Floats:
 
 
 def _eigen(block: Floats, scale: Floats) -> tuple[Floats, Floats]:
-    """The eigenvalues, lowest first, and eigenvectors of a block in the units of `scale`."""
-    if not len(scale):
-        return scale, block
-    values, vectors = eigh(block * scale * scale[:, None], check_finite=False, driver="evd")
-    return values, vectors
+    """Curvatures, lowest first, along conjugate directions of a block, in the units of `scale`.
+
+    Eigenvectors cost ten times as much as Cholesky's factor, so in a large block only its weak directions get them.
+    """
+    size, scaled = len(scale), block * scale * scale[:, None]
+    if size < _DEAR_EIGENVECTORS:
+        return np.linalg.eigh(scaled)
+    root, order, rank, _ = dpstrf(scaled, _FIRM, 1)  # lower, with pivoting
+    firm, weak = np.zeros((size, rank)), np.eye(size)[:, order[rank:] - 1]
+    if rank:
+        firm[order[:rank] - 1] = dtrtri(np.tril(root[:rank, :rank]), 1)[0].T
+    weak = np.linalg.qr(weak - firm @ root[rank:, :rank].T)[0]
+    values, turn = np.linalg.eigh(weak.T @ scaled @ weak)
+    weak = weak @ turn
+    flat = weak[:, abs(values) < FLAT]
+    return np.append(values, np.ones(rank)), np.hstack([weak, firm - flat @ (flat.T @ firm)])
