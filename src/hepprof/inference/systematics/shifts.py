@@ -1,6 +1,5 @@
 """Many refits around one minimum, each with one parameter shifted, which take their steps together."""
 
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -51,17 +50,13 @@ def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts
         for row, index in enumerate(shifts.indices.tolist())
         if (minimum := found.get(row)) and minimum.valid
     }
-    searched = zip(attempts, _searched(fitter, list(attempts.values()), best), strict=True)
+    searched = zip(attempts, fitter.searched(list(attempts.values()), best) if attempts else (), strict=True)
     return {
         row: minimum
         for row, minimum in searched
         if isinstance(minimum, Minimum)
         and not (shifts.on_level[row] and abs(minimum.nll - best.nll - 0.5) > 2 * _ON_LEVEL)
     }
-
-
-def _searched(fitter: Fitter, attempts: list[Attempt], best: Minimum) -> list[object]:
-    return [m for _, own in groupby(attempts, lambda a: list(a.fix)) for m in fitter.searched(list(own), best)]
 
 
 @np.errstate(all="ignore")  # a row that is not finite drops out

@@ -68,7 +68,7 @@ class Layout(NamedTuple):
 
 
 class Work(NamedTuple):
-    """Views of the scratch space, which begins with their addresses. Those up to `term_slopes` cover the whole layout."""
+    """Views of the scratch space, which begins with their addresses. The first seven cover the whole layout."""
 
     # `ratio` is observed / expected: one minus the derivative of -ln L by the expectation.
     bins: Annotated[Records, _record(numbers="expected ratio")]
