@@ -16,7 +16,7 @@ from hepprof.likelihood.evaluation import FISHER, HESSIAN, Evaluation, Evaluator
 from hepprof.likelihood.parametric import parametric_evaluator
 from hepprof.model.model import Model
 from hepprof.model.parameters import Choice, Parameter
-from hepprof.model.parametric.channel import BinnedChannel
+from hepprof.model.parametric.channel import BinnedChannel, ParametricChannel
 from hepprof.model.parametric.envelope import envelopes_in, names_outside_envelopes, with_choices
 from hepprof.model.parts import Part
 
@@ -82,6 +82,7 @@ class EnvelopeEvaluator(Evaluator):
     """A channel with envelopes: passes everything on to the evaluator of the chosen functions."""
 
     def __init__(self, channel: Part, position: Mapping[str, int], envelopes: Envelopes) -> None:
+        assert isinstance(channel, ParametricChannel)
         self._channel = channel
         self._position = {parameter.name: position[parameter.name] for parameter in channel.declared_parameters()}
         self.parameters = np.array(sorted(self._position.values()), dtype=np.intp)
@@ -94,7 +95,7 @@ class EnvelopeEvaluator(Evaluator):
             for choice, counts in zip(envelopes.choices, envelopes.free_counts, strict=True)
             if choice.name in self._names and choice.penalty == "p-value"
         ]
-        self.is_density = not self._corrected
+        self.is_density = not self._corrected and not channel.expectation.is_simulated
         if self._corrected and not isinstance(channel, BinnedChannel):
             raise ModelError(f"channel {channel.name!r}: the p-value correction needs bins; use penalty=1")
 

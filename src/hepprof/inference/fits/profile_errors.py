@@ -14,7 +14,6 @@ from hepprof.minimize.covariance import Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.profile import Profile
-from hepprof.minimize.profile.regions import confidence_set
 
 Interval = tuple[float, float]
 _AT_ZERO = frozenset({"zero_expectation", "zero_density"})
@@ -68,7 +67,7 @@ def fit_errors(
     def profiled(index: int) -> list[Interval]:
         profile, pieces = Profile(fitter, index, minimum), []
         with suppress(FitError):  # the fit itself stands; hp.interval would tell what is wrong
-            pieces = confidence_set(profile, 1.0) if minimum.alternatives else [profile.interval(1.0)]
+            pieces = profile.intervals(1.0) if minimum.alternatives else [profile.interval(1.0)]
         if profile.best is not minimum:
             raise LowerMinimum(profile.best)
         return pieces
