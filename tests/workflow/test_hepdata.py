@@ -65,3 +65,46 @@ def test_a_second_submission_replaces_the_first_but_not_a_users_edits(tmp_path, 
     Path("record/submission.yaml").write_text("mine")
     with pytest.raises(hp.InputError, match="was edited"):
         hp.write_hepdata({"New": hp.load("scan.json")}, "record")
+
+
+def test_measurements_spectra_and_coefficients(tmp_path, monkeypatch):
+    """Two bins of 400 and 900 events with a luminosity of 10%, whose parts HEPData can add in quadrature."""
+    monkeypatch.setattr("hepprof.workflow.hepdata.submission.views_of", lambda *_, **__: {})
+    samples = hp.response_samples([[400, 0], [0, 900]], systematics=[hp.NormSys("lumi", 1.1)])
+    model = hp.Model([hp.TemplateChannel("sr", [400, 900], samples)], poi="r*")
+    top = hp.Sample("top", [1e4], systematics=[hp.Quadratic([hp.Parameter("c", 0.0)], [[0.4]], [[[0.1]]])])
+    eft = hp.eft(hp.Model([hp.TemplateChannel("sr", [1e4], [top])]), fits="quadratic profiled", method="profile")
+    results = {"M": hp.measure(model), "U": hp.unfold(model, [40, 90], edges=[0, 1, 5]), "E": eft}
+    hp.write_hepdata(results | {"A": hp.predict(hp.asimov(model))}, tmp_path)
+    tables = accepted(tmp_path)
+    statistical, systematic = tables["U"]["dependent_variables"][0]["values"][0]["errors"]
+    assert statistical["asymerror"]["plus"] == pytest.approx(2, rel=0.1)
+    assert systematic["asymerror"]["plus"] == pytest.approx(4, rel=0.05)
+    covariance = tables["U, statistical covariance"]
+    assert covariance["independent_variables"][1]["values"][1] == {"low": 1, "high": 5}
+    assert [row["value"] for row in covariance["dependent_variables"][0]["values"]] == pytest.approx(
+        [4, 0, 0, 9], abs=1e-3
+    )
+    assert tables["M, impacts"]["dependent_variables"][0]["values"][0]["value"] == pytest.approx(
+        -math.log(1.1), rel=1e-3
+    )
+    lower, upper = (
+        [row["value"] for row in c["values"]] for c in tables["E, quadratic profiled"]["dependent_variables"][1:]
+    )
+    assert lower[0] < -4 < upper[0] < lower[1] < 0 < upper[1]  # 0.4 c + 0.1 c² vanishes twice
+    assert "Asimov data" in str(tables["A, sr"])
+
+
+def test_curves_maps_and_rings(tmp_path):
+    x, y, a, b = hp.Observable("x", 0, 1), hp.Observable("y", 0, 1), hp.Parameter("a", 1.0), hp.Parameter("b", 1.0)
+    points = hp.Model([hp.PointsChannel("scan", [0.1, 0.6], a * x, at=[0.2, 0.5], errors=0.1)])
+    flat = hp.Component("flat", hp.shapes.Uniform(x) * hp.shapes.Uniform(y), 3 * a)
+    plane = hp.Model([hp.UnbinnedChannel("sr", {"x": [0.1, 0.2, 0.7], "y": [0.6, 0.9, 0.3]}, [flat])])
+    ring = hp.contour(hp.Model([hp.Term("ring", 50 * (a**2 + b**2 - 1) ** 2)]), "a", "b", cl=[0.68])
+    hp.write_hepdata({"Points": hp.project(points), "Map": hp.project2d(plane, bins=2), "Ring": ring}, tmp_path)
+    tables = accepted(tmp_path)
+    assert tables["Points"]["dependent_variables"][0]["values"][1]["errors"][0]["asymerror"]["plus"] == pytest.approx(
+        0.1
+    )
+    assert [row["value"] for row in tables["Map"]["dependent_variables"][0]["values"]] == [0, 2, 1, 0]
+    assert "Ring, 68% CL, hole 1" in tables

@@ -77,3 +77,16 @@ def test_from_a_config_to_saved_results_and_plots(tmp_path, monkeypatch):
         main(["run", "c.yaml"])
     assert list(hp.load("out/measure.json").errors.values()) == pytest.approx([1 / 20, 1 / 30, 1300**0.5], 1e-3)
     assert (tmp_path / "out" / "measure_correlations.png").exists()
+
+
+def test_results_from_simulated_data_name_their_terms_and_penalties():
+    a = hp.Parameter("a", 1.0)
+    channel, formula = (
+        hp.TemplateChannel("sr", [500], [hp.Sample("s", [100], scale=a), hp.Sample("b", [400])]),
+        (a - 1) ** 2,
+    )
+    term, penalty = (hp.Model([channel, kind("smooth", formula)], poi=a) for kind in (hp.Term, hp.Penalty))
+    assert not hp.measure(term).warnings
+    for result in (hp.measure(hp.asimov(term)), hp.fit(hp.toy(term)), hp.significance(term)):
+        assert any(notice.code == "measured_terms" and "'smooth'" in notice.message for notice in result.warnings)
+    assert [notice.code for notice in hp.measure(hp.asimov(penalty)).warnings] == ["penalised"]
