@@ -166,7 +166,7 @@ def _descend(problem: Problem, point: Evaluation, goal: float, rival: float, may
 def _pinned(problem: Problem, point: Evaluation) -> Mask:
     """The parameters that are held, pressed against a bound, or without any effect."""
     pinned = problem.pinned(point)
-    if np.count_nonzero(point.curvature.diagonal()) < point.size:
+    if np.count_nonzero(point.curvature.diagonal()[~pinned] == 0):
         pinned |= (point.gradient[: point.size] == 0) & ~point.curvature.any(axis=0)
     return pinned
 
