@@ -1,12 +1,14 @@
 """The lowest minimum: a named model for each kind of coordinate that hides one. The truth is known by construction."""
 
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
 from scipy import optimize, special
+from support.hard_models import hard_model
 from support.models import codes
-from support.search_models import effective_theory, mirrored, renamed
+from support.search_models import effective_theory, floating_peaks, mirrored, renamed
 
 import hepprof as hp
 from hepprof.minimize.fitter import Fitter
@@ -124,6 +126,50 @@ def test_two_like_peaks_keep_the_order_of_their_starts(starts):
     assert not fit.other_minima
 
 
+def test_two_peaks_that_cancel_each_other_are_not_taken_for_strong_ones():
+    """From nearly one place, their yields can grow to plus and minus thousands to describe a wiggle there."""
+    centres = np.arange(105.25, 160, 0.5)
+    wiggle = 60 * (centres - 136) * bell(centres, 136)
+    observed = 5000 + wiggle + 250 * bell(centres, 121) - 200 * bell(centres, 149)
+    peaks = [
+        hp.Component(
+            name, hp.shapes.Gaussian(M, hp.Parameter(f"m_{name}", x, bounds=(106, 159)), 1.5), hp.Parameter(name, size)
+        )
+        for name, x, size in (("s", 136.01, 1e5), ("t", 135.99, -1e5))
+    ]
+    rest = hp.Component("b", hp.shapes.Uniform(M), hp.Parameter("b", 5e5))
+    fit = hp.fit(hp.Model([hp.BinnedChannel("c", observed, [*peaks, rest])]))
+    assert sorted([fit.values["m_s"], fit.values["m_t"]]) == pytest.approx([121, 149], abs=0.05)
+
+
+def test_a_spike_on_a_faint_bump_is_found_from_a_broad_start():
+    centres, width = np.arange(105.25, 160, 0.5), hp.Parameter("width", 4.0, bounds=(0.25, 5))
+    observed = (
+        100
+        + 6 * np.exp(-0.5 * ((centres - 130) / 4) ** 2)
+        + 36 * (centres == 127.25)
+        - 9 * (abs(centres - 127.25) == 1)
+    )
+    peak = hp.Component(
+        "s", hp.shapes.Gaussian(M, hp.Parameter("mass", 130, bounds=(110, 155)), width), hp.Parameter("s", 100)
+    )
+    model = hp.Model(
+        [hp.BinnedChannel("c", observed, [peak, hp.Component("b", hp.shapes.Uniform(M), hp.Parameter("b", 1e4))])]
+    )
+    assert hp.fit(model, minimizer="local").values["width"] > 1
+    assert hp.fit(model).values["width"] < 0.4
+
+
+def test_a_faint_component_is_tried_in_another_role():
+    """Beside the bulk the data have a few long decays and more short ones. The free lifetime starts long."""
+    t, edges, slope = hp.Observable("t", 0, 10), np.linspace(0, 10, 101), hp.Parameter("c", -0.1, bounds=(-30, -0.01))
+    bulk = hp.Component("bulk", hp.shapes.Exponential(t, -1), hp.Parameter("n", 20_000))
+    rest = hp.Component("rest", hp.shapes.Exponential(t, slope), hp.Parameter("k", 50, bounds=(0, None)))
+    observed = -np.diff(20_000 * np.exp(-edges) + 250 * np.exp(-20 * edges) + 40 * np.exp(-0.1 * edges))
+    model = hp.Model([hp.BinnedChannel("c", observed, [bulk, rest])])
+    assert hp.fit(model).values["c"] < -10 < -1 < hp.fit(model, minimizer="local").values["c"]
+
+
 def test_a_width_that_collapses_onto_one_event_is_no_minimum():
     random = np.random.default_rng(3)
     masses = np.append(random.uniform(105, 160, 30), random.normal(130, 2, 12))
@@ -215,6 +261,55 @@ def test_an_effective_theory_under_any_names_and_at_its_intervals_ends(seed):
     assert {mirrored(name): value for name, value in fit.values.items()} == pytest.approx(other.values, abs=1e-2)
     for end in (interval.lower, interval.upper):
         assert 2 * (lowest_by_scipy(model, end) - fit.nll) == pytest.approx(3.841, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_coefficients_in_few_bins_reach_the_exact_solution(seed):
+    """Each bin is the square of one complex amplitude, which gives dozens of minima. The truth has -ln L = 0."""
+    random, size, bins = np.random.default_rng(seed), 12, 26
+    amplitudes = random.normal(0, 0.3, (bins, size + 1, 2))
+    amplitudes[:, 0] = 1, 0
+    form, true = 300 * amplitudes @ amplitudes.swapaxes(1, 2), np.append(1, random.normal(0, 1.5, size))
+    terms = hp.Quadratic.from_matrices([hp.Parameter(f"c{index}", 0.0) for index in range(size)], form)
+    sample = hp.Sample("all", form[:, 0, 0], systematics=[terms])
+    assert hp.fit(hp.Model([hp.TemplateChannel("c", form @ true @ true, [sample])])).nll == pytest.approx(0, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "build", [lambda seed: floating_peaks(seed)[0], hard_model, lambda seed: effective_theory(seed, 5)[0]]
+)
+def test_names_and_order_change_no_minimum(build):
+    for model in map(build, range(100, 105)):
+        assert Fitter.of(renamed(model)).minimize().nll == pytest.approx(Fitter.of(model).minimize().nll, abs=1e-4)
+
+
+def test_a_chi_squared_and_factors_that_never_turn_back_take_no_further_starts():
+    a, b, pull = hp.Parameter("a", 1.0), hp.Parameter("b", 1.0), hp.Nuisance("pull")
+    (channel,) = counts([30, 20], [25 * a * (1 + 0.1 * pull) * (1 + 0.05 * pull), 25 * b], "a").parts
+    with mock.patch("hepprof.minimize.search.pool.fit_many") as trials:
+        assert Fitter.of(hp.Model([channel, hp.Penalty("smooth", (a - b) ** 2 / 8)])).minimize().valid
+    assert not trials.called
+
+
+def test_fits_that_hold_different_parameters_are_searched_together_as_one_by_one():
+    fitter = Fitter.of(hard_model(3))
+    best = fitter.minimize()
+    fixes = [{index: 1.0} for index in fitter.likelihood.templates.interpolated.tolist()]
+    together = fitter.searched([fitter.nearest(fix, [best.x], best) for fix in fixes], best)
+    assert len(fixes) > 1
+    assert [one.x[index] for one, (index,) in zip(together, fixes, strict=True)] == [1.0] * len(fixes)
+    assert [one.nll for one in together] == pytest.approx([fitter.minimize(fix).nll for fix in fixes], abs=1e-4)
+
+
+def test_tightly_measured_variations_change_sides_together():
+    """Each moves its first bin up on either side, and only both together leave the last bin as it is."""
+    nominal = np.full(5, 1e4)
+    up, down = ([[300, 60, 0, 0, 300], [0, 0, 300, 60, -300]], [[300, -20, 0, 0, -300], [0, 0, 300, -20, 300]])
+    shifts = [hp.HistoSys(name, nominal + u, nominal + d) for name, u, d in zip("ab", up, down, strict=True)]
+    model = hp.Model([hp.TemplateChannel("c", nominal, [hp.Sample("b", nominal, systematics=shifts)])])
+    observed = hp.predict(model, {"a": -1.2, "b": -1.2}).channels["c"].total
+    model = hp.Model([model.parts[0].with_data(observed)]).with_parameters({name: {"value": 1.0} for name in "ab"})
+    assert hp.fit(model).values["a"] < 0 < hp.fit(model, minimizer="local").values["a"]
 
 
 def test_a_conditional_fit_takes_the_better_side_of_a_one_sided_variation():

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
+from hepprof.arrays import Floats, Indices, Mask
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.search.pool import Cases, Moves, Pool, changed
 from hepprof.minimize.search.scatter import STRATA, Scatter, bell
@@ -30,20 +30,20 @@ class Couplings(Scatter):
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, free = pool.cases, self.indices[~pool.cases.held[self.indices]]
-        if not len(free) or (pool.round == 0 and self._is_calm(pool)):
+        if not len(free):
             return
         spreads = pool.notes.setdefault("spreads", np.ones((len(pool.x), len(free))))
-        if len(case := pool.fresh):
-            rows = np.flatnonzero(pool.nll[pool.improved] < math.inf)
+        rows = np.flatnonzero((pool.nll[pool.improved] < math.inf) & ~self._is_calm(pool, free))
+        if len(case := pool.improved[rows]):
             curvatures = abs(pool.hessians(free, rows).diagonal(axis1=1, axis2=2))
             errors = np.where((curvatures > 1e-20) & (curvatures < 1e24), curvatures, 1.0) ** -0.5
             rows, indices = case.repeat(len(free)), np.tile(free, len(case))
             moves, reaches = _along(pool, rows, indices, errors.ravel())
             spreads[case] = reaches.reshape(errors.shape)
             yield moves
-        if len(free) > 1:
             # Squares do not know the sign of all parameters together.
             yield Moves(case, np.where(np.isin(np.arange(len(cases.held)), free), -pool.x[case], pool.x[case]))
+        if len(free) > 1:
             yield from self.scatter(pool, case, np.full(len(case), STRATA + 2 * len(free)))
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
@@ -51,20 +51,18 @@ class Couplings(Scatter):
         x[:, free] += bell(shares) * pool.notes["spreads"][case] * _FURTHEST ** (kinds.sum(axis=1, keepdims=True) % 1)
         return Moves(case, x)
 
-    def _is_calm(self, pool: Pool) -> bool:
-        """Whether these are conditional fits within a paraboloid around a global minimum that has no rival.
+    def _is_calm(self, pool: Pool, free: Indices) -> Mask:
+        """The improved cases that are conditional fits within a paraboloid around a global minimum without a rival.
 
         Each separate region below a level holds a minimum. With one minimum there is one region, and if that is
         an ellipsoid, a cut through it has one minimum too. The profiles of all the coefficients share this test.
         """
-        guide = pool.cases.guide
-        if guide is None or not pool.cases.is_conditional or guide.others or guide.alternatives:
-            return False
-        if not (pool.nll < guide.nll + _CALM**2 / 2).all():
-            return False
+        guide, nll = pool.cases.guide, pool.nll[pool.improved]
+        if pool.round or not (guide and pool.cases.is_conditional) or guide.others or guide.problem.held[free].any():
+            return np.zeros(len(nll), dtype=bool)
         if guide not in _PARABOLOIDS:
-            _PARABOLOIDS[guide] = _is_paraboloid(pool.cases, guide, self.indices)
-        return _PARABOLOIDS[guide]
+            _PARABOLOIDS[guide] = not guide.alternatives and _is_paraboloid(pool.cases, guide, self.indices)
+        return (guide.nll - 1e-3 < nll) & (nll < guide.nll + _CALM**2 / 2) & _PARABOLOIDS[guide]
 
 
 def _is_paraboloid(cases: Cases, minimum: Minimum, indices: Indices) -> bool:
@@ -79,11 +77,10 @@ def _is_paraboloid(cases: Cases, minimum: Minimum, indices: Indices) -> bool:
     x = np.tile(minimum.x, (len(steps), 1))
     x[:, :outer] += steps
     found = cases.evaluate(np.zeros(len(x), np.intp), x)
-    misses = (
-        metric.whiten(g - minimum.curvature @ step) for g, step in zip(found.gradient[:, :outer], steps, strict=True)
-    )
-    is_inside = ((found.x == x)[:, :outer].all()) and (found.nll < math.inf).all()
-    return bool(is_inside) and all(miss @ miss < (_PARABOLIC * _CALM) ** 2 for miss in misses)
+    if not ((found.x == x)[:, :outer].all() and (found.nll < math.inf).all()):  # beyond a bound
+        return False
+    pairs = zip(found.gradient[:, :outer], steps, strict=True)
+    return all(np.linalg.norm(metric.whiten(g - minimum.curvature @ step)) < _PARABOLIC * _CALM for g, step in pairs)
 
 
 def _along(pool: Pool, case: Indices, index: Indices, errors: Floats) -> tuple[Moves, Floats]:
@@ -92,12 +89,9 @@ def _along(pool: Pool, case: Indices, index: Indices, errors: Floats) -> tuple[M
     sizes = np.maximum(abs(here), 1.0)
     distances = np.minimum(errors, sizes)[:, None] * _LADDER
     sides = np.array([-1.0, 1.0])[:, None]
-    values = (here[:, None, None] + sides * distances[:, None]).clip(
-        cases.lower[index, None, None], cases.upper[index, None, None]
-    )
-    tried = (distances < np.maximum(_REACH * sizes, _REACH_IN_ERRORS * errors)[:, None])[:, None] & (
-        np.diff(values, axis=2, prepend=here[:, None, None].repeat(2, axis=1)) != 0
-    )
+    values = (here + (sides * distances[:, None]).T).clip(cases.lower[index], cases.upper[index]).T
+    tried = (distances < np.maximum(_REACH * sizes, _REACH_IN_ERRORS * errors)[:, None])[:, None]
+    tried = tried & (np.diff(values, axis=2, prepend=here[:, None, None].repeat(2, axis=1)) != 0)
     rows = tried.nonzero()[0]
     x = changed(pool.x[case[rows]], index[rows], values[tried])
     found = cases.evaluate(case[rows], x)

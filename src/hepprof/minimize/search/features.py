@@ -1,7 +1,7 @@
 """The peaks and edges of a model's shapes, and a channel's data and expectation in bins along one of them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -92,16 +92,22 @@ class Feature:
         free = [i for i in sizers if self.shaping[i] and not likelihood.fixed[i] and i not in self.positions]
         self.scale = min(free, key=lambda index: sizers[index] != {()}, default=None)
 
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """The largest comes first, and of equally large ones the narrowest."""
+        return not self.has_width, -abs(self.events(self._likelihood.start[None])[0]), self.start_width, self.low
+
     @cached_property
     def typical(self) -> dict[str, np.float64]:
         """The values at which the channel's other observables are taken, as in per-event resolutions."""
         data: Any = getattr(self.channel, "data", None)
+        has_events, others = (
+            self.is_unbinned and len(data),
+            (o for o in self.channel.observables if o.name != self.x.name),
+        )
         return {
-            o.name: np.median(
-                data.columns[o.name][:10_000] if self.is_unbinned and len(data) else finite_range(self._likelihood, o)
-            )
-            for o in self.channel.observables
-            if o.name != self.x.name
+            o.name: np.median(data.columns[o.name][:10_000] if has_events else finite_range(self._likelihood, o))
+            for o in others
         }
 
     def centre(self, x: Floats) -> Floats:
@@ -136,38 +142,30 @@ class Feature:
         return self.has_width and bool(np.ptp(self.centre(x)) > _PULL * self.start_width)
 
     def with_centre(self, x: Floats, index: int, centres: Floats) -> Floats:
-        return (
-            changed(x, index, centres)
-            if isinstance(self._centre, Parameter)
-            else _solved(self.centre, x, index, centres)
-        )
+        return self._solved(self._centre, x, index, centres)
 
     def with_width(self, x: Floats, index: int, widths: Floats) -> Floats:
-        return (
-            changed(x, index, widths) if isinstance(self._width, Parameter) else _solved(self.width, x, index, widths)
-        )
+        return self._solved(self._width, x, index, widths * np.sign(self._at(self._width, x)))
 
-
-def _bare(formula: Formula) -> Formula:
-    """Without the mark of a shape's argument."""
-    return formula.operands[0] if getattr(formula, "operation", "") == "argument" else formula
-
-
-def _solved(function: Callable[[Floats], Floats], x: Floats, index: int, targets: Floats) -> Floats:
-    """`x` with one parameter changed so that the function has these values, by damped secant steps."""
-    x, value = x.copy(), function(x)
-    step = 1e-3 * np.where(x[:, index] == 0, 1.0, x[:, index])
-    with np.errstate(all="ignore"):
+    @np.errstate(all="ignore")
+    def _solved(self, formula: Formula, x: Floats, index: int, targets: Floats) -> Floats:
+        """`x` with one parameter changed so that the formula has these values, by damped secant steps."""
+        if isinstance(formula, Parameter):
+            return changed(x, index, targets)
+        x, value, step = x.copy(), self._at(formula, x), 1e-3 * np.where(x[:, index] == 0, 1.0, x[:, index])
         for _ in range(30):
-            trial = x.copy()
-            trial[:, index] += step
-            found = function(trial)
+            found = self._at(formula, trial := changed(x, index, x[:, index] + step))
             slope, is_closer = (found - value) / step, abs(found - targets) < abs(value - targets)
             x[is_closer], value = trial[is_closer], np.where(is_closer, found, value)
             if not (missing := abs(value - targets) > 1e-9 * abs(targets) + 1e-300).any():
                 break
             step = np.where(missing, np.where(abs(slope) > 0, (targets - value) / slope, step / 2), 0.0)
-    return x
+        return x
+
+
+def _bare(formula: Formula) -> Formula:
+    """Without the mark of a shape's argument."""
+    return formula.operands[0] if getattr(formula, "operation", "") == "argument" else formula
 
 
 def weights_of(component: Component) -> list[Symbol]:
@@ -197,7 +195,7 @@ def features_of(likelihood: Likelihood) -> Iterator[Feature]:
 
 
 class Projection:
-    """The channel of some features, in bins along their observable that resolve a `width`."""
+    """The channel of a feature, in bins along its observable that resolve a `width`."""
 
     def __init__(self, likelihood: Likelihood, feature: Feature, width: float) -> None:
         self.feature, self._likelihood = feature, likelihood
@@ -217,30 +215,23 @@ class Projection:
             self._firsts = np.flatnonzero(np.any(inside, axis=0))
             self._low, self._high = edges[self._firsts], edges[self._firsts + 1]
         # How far off a place may be: bins that were merged, or made for events, hide where the peak is within them.
-        is_exact = isinstance(channel, BinnedChannel) and len(self._firsts) == np.count_nonzero(
-            channel.fitted[self._axis]
-        )
-        self.blur = 0.0 if is_exact else float(np.median(self._high - self._low))
+        is_blurred = feature.is_unbinned or len(self._firsts) < len(low)
+        self.blur = float(np.median(self._high - self._low)) if is_blurred else 0.0
         self._choices = [likelihood.position[envelope.name] for envelope in envelopes_in(channel)]
         self._expectations: dict[bytes, Expectation] = {}
 
     def windows(self, centres: Floats, widths: Floats) -> tuple[Indices, Indices]:
         """The first bin under each of some peaks, and the one after the last."""
         middles = (self._low + self._high).clip(2 * self.feature.low, 2 * self.feature.high) / 2
-        first = np.minimum(middles.searchsorted(centres - _WINDOW * widths), self._high.searchsorted(centres, "right"))
-        return first, np.maximum(
-            middles.searchsorted(centres + _WINDOW * widths), self._low.searchsorted(centres, "right")
-        )
+        first, last = (middles.searchsorted(centres + side * _WINDOW * widths) for side in (-1, 1))
+        own, after = self._high.searchsorted(centres, "right"), self._low.searchsorted(centres, "right")
+        return np.minimum(first, own), np.maximum(last, after)
 
     def compared(self, cases: Cases, case: Indices, x: Floats) -> tuple[Floats, Floats, Floats]:
         """By (case, bin) the observed and expected counts, in units of the events' typical weight, which comes last."""
         data, channel, name = cases.part(self.feature.place, case), self.feature.channel, self.feature.x.name
-        # The points of a scan share their data, and each toy has its own.
-        counts = (
-            np.array([self._counts(one) for one in data])
-            if cases.data is not None
-            else self._counts(data[0])[None].repeat(len(x), axis=0)
-        )
+        counts = np.array([self._counts(one) for one in data[: 1 if cases.data is None else None]])
+        counts = np.broadcast_to(counts, (len(x), counts.shape[1]))
         means, keys = np.zeros(counts.shape), [row.tobytes() for row in x[:, self._choices]]
         ((low, high),) = cell_region([name])[name]
         columns = {repr(low): self._low, repr(high): self._high, name: (self._low + self._high) / 2}

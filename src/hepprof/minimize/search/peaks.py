@@ -54,7 +54,7 @@ class Peak(Proposer):
         cases, case, first = pool.cases, pool.improved, self.features[0]
         if not len(case) or cases.held[self.coordinates].all():
             return
-        here, base = pool.x[case], cases.reset(pool.x[case], self.shaping | self.yields)
+        here, base = pool.x[case], cases.reset(pool.x[case], self.shaping | self.yields, self.yields)
         with np.errstate(all="ignore"):
             rankings, present = self._gains(cases, case, here, base), self._present_gain(pool)
         if rankings and first.has_width and len(self._grid.widths) > 1 and (weak := present < _WEAK).any():
@@ -87,9 +87,7 @@ class Peak(Proposer):
         wanted = np.any([gains.max(axis=1) > least for gains in rankings] or [least > math.inf], axis=0)
         case, base, least = case[wanted], base[wanted], least[wanted, None]
         rankings = [np.where(gains[wanted] > least, gains[wanted], -math.inf) for gains in rankings]
-        for gains, own in product(
-            [gains for gains in rankings if gains.max(initial=-math.inf) > -math.inf], grid.widths
-        ):
+        for gains, own in product([gains for gains in rankings if (gains > -math.inf).any()], grid.widths):
             scores = gains[:, own]
             if not self._is_movable(cases):
                 away = abs(grid.centres[own] - self.features[0].centre(pool.x[case])[:, None])
@@ -244,4 +242,4 @@ class Exchanges(Proposer):
                     one.with_centre(x, positions[0], other.centre(here)), positions[1], one.centre(here)
                 )
                 inside = ((x >= cases.lower) & (x <= cases.upper))[:, positions].all(axis=1)
-                yield Moves(case[inside], cases.reset(x, pair[0].yields)[inside], shaping)
+                yield Moves(case[inside], cases.reset(x, pair[0].yields, pair[0].yields)[inside], shaping)

@@ -100,9 +100,11 @@ class Cases:
             return np.broadcast_to(~self.held, x.shape)
         return ~(self.held | envelopes.held(x))
 
-    def reset(self, x: Floats, wanted: Mask) -> Floats:
-        """`x` with the wanted parameters, if free, at the model's own start values."""
-        return np.where(wanted & ~self.held, self.likelihood.start.clip(self.lower, self.upper), x)
+    def reset(self, x: Floats, wanted: Mask, yields: Mask | bool = False) -> Floats:
+        """`x` with the wanted parameters, if free, at the model's own start values, and those of `yields` positive:
+        a negative one may be possible only with the shapes that it started with."""
+        start = np.where(yields, abs(self.likelihood.start), self.likelihood.start)
+        return np.where(wanted & ~self.held, start.clip(self.lower, self.upper), x)
 
 
 class Moves(NamedTuple):

@@ -26,6 +26,7 @@ from hepprof.minimize.search.forms import (
 from hepprof.minimize.search.frequencies import Screen
 from hepprof.minimize.search.pool import Cases, Proposer
 from hepprof.minimize.search.scatter import Feasible
+from hepprof.model.parameters import parameters_in
 from hepprof.model.parts import Term
 from hepprof.model.restarts import Restarted
 
@@ -143,17 +144,19 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
 
 def _monotonic(likelihood: Likelihood, formulas: Sequence[Formula], names: Sequence[str]) -> set[str]:
     """Those of these constrained parameters along which no formula turns back, as far as they can be pulled."""
-    if not names:
-        return set()
-    x = np.tile(likelihood.start, (len(names), len(_PULLS), 1))
-    for rows, name in zip(x, names, strict=True):
-        constraint: Any = likelihood.parameters[name].constraint
-        rows[:, likelihood.position[name]] = constraint.centre + constraint.width * _PULLS
-    columns = x.clip(likelihood.lower, likelihood.upper).reshape(-1, x.shape[2]).T.copy()
-    values = Graph(formulas).values(dict(zip(likelihood.names, columns, strict=True)))
-    steps = np.diff(values.reshape(len(formulas), *x.shape[:2]))
-    turns = ((steps > 0).any(axis=2) & (steps < 0).any(axis=2)).any(axis=0)
-    return {name for name, does in zip(names, turns, strict=True) if not does}
+    left = set(names)
+    for formula in formulas if left else ():
+        named: dict[str, Any] = {
+            p.name: likelihood.start[likelihood.position[p.name]] for p in parameters_in([formula])
+        }
+        if own := list(left.intersection(named)):
+            for row, name in zip(np.eye(len(own), dtype=bool), own, strict=True):
+                parameter: Any = likelihood.parameters[name]
+                pulled = (parameter.constraint.centre + parameter.constraint.width * _PULLS).clip(*parameter.limits)
+                named[name] = np.where(row[:, None], pulled, named[name]).ravel()
+            steps = np.diff(Graph([formula]).values(named).reshape(len(own), -1))
+            left.difference_update(np.array(own)[(steps > 0).any(axis=1) & (steps < 0).any(axis=1)].tolist())
+    return left
 
 
 def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
@@ -163,7 +166,8 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
     from hepprof.model.shapes import Bernstein, Chebyshev, Steps, Sum
 
     groups: dict[tuple[int | None, int | None], list[Feature]] = {}
-    for feature in features_of(likelihood):
+    # The first of a group sets its grid, so no name may decide which that is.
+    for feature in sorted(features_of(likelihood), key=lambda one: one.rank):
         for index in feature.positions:
             groups.setdefault((index, None), []).append(feature)
         if not feature.positions and feature.scale is not None:

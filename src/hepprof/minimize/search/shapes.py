@@ -101,7 +101,7 @@ class Shapes(Scatter):
         shares = ((1 + 2 * _AT_END) * shares - _AT_END).clip(0, 1)
         with np.errstate(all="ignore"):
             anywhere = np.where(low > 0, low * (high / low) ** shares, low + shares * (high - low))
-        x, drawn = cases.reset(here, moving), moving[:, free] & self._drawn[free]
+        x, drawn = cases.reset(here, moving, self._yields.any(axis=0)), moving[:, free] & self._drawn[free]
         x[:, free] = np.where(drawn, np.where(kinds > _STAYING, anywhere, here[:, free]), x[:, free])
         return Moves(case, x, self._shapes.any(axis=0))
 
