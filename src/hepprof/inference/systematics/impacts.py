@@ -45,7 +45,7 @@ _MOST_REFITTED, _LEADING = 500, 10
 _MOST_REFITTED_AT_ZERO = 50
 # A bound further from the best fit than this many errors cannot cut an impact, and stays.
 _REACH = 3.0
-_TOGETHER = 16  # the most entries in one task, and the fewest tasks for which entries are put together
+_TOGETHER, _TASKS = 32, 8  # the most entries in one task, and the fewest tasks to share out
 
 
 @fitting
@@ -180,7 +180,7 @@ class _Ranking:
         ]
         choices = [(i, self.model.choices[names[i]].options) for i in self.indices if names[i] in self.model.choices]
         shared = (fitter, best, fit.spread.inverse_curvature, self.target, fit.error)
-        size = 1 if fitter.likelihood.is_large else min(_TOGETHER, 1 + len(tasks) // _TOGETHER)
+        size = 1 if fitter.likelihood.is_large else min(_TOGETHER, 1 + len(tasks) // _TASKS)
         groups = [tasks[first : first + size] for first in range(0, len(tasks), size)]
         outcomes = list(chain(*run_tasks(_by_refits, shared, groups, self.pool, "ranking")))
         outcomes += run_tasks(_by_functions, shared, choices, self.pool, "envelopes")

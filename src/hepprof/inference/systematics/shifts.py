@@ -14,9 +14,10 @@ from hepprof.minimize.local.many import fit_many, minima
 from hepprof.minimize.local.metric import RestrictedMetric
 from hepprof.minimize.problem import Problem
 
-_STEPS = 16
+_STEPS = 30
 _ON_LEVEL = 1e-4  # in standard deviations
-_PROGRESS = 0.25  # the share of its distance that a step on the minimum's curvature may leave
+_PROGRESS = 0.6  # the share of its distance that a step may leave
+_ROOM = 0.7  # the share of the way to its bound that a held value may go in one step
 
 
 class Shifts(NamedTuple):
@@ -75,15 +76,16 @@ def _arrivals(
     tangents[:, :outer] *= ~best.metric.pinned
     variances = tangents[own]
     tangents /= variances[:, None]
+    bounds = np.array([fitter.lower[indices], fitter.upper[indices]])
+    places = np.where(on_level, places.clip(*best.x[indices] + _ROOM * (bounds - best.x[indices])), places)
     starts = np.where(own, places[:, None], best.x + (places - best.x[indices])[:, None] * tangents)
     x, left, is_hard = starts.copy(), np.full(len(starts), np.inf), np.zeros(len(starts), dtype=bool)
     rows, stepped = np.flatnonzero(np.isfinite(x).all(axis=1)), ~fitter.held & (np.arange(len(best.x)) < outer)
     arrivals: tuple[dict[int, Evaluation], dict[int, Evaluation]] = {}, {}
     for _ in range(_STEPS):
-        outside = (x < fitter.lower) | (x > fitter.upper)
-        is_hard |= (outside & stepped).any(axis=1)
-        if not len(rows := rows[~outside[own][rows]]):
+        if not len(rows):
             break
+        is_hard |= (((x < fitter.lower) | (x > fitter.upper)) & stepped).any(axis=1)
         held = fitter.held | own[rows] | (stepped & ~is_hard[rows, None])
         fits = fit_many(likelihood, x[rows], held, fitter.lower, fitter.upper, near=True, fallback=False, guide=best)
         tangent, slopes = tangents[rows, :outer], fits.gradient[:, :outer] * ~(is_hard[rows, None] | own[rows, :outer])
@@ -100,7 +102,7 @@ def _arrivals(
             arrivals[int(is_hard[row])][row] = point = Evaluation(fits.x[k], best.point.centres, outer, GRADIENT, None)
             point.value, point.gradient = float(fits.nll[k]), fits.gradient[k]
         move = np.where(miss == 0, 0.0, miss * (1 - miss) / (fits.gradient[own[rows]] + along))
-        x[rows] = fits.x + move[:, None] * tangents[rows]
+        x[rows] = fits.x + move.clip(*_ROOM * (bounds[:, rows] - fits.x[own[rows]]))[:, None] * tangents[rows]
         x[rows, :outer] += step
         distance = fall + miss**2
         goes_on = is_sound & (distance < _PROGRESS * left[rows]) & np.isfinite(x[rows]).all(axis=1)
