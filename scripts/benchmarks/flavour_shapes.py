@@ -35,14 +35,14 @@ PARAMETERS = {
     },
 }
 EDGES = np.linspace(50, 130, 161)
-COUNTS = np.diff(np.arctan((EDGES - 91.2) / 1.25) + 0.1 * np.tanh((EDGES - 85) / 8))
+COUNTS = np.round(1e6 * np.diff(np.arctan((EDGES - 91.2) / 1.25) + 0.1 * np.tanh((EDGES - 85) / 8)))
 
 
 def shape_of(case):
     """The shape, and the observables that it is conditional on."""
     p = {name: hp.Parameter(name, start, bounds=bounds) for name, (_, start, *bounds) in PARAMETERS[case].items()}
     if case == "decay":
-        t, q = hp.Observable("t", 0.3, 15), hp.Category("q", [-1, 1])
+        t, q = hp.Observable("t", -0.5, 15), hp.Category("q", [-1, 1])
         error, eta = hp.Observable("error", 0.01, 0.15), hp.Observable("eta", 0, 0.5)
         cosine, sine = (p[name] * q * (1 - 2 * eta) for name in "CS")
         return hp.shapes.Decay([t, q], p["tau"], 0, p["k"] * error, p["dm"], p["dg"], 1, -0.6, cosine, sine), [

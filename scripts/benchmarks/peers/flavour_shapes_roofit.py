@@ -22,7 +22,7 @@ MODELS = {
         "SUM::model(f * peak, RooExponential::rest(m, c))",
     ],
     "decay": [
-        "t[0.3, 15]",
+        "t[-0.5, 15]",
         "RooGaussModel::resolution(t, 0, k, 1, error[0.01, 0.15])",
         "expr::dilution('@0 * (1 - 2 * @1)', q[minus=-1, plus=1], eta[0, 0.5])",
         "RooBDecay::model(t, tau, dg, 1, -0.6, prod::cosine(C, dilution), prod::sine(S, dilution), dm, resolution,"

@@ -144,8 +144,11 @@ def spline_routine(spline: Any, wanted: tuple[Partial, ...]) -> Routine | None:
 @entry
 def _evaluate_pieces(tables: int, arguments: int) -> float:
     t, call = unpack(tables, _Pieces), unpack(arguments, Operands)
+    piece = 0
     for row in range(call.values.shape[1]):
-        x, piece, span = call.values[0, row], 0, len(t.knots)
+        x, span = call.values[0, row], 1
+        if not (piece + 1 < len(t.knots) and t.knots[piece] <= x < t.knots[piece + 1]):  # a quadrature's points stay
+            piece, span = 0, len(t.knots)
         while span > 1:
             half = span >> 1
             piece, span = piece + half * (t.knots[piece + half] <= x), span - half

@@ -12,7 +12,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from hepprof.arrays import Floats
+from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.jit import array_at, call_entry, entry, helper, stack_space, unpack
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.compile.packing import Matrix, address_of, pack
@@ -31,8 +31,11 @@ _NARROWEST: Final = 2.0**-20  # of the range
 _FLANKS: Final = np.array([-162.0, -54, -18, -6, -2, 0, 2, 6, 18, 54, 162])
 _TABLES_KEPT = 4
 # The memory starts with the number of pieces. For each come its lower edge, its centre, and 2 / its width, which is 0
-# if it has no polynomials; then the coefficients by (piece, output, power).
+# if it has no polynomials; then the piece in which each of some even cells starts; then the coefficients by
+# (piece, output, power).
 _HEAD: Final = 3
+_CELLS: Final = 1024
+_SORTED: Final = 1024  # rows at a time
 
 
 def interpolated(
@@ -66,8 +69,8 @@ def interpolated(
 class _Tables(NamedTuple):
     """The formula's routine, which writes its value and then the wanted derivatives; and its number of scalars.
 
-    The `transform` takes the values at the nodes to the powers' coefficients, and in two more rows to the last two
-    of the Chebyshev series.
+    Two matrices take the values at the nodes to a Chebyshev series, and that to powers. Their product would lose
+    four digits.
     """
 
     function: int
@@ -80,7 +83,8 @@ class _Tables(NamedTuple):
     tolerance: float
     is_logarithm: int
     nodes: Floats
-    transform: Matrix
+    to_series: Matrix
+    to_powers: Matrix
 
 
 class _Request(NamedTuple):
@@ -93,61 +97,95 @@ class _Request(NamedTuple):
 
 
 @cache
-def _transform() -> tuple[Floats, Floats]:
+def _transform() -> tuple[Floats, Floats, Floats]:
     nodes = chebyshev.chebpts2(_NODES) * (1 - 1e-9)  # nearly on the edges, so that no kink hides beyond them
     series = np.linalg.inv(chebyshev.chebvander(nodes, _NODES - 1))
     powers = np.array([np.pad(chebyshev.cheb2poly(np.eye(k + 1)[k]), (0, _NODES - 1 - k)) for k in range(_NODES)])
-    return nodes, np.vstack([powers.T @ series, series[-2:]])
+    return nodes, series, powers.T.copy()
 
 
 @entry
 def _read_rows(tables: int, arguments: int) -> float:
+    """Rows are sorted by their piece, so that each polynomial is one loop in vectors."""
     t, call = unpack(tables, _Tables), unpack(arguments, _Request)
     outputs = len(call.results)
     head = array_at(call.memory, (1 + _HEAD * t.pieces,), np.float64)
-    edges, centres, scales = head[1:], head[1 + t.pieces :], head[1 + 2 * t.pieces :]
-    table = array_at(call.memory + 8 * len(head), (t.pieces * outputs * _NODES,), np.float64)
+    centres, scales = head[1 + t.pieces :], head[1 + 2 * t.pieces :]
+    firsts = array_at(call.memory + 8 * len(head), (_CELLS,), np.int64)
+    table = array_at(call.memory + 8 * (len(head) + _CELLS), (t.pieces * outputs * _NODES,), np.float64)
     # The points to run the formula at, and its outputs.
     work = array_at(stack_space((2 + outputs) * BLOCK), ((2 + outputs) * BLOCK,), np.float64)
-    column, left = array_at(stack_space(1), (1,), np.int64), array_at(stack_space(BLOCK), (BLOCK,), np.int64)
+    column = array_at(stack_space(1), (1,), np.int64)
     column[0] = work.ctypes.data
+    points = array_at(stack_space(_SORTED), (_SORTED,), np.float64)
+    found = array_at(stack_space(_SORTED), (_SORTED,), np.float64)
+    places = array_at(stack_space(_SORTED), (_SORTED,), np.uint64)
+    ends = array_at(stack_space(t.pieces + 2), (t.pieces + 2,), np.int64)
     if head[0] == 0 and len(call.x) >= _FEWEST_ROWS:
         head[0] = _tabulate(t, call, head, table, work, column.ctypes.data)
+        piece = 0
+        for cell in range(_CELLS):
+            while piece + 1 < head[0] and (head[2 + piece] - t.lower) * ((_CELLS - 1) / (t.upper - t.lower)) < cell:
+                piece += 1
+            firsts[cell] = piece
     count = int(head[0])
-    for start in range(0, len(call.x), BLOCK):
-        missing = 0
-        for row in range(start, min(start + BLOCK, len(call.x))):
-            x, piece, span = call.x[row], 0, count
-            while span > 1:
-                half = span >> 1
-                piece, span = piece + half * (edges[np.uintp(piece + half)] <= x), span - half
-            if count and t.lower <= x <= t.upper and scales[np.uintp(piece)]:
-                s = (x - centres[np.uintp(piece)]) * scales[np.uintp(piece)]
-                for k in range(outputs):
-                    call.results[k, np.uintp(row)] = _polynomial(
-                        table.ctypes.data + 8 * _NODES * (piece * outputs + k), s
-                    )
-            else:
-                work[missing], left[missing], missing = x, row, missing + 1
-        if missing:
-            values = work[BLOCK:]
+    for start in range(0, len(call.x), _SORTED):
+        size = min(_SORTED, len(call.x) - start)
+        _sort(t, head, firsts, call.x[start : start + size], places, ends, points)
+        listed = ends[count - 1] if count else 0
+        for k in range(outputs):
+            for piece in range(count):
+                first = ends[piece - 1] if piece else 0
+                own = table[(piece * outputs + k) * _NODES :]
+                _polynomial(own, centres[piece], scales[piece], points[first : ends[piece]], found[first:])
+            target = call.results[k, start:]
+            for row in range(size):
+                target[row] = found[places[row]]
+        for first in range(listed, size, BLOCK):
+            missing, values = min(BLOCK, size - first), work[BLOCK:]
+            for n in range(missing):
+                work[n] = points[first + n]
             run_routine(t.function, t.tables, call.numbers.ctypes.data, column.ctypes.data, missing, values.ctypes.data)
-            for k in range(outputs):
-                for n in range(missing):
-                    call.results[k, left[n]] = values[(t.first_wanted + k) * missing + n]
+            for row in range(size):
+                n = int(places[row]) - first
+                for k in range(outputs if 0 <= n < missing else 0):
+                    call.results[k, start + row] = values[(t.first_wanted + k) * missing + n]
     return 0.0
 
 
 @helper
-def _polynomial(address: int, s: float) -> float:
-    """Four chains in the fourth power, which the processor runs side by side."""
-    c, square = array_at(address, (_NODES,), np.float64), s * s
-    fourth = square * square
-    first = ((c[12] * fourth + c[8]) * fourth + c[4]) * fourth + c[0]
-    second = ((c[13] * fourth + c[9]) * fourth + c[5]) * fourth + c[1]
-    third = ((c[14] * fourth + c[10]) * fourth + c[6]) * fourth + c[2]
-    last = ((c[15] * fourth + c[11]) * fourth + c[7]) * fourth + c[3]
-    return float(first + s * second + square * (third + s * last))
+def _sort(t: _Tables, head: Floats, firsts: Indices, x: Floats, places: Any, ends: Indices, points: Floats) -> None:
+    """Gives each row its place among the `points`, and each piece its end. Rows without polynomials come last."""
+    count, edges, scales = int(head[0]), head[1:], head[1 + 2 * t.pieces :]
+    lower, upper, cells_per_unit = t.lower, t.upper, (_CELLS - 1) / (t.upper - t.lower)
+    for piece in range(count + 2):
+        ends[piece] = 0
+    for row in range(len(x)):
+        piece = count
+        if count and lower <= x[row] <= upper:
+            piece = firsts[np.uintp(int((x[row] - lower) * cells_per_unit))]
+            while piece + 1 < count and edges[np.uintp(piece + 1)] <= x[row]:
+                piece += 1
+            piece = piece if scales[np.uintp(piece)] else count
+        places[row] = piece
+        ends[np.uintp(piece + 1)] += 1
+    for piece in range(count):
+        ends[piece + 1] += ends[piece]
+    for row in range(len(x)):
+        place = ends[places[row]]
+        ends[places[row]] = place + 1
+        places[row], points[np.uintp(place)] = place, x[row]
+
+
+@helper
+def _polynomial(c: Floats, centre: float, scale: float, points: Floats, found: Floats) -> None:
+    """Written out, since only an innermost loop is vectorised."""
+    for row in range(len(points)):
+        s = (points[row] - centre) * scale
+        z = s * s
+        even = ((((((c[14] * z + c[12]) * z + c[10]) * z + c[8]) * z + c[6]) * z + c[4]) * z + c[2]) * z + c[0]
+        odd = ((((((c[15] * z + c[13]) * z + c[11]) * z + c[9]) * z + c[7]) * z + c[5]) * z + c[3]) * z + c[1]
+        found[row] = even + s * odd
 
 
 @helper
@@ -159,7 +197,7 @@ def _tabulate(t: _Tables, call: _Request, head: Floats, table: Floats, work: Flo
     for peak in range(1, len(guides), 2):
         for k in range(len(_FLANKS) if count + len(_FLANKS) < t.pieces else 0):
             count = with_edge(edges, count, guides[peak] + guides[peak + 1] * _FLANKS[k], t.upper)
-    piece, largest = 0, 0.0
+    piece, largest, series = 0, 0.0, work[_NODES:]
     while piece < count:
         lower, upper = edges[piece], edges[piece + 1] if piece + 1 < count else t.upper
         centre, half, is_good, is_defined = 0.5 * (lower + upper), 0.5 * (upper - lower), False, True
@@ -167,30 +205,35 @@ def _tabulate(t: _Tables, call: _Request, head: Floats, table: Floats, work: Flo
             for n in range(_NODES):
                 work[n] = centre + half * t.nodes[n]
             run_routine(t.function, t.tables, call.numbers.ctypes.data, column, _NODES, values.ctypes.data)
-            last, before, size, finite = 0.0, 0.0, 0.0, 0
+            _transformed(t.to_series, values, series)
+            size, finite = 0.0, 0
             for n in range(_NODES):
-                last, before = (
-                    last + t.transform[_NODES + 1, n] * values[n],
-                    before + t.transform[_NODES, n] * values[n],
-                )
                 size, finite = max(size, abs(values[n])), finite + math.isfinite(values[n])
             largest = max(largest, size) if finite == _NODES else largest
             allowed = t.tolerance * (1 + 0.01 * size if t.is_logarithm else max(size, 1e-3 * largest))
-            is_good, is_defined = finite == _NODES and abs(last) + abs(before) <= allowed, finite > 0
+            is_good, is_defined = (
+                finite == _NODES and abs(series[_NODES - 1]) + abs(series[_NODES - 2]) <= allowed,
+                finite > 0,
+            )
         has_room = count < t.pieces and upper - lower > _NARROWEST * (t.upper - t.lower) and lower < centre < upper
         if not is_good and is_defined and has_room:
             count = with_edge(edges, count, centre, t.upper)
             continue
         centres[piece], scales[piece] = centre, 1 / half if is_good else 0.0
         for k in range(outputs if is_good else 0):
-            own, target = values[(t.first_wanted + k) * _NODES :], table[(piece * outputs + k) * _NODES :]
-            for power in range(_NODES):
-                coefficient = 0.0
-                for n in range(_NODES):
-                    coefficient += t.transform[power, n] * (own[n] - own[0])  # large weights would spoil a constant
-                target[power] = coefficient + (0.0 if power else own[0])
+            _transformed(t.to_series, values[(t.first_wanted + k) * _NODES :], series)
+            _transformed(t.to_powers, series, table[(piece * outputs + k) * _NODES :])
         piece += 1
     return count
+
+
+@helper
+def _transformed(matrix: Matrix, values: Floats, target: Floats) -> None:
+    for row in range(_NODES):
+        total = 0.0
+        for n in range(_NODES):
+            total += matrix[row, n] * values[n]
+        target[row] = total
 
 
 class _Reader(NamedTuple):
@@ -232,7 +275,8 @@ class Interpolated(Wrapper):
         loop = self._loop(only_partials, ((),) * first + self._by_input(wanted))
         pieces = min(max(_MOST_WORDS // (_NODES * len(wanted)), 32), _MOST_PIECES)
         tables = pack(_Tables(*loop[:2], len(self.varying) - 1, first, pieces, *self._settings, *_transform()))
-        return Routine(_read_rows.address, tables.address, (tables, loop), pieces * (_HEAD + _NODES * len(wanted)))
+        memory = _CELLS + pieces * (_HEAD + _NODES * len(wanted))
+        return Routine(_read_rows.address, tables.address, (tables, loop), memory)
 
     def routine(self, wanted: tuple[Partial, ...]) -> Routine | None:
         if (inner := super().routine(wanted)) is None:

@@ -161,6 +161,10 @@ class Factor(Distribution):
         """For a template, the fixed edges beyond which it is 0."""
         return None
 
+    def steps(self) -> tuple[Floats, Floats] | None:
+        """For a fixed histogram, its edges and the heights of its curve between them."""
+        return None
+
     def unmoved(self) -> tuple[Factor, Formula, Formula]:
         """The factor, offset and scale such that its curve is that factor's at (x - offset) / scale."""
         return self, ZERO, ONE

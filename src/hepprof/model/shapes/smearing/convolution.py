@@ -15,6 +15,7 @@ from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.integrate.interpolated import interpolated
 from hepprof.formula.integrate.quadrature import even_breaks
 from hepprof.formula.integrate.scaled import scaled_integral
+from hepprof.formula.integrate.summed import summed
 from hepprof.formula.integrate.wrapped import as_operands
 from hepprof.formula.nodes import Call, Formula, Operand, Symbol, as_formula, call, constant_value, walk
 from hepprof.formula.structure import argument
@@ -28,7 +29,7 @@ from hepprof.model.shapes.distribution import Factor
 _TOLERANCE = 2e-7  # of the last terms of the logarithm's series; what is left out is ten times smaller
 _VARIABLE = Symbol("\0convolved")
 _ROUGH = frozenset({"less", "less_equal", "abs", "min", "max", "sign", "floor", "mod"})
-_MOST_BREAKS = 64
+_MOST_BREAKS, _MANY_BINS = 64, 24
 
 
 class Convolution(Univariate):
@@ -157,6 +158,14 @@ class _Side(NamedTuple):
         """The higher of the two is the one along which to integrate, since its joints then stay put."""
         return self.template.extent() is not None, bool(self.joints), self.is_rough
 
+    def at(self, place: Formula) -> Density:
+        curve = self.factor.curve_at(place)
+        return curve.scaled((place >= limit(self.ends[0])) & (place <= limit(self.ends[1]))) if self.is_cut else curve
+
+    def area(self, *ends: Formula) -> Formula:
+        low, high = map(limit, self.ends)
+        return self.factor.area(*(where(e < low, low, where(e > high, high, e)) if self.is_cut else e for e in ends))
+
     def peaks(self) -> list[tuple[Operand, Operand]]:
         """The peaks that have a width, or else its joints."""
         peaks = list(self.factor.landmarks().peaks)
@@ -199,11 +208,7 @@ class _Pair:
 
     def at(self, x: Observable) -> Density:
         """The convolution. Unless events differ in more than `x`, they read its logarithm from a table."""
-        other, distance = self.other, x - self._place
-        kernel = other.factor.curve_at(distance)
-        if other.is_cut:
-            kernel = kernel.scaled((distance >= limit(other.ends[0])) & (distance <= limit(other.ends[1])))
-        found = self._integral(kernel, [x])
+        found = self._over_bins(x) or self._integral(self.other.at(x - self._place), [x])
         if not (self.true.factor.given or self.shift.factor.given):
             logarithm, ends = log(found.factor) + found.exponent, (x.lower, x.upper)
             guides = {"peaks": self.peaks(), "longest": self._longest(x.upper - x.lower)}
@@ -212,12 +217,21 @@ class _Pair:
             found = Density(~is_zero, where(is_zero, 0, table))
         return found if self._is_exact else Density(_by_differences(found.value, x))
 
+    def _over_bins(self, x: Observable) -> Density | None:
+        """A histogram of many bins needs no quadrature if the other side's integral is a plain formula."""
+        if (steps := self.own.factor.steps()) is None or np.count_nonzero(steps[1]) < _MANY_BINS:
+            return None
+        edges, heights = steps[0].clip(*self.own.ends), steps[1]
+        columns = {"\0height": heights, "\0low": edges[:-1], "\0high": edges[1:]}
+        height, low, high = map(Symbol, columns)
+        term = height * self.other.area(x - high, x - low)
+        if any(isinstance(node, External) for node in walk([term])):
+            return None
+        return Density(summed(lambda: term, [], {name: own[heights > 0] for name, own in columns.items()}))
+
     def area(self, lower: Formula, upper: Formula) -> Formula:
-        ends = [lower - self._place, upper - self._place]
-        if self.other.is_cut:
-            low, high = map(limit, self.other.ends)
-            ends = [where(end < low, low, where(end > high, high, end)) for end in ends]
-        area = self._integral(Density(self.other.factor.area(*ends)), [lower, upper]).value
+        kernel = Density(self.other.area(lower - self._place, upper - self._place))
+        area = self._integral(kernel, [lower, upper]).value
         return area if self._is_exact else _by_differences(area, lower)
 
     def peaks(self) -> list[tuple[Operand, Operand]]:

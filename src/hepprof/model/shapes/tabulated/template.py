@@ -164,6 +164,10 @@ class _Axis(Link):
     def extent(self) -> tuple[float, float] | None:
         return None if any(self.owner.moves) else _Unmoved(self.owner).extent()
 
+    def steps(self) -> tuple[Floats, Floats] | None:
+        edges, heights = self.owner.spline.knots[0], self.owner.spline.coefficients
+        return (edges, heights) if heights.shape == (len(edges) - 1,) and not any(self.owner.moves) else None
+
     def unmoved(self) -> tuple[Factor, Formula, Formula]:
         return (_Unmoved(self.owner), *self.owner.motions[0]) if any(self.owner.moves) else super().unmoved()
 
