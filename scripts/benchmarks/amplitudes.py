@@ -8,6 +8,7 @@ have never been compiled.
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -106,7 +107,8 @@ def fastest(function, *arguments):
 
 def compared(seconds, found, our_seconds, ours):
     agrees = all(
-        abs(found[name][0] - value) < VALUE_TOLERANCE * error and abs(found[name][1] / error - 1) < ERROR_TOLERANCE
+        abs(math.remainder(found[name][0] - value, math.tau)) < VALUE_TOLERANCE * error
+        and abs(found[name][1] / error - 1) < ERROR_TOLERANCE
         for name, (value, error) in ours.items()
     )
     return f"{1e3 * seconds:,.1f} ({seconds / our_seconds:.1f}x{'' if agrees else ', another answer'})"

@@ -15,7 +15,7 @@ from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.joint.coefficients import Coefficients
 
 _STARTS_PER_COEFFICIENT, _STARTS_PER_MINIMUM, _MOST_STARTS = 4, 3, 400
-_EVENTS_PER_COEFFICIENT = 2500  # that the starts are fitted to
+_EVENTS_PER_COEFFICIENT = 800  # that the starts are fitted to
 _SCREEN, _SAME = 1e-2, 0.1  # in -ln L
 
 
