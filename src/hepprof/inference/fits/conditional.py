@@ -33,13 +33,9 @@ def shifts_to_complete(model: Model, fitter: Fitter, minimum: Minimum) -> dict[s
     """How far each parameter of the conditional channels moves when their components get free densities, and the
     error of that shift. Empty if there is nothing to compare, or the complete fit fails."""
     likelihood, values = fitter.likelihood, fitter.named(minimum.x)
-    model = resolved(model, values)
-    channels = [part for part in fitted_parts(model) if isinstance(part, UnbinnedChannel) and _can_be_biased(part)]
-    if not channels:
+    channels, complete = resolved(model, values).derived(_completed)
+    if complete is None:
         return {}
-    edges = {(c.name, x.name): step_edges(c, x, None) for c in channels for x in c.expectation.conditional}
-    having = {channel.name: with_densities(channel, edges) for channel in channels}
-    complete = model.with_parts([having.get(part.name, part) for part in model.parts])
     held = {name: value for name, value in values.items() if fitter.held[likelihood.position[name]]}
     second = Fitter.of(complete, fix_within(complete, held), "local")  # it is this minimum that shifts
     try:
@@ -56,6 +52,14 @@ def shifts_to_complete(model: Model, fitter: Fitter, minimum: Minimum) -> dict[s
     errors = math.sqrt(count) * influences.std(axis=0, ddof=1)
     moved = second.named(best.x)
     return {name: (moved[name] - values[name], float(error)) for name, error in zip(names, errors, strict=True)}
+
+
+def _completed(model: Model) -> tuple[list[UnbinnedChannel], Model | None]:
+    """The channels that `conditional=` can bias, and if there are any the model in which they have free densities."""
+    channels = [part for part in fitted_parts(model) if isinstance(part, UnbinnedChannel) and _can_be_biased(part)]
+    edges = {(c.name, x.name): step_edges(c, x, None) for c in channels for x in c.expectation.conditional}
+    having = {channel.name: with_densities(channel, edges) for channel in channels}
+    return channels, model.with_parts([having.get(part.name, part) for part in model.parts]) if channels else None
 
 
 def _can_be_biased(channel: UnbinnedChannel) -> bool:
