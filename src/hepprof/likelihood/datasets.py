@@ -45,7 +45,7 @@ class Datasets:
     def __init__(self, parts: Sequence[Any], centres: Floats) -> None:
         self.parts = tuple(FlatBatch.of_rows(part) if isinstance(part, np.ndarray) else part for part in parts)
         self.centres = np.ascontiguousarray(centres, float)
-        self._flat: list[tuple[Indices, list[Any]]] = []  # threads may each add one, and each must stay valid
+        self._flat: list[tuple[Any, Indices, list[Any]]] = []  # threads may each add one, and each must stay valid
 
     @classmethod
     def of(cls, datasets: Sequence[Dataset]) -> "Datasets":
@@ -79,16 +79,18 @@ class Datasets:
 
     def spans(self, evaluators: Sequence[Evaluator]) -> Indices:
         """For each outcome, the address and the size of each evaluator's flat data."""
-        if not self._flat:
+        if not (known := [spans for own, spans, _ in self._flat if own is evaluators]):
             spans, kept = np.empty((len(self), len(self.parts), 2), np.intp), []
             for index, (evaluator, part) in enumerate(zip(evaluators, self.parts, strict=True)):
                 if isinstance(part, FlatBatch):
+                    kept.append(part := evaluator.with_terms(part))
                     spans[:, index, 0], spans[:, index, 1] = address_of(part.numbers) + 8 * part.starts, part.sizes
                 else:
                     kept.append(flat := [evaluator.flat(data) for data in part])
                     spans[:, index] = [(address_of(numbers), len(numbers)) for numbers in flat]
-            self._flat.append((spans.reshape(len(self), 2 * len(self.parts)), kept))
-        return self._flat[0][0]
+            known = [spans.reshape(len(self), 2 * len(self.parts))]
+            self._flat.append((evaluators, known[0], kept))
+        return known[0]
 
 
 def _joined(pieces: Sequence[Any]) -> Any:

@@ -136,6 +136,10 @@ class Evaluator(ABC):
         """The data as its entries read them."""
         return np.ascontiguousarray(data, np.float64)
 
+    def with_terms(self, toys: Any) -> Any:
+        """Flat toys, which any model of the same observables may have drawn, with what `flat` adds to them."""
+        return toys
+
     def as_drawn(self, toys: Any) -> Any:
         """Toys in a form whose -ln L is that of the density they were drawn from, also if they have weights."""
         return toys
