@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
+from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.datasets import Datasets
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.pool import KEPT, Cases, Moves, Pool, Proposer
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.joint.coefficients import Coefficients
 
-_STARTS_PER_COEFFICIENT, _STARTS_PER_MINIMUM, _MOST_STARTS = 4, 3, 400
+_STARTS_PER_COEFFICIENT, _STARTS_PER_MINIMUM, _MOST_STARTS = 4, 1.5, 400  # the second for each coefficient too
 _EVENTS_PER_COEFFICIENT = 800  # that the starts are fitted to
 _SCREEN, _SAME = 1e-2, 0.1  # in -ln L
 
@@ -34,31 +34,39 @@ class Amplitudes(Proposer):
         pool.x[case] = x
         if pool.round or not (free := self.coefficients.count(cases.held)):
             return
-        (few, scale), case = _thinned(cases, _EVENTS_PER_COEFFICIENT * max(free, 2)), np.arange(len(pool.x))
-        count, found = _STARTS_PER_COEFFICIENT * free, list[tuple[Indices, Floats, Floats]]()
+        few, scale = _thinned(cases, _EVENTS_PER_COEFFICIENT * max(free, 2))
+        known = few.fit(case, x, tolerance=_SCREEN, fallback=False).x if scale.max() > 1 else x
+        case, x, nll, is_new = self._minima(pool, few, scale, free)
+        close = nll < nll[case.searchsorted(case)] + KEPT * scale[case]
+        case, x, level = case[close], self._canonical(few, case[close], x[close]), is_new.cumsum()[close]
+        present = np.full(pool.x.shape, np.nan)
+        present[pool.fresh] = known
+        # Minima of one height may be mirror images, so their places decide too.
+        kept = (is_new[close] | self._differs(x, x[level.searchsorted(level)])) & self._differs(x, present[case])
+        yield Moves(case[kept], x[kept])
+
+    def _minima(self, pool: Pool, few: Cases, scale: Floats, free: int) -> tuple[Indices, Floats, Floats, Mask]:
+        """The case, place and height of each start's end, in order of both; and whether it is of a new height."""
+        count, found, case = _STARTS_PER_COEFFICIENT * free, list[Any](), np.arange(len(pool.x))
         while len(case):
-            starts = self.coefficients.scattered(pool.x[case], count, len(found))
-            starts = np.where(cases.held, pool.x[case, None], starts).reshape(-1, pool.x.shape[1])
-            others = cases.free(starts[1::2]) & ~np.isin(np.arange(starts.shape[1]), self.coordinates)
-            starts[1::2] = cases.reset(starts[1::2], others)  # a false minimum may have bent the line shapes
-            fits = few.fit(case.repeat(count), starts, tolerance=_SCREEN, fallback=False)
-            ended = (fits.edm < scale[case.repeat(count)]) & (fits.nll < math.inf)
-            found.append((case.repeat(count)[ended], fits.x[ended], (fits.nll - fits.edm)[ended]))
+            starts, own = self.coefficients.scattered(pool.x[case], count, len(found)), case.repeat(count)
+            starts = np.where(few.held, pool.x[case, None], starts).reshape(len(own), -1)
+            others = few.free(starts[1::2]).copy()
+            others[:, self.coordinates] = False
+            starts[1::2] = few.reset(starts[1::2], others)  # a false minimum may have bent the line shapes
+            fits = few.fit(own, starts, tolerance=_SCREEN, fallback=False)
+            ended = (fits.edm < scale[own]) & (fits.nll < math.inf)
+            found.append((own[ended], fits.x[ended], (fits.nll - fits.edm)[ended]))
             owners, x, nll = map(np.concatenate, zip(*found, strict=True))
             order = np.lexsort((nll, owners))
-            owners, x, nll = owners[order], x[order], nll[order]
-            is_new = (np.diff(owners, prepend=-1) > 0) | (np.diff(nll, prepend=0) > _SAME)
-            minima = np.bincount(owners[is_new], minlength=len(pool.x))[case]
-            case = case[
-                count * len(found) < np.minimum(count + _STARTS_PER_MINIMUM * free * (minima - 1) / 2, _MOST_STARTS)
-            ]
-        close = nll < nll[owners.searchsorted(owners)] + KEPT * scale[owners]
-        owners, x, level = owners[close], self._canonical(few, owners[close], x[close]), is_new.cumsum()[close]
-        # Minima of one height may be mirror images, so their places decide too.
-        own = x[:, self.coordinates]
-        first = own[level.searchsorted(level)]
-        kept = is_new[close] | (abs(own - first) > 0.1 * abs(first) + 0.02).any(axis=1)
-        yield Moves(owners[kept], x[kept])
+            is_new = (np.diff(owners[order], prepend=-1) > 0) | (np.diff(nll[order], prepend=0) > _SAME)
+            further = np.bincount(owners[order][is_new], minlength=len(pool.x))[case] - 1
+            case = case[count * len(found) < np.minimum(count + _STARTS_PER_MINIMUM * free * further, _MOST_STARTS)]
+        return owners[order], x[order], nll[order], is_new
+
+    def _differs(self, x: Floats, other: Floats) -> Mask:
+        first, second = x[:, self.coordinates], other[:, self.coordinates]
+        return np.asarray(~(abs(first - second) < 0.03 * abs(second) + 0.01).all(axis=1))
 
     def _canonical(self, cases: Cases, case: Indices, x: Floats) -> Floats:
         """The same minima in their plainest form, where that has the same -ln L."""
