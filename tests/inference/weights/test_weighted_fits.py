@@ -169,6 +169,12 @@ def test_intervals_toys_and_asimov_sets_have_the_errors_of_the_data(model):
         assert (study.pulls(name).mean(), study.pulls(name).std()) == pytest.approx((0, 1), abs=0.17)
 
 
+def test_a_signal_that_the_background_could_cancel_is_refused(model):
+    for method in (hp.limit, lambda m: hp.toy(m, {"n": 20}, blind=True), lambda m: hp.asimov(m, {"n": 0})):
+        with pytest.raises(hp.ModelError, match="could add up to less than 0"):
+            method(model)
+
+
 def test_orthogonal_weights_agree_with_the_sweights_package():
     package = pytest.importorskip("sweights")
     basis = [hp.shapes.Uniform(M), hp.shapes.Formula(M, M)]

@@ -31,7 +31,7 @@ from hepprof.inference.yields.slices import (
 )
 from hepprof.likelihood.parametric.points import CurveEvaluator
 from hepprof.model.checks import dict_of
-from hepprof.model.hidden import is_withheld
+from hepprof.model.hidden import depends_on_shifted, is_withheld
 from hepprof.model.model import Model, checked_model
 from hepprof.model.observables import Category, Observable
 from hepprof.model.parametric.channel import checked_intervals
@@ -242,8 +242,8 @@ def project_points(
 ) -> CurveProjection:
     """`project` for a channel of points or efficiencies."""
     known, named, names = {x.name: x for x in part.axes}, named_values(model, values), sorted(part.parameter_names())
-    for name in (name for name in model.blind_parameters if name in names):
-        raise withheld(part, name)
+    if depends_on_shifted(part):
+        raise withheld(part)
     if known or observable is not None:
         x = known.pop(chosen("observable to project on", getattr(observable, "name", observable), list(known)))
     else:

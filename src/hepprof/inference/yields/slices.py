@@ -240,9 +240,9 @@ def shown_ranges(part: Any, cuts: Mapping[str, Intervals]) -> dict[str, Floats]:
     }
 
 
-def withheld(part: Channel, parameter: str, axes: Sequence[Observable] = ()) -> WithheldError:
+def withheld(part: Channel, axes: Sequence[Observable] = ()) -> WithheldError:
     view = f"this view of {' and '.join(repr(x.name) for x in axes)} in " * bool(axes)
-    return WithheldError(f"{view}channel {part.name!r} is withheld, since it would give {parameter!r} away")
+    return WithheldError(f"{view}channel {part.name!r} is withheld, since it would give a hidden parameter away")
 
 
 def refuse_revealing(model: Model, slices: Sequence[Slice], edges: Sequence[Floats]) -> None:
@@ -251,13 +251,13 @@ def refuse_revealing(model: Model, slices: Sequence[Slice], edges: Sequence[Floa
         if name not in one.part.parameter_names():
             continue
         if name in {parameter.name for parameter in parameters_in(one.part.scales())}:
-            raise withheld(one.part, name)
+            raise withheld(one.part)
         best = model.derived(fit)
         change = _change_from(best.values, model, one, edges)
         for distance in (1, -1, 5, -5):  # further out too, in case it enters by its square
             found = change(best.values | {name: best.values[name] + distance * best.errors[name]})
             if found > (distance / _BLURRED) ** 2 or (math.isnan(found) and abs(distance) == 1):
-                raise withheld(one.part, name, one.axes)
+                raise withheld(one.part, one.axes)
 
 
 def _change_from(best: Named, model: Model, one: Slice, edges: Sequence[Floats]) -> Callable[[Named], float]:

@@ -32,6 +32,7 @@ class WeightedEvaluator(UnbinnedEvaluator):
         return 4 * int(self.observed().first_fit.slopes.size)
 
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Any]:
+        self._simulation.check(self._count(x))
         weight = self._simulation.signal_weight
         signal: Any = self._channel.with_data(replace(self.observed(), event_weight=weight, first_fit=None))
         draw, expected = UnbinnedEvaluator(signal, self._position).batch_sampler(x), self._count(x) / weight

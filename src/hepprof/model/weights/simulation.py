@@ -10,12 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
+from hepprof.errors import ModelError
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.curves import at_rows
 from hepprof.model.weights.first_fit import FirstFit, Pool
 
 _MOST_SIDEBAND_ROWS = 5000  # in an Asimov set
 _LEAST_BACKGROUND = 1e-9
+_LEAST_SIGNIFICANCE = 3.0
 
 
 class WeightedSimulation:
@@ -28,7 +30,7 @@ class WeightedSimulation:
     def __init__(self, channel: str, observed: Events) -> None:
         assert observed.first_fit is not None
         self._pool = observed.first_fit.pool or _pool(observed.first_fit, observed)
-        self._fit, weights = self._pool.first_fit, self._pool.weights
+        self._channel, self._fit, weights = channel, self._pool.first_fit, self._pool.weights
         self._labels = tuple(f"{channel}: {label}" for label in np.array(self._fit.labels)[self._fit.own])
         signal = _shares_after_cuts(self._fit)
         background = (1 - signal).clip(_LEAST_BACKGROUND)
@@ -43,6 +45,14 @@ class WeightedSimulation:
         scale = np.sqrt(abs(self._fit.covariance.diagonal()[self._fit.own])).clip(1e-300)
         variances, axes = np.linalg.eigh(rest / scale / scale[:, None])
         self._rest = scale[:, None] * axes * np.sqrt(variances.clip(0))
+
+    def check(self, total: float) -> None:
+        """Refuse an expected sum of weights that the background's could cancel."""
+        if total <= _LEAST_SIGNIFICANCE * np.sqrt(self._count * self._background @ self._pool.weights**2):
+            raise ModelError(
+                f"at these parameter values the sWeights of channel {self._channel!r} could add up to less than 0, where "
+                "a weighted fit has no minimum; for so small a signal, fit the observables of both fits together"
+            )
 
     def toy(self, signal: Events, expected: float, random: np.random.Generator) -> Events:
         """A toy around these signal events, of which so many were `expected`."""
@@ -59,7 +69,8 @@ class WeightedSimulation:
     def asimov(self, signal: Events) -> Events:
         """The signal's Asimov set, and each sideband event twice, with opposite weights: it adds only variance."""
         if signal.weights is None:
-            return signal
+            self.check(0.0)
+        assert signal.weights is not None
         fit, weights, sidebands = self._fit, self._pool.weights - self._offset, self._pool.sidebands
         sidebands = at_rows(
             sidebands, slice(None, None, 1 + len(next(iter(sidebands.values()))) // _MOST_SIDEBAND_ROWS)
