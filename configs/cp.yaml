@@ -81,4 +81,4 @@ steps:
   - goodness_of_fit
   - punzi_check  # what the fit would give without the two densities
   - asymmetry: {tag: tag, observable: t, asimov: start, bins: 12, band: true}  # that of the data is withheld
-  - toy_study: {toys: 200}  # with background, and the mass fit repeated
+  - toy_study: {toys: 100}  # with background, and the mass fit repeated

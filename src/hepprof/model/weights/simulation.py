@@ -50,8 +50,8 @@ class WeightedSimulation:
         """Refuse an expected sum of weights that the background's could cancel."""
         if total <= _LEAST_SIGNIFICANCE * np.sqrt(self._count * self._background @ self._pool.weights**2):
             raise ModelError(
-                f"at these parameter values the sWeights of channel {self._channel!r} could add up to less than 0, where "
-                "a weighted fit has no minimum; for so small a signal, fit the observables of both fits together"
+                f"at these parameter values the sWeights of channel {self._channel!r} could add up to less than 0, "
+                "where a fit has no minimum; for so small a signal, fit the observables of both fits together"
             )
 
     def toy(self, signal: Events, expected: float, random: np.random.Generator) -> Events:
