@@ -1,6 +1,6 @@
-"""The asymptotic CLs limit of a workspace by RooStats, as one line of JSON. Run by a Python that has ROOT.
+"""Asymptotic CLs limits of workspaces by RooStats. Run by a Python that has ROOT.
 
-Its argument is a JSON object with the arguments of `limit`.
+Each line of its input is a JSON object with the arguments of `limit`, and is answered by one that starts `{"seconds"`.
 """
 
 import json
@@ -16,11 +16,15 @@ ROOT.Math.MinimizerOptions.SetDefaultPrintLevel(-1)
 RooStats.AsymptoticCalculator.SetPrintLevel(-1)
 
 
-def limit(path, workspace, data, points):
-    """RooStats' usual scan of the parameter of interest, at the given `points`."""
+def opened(path, workspace):
     with ROOT.TFile(path) as file:
         w = file.Get(workspace)
-    signal = next(item for item in w.allGenericObjects() if item.ClassName() == "RooStats::ModelConfig")
+    return w, next(item for item in w.allGenericObjects() if item.ClassName() == "RooStats::ModelConfig")
+
+
+def limit(path, workspace, data, points):
+    """RooStats' usual scan of the parameter of interest, at the given `points`."""
+    w, signal = opened(path, workspace)
     poi = signal.GetParametersOfInterest().first()
     poi.setRange(0, max(poi.getMax(), 2 * points[-1]))
     null = signal.Clone("background")
@@ -33,16 +37,27 @@ def limit(path, workspace, data, points):
     inverter.SetConfidenceLevel(0.95)
     inverter.UseCLs(True)
     inverter.SetFixedScan(len(points), points[0], points[-1])
-    result = inverter.GetInterval()
-    return result.UpperLimit(), result.GetExpectedUpperLimit(0)
+    return inverter.GetInterval().UpperLimit()
+
+
+def has_wrong_asimov_set(path, workspace):
+    """RooStats leaves a constraint's global observables as they are if it has several, yet takes the null for the
+    best fit to that Asimov set."""
+    w, config = opened(path, workspace)
+    measured = config.GetGlobalObservables()
+    constraints = [pdf for pdf in w.allPdfs() if measured and not pdf.dependsOn(config.GetObservables())]
+    return any(pdf.ClassName() != "RooProdPdf" and len(pdf.getObservables(measured)) > 1 for pdf in constraints)
 
 
 def main():
-    job = json.loads(sys.argv[1])
-    limit(**{**job, "points": job["points"][:: len(job["points"]) - 1]})  # loads the libraries and the bindings
-    start = time.process_time()
-    observed, expected = limit(**job)
-    print(json.dumps({"seconds": time.process_time() - start, "observed": observed, "expected": expected}))
+    for line in sys.stdin:
+        job = json.loads(line)
+        limit(**{**job, "points": job["points"][:: len(job["points"]) - 1]})  # loads the libraries and the bindings
+        start = time.process_time()
+        observed = limit(**job)
+        answer = {"seconds": time.process_time() - start, "observed": observed}
+        answer["is_wrong"] = not observed > 0 or has_wrong_asimov_set(job["path"], job["workspace"])
+        print("\n" + json.dumps(answer), flush=True)
 
 
 main()

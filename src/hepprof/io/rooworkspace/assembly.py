@@ -13,16 +13,8 @@ import numpy as np
 from hepprof.errors import InputError, check_choice
 from hepprof.formula.nodes import Constant, Formula, as_formula
 from hepprof.io.rooworkspace.channels import Fitted, channels_of
-from hepprof.io.rooworkspace.classes import (
-    categories,
-    combine,
-    composites,
-    dibosons,
-    functions,
-    moments,
-    roofit,
-    scalings,
-)
+from hepprof.io.rooworkspace.classes import composites
+from hepprof.io.rooworkspace.classes.known import SHAPES, VALUES
 from hepprof.io.rooworkspace.constraints import Measurements, constraints_in
 from hepprof.io.rooworkspace.graph import CATEGORY, VARIABLE, Binning, Data, Node, Setup, Workspace
 from hepprof.io.rooworkspace.options import WorkspaceOptions
@@ -54,10 +46,8 @@ def variables_for(options: WorkspaceOptions) -> Variables:
     own = dict(options.classes or {})
     if not all(isinstance(name, str) and callable(definition) for name, definition in own.items()):
         raise InputError("classes must map the names of classes to functions of their members")
-    values = roofit.VALUES | functions.VALUES | categories.VALUES | combine.VALUES | dibosons.VALUES | scalings.VALUES
-    shapes = roofit.SHAPES | combine.SHAPES | composites.SHAPES | moments.SHAPES
     own = {name: _blamed(definition) for name, definition in own.items()}
-    variables = Variables(Classes(values | own, shapes | own))
+    variables = Variables(Classes(VALUES | own, SHAPES | own))
     if options.mass is not None:
         variables.settings["MH"] = {"value": finite(options.mass, "the mass"), "constant": True, "binning": Binning()}
     for name in floating_names(options):

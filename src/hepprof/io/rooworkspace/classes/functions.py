@@ -85,11 +85,25 @@ def _chi_square(m: Members) -> Formula:
     return where(m._x > 0, exp((half - 1) * log(m._x) - m._x / 2 - half * math.log(2) - scale), 0)
 
 
+def _bukin(m: Members) -> Formula:
+    """A skewed core between the points of half height, and beyond them tails that are Gaussian or exponential."""
+    root, ln2, width = sqrt(m.xi**2 + 1), math.log(2), 2 * math.sqrt(2 * math.log(2)) * m.sigp
+    is_skewed = abs(m.xi) > math.exp(-6)
+    low, high = (m.Xp + width / 2 * (m.xi / root + side) for side in (-1, 1))
+    skewed = log(1 + 4 * m.xi * root * (m.x - m.Xp) / width) / log(1 + 2 * m.xi * (m.xi - root))
+    core = -ln2 * where(is_skewed, skewed, 2 * (m.x - m.Xp) / width) ** 2
+    slope = 4 * ln2 * where(is_skewed, m.xi / log(root + m.xi), 1) * root / width
+    below = m.rho1 * ((m.x - low) / (m.Xp - low)) ** 2 - ln2 + slope * (m.x - low) / (root - m.xi) ** 2
+    above = m.rho2 * ((m.x - high) / (m.Xp - high)) ** 2 - ln2 - slope * (m.x - high) / (root + m.xi) ** 2
+    return exp(where(m.x < low, below, where(m.x < high, core, above)))
+
+
 VALUES: dict[str, Definition] = {
     "RooLegendre": _legendre_product,
     "RooSpHarmonic": _harmonic,
     "RooMultiVarGaussian": _correlated_gaussian,
     "RooPolyFunc": _polynomial_of_several,
+    "RooBukinPdf": _bukin,
     "RooSpline": _spline,
     "RooStepFunction": _steps,
     "RooChiSquarePdf": _chi_square,

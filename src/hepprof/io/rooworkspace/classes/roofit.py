@@ -155,20 +155,6 @@ def _keys(m: Members) -> Shape | None:
     return Piecewise(m._x, knots, table) if isinstance(m._x, Observable) else None
 
 
-def _decay(m: Members) -> Shape:
-    if m._type != 0 or not isinstance(m._t, Observable):
-        raise InputError("only a single-sided decay of an observable is supported")
-
-    def smeared(model: Members) -> Shape:
-        if model.source.kind == "RooGaussModel":
-            return shapes.DecayGaussian(m._t, m._tau, model.mean * model.msf, model.sigma * model.ssf)
-        if model.source.kind == "RooTruthModel":
-            return shapes.Exponential(m._t, -1 / m._tau) * as_formula(m._t >= 0)
-        raise InputError(f"the resolution {model.source} is not supported; a RooGaussModel is")
-
-    return smeared(Members(m.scope, m.source["_model"]))
-
-
 def _convolution(m: Members) -> Shape:
     """The grid and the offsets are RooFit's own, since a narrow peak between its points changes the result."""
     x, node = m._x, m.source
@@ -298,7 +284,6 @@ VALUES: dict[str, Definition] = {
     "RooLognormal": _log_normal,
     "RooParametricStepFunction": _step_function,
     "RooKeysPdf": _keys,
-    "RooDecay": _decay,
     "RooFFTConvPdf": _convolution,
     "RooHistFunc": steps.histogram_value,
     "RooHistPdf": steps.histogram_value,
