@@ -160,8 +160,21 @@ CASES = {
         "PROD::model(events,c0,c1,c2,c3,c4,c5,c6)",
     ],
     "correlated": [X, PEAK, FALL, "SUM::events(s[40,0,200]*peak,b[110,0,500]*fall)"],
-    "own_class": [X, "BukinPdf::odd(x,mu[5,4,6],1,0.1,-0.1,-0.1)", FALL, "SUM::model(f[0.4,0,1]*odd,fall)"],
+    "own_class": [X, "mu[5,4,6]", "width[0.5]", FALL],
 }
+OWN_CLASS = """
+struct SechPdf : RooAbsPdf {
+  RooRealProxy x, mean, width;
+  SechPdf() {}
+  SechPdf(const char *name, RooAbsReal &a, RooAbsReal &b, RooAbsReal &c)
+    : RooAbsPdf(name, ""), x("x", "", this, a), mean("mean", "", this, b), width("width", "", this, c) {}
+  SechPdf(const SechPdf &o, const char *name)
+    : RooAbsPdf(o, name), x("x", this, o.x), mean("mean", this, o.mean), width("width", this, o.width) {}
+  TObject *clone(const char *name) const override { return new SechPdf(*this, name); }
+  double evaluate() const override { return 1 / std::cosh((x - mean) / width); }
+  ClassDefInlineOverride(SechPdf, 1)
+};
+"""
 GLOBALS = {
     "counting": ["eff0"],
     "constraints": ["shift0", "g1", "g2", "g3", "g4", "g5", "g6"],
@@ -193,6 +206,10 @@ def finish(name, w):
         if name == "convolution_mirrored":
             pdf.setBufferStrategy(ROOT.RooFFTConvPdf.Mirror)
         w.Import(pdf)
+    if name == "own_class":
+        ROOT.gInterpreter.Declare(OWN_CLASS)
+        w.Import(ROOT.SechPdf("odd", x, w["mu"], w["width"]), RecycleConflictNodes=True)
+        w.factory("SUM::model(f[0.4,0,1]*odd,fall)")
     if name == "extended_terms":
         w.Import(ROOT.RooAddPdf("model", "", ROOT.RooArgList(w["a"], w["z"])), RecycleConflictNodes=True)
     if name == "yield_in_range":

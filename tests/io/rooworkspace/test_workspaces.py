@@ -15,22 +15,14 @@ FILE, CARD = FOLDER / "cases.root", FOLDER / "diphoton.txt"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 
 
-def bukin(m):
-    """The Bukin function, a peak that hepprof does not have."""
-    root, ln2 = hp.sqrt(m.xi**2 + 1), np.log(2)
-    width, ratio = 2 * np.sqrt(2 * ln2) * m.sigp, m.xi / root
-    low, high = (m.Xp + width / 2 * (ratio + side) for side in (-1, 1))
-    core = -ln2 * (hp.log(1 + 4 * m.xi * root * (m.x - m.Xp) / width) / hp.log(1 + 2 * m.xi * (m.xi - root))) ** 2
-    slope = 4 * ln2 * m.xi / hp.log(root + m.xi) * root / width
-    below = m.rho1 * ((m.x - low) / (m.Xp - low)) ** 2 - ln2 + slope * (m.x - low) / (root - m.xi) ** 2
-    above = m.rho2 * ((m.x - high) / (m.Xp - high)) ** 2 - ln2 - slope * (m.x - high) / (root + m.xi) ** 2
-    return hp.exp(hp.where(m.x < low, below, hp.where(m.x < high, core, above)))
+def sech(m):
+    return 1 / hp.cosh((m.x - m.mean) / m.width)
 
 
 @pytest.mark.parametrize("name", EXPECTED["cases"])
 def test_likelihood_is_roofits(name):
     case = EXPECTED["cases"][name]
-    model = hp.read(FILE, workspace=name, classes={"RooBukinPdf": bukin}, **case["options"])
+    model = hp.read(FILE, workspace=name, classes={"SechPdf": sech}, **case["options"])
     start = hp.nll(model, {})
     for point in case["points"]:
         assert hp.nll(model, point["values"]) - start == pytest.approx(point["nll"], abs=2e-6)
@@ -83,10 +75,10 @@ def test_a_constant_is_a_number_unless_it_floats():
         ("cases.root", {"workspace": "binned", "snapshot": "best"}, "unknown snapshot 'best'"),
         ("cases.root", {"workspace": "binned", "fit_range": "lo"}, "did you mean 'low'"),
         ("cases.root", {"workspace": "binned", "floating": ["sigm"]}, "did you mean 'sigma'"),
-        ("cases.root", {"workspace": "own_class"}, "'odd' of the class RooBukinPdf.*x, Xp, sigp, xi, rho1, rho2"),
-        ("cases.root", {"workspace": "own_class", "classes": {"RooBukinPdf": lambda m: m.Xq}}, "no member 'Xq'"),
-        ("cases.root", {"workspace": "own_class", "classes": {"RooBukinPdf": lambda m: m.x[0]}}, "classes= failed"),
-        ("cases.root", {"workspace": "own_class", "classes": {"RooBukinPdf": lambda m: None}}, "not NoneType"),
+        ("cases.root", {"workspace": "own_class"}, "'odd' of the class SechPdf.*x, mean, width"),
+        ("cases.root", {"workspace": "own_class", "classes": {"SechPdf": lambda m: m.Xq}}, "no member 'Xq'"),
+        ("cases.root", {"workspace": "own_class", "classes": {"SechPdf": lambda m: m.x[0]}}, "classes= failed"),
+        ("cases.root", {"workspace": "own_class", "classes": {"SechPdf": lambda m: None}}, "not NoneType"),
         ("diphoton_signal.root", {}, "has no data"),
         ("diphoton_background.root", {}, "pdf= among 'background_cat0', 'background_cat1'"),
         ("diphoton_background.root", {"pdf": "background_cat0"}, "data= among 'data_cat0', 'data_cat1'"),
@@ -128,5 +120,5 @@ def test_contents_are_listed():
     listing = workspace_contents(FILE)
     for line in ("ModelConfig: pdf simPdf, parameters of interest mu", "data: 150 events in 16 bins of x", "moved"):
         assert f"    {line}\n" in listing
-    assert listing.count("RooBukinPdf") == 1
+    assert listing.count("SechPdf") == 1
     assert workspace_contents(CARD) is None

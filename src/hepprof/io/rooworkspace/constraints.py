@@ -14,6 +14,7 @@ from hepprof.io.rooworkspace.channels import counting_channel
 from hepprof.io.rooworkspace.classes.roofit import log_normal_arguments
 from hepprof.io.rooworkspace.graph import CONSTANT, VARIABLE, Node
 from hepprof.io.rooworkspace.scope import (
+    INTEGRATED,
     Members,
     Scope,
     Variables,
@@ -44,7 +45,8 @@ def constraints_in(scope: Scope, pdf: Node) -> list[Node]:
         listed = node["_pdfList"] if node.kind == "RooProdPdf" else node.get("_extraConstraints", [])
         own = [factor for factor in listed if not scope.varies(factor)]
         found |= {factor.name: factor for whole in own for factor in _single(whole)}
-        inner = (a for a in node.arguments if a.is_pdf and (scope.varies(a) or (a.kind == "RooProdPdf" and a in own)))
+        arguments = () if node.kind in INTEGRATED else node.arguments
+        inner = (a for a in arguments if a.is_pdf and (scope.varies(a) or (a.kind == "RooProdPdf" and a in own)))
         pending += (fresh := [argument for argument in dict.fromkeys(inner) if argument not in seen])
         seen.update(fresh)
     return list(found.values())
