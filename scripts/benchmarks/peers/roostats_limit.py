@@ -10,6 +10,7 @@ import time
 import ROOT
 from ROOT import RooStats
 
+ROOT.gSystem.ResetSignals()  # it crashes on classes that it lacks, and would wait for a debugger
 ROOT.RooMsgService.instance().setGlobalKillBelow(ROOT.RooFit.FATAL)
 ROOT.Math.MinimizerOptions.SetDefaultMinimizer("Minuit2")
 ROOT.Math.MinimizerOptions.SetDefaultPrintLevel(-1)

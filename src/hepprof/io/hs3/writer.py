@@ -9,7 +9,7 @@ import numpy as np
 
 from hepprof.errors import InputError, ModelError
 from hepprof.files import PathLike
-from hepprof.formula.functions import exp
+from hepprof.formula.functions import exp, where
 from hepprof.formula.nodes import Formula
 from hepprof.io.hs3.functions import Functions
 from hepprof.io.hs3.templates import Entry, TemplateWriter
@@ -253,8 +253,9 @@ class _Writer:
             efficiencies = [self._add(name, "generic_dist", expression=functions.text(f)) for f in shape.formulas]
             return "product_dist", {"factors": [*children, *efficiencies]}
         try:
-            if isinstance(shape, shapes.Formula):
-                return "generic_dist", {"expression": functions.text(shape.formulas[0])}
+            if isinstance(shape, shapes.Formula) and shape.simulation is None:
+                inside = shape.formulas[0] if shape.region is None else where(shape.region, shape.formulas[0], 0)
+                return "generic_dist", {"expression": functions.text(inside)}
             if isinstance(shape, Univariate):
                 return "generic_dist", {"expression": functions.text(shape.curve().value)}
         except ModelError:

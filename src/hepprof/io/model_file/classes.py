@@ -17,7 +17,10 @@ HEADER = "hepprof"
 DTYPES = ("<f8", "<i8", "|b1")
 _PACKAGE = "hepprof.model"
 # The modules outside it whose tables and integrals can be part of a formula.
-_OF_FORMULAS = ("hepprof.formula.nodes", "hepprof.formula.external", "hepprof.formula.integrate.integral")
+_OF_FORMULAS = tuple(
+    f"hepprof.formula.{name}"
+    for name in ("nodes", "external", *(f"integrate.{kind}" for kind in ("integral", "scaled", "interpolated", "summed")))
+)
 
 
 def stored_name(kind: type) -> str | None:
