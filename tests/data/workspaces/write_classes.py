@@ -329,6 +329,15 @@ def vertical_moment_morph(w):
     w.factory("SUM::model(f[0.6,0,1]*signal,fall)")
 
 
+@case(X, "Gaussian::a(x,4,0.6)", "Gaussian::z(x,5.5,0.9)", FALL, source="z", backend="legacy")
+def moment_morph_of_histograms(w):
+    w["x"].setBins(16)
+    tables = [add(w, "RooHistPdf", f"{name}_table", ["x"], filled(w, name, "x"), 1) for name in "az"]
+    points = ROOT.TVectorD(2, np.array([0.0, 1]))
+    add(w, "RooMomentMorph", "signal", "m[0.4,0,1]", ["x"], tables, points, ROOT.RooMomentMorph.Linear)
+    w.factory("SUM::model(f[0.6,0,1]*signal,fall)")
+
+
 @case(X, PEAK, FALL)
 def mirrored_kernels(w):
     add(w, "RooKeysPdf", "keys", "x", w["fall"].generate([w["x"]], 100), ROOT.RooKeysPdf.MirrorBoth, 2.0)

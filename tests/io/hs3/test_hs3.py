@@ -4,10 +4,12 @@ import json
 import os
 import shlex
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support.every_shape import SHAPES, model_of_shape
 
 import hepprof as hp
 from hepprof.io.hs3.functions import Functions
@@ -78,6 +80,10 @@ def templates(mc_stat, morphing):
     return hp.Model([hp.TemplateChannel("sr", [12, 7], [signal, background], mc_stat=mc_stat)], poi="mu")
 
 
+NOT_IN_HS3 = {
+    *("Convolution", "Decay", "Formula on a sample", "Histogram in a plane", "Hypatia", "KernelDensity", "Morph"),
+    *("Restricted", "Spline", "Sum by event", "Voigtian", "Formula of an integral", "Formula of a Bessel function"),
+}
 MODELS = {
     "default": lambda: templates(True, Morphing()),
     "scaled": lambda: templates("scaled", Morphing(floor=1e-9, keep_total=True)),
@@ -95,6 +101,7 @@ MODELS = {
         "correlated",
     )
 }
+MODELS |= {name: partial(model_of_shape, name) for name in SHAPES if name not in NOT_IN_HS3}
 
 
 def written(name, folder):
@@ -127,6 +134,12 @@ def test_root_agrees_with_what_is_written(tmp_path):
     found = {k: v for line in output.splitlines() if line.startswith("{") for k, v in json.loads(line).items()}
     for path, _, expected in cases:
         assert np.diff(found[str(path)]) == pytest.approx(np.diff(expected), abs=1e-4), path.name
+
+
+@pytest.mark.parametrize("name", sorted(NOT_IN_HS3))
+def test_a_shape_that_hs3_lacks_is_refused(name, tmp_path):
+    with pytest.raises(hp.InputError, match="HS3 cannot hold the"):
+        write_hs3(model_of_shape(name), tmp_path / "out.json")
 
 
 def test_what_cannot_be_written_is_named(tmp_path):

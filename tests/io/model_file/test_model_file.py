@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.every_shape import SHAPES, model_of_shape
 
 import hepprof as hp
 from hepprof.formula.nodes import Constant, walk
@@ -75,6 +76,26 @@ def test_a_model_comes_back_exactly(name, tmp_path):
     assert (read.poi, read.masked, dict(read.parameters)) == (model.poi, model.masked, dict(model.parameters))
     for values in ({}, moved(model), dict.fromkeys(model.choices, 1)):
         assert hp.nll(read, values) == hp.nll(model, values)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_shape_comes_back_exactly(name, tmp_path):
+    (before,), (after,) = (
+        m.parts[0].components for m in (model_of_shape(name), again(model_of_shape(name), tmp_path / "m.json"))
+    )
+    points = model_of_shape(name).parts[0].data.columns
+    assert np.array_equal(after.shape.pdf(points, {"a": 1.1}), before.shape.pdf(points, {"a": 1.1}))
+
+
+def test_every_shape_is_tried():
+    assert set(hp.shapes.__all__) - set(SHAPES) == {"Shape", "Function"}
+
+
+def test_points_and_efficiencies_come_back_exactly(tmp_path):
+    a = hp.Parameter("a", 0.5)
+    points = hp.PointsChannel("points", [1.0, 2.5], a * X, at=[1, 2], errors=0.5)
+    model = hp.Model([points, hp.EfficiencyChannel("trigger", [45], a, total=[50])])
+    assert hp.nll(again(model, tmp_path / "model.json"), {"a": 0.7}) == hp.nll(model, {"a": 0.7})
 
 
 @pytest.mark.parametrize("name", ["templates", "shapes"])

@@ -56,7 +56,7 @@ RENAMED = {
     "gauss_model_function": "RooGaussModel x mean sigma",
     "truth_model_function": "RooTruthModel x",
 }
-_NAME = re.compile(r"(?<![\w.:])[A-Za-z_]\w*(?![\w(:])")
+_NAME = re.compile(r"(?<![\w.])(?<!::)[A-Za-z_]\w*(?![\w(]|::)")
 _CONSTANTS = {"PI": math.pi, "EULER": math.e}
 
 

@@ -86,7 +86,9 @@ class Functions:
             elif isinstance(node, Symbol):
                 text = self.observable(node) if isinstance(node, Observable) else self.parameters[node.name]
             elif isinstance(node, Call) and node.operation in _TEXTS:
-                text = _TEXTS[node.operation].format(*(texts[id(operand)] for operand in node.operands))
+                template, operands = _TEXTS[node.operation], (texts[id(operand)] for operand in node.operands)
+                # ROOT misreads sqrt(r) and erfc(f), where the name is part of the function's, but not sqrt((r)).
+                text = template.format(*(f"({operand})" if operand in template else operand for operand in operands))
                 if len(text) * uses[id(node)] ** 3 > _LONGEST and text not in self._taken:
                     text = self._function(node, text, "f")
             else:

@@ -240,12 +240,10 @@ class _Writer:
             return "exponential_dist", {"x": x, "c": functions.argument(-shape.formulas[0], f"minus_{name}")}
         if isinstance(shape, shapes.Uniform) and shape.arguments()[1:] == (shape.x.lower, shape.x.upper):
             return "uniform_dist", {"x": [x]}
-        if isinstance(shape, shapes.Histogram) and shape.arguments()[2][[0, -1]].tolist() == [
-            shape.x.lower,
-            shape.x.upper,
-        ]:
-            _, counts, edges = shape.arguments()
-            return "histogram_dist", {"data": {"axes": [self._axis(shape.x, edges)], "contents": counts.tolist()}}
+        if isinstance(shape, shapes.Histogram) and shape.is_plain:
+            own, counts, edges = shape.arguments()
+            if (edges[0], edges[-1]) == (own.lower, own.upper):
+                return "histogram_dist", {"data": {"axes": [self._axis(own, edges)], "contents": counts.tolist()}}
         children = [self._shape(child, name) for child in shape.children]
         if isinstance(shape, shapes.Sum):
             return "mixture_dist", {"summands": children, "coefficients": list(self._arguments(shape.formulas))}
@@ -257,7 +255,7 @@ class _Writer:
                 inside = shape.formulas[0] if shape.region is None else where(shape.region, shape.formulas[0], 0)
                 return "generic_dist", {"expression": functions.text(inside)}
             if isinstance(shape, Univariate):
-                return "generic_dist", {"expression": functions.text(shape.curve().value)}
+                return "generic_dist", {"expression": functions.text(shape.unlevelled().curve().value)}
         except ModelError:
             pass
         raise ModelError(f"the shape {shape!r}")

@@ -19,7 +19,12 @@ _PACKAGE = "hepprof.model"
 # The modules outside it whose tables and integrals can be part of a formula.
 _OF_FORMULAS = tuple(
     f"hepprof.formula.{name}"
-    for name in ("nodes", "external", *(f"integrate.{kind}" for kind in ("integral", "scaled", "interpolated", "summed")))
+    for name in (
+        "nodes",
+        "external",
+        "special_functions",
+        *(f"integrate.{kind}" for kind in ("integral", "scaled", "interpolated", "summed")),
+    )
 )
 
 

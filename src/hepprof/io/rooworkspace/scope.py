@@ -173,7 +173,7 @@ class Scope:
             return self.variables.state(node)
         value = self._defined(Members(self, node), as_shape=False)
         if isinstance(value, Shape):
-            return (value.curve() if isinstance(value, Univariate) else value.density()).value
+            return (value.unlevelled().curve() if isinstance(value, Univariate) else value.density()).value
         return folded(value)
 
     def argument(self, node: Node) -> Formula:

@@ -225,6 +225,7 @@ VALUES: dict[str, Definition] = {
     **dict.fromkeys(("RooDoubleCB", "RooDoubleCBFast", "RooDoubleCrystalBall"), _double_crystal_ball),
     "RooCB": _rotated_crystal_ball,
     "GaussExp": lambda m: along(m.x, shapes.GaussianExpTails, m.p0, m.p1, _NO_TAIL, m.p2),
+    "RooCMSShape": lambda m: along(m.x, shapes.ErfcExponential, m.alpha, m.beta, m.gamma),
     "RooLevelledExp": _levelled_exponential,
     "RooFermi": lambda m: 1 / (1 + exp((m.cutOff - m.x) / m.beta)),
     "RooRelBW": lambda m: (

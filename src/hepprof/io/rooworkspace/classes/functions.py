@@ -7,7 +7,7 @@ import numpy as np
 
 from hepprof.errors import InputError
 from hepprof.formula.functions import cos, exp, log, maximum, minimum, sin, sqrt, where
-from hepprof.formula.nodes import Formula, as_formula, constant_value
+from hepprof.formula.nodes import Formula, as_formula
 from hepprof.io.rooworkspace.classes.roofit import product
 from hepprof.io.rooworkspace.scope import Definition, Members, folded
 from hepprof.model.shapes.density import total
@@ -78,13 +78,6 @@ def _steps(m: Members) -> Formula:
     )
 
 
-def _chi_square(m: Members) -> Formula:
-    """Without the factor 1/Γ(ndof/2) if that varies."""
-    known, half = constant_value(m._ndof), m._ndof / 2
-    scale = 0 if known is None else math.lgamma(known / 2)
-    return where(m._x > 0, exp((half - 1) * log(m._x) - m._x / 2 - half * math.log(2) - scale), 0)
-
-
 def _bukin(m: Members) -> Formula:
     """A skewed core between the points of half height, and beyond them tails that are Gaussian or exponential."""
     root, ln2, width = sqrt(m.xi**2 + 1), math.log(2), 2 * math.sqrt(2 * math.log(2)) * m.sigp
@@ -106,7 +99,6 @@ VALUES: dict[str, Definition] = {
     "RooBukinPdf": _bukin,
     "RooSpline": _spline,
     "RooStepFunction": _steps,
-    "RooChiSquarePdf": _chi_square,
     "RooFracRemainder": lambda m: 1 - total(m._set1),
     "Heaviside": lambda m: m.x >= m.c,
 }

@@ -13,6 +13,7 @@ from hepprof.errors import InputError
 from hepprof.formula.functions import asinh, exp, log, maximum, where
 from hepprof.formula.interpolation import interpolated, polynomial
 from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value, substitute
+from hepprof.formula.special_functions import log_gamma
 from hepprof.io.root.formulas import root_formula
 from hepprof.io.rooworkspace.classes import steps
 from hepprof.io.rooworkspace.graph import MAX_BINS
@@ -41,13 +42,13 @@ def along(x: Formula, kind: Callable[..., Univariate], *arguments: Any, on: Sequ
     if is_own and isinstance(x, Observable) and not any(depends_on(formula, x) for formula in formulas):
         return kind(x, *arguments)
     stand_in = Observable("\0x", *(on or _ANYWHERE))
-    return substitute(kind(stand_in, *arguments).curve().value, {stand_in.name: x})
+    return substitute(kind(stand_in, *arguments).unlevelled().curve().value, {stand_in.name: x})
 
 
 def curve(x: Formula, kind: Callable[..., Univariate], *arguments: Any, on: Sequence[float] | None = None) -> Formula:
     """`along`, always as a formula."""
     found = along(x, kind, *arguments, on=on)
-    return found.curve().value if isinstance(found, Univariate) else as_formula(found)
+    return found.unlevelled().curve().value if isinstance(found, Univariate) else as_formula(found)
 
 
 def product(factors: Sequence[Operand]) -> Formula:
@@ -108,12 +109,8 @@ def poisson(m: Members) -> Formula:
     return exp(count * log(m.mean) - m.mean - math.lgamma(count + 1))
 
 
-def _gamma(m: Members) -> Formula:
-    """Without the factor 1/Γ(gamma) if that varies."""
-    y, known = (m.x - m.mu) / m.beta, constant_value(m.gamma)
-    if m.scope.varies(m.source["gamma"]):
-        raise InputError("its shape parameter cannot be an observable")
-    return where(y > 0, exp((m.gamma - 1) * log(y) - y - (0 if known is None else math.lgamma(known))) / m.beta, 0)
+def gamma_density(y: Formula, shape: Formula) -> Formula:
+    return where(y > 0, exp((shape - 1) * log(y) - y - log_gamma(shape)), 0)
 
 
 def log_normal_arguments(m: Members) -> tuple[Formula, Formula]:
@@ -124,6 +121,11 @@ def log_normal_arguments(m: Members) -> tuple[Formula, Formula]:
 def _log_normal(m: Members) -> Formula:
     centre, width = log_normal_arguments(m)
     return where(m.x > 0, exp(-0.5 * ((log(m.x) - centre) / width) ** 2) / (math.sqrt(2 * math.pi) * width * m.x), 0)
+
+
+def _log_normal_shape(m: Members) -> Shape | None:
+    centre, width = log_normal_arguments(m)
+    return on_observable(m.x, lambda x: shapes.LogNormal(x, exp(centre), width), centre, width)
 
 
 def _novosibirsk(m: Members) -> Formula:
@@ -258,6 +260,9 @@ VALUES: dict[str, Definition] = {
     "RooProjectedPdf": _projection,
     "RooNumConvPdf": _numerical_convolution,
     "RooGaussExpTails": lambda m: along(m._x, shapes.GaussianExpTails, m._x0, m._sigma, m._kL, m._kH),
+    "RooHypatia2": lambda m: along(
+        m._x, shapes.Hypatia, m._lambda, m._zeta, m._beta, m._sigma, m._mu, m._a, m._n, m._a2, m._n2
+    ),
     "RooWrapperPdf": lambda m: m.scope.value(m.source["_func"]),
     "RooGaussian": _gaussian,
     "RooGaussModel": lambda m: along(m.x, shapes.Gaussian, m.mean * m.msf, m.sigma * m.ssf),
@@ -280,7 +285,8 @@ VALUES: dict[str, Definition] = {
     "RooNovosibirsk": _novosibirsk,
     "RooUniform": lambda m: 1.0,
     "RooPoisson": poisson,
-    "RooGamma": _gamma,
+    "RooGamma": lambda m: gamma_density((m.x - m.mu) / m.beta, m.gamma) / m.beta,
+    "RooChiSquarePdf": lambda m: gamma_density(m._x / 2, m._ndof / 2) / 2,
     "RooLognormal": _log_normal,
     "RooParametricStepFunction": _step_function,
     "RooKeysPdf": _keys,
@@ -301,6 +307,12 @@ SHAPES: dict[str, Definition] = {
         if m._massThreshold <= getattr(m._mass, "lower", -math.inf)
         else None
     ),
+    "RooGamma": lambda m: (
+        on_observable(m.x, lambda x: shapes.Gamma(x, m.gamma, m.beta), m.gamma, m.beta)
+        if constant_value(m.mu) == 0
+        else None
+    ),
+    "RooLognormal": _log_normal_shape,
     "RooNovosibirsk": lambda m: along(m.x, shapes.Novosibirsk, m.peak, m.width, m.tail),
     "RooArgusBG": lambda m: on_observable(m.m, lambda x: shapes.Argus(x, m.m0, m.c, m.p), m.m0, m.c, m.p),
     "RooUniform": lambda m: flat(m.scope.observables_of(m.source, m.given)),
