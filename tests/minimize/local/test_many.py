@@ -164,3 +164,22 @@ def test_migrad_takes_the_same_steps_on_the_axes_of_its_gradients(spread, valid,
         assert rotated.point.x == pytest.approx(plain.point.x, abs=1e-8)
         assert rotated.point.x == pytest.approx(lowest, abs=1e-3)
         assert rotated.edm == pytest.approx(plain.edm, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_valley_that_a_start_ends_in_does_not_depend_on_the_order_of_the_parameters(seed):
+    random = np.random.default_rng(seed)
+    couplings, starts = random.normal(size=(4, 4)), random.normal(0, 0.5, (40, 4))
+
+    def ends(names):
+        p = [hp.Parameter(name, 0.0) for name in names]
+        wells = sum((one * one - 2 - i) ** 2 for i, one in enumerate(p))
+        mixing = sum(couplings[i, j] * p[i] * p[j] for i in range(4) for j in range(i))
+        likelihood = likelihood_of(hp.Model([hp.Term("t", wells + mixing)], parameters=sorted(p, key=lambda q: q.name)))
+        places = [likelihood.index(name) for name in names]
+        x = starts[:, np.argsort(places)]
+        return places, fit_many(likelihood, x, np.zeros(4, bool), likelihood.lower, likelihood.upper).x[:, places]
+
+    (order, first), (other_order, second) = ends("abcd"), ends("dcab")
+    assert order != other_order
+    assert first == pytest.approx(second, abs=1e-3)

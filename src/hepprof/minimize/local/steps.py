@@ -42,7 +42,10 @@ class Solver(NamedTuple):
 
 @helper
 def list_moving(s: Solver) -> int:
-    """The number of parameters that are free, have an effect, and are not pressed against a bound."""
+    """The number of parameters that are free, have an effect, and are not pressed against a bound.
+
+    They are listed by falling curvature: raised pivots depend on the order, and must not on the parameters' names.
+    """
     count = 0
     for i in range(len(s.step)):
         slope = s.gradient[i]
@@ -51,8 +54,11 @@ def list_moving(s: Solver) -> int:
         matters = slope != 0
         for j in range(0 if matters else len(s.step)):
             matters |= s.curvature[i, j] != 0
-        s.moving[count] = i
-        count += matters
+        if matters:
+            place, size = count, abs(s.curvature[i, i])
+            while place and abs(s.curvature[s.moving[place - 1], s.moving[place - 1]]) < size:
+                s.moving[place], place = s.moving[place - 1], place - 1
+            s.moving[place], count = i, count + 1
     return count
 
 
