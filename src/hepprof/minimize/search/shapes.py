@@ -48,6 +48,8 @@ class Shapes(Scatter):
         self._yields = np.array([unconstrained(likelihood, weights_of(one)) for one in likelihood.components])
         self._shapes, self._measured = shapes & nonlinear, (shapes | self._yields).any(axis=0)
         self._peaks, self._unscreened, self.is_persistent = peaks, nonlinear.copy(), len(peaks) > 1
+        # The parameters of all peaks are in doubt together, since one peak can take another's place.
+        self._peaked = np.any([peak.shaping for peak in peaks] or [nonlinear & False], axis=0)
         self._has_range = likelihood.upper - likelihood.lower < math.inf
         for peak in peaks:
             self._unscreened[peak.coordinates] = len(peaks) > 1
@@ -82,7 +84,9 @@ class Shapes(Scatter):
         counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 2 + _PER_PARAMETER * (
             doubtful & self._unscreened
         ).sum(axis=1)
-        yield from self.scatter(pool, case, np.minimum(counts, _MOST))
+        doubtful |= (doubtful @ self._peaked)[:, None] & self._peaked & shaping
+        pool.notes.setdefault("doubtful", np.zeros(pool.x.shape, dtype=bool))[case] |= doubtful
+        yield from self.scatter(pool, case, np.minimum(counts, _MOST if cases.likelihood.is_small else _PER_PARAMETER))
 
     def _undetermined(self, pool: Pool, rows: Indices) -> Mask:
         """For these rows of the improved minima, the parameters that are imprecise or in a faint component."""
@@ -95,15 +99,16 @@ class Shapes(Scatter):
         return np.asarray(imprecise | (moving & (_SIGNIFICANT * errors >= abs(x))) @ self._yields.T @ self._shapes)
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
-        """Each parameter stays, or is anywhere in its range or at an end; in equal ratios if the range is positive."""
-        cases, here = pool.cases, pool.x[case]
-        moving, (low, high) = cases.free(here), (ends[free] for ends in self._ranges(cases))
+        """Each parameter in doubt stays, or is anywhere in its range or at an end; in equal ratios if the range is
+        positive. The others come from their starts, and in half of the fits settle first."""
+        cases, here, doubtful = pool.cases, pool.x[case], pool.notes["doubtful"][case]
+        low, high = (ends[free] for ends in self._ranges(cases))
         shares = ((1 + 2 * _AT_END) * shares - _AT_END).clip(0, 1)
         with np.errstate(all="ignore"):
             anywhere = np.where(low > 0, low * (high / low) ** shares, low + shares * (high - low))
-        x, drawn = cases.reset(here, moving, self._yields.any(axis=0)), moving[:, free] & self._drawn[free]
+        x, drawn = cases.reset(here, cases.free(here), self._yields.any(axis=0)), (doubtful & self._drawn)[:, free]
         x[:, free] = np.where(drawn, np.where(kinds > _STAYING, anywhere, here[:, free]), x[:, free])
-        return Moves(case, x, self._shapes.any(axis=0))
+        return Moves(case, x, doubtful & (kinds.sum(axis=1, keepdims=True) % 1 < 0.5))
 
     def _ranges(self, cases: Cases) -> tuple[Floats, Floats]:
         """Each parameter's bounds; else the places screened for a position, and values around the start for others."""
