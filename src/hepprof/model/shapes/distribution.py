@@ -38,6 +38,7 @@ from hepprof.model.shapes.density import ONE, ZERO, Density, all_of, total
 from hepprof.model.shapes.tables import Table
 
 _MAX_LANDMARKS = 16
+_ROUGH = frozenset({"less", "less_equal", "abs", "min", "max", "sign", "floor", "mod"})
 _FAR_TAIL = 450.0
 
 
@@ -156,6 +157,13 @@ class Factor(Distribution):
         """Whether its `area` needs no quadrature, so that its limits may be anything."""
         area = self.area(Symbol("\0from"), Symbol("\0to"))
         return not any(getattr(n.function, "is_quadrature", False) for n in walk([area]) if isinstance(n, External))
+
+    def may_jump(self) -> bool:
+        """Whether the curve or its slope may jump: at a break, or at a peak of no width."""
+        breaks, peaks = self.landmarks()
+        if self.is_smooth or not (breaks or any(constant_value(as_formula(width)) == 0 for _, width in peaks)):
+            return False
+        return any(isinstance(n, External) or getattr(n, "operation", "") in _ROUGH for n in walk(self.curve()))
 
     def extent(self) -> tuple[float, float] | None:
         """For a template, the fixed edges beyond which it is 0."""

@@ -51,7 +51,7 @@ def test_a_smooth_histogram_of_few_events_is_not_negative_and_keeps_them_in_plac
 
 @pytest.mark.parametrize("order", [1, 2])
 def test_a_histogram_is_scaled_about_its_mean_and_shifted(order):
-    shape = shapes.Histogram(X, BELL, FINE + 1, order, shift=p("shift", -0.6), scale=p("scale", 1.3))
+    shape = shapes.Histogram(X, BELL, FINE + 1, order, shift=-0.6, scale=1.3)
     at = np.linspace(-3, 4, 30)
     assert shape.pdf(at) == pytest.approx(shapes.Gaussian(X, 0.4, 1.3).pdf(at), rel=1.1e-2 if order == 1 else 5e-4)
 
@@ -110,6 +110,8 @@ def test_two_parameters_mix_the_corners_of_their_grid():
     ("build", "message"),
     [
         (lambda: shapes.Histogram(X, BELL, FINE, shift=p("s", 0)), "order=2"),
+        (lambda: shapes.Histogram(X, BELL, FINE, 1, scale=p("s", 1)), "order=2"),
+        (lambda: shapes.Morph([shapes.Argus(Y, 2, -1)] * 2, [0, 1], p("m", 0)), "vertical"),
         (lambda: shapes.Histogram([X, Y], COUNTS, [X_EDGES, Y_EDGES], 2, shift=p("s", 0)), "one shift for each"),
         (lambda: shapes.Histogram([X, Y], COUNTS.T, [X_EDGES, Y_EDGES]), "7 by 5 edges"),
         (lambda: shapes.KernelDensity([X, Y], {"x": [1]}), "a column for each"),

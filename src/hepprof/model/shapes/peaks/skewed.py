@@ -141,6 +141,8 @@ class LogNormal(Univariate):
         sigma: The standard deviation of the logarithm, above 0.
     """
 
+    is_smooth = True
+
     def __init__(self, observable: Observable, median: Operand, sigma: Operand) -> None:
         super().__init__(observable)
         self._median, self._sigma = self._positive("median", median), self._positive("sigma", sigma)

@@ -17,7 +17,7 @@ from hepprof.formula.integrate.quadrature import even_breaks
 from hepprof.formula.integrate.scaled import scaled_integral
 from hepprof.formula.integrate.summed import summed
 from hepprof.formula.integrate.wrapped import as_operands
-from hepprof.formula.nodes import Call, Formula, Operand, Symbol, as_formula, call, constant_value, walk
+from hepprof.formula.nodes import Formula, Operand, Symbol, as_formula, call, constant_value, walk
 from hepprof.formula.structure import argument
 from hepprof.model.observables import Category, Observable, distinct_observables, limit
 from hepprof.model.parameters import parameters_in
@@ -28,7 +28,6 @@ from hepprof.model.shapes.distribution import Factor
 
 _TOLERANCE = 2e-7  # of the last terms of the logarithm's series; what is left out is ten times smaller
 _VARIABLE = Symbol("\0convolved")
-_ROUGH = frozenset({"less", "less_equal", "abs", "min", "max", "sign", "floor", "mod"})
 _MOST_BREAKS, _MANY_BINS = 64, 24
 
 
@@ -137,17 +136,12 @@ class _Side(NamedTuple):
     @staticmethod
     def of(factor: Factor, lower: float, upper: float, *, is_cut: bool = False) -> "_Side":
         template, offset, scale = factor.unmoved()
-        breaks, peaks = template.landmarks()
-        may_jump = not template.is_smooth and any(
-            isinstance(node, External) or (isinstance(node, Call) and node.operation in _ROUGH)
-            for node in walk(template.curve())
-        )
+        peaks, may_jump = template.landmarks().peaks, template.may_jump()
         joints = [as_formula(place) for place, width in peaks if may_jump and not _has_width(width)]
         if extent := template.extent():
             is_own = factor is not template
             lower, upper = extent if is_own or not is_cut else np.clip(extent, lower, upper).tolist()
-        is_rough = is_cut or (may_jump and bool(joints or breaks))
-        return _Side(factor, template, offset, scale, (lower, upper), is_cut, joints, is_rough)
+        return _Side(factor, template, offset, scale, (lower, upper), is_cut, joints, is_cut or may_jump)
 
     @property
     def moves(self) -> bool:

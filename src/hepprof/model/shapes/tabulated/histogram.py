@@ -30,7 +30,7 @@ class Histogram(Template):
         order: 0 for a flat density in each bin; 1 for straight lines between the bins' centres; 2 for a smooth
             curve that keeps each bin's content as far as it can without going negative.
         shift: Moves it along the observable: a number or a formula, or a list with one for each axis. To be
-            fitted it needs an `order` above 0.
+            fitted it needs `order=2`.
         scale: Multiplies its width, about its mean; likewise.
 
     Examples:
@@ -67,8 +67,8 @@ class Histogram(Template):
         self._order = whole_number(order, f"the order of {self!r}")
         if self._order > 2:
             raise ModelError(f"the order of {self!r} must be 0, 1 or 2, not {order}")
-        if self._order == 0 and parameters_in(self.formulas):
-            raise ModelError(f"the steps of {self!r} cannot be fitted to events, so give it order=2 or order=1")
+        if self._order < 2 and parameters_in(self.formulas):  # the curvature would miss what lies in the kinks
+            raise ModelError(f"parameters can move {self!r} only if it is smooth, so give it order=2")
         pairs = zip(self.observables, self.edges, strict=True)
         inside = self.counts[np.ix_(*((own[1:] > x.lower) & (own[:-1] < x.upper) for x, own in pairs))].sum()
         is_around_zero = len(self.edges) == 1 and self.edges[0][0] < 0 < self.edges[0][-1]

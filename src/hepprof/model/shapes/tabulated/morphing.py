@@ -170,7 +170,7 @@ def _moved(shape: Shape, motions: dict[str, Motion]) -> Shape:
     (_, (factor, *others)), *rest = shape.terms()
     if isinstance(factor.x, Category) and not (others or rest):
         return shape
-    if others or rest or shape.given or isinstance(shape, Template) or factor.extent() is not None:
+    if others or rest or shape.given or isinstance(shape, Template) or factor.may_jump():
         raise ModelError(
             f'a Morph cannot shift and scale {shape!r}. With method="moments" it takes templates that have no shift '
             'or scale, smooth shapes of one observable, and their sums and products; method="vertical" takes any'

@@ -37,6 +37,8 @@ class Spline(Univariate):
         [0.5, 1.0]
     """
 
+    is_smooth = True
+
     def __init__(self, observable: Observable, knots: ArrayLike, coefficients: Iterable[Operand]) -> None:
         super().__init__(observable)
         self._need_finite_range()
