@@ -85,6 +85,9 @@ def descend(
             return near
         if not near.point.barrier:
             break
+        if goal > 1e-3 and near.point.barrier < goal:  # close enough to screen: hardening adds that much again
+            near.point.value += near.point.barrier
+            return near
     return _descend(problem, problem.evaluate(x, FISHER if near.point.barrier else HESSIAN), goal, rival)
 
 

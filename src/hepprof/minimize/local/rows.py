@@ -109,6 +109,9 @@ def fit_one(address: int, arguments: int) -> float:
         order = FISHER
         if is_soft and s.result[0] > rival + 1:  # a harder barrier only adds to that
             return SETTLED
+        if is_soft and goal > 1e-3 and 0 < s.state[BARRIER] < goal:  # close enough to screen; see `newton.descend`
+            s.result[0] += s.state[BARRIER]
+            return status
         if status == JAMMED or is_soft:
             stage = stage + 1 if status == JAMMED or s.state[BARRIER] else len(SOFT_BARRIERS)
             continue
