@@ -42,8 +42,9 @@ def timed(job, model, repeats=1):
 def limit(model):
     try:
         return hp.limit(model, method="asymptotic")
-    except hp.FitError as error:
-        assert "twin" in model.parameters, error
+    except hp.FitError:
+        if "twin" not in model.parameters:
+            raise
         return None
 
 

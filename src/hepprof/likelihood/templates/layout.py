@@ -99,7 +99,8 @@ class LayoutBuilder:
         self._number, self._size = shared, size
         self._sorted: dict[int, tuple[Indices, dict[int, list[Formula]]]] = {}
         templates = [template for sample in channel.samples for template in self._templates(channel, sample)]
-        step = _BINS_PER_BLOCK if any(template.own for template in templates) else size
+        # Each block repeats the shared inputs' curvature, so where they are many it takes more bins.
+        step = max(_BINS_PER_BLOCK, len(shared) // 3) if any(template.own for template in templates) else size
         for start in range(0, size, step):
             self._number, stop, first_row = dict(shared), min(start + step, size), len(tables["rows"])
             for template in templates:
