@@ -67,13 +67,20 @@ class QuantityFunctions:
 
     def weighted_hessian(self, x: Floats, weights: Floats) -> Floats:
         """The sum of the formulas' second derivatives, each times its weight."""
-        inputs, points = self._inputs(x, HESSIAN)
+        return self.weighted(x, weights, HESSIAN)[2]
+
+    def weighted(self, x: Floats, weights: Floats, order: int) -> tuple[float, Floats, Floats]:
+        """That sum with its gradient and curvature, in one pass. The Fisher curvature takes the yields as straight."""
+        inputs, points = self._inputs(x, order if order == HESSIAN else GRADIENT)
         slopes, by_inputs = self._slopes(points), np.zeros(len(inputs))
-        hessian: Floats = slopes.T @ self._outer.weighted_hessian(inputs, weights) @ slopes
-        by_inputs[self._outer.parameters] = weights @ self._outer.jacobian(inputs)
+        by_inputs[self._outer.parameters] = by_used = weights @ self._outer.jacobian(inputs)
+        curvature = np.empty((0, 0))
+        if order >= FISHER:
+            curvature = slopes.T @ self._outer.weighted_hessian(inputs, weights) @ slopes
         for one, point, weight in zip(self._yields, points, by_inputs[len(self.parameters) :], strict=True):
-            hessian[np.ix_(one.columns, one.columns)] += weight * np.asarray(point.own_curvature())
-        return hessian
+            if order == HESSIAN:
+                curvature[np.ix_(one.columns, one.columns)] += weight * np.asarray(point.own_curvature())
+        return float(weights @ self._outer.values(inputs)), by_used @ slopes, curvature
 
     def _inputs(self, x: Floats, order: int) -> tuple[Floats, list[Evaluation]]:
         """The parameters' values followed by the yields, and the yields with their derivatives."""
@@ -101,11 +108,14 @@ class TieEvaluator(Evaluator):
         return np.zeros(0)
 
     def add(self, total: Evaluation, data: Floats) -> None:
-        total.value += self._function.values(total.x)[0]
-        if total.order >= GRADIENT:
-            total.gradient[self.parameters] += self._function.jacobian(total.x)[0]
+        if total.order == VALUE:
+            total.value += self._function.values(total.x)[0]
+            return
+        value, gradient, curvature = self._function.weighted(total.x, _UNIT_WEIGHT, total.order)
+        total.value += value
+        total.gradient[self.parameters] += gradient
         if total.order >= FISHER:
-            total.add_curvature(self._function.weighted_hessian(total.x, _UNIT_WEIGHT), self.parameters)
+            total.add_curvature(curvature, self.parameters)
 
     def expected(self, x: Floats) -> Floats:
         return self.observed()

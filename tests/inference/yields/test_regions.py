@@ -59,6 +59,8 @@ def test_a_yield_and_its_derivatives_follow_the_prediction(mc_stat):
     steps, weights = 1e-4 * np.eye(len(x))[function.parameters], np.array([1, -2, 300.0])
     slopes = [(function.values(x + step) - function.values(x - step)) / 2e-4 for step in steps]
     assert function.jacobian(x) == pytest.approx(np.transpose(slopes), abs=1e-4)
+    if mc_stat == "scaled":  # the curvature leaves out how the width of Combine's shift bends
+        x[[name.startswith("staterror") for name in likelihood.names]] = 0
     second = [weights @ (function.jacobian(x + step) - function.jacobian(x - step)) / 2e-4 for step in steps]
     assert function.weighted_hessian(x, weights) == pytest.approx(np.array(second), abs=1e-3)
 

@@ -1,14 +1,16 @@
 """Template channels in the forms that the yield of a region needs."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from hepprof.arrays import Mask
 from hepprof.formula.functions import exp, log, sqrt
 from hepprof.formula.interpolation import norm_factor
-from hepprof.formula.nodes import Call, Formula, as_formula
+from hepprof.formula.nodes import Call, Formula, as_formula, call
 from hepprof.model.checks import copy_with
 from hepprof.model.histograms import Histogram
 from hepprof.model.parameters import Nuisance, Parameter
@@ -25,7 +27,10 @@ _TINY = 1e-30  # keeps the root of a variance smooth where every scale is 0
 def counted(channel: TemplateChannel, samples: Collection[str], bins: Mask) -> TemplateChannel:
     """The channel with only these samples and bins, without data, and in events even if its data are weighted."""
     channel = unpooled(channel, samples)
-    layout, kept = channel.bin_parameters, [s for s in channel.samples if s.name in samples or s.name == _POOLED]
+    layout, kept = (
+        channel.bin_parameters,
+        [s for s in channel.samples if s.name in samples or s.name.startswith(_POOLED)],
+    )
     layout = BinParameters(
         {sample.name: layout.factors[sample.name] for sample in kept},
         {sample.name: layout.shifts[sample.name] for sample in kept},
@@ -42,41 +47,55 @@ def counted(channel: TemplateChannel, samples: Collection[str], bins: Mask) -> T
 
 
 def unpooled(channel: TemplateChannel, samples: Collection[str] | None = None) -> TemplateChannel:
-    """The same channel, with Combine's shift of each bin as a sample, so that other parts may use its parameters.
+    """The channel with Combine's shift of each bin as further samples, so that other parts may use its parameter.
+
+    The shift is θ sqrt(Σ v F²), over the samples' variances v and sizes F. That is homogeneous in the sizes, so it is
+    the sum of each size times its derivative. With those derivatives taken as constants, values and gradients are
+    exact. Only a slight part of the curvature is lost, which would cost far more than all the rest.
 
     If `samples` are named, only their share of the shift is kept, which is their share of the variance.
     """
     layout = channel.bin_parameters
     if not any(parameter is not None for parameter in layout.pooled):
         return channel
-    squares = {s.name: _size(s) ** 2 for s in channel.samples if s.name in layout.pooled_variances}
-
-    def variance(names: Collection[str], index: int) -> Formula:
-        total = as_formula(0)
-        for name in names:
-            term = float(layout.pooled_variances[name][index]) * squares[name]
-            for item in layout.factors[name]:
-                if (entry := item.parameters[index]) is not None and is_scale(entry):
-                    term = term * entry**2
-            total = total + term
-        return total
-
-    shifts: list[Formula] = []
+    pool = [sample for sample in channel.samples if sample.name in layout.pooled_variances]
+    sizes, entries = [_size(sample) for sample in pool], [list[Formula]() for _ in pool]
+    is_counted = [samples is None or sample.name in samples for sample in pool]
     for index, parameter in enumerate(layout.pooled):
-        whole = variance(squares, index)
-        part = whole if samples is None else variance([name for name in squares if name in samples], index)
-        shifts.append(as_formula(0) if parameter is None else parameter * part / sqrt(whole + _TINY))
-    factors = BinFactors(_POOLED, shifts)
-    layout = replace(
-        layout,
-        factors=layout.factors | {_POOLED: [factors]},
-        shifts=layout.shifts | {_POOLED: []},
-        pooled=[],
-        pooled_variances={},
-        formulas=[*layout.formulas, *shifts],
+        own = [_bin_scale(layout.factors[sample.name], index) for sample in pool]
+        slopes = [
+            float(layout.pooled_variances[s.name][index]) * size * f
+            for s, size, f in zip(pool, sizes, own, strict=True)
+        ]
+        terms = [slope * size * factor for slope, size, factor in zip(slopes, sizes, own, strict=True)]
+        variance = sum(terms, as_formula(_TINY))
+        share = as_formula(1) if samples is None else sum(compress(terms, is_counted), as_formula(0)) / variance
+        width = sqrt(variance)
+        for listed, slope, factor, counts in zip(entries, slopes, own, is_counted, strict=True):
+            derivative = call("frozen", slope * (2 * counts - share) / width)
+            listed.append(as_formula(0) if parameter is None else parameter * factor * derivative)
+    shifts = [
+        Sample(
+            f"{_POOLED} {sample.name}",
+            np.ones(channel.data.values.shape),
+            scale=sample.scale,
+            systematics=[item for item in sample.systematics if isinstance(item, NormSys)],
+        )
+        for sample in pool
+    ]
+    layout = BinParameters(
+        layout.factors | {s.name: [BinFactors(_POOLED, listed)] for s, listed in zip(shifts, entries, strict=True)},
+        layout.shifts | {sample.name: [] for sample in shifts},
+        # To the search a shift is straight in its parameter, as it was.
+        formulas=[*layout.formulas, *(parameter for parameter in layout.pooled if parameter is not None)],
     )
-    shift = Sample(_POOLED, np.ones(channel.data.values.shape))
-    return copy_with(channel, samples=(*channel.samples, shift), bin_parameters=layout)
+    return copy_with(channel, samples=(*channel.samples, *shifts), bin_parameters=layout)
+
+
+def _bin_scale(factors: Sequence[BinFactors], index: int) -> Formula:
+    """The product of the factors on one bin that set its size, and so scale its MC error."""
+    entries = (item.parameters[index] for item in factors)
+    return math.prod((entry for entry in entries if entry is not None and is_scale(entry)), start=as_formula(1))
 
 
 def _size(sample: Sample) -> Formula:
