@@ -87,7 +87,7 @@ class Differenced:
 
     def _at(self, operands: Sequence[Any], shifts: dict[int, float]) -> Any:
         x, *others = (value + shifts.get(index, 0.0) for index, value in enumerate(operands))
-        shape = np.broadcast(x, *others).shape
+        shape = np.broadcast_shapes(*{np.shape(value) for value in (x, *others)})
         points = np.broadcast_to(x, shape or (1,))
         result = np.asarray(self._function(points, **dict(zip(self._names, others, strict=True))), dtype=np.float64)
         if result.shape != points.shape:

@@ -210,7 +210,9 @@ def _tabulate(t: _Tables, call: _Request, head: Floats, table: Floats, work: Flo
             for n in range(_NODES):
                 size, finite = max(size, abs(values[n])), finite + math.isfinite(values[n])
             largest = max(largest, size) if finite == _NODES else largest
-            allowed = t.tolerance * (1 + 0.01 * size if t.is_logarithm else max(size, 1e-3 * largest))
+            # A short piece holds few events, and what it has not resolved is more likely the formula's rounding.
+            relaxed = min(max((t.upper - t.lower) / (64 * half), 1.0) ** 4, 1e5)
+            allowed = t.tolerance * (1 + 0.01 * size if t.is_logarithm else relaxed * max(size, 1e-3 * largest))
             is_good, is_defined = (
                 finite == _NODES and abs(series[_NODES - 1]) + abs(series[_NODES - 2]) <= allowed,
                 finite > 0,

@@ -161,6 +161,9 @@ class _Arguments(Univariate):
 
 
 class _Axis(Link):
+    def may_jump(self) -> bool:
+        return _Unmoved(self.owner).may_jump()
+
     def extent(self) -> tuple[float, float] | None:
         return None if any(self.owner.moves) else _Unmoved(self.owner).extent()
 
@@ -184,6 +187,12 @@ class _Unmoved(Univariate):
 
     def landmarks(self) -> Landmarks:
         return self._template.breaks(0)
+
+    def may_jump(self) -> bool:
+        """The edges of a template that moves are 0, or a whole range away."""
+        spline = self._template.spline
+        ends_abruptly = spline.coefficients[[0, -1]].max() > 1e-12 * spline.coefficients.max()
+        return spline.degrees[0] < 2 or bool(ends_abruptly and not any(self._template.moves))
 
     def extent(self) -> tuple[float, float]:
         edges = self._template.spline.edges(0)

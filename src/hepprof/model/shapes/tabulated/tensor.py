@@ -92,17 +92,17 @@ class TensorSpline(CompiledFunction):
 
     def __init__(self, knots: Sequence[Floats], coefficients: Floats, integrated: int = 0) -> None:
         self.knots, self.coefficients, self._integrated = tuple(knots), coefficients, integrated
-        self._degrees = [len(own) - size - 1 for own, size in zip(knots, coefficients.shape, strict=True)]
+        self.degrees = [len(own) - size - 1 for own, size in zip(knots, coefficients.shape, strict=True)]
 
     def arguments(self) -> tuple[Any, ...]:
         return self.knots, self.coefficients, self._integrated
 
     def edges(self, axis: int) -> Floats:
         """Where its polynomials join, and both ends."""
-        return self.knots[axis][self._degrees[axis] : self.coefficients.shape[axis] + 1]
+        return self.knots[axis][self.degrees[axis] : self.coefficients.shape[axis] + 1]
 
     def _areas(self, axis: int) -> Floats:
-        knots, order = self.knots[axis], self._degrees[axis] + 1
+        knots, order = self.knots[axis], self.degrees[axis] + 1
         return (knots[order:] - knots[:-order]) / order
 
     @cached_property
@@ -118,8 +118,8 @@ class TensorSpline(CompiledFunction):
         """By (power, interval, ...), lowest first, the polynomials of a spline along one axis."""
         from scipy.interpolate import BSpline
 
-        spline, starts = BSpline(self.knots[axis], coefficients, self._degrees[axis]), self.edges(axis)[:-1]
-        return np.array([spline(starts, order) / math.factorial(order) for order in range(self._degrees[axis] + 1)])
+        spline, starts = BSpline(self.knots[axis], coefficients, self.degrees[axis]), self.edges(axis)[:-1]
+        return np.array([spline(starts, order) / math.factorial(order) for order in range(self.degrees[axis] + 1)])
 
     @cached_property
     def _table(self) -> Table:
@@ -140,7 +140,7 @@ class TensorSpline(CompiledFunction):
     @cached_property
     def _bases(self) -> Floats:
         parts = []
-        for axis, degree in enumerate(self._degrees):
+        for axis, degree in enumerate(self.degrees):
             # The B-splines of one interval differ in their number modulo degree + 1.
             powers = self._powers(axis, np.eye(degree + 1)[np.arange(self.coefficients.shape[axis]) % (degree + 1)])
             pieces = np.arange(powers.shape[1])[:, None]
@@ -157,7 +157,7 @@ class TensorSpline(CompiledFunction):
             np.concatenate(edges),
             np.cumsum([0, *map(len, edges)]),
             self._bases,
-            np.array([*self._degrees, *[0] * missing]) + 1,
+            np.array([*self.degrees, *[0] * missing]) + 1,
             np.array([shape[1] * shape[2], shape[2], 1]),
             self._integrated,
             np.ascontiguousarray(self.coefficients).ravel(),
