@@ -210,13 +210,16 @@ class Fitter:
             found.append(_lowest_of(some, [guess[own] for guess in guesses], proposers))
         return Minima(*map(np.concatenate, zip(*found, strict=True)))
 
-    def other_minima(self, minimum: Minimum, within: float, thorough: bool = False) -> list[Minimum]:
+    def other_minima(
+        self, minimum: Minimum, within: float, thorough: bool = False, apart: tuple[int, float] | None = None
+    ) -> list[Minimum]:
         """The other local minima less than `within` above this one, lowest first, each with MIGRAD's verdict.
 
         They have the same functions of envelopes. A `thorough` search also follows up the less promising starts.
+        `apart` are a parameter's position and the distance in it by which each must differ from all lower ones.
         """
-        problem, others = minimum.problem, minimum.others
-        fix = {index: minimum.x[index] for index in np.flatnonzero(np.append(problem.held, ~problem.profiled)).tolist()}
+        problem, others, found, (index, gap) = minimum.problem, minimum.others, [minimum], apart or (0, 0.0)
+        fix = {i: minimum.x[i] for i in np.flatnonzero(np.append(problem.held, ~problem.profiled)).tolist()}
         if thorough and self.has_thorough_search:
             if minimum not in _THOROUGH:  # the profiles of all parameters share it
                 (again,) = self.searched([Attempt(fix, minimum.x, minimum)], thorough=True)
@@ -224,19 +227,13 @@ class Fitter:
                     (Alternative(again.nll, again.x), *again.others) if isinstance(again, Minimum) else ()
                 )
             others += _THOROUGH[minimum]
-        found = [minimum]
+        cases, ceiling, choices = self._cases([fix], minimum.x[None]), minimum.nll + within, self.likelihood.choices
         for nll, x in sorted(others, key=lambda other: other.nll):
-            if nll < minimum.nll + within + 0.5 and self.likelihood.choices(x) == self.likelihood.choices(minimum.x):
-                cases = self._cases([fix], minimum.x[None])
-                if distinct(cases, x, nll, found):
-                    (other,) = self._local(x[None], cases.held, minimum)
-                    if (
-                        other
-                        and other.valid
-                        and other.nll < minimum.nll + within
-                        and distinct(cases, other.x, other.nll, found)
-                    ):
-                        found.append(other)
+            is_apart = nll < minimum.nll - TIE or all(abs(x[index] - other.x[index]) >= gap for other in found)
+            if nll < ceiling + 0.5 and is_apart and choices(x) == choices(minimum.x) and distinct(cases, x, nll, found):
+                (other,) = self._local(x[None], cases.held, minimum)
+                if other and other.valid and other.nll < ceiling and distinct(cases, other.x, other.nll, found):
+                    found.append(other)
         return sorted(found[1:], key=lambda other: other.nll)
 
     def _cases(self, fixes: Sequence[Mapping[int, object]], starts: Floats, data: Datasets | None = None) -> Cases:

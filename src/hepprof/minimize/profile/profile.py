@@ -141,18 +141,18 @@ class Profile:
         self._keep(lowest)
         return False
 
-    def other_minima(self, level: float) -> list[Minimum]:
-        """The further minima at which the root of `twice_delta` is below the level, with the best fit's functions."""
-        others = self.fitter.other_minima(self.best, level**2 / (2 * self.calibration), thorough=True)
+    def other_minima(self, level: float, thorough: bool = True) -> list[Minimum]:
+        """The minima at other values at which the root of `twice_delta` is below the level, with the same functions."""
+        apart = self.index, self.width / 2 if self._lowest.curvature > 0 else 0.0
+        others = self.fitter.other_minima(self.best, level**2 / (2 * self.calibration), thorough, apart)
         if others and others[0].nll < self.best.nll - NOISE:
             self._keep(others[0])
         return others
 
     def valleys(self, level: float) -> list[float]:
         """The parameter's values, in order, at all minima below the level, those with other functions included."""
+        known: list[Minimum | Alternative] = [*self.other_minima(level, False), self.best, *self.best.alternatives]
         ceiling = self.best.nll + level**2 / (2 * self.calibration)
-        known: list[Minimum | Alternative]
-        known = [self.best, *self.fitter.other_minima(self.best, ceiling - self.best.nll), *self.best.alternatives]
         return sorted({float(other.x[self.index]) for other in known if other.nll <= ceiling})
 
     def twice_delta(self, value: float) -> tuple[float, float]:

@@ -16,8 +16,8 @@ from hepprof.model.shapes import Exponential, PowerLaw
 
 _HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 5.0, 2.0  # in standard deviations
 _PRECISE = 0.1  # an error, as a share of the parameter's range
-# Starts for each parameter in doubt that is not screened, for each pair in doubt, and at most.
-_PER_PARAMETER, _PER_PAIR, _MOST = 6, 4, 36
+# Starts for each parameter in doubt that is not screened, for a pair in doubt, and at most.
+_PER_PARAMETER, _PER_PAIR, _MOST = 6, 4, 48
 _STAYING, _AT_END = 0.25, 0.1  # shares of a parameter's draws
 
 
@@ -81,7 +81,7 @@ class Shapes(Scatter):
         if len(rows := np.flatnonzero(shaping @ ~self._slopes)):
             doubtful[rows] |= self._undetermined(pool, rows) & ~self._slopes
         doubtful &= shaping
-        counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 2 + _PER_PARAMETER * (
+        counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 3 + _PER_PARAMETER * (
             doubtful & self._unscreened
         ).sum(axis=1)
         doubtful |= (doubtful @ self._peaked)[:, None] & self._peaked & shaping
