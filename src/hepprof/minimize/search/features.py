@@ -16,11 +16,12 @@ from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.forms import forms_of
 from hepprof.minimize.search.frequencies import finite_range
 from hepprof.minimize.search.pool import Cases, changed
+from hepprof.model.observables import Category
 from hepprof.model.parameters import Parameter, parameters_in
 from hepprof.model.parametric.channel import BinnedChannel, Component, Expectation, Shaped
 from hepprof.model.parametric.envelope import Envelope, envelopes_in, with_choices
 from hepprof.model.parametric.events import Events
-from hepprof.model.shapes.base import Shape, Univariate
+from hepprof.model.shapes.base import Shape, Term, Univariate
 from hepprof.model.shapes.combined import Mixture
 from hepprof.model.shapes.density import total
 from hepprof.model.shapes.marginals import cell_region, term_marginal
@@ -267,9 +268,15 @@ class Projection:
         return known[key][self._firsts]
 
 
+def _without_nested(term: Term, name: str) -> Term:
+    """Several per-event arguments stay at their typical values, since integrals over all would take minutes."""
+    given = {o.name for f in term.factors if f.x.name == name for o in f.given if not isinstance(o, Category)}
+    return term if len(given) < 2 else term._replace(factors=tuple(f for f in term.factors if f.x.name not in given))
+
+
 @lru_cache(maxsize=64)
 def _in_bins(expectation: Expectation, name: str, at_centres: bool) -> _Evaluated:
     """The expected events in a bin along one observable, or their density at its centre."""
     region = {**expectation.region, **cell_region([name])}
-    terms = expectation.mixture.terms()
+    terms = (_without_nested(term, name) for term in expectation.mixture.terms())
     return _Evaluated(total([t.weight * term_marginal(t, region, (name,) * at_centres) for t in terms]))

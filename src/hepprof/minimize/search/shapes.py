@@ -18,7 +18,8 @@ _HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 5.0, 2.0  # in standard deviat
 _PRECISE = 0.1  # an error, as a share of the parameter's range
 # Starts for each parameter in doubt that is not screened, for a pair in doubt, and at most.
 _PER_PARAMETER, _PER_PAIR, _MOST = 6, 4, 48
-_STAYING, _AT_END = 0.25, 0.1  # shares of a parameter's draws
+_MANY = 50  # parameters, from which each start is dear
+_STAYING, _AT_END, _STAGED = 0.25, 0.1, 0.25  # shares of a parameter's draws
 
 
 class Restarts(Proposer):
@@ -69,24 +70,21 @@ class Shapes(Scatter):
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case, x = pool.cases, pool.improved, pool.x[pool.improved]
         # A component whose yield is held at 0 has no shape to find.
-        shaping = ~((cases.held & (x == 0)) @ self._yields.T) @ self._shapes & cases.free(x)
-        doubtful = np.zeros(x.shape, dtype=bool)
+        shaping, counts = ~((cases.held & (x == 0)) @ self._yields.T) @ self._shapes & cases.free(x), case * 0
         if shaping.any():
-            pulls = (
-                cases.likelihood.constraints.precision
-                * ((x - cases.centres(case)) * ~cases.held)[:, : cases.likelihood.outer] ** 2
-            )
             doubtful = (x <= cases.lower) | (x >= cases.upper) | (pool.derivatives[0] == 0)
-            doubtful |= ((pulls > _HUGE_PULL**2).any(axis=1) | (pool.nll[case] == math.inf))[:, None]
-        if len(rows := np.flatnonzero(shaping @ ~self._slopes)):
-            doubtful[rows] |= self._undetermined(pool, rows) & ~self._slopes
-        doubtful &= shaping
-        counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 3 + _PER_PARAMETER * (
-            doubtful & self._unscreened
-        ).sum(axis=1)
-        doubtful |= (doubtful @ self._peaked)[:, None] & self._peaked & shaping
-        pool.notes.setdefault("doubtful", np.zeros(pool.x.shape, dtype=bool))[case] |= doubtful
-        yield from self.scatter(pool, case, np.minimum(counts, _MOST if cases.likelihood.is_small else _PER_PARAMETER))
+            doubtful |= (pool.nll[case] == math.inf)[:, None]
+            if len(rows := np.flatnonzero(shaping @ ~self._slopes)):
+                doubtful[rows] |= self._undetermined(pool, rows) & ~self._slopes
+            doubtful &= shaping
+            pulls = ((x - cases.centres(case)) * ~cases.held)[:, : cases.likelihood.outer]
+            is_pulled = (cases.likelihood.constraints.precision * pulls**2 > _HUGE_PULL**2).any(axis=1)
+            counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 3
+            counts += _PER_PARAMETER * ((doubtful & self._unscreened).sum(axis=1) + (is_pulled & shaping.any(axis=1)))
+            doubtful |= (doubtful @ self._peaked | is_pulled)[:, None] & self._peaked & shaping
+            pool.notes.setdefault("doubtful", np.zeros(pool.x.shape, dtype=bool))[case] |= doubtful
+        most = _MOST if cases.likelihood.outer <= _MANY else _PER_PARAMETER
+        yield from self.scatter(pool, case, np.minimum(counts, most))
 
     def _undetermined(self, pool: Pool, rows: Indices) -> Mask:
         """For these rows of the improved minima, the parameters that are imprecise or in a faint component."""
@@ -100,15 +98,16 @@ class Shapes(Scatter):
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
         """Each parameter in doubt stays, or is anywhere in its range or at an end; in equal ratios if the range is
-        positive. The others come from their starts, and in half of the fits settle first."""
+        positive. The others come from their starts, and in some fits settle first."""
         cases, here, doubtful = pool.cases, pool.x[case], pool.notes["doubtful"][case]
         low, high = (ends[free] for ends in self._ranges(cases))
         shares = ((1 + 2 * _AT_END) * shares - _AT_END).clip(0, 1)
         with np.errstate(all="ignore"):
             anywhere = np.where(low > 0, low * (high / low) ** shares, low + shares * (high - low))
-        x, drawn = cases.reset(here, cases.free(here), self._yields.any(axis=0)), (doubtful & self._drawn)[:, free]
-        x[:, free] = np.where(drawn, np.where(kinds > _STAYING, anywhere, here[:, free]), x[:, free])
-        return Moves(case, x, doubtful & (kinds.sum(axis=1, keepdims=True) % 1 < 0.5))
+        x = cases.reset(here, cases.free(here), self._yields.any(axis=0))
+        drawn = np.where(kinds > _STAYING, anywhere, here[:, free])
+        x[:, free] = np.where((doubtful & self._drawn)[:, free], drawn, x[:, free])
+        return Moves(case, x, doubtful & (kinds.sum(axis=1, keepdims=True) % 1 < _STAGED))
 
     def _ranges(self, cases: Cases) -> tuple[Floats, Floats]:
         """Each parameter's bounds; else the places screened for a position, and values around the start for others."""
