@@ -172,7 +172,7 @@ def test_intervals_toys_and_asimov_sets_have_the_errors_of_the_data(model):
 def test_a_signal_that_the_background_could_cancel_is_refused(model):
     for method in (hp.limit, lambda m: hp.toy(m, {"n": 20}, blind=True), lambda m: hp.asimov(m, {"n": 0})):
         with pytest.raises(hp.ModelError, match="could add up to less than 0"):
-            method(model)
+            method(model.with_poi("n"))
 
 
 def test_orthogonal_weights_agree_with_the_sweights_package():
