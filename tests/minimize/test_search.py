@@ -294,10 +294,11 @@ def test_a_chi_squared_and_factors_that_never_turn_back_take_no_further_starts()
 def test_fits_that_hold_different_parameters_are_searched_together_as_one_by_one():
     fitter = Fitter.of(hard_model(3))
     best = fitter.minimize()
-    fixes = [{index: 1.0} for index in fitter.likelihood.templates.interpolated.tolist()]
+    values = np.where(np.arange(len(best.x)) < fitter.likelihood.outer, 1.0, 0.99 * best.x)
+    fixes = [{index: values[index]} for index in np.flatnonzero(fitter.likelihood.constraints.constrained).tolist()]
     together = fitter.searched([fitter.nearest(fix, [best.x], best) for fix in fixes], best)
     assert len(fixes) > 1
-    assert [one.x[index] for one, (index,) in zip(together, fixes, strict=True)] == [1.0] * len(fixes)
+    assert [one.x[index] for one, (index,) in zip(together, fixes, strict=True)] == [values[i] for (i,) in fixes]
     assert [one.nll for one in together] == pytest.approx([fitter.minimize(fix).nll for fix in fixes], abs=1e-4)
 
 

@@ -12,6 +12,7 @@ _MAX_ROUNDS, _UNSETTLED = 40, 2
 _RUNAWAY = 1e12  # times the largest start value
 # All in -ln L.
 _STAGE, _SCREEN = 0.1, 1e-2  # the tolerances of a fit with some parameters held first, and of the fit that follows
+_REACH = 5.0  # a fit that cannot come this close to the lowest minimum ends early
 _CLOSE = 0.03  # a fit that is estimated to come this close to the lowest minimum is refined
 TIE = 1e-5
 
@@ -46,7 +47,6 @@ def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves])
     """The cases and ends of the rough fits that may be lower than the pool's. It remembers the others."""
     cases = pool.cases
     case, starts = np.concatenate([move.case for move in moves]), np.concatenate([move.x for move in moves])
-    starts = starts if cases.own is None else np.where(cases.own[case], cases.starts[case], starts)
     x, best = starts.copy(), pool.nll[case]
     if any(move.held_first is not None for move in moves):
         held = np.concatenate([np.broadcast_to(m.held_first is not None and m.held_first, m.x.shape) for m in moves])
@@ -57,7 +57,7 @@ def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves])
         if len(again := np.flatnonzero(staged)[first.nll == math.inf]):
             afresh = cases.reset(starts[again], cases.free(starts[again]) & ~held[again])
             x[again] = cases.fit(case[again], afresh, held[again], tolerance=_STAGE, fallback=False).x
-    fits = cases.fit(case, x, tolerance=_SCREEN, rivals=best, fallback=False)
+    fits = cases.fit(case, x, tolerance=_SCREEN, rivals=best + _REACH, fallback=False)
     fits.nll[_is_spurious(cases, proposers, case, fits.x)] = math.inf
     estimate = fits.nll - np.where(fits.edm < 1, fits.edm, 0.0)
     way = abs(starts - pool.x[case])
@@ -71,9 +71,8 @@ def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves])
     # One that the compiled solver did not settle is dear, and many such mean that there is no minimum to find.
     if len(unsettled := np.flatnonzero(promising & ~fits.converged)) > _UNSETTLED:
         unsettled = unsettled[np.lexsort((estimate[unsettled], case[unsettled]))]
-        promising[
-            unsettled[np.arange(len(unsettled)) - case[unsettled].searchsorted(case[unsettled]) >= _UNSETTLED]
-        ] = False
+        places = np.arange(len(unsettled)) - case[unsettled].searchsorted(case[unsettled])
+        promising[unsettled] = places < _UNSETTLED
     others = ~promising & ~(returned & (estimate > best - _CLOSE)) & (fits.edm < 1)
     pool.remember(case[others], fits.x[others], estimate[others])
     return case[promising], fits.x[promising]

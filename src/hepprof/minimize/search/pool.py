@@ -54,6 +54,7 @@ class Cases:
     def fit(self, case: Indices, x: Floats, held: Mask | None = None, **options: Any) -> Fits:
         """A local fit for each entry of `case`, from the rows of `x`, with the `held` parameters held too."""
         held = self.held_in(case) if held is None else self.held_in(case) | held
+        x = x if self.own is None else np.where(self.own[case], self.starts[case], x)
         if not self.by_migrad:
             return self._fit_many(case, x, held, guide=self.guide, **options)
         x, converged = np.where(held, x, x.clip(self.lower, self.upper)), np.zeros(len(x), dtype=bool)

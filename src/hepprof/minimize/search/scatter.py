@@ -88,12 +88,10 @@ class Feasible(Scatter):
         anywhere = np.where(kinds < 0.3, 0.0, np.sign(shares - 0.5) * size * 10 ** (12 * abs(shares - 0.5) - 3.5))
         is_wild = ~cases.likelihood.constraints.constrained[free]
         wild = np.where(is_wild & (kinds < 0.8), anywhere, here)
-        x[:, free] = np.where(is_wild.any() & (number % 4 > 0)[:, None], wild, nearby).clip(
-            cases.lower[free], cases.upper[free]
-        )
+        x[:, free] = np.where(is_wild.any() & (number % 4 > 0)[:, None], wild, nearby)
         x[number == 0] = cases.reset(x[number == 0], cases.free(x[number == 0]))
         x[number == 1] = np.where(self._shaping & ~cases.held, 0.0, pool.x[case[number == 1]])
-        x = np.where(cases.free(x), x.clip(cases.lower, cases.upper), pool.x[case])
+        x = np.where(cases.free(pool.x[case]) & ~cases.held_in(case), x.clip(cases.lower, cases.upper), pool.x[case])
         values = cases.evaluate(case, x).nll
         lowest = np.lexsort((values, case))[number < _FOLLOWED]
         lowest = lowest[values[lowest] < math.inf]
