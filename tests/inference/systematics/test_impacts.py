@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.hard_models import hard_model
 from support.models import codes, counting, random_templates
 
 import hepprof as hp
+from hepprof.inference.systematics import impacts
 
 GROUPS = {"a": "detector", "b": "detector", "c": "theory"}
 WIDTHS = np.array([1.0, 0.5, 2.0])
@@ -119,6 +121,18 @@ def test_refits_are_at_the_ends_of_the_profile_intervals(seed):
         expected = [fit.values["mu"] - result.best_fit for fit in fits]
         assert (*impact.post_fit, *impact.pre_fit)[: len(fits)] == pytest.approx(expected, abs=2e-3 * result.error)
         assert [fit.nll - lowest for fit in fits[:2]] == pytest.approx([0.5, 0.5], abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", [3, 5, 7, 35, 40])
+def test_refits_in_a_batch_equal_those_along_each_profile(seed, monkeypatch):
+    model = hard_model(seed)
+    together = hp.impacts(model, workers=1)
+    monkeypatch.setattr(impacts, "shifted_minima", lambda *_: {})
+    for name, alone in hp.impacts(model, workers=1).impacts.items():
+        ours = together.impacts[name]
+        changes = pytest.approx((*alone.post_fit, *alone.pre_fit), abs=3e-3 * min(together.error, 1e3), nan_ok=True)
+        assert (*ours.post_fit, *ours.pre_fit) == changes
+        assert (ours.pre_fit_at, ours.cut) == (pytest.approx(alone.pre_fit_at, nan_ok=True), alone.cut)
 
 
 def test_the_bound_of_the_parameter_of_interest_is_lifted():

@@ -267,8 +267,8 @@ def _refit(shared: _Shared, task: _Task, known: list[Minimum | None]) -> _Refit:
         x = point.x
         moving = (target,) if x[index] == linear.measurement[0] else (index, target)
         is_cut = is_short or any(not fitter.lower[i] < x[i] < fitter.upper[i] for i in moving)
-        # A slope is left where the model itself ends, as a root does at 0.
-        is_cut = is_cut or point.barrier > 0 or abs(point.gradient[target]) * error > 0.1
+        # A slope is left where the model itself ends, as a root does at 0. An infinite error gives no measure.
+        is_cut = is_cut or point.barrier > 0 or (error < math.inf and abs(point.gradient[target]) * error > 0.1)
         return float(x[target] - best.x[target]), float(x[index]), bool(is_cut)
 
     def moved(asked: float) -> tuple[float, float, bool]:

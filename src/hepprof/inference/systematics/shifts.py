@@ -56,6 +56,7 @@ def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts
         row: minimum
         for row, minimum in searched
         if isinstance(minimum, Minimum)
+        and (minimum.x == attempts[row].start)[shifts.indices[row]]
         and not (shifts.on_level[row] and abs(minimum.nll - best.nll - 0.5) > 2 * _ON_LEVEL)
     }
 
@@ -78,6 +79,8 @@ def _arrivals(
     tangents /= variances[:, None]
     bounds = np.array([fitter.lower[indices], fitter.upper[indices]])
     places = np.where(on_level, places.clip(*best.x[indices] + _ROOM * (bounds - best.x[indices])), places)
+    # The end of an interval stays on its own side of the minimum.
+    bounds = np.where(on_level & (np.array([[1], [-1]]) * (places - best.x[indices]) > 0), best.x[indices], bounds)
     starts = np.where(own, places[:, None], best.x + (places - best.x[indices])[:, None] * tangents)
     x, left, is_hard = starts.copy(), np.full(len(starts), np.inf), np.zeros(len(starts), dtype=bool)
     rows, stepped = np.flatnonzero(np.isfinite(x).all(axis=1)), ~fitter.held & (np.arange(len(best.x)) < outer)
@@ -97,11 +100,13 @@ def _arrivals(
         inwards = np.where(best.x[:outer] <= best.problem.lower, -slopes, slopes)
         inwards = np.where(best.problem.pinned(best.point), inwards, abs(slopes))
         is_sound = fits.converged & ~(inwards[:, best.metric.pinned & stepped[:outer]] > 0).any(axis=1)
+        slope = fits.gradient[own[rows]] + along  # that of the profile
+        is_sound &= ~on_level[rows] | (slope * (places - best.x[indices])[rows] > 0)
         arrived = is_sound & (fall < migrad.EDM_GOAL) & (abs(miss) < _ON_LEVEL)
         for k, row in zip(np.flatnonzero(arrived).tolist(), rows[arrived].tolist(), strict=True):
             arrivals[int(is_hard[row])][row] = point = Evaluation(fits.x[k], best.point.centres, outer, GRADIENT, None)
             point.value, point.gradient = float(fits.nll[k]), fits.gradient[k]
-        move = np.where(miss == 0, 0.0, miss * (1 - miss) / (fits.gradient[own[rows]] + along))
+        move = np.where(miss == 0, 0.0, miss * (1 - miss) / slope)
         x[rows] = fits.x + move.clip(*_ROOM * (bounds[:, rows] - fits.x[own[rows]]))[:, None] * tangents[rows]
         x[rows, :outer] += step
         distance = fall + miss**2
