@@ -111,7 +111,7 @@ class Tie(Penalty):
     Only one that `is_bent` can give the likelihood further minima, so the search looks at no other.
     """
 
-    is_bent: bool
+    is_bent: bool = False
 
     def __init__(self, name: str, formula: Formula, *, is_bent: bool) -> None:
         settle(self, name=name, formula=formula, is_bent=is_bent)

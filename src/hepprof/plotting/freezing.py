@@ -32,7 +32,7 @@ def freeze(frames: Sequence[Axes]) -> None:
 @contextmanager
 def without_plain_minor_ticks(axes: Sequence[Axis]) -> Iterator[None]:
     """Those without labels take no room, and making them is most of the cost of measuring an axis."""
-    plain = [axis for axis in axes if not any(axis.get_minor_formatter().format_ticks(axis.get_minorticklocs()))]
+    plain = [axis for axis in axes if not any(axis.get_minor_formatter().format_ticks([*axis.get_minorticklocs()]))]
     locators = [axis.get_minor_locator() for axis in plain]
     for axis in plain:
         axis.set_minor_locator(NullLocator())
@@ -77,5 +77,6 @@ def _texts(axis: Axis) -> Iterator[Text]:
     figure, frame = axis.axes.figure, axis.axes
     for text in (text for text in (axis.label, axis.offsetText) if text.get_visible() and text.get_text()):
         inches = (text.get_transform().transform(text.get_position()) - frame.bbox.p0) / figure.dpi
-        text.set(position=inches, transform=figure.dpi_scale_trans + ScaledTranslation(0, 0, frame.transAxes))
+        corner = ScaledTranslation(0, 0, frame.transAxes)  # type: ignore[arg-type]
+        text.set(position=inches, transform=figure.dpi_scale_trans + corner)
         yield text

@@ -148,6 +148,7 @@ class Checklist:
             yield "", partial(predict, self.model, values)
         for channel in channels:
             if isinstance(channel, Shaped | CurveChannel):
-                for name in [x.name for x in channel.axes] or [None]:
+                names: list[str | None] = [x.name for x in channel.axes]
+                for name in names or [None]:
                     subject = channel.name if name is None else f"{channel.name}, {name}"
                     yield subject, partial(project, self.model, values, channel.name, name)

@@ -1,6 +1,6 @@
 """The steps that measure several quantities."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hepprof.config.schema import Many, option
 from hepprof.errors import ModelError
@@ -47,7 +47,7 @@ class Unfold(Step):
         found = [spectrum for spectrum in spectra if wanted in (None, spectrum.strengths)]
         if len({spectrum.strengths for spectrum in found}) != 1:
             raise ModelError("give the 'generated' spectrum, or the 'parameters' of one sample that has a 'truth'")
-        filled = {
+        filled: dict[str, Any] = {
             "generated": sum(one.values for one in found),
             "edges": found[0].edges,
             "parameters": found[0].strengths,

@@ -90,3 +90,12 @@ def test_results_from_simulated_data_name_their_terms_and_penalties():
     for result in (hp.measure(hp.asimov(term)), hp.fit(hp.toy(term)), hp.significance(term)):
         assert any(notice.code == "measured_terms" and "'smooth'" in notice.message for notice in result.warnings)
     assert [notice.code for notice in hp.measure(hp.asimov(penalty)).warnings] == ["penalised"]
+
+
+def test_a_formulas_statistical_part_is_right_under_a_far_larger_systematic():
+    a = hp.Parameter("a", 1.0)
+    sample = hp.Sample("s", [1e8], scale=a, systematics=[hp.NormSys("lumi", 1.02)])
+    result = hp.measure(hp.Model([hp.TemplateChannel("sr", [1e8], [sample])]), {"xs": 50 * a, "square": a * a})
+    assert result.statistical["xs"] == pytest.approx((50e-4, 50e-4), rel=2e-3)
+    assert result.statistical["square"] == pytest.approx((2e-4, 2e-4), rel=2e-3)
+    assert result.intervals["xs"] == pytest.approx((50 / 1.02, 51), rel=1e-5)

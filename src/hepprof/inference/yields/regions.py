@@ -26,6 +26,8 @@ def with_yields_of(model: Model, formula: Formula) -> Formula:
 
 def _events(model: Model, wanted: Yield) -> Formula:
     channels: list[Any] = [model.channels[name] for name in selected(wanted.channels, model.channels, "channel")]
+    for other in (c for c in channels if not (isinstance(c, TemplateChannel) or hasattr(c, "components"))):
+        raise ModelError(f"channel {other.name!r} holds points or efficiencies, so it has no yield")
     members = {c.name: c.samples if isinstance(c, TemplateChannel) else c.components for c in channels}
     known = dict.fromkeys(member.name for own in members.values() for member in own)
     if not (names := set(selected(wanted.samples, known, "sample")) - set(selected(wanted.without, known, "sample"))):

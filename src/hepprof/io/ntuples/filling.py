@@ -189,6 +189,7 @@ def _truth_recipes(booking: Booking, sample: Sample, recipes: _Recipes) -> dict[
         return {}
     region, reported = fiducial_region(sample), replace(sample, weight=sample.truth.weight or sample.weight)
     theories = (s for s in booking.systematics if s.theory and (s.samples is None or sample.name in s.samples))
+    varied: dict[object, _Recipe]
     varied = {id(side): recipes.of(region, sample, side) for theory in theories for side in theory.sides().values()}
     return {"reported": recipes.of(region, reported, None), "nominal": recipes.of(region, sample, None), **varied}
 
@@ -197,14 +198,14 @@ def _generated(
     booking: Booking, recipes: _Recipes, filled: dict[InputFile, Sums]
 ) -> tuple[dict[str, Generated], dict[tuple[str, object], float]]:
     """The generated spectra; and by a bin's sample and a theory variation's `id`, the factor on that bin."""
-    spectra, factors = {}, {}
+    spectra, factors = {}, dict[tuple[str, object], float]()
     for sample, truth in ((sample, sample.truth) for sample in booking.samples if sample.truth is not None):
         owner, names = f"sample {sample.name!r}", sample.piece_names()[:-1]
         found = {
             key: binned(fiducial_region(sample), recipe.sums(filled, owner))[0][0]
             for key, recipe in _truth_recipes(booking, sample, recipes).items()
         }
-        for index in np.flatnonzero(np.min(list(found.values()), axis=0) <= 0):
+        for index in np.flatnonzero(np.min(list(found.values()), axis=0) <= 0).tolist():
             low, high = truth.edges[index : index + 2]
             raise InputError(f"{owner} or a variation of it has no generated events from {low:g} to {high:g}")
         strengths = tuple(f"{truth.strength}{index}" for index in range(len(names)))

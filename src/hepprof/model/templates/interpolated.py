@@ -11,7 +11,7 @@ from hepprof.errors import ModelError, check_choice
 from hepprof.formula.compile.program import Program
 from hepprof.formula.functions import maximum, minimum
 from hepprof.formula.nodes import Formula, Operand, as_formula
-from hepprof.model.checks import checked_name, copy_with, dict_of, finite, tuple_of, whole_number
+from hepprof.model.checks import checked_name, copy_with, finite, tuple_of, whole_number
 from hepprof.model.histograms import Axis, Histogram, HistogramLike, as_histogram
 from hepprof.model.parameters import Parameter, only_parameters, parameters_in
 from hepprof.model.templates.mc_statistics import typical_weights
@@ -69,7 +69,9 @@ def morphed_sample(
     """
     owner = f"sample {checked_name(name, 'sample')!r}"
     check_choice("method of morphing", method, get_args(Direction))
-    given = {finite(at, f"a template's value in {owner}"): one for at, one in dict_of(templates, "templates").items()}
+    if not isinstance(templates, Mapping):
+        raise ModelError(f"the templates of {owner} must be a dict from the parameter's values to histograms")
+    given = {finite(at, f"a template's value in {owner}"): one for at, one in templates.items()}
     histograms = {at: as_histogram(given[at], f"the template of {owner} at {at:g}") for at in sorted(given)}
     places, first = np.array(list(histograms)), _first_of_alike(histograms, owner)
     if degree is not None and whole_number(degree, "the degree", 1) >= len(places):
@@ -85,7 +87,10 @@ def morphed_sample(
     if all(one.variances is not None for one in histograms.values()):
         summed = np.sum([np.ravel(one.variances) for one in histograms.values()], axis=0)  # type: ignore[arg-type]
         # A bin has one relative error at all values: that of its content where it matters most.
-        sizes, weights = abs(curve(np.linspace(*places[[0, -1]], _GRID))), typical_weights(abs(contents).sum(0), summed)
+        sizes, weights = (
+            abs(curve(np.linspace(places[0], places[-1], _GRID))),
+            typical_weights(abs(contents).sum(0), summed),
+        )
         typical = (sizes**2).sum(axis=0) / sizes.sum(axis=0).clip(1e-300)
         variances = (largest**2 * weights / typical.clip(1e-300)).reshape(first.values.shape)
     base = Histogram(largest.reshape(first.values.shape), variances, first.axes, first.outside)
@@ -192,7 +197,7 @@ def _formulas(curve: _Curve, variable: Formula, ends: Floats, is_positive: bool)
     """
     from hepprof.model.shapes.tables import tabulated
 
-    values, power = curve(grid := np.linspace(*ends, _GRID)).T, 1 + is_positive
+    values, power = curve(grid := np.linspace(ends[0], ends[1], _GRID)).T, 1 + is_positive
     largest = np.take_along_axis(values, abs(values).argmax(axis=1)[:, None], axis=1)[:, 0]
     filled = abs(largest) > _NEGLIGIBLE * abs(largest).max()
     ratios, changes = values[filled] / largest[filled, None], np.ptp(values[filled], axis=1)
