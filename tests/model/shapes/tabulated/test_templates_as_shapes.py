@@ -91,6 +91,13 @@ def test_a_scaled_histogram_is_a_resolution():
     assert_exact_derivatives(shape, tolerance=2e-4)
 
 
+def test_a_moved_resolution_ends_with_the_range_of_its_own_observable():
+    m, flat = hp.Observable("m", 80, 100), shapes.Histogram(Y, [1, 1, 1, 1], Y_EDGES, 2, shift=p("shift", 0.4))
+    at = np.array([88, 91.5, 94])
+    exact = (stats.norm.cdf(at - 90) - stats.norm.cdf(at - 93)) / 3
+    assert shapes.Convolution(shapes.Gaussian(m, 90, 1), flat).pdf(at) == pytest.approx(exact)
+
+
 @pytest.mark.parametrize("order", [1, 3])
 def test_morphed_templates_move_and_widen(order):
     simulated = [shapes.Histogram(X, BELL, 0.3 * k * FINE + k - 2, 2) for k in (1, 2, 3)]

@@ -25,6 +25,7 @@ from hepprof.model.shapes.base import Shape, Univariate
 from hepprof.model.shapes.combined import summands
 from hepprof.model.shapes.density import ONE, Density, all_of, mixture, total
 from hepprof.model.shapes.distribution import Factor
+from hepprof.model.shapes.tabulated.template import Motion
 
 _TOLERANCE = 2e-7  # of the last terms of the logarithm's series; what is left out is ten times smaller
 _VARIABLE = Symbol("\0convolved")
@@ -138,18 +139,19 @@ class _Side(NamedTuple):
         template, offset, scale = factor.unmoved()
         peaks, may_jump = template.landmarks().peaks, template.may_jump()
         joints = [as_formula(place) for place, width in peaks if may_jump and not _has_width(width)]
-        if extent := template.extent():
-            is_own = factor is not template
-            lower, upper = extent if is_own or not is_cut else np.clip(extent, lower, upper).tolist()
+        if (extent := template.extent()) and not (is_cut and factor is not template):
+            lower, upper = np.clip(extent, lower, upper).tolist() if is_cut else extent
         return _Side(factor, template, offset, scale, (lower, upper), is_cut, joints, is_cut or may_jump)
 
     @property
     def moves(self) -> bool:
-        return self.is_rough and bool(parameters_in([self.offset, self.scale, *self.joints]))
+        return self.template.may_jump() and bool(parameters_in([self.offset, self.scale, *self.joints]))
 
     @property
     def rank(self) -> tuple[int, ...]:
         """The higher of the two is the one along which to integrate, since its joints then stay put."""
+        if self.is_cut and self.factor is not self.template:  # its own coordinate moves against the cut
+            return ()
         return self.template.extent() is not None, bool(self.joints), self.is_rough
 
     def at(self, place: Formula) -> Density:
@@ -186,16 +188,19 @@ class _Pair:
         self._landmarks = Landmarks((*breaks, *(() if is_known else even_breaks(*own.ends, 24))), peaks)
         # A jump that moves through the variable of integration adds to the derivatives what no integrand shows.
         is_followed = not moving or (len(own.joints) == 1 and not breaks)
-        self._is_exact = is_followed and not (self.other.is_rough and (own.moves or self.other.moves))
+        self._is_exact = is_followed and not (
+            self.other.moves or (self.other.is_rough and parameters_in([self._place]))
+        )
 
     def _integral(self, kernel: Density, places: list[Formula]) -> Density:
         """Of the own side times a `kernel`, which has the other side's landmarks at each of the `places`."""
         own, other, (breaks, peaks) = self.own, self.other, self.other.template.landmarks()
-        edges = dict.fromkeys((*breaks, *(other.ends if other.is_cut else ())))
+        marks = Motion(other.offset, other.scale).landmarks([*peaks, *((limit(edge), 0) for edge in breaks)]).peaks
+        marks += tuple((limit(end), 0) for end in other.ends if other.is_cut)
         moving = tuple(
-            ((place - other.offset - other.scale * centre - own.offset) / own.scale, other.scale * width / own.scale)
+            ((place - centre - own.offset) / own.scale, width / own.scale)
             for place in places
-            for centre, width in (*peaks, *((limit(edge), 0) for edge in edges))
+            for centre, width in marks
         )
         integrand, landmarks = self._curve.times(kernel), self._landmarks | Landmarks(peaks=moving)
         return Density(*scaled_integral(*integrand, _VARIABLE, limit(own.ends[0]), limit(own.ends[1]), landmarks))
