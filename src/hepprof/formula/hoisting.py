@@ -7,7 +7,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.external import External
+from hepprof.formula.external import External, Route
 from hepprof.formula.nodes import Formula, Symbol, walk
 from hepprof.formula.structure import record, small_whole_number
 
@@ -46,12 +46,12 @@ class Hoisted:
         self.names = [symbol.name for symbol, _ in columns.values()]
         self._graph = Graph([part for _, part in columns.values()])
 
-    def extended(self, columns: Mapping[str, Any]) -> dict[str, Floats]:
+    def extended(self, columns: Mapping[str, Any], route: Route = "compiled") -> dict[str, Floats]:
         """The columns, and the new ones."""
         if self._graph is None:
             return dict(columns)
         rows = max(np.size(column) for column in columns.values()) if all(map(np.size, columns.values())) else 0
-        found = self._graph.values(columns, "compiled") if rows else np.empty((len(self.names), 0))
+        found = self._graph.values(columns, route) if rows else np.empty((len(self.names), 0))
         return {**columns, **dict(zip(self.names, np.broadcast_to(found, (len(found), rows)), strict=True))}
 
 

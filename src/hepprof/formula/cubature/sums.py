@@ -18,7 +18,7 @@ from hepprof.formula.nodes import Constant, Formula, Symbol
 
 _WEIGHTS = ("\0weight", "\0first check", "\0second check")
 _ROWS_AT_ONCE = {0: 4096, 1: 256, 2: 32, 3: 1}  # by the number of continuous axes
-_MOST_KEPT = 3_000_000  # points
+_MOST_KEPT = 20_000_000  # numbers
 # A grid is replaced where its checks are so many times its tolerance, or so many times what they were at the start.
 _OF_TOLERANCE, _OF_START = 10.0, 3.0
 _NUDGE = 0.7
@@ -115,7 +115,7 @@ class PointSum:
             if self._points is None:
                 at_start = _roughness(self._summed(rule, others | self._starts, count, (), "numpy"))
                 allowed = max(_OF_TOLERANCE * self._grid.tolerance, _OF_START * at_start if at_start < np.inf else 0)
-            if sum(len(other.rows) for other, _ in list(kept.values())) > _MOST_KEPT:
+            if sum(len(other.rows) * (4 + len(other.columns)) for other, _ in list(kept.values())) > _MOST_KEPT:
                 kept.clear()
             known = kept[key] = rule, allowed
         found = self._summed(known[0], named, count, partials, route)

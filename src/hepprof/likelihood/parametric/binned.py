@@ -10,6 +10,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.functions import log, maximum, where
+from hepprof.formula.hoisting import Hoisted
 from hepprof.formula.nodes import Formula, Symbol, as_formula, call
 from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.entry import Entry
@@ -17,7 +18,7 @@ from hepprof.likelihood.evaluation import FISHER, VALUE
 from hepprof.likelihood.parametric.evaluator import TOTAL, WIDTH, ParametricEvaluator, magnification
 from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY
 from hepprof.likelihood.parametric.sums import Loss, LossOf, RowSums
-from hepprof.model.parameters import parameters_in
+from hepprof.model.parameters import Parameter
 from hepprof.model.parametric.channel import BinnedChannel, Expectation
 from hepprof.model.parametric.events import Counts
 from hepprof.model.shapes.density import ZERO
@@ -56,16 +57,11 @@ def _scatter(mean: Formula, count: Formula, variance: Formula, *unused: Formula)
 
 
 @lru_cache(maxsize=1024)
-def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, Graph, dict[str, Graph]]:
-    """The sums, the expected counts, and by name the columns of those shapes that have no parameters."""
-    mean, total = ZERO, as_formula(TOTAL)
-    fixed: dict[str, Graph] = {}
-    for term in expectation.mixture.terms():
-        share = expectation.cell_share(term, axes)
-        if not parameters_in([share]):
-            column = Symbol(f"\0share {len(fixed)}")
-            fixed[column.name], share = Graph([share]), column
-        mean = mean + term.weight * share
+def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, Graph, Hoisted]:
+    """The sums, the expected counts, and the parts of those that no parameter changes."""
+    means = (term.weight * expectation.cell_share(term, axes) for term in expectation.mixture.terms())
+    fixed = Hoisted([sum(means, ZERO)], lambda symbol: isinstance(symbol, Parameter))
+    (mean,), total = fixed.formulas, as_formula(TOTAL)
     if not expectation.extended:
         mean = mean * (TOTAL * expectation.per_fitted_event)
     elif expectation.at_centres:
@@ -86,7 +82,7 @@ class BinnedEvaluator(ParametricEvaluator):
         super().__init__(channel, sums, position)
         self._loss: LossOf = _at_centres if channel.expectation.at_centres else _poisson
         self._bins = cell_columns(channel.axes, channel.edges, channel.fitted)
-        self._columns = self._bins | {name: share.values(self._bins)[0] for name, share in fixed.items()}
+        self._columns = fixed.extended(self._bins, "numpy")
 
     def _named(self, data: Counts, width: float = BARRIER) -> dict[str, Any]:
         numbers = {_VARIANCE.name: 0.0, TOTAL.name: data.total, WIDTH.name: width}

@@ -60,10 +60,25 @@ def _inside(centre: Formula, intervals: Intervals) -> Formula:
     return where(reduce(or_, ((centre >= low) & (centre <= high) for low, high in ends)), centre, argument(end))
 
 
-def _unflattened(names: list[str], terms: int, weight: float | None, flat: Floats) -> Events:
-    *columns, weights = flat[HEADER:].reshape(len(names) + terms + 1, -1)
+def _unflattened(names: list[str], weight: float | None, flat: Floats) -> Events:
+    *columns, weights = flat[HEADER:].reshape(len(names) + 1, -1)
     is_weighted = weight is not None and len(weights) > 0
-    return Events(dict(zip(names, columns, strict=False)), *((weights, weight) if is_weighted else ()))
+    return Events(dict(zip(names, columns, strict=True)), *((weights, weight) if is_weighted else ()))
+
+
+def _packed(header: Any, sizes: Indices, names: list[str], columns: Mapping[str, Any]) -> tuple[Floats, Any, Any]:
+    """The numbers, starts and lengths of flat toys, from columns that run through all of them."""
+    lengths = HEADER + len(names) * sizes
+    starts, numbers = lengths.cumsum() - lengths, np.empty(lengths.sum())
+    (numbers[starts], numbers[starts + 1]), (first, step) = header, _places(starts, sizes)
+    for index, name in enumerate(names if columns else ()):
+        numbers[first + index * step] = columns[name]
+    return numbers, starts, lengths
+
+
+def _places(starts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
+    """Where each event is in the first column of flat toys, and how far on in the next."""
+    return np.arange(sizes.sum()) + (starts + HEADER - (sizes.cumsum() - sizes)).repeat(sizes), sizes.repeat(sizes)
 
 
 class _Layout:
@@ -150,6 +165,14 @@ class UnbinnedEvaluator(ParametricEvaluator):
         header = [data.total, magnification(data.typical_weight)]
         return np.concatenate([header, *map(data.with_terms(self._layout.terms).get, self._layout.columns), weights])
 
+    def with_terms(self, toys: FlatBatch) -> FlatBatch:
+        if not (layout := self._layout).terms.names:
+            return toys
+        names, header = [*layout.names, _WEIGHT.name], toys.numbers[[toys.starts, toys.starts + 1]]
+        first, step = _places(toys.starts, sizes := (toys.sizes - HEADER) // len(names))
+        columns = layout.terms.extended({name: toys.numbers[first + index * step] for index, name in enumerate(names)})
+        return FlatBatch(*_packed(header, sizes, [*layout.columns, _WEIGHT.name], columns))
+
     def _penalty(self, arguments: Floats, data: Events) -> float:
         named = self._tests(arguments, data)
         return 0.0 if named is None else float(self._sums(_barrier, VALUE, arguments, named, "numpy")[0])
@@ -218,9 +241,9 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return round(self._count(x) / (self.observed().typical_weight or 1.0)) * (len(self._layout.columns) + 1)
 
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], FlatBatch]:
-        expected, observed, names = self._count(x), self.observed(), self._layout.columns
+        expected, observed, names = self._count(x), self.observed(), self._layout.names
         source = self._layout.sampler.at(self._values(x), "compiled") if expected else None
-        weight, terms = observed.typical_weight, self._layout.terms
+        weight = observed.typical_weight
         mean = expected / (weight or 1.0)
         conditions = {o.name: observed.columns[o.name] for o in self._channel.expectation.conditional}
         running = observed.weights.clip(0).cumsum() if conditions and observed.weights is not None else None
@@ -241,17 +264,10 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
         def draw(random: np.random.Generator, count: int) -> FlatBatch:
             sizes = random.poisson(mean, count) if self._extended else np.full(count, max(round(mean), 1))
-            lengths = HEADER + (len(names) + 1) * sizes
-            starts, numbers = lengths.cumsum() - lengths, np.full(lengths.sum(), weight or 1.0)
-            numbers[starts] = sizes * (weight or 1.0)
-            numbers[starts + 1] = np.where(sizes > 0, magnification(weight), 1.0)
-            if sizes.any():
-                columns, first = terms.extended(events(random, sizes)), starts + HEADER - (sizes.cumsum() - sizes)
-                for index, name in enumerate(names):
-                    numbers[np.arange(sizes.sum()) + (first + index * sizes).repeat(sizes)] = columns[name]
-            return FlatBatch(
-                numbers, starts, lengths, partial(_unflattened, self._layout.names, len(terms.names), weight)
-            )
+            weights = {_WEIGHT.name: weight or 1.0}
+            header = sizes * (weight or 1.0), np.where(sizes > 0, magnification(weight), 1.0)
+            columns = events(random, sizes) | weights if sizes.any() else {}
+            return FlatBatch(*_packed(header, sizes, [*names, *weights], columns), partial(_unflattened, names, weight))
 
         return draw
 

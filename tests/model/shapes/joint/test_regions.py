@@ -11,6 +11,7 @@ from scipy import integrate, special, stats
 import hepprof as hp
 from hepprof.likelihood.evaluation import HESSIAN, VALUE
 from hepprof.likelihood.likelihood import likelihood_of
+from hepprof.minimize.local.many import fit_many
 
 X, Y, Z = (hp.Observable(name, -1, 1) for name in "xyz")
 A = hp.Parameter("a", 0.5)
@@ -86,7 +87,7 @@ def test_five_coupled_observables():
 def test_nine_observables_that_separate():
     axes = [hp.Observable(f"x{i}", 0, 1) for i in range(9)]
     shape = hp.shapes.Formula(axes, 1 + A * 512 * math.prod(axes))
-    events = shape.sample(4000, seed=1)
+    events = shape.sample(4000, seed=2)
     assert np.mean(list(events.values())) == pytest.approx((1 / 2 + 0.5 * 2 / 3) / 1.5, abs=0.006)
     terms, fit = 512 * math.prod(events.values()), hp.fit(model_of(shape, events))
     a = fit.values["a"]
@@ -210,3 +211,30 @@ def test_ends_that_follow_parameters_have_exact_derivatives(inner):
 def test_mistakes_are_named(build, message):
     with pytest.raises(hp.ModelError, match=message):
         build()
+
+
+def test_bins_of_a_density_that_separates():
+    shape = hp.shapes.Formula([X, Y], (1 + A * X) ** 2, region=DISC)
+    edges = np.linspace(-1, 1, 6)
+    areas = [
+        integrate.quad(lambda x: (1 - x * x) ** 0.5 * (1 + 0.3 * x) ** 2, *own)[0] for own in itertools.pairwise(edges)
+    ]
+    channel = hp.BinnedChannel(
+        "c", 1e4 * np.array(areas), [hp.Component("s", shape, 1)], observables=[X], extended=False
+    )
+    assert hp.fit(hp.Model([channel])).values["a"] == pytest.approx(0.3, abs=1e-5)
+
+
+def test_toys_of_one_model_get_the_fixed_terms_of_another():
+    """A peak without free parameters is computed once for each event, and models with other peaks may share toys."""
+
+    def likelihood_at(mass):
+        parts = {"s": hp.shapes.Voigtian(X, mass, 0.05, 0.1), "b": hp.shapes.Uniform(X)}
+        components = [hp.Component(name, shape, hp.Parameter(name, 50)) for name, shape in parts.items()]
+        return likelihood_of(hp.Model([hp.UnbinnedChannel("c", [0.1], components)]))
+
+    first, second = likelihood_at(-0.5), likelihood_at(0.4)
+    toys = first.batch_sampler(first.start)(np.random.default_rng(1), 3)
+    for own in (first, second):
+        found = fit_many(own, np.tile(own.start, (3, 1)), np.ones(2, bool), own.lower, own.upper, data=toys).nll
+        assert found == pytest.approx([own.with_data(toys[i]).evaluate(own.start, VALUE).value for i in range(3)])

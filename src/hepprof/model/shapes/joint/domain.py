@@ -52,6 +52,14 @@ class Integral(NamedTuple):
     error: Formula = ZERO
 
 
+class _Term(NamedTuple):
+    """One grid suits the sum of all functions times their shares, which make them alike in size but not equal."""
+
+    coefficient: Formula
+    function: Formula
+    share: float
+
+
 @dataclass(frozen=True, eq=False)
 class Domain:
     """The part of the observables' ranges in which `region` holds, with points that suit the `expression`."""
@@ -89,10 +97,12 @@ class Domain:
             own |= {name: [(lower, upper)] for name, (lower, upper, _) in windows.items()}
             axes, scale = list(self.observables), reduce(Formula.__mul__, (w[2] for w in windows.values()))
         ends = [end for intervals in own.values() for interval in intervals for end in interval]
-        if len(axes) == len(self.observables) and not symbols(ends) and not self.given.keys() & _names(self.region):
-            found = self._term_by_term(integrand, self._inside(own))
-        else:
+        if (terms := self._terms(integrand)) is None:
             found = None
+        elif len(axes) < len(self.observables) or symbols(ends) or self.given.keys() & _names(self.region):
+            found = self._by_terms_in_rows(terms, axes, own)
+        else:
+            found = self._by_terms(terms, self._inside(self.region, own))
         found = found or self._summed(integrand, axes, own)
         return Integral(found.value * scale, found.error * scale)
 
@@ -151,25 +161,38 @@ class Domain:
         lower, upper = maximum(x - half, x.ends[0]), minimum(x + half, x.ends[1])
         return lower, upper, 1 / (upper - lower)
 
-    def _inside(self, limits: Region) -> Formula:
+    @staticmethod
+    def _inside(region: Formula, limits: Region) -> Formula:
         def within(x: Formula, intervals: Sequence[tuple[Formula, Formula]]) -> Formula:
             return reduce(Formula.__or__, ((x >= lower) & (x <= upper) for lower, upper in intervals))
 
-        return all_of([self.region, *(within(Symbol(name), intervals) for name, intervals in limits.items())])
+        return all_of([region, *(within(Symbol(name), intervals) for name, intervals in limits.items())])
 
-    def _term_by_term(self, integrand: Formula, inside: Formula) -> Integral | None:
-        """If it is a sum of coefficients times functions without parameters, their integrals are numbers."""
-        if (terms := separated(integrand, *self.observables)) is None:
+    def _terms(self, integrand: Formula) -> list[_Term] | None:
+        """If it is a sum of coefficients times functions without parameters, which can be integrated once."""
+        if (pairs := separated(integrand, *self.observables)) is None:
             return None
-        graph = Graph([function for _, function in terms])
+        graph = Graph([function for _, function in pairs])
         if not set(graph.names) <= set(self.names):
             return None
+        sizes = table(graph, self.probes, len(self.probes[self.names[0]]), "numpy")
+        sizes = np.where(np.isfinite(sizes), abs(sizes), 0).sum(axis=1)
+        shares = (1 + np.arange(len(sizes)) * math.sqrt(0.5) % 1) / np.where(sizes > 0, sizes, 1)
+        return [_Term(*pair, share) for pair, share in zip(pairs, shares.tolist(), strict=True)]
+
+    def _by_terms_in_rows(self, terms: Sequence[_Term], axes: Sequence[Observable], limits: Region) -> Integral:
+        """Each function's integral is the derivative of their sum's by its share, so one pass gives them all."""
+        shares = {f"\0share {index}": term.share for index, term in enumerate(terms)}
+        guide = total(Symbol(name) * term.function for name, term in zip(shares, terms, strict=True))
+        places: dict[str, int] = {}
+        whole: Any = self._summed(guide, axes, limits, shares, places).value
+        parts = (whole.partial(places[name]) for name in shares)
+        return Integral(total(term.coefficient * part for term, part in zip(terms, parts, strict=True)))
+
+    def _by_terms(self, terms: Sequence[_Term], inside: Formula) -> Integral | None:
+        graph = Graph([term.function for term in terms])
         if (rule := self._fixed) is None:
-            sizes = table(graph, self.probes, len(self.probes[self.names[0]]), "numpy")
-            sizes = np.where(np.isfinite(sizes), abs(sizes), 0).sum(axis=1)
-            # One grid serves all terms. Uneven shares keep them from cancelling.
-            shares = (1 + np.arange(len(sizes)) * math.sqrt(0.5) % 1) / np.where(sizes > 0, sizes, 1)
-            guide = total(argument(share) * term[1] for share, term in zip(shares.tolist(), terms, strict=True))
+            guide = total(argument(term.share) * term.function for term in terms)
             rule = NestedGrid(guide, inside, self._axes(self.observables), self.refine).rule({})
         elif inside is not self.region:
             rule = rule.only(table(Graph([inside]), rule.columns, len(rule.rows))[0] != 0)
@@ -179,12 +202,20 @@ class Domain:
         if not np.isfinite(sums).all():  # singularities of the terms may cancel in their sum
             return None
         value, first, second = (
-            total(term[0] * argument(number) for term, number in zip(terms, own, strict=True))
+            total(term.coefficient * argument(number) for term, number in zip(terms, own, strict=True))
             for own in sums.T.tolist()
         )
         return Integral(value, abs(first) + abs(second))
 
-    def _summed(self, integrand: Formula, observables: Sequence[Observable], limits: Region) -> Integral:
+    def _summed(
+        self,
+        integrand: Formula,
+        observables: Sequence[Observable],
+        limits: Region,
+        numbers: Mapping[str, float] | None = None,
+        places: dict[str, int] | None = None,
+    ) -> Integral:
+        """The symbols in `numbers` become operands with derivatives, and `places` gets their positions."""
         operands: list[Formula] = []
         starts: list[float | None] = []
 
@@ -194,6 +225,10 @@ class Domain:
             return Symbol(operand_name(len(operands) - 1))
 
         def renamed(node: Formula) -> Formula:
+            if isinstance(node, Symbol) and numbers and places is not None and node.name in numbers:
+                places[node.name], symbol = len(operands), operand(argument(numbers[node.name]))
+                starts[-1] = numbers[node.name]
+                return symbol
             if isinstance(node, Symbol):
                 return Symbol(node.name) if any(node.name == x.name for x in observables) else operand(node)
             return operand(argument(node)) if symbols([node]) else argument(node)
@@ -205,7 +240,7 @@ class Domain:
             for name, intervals in limits.items()
         }
         windows = [(name, own[0][0].name, own[-1][1].name) for name, own in ends.items() if len(own) == 1]
-        inside = Domain(self.observables, ONE, region)._inside(ends)
+        inside = self._inside(region, ends)
         points = None if self._fixed is None else self._fixed[:3]
         function = PointSum(integrand, inside, self._axes(observables), starts, points, self.refine, *windows[-1:])
         return Integral(External(function, operands), External(function.check, operands))
