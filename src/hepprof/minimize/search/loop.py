@@ -12,7 +12,7 @@ _MAX_ROUNDS, _UNSETTLED = 40, 2
 _RUNAWAY = 1e12  # times the largest start value
 # All in -ln L.
 _STAGE, _SCREEN = 0.1, 1e-2  # the tolerances of a fit with some parameters held first, and of the fit that follows
-_REACH = 5.0  # a fit that cannot come this close to the lowest minimum ends early
+_REACH = 2.0  # a fit that cannot come this close to the lowest minimum ends early
 _CLOSE = 0.03  # a fit that is estimated to come this close to the lowest minimum is refined
 TIE = 1e-5
 

@@ -17,7 +17,7 @@ from hepprof.model.shapes import Exponential, PowerLaw
 _HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 5.0, 2.0  # in standard deviations
 _PRECISE = 0.1  # an error, as a share of the parameter's range
 # Starts for each parameter in doubt that is not screened, for a pair in doubt, and at most.
-_PER_PARAMETER, _PER_PAIR, _MOST = 6, 4, 48
+_PER_PARAMETER, _PER_PAIR, _MOST = 6, 4, 72
 _MANY = 50  # parameters, from which each start is dear
 _STAYING, _AT_END, _STAGED = 0.25, 0.1, 0.25  # shares of a parameter's draws
 
@@ -79,7 +79,7 @@ class Shapes(Scatter):
             doubtful &= shaping
             pulls = ((x - cases.centres(case)) * ~cases.held)[:, : cases.likelihood.outer]
             is_pulled = (cases.likelihood.constraints.precision * pulls**2 > _HUGE_PULL**2).any(axis=1)
-            counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 3
+            counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 4
             counts += _PER_PARAMETER * ((doubtful & self._unscreened).sum(axis=1) + (is_pulled & shaping.any(axis=1)))
             doubtful |= (doubtful @ self._peaked | is_pulled)[:, None] & self._peaked & shaping
             pool.notes.setdefault("doubtful", np.zeros(pool.x.shape, dtype=bool))[case] |= doubtful
