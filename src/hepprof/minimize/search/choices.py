@@ -21,7 +21,7 @@ from hepprof.minimize.search.combinations import Quadratics, promising_combinati
 from hepprof.minimize.search.loop import TIE, search
 from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
 
-_TOLERANCE, _ROUGH = 1e-3, 0.3  # of each function's fit, whose estimate of the minimum is far better than that
+_TOLERANCE = 1e-3  # of each function's fit, whose estimate of the minimum is far better than that
 
 
 class _Options(NamedTuple):
@@ -112,10 +112,8 @@ class Choices(Proposer):
         order = functions.argsort(kind="stable")
         if cases.data is None:
             after[order[1:]] = np.where(np.diff(functions[order]) == 0, order[:-1], -1)
-        # The further a function is from winning, the rougher its fit can be.
-        rivals = pool.nll[case].repeat(len(shifts)) if category is None else math.inf
-        fits = cases.fit(rows, x, after=after, tolerance=_TOLERANCE, rivals=rivals, curvature=True)
-        estimates = fits.nll - np.where(fits.converged | (fits.edm <= _ROUGH), fits.edm, 0.0)
+        fits = cases.fit(rows, x, after=after, tolerance=_TOLERANCE, curvature=True)
+        estimates = fits.nll - np.where(fits.converged, fits.edm, 0.0)
         before = pool.nll[case] if category is None else estimates[:: len(shifts)].copy()
         found = Pool(cases, fits.x, estimates, pool.thorough)
         found.derivatives = fits.gradient, fits.curvature
