@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from hepprof.errors import FormulaError
-from hepprof.formula.nodes import Formula
+from hepprof.formula.nodes import Call, Formula
 
 # Which code runs a kernel. "auto" compiles only for many rows.
 Route = Literal["auto", "numpy", "compiled"]
@@ -27,6 +27,9 @@ class External(Formula):
 
     def with_operands(self, operands: Sequence[Formula]) -> Formula:
         return External(self.function, operands, self.by)
+
+    def __repr__(self) -> str:
+        return repr(Call("argument", (self,)))
 
     def partial(self, index: int) -> "External":
         return External(self.function, self.operands, tuple(sorted((*self.by, index))))
