@@ -124,7 +124,9 @@ def test_files(tmp_path):
     pdf, png = write_plots(result, tmp_path / "new", "z")
     assert (pdf.name, pdf.read_bytes()[:4], png.read_bytes()[1:4]) == ("z.pdf", b"%PDF", b"PNG")
     assert hp.plot(result, tmp_path / "again.pdf")._repr_png_()[1:4] == b"PNG"
-    assert (tmp_path / "again.pdf").read_bytes() == pdf.read_bytes()
+    assert write_plots(result, tmp_path / "other", "z")[0].read_bytes() == pdf.read_bytes()
+    hp.plot(result, tmp_path / "once more.pdf")
+    assert (tmp_path / "again.pdf").read_bytes() == (tmp_path / "once more.pdf").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -147,18 +147,39 @@ def tied(
     parts = [
         unpooled(part) if isinstance(part, TemplateChannel) and _pools(part) & used else part for part in model.parts
     ]
-    for _ in range(_MOST_TIGHTENINGS):  # correlations may make the true error much smaller
-        slack = _SLACK * error
+
+    def with_slack(slack: float) -> Quantity:
         penalty = ((formula - Parameter(name, centre)) / slack) ** 2 / 2
         tie = Tie(f"the definition of {name}", penalty, is_bent=not (is_straight or yields_in([formula])))
-        quantity = Quantity(model.with_parts([*parts, tie]), name, formula, slack)
-        if is_straight:
+        return Quantity(model.with_parts([*parts, tie]), name, formula, slack)
+
+    return with_slack(_SLACK * error) if is_straight else _tightened(with_slack, error, fix, fitter.minimizer)
+
+
+def _tightened(
+    with_slack: Callable[[float], Quantity], error: float, fix: Fix | None, minimizer: Minimizer
+) -> Quantity:
+    """A tie that is narrow beside the interval, and beside the distance over which the profile rises at its ends."""
+
+    def tried(slack: float) -> tuple[Quantity, float, Floats]:
+        """With the interval's half width, and how many slacks the tie is stretched at each finite end."""
+        quantity = with_slack(slack)
+        fitter, (index,) = freed(quantity.model, [quantity.target], fix, minimizer)
+        ends = np.ravel((profile := Profile(fitter, index)).intervals(1.0)).tolist()
+        stretches = [
+            abs(quantity.exact(fitter.named(profile.at(t).x)) - t) / slack for t in filter(math.isfinite, ends)
+        ]
+        return quantity, (ends[-1] - ends[0]) / 2, np.array(stretches)
+
+    for _ in range(_MOST_TIGHTENINGS):  # correlations may make the true error much smaller
+        quantity, error, stretches = tried(_SLACK * error)
+        if error > quantity.slack / (2 * _SLACK):
             break
-        own, (index,) = freed(quantity.model, [name], fix, fitter.minimizer)
-        low, high = Profile(own, index).interval(1.0)
-        if (error := (high - low) / 2) > slack / (2 * _SLACK):
-            break
-    return quantity
+    if stretches.max(initial=0.0) < 3 * _SLACK:
+        return quantity
+    # A ratio rises far faster on one side. But where the quantity can go no further, any tie is stretched.
+    tighter, _, left = tried(quantity.slack * max(_SLACK / stretches.max(), 3 * _SLACK))
+    return tighter if np.count_nonzero(left > 3 * _SLACK) < np.count_nonzero(stretches >= 3 * _SLACK) else quantity
 
 
 def _pools(channel: TemplateChannel) -> set[str]:

@@ -99,3 +99,11 @@ def test_a_formulas_statistical_part_is_right_under_a_far_larger_systematic():
     assert result.statistical["xs"] == pytest.approx((50e-4, 50e-4), rel=2e-3)
     assert result.statistical["square"] == pytest.approx((2e-4, 2e-4), rel=2e-3)
     assert result.intervals["xs"] == pytest.approx((50 / 1.02, 51), rel=1e-5)
+
+
+@pytest.mark.parametrize(("x", "y"), [(3, 5), (3, 1.3), (2, -0.3)])
+def test_a_ratio_of_gaussians_has_fiellers_ends(x, y):
+    a, b = hp.Parameter("a", 1.0), hp.Parameter("b", 1.0)
+    found = hp.interval(hp.Model([hp.MultivariateGaussian("ab", [a, b], np.eye(2), [x, y])]), a / b, method="profile")
+    ends = np.ravel(found.intervals)
+    assert ends[np.isfinite(ends)] == pytest.approx(np.sort(np.roots([y * y - 1, -2 * x * y, x * x - 1])), rel=1e-3)
