@@ -192,7 +192,7 @@ class EitherFit(Step):
     def _chosen(self, models: Models) -> Models:
         if not self.first_fit:
             return models
-        if (first := models.config and models.config.first_model(self.mass, self.point)) is None:
+        if models.config is None or (first := models.config.first_model(self.mass, self.point)) is None:
             raise ModelError("first_fit needs one config, in which a channel has 'sweights'")
         if any(one.channels or one.windows or first.parameters.keys() & (one.offsets or {}) for one in models.hidden):
             raise ModelError("the first fit is withheld, since it has events or parameters that are hidden")

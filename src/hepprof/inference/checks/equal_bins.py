@@ -7,7 +7,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.inference.checks.gaussian_bins import trial_points, weighted_points
+from hepprof.inference.checks.gaussian_bins import sums_by, trial_points, weighted_points
 from hepprof.inference.submodels import fitted_parts, rebuilt
 from hepprof.minimize.fitter import Fitter
 from hepprof.model.model import Model
@@ -73,7 +73,7 @@ def _testable(channel: Any, asimov: Events, values: Mapping[str, float], share: 
         for x, edges, fitted in zip(binned.axes, binned.edges, binned.fitted, strict=True)
     ]
     flat, size = np.ravel_multi_index(places, [fitted.sum() for fitted in binned.fitted]), len(binned.data.values)
-    sums = Counts(np.bincount(flat, events.weights, size), np.bincount(flat, events.variances, size))
+    sums = Counts(sums_by(flat, events.weights, size), sums_by(flat, events.variances, size))
     return weighted_points(binned.with_data(sums), values, (events, flat))
 
 

@@ -32,21 +32,19 @@ def weighted_points(
     mean = total(term.weight * expectation.cell_share(term, axes) for term in expectation.mixture.terms())
     names, size = sorted(binned.parameter_names()), len(data.values)
     rows, named = FormulaRows(mean, names, size), {**values, **cell_columns(binned.axes, binned.edges, binned.fitted)}
-    sizes = abs(data.values) if events is None else np.bincount(events[1], abs(np.asarray(events[0].weights)), size)
+    sizes = abs(data.values) if events is None else sums_by(events[1], abs(np.asarray(events[0].weights)), size)
     groups = _merged(lambda own: own[0] ** 2 > _EFFECTIVE_EVENTS * own[1], sizes, data.variances)
-    observed, variances, expected = (
-        np.bincount(groups, own) for own in (data.values, data.variances, rows.values(named))
-    )
+    observed, variances, expected = (sums_by(groups, own) for own in (data.values, data.variances, rows.values(named)))
     slopes, scale = _summed(groups, rows.jacobian(named)), None
     if not expectation.extended:
         expected, slopes = (own * data.total / expected.sum() for own in (expected, slopes))
         scale = Parameter(f"events in {binned.name}", 1.0)
-    covariance, typical = np.zeros((len(observed),) * 2), variances / np.bincount(groups, sizes)
+    covariance, typical = np.zeros((len(observed),) * 2), variances / sums_by(groups, sizes)
     if events is not None:
         weights, places = np.asarray(events[0].weights), groups[events[1]]
 
         def sums(own: Floats) -> Floats:
-            return np.bincount(places, own, len(observed)).astype(np.float64)
+            return sums_by(places, own, len(observed))
 
         typical = sums(weights * weights * np.asarray(events[0].event_weight)) / variances
         if events[0].first_fit is not None:
@@ -67,10 +65,14 @@ def trial_points(channel: EfficiencyChannel, values: Mapping[str, float]) -> Poi
     groups = np.empty(channel.size, np.intp)
     groups[order] = np.minimum(variances[order].cumsum() // least, max(variances.sum() // least - 1, 0))
     observed, expected = (
-        np.bincount(groups, own) for own in (channel.data.values[: channel.size], channel.total * chances)
+        sums_by(groups, own) for own in (channel.data.values[: channel.size], channel.total * chances)
     )
     slopes = _summed(groups, channel.total[:, None] * rows.jacobian(named))
-    return _linear(channel, values, observed, expected, slopes, np.diag(np.bincount(groups, variances).clip(1e-6)))
+    return _linear(channel, values, observed, expected, slopes, np.diag(sums_by(groups, variances).clip(1e-6)))
+
+
+def sums_by(groups: Indices, numbers: Floats | None, count: int = 0) -> Floats:
+    return np.bincount(groups, numbers, count).astype(np.float64)
 
 
 def _merged(is_enough: Callable[[Floats], bool], *columns: Floats) -> Indices:

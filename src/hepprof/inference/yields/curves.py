@@ -147,7 +147,7 @@ def asymmetry(
         parts = [*parts, *others]
     else:
         known = {x.name: x for x in parts[0].observables}
-        check_choice("tag", name := getattr(tag, "name", tag), known)
+        check_choice("tag", name := str(getattr(tag, "name", tag)), known)
         if observable is None:
             observable = chosen("observable to project on", None, [x.name for x in parts[0].axes if x.name != name])
         sides = [(parts, {**dict_of(ranges, "ranges"), name: side}) for side in _signs(known[name], ranges)]
@@ -290,7 +290,10 @@ def project_points(
         **_common(model, values, x, shown_ranges(part, cuts)),
         centres=places,
         edges=edges,
-        **dict(zip(("data", "lower", "upper", "pulls"), found, strict=True)),
+        data=found[0],
+        lower=found[1],
+        upper=found[2],
+        pulls=found[3],
         expected=expected(named),
         points=points,
         curve=np.array(curve(named)),

@@ -58,7 +58,8 @@ class Projection2D(Result):
         for flat in np.argsort(-sizes, axis=None)[: min(_LISTED, np.count_nonzero(sizes >= 0))]:
             place = np.unravel_index(flat, sizes.shape)
             ends = [f"[{edges[index]:g}, {edges[index + 1]:g}]" for edges, index in zip(self.edges, place, strict=True)]
-            rows.append([*ends, number(self.data[place], 6), number(self.total[place], 6), f"{self.pulls[place]:+.2f}"])
+            data, total, pull = (float(own.flat[flat]) for own in (self.data, self.total, self.pulls))
+            rows.append([*ends, number(data, 6), number(total, 6), f"{pull:+.2f}"])
         title = f"{'Post' if self.post_fit else 'Pre'}-fit projection of {self.channel!r}: the largest pulls"
         return self._table(title, [*self.observables, "data", "expected", "pull"], rows)
 

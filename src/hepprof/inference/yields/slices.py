@@ -228,7 +228,7 @@ def error_band(model: Model, parts: Sequence[Channel], values: Values, curve: Ca
         step = _STEP * values.errors[name]
         step = step if named[name] + step < model.parameters[name].limits[1] else -step
         slopes[row] = (curve(named | {name: named[name] + step}) - centre) / step
-    return np.sqrt((slopes * (values.covariance.of(names) @ slopes)).sum(axis=0).clip(0))
+    return np.asarray(np.sqrt((slopes * (values.covariance.of(names) @ slopes)).sum(axis=0).clip(0)))
 
 
 def shown_ranges(part: Any, cuts: Mapping[str, Intervals]) -> dict[str, Floats]:

@@ -17,7 +17,7 @@ from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.parametric.binned import _poisson
 from hepprof.likelihood.parametric.evaluator import TOTAL, WIDTH, ParametricEvaluator
 from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY
-from hepprof.likelihood.parametric.sums import Loss, RowSums
+from hepprof.likelihood.parametric.sums import Loss, LossOf, RowSums
 from hepprof.model.parametric.points import CurveChannel, EfficiencyChannel, PointsChannel
 from hepprof.model.shapes.density import ONE, ZERO
 
@@ -147,21 +147,20 @@ class _Compiled(ParametricEvaluator, CurveEvaluator):
         CurveEvaluator.__init__(self, channel, position)
         (mean, self._columns), self._are_trials = channel.mean(), isinstance(channel, EfficiencyChannel)
         ParametricEvaluator.__init__(self, channel, RowSums([mean, _FIRST, _SECOND, WIDTH, TOTAL]), position)
-        self._loss, self._own = (
-            (_binomial, [_FIRST.name, _SECOND.name]) if self._are_trials else (_gaussian, [_FIRST.name])
-        )
+        self._loss: LossOf = _binomial if self._are_trials else _gaussian
+        self._own = [_FIRST.name, _SECOND.name] if self._are_trials else [_FIRST.name]
         self._columns = self._columns | ({} if self._are_trials else {_SECOND.name: 1 / channel.data.variances})
 
     def _named(self, data: Any, width: float = BARRIER) -> dict[str, Any]:
         own = dict(zip(self._own, np.split(np.ascontiguousarray(data.values), len(self._own)), strict=True))
-        return self._columns | own | {TOTAL.name: 1.0, WIDTH.name: width}
+        return {**self._columns, **own, TOTAL.name: 1.0, WIDTH.name: width}
 
     def _pass(self, arguments: Floats, data: Any, order: int, width: float = BARRIER) -> tuple[Floats, float]:
         sums = self._sums(self._loss, order, arguments, self._named(data, width), "compiled")
         return sums, sums[-2]
 
     def entries(self, data: Any) -> list[Entry] | None:
-        return self._entries((self._loss,), self._named(data), self._own, {})
+        return self._entries((self._loss,), self._named(data), self._own, None)
 
     def _penalty(self, arguments: Floats, data: Any) -> float:
         return float(self._sums(self._loss, VALUE, arguments, self._named(data), "numpy")[-2])

@@ -87,13 +87,13 @@ class WeightedSimulation:
             pieces.append((counts * mean, ones * (shares @ weights**2) / mean, slopes, scores / mean))
         own, event_weight, slopes, scores = (np.concatenate(piece, axis=-1) for piece in zip(*pieces, strict=True))
         columns = {name: np.append(column, np.tile(sidebands[name], 2)) for name, column in signal.columns.items()}
-        rows = replace(fit, slopes=slopes, scores=scores, shares=1.0 * (np.arange(len(own)) < len(signal)))
+        rows = replace(fit, slopes=slopes, scores=scores, shares=np.repeat([1.0, 0.0], [len(signal), 2 * size]))
         information = (fit.scores * self._rows_expected(signal.total / self.signal_weight)) @ fit.scores.T
         first_fit = self._repeated(rows, information)
         return replace(signal, columns=columns, weights=own, event_weight=event_weight, first_fit=first_fit)
 
     def _rows_expected(self, signal: float) -> Floats:
-        return signal * self._signal + self._count * self._background
+        return np.asarray(signal * self._signal + self._count * self._background)
 
     def _moved_by(self, information: Floats) -> Floats:
         return self._response @ information @ self._response.T

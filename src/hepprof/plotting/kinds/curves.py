@@ -54,7 +54,9 @@ def _curve(result: CurveProjection, style: Style) -> Canvas:
         entries.append((label, axes.plot(result.points, result.curve, color=BLUE)[0]))
         entries += [] if result.band is None else [draw_band(axes, result.points, result.curve, result.band)]
     draw_pulls(pull_axes, places, widths, result.pulls)
-    pull_axes.set_xlim(edges[[0, -1]] if edges is not None else (places.min() - widths[0], places.max() + widths[0]))
+    pull_axes.set_xlim(
+        (edges[0], edges[-1]) if edges is not None else (places.min() - widths[0], places.max() + widths[0])
+    )
     if result.observable == "point" and edges is None:
         pull_axes.locator_params(axis="x", integer=True)
     for level in {"asymmetry": [0], "efficiency": [1], "value": []}[result.quantity]:

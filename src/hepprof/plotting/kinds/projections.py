@@ -104,7 +104,7 @@ def _subtracted(result: Projection, style: Style) -> Canvas:
         lower_axes.plot(result.points, below * unit, **look)
     if result.band is not None:
         entries.append(draw_band(axes, result.points, result.curve * unit, result.band * unit))
-        draw_band(lower_axes, result.points, signal * unit, result.band * unit)
+        draw_band(lower_axes, result.points, np.asarray(signal * unit), result.band * unit)
     _draw_data(lower_axes, result, unit, result.total - in_bins)
     return _finished(canvas, result, entries, "Data − bkg.")
 
