@@ -7,16 +7,15 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.inference.checks.gaussian_bins import sums_by, trial_points, weighted_points
+from hepprof.inference.checks.gaussian_bins import event_points, histogram_points, trial_points
 from hepprof.inference.submodels import fitted_parts, rebuilt
 from hepprof.minimize.fitter import Fitter
 from hepprof.model.model import Model
 from hepprof.model.observables import Category, Observable
 from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
-from hepprof.model.parametric.events import Counts, Events
+from hepprof.model.parametric.events import Events
 from hepprof.model.parametric.points import EfficiencyChannel
 from hepprof.model.parts import Part
-from hepprof.tables import listing
 
 _FEWEST_BINS = 5
 TOLERATED_BIAS = 0.1  # of the standard deviation of chi-squared
@@ -64,41 +63,18 @@ def _testable(channel: Any, asimov: Events, values: Mapping[str, float], share: 
     if isinstance(channel, EfficiencyChannel):
         return trial_points(channel, values)
     if isinstance(channel, BinnedChannel):
-        return weighted_points(channel, values)
-    binned, events = _binned(channel, asimov, share), channel.data
-    if events.event_weight is None:
-        return binned
-    places = [
-        (fitted.cumsum() - 1)[edges[1:-1].searchsorted(events.columns[x.name], "right")].clip(0)
-        for x, edges, fitted in zip(binned.axes, binned.edges, binned.fitted, strict=True)
-    ]
-    flat, size = np.ravel_multi_index(places, [fitted.sum() for fitted in binned.fitted]), len(binned.data.values)
-    sums = Counts(sums_by(flat, events.weights, size), sums_by(flat, events.variances, size))
-    return weighted_points(binned.with_data(sums), values, (events, flat))
-
-
-def _binned(channel: UnbinnedChannel, asimov: Events, share: float) -> BinnedChannel:
-    """Weighted events are only counted."""
-    expectation, events = channel.expectation, channel.data
-    if conditional := [observable.name for observable in expectation.conditional]:
-        raise ModelError(
-            f"channel {channel.name!r} cannot be binned for the test, because it has no density of "
-            f"{listing(conditional)}; give its components one in place of conditional=, or mask it"
-        )
+        return histogram_points(channel, values)
+    expectation, events, observables = channel.expectation, channel.data, channel.axes
     if not len(asimov):
         raise ModelError(f"the fit expects no event in channel {channel.name!r}, so there is nothing to bin; mask it")
-    observables = expectation.observables
-    count = max(
-        round(
-            max(share * _best_bins(asimov.total / (events.typical_weight or 1)), _FEWEST_BINS) ** (1 / len(observables))
-        ),
-        2,
-    )
-    edges = [_edges(channel, observable, asimov, count) for observable in observables]
+    bins = max(share * _best_bins(asimov.total / (events.typical_weight or 1)), _FEWEST_BINS)
+    edges = [_edges(channel, x, asimov, max(round(bins ** (1 / len(observables))), 2)) for x in observables]
+    if expectation.conditional or events.event_weight is not None:
+        return event_points(channel, edges, values)
     columns = [events.columns[observable.name] for observable in observables]
     return BinnedChannel(
         channel.name,
-        np.histogramdd(columns, edges, weights=events.weights if events.event_weight is None else None)[0],
+        np.histogramdd(columns, edges, weights=events.weights)[0],
         channel.components,
         edges=edges if len(edges) > 1 else edges[0],
         observables=observables,

@@ -1,60 +1,118 @@
-"""Sums of weights, and counts of single trials, as Gaussian points for the goodness of fit.
+"""Gaussian points for the goodness of fit of weighted events, conditional channels and single trials.
 
 Their prediction is the model's to first order around its fit. The least χ² then has the textbook's degrees of freedom.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
+from hepprof.arrays import Floats, Indices, Mask
+from hepprof.formula.nodes import Formula
 from hepprof.formula.rows import FormulaRows
+from hepprof.model.observables import Category
 from hepprof.model.parameters import Parameter
-from hepprof.model.parametric.channel import BinnedChannel
+from hepprof.model.parametric.channel import BinnedChannel, Shaped, UnbinnedChannel
 from hepprof.model.parametric.envelope import with_choices
 from hepprof.model.parametric.events import Events
+from hepprof.model.parametric.grids import crossed, typical_conditions
 from hepprof.model.parametric.points import EfficiencyChannel, PointsChannel
 from hepprof.model.parts import Channel
+from hepprof.model.shapes.curves import at_rows
 from hepprof.model.shapes.density import total
 from hepprof.model.shapes.marginals import cell_columns
+from hepprof.model.shapes.sampling import within
 from hepprof.model.weights.first_fit import covariance_from_first_fits
 
 _EFFECTIVE_EVENTS = 20.0  # in each point, so that it is Gaussian and its variance is known
+_CONDITIONS, _MOST_CLASSES = 4000, 12
+Values = Mapping[str, float]
 
 
-def weighted_points(
-    binned: BinnedChannel, values: Mapping[str, float], events: tuple[Events, Indices] | None = None
-) -> PointsChannel:
-    """A histogram of weights, with neighbouring bins merged. `events` are its events, and the flat bin of each."""
-    binned = with_choices(binned, values)
-    expectation, axes, data = binned.expectation, [axis.name for axis in binned.axes], binned.data
+class _Predicted(NamedTuple):
+    """Some points' expectation, its slopes by the channel's parameters in the order of their names, and its factor."""
+
+    centres: Floats
+    slopes: Floats
+    scale: Parameter | float = 1.0
+
+
+def histogram_points(channel: BinnedChannel, values: Values) -> PointsChannel:
+    """A histogram of weights, with neighbouring bins merged."""
+    channel, data = with_choices(channel, values), channel.data
     assert data.variances is not None
-    mean = total(term.weight * expectation.cell_share(term, axes) for term in expectation.mixture.terms())
-    names, size = sorted(binned.parameter_names()), len(data.values)
-    rows, named = FormulaRows(mean, names, size), {**values, **cell_columns(binned.axes, binned.edges, binned.fitted)}
-    sizes = abs(data.values) if events is None else sums_by(events[1], abs(np.asarray(events[0].weights)), size)
-    groups = _merged(lambda own: own[0] ** 2 > _EFFECTIVE_EVENTS * own[1], sizes, data.variances)
-    observed, variances, expected = (sums_by(groups, own) for own in (data.values, data.variances, rows.values(named)))
-    slopes, scale = _summed(groups, rows.jacobian(named)), None
-    if not expectation.extended:
-        expected, slopes = (own * data.total / expected.sum() for own in (expected, slopes))
-        scale = Parameter(f"events in {binned.name}", 1.0)
-    covariance, typical = np.zeros((len(observed),) * 2), variances / sums_by(groups, sizes)
-    if events is not None:
-        weights, places = np.asarray(events[0].weights), groups[events[1]]
-
-        def sums(own: Floats) -> Floats:
-            return sums_by(places, own, len(observed))
-
-        typical = sums(weights * weights * np.asarray(events[0].event_weight)) / variances
-        if events[0].first_fit is not None:
-            covariance = covariance_from_first_fits([(events[0].first_fit, weights, sums)])
-    # A sum of squared weights fluctuates with the sum of weights. Taking that out turns Neyman's χ² into Pearson's.
-    variances = np.maximum(variances - typical * (observed - expected), variances / 4)
-    return _linear(binned, values, observed, expected, slopes, covariance + np.diag(variances), scale)
+    groups = _merged(abs(data.values), data.variances)
+    cells = cell_columns(channel.axes, channel.edges, channel.fitted)
+    predicted = _predicted(channel, values, cells, [], groups, data.total, "")
+    observed, variances = sums_by(groups, data.values), sums_by(groups, data.variances)
+    variances = _as_pearson(variances, variances / sums_by(groups, abs(data.values)), observed - predicted.centres)
+    return _linear(channel, values, observed, [predicted], np.diag(variances))
 
 
-def trial_points(channel: EfficiencyChannel, values: Mapping[str, float]) -> PointsChannel:
+def event_points(channel: UnbinnedChannel, edges: Sequence[Floats], values: Values) -> PointsChannel:
+    """The sums of weights in these bins, apart for each class of conditional tags, with neighbouring bins merged."""
+    channel, events = with_choices(channel, values), channel.data
+    pairs = list(zip(channel.axes, edges, strict=True))
+    fitted = [within((own[1:] + own[:-1]) / 2, channel.expectation.intervals(x)) for x, own in pairs]
+    places = [own[1:-1].searchsorted(events.columns[x.name], "right") for x, own in pairs]
+    places = [(kept.cumsum() - 1)[own].clip(0) for kept, own in zip(fitted, places, strict=True)]
+    shape, cells = [int(kept.sum()) for kept in fitted], cell_columns(channel.axes, edges, fitted)
+    bins, size = np.ravel_multi_index(places, shape), int(np.prod(shape))
+    weights, squares = (np.ones(len(events)) if own is None else own for own in (events.weights, events.variances))
+    points, predicted = np.empty(len(events), np.intp), list[_Predicted]()
+    for index, rows in enumerate(_classes(channel, weights)):
+        groups = _merged(*(sums_by(bins[rows], own[rows], size) for own in (abs(weights), squares)))
+        points[rows] = groups[bins[rows]] + sum(len(own.centres) for own in predicted)
+        own = Events(
+            at_rows(events.columns, rows), None if events.weights is None else weights[rows], rules=events.rules
+        )
+        given = [typical_conditions(channel.expectation, own, _CONDITIONS)] if channel.expectation.conditional else []
+        predicted.append(_predicted(channel, values, cells, given, groups, own.total, f" {index}"))
+    expected = np.concatenate([own.centres for own in predicted])
+
+    def sums(numbers: Floats) -> Floats:
+        return sums_by(points, numbers, len(expected))
+
+    typical = sums(squares * (1.0 if events.event_weight is None else events.event_weight)) / sums(squares)
+    covariance = np.diag(_as_pearson(sums(squares), typical, sums(weights) - expected))
+    if events.first_fit is not None:
+        covariance += covariance_from_first_fits([(events.first_fit, weights, sums)])
+    return _linear(channel, values, sums(weights), predicted, covariance)
+
+
+def _classes(channel: UnbinnedChannel, weights: Floats) -> list[Mask]:
+    """The events of each combination of conditional tags; all together if those are many, or one is nearly empty."""
+    tags = [channel.data.columns[x.name] for x in channel.expectation.conditional if isinstance(x, Category)]
+    which = np.unique(tags, axis=1, return_inverse=True)[1].ravel() if tags else np.zeros(len(weights), np.intp)
+    sums, squares = sums_by(which, weights), sums_by(which, weights**2)
+    which *= len(sums) <= _MOST_CLASSES and bool((sums > np.sqrt(_EFFECTIVE_EVENTS * squares)).all())
+    return [which == index for index in range(which.max() + 1)]
+
+
+def _predicted(
+    channel: Shaped, values: Values, cells: Any, conditions: list[Any], groups: Indices, events: float, label: str
+) -> _Predicted:
+    """For groups of cells, averaged over the conditions. Where the model gives no number of events, it is free."""
+    expectation, axes = channel.expectation, [axis.name for axis in channel.axes]
+    mean: Formula = total(term.weight * expectation.cell_share(term, axes) for term in expectation.mixture.terms())
+    scale: Parameter | float = 1.0
+    if conditions or not expectation.extended:
+        mean, scale = mean * (events * expectation.per_fitted_event), Parameter(f"events in {channel.name}{label}", 1.0)
+    columns, shares = crossed([(cells, np.ones(len(groups))), *conditions])
+    rows, named = FormulaRows(mean, sorted(channel.parameter_names()), len(shares)), {**values, **columns}
+    groups = groups.repeat(len(shares) // len(groups))
+    return _Predicted(
+        sums_by(groups, shares * rows.values(named)), _summed(groups, shares[:, None] * rows.jacobian(named)), scale
+    )
+
+
+def _as_pearson(variances: Floats, weight: Floats, residuals: Floats) -> Floats:
+    """A sum of squared weights fluctuates with the sum of weights. Taking that out turns Neyman's χ² into Pearson's."""
+    return np.maximum(variances - weight * residuals, variances / 4)
+
+
+def trial_points(channel: EfficiencyChannel, values: Values) -> PointsChannel:
     """How many passed, in groups of equal variance along the observable; with several, along the efficiency."""
     (mean, columns), names = channel.mean(), sorted(channel.parameter_names())
     rows, named = FormulaRows(mean, names, channel.size), {**values, **columns}
@@ -68,21 +126,23 @@ def trial_points(channel: EfficiencyChannel, values: Mapping[str, float]) -> Poi
         sums_by(groups, own) for own in (channel.data.values[: channel.size], channel.total * chances)
     )
     slopes = _summed(groups, channel.total[:, None] * rows.jacobian(named))
-    return _linear(channel, values, observed, expected, slopes, np.diag(sums_by(groups, variances).clip(1e-6)))
+    return _linear(
+        channel, values, observed, [_Predicted(expected, slopes)], np.diag(sums_by(groups, variances).clip(1e-6))
+    )
 
 
 def sums_by(groups: Indices, numbers: Floats | None, count: int = 0) -> Floats:
     return np.bincount(groups, numbers, count).astype(np.float64)
 
 
-def _merged(is_enough: Callable[[Floats], bool], *columns: Floats) -> Indices:
-    """Each bin's group: runs of bins whose sums of the columns are enough. What is left joins the last."""
-    groups, sums, count = [], np.zeros(len(columns)), 0
-    for row in np.transpose(columns):
+def _merged(sizes: Floats, variances: Floats) -> Indices:
+    """Each bin's group: runs of bins with enough effective events. What is left joins the last."""
+    groups, size, variance, count = [], 0.0, 0.0, 0
+    for own_size, own_variance in zip(sizes.tolist(), variances.tolist(), strict=True):
         groups.append(count)
-        sums += row
-        if is_enough(sums):
-            sums, count = 0 * sums, count + 1
+        size, variance = size + own_size, variance + own_variance
+        if size * size > _EFFECTIVE_EVENTS * variance:
+            size, variance, count = 0.0, 0.0, count + 1
     return np.minimum(groups, max(count - 1, 0))
 
 
@@ -93,24 +153,13 @@ def _summed(groups: Indices, rows: Floats) -> Floats:
 
 
 def _linear(
-    channel: Channel,
-    values: Mapping[str, float],
-    observed: Floats,
-    expected: Floats,
-    slopes: Floats,
-    covariance: Floats,
-    scale: Parameter | None = None,
+    channel: Channel, values: Values, observed: Floats, predicted: Sequence[_Predicted], covariance: Floats
 ) -> PointsChannel:
-    """`slopes` are by the channel's parameters in the order of their names, and `scale` is a free factor near 1."""
     parameters = {parameter.name: parameter for parameter in channel.declared_parameters()}
     shifts = [parameters[name] - values[name] for name in sorted(parameters)]
     predictions = [
-        total(
-            [
-                centre * (1 if scale is None else scale),
-                *(slope * shift for slope, shift in zip(row, shifts, strict=True)),
-            ]
-        )
-        for centre, row in zip(expected.tolist(), slopes.tolist(), strict=True)
+        total([centre * scale, *(slope * shift for slope, shift in zip(row, shifts, strict=True))])
+        for centres, slopes, scale in predicted
+        for centre, row in zip(centres.tolist(), slopes.tolist(), strict=True)
     ]
     return PointsChannel(channel.name, observed, predictions, covariance=covariance)

@@ -109,8 +109,8 @@ def asymmetry(
     against: str | Sequence[str] | None = None,
     bins: int | ArrayLike | None = None,
     ranges: Mapping[str, Intervals] | None = None,
-    blind: bool | None = None,
     band: bool = False,
+    blind: bool | None = None,
 ) -> CurveProjection:
     """The asymmetry (N₊ − N₋) / (N₊ + N₋) along an observable: between the signs of a tag, or between channels.
 
@@ -123,8 +123,8 @@ def asymmetry(
         against: In place of a tag, the channels that count as N₋.
         bins: The number of bins, or their edges.
         ranges: Narrower ranges for other observables, by name.
-        blind: Whether to leave the data out; by default only if the channel is masked.
         band: Whether to give the fit's error on the curve.
+        blind: Whether to leave the data out; by default only if the channel is masked.
 
     Returns:
         The asymmetry of the data and of the expectation in bins, and that of the expectation as a curve.

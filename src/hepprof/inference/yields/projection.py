@@ -112,10 +112,10 @@ def project(
     *,
     bins: int | ArrayLike | None = None,
     ranges: Mapping[str, Intervals] | None = None,
-    blind: bool | None = None,
     band: bool = False,
     by_purity: bool = False,
     signal: str | Sequence[str] | None = None,
+    blind: bool | None = None,
 ) -> Any:
     """Project channels of shapes onto one observable, with the others integrated over their fitted ranges.
 
@@ -128,11 +128,11 @@ def project(
         bins: The number of bins, or their edges. The ends of sidebands become edges too.
         ranges: Narrower ranges for other observables, by name, as for a signal window or one tag. Conditional
             observables can have them too.
-        blind: Whether to leave the data out; by default only if the channel is masked.
         band: Whether to give the fit's error on the curve. Points and efficiencies always have it.
         by_purity: Weight each channel by S/(S+B) in the shortest interval that holds 68.3% of its signal. The weights
             are scaled so that they leave the summed signal as it is.
         signal: The components that are the signal; by default those whose yield holds a parameter of interest.
+        blind: Whether to leave the data out; by default only if the channel is masked.
 
     Returns:
         A `Projection`, with the data and the expectation in bins and the expectation as curves. For points and

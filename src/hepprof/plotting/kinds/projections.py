@@ -71,7 +71,8 @@ def draw_pulls(axes: Axes, centres: Floats, widths: Floats, pulls: Floats) -> No
     reach = 1.15 * max(3, *abs(pulls[np.isfinite(pulls)]), 0)
     pulls, left, right = np.nan_to_num(pulls, posinf=reach, neginf=-reach), centres - widths / 2, centres + widths / 2
     corners = np.transpose([[left, left, right, right], [0 * pulls, pulls, pulls, 0 * pulls]])
-    axes.add_collection(PolyCollection(corners, facecolor="#999", linewidth=0))  # type: ignore[arg-type]
+    outline = 0.3 * (len(pulls) > 200)  # or bars that are thinner than a pixel vanish
+    axes.add_collection(PolyCollection(corners, color="#999", linewidth=outline))  # type: ignore[arg-type]
     axes.axhline(0, color="black", linewidth=0.8)
     axes.set_ylim(-reach, reach)
     axes.set_ylabel("Pull", loc="center", size="small")
