@@ -12,6 +12,7 @@ from hepprof.formula.compile.packing import Matrix, pack
 from hepprof.formula.external import Partial
 
 BLOCK: Final = 256  # rows at a time; a loop that does not sum gets no more
+_MOST_MEMORY = 250_000  # words, which are on the stack
 _STAGE: Final = np.dtype(
     [(name, np.intp) for name in ("loop", "function", "tables", "memory", "operands", "results", "varies")]
 )
@@ -32,12 +33,12 @@ class Routine(NamedTuple):
 class Operands(NamedTuple):
     """What the entry of an external function gets: a row for each operand, and one to fill for each wanted partial.
 
-    The memory at this address lasts while only the columns change. Its first word is 0 at first.
+    The `memory` lasts while only the columns change, and may be less than was asked for. Its first word starts as 0.
     """
 
     values: Matrix
     results: Matrix
-    memory: int
+    memory: Floats
 
 
 class _Rows(NamedTuple):
@@ -62,6 +63,7 @@ def staged(
 ) -> Routine:
     """A stage is the loop of its operands, its function, the numbers of operands and results, and whether it varies."""
     table = np.array([(own.address, r.function, r.tables, r.memory, *rest) for own, r, *rest in stages], _STAGE)
+    table["memory"] = table["memory"] * min(_MOST_MEMORY / max(table["memory"].sum(), 1), 1)
     tables = pack(_Tables(table, loop.address, scalars, columns, sums))
     return Routine(_run_stages.address, tables.address, (tables, stages, loop))
 
@@ -105,10 +107,11 @@ def _run_stages(tables: int, arguments: int) -> float:
             if count:
                 call_loop(stage.loop, scalars.ctypes.data, columns.ctypes.data, count, 1, operands)
                 values = array_at(operands, (stage.operands, count), np.float64)
+                own = array_at(memory, (1 + stage.memory,), np.float64)
                 if start == 0:
-                    array_at(memory, (1,), np.int64)[0] = 0
+                    own[0] = 0.0
                 filled = array_at(target, (stage.results, count), np.float64)
-                call_entry(stage.function, stage.tables, Operands(values, filled, memory))
+                call_entry(stage.function, stage.tables, Operands(values, filled, own))
             memory += 8 + 8 * stage.memory
         call_loop(t.loop, scalars.ctypes.data, columns.ctypes.data, rows, int(start == 0), sums if start else call.out)
         for k in range(t.sums if start else 0):

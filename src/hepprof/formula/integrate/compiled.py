@@ -51,8 +51,11 @@ def quadrature_routine(
     scalar is then chosen so that nothing underflows, and is returned in the results' `level_row`.
     """
     nodes, both = checked_rule(rule.size, rule.checks)
-    weights = nodes, both[: rule.size, 0].copy(), both[:, 1].copy(), rule.flanks, rule.tolerance
-    tables = pack(_Quadrature(*value[:2], *partials[:2], scalars, breaks.astype(float), *weights, level, level_row))
+    weights = nodes, both[: rule.size, 0].copy(), both[:, 1].copy()
+    routines = value.function, value.tables, partials.function, partials.tables
+    tables = pack(
+        _Quadrature(*routines, scalars, breaks.astype(float), *weights, rule.flanks, rule.tolerance, level, level_row)
+    )
     return Routine(integrate_rows.address, tables.address, (tables, value, partials))
 
 

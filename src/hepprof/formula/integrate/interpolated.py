@@ -15,7 +15,7 @@ from numpy.polynomial import chebyshev
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.jit import array_at, call_entry, entry, helper, stack_space, unpack
 from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.compile.packing import Matrix, address_of, pack
+from hepprof.formula.compile.packing import Matrix, pack
 from hepprof.formula.compile.staged import BLOCK, Operands, Routine, run_routine
 from hepprof.formula.external import External, Partial, Route
 from hepprof.formula.integrate.compiled import with_edge
@@ -77,7 +77,6 @@ class _Tables(NamedTuple):
     tables: int
     scalars: int
     first_wanted: int
-    pieces: int
     lower: float
     upper: float
     tolerance: float
@@ -93,7 +92,7 @@ class _Request(NamedTuple):
     numbers: Floats
     x: Floats
     results: Matrix
-    memory: int
+    memory: Floats
 
 
 @cache
@@ -101,7 +100,7 @@ def _transform() -> tuple[Floats, Floats, Floats]:
     nodes = chebyshev.chebpts2(_NODES) * (1 - 1e-9)  # nearly on the edges, so that no kink hides beyond them
     series = np.linalg.inv(chebyshev.chebvander(nodes, _NODES - 1))
     powers = np.array([np.pad(chebyshev.cheb2poly(np.eye(k + 1)[k]), (0, _NODES - 1 - k)) for k in range(_NODES)])
-    return nodes, series, powers.T.copy()
+    return nodes, series.astype(np.float64), powers.T.copy()
 
 
 @entry
@@ -109,10 +108,10 @@ def _read_rows(tables: int, arguments: int) -> float:
     """Rows are sorted by their piece, so that each polynomial is one loop in vectors."""
     t, call = unpack(tables, _Tables), unpack(arguments, _Request)
     outputs = len(call.results)
-    head = array_at(call.memory, (1 + _HEAD * t.pieces,), np.float64)
-    centres, scales = head[1 + t.pieces :], head[1 + 2 * t.pieces :]
-    firsts = array_at(call.memory + 8 * len(head), (_CELLS,), np.int64)
-    table = array_at(call.memory + 8 * (len(head) + _CELLS), (t.pieces * outputs * _NODES,), np.float64)
+    room = max(len(call.memory) - 1 - _CELLS, 0) // (_HEAD + _NODES * outputs)
+    head, table = call.memory[: 1 + _HEAD * room], call.memory[1 + _HEAD * room + _CELLS :]
+    centres, scales = head[1 + room :], head[1 + 2 * room :]
+    firsts = array_at(call.memory.ctypes.data + 8 * len(head), (_CELLS,), np.int64)
     # The points to run the formula at, and its outputs.
     work = array_at(stack_space((2 + outputs) * BLOCK), ((2 + outputs) * BLOCK,), np.float64)
     column = array_at(stack_space(1), (1,), np.int64)
@@ -120,8 +119,8 @@ def _read_rows(tables: int, arguments: int) -> float:
     points = array_at(stack_space(_SORTED), (_SORTED,), np.float64)
     found = array_at(stack_space(_SORTED), (_SORTED,), np.float64)
     places = array_at(stack_space(_SORTED), (_SORTED,), np.uint64)
-    ends = array_at(stack_space(t.pieces + 2), (t.pieces + 2,), np.int64)
-    if head[0] == 0 and len(call.x) >= _FEWEST_ROWS:
+    ends = array_at(stack_space(room + 2), (room + 2,), np.int64)
+    if room and head[0] == 0 and len(call.x) >= _FEWEST_ROWS:
         head[0] = _tabulate(t, call, head, table, work, column.ctypes.data)
         piece = 0
         for cell in range(_CELLS):
@@ -156,7 +155,7 @@ def _read_rows(tables: int, arguments: int) -> float:
 @helper
 def _sort(t: _Tables, head: Floats, firsts: Indices, x: Floats, places: Any, ends: Indices, points: Floats) -> None:
     """Gives each row its place among the `points`, and each piece its end. Rows without polynomials come last."""
-    count, edges, scales = int(head[0]), head[1:], head[1 + 2 * t.pieces :]
+    count, edges, scales = int(head[0]), head[1:], head[1 + 2 * (len(head) // _HEAD) :]
     lower, upper, cells_per_unit = t.lower, t.upper, (_CELLS - 1) / (t.upper - t.lower)
     for piece in range(count + 2):
         ends[piece] = 0
@@ -191,11 +190,12 @@ def _polynomial(c: Floats, centre: float, scale: float, points: Floats, found: F
 @helper
 def _tabulate(t: _Tables, call: _Request, head: Floats, table: Floats, work: Floats, column: int) -> int:
     """Fills the table from its lower end up, and returns the number of pieces."""
-    edges, centres, scales = head[1:], head[1 + t.pieces :], head[1 + 2 * t.pieces :]
+    room = len(head) // _HEAD
+    edges, centres, scales = head[1:], head[1 + room :], head[1 + 2 * room :]
     guides, values, outputs, count = call.numbers[t.scalars :], work[BLOCK:], len(call.results), 1
     edges[0] = t.lower
     for peak in range(1, len(guides), 2):
-        for k in range(len(_FLANKS) if count + len(_FLANKS) < t.pieces else 0):
+        for k in range(len(_FLANKS) if count + len(_FLANKS) < room else 0):
             count = with_edge(edges, count, guides[peak] + guides[peak + 1] * _FLANKS[k], t.upper)
     piece, largest, series = 0, 0.0, work[_NODES:]
     while piece < count:
@@ -217,7 +217,7 @@ def _tabulate(t: _Tables, call: _Request, head: Floats, table: Floats, work: Flo
                 finite == _NODES and abs(series[_NODES - 1]) + abs(series[_NODES - 2]) <= allowed,
                 finite > 0,
             )
-        has_room = count < t.pieces and upper - lower > _NARROWEST * (t.upper - t.lower) and lower < centre < upper
+        has_room = count < room and upper - lower > _NARROWEST * (t.upper - t.lower) and lower < centre < upper
         if not is_good and is_defined and has_room:
             count = with_edge(edges, count, centre, t.upper)
             continue
@@ -260,10 +260,10 @@ class Interpolated(Wrapper):
     is_table = keeps_table = True
 
     def __init__(
-        self, graph: Graph, varying: tuple[bool, ...], ends: tuple[float, float], tolerance: float, is_logarithm: bool
+        self, graph: Graph, varying: tuple[bool, ...], ends: tuple[float, float], tolerance: float, is_logarithm: int
     ) -> None:
         super().__init__(graph, varying)
-        self._settings = (*ends, tolerance, is_logarithm)
+        self._settings = ends[0], ends[1], tolerance, int(is_logarithm)
 
     def arguments(self) -> tuple[Any, ...]:
         return self.graph, self.varying, self._settings[:2], *self._settings[2:]
@@ -276,7 +276,7 @@ class Interpolated(Wrapper):
         first = int(wanted[0] != ())
         loop = self._loop(only_partials, ((),) * first + self._by_input(wanted))
         pieces = min(max(_MOST_WORDS // (_NODES * len(wanted)), 32), _MOST_PIECES)
-        tables = pack(_Tables(*loop[:2], len(self.varying) - 1, first, pieces, *self._settings, *_transform()))
+        tables = pack(_Tables(loop.function, loop.tables, len(self.varying) - 1, first, *self._settings, *_transform()))
         memory = _CELLS + pieces * (_HEAD + _NODES * len(wanted))
         return Routine(_read_rows.address, tables.address, (tables, loop), memory)
 
@@ -305,7 +305,7 @@ class Interpolated(Wrapper):
             memory = np.empty(1 + routine.memory)
             memory[0] = 0
         results = np.empty((len(wanted), len(points)))
-        run_from_python(_read_rows, routine, _Request(numbers, points, results, address_of(memory)))
+        run_from_python(_read_rows, routine, _Request(numbers, points, results, memory))
         if is_new and is_long:
             self._kept[:] = [(key, memory), *self._kept[: _TABLES_KEPT - 1]]
         return list(results if np.ndim(x) else results[:, 0])

@@ -70,7 +70,7 @@ class CompiledFunction(ABC):
     def __call__(self, operands: Sequence[Any], wanted: tuple[Partial, ...], route: Route) -> Sequence[Any]:
         values = stacked(operands)
         results = np.empty((len(wanted), values.shape[1]))
-        run_from_python(self.algorithm, self._routine(wanted), Operands(values, results, 0))
+        run_from_python(self.algorithm, self._routine(wanted), Operands(values, results, np.zeros(1)))
         return list(results if any(map(np.ndim, operands)) else results[:, 0])
 
 

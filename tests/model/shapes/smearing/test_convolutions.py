@@ -65,6 +65,16 @@ def test_a_convolution_is_smeared_again_and_pickled():
     assert pickle.loads(pickle.dumps(twice)).pdf(92) == twice.pdf(92)
 
 
+def test_many_tables_share_the_memory_of_a_compiled_pass():
+    centres, widths = np.linspace(80, 100, 6), np.linspace(1, 3, 6)
+    true = shapes.Sum([shapes.Gaussian(M, centre, 1) for centre in centres], [1 / 6] * 5)
+    shape = shapes.Convolution(true, shapes.Sum([shapes.Gaussian(M, 0, width) for width in widths], [1 / 6] * 5))
+    each = stats.norm(centres[:, None, None], np.hypot(1, widths)[:, None])
+    exact = each.pdf(AT).sum(axis=(0, 1)) / (each.cdf(110) - each.cdf(70)).sum()
+    values = [hp.nll(single(own, AT, extended=False)) for own in (shape, shapes.Uniform(M))]
+    assert values[0] - values[1] == pytest.approx(-np.log(40 * exact).sum(), rel=1e-7)
+
+
 def test_a_crystal_ball_smears_a_resonance():
     shape = shapes.Convolution(shapes.BreitWigner(M, 91, 2.5), shapes.CrystalBall(M, 0, 1.8, 1.2, 4))
 

@@ -185,7 +185,8 @@ class _Pair:
         curve = own.template.curve_at(along)
         self._curve = Density(where(curve.factor >= 0, curve.factor, 0) * stretch * own.scale, curve.exponent)
         is_known = own.template.extent() or any(_has_width(width) for _, width in peaks)
-        self._landmarks = Landmarks((*breaks, *(() if is_known else even_breaks(*own.ends, 24))), peaks)
+        cells = 24 if is_known or own.template.has_closed_area() else 192  # a user's formula may hide a narrow peak
+        self._landmarks = Landmarks((*breaks, *(() if is_known else even_breaks(*own.ends, cells))), peaks)
         # A jump that moves through the variable of integration adds to the derivatives what no integrand shows.
         is_followed = not moving or (len(own.joints) == 1 and not breaks)
         self._is_exact = is_followed and not (
@@ -210,8 +211,10 @@ class _Pair:
         found = self._over_bins(x) or self._integral(self.other.at(x - self._place), [x])
         if not (self.true.factor.given or self.shift.factor.given):
             logarithm, ends = log(found.factor) + found.exponent, (x.lower, x.upper)
-            guides = {"peaks": self.peaks(), "longest": self._longest(x.upper - x.lower)}
-            table = interpolated(logarithm, x, ends, tolerance=_TOLERANCE, is_logarithm=True, **guides)
+            peaks, longest = self.peaks(), self._longest(x.upper - x.lower)
+            table = interpolated(
+                logarithm, x, ends, tolerance=_TOLERANCE, is_logarithm=True, peaks=peaks, longest=longest
+            )
             is_zero = call("equal", table, -math.inf)
             found = Density(~is_zero, where(is_zero, 0, table))
         return found if self._is_exact else Density(_by_differences(found.value, x))

@@ -106,7 +106,9 @@ class SmearedExponential(NamedTuple):
                 6 * cubic * d + 2 * square,
                 6 * cubic,
             )
-            own = SmearedExponential(width, ZERO if self._only_falls else frequency, *gaussian[:2], self.side)
+            own = SmearedExponential(
+                width, ZERO if self._only_falls else frequency, gaussian[0], gaussian[1], self.side
+            )
             return self.side * sign * own._beyond(x, derivatives)[part]
 
         shared, named = [lower, upper, *self[:4]], {f"\0{name}": column for name, column in columns.items()}

@@ -72,7 +72,7 @@ class Histogram(Template):
         pairs = zip(self.observables, self.edges, strict=True)
         inside = self.counts[np.ix_(*((own[1:] > x.lower) & (own[:-1] < x.upper) for x, own in pairs))].sum()
         is_around_zero = len(self.edges) == 1 and self.edges[0][0] < 0 < self.edges[0][-1]
-        self._need_entries(inside, may_be_resolution=self.counts.any() and (is_around_zero or any(self.moves)))
+        self._need_entries(inside, may_be_resolution=bool(self.counts.any() and (is_around_zero or any(self.moves))))
 
     @property
     def is_plain(self) -> bool:

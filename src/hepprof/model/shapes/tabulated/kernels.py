@@ -95,7 +95,7 @@ class KernelDensity(Smoothed):
                 )
             cells = min(max(math.ceil(fineness * span / width), fewest), most)
             grids.append(((own - x.lower) / (span / cells), cells, width / (span / cells)))
-        self._heights = _smoothed(*zip(*grids, strict=True), masses)
+        self._heights = _smoothed(masses, *zip(*grids, strict=True))
 
     def _inside(self, sample: Any, weights: Any) -> tuple[list[Floats], Floats]:
         names = [x.name for x in self.observables]
@@ -125,7 +125,7 @@ def _scale_faces(grid: Floats, factor: float) -> None:
         np.moveaxis(grid, axis, 0)[[0, -1]] *= factor
 
 
-def _smoothed(places: Sequence[Floats], cells: Sequence[int], widths: Sequence[float], weights: Floats) -> Floats:
+def _smoothed(weights: Floats, places: Sequence[Floats], cells: Sequence[int], widths: Sequence[float]) -> Floats:
     """Cubic B-spline coefficients for the grid points -1 to cells + 1. Places and widths are in cells."""
     from scipy.ndimage import gaussian_filter
 

@@ -172,7 +172,8 @@ class _Axis(Link):
         return (edges, heights) if heights.shape == (len(edges) - 1,) and not any(self.owner.moves) else None
 
     def unmoved(self) -> tuple[Factor, Formula, Formula]:
-        return (_Unmoved(self.owner), *self.owner.motions[0]) if any(self.owner.moves) else super().unmoved()
+        offset, scale = self.owner.motions[0]
+        return _Unmoved(self.owner) if any(self.owner.moves) else self, offset, scale
 
 
 class _Unmoved(Univariate):

@@ -103,7 +103,7 @@ class TensorSpline(CompiledFunction):
 
     def _areas(self, axis: int) -> Floats:
         knots, order = self.knots[axis], self.degrees[axis] + 1
-        return (knots[order:] - knots[:-order]) / order
+        return np.asarray((knots[order:] - knots[:-order]) / order)
 
     @cached_property
     def cumulative(self) -> "TensorSpline":
