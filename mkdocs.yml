@@ -49,6 +49,10 @@ nav:
       - envelope.md
       - punzi.md
       - flavour.md
+      - cp-violation.md
+      - amplitudes.md
+      - points.md
+      - morphing.md
       - ntuples.md
       - importing.md
       - workspaces.md
@@ -66,6 +70,7 @@ nav:
       - blinding.md
   - Output:
       - plots.md
+      - projections.md
       - report.md
       - saving.md
       - model-files.md

@@ -248,6 +248,18 @@ def rename(model, known):
     assert [hp.fit(model.rename({model.poi: "strength"})).values["strength"]] == near(known, 0)
 
 
+@method
+def written_otherwise(model, known):
+    """Other names, order and start values leave the default results as they are."""
+    free = [p for p in model.parameters.values() if p.name in (model.poi, "efficiency")]
+    changed = model.with_parts(model.parts[::-1]).with_parameters({p.name: {"value": p.value + 0.3} for p in free})
+    changed = changed.rename({model.poi: "a", "efficiency": "zz"})
+    for function, field in ((hp.limit, "observed"), (hp.significance, "observed"), (hp.interval, "lower")):
+        before, after = function(model, **ALONE), function(changed, **ALONE)
+        assert after.method == before.method
+        assert getattr(after, field) == pytest.approx(getattr(before, field), rel=0.06 if before.toys else 2e-3)
+
+
 def _export(writer, name):
     def check(model, known):
         writer(model, name)
@@ -284,7 +296,7 @@ REFUSALS = [
     ("there is no posterior", {"marginal", "profile_vs_marginal"}, {"weights"}),
     ("has a secret offset", {"hypotest", "cls_scan", "limit", "limit_by_toys", "significance"}, {"hidden_value"}),
     ("would give a hidden parameter away", {"overview"}, {"hidden_value"}),
-    ("cannot be edited", {"rename"}, {"hidden_value"}),
+    ("cannot be edited", {"rename", "written_otherwise"}, {"hidden_value"}),
     ("HS3 cannot hold", {"write_hs3"}, {"envelope", "tags", "convolution", "resolutions", "weights"}),
     ("HS3 would show", {"write_hs3"}, {"hidden_value"}),
     ("cannot hold this model exactly", {"write_pyhf"}, set(KINDS) - TEMPLATES | BLIND | {"datacard"}),

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
 import hepprof as hp
 from hepprof import shapes
@@ -54,6 +55,12 @@ def _binned(name, seed, **options):
     return hp.BinnedChannel(name, np.histogram(_masses(seed), 25, (0, 10)), _components(name, **options))
 
 
+def _alone(name, shape, seed, events):
+    return hp.UnbinnedChannel(
+        name, shape.sample(events, seed), [hp.Component("signal", shape, hp.Parameter(name, events))]
+    )
+
+
 @kind
 def templates():
     return hp.Model(_templates(), poi="mu")
@@ -82,11 +89,7 @@ def envelope():
 def tags():
     t, q = hp.Observable("t", -1, 12), hp.Category("q", [-1, 1])
     decay = shapes.Decay([t, q], hp.Parameter("tau", 1.5), 0, 0.1, delta_m=0.5, sin=0.2 * q * SIGNAL)
-    channels = [
-        hp.UnbinnedChannel(name, decay.sample(600, seed), [hp.Component("signal", decay, hp.Parameter(name, 600.0))])
-        for seed, name in enumerate(["first", "second"])
-    ]
-    return hp.Model(channels, poi="mu")
+    return hp.Model([_alone(name, decay, seed, 600) for seed, name in enumerate(["first", "second"])], poi="mu")
 
 
 @kind
@@ -105,6 +108,47 @@ def resolutions():
         flat = shapes.Exponential(M, hp.Parameter(f"slope_{name}", 0.01))
         components = _components(name, shapes.Gaussian(M, 5, error) * errors, flat * errors)
         channels.append(hp.UnbinnedChannel(name, events, components))
+    return hp.Model(channels, poi="mu")
+
+
+@kind
+def amplitudes():
+    x, y = hp.Observable("x", 0, 1), hp.Observable("y", 0, 1)
+    wave = 0.06 * SIGNAL * hp.exp(1j * hp.Parameter("phase", 0.5)) / (0.4 - x - 0.08j)
+    decay = shapes.CoherentSum([x, y], {"peak": wave, "slope": 1 + y}, region=x + y < 1)
+    return hp.Model([_alone(name, decay, seed, 700) for seed, name in enumerate(["first", "second"])], poi="mu")
+
+
+@kind
+def simulated_efficiency():
+    c = hp.Observable("c", -1, 1)
+    rate, efficiency = 1 + 0.25 * SIGNAL * c, 1 - 0.5 * c**2
+    channels = []
+    for seed, name in enumerate(["first", "second"]):
+        shape = shapes.Formula([c], rate, simulation=shapes.Formula([c], efficiency).sample(100_000, 10 + seed))
+        events = shapes.Formula([c], rate * efficiency).sample(1000, seed)
+        channels.append(hp.UnbinnedChannel(name, events, [hp.Component("signal", shape, hp.Parameter(name, 1000.0))]))
+    return hp.Model(channels, poi="mu")
+
+
+@kind
+def points():
+    places, random = np.linspace(0.5, 9.5, 10), np.random.default_rng(6)
+    line, chance = hp.Parameter("offset", 0.0) + 0.1 * SIGNAL * M, hp.Parameter("least", 0.5) + 0.02 * SIGNAL * M
+    scan = hp.PointsChannel("first", random.normal(0.1 * places, 0.2), line, at=places, errors=0.2)
+    passed = random.binomial(100, 0.5 + 0.02 * places)
+    return hp.Model([scan, hp.EfficiencyChannel("second", passed, chance, total=np.full(10, 100), at=places)], "mu")
+
+
+@kind
+def morphing():
+    edges, random = np.linspace(0, 10, 11), np.random.default_rng(7)
+    peaks = {mass: 90 * np.diff(stats.norm.cdf(edges, mass, 0.8)) for mass in (4.0, 5.0, 6.0)}
+    signal = hp.morphed_sample("signal", 5 + 0.1 * hp.Nuisance("scale"), peaks, scale=SIGNAL)
+    samples = [signal, hp.Sample("background", np.full(10, 100.0), systematics=[hp.NormSys("rate", 1.05)])]
+    channels = [
+        hp.TemplateChannel(n, random.poisson(peaks[5.0] + 100), samples, edges=edges) for n in ("first", "second")
+    ]
     return hp.Model(channels, poi="mu")
 
 
