@@ -72,7 +72,9 @@ def in_process(command, cores):
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
 
-    environment = os.environ | dict.fromkeys(THREADS, str(cores))
+    # With more than one core, the threads are left to the defaults.
+    environment = {name: value for name, value in os.environ.items() if name not in THREADS}
+    environment |= dict.fromkeys(THREADS if cores == 1 else (), "1")
     done = subprocess.run(command, env=environment, preexec_fn=pin, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stderr[-3000:])

@@ -224,6 +224,13 @@ def test_a_formula_has_impacts_and_a_breakdown():
     assert hp.breakdown(model, a / b).statistical.shifted == pytest.approx(np.sqrt(2 / 400), rel=1e-2)
 
 
+def test_a_small_statistical_error_of_a_formula_is_not_widened_by_its_tie():
+    a = hp.Parameter("a", 1.0)
+    sample = hp.Sample("s", [1e6], scale=a, systematics=[hp.NormSys("lumi", 1.05)])
+    statistical = hp.breakdown(hp.Model([hp.TemplateChannel("x", [1e6], [sample])], "a"), 2 * a).statistical
+    assert (statistical.down, statistical.up, statistical.shifted) == pytest.approx([2e-3] * 3, rel=0.02)
+
+
 def test_groups_are_checked():
     model = linear(0)[0]
     assert set(hp.breakdown(model, groups={"first": "a*"}).groups) == {"first", "other systematics"}

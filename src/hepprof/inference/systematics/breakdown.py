@@ -170,11 +170,13 @@ def breakdown(
     if unshifted := [name for names in members.values() for name in names if name not in shifts]:
         notices.append(Notice("unconstrained", f"no measurement of {listing(unshifted)} can be shifted; freezing only"))
     down, up = _errors(statistical).tolist()
+    # The tie of a formula has a width of its own, which is no part of the statistical error.
+    alone = [math.sqrt(max(square - quantity.slack**2, 0.0)) for square in (down**2, up**2, variance - systematic)]
     return BreakdownResult(
         parameter=likelihood.names[index],
         best_fit=profile.estimate,
         total=Share(float(total[0]), float(total[1]), math.sqrt(variance)),
-        statistical=Share(down, up, math.nan if total_is_short else math.sqrt(max(variance - systematic, 0.0))),
+        statistical=Share(alone[0], alone[1], math.nan if total_is_short else alone[2]),
         systematic=share(np.array([down, up]), systematic),
         groups=dict(sorted(shares.items(), key=lambda item: -np.nan_to_num(item[1].down + item[1].up))),
         values=values,

@@ -45,6 +45,7 @@ def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts
         metric = RestrictedMetric(best.metric, problem.held | best.metric.pinned, extra) if len(extra) else best.metric
         for row in rows:
             end, valid, edm = migrad.finish(problem, easy[row], metric)
+            end = problem.evaluate(end.x, GRADIENT) if end is easy[row] else end  # a batch does not tell its barrier
             found[row] = Minimum(problem, end, best.curvature, metric, valid and problem.contains(end.x), edm)
     attempts = {
         row: Attempt({index: minimum.x[index]}, minimum.x, minimum)
@@ -56,7 +57,6 @@ def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts
         row: minimum
         for row, minimum in searched
         if isinstance(minimum, Minimum)
-        and (minimum.x == attempts[row].start)[shifts.indices[row]]
         and not (shifts.on_level[row] and abs(minimum.nll - best.nll - 0.5) > 2 * _ON_LEVEL)
     }
 

@@ -239,7 +239,7 @@ def _columns(modifiers: list[Any], size: int) -> _Columns | None:
                 factors += data["hi"], data["lo"]
             else:
                 others.append(index)
-        contents = reduce(iadd, sides, [])
+        contents: list[Any] = reduce(iadd, sides, [])
     except (KeyError, TypeError):
         return None
     if not (

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -88,10 +89,15 @@ class BlockInverse(Unformed):
 
         rows, inverse = csr_array(rows), self.factor.selected_inverse
         rows.sum_duplicates()
-        indices, starts = rows.indices.astype(np.intp), rows.indptr.astype(np.intp)
-        forms: Floats = kernels().quadratic_forms(*inverse.pattern.tables, inverse.values, rows.data, indices, starts)
-        for row in np.flatnonzero(np.isnan(forms)):
-            forms[row] = (self.factor.whiten(rows[[row]].toarray()[0]) ** 2).sum()
+        forms, starts, widest = np.empty(rows.shape[0]), rows.indptr, np.diff(inverse.pattern.starts).max()
+        for _, group in groupby(range(len(forms)), lambda row: rows.indices[starts[row] : starts[row + 1]].tobytes()):
+            run = list(group)
+            used = rows.indices[starts[run[0]] : starts[run[0] + 1]]
+            slopes = rows.data[starts[run[0]] : starts[run[-1] + 1]].reshape(len(run), len(used))
+            if len(used) <= widest and not np.isnan(block := inverse.submatrix(used, absent=np.nan)).any():
+                forms[run] = (slopes @ block * slopes).sum(axis=1)
+            else:
+                forms[run] = [(self.factor.whiten(rows[[row]].toarray()[0]) ** 2).sum() for row in run]
         return np.asarray(forms + ((rows @ self.update) ** 2).sum(axis=1))
 
     def log_determinant(self) -> float:

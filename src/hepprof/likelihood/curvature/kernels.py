@@ -62,29 +62,6 @@ def gather(members: Indices, groups: Indices, homes: Indices, values: Floats, in
 
 
 @kernel
-def quadratic_forms(
-    members: Indices, groups: Indices, homes: Indices, values: Floats, rows: Floats, indices: Indices, starts: Indices
-) -> Floats:
-    """`row @ matrix @ row` for sparse rows, which `starts` delimits. NaN for one that needs an absent entry."""
-    columns, places = np.empty(len(homes) + 1, np.intp), np.empty(len(homes), np.intp)
-    columns[-1], forms = -1, np.zeros(len(starts) - 1)
-    for r in range(len(forms)):
-        own, row, total = indices[starts[r] : starts[r + 1]], rows[starts[r] : starts[r + 1]], 0.0
-        for i in range(len(own)):
-            _locate(members, groups, homes, own[i], own, columns, places)
-            for k in range(len(own)):
-                if places[k] >= 0:
-                    count = 1.0 if homes[own[k], 0] == homes[own[i], 0] else 2.0
-                    total += count * row[i] * row[k] * values[places[k]]
-                elif places[k] == _ABSENT:
-                    total = np.nan
-            if np.isnan(total):
-                break
-        forms[r] = total
-    return forms
-
-
-@kernel
 def multiply(
     members: Indices, groups: Indices, homes: Indices, values: Floats, vector: Floats, product: Floats
 ) -> None:

@@ -15,16 +15,21 @@ from hepprof.likelihood.templates.records import COMBINE, LINEAR, NORM, POLYNOMI
 Derivatives = tuple[float, float, float]  # a value and its first two derivatives
 _ROUNDING = 1e-15  # a smaller relative shift counts as none
 _CHUNK = 60_000  # bins of variations at a time, which stay in the cache
+_POWERS = np.arange(1.0, 7.0)
+_AT_PLUS = np.array([np.ones(6), _POWERS, _POWERS * (_POWERS - 1)])  # the powers and their two derivatives, at 1
+_MATCHING = np.linalg.inv(np.vstack([_AT_PLUS, _AT_PLUS * (-1.0) ** (_POWERS - np.arange(3)[:, None])]))
 
 
 def morph_shifts(nominal: Floats, sides: Sequence[Any] | Floats, logarithmic: bool) -> tuple[list[int], list[Floats]]:
     """From the `sides` of a `VariationTable`: the positions of the variations that change anything, asymmetric ones
     first; and in chunks their odd parts, then the even ones."""
+    if not len(sides):
+        return [], []
     step = 1 + _CHUNK // len(nominal)
 
     def split(start: int) -> tuple[list[int], list[int], Floats, Floats, Floats]:
         parts = _odd_and_even(nominal, sides[2 * start : 2 * (start + step)], logarithmic)
-        changing = (abs(parts) > _ROUNDING * (1 if logarithmic else abs(nominal))).any(axis=1)
+        changing = np.logical_or.reduce(abs(parts) > _ROUNDING * (1 if logarithmic else abs(nominal)), axis=1)
         uneven, odd = changing[1::2].nonzero()[0], (changing[::2] > changing[1::2]).nonzero()[0]
         return (
             (start + uneven).tolist(),
@@ -66,13 +71,9 @@ def norm_records(norms: Sequence[tuple[int, int, float, float]]) -> Records:
 
 def _matching_polynomials(log_up: Floats, log_down: Floats) -> Floats:
     """Coefficients 1 to 6 of the polynomials that are 1 at 0, and join up**x and down**-x at ±1 to second order."""
-    powers = np.arange(1.0, 7.0)
-    at_plus = np.array([np.ones(6), powers, powers * (powers - 1)])
-    at_minus = at_plus * (-1.0) ** (powers - np.arange(3)[:, None])
     up, down = np.exp(log_up), np.exp(log_down)
     targets = [np.expm1(log_up), up * log_up, up * log_up**2, np.expm1(log_down), -down * log_down, down * log_down**2]
-    coefficients: Floats = np.linalg.inv(np.vstack([at_plus, at_minus])) @ np.array(targets)
-    return coefficients
+    return np.asarray(_MATCHING @ np.array(targets))
 
 
 @helper

@@ -63,7 +63,8 @@ def add_templates(tables: int, arguments: int) -> float:
                 line[np.uint64(inputs[q])] += half[p, q]
     whole = call.curvature
     for tile in range(0, len(whole) * (call.order >= FISHER), _TILE):
-        for q in range(np.uint64(min(tile + _TILE, len(whole)))):
-            for p in range(max(np.uint64(tile), q), np.uint64(min(tile + _TILE, len(whole)))):
+        end = min(tile + _TILE, len(whole))
+        for q in range(np.uint64(end)):
+            for p in range(np.uint64(max(tile, as_int(q))), np.uint64(end)):
                 whole[p, q] = whole[q, p] = whole[p, q] + whole[q, p]
     return total

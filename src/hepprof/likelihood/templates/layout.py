@@ -1,5 +1,6 @@
 """Flattening template channels into the arrays of `records.Layout`."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -86,9 +87,7 @@ class LayoutBuilder:
         self._number: dict[str | int, int] = {}  # the same within the current block
         self._local = {name: index for index, name in enumerate(local)}
         self._locals = np.array([_local_record(parameters[name]) for name in local], dtype=LOCAL)
-        self._tables: dict[str, list[Any]] = {
-            name: [] for name in ("blocks", "inputs", "rows", "runs", "bins", "factors", "norms", "morphs", "shifts")
-        }
+        self._tables: dict[str, list[Any]] = defaultdict(list)
         self._bin_count = self._sample_count = self._template_bins = self._shift_count = 0
         for channel in channels:
             self._add_channel(channel)
@@ -153,14 +152,9 @@ class LayoutBuilder:
             )
             tables["factors"] += terms
             tables["norms"] += power * norms
-            tables["morphs"] += [
-                (
-                    number.setdefault(shapes.names[k], len(number)),
-                    INTERPOLATIONS[shapes.interpolations[k]],
-                    shapes.widths[k],
-                )
-                for k in variations
-            ]
+            tables["morphs"] += [number.setdefault(shapes.names[k], len(number)) for k in variations]
+            tables["kinds"] += [INTERPOLATIONS[shapes.interpolations[k]] for k in variations]
+            tables["widths"] += [shapes.widths[k] for k in variations]
             tables["bins"].append((values, unit, rounding, local, self._bin_count, self._sample_count))
             self._template_bins += len(values)
             inputs, own = power * self._numbered(factors), {i: power * items for i, items in own.items()}
@@ -260,9 +254,11 @@ class LayoutBuilder:
             matrix = shifts[at : at + size * width].reshape(size, width)
             np.concatenate(chunks, out=matrix.T)
             chunks.clear()  # together they can fill the memory
+        morphs = np.empty(len(tables["morphs"]), MORPH)
+        morphs["input"], morphs["kind"], morphs["width"] = tables["morphs"], tables["kinds"], tables["widths"]
         layout = Layout(
             *(blocks, np.array(tables["inputs"], dtype=np.intp), rows, cells, np.array(tables["factors"], dtype=INDEX)),
-            *(norm_records(tables["norms"]), np.array(tables["morphs"], dtype=MORPH), shifts),
+            *(norm_records(tables["norms"]), morphs, shifts),
             *(first_local.astype(INDEX), self._locals, np.empty(0, dtype=np.intp)),
         )
         return layout, owners

@@ -33,6 +33,8 @@ class Metric(ABC):
     """The number of whitened coordinates."""
     rank: int
     """The number of independent directions that they span."""
+    coupled: int
+    """The size of the largest dense block, which sets the cost of a new factor."""
     regular = True
     """Whether it comes from `cholesky_metric`, so that the curvature is safely positive."""
     downhill: Floats | None = None
@@ -52,11 +54,6 @@ class Metric(ABC):
         return self.step(self.whiten(gradient))
 
     @property
-    def coupled(self) -> int:
-        """The size of the largest dense block, which sets the cost of a new factor."""
-        return self.dimension
-
-    @property
     def flat(self) -> Floats:
         """The flat directions as orthonormal columns, in units in which the curvature has a unit diagonal."""
         return np.zeros((len(self.pinned), 0))
@@ -72,11 +69,11 @@ def cholesky_metric(curvature: Curvature, pinned: Mask, ridge: float = 0.0) -> M
         blocks.add_diagonal(ridge * blocks.diagonal())
         entries = blocks.diagonal()
         factor = factorise(blocks, lambda block, own: _inverse_cholesky(block, entries[own], pinned[own]))
-        return factor and BlockMetric(factor, pinned, len(free))
+        return None if factor is None else BlockMetric(factor, pinned, len(free))
     if isinstance(curvature, LowRankMatrix):
         scale, basis, core = replace(curvature, own=curvature.own + ridge * curvature.diagonal()).reduced(pinned)
         within = cholesky_metric(core, np.zeros(len(core), dtype=bool))
-        return within and LowRankMetric(within, scale, basis)
+        return None if within is None else LowRankMetric(within, scale, basis)
     matrix = _copy(curvature) if len(free) == len(pinned) else submatrix(curvature, free)
     diagonal = matrix.reshape(-1)[:: len(free) + 1]
     if ridge:
@@ -112,7 +109,7 @@ class CholeskyMetric(Metric):
 
     def __init__(self, root: Floats, pinned: Mask, free: Indices) -> None:
         self._root, self.pinned, self._free = root, pinned, free
-        self.dimension = self.rank = len(free)
+        self.dimension = self.rank = self.coupled = len(free)
 
     def step(self, whitened: Floats) -> Floats:
         step = np.zeros(len(self.pinned))
@@ -153,7 +150,7 @@ class EigenMetric(Metric):
             sloped = flat & (abs(gradient @ directions) > _SLOPED)
             values, flat = np.where(sloped, 1.0, values), flat & ~sloped
         self._basis = directions[:, ~flat] / np.sqrt(abs(values[~flat]))
-        self.dimension = self.rank = self._basis.shape[1]
+        self.dimension = self.rank = self.coupled = self._basis.shape[1]
         if len(free) and values[0] < -FLAT:
             self.downhill = directions[:, 0] / np.sqrt(max(-values[0], 1e-2))
 
@@ -176,7 +173,7 @@ class LowRankMetric(Metric):
 
     def __init__(self, within: Metric, scale: Floats, basis: Floats) -> None:
         self._within, self._scale, self._basis, self.pinned = within, scale, basis, scale == 0
-        self.dimension, self.regular = within.dimension + len(scale), within.regular
+        self.dimension, self.coupled, self.regular = within.dimension + len(scale), within.coupled, within.regular
         self.rank = within.rank + int(np.count_nonzero(scale)) - basis.shape[1]
         self.downhill = None if within.downhill is None else scale * (basis @ within.downhill)
 
@@ -195,10 +192,6 @@ class LowRankMetric(Metric):
         return LowRankMatrix(own, self._basis * self._scale[:, None], values)
 
     @property
-    def coupled(self) -> int:
-        return self._within.coupled
-
-    @property
     def flat(self) -> Floats:
         return self._basis @ self._within.flat
 
@@ -208,6 +201,7 @@ class BlockMetric(Metric):
 
     def __init__(self, factor: BlockFactor, pinned: Mask, rank: int) -> None:
         self.factor, self.pinned, self.dimension, self.rank = factor, pinned, len(pinned), rank
+        self.coupled = int(factor.pattern.own.max())
 
     def step(self, whitened: Floats) -> Floats:
         return self.factor.step(whitened)
@@ -217,10 +211,6 @@ class BlockMetric(Metric):
 
     def inverse(self) -> BlockInverse:
         return BlockInverse(self.factor, np.zeros((len(self.pinned), 0)))
-
-    @property
-    def coupled(self) -> int:
-        return int(self.factor.pattern.own.max())
 
 
 class SingularBlockMetric(BlockMetric):
@@ -271,7 +261,7 @@ class RestrictedMetric(Metric):
 
     def __init__(self, whole: Metric, pinned: Mask, extra: Indices) -> None:
         self._whole, self.pinned, self.dimension, self.rank = whole, pinned, whole.dimension, whole.rank - len(extra)
-        self._normals = np.empty((0, whole.dimension))
+        self.coupled, self._normals = whole.coupled, np.empty((0, whole.dimension))
         for index in extra:
             normal = self._projected(whole.whiten(unit_vector(len(pinned), index)))
             self._normals = np.vstack([self._normals, normal / np.sqrt(normal @ normal)])
@@ -284,10 +274,6 @@ class RestrictedMetric(Metric):
 
     def inverse(self) -> Floats:
         return np.array([self.solve(unit_vector(len(self.pinned), index)) for index in range(len(self.pinned))])
-
-    @property
-    def coupled(self) -> int:
-        return self._whole.coupled
 
     def _projected(self, whitened: Floats) -> Floats:
         return whitened - (self._normals @ whitened) @ self._normals
