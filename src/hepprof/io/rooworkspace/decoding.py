@@ -119,6 +119,7 @@ class _Members(Mapping[str, Any]):
         if name not in self._converted:
             if name not in self._names:
                 raise KeyError(name)
+            value: Any
             if name in ("labels", "components"):
                 proxies = _items(self._record["_pdfProxyList"])
                 value = [proxy.name if name == "labels" else self._decoder.plain(proxy) for proxy in proxies]

@@ -116,7 +116,7 @@ def _tail_side(model: Members) -> int:
 
 def _tailed(model: Members, t: Formula) -> Formula:
     """The density of a `RooGExpModel`: a Gaussian convolved with an exponential on one side."""
-    length = model.rlife * model.rsf
+    length: Formula = model.rlife * model.rsf
     return 0.5 * SmearedExponential(1 / length, ZERO, *_gaussian(model), _tail_side(model)).at(t)[0].value / length
 
 

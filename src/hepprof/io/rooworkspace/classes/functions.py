@@ -28,7 +28,7 @@ def _legendre(x: Formula, degree: int, order: int) -> Formula:
 
 def _legendre_product(m: Members) -> Formula:
     x = minimum(maximum(m._ctheta, -1), 1)
-    return _legendre(x, m._l1, m._m1) * _legendre(x, m._l2, m._m2) * (-1) ** (m._m1 + m._m2)
+    return _legendre(x, m._l1, m._m1) * _legendre(x, m._l2, m._m2) * math.pow(-1, m._m1 + m._m2)
 
 
 def _harmonic(m: Members) -> Formula:

@@ -225,7 +225,7 @@ def _interpolated_plane(axes: Sequence[tuple[Formula, Floats]], heights: Floats,
     grid, pieces, weights, bins = heights.reshape([len(edges) - 1 for _, edges in axes]), [], [], []
     for x, edges in axes:
         knots, points, own = stencils(edges, order)
-        basis = np.linalg.inv((points - knots[:-1, None])[:, :, None] ** np.arange(order, -1, -1))
+        basis = np.linalg.inv((points - knots[:-1, None])[:, :, None] ** np.arange(order, -1, -1)).astype(float)
         weights.append([tabulated(x, *zero_beyond(knots, basis[:, :, k].T)) for k in range(order + 1)])
         pieces.append((x, knots))
         bins.append(own.T)
