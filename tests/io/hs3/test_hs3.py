@@ -80,12 +80,22 @@ def templates(mc_stat, morphing):
     return hp.Model([hp.TemplateChannel("sr", [12, 7], [signal, background], mc_stat=mc_stat)], poi="mu")
 
 
+def heavy_among_light():
+    samples = [
+        hp.Sample("signal", [5, 2], scale=hp.Parameter("mu", 1.0)),
+        hp.Sample("light", [50, 20], variances=[1, 0.4]),
+        hp.Sample("heavy", [50, 0], variances=[1250, 0]),
+    ]
+    return hp.Model([hp.TemplateChannel("sr", [130, 25], samples)], poi="mu")
+
+
 NOT_IN_HS3 = {
     *("Convolution", "Decay", "Formula on a sample", "Histogram in a plane", "Hypatia", "KernelDensity", "Morph"),
     *("Restricted", "Spline", "Sum by event", "Voigtian", "Formula of an integral", "Formula of a Bessel function"),
 }
 MODELS = {
     "default": lambda: templates(True, Morphing()),
+    "heavy_among_light": heavy_among_light,
     "scaled": lambda: templates("scaled", Morphing(floor=1e-9, keep_total=True)),
     "logarithmic": lambda: templates("histfactory", Morphing(True, 1e-9, True)),
     "integrated": lambda: hp.read(FOLDER / "cases.root", workspace="binned", integrate_bins=True),

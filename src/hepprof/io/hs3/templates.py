@@ -16,6 +16,7 @@ from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE, total
 from hepprof.model.templates.channel import TemplateChannel
+from hepprof.model.templates.mc_statistics import PartialFactors
 from hepprof.model.templates.modifiers import BinFactors, BinShifts, HistoSys, NormSys, ShapeFactor, ShapeSys
 from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample
@@ -150,8 +151,10 @@ class TemplateWriter:
     def _factors(self, item: BinFactors) -> Entry:
         if item not in self._steps:
             units = np.ones(len(item.parameters)) if item.unit is None else item.unit
-            values = [(ONE if f is None else f) * unit for f, unit in zip(item.parameters, units.tolist(), strict=True)]
-            self._steps[item] = self._step(item.name, values)
+            values = [ONE if factor is None else factor for factor in item.parameters]
+            if isinstance(item, PartialFactors):
+                values = [f if s == 1 else 1 + s * (f - 1) for f, s in zip(values, item.shares.tolist(), strict=True)]
+            self._steps[item] = self._step(item.name, [f * u for f, u in zip(values, units.tolist(), strict=True)])
         return self._steps[item]
 
     def _step(self, name: str, values: Sequence[Formula]) -> Entry:
