@@ -197,15 +197,21 @@ def walk(roots: Iterable[Formula]) -> list[Formula]:
     """Every node beneath the roots, once, each after its operands."""
     ordered: list[Formula] = []
     seen: set[int] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            ordered.append(node)
-        elif id(node) not in seen:
-            seen.add(id(node))
-            stack.append((node, True))
-            stack.extend((operand, False) for operand in reversed(node.operands))
+    parents: list[Formula] = []
+    pending = [iter(roots)]
+    while pending:
+        for node in pending[-1]:
+            if id(node) not in seen:
+                seen.add(id(node))
+                if node.operands:
+                    parents.append(node)
+                    pending.append(iter(node.operands))
+                    break
+                ordered.append(node)
+        else:
+            pending.pop()
+            if parents:
+                ordered.append(parents.pop())
     return ordered
 
 

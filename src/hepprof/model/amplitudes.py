@@ -60,7 +60,10 @@ def breit_wigner(
             f"the mass {number:g} of {owner} is not above its daughters' {first + second:g}, so its width cannot "
             "follow their momentum; leave the daughters out, or use hp.amplitudes.flatte"
         )
-    squared, at_pole = maximum(_momentum_squared(s, first, second), 0), _momentum_squared(pole * pole, first, second)
+    squared, at_pole = (
+        where(s > (first + second) ** 2, _momentum_squared(s, first, second), 0),
+        _momentum_squared(pole * pole, first, second),
+    )
     barrier, barrier_at_pole = _barrier(squared, spin, radius), _barrier(at_pole, spin, radius)
     # The factors of parameters are kept apart from those of observables, which are then computed only once.
     scale = pole * pole * breadth * barrier_at_pole / (sqrt(at_pole) * at_pole**spin)
@@ -138,7 +141,7 @@ class DalitzPlot:
             raise ModelError(f"{owner} has two observables, the squared masses of the pairs (1, 2) and (1, 3)")
         self.observables = self.s12, self.s13 = tuple(map(_axis, listed, limits))
         self.s23 = (self._parent**2 + sum(mass**2 for mass in masses)) - self.s12 - self.s13
-        middle, half = self._middle(1, 2, 3), 2 * sqrt(maximum(self._momenta(1, 2, 3), 0))
+        middle, half = self._middle(1, 2, 3), 2 * sqrt(self._momenta(1, 2, 3))
         ends = self.s12 >= limits[0][0], self.s12 <= limits[0][1], self.s13 >= middle - half, self.s13 <= middle + half
         self.region = all_of(ends)
         self._inside = where(self.region, 1, math.nan)  # so that no integral takes in what lies beyond
@@ -159,7 +162,7 @@ class DalitzPlot:
         s = self.squared_mass(pair)
         line = breit_wigner(s, mass, width, [self._masses[i], self._masses[j]], spin, self._radius)
         # A pole beyond the plot leaves the third particle an imaginary momentum, whose size counts.
-        at_pole, here = (abs(self._recoil(as_formula(own), k)) for own in (as_formula(mass) ** 2, s))
+        at_pole, here = abs(self._recoil(as_formula(mass) ** 2, k)), self._recoil(s, k)
         barriers = (_barrier(squared, spin, self._parent_radius) for squared in (at_pole, here))
         return line * (self.angular(pair, spin) * (_ratio(*barriers) if self._parent_radius else 1))
 

@@ -63,6 +63,8 @@ class PointSum:
         self._arguments = integrand, inside, tuple(map(tuple, axes)), tuple(starts), points, refine, window
         self._integrand, self._inside, self._axes = integrand, inside, [Axis(*axis) for axis in axes]
         self._points, self._refine, self._window = points, refine, window
+        self._replaced: tuple[bytes | None, Any] = None, None
+        self._memory: dict[str, Any] = {}
         self._names = [operand_name(index) for index in range(len(starts))]
         self._starts = {name: start for name, start in zip(self._names, starts, strict=True) if start is not None}
 
@@ -87,11 +89,13 @@ class PointSum:
     def _sums(self, operands: Sequence[Any], partials: tuple[Partial, ...], route: Route) -> Floats:
         """By (output, row), or by output if no operand is a column."""
         if not any(isinstance(operand, np.ndarray) and operand.ndim for operand in operands):
-            key, (last, found) = (partials, route, *map(float, operands)), self._memory.get("last", ((), None))
-            if key != last:  # a `Program` asks for one partial at a time
-                found = self._rows(dict(zip(self._names, operands, strict=True)), 0, partials, route)[:, 0]
-                self._memory["last"] = key, found
-            return np.asarray(found)
+            key, (last, found) = tuple(map(float, operands)), self._memory.get("last", (None, {}))
+            if key != last:
+                self._memory["last"] = key, (found := {})
+            if partials not in found:  # a `Program` asks for one partial at a time
+                named = dict(zip(self._names, operands, strict=True))
+                found[partials] = self._rows(named, 0, partials, "compiled" if self._starts else route)[:, 0]
+            return np.asarray(found[partials])
         rows, places = np.unique(np.array(np.broadcast_arrays(*operands), float), axis=1, return_inverse=True)
         fitted = np.array([name in self._starts for name in self._names])
         settings, groups = np.unique(np.vstack([rows[fitted], np.ones(rows.shape[1])]), axis=1, return_inverse=True)
@@ -113,14 +117,20 @@ class PointSum:
         if (known := kept.get(key := np.array(list(others.values()), float).tobytes())) is None:
             rule, allowed = self._rule(others | self._starts, count, nudged(self._starts)), np.inf
             if self._points is None:
-                at_start = _roughness(self._summed(rule, others | self._starts, count, (), "numpy"))
+                at_start = _roughness(self._summed(rule, others | self._starts, count, (), route))
                 allowed = max(_OF_TOLERANCE * self._grid.tolerance, _OF_START * at_start if at_start < np.inf else 0)
             if sum(len(other.rows) * (4 + len(other.columns)) for other, _ in list(kept.values())) > _MOST_KEPT:
                 kept.clear()
             known = kept[key] = rule, allowed
         found = self._summed(known[0], named, count, partials, route)
         if _roughness(found) > known[1]:
-            found = self._summed(self._rule(named, count, [{}]), named, count, partials, route)
+            place, (last, rule) = (
+                key + np.array([named[name] for name in self._starts], float).tobytes(),
+                self._replaced,
+            )
+            if place != last:  # the derivatives are asked for at the same values next
+                self._replaced = _, rule = place, self._rule(named, count, [{}])
+            found = self._summed(rule, named, count, partials, route)
         return found
 
     def _summed(self, rule: Rule, named: Named, count: int, partials: tuple[Partial, ...], route: Route) -> Floats:
@@ -155,10 +165,6 @@ class PointSum:
         assert self._points is not None
         points = Rule(*self._points, np.zeros(len(self._points[1]), int))
         return points if self._window is None else points.only(points.columns[self._window[0]].argsort())
-
-    @cached_property
-    def _memory(self) -> dict[str, Any]:
-        return {}
 
     @cached_property
     def _condition(self) -> Graph:

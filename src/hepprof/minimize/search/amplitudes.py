@@ -16,6 +16,7 @@ from hepprof.model.shapes.joint.coefficients import Coefficients
 
 _STARTS_PER_COEFFICIENT, _STARTS_PER_MINIMUM, _MOST_STARTS = 4, 1.5, 400  # the second for each coefficient too
 _EVENTS_PER_COEFFICIENT = 800  # that the starts are fitted to
+_BENT = 3  # minima go on however high they are, if their line shapes were held
 _SCREEN, _SAME = 1e-2, 0.1  # in -ln L
 
 
@@ -26,6 +27,9 @@ class Amplitudes(Proposer):
         constrained = likelihood.constraints.constrained
         self.coefficients = Coefficients(shapes, likelihood.position, likelihood.start, constrained)
         self.coordinates = self.coefficients.indices
+        # Masses and widths wait until the phases have settled, or they would wander far.
+        self._lines = np.isin(likelihood.names, list(self.coefficients.names)) & ~constrained
+        self._lines[self.coordinates] = False
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case = pool.cases, pool.fresh
@@ -35,10 +39,12 @@ class Amplitudes(Proposer):
         if pool.round or not (free := self.coefficients.count(cases.held)):
             return
         few, scale = _thinned(cases, _EVENTS_PER_COEFFICIENT * max(free, 2))
-        known = few.fit(case, x, tolerance=_SCREEN, fallback=False).x if scale.max() > 1 else x
+        known = few.fit(case, x, self._lines, tolerance=_SCREEN, fallback=False).x if scale.max() > 1 else x
         case, x, nll, is_new = self._minima(pool, few, scale, free)
-        close = nll < nll[case.searchsorted(case)] + KEPT * scale[case]
-        case, x, level = case[close], self._canonical(few, case[close], x[close]), is_new.cumsum()[close]
+        lowest, level = case.searchsorted(case), is_new.cumsum()
+        close = nll < nll[lowest] + KEPT * scale[case]
+        close |= (level < level[lowest] + _BENT) & (self._lines & ~cases.held).any()
+        case, x, level = case[close], self._canonical(few, case[close], x[close]), level[close]
         present = np.full(pool.x.shape, np.nan)
         present[pool.fresh] = known
         # Minima of one height may be mirror images, so their places decide too.
@@ -48,20 +54,23 @@ class Amplitudes(Proposer):
     def _minima(self, pool: Pool, few: Cases, scale: Floats, free: int) -> tuple[Indices, Floats, Floats, Mask]:
         """The case, place and height of each start's end, in order of both; and whether it is of a new height."""
         count, found, case = _STARTS_PER_COEFFICIENT * free, list[Any](), np.arange(len(pool.x))
+        most = _MOST_STARTS
+        if few.is_conditional:  # the minima of the free fit are starts already
+            count = most = max(free, _STARTS_PER_COEFFICIENT)
         while len(case):
             starts, own = self.coefficients.scattered(pool.x[case], count, len(found)), case.repeat(count)
             starts = np.where(few.held, pool.x[case, None], starts).reshape(len(own), -1)
             others = few.free(starts[1::2]).copy()
             others[:, self.coordinates] = False
             starts[1::2] = few.reset(starts[1::2], others)  # a false minimum may have bent the line shapes
-            fits = few.fit(own, starts, tolerance=_SCREEN, fallback=False)
+            fits = few.fit(own, starts, self._lines, tolerance=_SCREEN, fallback=False)
             ended = (fits.edm < scale[own]) & (fits.nll < math.inf)
             found.append((own[ended], fits.x[ended], (fits.nll - fits.edm)[ended]))
             owners, x, nll = map(np.concatenate, zip(*found, strict=True))
             order = np.lexsort((nll, owners))
             is_new = (np.diff(owners[order], prepend=-1) > 0) | (np.diff(nll[order], prepend=0) > _SAME)
             further = np.bincount(owners[order][is_new], minlength=len(pool.x))[case] - 1
-            case = case[count * len(found) < np.minimum(count + _STARTS_PER_MINIMUM * free * further, _MOST_STARTS)]
+            case = case[count * len(found) < np.minimum(count + _STARTS_PER_MINIMUM * free * further, most)]
         return owners[order], x[order], nll[order], is_new
 
     def _differs(self, x: Floats, other: Floats) -> Mask:

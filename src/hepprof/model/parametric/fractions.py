@@ -4,6 +4,7 @@ from typing import Any
 
 from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula
+from hepprof.model.hidden import ShiftedParameter
 from hepprof.model.shapes.joint.coherent import CoherentSum
 from hepprof.tables import listing
 
@@ -29,6 +30,8 @@ def fraction_from_text(model: Any, arguments: str) -> Formula:
         choices = [name for name, own in known.items() if list(own.values()) == [plain]]
         raise ModelError(f"several sums have the amplitude {names[0]!r}; write one of {listing(choices)}")
     ((shape, first),) = known[names[0]].items()
+    if any(isinstance(symbol, ShiftedParameter) for symbol in shape.symbols):
+        raise ModelError(f"fraction({arguments}) is withheld, since it would give a hidden parameter away")
     if len(names) == 1:
         return shape.fraction(first)
     check_choice("other amplitude", names[1], [name for name in shape.amplitudes if name != first])

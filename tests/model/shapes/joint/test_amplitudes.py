@@ -160,3 +160,17 @@ def test_a_floating_mass_and_width_are_recovered():
 def test_mistakes_are_named(build, message):
     with pytest.raises(hp.HepprofError, match=message):
         build()
+
+
+def test_a_hidden_magnitude_is_not_given_away():
+    """Its mirror image would show where 0 is, and a fit fraction its size."""
+    c = hp.Parameter("a", 1.0) * hp.exp(1j * hp.Parameter("phi", 0.0))
+    shape = hp.shapes.CoherentSum(X, bumps([-0.2, 0.2], [1, c]))
+    model = model_of(shape, shape.sample(2000, seed=1, values={"a": 0.6, "phi": 2.8}))
+    for passphrase in "abc":
+        blind = hp.blind(model, offsets={"a": 0.2}, passphrase=passphrase)
+        fit, plain = hp.fit(blind), hp.fit(model)
+        assert fit.values["phi"] == pytest.approx(plain.values["phi"], abs=1e-3)
+        assert len(fit.other_minima) == len(plain.other_minima)
+    with pytest.raises(hp.ModelError, match="withheld"):
+        hp.interval(blind, "fraction(r1)")

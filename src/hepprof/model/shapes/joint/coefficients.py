@@ -9,8 +9,8 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.complex_numbers import parts, squared_size
-from hepprof.formula.cubature.rule import table
+from hepprof.formula.complex_numbers import parts
+from hepprof.formula.cubature.rule import Named, table
 from hepprof.formula.derivatives import gradient
 from hepprof.formula.nodes import Formula, walk
 from hepprof.model.observables import observables_in
@@ -21,11 +21,13 @@ _SPREAD = 0.5  # of the logarithm of a size
 
 
 class _Coefficient(NamedTuple):
-    """`sizes` are a magnitude, or real and imaginary parts. At the norm `natural` it is as strong as the fixed ones."""
+    """`sizes` are a magnitude, or real and imaginary parts. At `natural` from their `zeros` it is as strong as the
+    fixed amplitudes."""
 
     sizes: list[str]
     periods: dict[str, float]
     natural: float
+    zeros: dict[str, float]
 
 
 @lru_cache(maxsize=256)
@@ -39,15 +41,35 @@ def _coefficients(shape: CoherentSum) -> tuple[list[_Coefficient], set[str]]:
     for factors, _ in split:
         periods = {name: period for name, period in _periods(factors, starts) if name not in others}
         names = dict.fromkeys(p.name for p in parameters_in(factors) if p.name not in others and p.name not in periods)
-        found.append(_Coefficient(list(names), periods, 1.0))
+        found.append(_Coefficient(list(names), periods, 1.0, {}))
     if shape.simulation is not None or all(x.is_finite for x in shape.observables):
-        units = {name: len(own.sizes) ** -0.5 for own in found for name in own.sizes}
-        graph, probes = Graph([squared_size(parts(own)) for own in shape.amplitudes.values()]), shape.domain.probes
-        values = table(graph, starts | units | shape.domain.given | probes, len(probes[shape.domain.names[0]]), "numpy")
-        powers = np.where(np.isfinite(values), values, 0).sum(axis=1).tolist()
+        named = starts | shape.domain.given | shape.domain.probes
+        measured = [_measured(own.sizes, a, named) for own, a in zip(found, shape.amplitudes.values(), strict=True)]
+        powers = [power for _, power in measured]
         fixed = sum(power for power, own in zip(powers, found, strict=True) if not own.sizes) or max(powers)
-        found = [own._replace(natural=math.sqrt(fixed / p) if p else 1.0) for own, p in zip(found, powers, strict=True)]
+        found = [
+            own._replace(zeros=zeros, natural=math.sqrt(fixed / power) if power else 1.0)
+            for own, (zeros, power) in zip(found, measured, strict=True)
+        ]
     return found, others - {name for name, _ in _periods(inner, None)}
+
+
+def _measured(sizes: list[str], amplitude: Formula, named: Named) -> tuple[dict[str, float], float]:
+    """The sizes at which an amplitude vanishes, which a hidden offset moves from 0; and its square at 1 from there."""
+    graph, count = Graph(parts(amplitude)), max(map(np.size, named.values()))
+
+    def at(values: Floats) -> Floats:
+        found = table(graph, {**named, **dict(zip(sizes, values, strict=True))}, count, "numpy").ravel()
+        return np.asarray(np.where(np.isfinite(found), found, 0))
+
+    zeros = start = np.array([named[name] for name in sizes])
+    if sizes:
+        here = at(start)
+        slopes = np.array([at(start + step) - here for step in np.eye(len(sizes))]).T
+        zeros = start - np.linalg.lstsq(slopes, here, None)[0]
+        is_linear = abs(at(zeros)).sum() < 1e-9 * (abs(here).sum() + abs(slopes).sum())
+        zeros = np.where(is_linear & (abs(zeros) > 1e-9), zeros, 0)
+    return dict(zip(sizes, zeros.tolist(), strict=True)), float((at(zeros + (len(sizes) or 1) ** -0.5) ** 2).sum())
 
 
 def _factors(amplitude: Formula) -> tuple[list[Formula], list[Formula]]:
@@ -89,6 +111,7 @@ class Coefficients:
         self, shapes: Iterable[CoherentSum], position: Mapping[str, int], start: Floats, constrained: Mask
     ) -> None:
         self._start, self.names, self._groups = start, set[str](), list[tuple[Indices, Indices, Floats, float]]()
+        self._zeros = np.zeros(len(start))
         found = list(map(_coefficients, shapes := list(shapes)))
         for own in (own for coefficients, _ in found for own in coefficients):
             sizes, phases = (
@@ -96,6 +119,7 @@ class Coefficients:
                 for names in (own.sizes, own.periods)
             )
             self.names.update(sizes, phases)
+            self._zeros[[position[name] for name in sizes]] = [own.zeros.get(name, 0.0) for name in sizes]
             places = [np.array([position[name] for name in names], dtype=np.intp) for names in (sizes, phases)]
             self._groups.append((places[0], places[1], np.array([own.periods[name] for name in phases]), own.natural))
         self.indices: Indices = np.concatenate([places for group in self._groups for places in group[:2]])
@@ -113,13 +137,14 @@ class Coefficients:
             # Each phase takes each of evenly spaced values once.
             turns = (random.random((1 + len(phases), count)).argsort(axis=1).T + random.random()) / count
             x[:, :, phases] = self._start[phases] + periods * (turns[:, 1:] - 0.5)
-            own = np.linalg.norm(x[:, :, sizes], axis=2).clip(natural / 30, 30 * natural)
+            own = np.linalg.norm(x[:, :, sizes] - self._zeros[sizes], axis=2).clip(natural / 30, 30 * natural)
             norms = np.where(np.arange(count) % 2, natural * np.exp(_SPREAD * random.standard_normal(count)), own)
             directions = random.standard_normal((count, len(sizes)))
             if len(sizes) == 2:
                 directions = np.column_stack([np.cos(2 * np.pi * turns[:, 0]), np.sin(2 * np.pi * turns[:, 0])])
             directions = abs(directions) if len(phases) else directions
-            x[:, :, sizes] = norms[:, :, None] * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+            directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+            x[:, :, sizes] = self._zeros[sizes] + norms[:, :, None] * directions
         return x
 
     def canonical(self, x: Floats, held: Mask, lower: Floats, upper: Floats) -> Floats:
@@ -128,8 +153,9 @@ class Coefficients:
         for sizes, phases, periods, _ in self._groups:
             phases, periods = phases[~held[phases]], periods[~held[phases]]
             if len(sizes) == 1 and len(phases) and not held[sizes[0]]:
-                flipped = (x[:, sizes[0]] < 0) != (self._start[sizes[0]] < 0)
-                x[flipped, sizes[0]] *= -1
+                zero = self._zeros[sizes[0]]
+                flipped = (x[:, sizes[0]] < zero) != (self._start[sizes[0]] < zero)
+                x[flipped, sizes[0]] = 2 * zero - x[flipped, sizes[0]]
                 x[flipped, phases[0]] += periods[0] / 2
             own = x[:, phases] - periods * np.round((x[:, phases] - self._start[phases]) / periods)
             x[:, phases] = own + periods * ((own < lower[phases]) * 1.0 - (own > upper[phases]))
