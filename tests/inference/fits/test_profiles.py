@@ -129,6 +129,15 @@ def test_an_interval_along_a_level_and_curved_valley_is_open(seed):
     assert (found.lower, found.upper) == (-math.inf, math.inf)
 
 
+@pytest.mark.parametrize("measured", [(3, 0.7), (10, 0.5)])
+def test_a_ratio_with_a_weak_denominator_has_the_two_pieces_of_fieller(measured):
+    a, b = hp.Parameter("a", 1.0), hp.Parameter("b", 1.0)
+    found = hp.interval(hp.Model([hp.MultivariateGaussian("g", [a, b], np.eye(2), measured)]), a / b, method="profile")
+    x, y = measured
+    ends = sorted(np.roots([y**2 - 1, -2 * x * y, x**2 - 1]))
+    assert np.ravel(found.intervals) == pytest.approx([-math.inf, *ends, math.inf], rel=2e-2)
+
+
 def test_a_contour_follows_a_bound():
     contours = hp.contour(GAUSSIAN.with_parameter("p0", bounds=(0, None)), "p0", "p1", cl=0.95)
     assert contours.curves[0][:, 0].min() == 0

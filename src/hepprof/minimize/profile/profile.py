@@ -24,7 +24,7 @@ NOISE = 1e-5
 _BESIDE = 2e-3  # in -ln L
 _ON_LEVEL = 5e-4  # standard deviations
 _FAR_ALONG = 1e3  # errors of a parameter with all others held
-_RIDGE_STEPS = 6
+_RIDGE_STEPS = (6, 40)  # halvings, down to a quarter of the narrower valley's width
 _FURTHEST_BOUND = 1e4  # times the way gone; a bound further off is only reached by a tangent's rounding
 
 
@@ -64,6 +64,7 @@ class Profile:
         self.fitter, self.index = fitter, index
         self._points: dict[float, ProfilePoint] = {}
         self._unsearched: set[float] = set()  # steps towards a root, which only guide other fits
+        self._roots: dict[tuple[float, float], float | None] = {}  # by level and side
         self._adopt(best or fitter.minimize())
 
     @property
@@ -306,7 +307,8 @@ class Profile:
 
     def _ridge(self, low: float, high: float, level: float) -> float | None:
         """A value between two valleys at which the profile is above the level, found by walking uphill."""
-        for _ in range(_RIDGE_STEPS):
+        width = min(self._distance(self.at(low), 0.5, 1.0), self._distance(self.at(high), 0.5, -1.0))
+        for _ in range(int(np.clip(math.log2(4 * (high - low) / (width or 1.0)), *_RIDGE_STEPS))):
             rise, slope = self.twice_delta(middle := (low + high) / 2)
             if rise > level**2:
                 return middle
@@ -350,7 +352,7 @@ class Profile:
         self.best, self._lowest = best, self.point_of(best)
         self._points[self._lowest.value] = self._lowest
         self._unsearched.discard(self._lowest.value)
-        self._roots: dict[tuple[float, float], float | None] = {}  # by level and side
+        self._roots = {}
         excess = self.fitter.likelihood.excess_score_covariance(best.x)
         self.calibration = 1.0
         if excess is not None:

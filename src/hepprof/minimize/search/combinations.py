@@ -62,8 +62,6 @@ def promising_combinations(quadratics: Quadratics) -> list[tuple[tuple[int, ...]
     scale = 1 / np.sqrt(abs(quadratics.curvature.diagonal()) + 1e-300)
     values, axes = np.linalg.eigh(quadratics.curvature * scale * scale[:, None])
     root = scale[:, None] * axes / np.sqrt(abs(values).clip(1e-9))  # its columns are steps of a standard deviation
-    if (values > 1e-9).all() and _is_lowest(quadratics, root):
-        return []
     seen: set[tuple[int, ...]] = set()
     found: dict[tuple[int, ...], tuple[float, float, Floats]] = {}
     for chosen in _starts(quadratics, root):
@@ -79,19 +77,6 @@ def promising_combinations(quadratics: Quadratics) -> list[tuple[tuple[int, ...]
     ranked = sorted(found.items(), key=lambda entry: entry[1][0])[:_MOST_PROMISING]
     ceiling = min((value + error for value, error, _ in found.values()), default=0.0)
     return [(combination, step) for combination, (value, error, step) in ranked if value - error <= ceiling]
-
-
-def _is_lowest(quadratics: Quadratics, root: Floats) -> bool:
-    """Whether the base can be shared out among the lists so that each share keeps all its options above 0.
-
-    At a distance r, a share w with an option is at least w r²/2 + value - |slope| r - |curvature| r²/2.
-    """
-    values = quadratics.values[:, 1:] - _SLACK
-    if not (values > 0).all():
-        return False
-    slopes, curvatures = quadratics.slopes[:, 1:] @ root, root.T @ quadratics.curvatures[:, 1:] @ root
-    shares = np.sqrt((curvatures * curvatures).sum(axis=(2, 3))) + (slopes * slopes).sum(axis=2) / (2 * values)
-    return bool(shares.max(axis=1, initial=0).sum() < 1 - _DISTRUST)
 
 
 def _starts(quadratics: Quadratics, root: Floats) -> list[Indices]:

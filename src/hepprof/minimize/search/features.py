@@ -21,16 +21,17 @@ from hepprof.model.parameters import Parameter, parameters_in
 from hepprof.model.parametric.channel import BinnedChannel, Component, Expectation, Shaped
 from hepprof.model.parametric.envelope import Envelope, envelopes_in, with_choices
 from hepprof.model.parametric.events import Events
-from hepprof.model.shapes.base import Shape, Term, Univariate
+from hepprof.model.shapes.base import Shape, Univariate
 from hepprof.model.shapes.combined import Mixture
 from hepprof.model.shapes.density import total
+from hepprof.model.shapes.distribution import Term
 from hepprof.model.shapes.marginals import cell_region, term_marginal
 
 _PULL = 4.0  # how far a constrained position is screened, in widths of its constraint
 _FEWEST_BINS, _MOST_BINS = 30, 1000
 _WINDOW = 1.4  # the half width of the window that shows a Gaussian best, in standard deviations
 _MANY_EVENTS = 10_000  # from which their histogram is kept
-_HISTOGRAMS: WeakKeyDictionary[Events, dict[bytes, Floats]] = WeakKeyDictionary()
+_HISTOGRAMS: WeakKeyDictionary[Events, dict[bytes, Any]] = WeakKeyDictionary()
 
 
 def unconstrained(likelihood: Likelihood, found: Iterable[Symbol]) -> Mask:
@@ -95,8 +96,8 @@ class Feature:
 
     @property
     def rank(self) -> tuple[float, ...]:
-        """The largest comes first, and of equally large ones the narrowest."""
-        return not self.has_width, -abs(self.events(self._likelihood.start[None])[0]), self.start_width, self.low
+        """The narrowest comes first."""
+        return not self.has_width, self.start_width, self.centre(self._likelihood.start[None])[0], self.low
 
     @cached_property
     def typical(self) -> dict[str, np.float64]:
@@ -169,6 +170,7 @@ def _bare(formula: Formula) -> Formula:
     return formula.operands[0] if getattr(formula, "operation", "") == "argument" else formula
 
 
+@lru_cache(maxsize=256)
 def weights_of(component: Component) -> list[Symbol]:
     """The symbols of a component's yield and fractions."""
     fractions = (f for shape in component.shape.walk() if isinstance(shape, Mixture) for f in shape.formulas)
@@ -260,12 +262,12 @@ class Projection:
         if data.rules and len(column):  # the nodes of an Asimov set stand for the intervals around them
             nodes, which = np.unique(column, return_inverse=True)
             weights = np.bincount(which, data.weights)
-            return np.diff(np.interp(edges, nodes, weights.cumsum() - weights / 2))[self._firsts]
+            return np.diff(np.interp(edges, nodes, weights.cumsum() - weights / 2)).take(self._firsts)
         known = _HISTOGRAMS.setdefault(data, {}) if len(column) > _MANY_EVENTS else {}
         if (key := self.feature.x.name.encode() + edges.tobytes()) not in known:
             bins = np.maximum((column - edges[0]) * (1 / (edges[1] - edges[0])), 0).astype(np.intp)
             known[key] = np.bincount(np.minimum(bins, len(edges) - 2), data.weights, len(edges) - 1)
-        return known[key][self._firsts]
+        return np.asarray(known[key][self._firsts])
 
 
 def _without_nested(term: Term, name: str) -> Term:

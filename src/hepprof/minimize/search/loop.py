@@ -37,7 +37,7 @@ def search(pool: Pool, proposers: Sequence[Proposer], seeds: Sequence[Moves] = (
 def _is_spurious(cases: Cases, proposers: Sequence[Proposer], case: Indices, x: Floats) -> Mask:
     """The trials that ran away, to where rounding decides -ln L, or that end at no meaningful minimum."""
     scale = np.maximum(abs(cases.starts[case]), abs(cases.likelihood.start)).max(axis=1, initial=1.0)
-    found = ~(abs(x).max(axis=1, initial=0.0) < _RUNAWAY * scale)
+    found: Mask = ~(abs(x).max(axis=1, initial=0.0) < _RUNAWAY * scale)
     for proposer in proposers:
         found |= proposer.spurious(cases, case, x)
     return found

@@ -57,13 +57,16 @@ class Peak(Proposer):
         here, base = pool.x[case], cases.reset(pool.x[case], self.shaping | self.yields, self.yields)
         with np.errstate(all="ignore"):
             rankings, present = self._gains(cases, case, here, base), self._present_gain(pool)
-        if rankings and first.has_width and len(self._grid.widths) > 1 and (weak := present < _WEAK).any():
-            # A weak peak may be better described by a part of it, or by a broader one, which inherit what it gains.
-            overlaps = abs(self._grid.centres - first.centre(here)[:, None]) < first.width(here)[:, None]
-            rankings[0] += _NEAR * (overlaps & weak[:, None])
-        if rankings and self._is_movable(cases) and first.has_width and len(first.channel.observables) > 1:
-            rankings.append(self._by_likelihood(pool, base, present < _WEAK))
-        yield from self._best_places(pool, rankings, self._least_gain(cases, here, present), base)
+        least, is_weak = self._least_gain(cases, here, present), present < _WEAK
+        if rankings and self._is_movable(cases) and first.has_width:
+            if len(self._grid.widths) > 1 and is_weak.any():
+                # A weak peak may be better described by a part of it, or by a broader one, which inherit what it gains.
+                overlaps = abs(self._grid.centres - first.centre(here)[:, None]) < first.width(here)[:, None]
+                inherited = np.where(overlaps & is_weak[:, None], _NEAR + np.max(rankings[:2], axis=0), -math.inf)
+                yield from self._best_places(pool, [inherited], least, base, _PER_WIDTH)
+            if len(first.channel.observables) > 1:
+                rankings.append(self._by_likelihood(pool, base, is_weak))
+        yield from self._best_places(pool, rankings, least, base, _CANDIDATES)
 
     def _present_gain(self, pool: Pool) -> Floats:
         """What -ln L gains from the peak where it is. That is its width squared over the variance of its position."""
@@ -80,7 +83,9 @@ class Peak(Proposer):
         gain = np.where((events := first.events(x)) < 0, np.minimum(gain, -events / 4), gain)
         return np.where((step < 1e50) & (gain < math.inf), gain, 0.0)
 
-    def _best_places(self, pool: Pool, rankings: list[Floats], least: Floats, base: Floats) -> Iterator[Moves]:
+    def _best_places(
+        self, pool: Pool, rankings: list[Floats], least: Floats, base: Floats, most: int
+    ) -> Iterator[Moves]:
         """For each width, starts from `base` at the best places by each ranking that gain more than `least`."""
         cases, case, grid = pool.cases, pool.improved, self._grid
         moved = self.coordinates[~cases.held[self.coordinates]]
@@ -92,7 +97,7 @@ class Peak(Proposer):
             if not self._is_movable(cases):
                 away = abs(grid.centres[own] - self.features[0].centre(pool.x[case])[:, None])
                 scores = np.where(away == away.min(axis=1)[:, None], scores, -math.inf)
-            count = _CANDIDATES if len(grid.widths) == 1 else min(_PER_WIDTH + scores.shape[1] // 50, _CANDIDATES)
+            count = most if len(grid.widths) == 1 else min(_PER_WIDTH + scores.shape[1] // 50, most)
             rows, columns = best_of(local_maxima(scores), count)
             x = base[rows]
             x[:, moved] = grid.x[own.start + columns[:, None], moved]
@@ -159,8 +164,10 @@ class Peak(Proposer):
         scale = expected / variance  # which makes those sums Poisson counts
         gains = scale * (observed * np.log(np.maximum(observed / expected, 1e-300)) - observed + expected)
         if not is_held:
-            is_signed = (cases.lower < 0)[self._strength & ~cases.held].any()
-            return [np.where((gains > _NEGLIGIBLE) & (is_signed | (observed > expected)), gains, -math.inf)]
+            sides = (1, -1) if (cases.lower < 0)[self._strength & ~cases.held].any() else (1,)
+            return [
+                np.where((gains > _NEGLIGIBLE) & (side * (observed - expected) > 0), gains, -math.inf) for side in sides
+            ]
         # A peak of a given size goes where the data want one, or where the background hides it best, as at an end.
         ends = np.full(gains.shape, -math.inf)
         ends[:, [end for own in grid.widths for end in (own.start, own.stop - 1)]] = 0.0
@@ -176,7 +183,10 @@ class Peak(Proposer):
     def _grid(self) -> _Grid:
         blocks = list(self._places())
         x, widths = (np.concatenate(column) for column in zip(*blocks, strict=True))
-        ends, windows = np.cumsum([0, *(len(block) for block, _ in blocks)]).tolist(), []
+        ends, windows = (
+            np.cumsum([0, *(len(block) for block, _ in blocks)]).tolist(),
+            list[tuple[Projection, Indices, Indices]](),
+        )
         for feature in {(one.place, one.x.name): one for one in self.features[::-1]}.values():
             sigmas = feature.width(x) if feature.has_width else widths
             projection = Projection(self._likelihood, feature, float(sigmas.min()))

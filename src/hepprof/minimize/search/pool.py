@@ -195,7 +195,10 @@ class Pool:
         owners, x, nll = self.met()
         choices = self.cases.likelihood.envelopes.positions if self.cases.likelihood.envelopes else owners[:0]
         differs = x != self.x[owners]
-        rows, found = np.flatnonzero(differs.any(axis=1) & ~differs[:, choices].any(axis=1)), {}
+        rows, found = (
+            np.flatnonzero(differs.any(axis=1) & ~differs[:, choices].any(axis=1)),
+            dict[int, list[Alternative]](),
+        )
         for row in rows[nll[rows].argsort()].tolist():
             case = int(owners[row])
             kept = found.setdefault(case, [Alternative(self.nll[case], self.x[case])])
@@ -246,7 +249,7 @@ def local_maxima(scores: Floats) -> Floats:
     return np.where(kept, scores, -math.inf)
 
 
-def changed(x: Floats, index: Indices | int, values: Floats) -> Floats:
+def changed(x: Floats, index: Indices | int, values: Floats | float) -> Floats:
     """A copy of `x` with one parameter of each row at a new value."""
     x = x.copy()
     x[np.arange(len(x)), index] = values

@@ -167,10 +167,12 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
 
     groups: dict[tuple[int | None, int | None], list[Feature]] = {}
     # The first of a group sets its grid, so no name may decide which that is.
-    for feature in sorted(features_of(likelihood), key=lambda one: one.rank):
+    for feature in sorted(
+        (one for one in features_of(likelihood) if one.positions or one.scale is not None), key=lambda one: one.rank
+    ):
         for index in feature.positions:
             groups.setdefault((index, None), []).append(feature)
-        if not feature.positions and feature.scale is not None:
+        if not feature.positions:
             groups.setdefault((None, feature.scale), []).append(feature)
     peaks = [Peak(likelihood, position, own) for (position, _), own in groups.items()]
     found.of_channels.extend([*peaks, Exchanges(peaks)] if len(peaks) > 1 else peaks)

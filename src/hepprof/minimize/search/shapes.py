@@ -18,7 +18,8 @@ _HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 5.0, 2.0  # in standard deviat
 _PRECISE = 0.1  # an error, as a share of the parameter's range
 # Starts for each parameter in doubt that is not screened, for a pair in doubt, and at most.
 _PER_PARAMETER, _PER_PAIR, _MOST = 6, 4, 72
-_MANY = 50  # parameters, from which each start is dear
+_MANY, _FEW = 50, (6, 2)  # parameters from which each start is dear; and the starts of a global and a conditional fit
+_SAME = 0.05  # a minimum that is lower by less takes no starts of its own
 _STAYING, _AT_END, _STAGED = 0.25, 0.1, 0.25  # shares of a parameter's draws
 
 
@@ -83,8 +84,10 @@ class Shapes(Scatter):
             counts += _PER_PARAMETER * ((doubtful & self._unscreened).sum(axis=1) + (is_pulled & shaping.any(axis=1)))
             doubtful |= (doubtful @ self._peaked | is_pulled)[:, None] & self._peaked & shaping
             pool.notes.setdefault("doubtful", np.zeros(pool.x.shape, dtype=bool))[case] |= doubtful
-        most = _MOST if cases.likelihood.outer <= _MANY else _PER_PARAMETER
-        yield from self.scatter(pool, case, np.minimum(counts, most))
+        most = _MOST if cases.likelihood.outer <= _MANY else _FEW[cases.is_conditional]
+        last = pool.notes.setdefault("doubted at", np.full(len(pool.x), math.inf))
+        counts, last[case] = np.minimum(counts, most) * ~(last[case] - pool.nll[case] < _SAME), pool.nll[case]
+        yield from self.scatter(pool, case, counts)
 
     def _undetermined(self, pool: Pool, rows: Indices) -> Mask:
         """For these rows of the improved minima, the parameters that are imprecise or in a faint component."""
@@ -104,7 +107,7 @@ class Shapes(Scatter):
         shares = ((1 + 2 * _AT_END) * shares - _AT_END).clip(0, 1)
         with np.errstate(all="ignore"):
             anywhere = np.where(low > 0, low * (high / low) ** shares, low + shares * (high - low))
-        x = cases.reset(here, cases.free(here), self._yields.any(axis=0))
+        x = cases.reset(here, cases.free(here), np.asarray(self._yields.any(axis=0)))
         drawn = np.where(kinds > _STAYING, anywhere, here[:, free])
         x[:, free] = np.where((doubtful & self._drawn)[:, free], drawn, x[:, free])
         return Moves(case, x, doubtful & (kinds.sum(axis=1, keepdims=True) % 1 < _STAGED))

@@ -16,7 +16,7 @@ from hepprof.minimize.search.scatter import STRATA, Scatter, bell
 # A trial is followed up if it costs less than this fraction of its constraint; the others could pay the rest.
 # A thorough search, which also wants minima that are only nearly as low, takes the second value.
 _MARGINS = (0.05, 0.3)
-_MAX_TRIALS, _AGAIN = 12, 1.5
+_MAX_TRIALS = 12
 _FEW = 12  # systematics, or free factors
 _NONLINEARITY = 0.1  # the share of a constraint from which variations count as curved
 _PERFECT = 0.1  # a fit whose -ln L is this close to the saturated model's has nothing to gain
@@ -41,12 +41,21 @@ class Variations(Scatter):
         factors, free = self._factors[~cases.held[self._factors]], ~cases.held[self._varied]
         x, doubt = pool.x[case[:, None], factors], np.zeros(len(case), dtype=bool)
         if len(case) and free.any():
-            nonlinear, constraint = self._changes(pool, case, pool.x[case])
-            moving = ~cases.held_in(case)[..., self._varied, None]
-            yield from self._trials(pool, case, np.where(moving, nonlinear + constraint, np.inf))
+            assert cases.likelihood.templates is not None
+            here, varied = pool.x[case], self._varied[:, None]
+            centres = np.broadcast_to(cases.centres(case), here.shape).copy()
+            precision, squares = (
+                cases.likelihood.constraints.precision[varied],
+                (TRIAL_VALUES - here[:, varied]) ** 2 / 2,
+            )
+            # By (case, parameter, trial value), what the variations' nonlinearity adds to -ln L.
+            nonlinear = cases.likelihood.templates.trial_changes_many(here, cases.counts(case), centres)
+            allowed = (TRIAL_VALUES * here[:, varied] <= 1e-6) & ~cases.held_in(case)[..., varied]
+            allowed &= (cases.lower[varied] <= TRIAL_VALUES) & (cases.upper[varied] >= TRIAL_VALUES)
+            change = nonlinear + (precision - _MARGINS[pool.thorough]) * squares
+            yield from self._trials(pool, case, np.where(allowed, change, np.inf))
             if self._is_few and free.sum() + (len(factors) > 1) > 1:
-                steps, precision = TRIAL_VALUES - pool.x[case[:, None], self._varied, None], self._precision(pool)
-                doubt = (abs(nonlinear) > 0.5 * _NONLINEARITY * precision * steps**2 + 1e-6)[:, free].any(axis=(1, 2))
+                doubt = (abs(nonlinear) > _NONLINEARITY * precision * squares + 1e-6)[:, free].any(axis=(1, 2))
             doubt |= pool.thorough and free.sum() > 1
         if len(factors) > 1:
             doubt |= (abs(x) > _RUNAWAY * np.maximum(abs(cases.likelihood.start[factors]), 1)).any(axis=1)
@@ -54,49 +63,17 @@ class Variations(Scatter):
         doubt &= (abs(pool.nll[case]) > _PERFECT) & (not cases.likelihood.is_large)
         yield from self.scatter(pool, case, doubt * (STRATA if self._is_few else 2))
 
-    def _precision(self, pool: Pool) -> Floats:
-        return pool.cases.likelihood.constraints.precision[self._varied, None]
-
-    def _changes(self, pool: Pool, case: Indices, x: Floats) -> tuple[Floats, Floats]:
-        """By (case, parameter, trial value): what the variations' nonlinearity adds to -ln L, and what the constraint
-        does. That is infinite where the other minimum cannot be: on the parameter's present side, or out of bounds."""
-        cases, here, lower, upper = pool.cases, x[:, self._varied, None], pool.cases.lower, pool.cases.upper
-        assert cases.likelihood.templates is not None
-        centres = np.broadcast_to(cases.centres(case), x.shape).copy()
-        nonlinear = cases.likelihood.templates.trial_changes_many(x, cases.counts(case), centres)
-        inside = (lower[self._varied, None] <= TRIAL_VALUES) & (upper[self._varied, None] >= TRIAL_VALUES)
-        constraint = 0.5 * (self._precision(pool) - _MARGINS[pool.thorough]) * (TRIAL_VALUES - here) ** 2
-        return nonlinear, np.where(inside & (TRIAL_VALUES * here <= 1e-6), constraint, np.inf)
-
     def _trials(self, pool: Pool, case: Indices, change: Floats) -> Iterator[Moves]:
         """The most promising parameters, each at the allowed value that is nearest to its mirror image."""
         if not (allowed := change < 0).any():
             return
-        promise = np.where(allowed, -change, -np.inf).max(axis=2)
         if not self._is_few:
             yield self._together(pool, case)
-            tried = self._tried(pool)
-            promise = np.where(promise > _AGAIN * tried[case] + 0.02, promise, -np.inf)
-        rows, columns = best_of(promise, _MAX_TRIALS)
-        if not self._is_few:
-            tried[case[rows], columns] = promise[rows, columns]
+        rows, columns = best_of(np.where(allowed, -change, -np.inf).max(axis=2), _MAX_TRIALS)
         x, indices = pool.x[case[rows]], self._varied[columns]
         from_mirror = np.where(allowed[rows, columns], abs(TRIAL_VALUES + pool.x[case[rows], indices, None]), np.inf)
         for values in (TRIAL_VALUES[from_mirror.argmin(axis=1)], *(-1.0, 1.0) * self._is_few):
             yield Moves(case[rows], changed(x, indices, values))
-
-    def _tried(self, pool: Pool) -> Floats:
-        """What each parameter promised when it was last tried. Among many, only a clearly better promise counts.
-
-        That may have been in the search that ended at the guide, whose lowest other minima are starts here anyway.
-        """
-        if "tried" not in pool.notes:
-            pool.notes["tried"] = np.full((len(pool.x), len(self._varied)), -np.inf)
-            if (guide := pool.cases.guide) is not None and pool.cases.is_conditional and not pool.thorough:
-                there = -np.add(*self._changes(pool, pool.fresh[:1], guide.x[None].copy())).min(axis=2)
-                same = (there > 0) & (guide.x[self._varied] * pool.x[:, self._varied] > 0)
-                pool.notes["tried"] = np.where(same, there, -np.inf)
-        return np.asarray(pool.notes["tried"])
 
     def _together(self, pool: Pool, case: Indices) -> Moves:
         """Changes of side that each lowered -ln L in the last round hardly interfere, so all are made at once."""
@@ -114,7 +91,7 @@ class Variations(Scatter):
         cases, x, is_factor = pool.cases, pool.x[case], np.isin(free, self._factors)
         centres, lower, start = cases.centres(case)[:, free], cases.lower[free], cases.likelihood.start[free]
         size = np.linalg.norm((x[:, free] - centres) * ~is_factor, axis=1, keepdims=True).clip(1.5)
-        pulled = centres + bell(shares) * size / np.sqrt(max(np.count_nonzero(~is_factor), 1))
+        pulled = centres + bell(shares) * size / max(int(np.count_nonzero(~is_factor)), 1) ** 0.5
         around, held = np.where(start == 0, 1.0, start) * np.exp(bell(shares)), np.zeros(x.shape, dtype=bool)
         held[:, free] = is_factor & (kinds < 0.25)
         factors = np.where(kinds < 0.25, np.where(lower > -np.inf, lower, -around), around)
