@@ -223,7 +223,9 @@ def overview(model, known):
     channels = [*(result.prediction.channels.values() if result.prediction else ()), *projections]
     assert channels
     for own in channels:
-        if own.data is not None and np.isfinite(own.data).all():
+        if isinstance(own, hp.CurveProjection):
+            assert abs(own.pulls).max() < 3.5
+        elif own.data is not None and np.isfinite(own.data).all():
             assert own.total.sum() == pytest.approx(own.data.sum(), abs=3.5 * math.sqrt(own.data.sum()))
     return result
 
@@ -297,10 +299,14 @@ REFUSALS = [
     ("has a secret offset", {"hypotest", "cls_scan", "limit", "limit_by_toys", "significance"}, {"hidden_value"}),
     ("would give a hidden parameter away", {"overview"}, {"hidden_value"}),
     ("cannot be edited", {"rename", "written_otherwise"}, {"hidden_value"}),
-    ("HS3 cannot hold", {"write_hs3"}, {"envelope", "tags", "convolution", "resolutions", "weights"}),
+    (
+        "HS3 cannot hold",
+        {"write_hs3"},
+        {"envelope", "tags", "convolution", "resolutions", "weights", "simulated_efficiency", "points"},
+    ),
     ("HS3 would show", {"write_hs3"}, {"hidden_value"}),
     ("cannot hold this model exactly", {"write_pyhf"}, set(KINDS) - TEMPLATES | BLIND | {"datacard"}),
-    ("cannot hold this model exactly", {"write_datacard"}, set(KINDS) - TEMPLATES | BLIND),
+    ("cannot hold this model exactly", {"write_datacard"}, set(KINDS) - TEMPLATES - {"morphing"} | BLIND),
 ]
 
 
@@ -312,7 +318,7 @@ def test_the_manual_lists_the_refusals():
 def cells():
     if os.environ.get("HEPPROF_EVERY_CELL"):
         return list(product(METHODS, KINDS))
-    quick = [kind for kind in KINDS if kind != "large"]
+    quick = [kind for kind in KINDS if kind not in ("large", "amplitudes", "simulated_efficiency", "convolution")]
     return [(name, quick[(2 * turn + step) % len(quick)]) for turn, name in enumerate(METHODS) for step in (0, 1)]
 
 

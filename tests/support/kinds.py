@@ -114,7 +114,13 @@ def resolutions():
 @kind
 def amplitudes():
     x, y = hp.Observable("x", 0, 1), hp.Observable("y", 0, 1)
-    wave = 0.06 * SIGNAL * hp.exp(1j * hp.Parameter("phase", 0.5)) / (0.4 - x - 0.08j)
+    wave = (
+        0.06
+        * hp.Parameter("mu", 1.0, bounds=(0, None))
+        * 1.08 ** hp.Nuisance("efficiency")
+        * hp.exp(1j * hp.Parameter("phase", 0.5))
+        / (0.4 - x - 0.08j)
+    )
     decay = shapes.CoherentSum([x, y], {"peak": wave, "slope": 1 + y}, region=x + y < 1)
     return hp.Model([_alone(name, decay, seed, 700) for seed, name in enumerate(["first", "second"])], poi="mu")
 

@@ -2,6 +2,7 @@
 
 import pytest
 from scipy import optimize, stats
+from support.kinds import KINDS
 
 import hepprof as hp
 
@@ -31,3 +32,7 @@ def test_a_two_sided_statistic_has_both_tails_in_its_toys(deviations):
     model = hp.Model([hp.TemplateChannel("sr", [1e6 + 1e3 * deviations], [signal, background])], poi="mu")
     test = hp.hypotest(model, 1.5, statistic="t", toys=3000, workers=1)
     assert test.p_value == pytest.approx(2 * stats.norm.sf(5.5), rel=0.25, abs=0)
+
+
+def test_an_asymmetry_of_a_thousand_events_needs_no_toys():
+    assert hp.significance(KINDS["tags"]()).method == hp.limit(KINDS["tags"]()).method == "asymptotic"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
-from hepprof.arrays import Floats
+from hepprof.arrays import Floats, Mask
 from hepprof.errors import FitError, ModelError, check_choice
 from hepprof.inference.limits.allowed import Allowed
 from hepprof.inference.limits.hypotheses import Hypotheses, SignalTest
@@ -150,11 +150,15 @@ def by_events(comparison: Comparison, pairs: Pairs, enough: tuple[float, float],
 
 def floating_parameters(test: SignalTest) -> list[str]:
     """The free parameters that the null does not know."""
+    likelihood = test.fitter.likelihood
+    return [likelihood.names[index] for index in _of_signal_alone(test, ~likelihood.constraints.constrained)]
+
+
+def _of_signal_alone(test: SignalTest, among: Mask) -> list[int]:
     null = test.fitter.start.copy()
     signal = test.place(min(abs(test.value_at(float(null[test.index]))) or 1.0, test.reach))
     null[test.index] = test.origin
-    found = unknown_to_null(test.fitter, test.index, null, signal)
-    return [test.fitter.likelihood.names[index] for index in found]
+    return unknown_to_null(test.fitter, test.index, null, signal, among)
 
 
 def _far_from_linear(name: str) -> str:
@@ -180,6 +184,13 @@ def _expected_pairs(sides: Sequence[Allowed]) -> tuple[Pairs, Pairs]:
 
 
 def _path(allowed: Allowed) -> list[Floats]:
-    """Fits to the null's Asimov set, outwards, wherever the signal is 0.5, 1.5 or 3 standard deviations away."""
+    """Fits to the null's Asimov set, outwards, wherever the signal is 0.5, 1.5 or 3 standard deviations away.
+
+    The signal's own systematics stay as they are: their pulls bend the path, but leave the test of the null alone.
+    """
     test, values = allowed.test, (root for level in (0.5, 1.5, 3.0) for root in allowed.roots(allowed.within(level)))
-    return [test.background.at(test.place(value)).x for value in sorted(values)]
+    path = [test.background.at(test.place(value)).x.copy() for value in sorted(values)]
+    own = _of_signal_alone(test, test.fitter.likelihood.constraints.constrained)
+    for x in path:
+        x[own] = test.background.best.x[own]
+    return path

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from hepprof.arrays import Floats
+from hepprof.arrays import Floats, Mask
 from hepprof.likelihood.datasets import Dataset
 from hepprof.likelihood.evaluation import GRADIENT
 from hepprof.likelihood.yields import QuantityFunctions
@@ -171,11 +171,11 @@ class Comparison:
         return [(index, c) for index, c in enumerate(constraints) if isinstance(c, Poisson | AsymmetricGaussian)]
 
 
-def unknown_to_null(fitter: Fitter, index: int, null: Floats, signal: float) -> list[int]:
-    """The free parameters, such as a peak's mass, that have no effect at the point `null`, but have one if the
-    parameter at `index` is `signal` instead."""
+def unknown_to_null(fitter: Fitter, index: int, null: Floats, signal: float, among: Mask) -> list[int]:
+    """Those `among` the parameters, such as a peak's mass, that change no expectation at the point `null`, but do if
+    the parameter at `index` is `signal` instead."""
     likelihood = fitter.likelihood
-    free = ~(fitter.held | likelihood.constraints.constrained)
+    free = among & ~fitter.held
     free[index] = False
     if likelihood.envelopes is not None:
         free &= ~likelihood.envelopes.held(null)
@@ -184,6 +184,7 @@ def unknown_to_null(fitter: Fitter, index: int, null: Floats, signal: float) -> 
     # Off the minimum and off the bounds, only a parameter without any effect has a slope of exactly 0.
     step = 1e-4 * (abs(null) + 1e-6) * np.linspace(1, 2, len(null))
     x = np.where(free, np.where(null + step < fitter.upper, null + step, null - step), null)
+    likelihood = likelihood.with_data(Dataset(likelihood.data.parts, likelihood.constraints.expected(x)))
     without = likelihood.evaluate(x, GRADIENT)
     if not (candidates := free & (without.gradient == 0)).any() or without.value == math.inf:
         return []
