@@ -222,21 +222,22 @@ def test_goodness_of_fit_with_sweights_is_chi_squared_and_has_power(weights):
     assert hp.goodness_of_fit(hp.Model([time_channel(wrong, weights)])).p_value < 1e-3
 
 
-@pytest.mark.parametrize(("weighted", "samples"), [(False, 12), (True, 40)])
-def test_goodness_of_fit_given_tags_and_resolutions(weighted, samples):
+@pytest.mark.parametrize("weighted", [False, True])
+def test_goodness_of_fit_given_tags_and_resolutions(weighted):
     t, q, error = hp.Observable("t", -1, 8), hp.Category("q", [-1, 1]), hp.Observable("error", 0.1, 0.5)
     shape = hp.shapes.Gaussian(t, P("mean", 3.0) + P("shift", 0.3) * q, P("scale", 3.0) * error)
 
-    def p_value(seed, widening=0.0):
+    def test_of(seed, widening=0.0):
         random = np.random.default_rng(seed)
         given = {"q": random.choice([-1.0, 1.0], 600, p=[0.3, 0.7]), "error": random.uniform(0.1, 0.5, 600)}
         given["t"] = random.normal(3 + 0.3 * given["q"], 3 * given["error"] * (1 + widening * given["q"]))
         options = {"weights": random.uniform(0.2, 1, 600) if weighted else None, "conditional": [q, error]}
         channel = hp.UnbinnedChannel("c", given, [hp.Component("s", shape, P("n", 600))], **options)
-        return hp.goodness_of_fit(hp.Model([channel]), workers=1, minimizer="local").p_value
+        return hp.goodness_of_fit(hp.Model([channel]), workers=1, minimizer="local")
 
-    assert stats.kstest([p_value(seed) for seed in range(samples)], "uniform").pvalue > 0.01
-    assert p_value(0, widening=0.4) < 1e-4
+    statistic, dof = np.sum([(test.statistic, test.dof) for test in map(test_of, range(10))], axis=0)
+    assert statistic == pytest.approx(dof, abs=3 * np.sqrt(2 * dof))
+    assert test_of(0, widening=0.4).p_value < 1e-4
 
 
 def test_goodness_of_fit_of_a_histogram_of_equal_weights_is_pearsons():

@@ -92,6 +92,7 @@ def orthogonal_weights(
         weights=dict(zip(first_fits, weights_at(fit.values), strict=True)),
         independence={},
         fitted={x.name: part.data.columns[x.name] for x in part.axes},
+        titles={x.name: (x.label or x.name, x.unit) for x in part.axes},
         first_fits=first_fits,
         warnings=fit.warnings,
     )

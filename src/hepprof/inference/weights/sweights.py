@@ -32,6 +32,7 @@ class SWeights(Result):
         independence: For each control observable, the p-value of its being independent of the fitted ones
             within each component.
         fitted: The columns of the fitted observables, for the plot of the weights.
+        titles: The label and unit of each.
         first_fits: What each component's weights remember.
     """
 
@@ -39,6 +40,7 @@ class SWeights(Result):
     weights: dict[str, Floats]
     independence: dict[str, float]
     fitted: dict[str, Floats] = field(default_factory=dict)
+    titles: dict[str, tuple[str, str | None]] = field(default_factory=dict)
     first_fits: dict[str, FirstFit] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -118,6 +120,7 @@ def sweights(model: Model, fit: FitResult, channel: str | None = None, *, contro
         weights=dict(zip(first_fits, weights, strict=True)),
         independence=independence,
         fitted=fitted,
+        titles={x.name: (x.label or x.name, x.unit) for x in part.axes},
         first_fits=first_fits,
         warnings=(*fit.warnings, *(Notice(*remark) for remark in remarks)),
     )

@@ -107,6 +107,6 @@ def _weights(result: SWeights, observable: str, style: Style) -> Canvas:
         entries.append((style.label(name), axes.plot([], [], color=colors[name])[0]))
     axes.axhline(0, color="#999", linewidth=0.8, zorder=0)
     axes.margins(x=0)
-    canvas.name_axes(style.label(observable), "Weight")
+    canvas.name_axes(axis_title(observable, *result.titles[observable], style), "Weight")
     canvas.legend_inside(entries, style.label(result.channel))
     return canvas
