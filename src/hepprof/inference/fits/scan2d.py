@@ -137,4 +137,4 @@ def scan2d(
 
 
 def _rises(surface: Surface, places: Floats) -> Floats:
-    return np.array([surface.twice_delta(place)[0] for place in places])
+    return np.array([rise for rise, _ in surface.at(places)])

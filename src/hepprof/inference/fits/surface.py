@@ -8,7 +8,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
-from hepprof.errors import ModelError, ZeroLikelihoodError
+from hepprof.errors import FitError, ModelError, ZeroLikelihoodError
 from hepprof.likelihood.evaluation import HESSIAN
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
@@ -16,6 +16,7 @@ from hepprof.minimize.profile.profile import NOISE, Profile
 
 T = TypeVar("T")
 R = TypeVar("R")
+_RECENT = 200  # points, among which the nearest gives a start
 
 
 class Surface:
@@ -35,13 +36,29 @@ class Surface:
 
     def twice_delta(self, place: Floats) -> tuple[float, Floats]:
         """2 Δ(-ln L) and its gradient."""
-        recent = slice(-200, None)
-        distances = (((np.array(self._places[recent]) - place) / self.widths) ** 2).sum(axis=1)
-        try:
-            held = dict(zip(self.indices, place.tolist(), strict=True))
-            minimum = self.fitter.minimize(held, [self._minima[recent][distances.argmin()]], self.best)
-        except ZeroLikelihoodError:
+        return self.at(place[None])[0]
+
+    def at(self, places: Floats) -> list[tuple[float, Floats]]:
+        """`twice_delta` at each of the places: local fits one after another, then one search for all."""
+        attempts, first = [], len(self._minima)
+        for place in places:
+            distances = (((np.array(self._places[-_RECENT:]) - place) / self.widths) ** 2).sum(axis=1)
+            held, near = (
+                dict(zip(self.indices, place.tolist(), strict=True)),
+                self._minima[-_RECENT:][distances.argmin()],
+            )
+            attempts.append(attempt := self.fitter.nearest(held, [near], self.best))
+            if attempt.minimum and attempt.minimum.valid:
+                self._minima.append(attempt.minimum.x)
+                self._places.append(place)
+        del self._minima[first:], self._places[first:]
+        return list(map(self._measured, places, self.fitter.searched(attempts, self.best)))
+
+    def _measured(self, place: Floats, minimum: Minimum | FitError) -> tuple[float, Floats]:
+        if isinstance(minimum, ZeroLikelihoodError):
             return math.inf, np.full(2, math.nan)
+        if isinstance(minimum, FitError):
+            raise minimum
         self._minima.append(minimum.x)
         self._places.append(place)
         rise = minimum.nll - self.best.nll
