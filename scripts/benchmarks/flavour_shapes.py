@@ -106,8 +106,8 @@ def measure(case, size, options, cache):
     with tempfile.TemporaryDirectory() as scratch:
         np.savez(Path(scratch) / "events.npz", **events)
         first = f"{wait(case, Path(scratch), cache):.1f}" if cache and size == options.sizes[0] else "-"
-        if options.root_python is None:
-            return [case, f"{size:,}", f"{1e3 * seconds:,.0f}", "no ROOT", "-", "-", "-", first]
+        if options.root_python is None or (case == "decay" and size > 50_000 and not options.long):
+            return [case, f"{size:,}", f"{1e3 * seconds:,.0f}", "not run", "-", "-", "-", first]
         peer = roofit(case, Path(scratch), options)
     shift = max(abs(value - fit.values[name]) / fit.errors[name] for name, value in peer["values"].items())
     error = max(abs(value / fit.errors[name] - 1) for name, value in peer["errors"].items())
@@ -122,6 +122,7 @@ def main():
     parser.add_argument("--root-python", metavar="PATH", help="a Python that can import ROOT")
     parser.add_argument("--seconds", type=float, default=0.5, help="how long to repeat each fit; the fastest counts")
     parser.add_argument("--no-wait", action="store_true", help="leave out the first fits, which need a new cache")
+    parser.add_argument("--long", action="store_true", help="also run RooBDecay on many events, which takes minutes")
     parser.add_argument("--first-fit", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     os.environ["HEPPROF_THREADS"] = "1"
