@@ -4,13 +4,14 @@ import copy
 
 import numpy as np
 import pytest
-from support import large_models
+from support import hard_cards, large_models
 from support.models import codes
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import hepprof as hp
 from hepprof.likelihood import likelihood as likelihoods
 from hepprof.likelihood.evaluation import FISHER
-from hepprof.minimize.local import migrad
+from hepprof.minimize.local import metric, migrad
 
 SIZE = 280
 
@@ -55,6 +56,28 @@ def test_a_covariance_in_blocks_equals_the_dense_one_and_is_saved(monkeypatch, t
     assert bands[0] == pytest.approx(bands[1], rel=1e-3)
     unbounded = np.linalg.slogdet(np.asarray(free.covariance))[1]
     assert free.covariance.log_determinant() == pytest.approx(unbounded)
+
+
+def test_free_factors_of_single_bins_join_the_blocks(monkeypatch):
+    model = hard_cards.many_factors(400)
+    fit, dense = hp.fit(model), hp.fit(as_if_small(model, monkeypatch))
+    assert likelihoods.likelihood_of(model).pattern.entries < 40 * 400
+    assert fit.nll == pytest.approx(dense.nll)
+    assert fit.errors == pytest.approx(dense.errors, rel=1e-3)
+
+
+@pytest.mark.parametrize(("size", "threads"), [(300, 1), (520, 2)])
+def test_only_a_large_dense_fit_has_the_user_s_threads(size, threads, monkeypatch):
+    model, factorise, seen = large_models.as_model(large_models.precision(size, bins=20)), metric.dpotrf, set()
+
+    def counting(*arguments):
+        seen.update(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")
+        return factorise(*arguments)
+
+    monkeypatch.setattr(metric, "dpotrf", counting)
+    with threadpool_limits(2, "blas"):
+        hp.fit(model)
+    assert seen == {threads}
 
 
 def test_saved_blocks_that_do_not_fit_together_are_refused(tmp_path):

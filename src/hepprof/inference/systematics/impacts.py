@@ -23,7 +23,7 @@ from hepprof.inference.prior import one_sigma_from
 from hepprof.inference.result import Notice
 from hepprof.inference.systematics.estimates import Estimate, estimate
 from hepprof.inference.systematics.ranking import SHIFTS, Impact, ImpactsResult, Pair
-from hepprof.inference.systematics.shifts import Shifts, shifted_minima
+from hepprof.inference.systematics.shifts import MOST_OUTER, Shifts, shifted_minima
 from hepprof.likelihood.evaluation import GRADIENT, Evaluation
 from hepprof.minimize.covariance import Covariance
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
@@ -180,7 +180,7 @@ class _Ranking:
         ]
         choices = [(i, self.model.choices[names[i]].options) for i in self.indices if names[i] in self.model.choices]
         shared = (fitter, best, fit.spread.inverse_curvature, self.target, fit.error)
-        size = 1 if fitter.likelihood.is_large else min(_TOGETHER, 1 + len(tasks) // _TASKS)
+        size = 1 if fitter.likelihood.outer > MOST_OUTER else min(_TOGETHER, 1 + len(tasks) // _TASKS)
         groups = [tasks[first : first + size] for first in range(0, len(tasks), size)]
         outcomes = list(chain(*run_tasks(_by_refits, shared, groups, self.pool, "ranking")))
         outcomes += run_tasks(_by_functions, shared, choices, self.pool, "envelopes")

@@ -14,6 +14,7 @@ from hepprof.minimize.local.many import fit_many, minima
 from hepprof.minimize.local.metric import RestrictedMetric
 from hepprof.minimize.problem import Problem
 
+MOST_OUTER = 600  # parameters, since the steps take the whole inverse curvature
 _STEPS = 30
 _ON_LEVEL = 1e-4  # in standard deviations
 _PROGRESS = 0.6  # the share of its distance that a step may leave
@@ -32,7 +33,7 @@ class Shifts(NamedTuple):
 def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts: Shifts) -> dict[int, Minimum]:
     """The searched conditional minima by row, with MIGRAD's verdict. A row that needs a `Profile` is left out."""
     likelihood, bounds = fitter.likelihood, (fitter.lower, fitter.upper)
-    if likelihood.envelopes or likelihood.is_weighted or fitter.minimizer == "migrad" or likelihood.is_large:
+    if likelihood.envelopes or likelihood.is_weighted or fitter.minimizer == "migrad" or likelihood.outer > MOST_OUTER:
         return {}
     held = fitter.held | (np.arange(len(best.x)) == shifts.indices[:, None])
     easy, hard = _arrivals(fitter, best, covariance, shifts)

@@ -64,8 +64,9 @@ def norm_records(norms: Sequence[tuple[int, int, float, float]]) -> Records:
     records = np.zeros(len(norms), dtype=NORM)
     records["input"], records["kind"], up, down = np.fromiter(chain.from_iterable(norms), float).reshape(-1, 4).T
     records["log_up"], records["log_down"] = np.log(up), np.log(down)
-    for power, coefficients in enumerate(_matching_polynomials(records["log_up"], records["log_down"]), start=1):
-        records[f"c{power}"] = coefficients
+    smooth = np.flatnonzero(records["kind"] == POLYNOMIAL)
+    for power, coefficients in enumerate(_matching_polynomials(np.log(up[smooth]), np.log(down[smooth])), start=1):
+        records[f"c{power}"][smooth] = coefficients
     return records
 
 
