@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -260,8 +261,8 @@ def _positive(value: object, what: str) -> Formula:
     return formula
 
 
-def _masses(given: object, count: int, what: str) -> list[float]:
-    masses = [finite(mass, f"a mass among {what}") for mass in tuple_of(given, object, what)]  # type: ignore[arg-type]
+def _masses(given: Any, count: int, what: str) -> list[float]:
+    masses = [finite(mass, f"a mass among {what}") for mass in tuple_of(given, object, what)]
     if len(masses) != count or min(masses) < 0:
         raise ModelError(f"{what} must be {count} masses that are not negative, not {masses}")
     return masses

@@ -11,7 +11,7 @@ from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.cubature.crossings import Crossings, switches
 from hepprof.formula.cubature.rule import Axis, Named, Rule, at_rows, summed, table
 from hepprof.formula.integrate.quadrature import Panels, gauss_rule
-from hepprof.formula.nodes import Call, Constant, Formula, symbols
+from hepprof.formula.nodes import Call, Formula, as_formula, symbols
 
 MOST_AXES = 3
 # By the number of continuous axes: the first panels of each, the most, and by how much a panel's polynomial may miss
@@ -45,7 +45,7 @@ class NestedGrid:
             return [[f for f, own in zip(formulas, depths, strict=True) if own == i] for i in range(len(names))]
 
         conditions = at_each_depth(list(_conjuncts(inside)), 0)
-        self._conditions = [Graph([reduce(Formula.__and__, own, Constant(1))]) for own in conditions]
+        self._conditions = [Graph([reduce(Formula.__and__, own, as_formula(1))]) for own in conditions]
         turning = at_each_depth(switches([inside, integrand], names), -1)
         self._crossings = [Crossings(own, axis) for own, axis in zip(turning, self._axes, strict=True)]
 

@@ -221,7 +221,8 @@ class UnbinnedEvaluator(ParametricEvaluator):
             o.name: rules[o.name] for o in self._channel.observables if o.name in rules and not isinstance(o, Category)
         }
         events = Events(at_rows(columns, kept), weights, observed.typical_weight, rules=rules)
-        return events if len(columns) == 1 else replace(events, weights=self._balanced(x, events, weights))
+        is_exact = len(columns) == 1 and not self._channel.expectation.is_simulated
+        return events if is_exact else replace(events, weights=self._balanced(x, events, weights))
 
     def _balanced(self, x: Floats, events: Events, weights: Floats) -> Floats:
         """The nearest weights, of the same sum, at which the gradient is 0: coarse nodes leave a little of it."""

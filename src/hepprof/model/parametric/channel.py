@@ -24,8 +24,8 @@ from hepprof.model.shapes.base import Shape, on_simulation
 from hepprof.model.shapes.combined import Mixture
 from hepprof.model.shapes.curves import Intervals, values_within
 from hepprof.model.shapes.distribution import Term, names_of
+from hepprof.model.shapes.domains.options import checked_region
 from hepprof.model.shapes.joint.cuts import Restricted
-from hepprof.model.shapes.joint.options import checked_region
 from hepprof.model.shapes.marginals import Region, at_cell_centre, cell_region, marginal, term_marginal
 from hepprof.tables import listing
 

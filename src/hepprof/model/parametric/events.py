@@ -15,8 +15,6 @@ from hepprof.formula.cubature.rule import table
 from hepprof.formula.hoisting import Hoisted
 from hepprof.formula.nodes import Formula
 from hepprof.model.columns import checked_columns, named_column
-from hepprof.model.columns import column_names as column_names
-from hepprof.model.columns import numeric_column as numeric_column
 from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.curves import Intervals, at_rows
@@ -26,6 +24,7 @@ from hepprof.model.weights.first_fit import FirstFit, first_fit_at
 
 # A column counts as discrete with at most so many values, each in so many rows on average.
 _FEW_VALUES, _ROWS_PER_VALUE = 12, 5
+_MANY_NEGATIVE_WEIGHTS = 20  # different ones; a generator has few
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +45,13 @@ class Events:
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
+
+    @property
+    def has_unknown_sweights(self) -> bool:
+        """Whether the weights look like sWeights that have forgotten their fit, as they do in a file."""
+        if self.weights is None or self.first_fit is not None:
+            return False
+        return len(np.unique(self.weights[self.weights < 0])) > _MANY_NEGATIVE_WEIGHTS
 
     def thinned(self, step: int) -> "Events":
         """One row in `step`, which stands for them all. The choice is random, since rows may be in any order."""
@@ -81,7 +87,7 @@ class Events:
         """The one weight that would give the total the same variance."""
         if self.event_weight is None or isinstance(self.event_weight, float):
             return self.event_weight
-        return float(np.sum(self.weights * self.event_weight)) / self.total
+        return float(np.sum(self.event_weight * (1.0 if self.weights is None else self.weights))) / self.total
 
 
 @dataclass(frozen=True, eq=False)

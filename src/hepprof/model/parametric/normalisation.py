@@ -18,9 +18,9 @@ from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric.channel import Expectation, Shaped
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.density import ZERO, Density, total
+from hepprof.model.shapes.domains.domain import Domain
+from hepprof.model.shapes.domains.options import MOST_REFINED
 from hepprof.model.shapes.joint.chain import Whole
-from hepprof.model.shapes.joint.domain import Domain
-from hepprof.model.shapes.joint.options import MOST_REFINED
 from hepprof.model.shapes.marginals import term_marginal
 from hepprof.model.shapes.sampling import within
 

@@ -13,8 +13,8 @@ from hepprof.formula.nodes import Formula, Symbol, as_formula, substitute
 from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.density import ONE, total
 from hepprof.model.shapes.distribution import Distribution, Factor, Term, depends_on
-from hepprof.model.shapes.joint.domain import OnDomain
-from hepprof.model.shapes.joint.domain import Region as Region
+from hepprof.model.shapes.domains.domain import OnDomain
+from hepprof.model.shapes.domains.domain import Region as Region
 
 
 def marginal(shape: Distribution, region: Region, kept: Collection[str] = ()) -> Formula:

@@ -15,8 +15,8 @@ from hepprof.model.observables import Category
 from hepprof.model.shapes.curves import Curve, Intervals, Named, Quantiles, at_rows, landmarks_of
 from hepprof.model.shapes.density import Density, total
 from hepprof.model.shapes.distribution import Distribution, Factor, Term
-from hepprof.model.shapes.joint.domain import Domain
-from hepprof.model.shapes.joint.rejection import Rejection
+from hepprof.model.shapes.domains.domain import Domain
+from hepprof.model.shapes.domains.rejection import Rejection
 
 Columns = dict[str, Floats]
 IMPORTANCE = "\0importance"

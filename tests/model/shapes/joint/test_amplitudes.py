@@ -99,7 +99,7 @@ def test_fit_fractions_of_two_waves(tmp_path):
     terms = np.array([1, 1.2**2 / 5, 2 * 1.2 * np.cos(0.7) / 3])
     formulas = [*waves.fit_fractions().values(), waves.interference_fractions()["S", "D"]]
     assert Graph(formulas).values({"a": 1.2, "phi": 0.7})[:, 0] == pytest.approx(terms / terms.sum(), rel=1e-10)
-    hp.save(model_of(waves, waves.sample(20_000, seed=1)), tmp_path / "waves.json")
+    hp.save(model_of(waves, waves.sample(3000, seed=1)), tmp_path / "waves.json")
     model = hp.read(tmp_path / "waves.json")
     by_hand = 1 / (1 + a**2 / 5 + 2 * a * hp.cos(phi) / 3)
     found, expected = (hp.interval(model, own, method="profile") for own in ("fraction(S)", by_hand))

@@ -77,6 +77,11 @@ def test_derivatives_on_a_grid_are_exact():
     assert_exact_derivatives(model_of(shape, shape.sample(200, seed=1), ranges={"x": [(-1, 0), (0.4, 1)]}))
 
 
+def test_an_exponential_far_from_the_origin():
+    m = hp.Observable("m", 5000, 5600)
+    assert hp.shapes.Formula(m, hp.exp(-2 * A * m)).pdf(5001) == pytest.approx(math.exp(-1))
+
+
 def test_five_coupled_observables():
     axes = [hp.Observable(f"x{i}", 0, 1) for i in range(5)]
     shape = hp.shapes.Formula(axes, hp.exp(A * math.prod(axes)))

@@ -86,3 +86,9 @@ def test_a_component_without_the_efficiency_is_refused():
 def test_a_binned_channel_says_that_it_leaves_the_error_out():
     channel = hp.BinnedChannel("c", [200, 250, 300], [hp.Component("s", on_sample(1 + A * X), S)], observables=[X])
     assert [notice.code for notice in hp.fit(hp.Model([channel])).warnings] == ["simulation_error"]
+
+
+def test_the_asimov_set_of_a_large_sample_returns_the_truth():
+    shape = hp.shapes.Formula(X, 1 + A * X, simulation=np.random.default_rng(1).uniform(-1, 1, 100_000))
+    model = hp.Model([hp.UnbinnedChannel("c", [0.1], [hp.Component("s", shape, S)])])
+    assert hp.fit(hp.asimov(model, {"a": 0.3, "s": 1e6})).values["a"] == pytest.approx(0.3, abs=1e-6)

@@ -10,15 +10,16 @@ import numpy as np
 from hepprof.errors import ModelError
 from hepprof.formula import nodes
 from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.functions import where
+from hepprof.formula.derivatives import tangents
+from hepprof.formula.functions import maximum, where
 from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.structure import argument
 from hepprof.model.checks import refuse_repeats, tuple_of
 from hepprof.model.observables import Category, Observable, observables_in
 from hepprof.model.shapes.base import Shape, Univariate
 from hepprof.model.shapes.density import ONE, ZERO, Density, all_of, total
-from hepprof.model.shapes.distribution import Factor, Term, landmarks_in, marked
-from hepprof.model.shapes.joint.domain import Domain, OnDomain
+from hepprof.model.shapes.distribution import Factor, Term, depends_on, landmarks_in, marked
+from hepprof.model.shapes.domains.domain import Domain, OnDomain
 from hepprof.model.shapes.separation import separated
 
 MAX_COMBINATIONS = 1000
@@ -94,7 +95,12 @@ class Expression(_Separable):
 
     def curve(self) -> Density:
         if isinstance(self._expression, nodes.Call) and self._expression.operation == "exp":
-            return Density(exponent=self._expression.operands[0])
+            exponent, name = self._expression.operands[0], self.x.name
+            slope = ONE if self._separates else tangents([exponent], {name})[0].get(name, ZERO)
+            if self._separates or not self.x.is_finite or depends_on(slope, self.x):
+                return Density(exponent=exponent)
+            highest = maximum(*(nodes.substitute(exponent, {name: end}) for end in self.x.ends))
+            return Density(exponent=exponent - self._level(highest))
         return Density(self._expression)
 
     def landmarks(self) -> Landmarks:

@@ -12,9 +12,9 @@ from hepprof.formula.complex_numbers import parts, squared_size
 from hepprof.model.checks import checked_name
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import parameters_in
-from hepprof.model.shapes.custom import Formula
 from hepprof.model.shapes.density import all_of, total
 from hepprof.model.shapes.distribution import marked
+from hepprof.model.shapes.joint.formula import Formula
 from hepprof.tables import listing
 
 MAX_AMPLITUDES = 50

@@ -14,9 +14,9 @@ from hepprof.model.shapes.base import Product, Shape, Univariate, on_simulation
 from hepprof.model.shapes.curves import landmarks_of
 from hepprof.model.shapes.density import ONE, Density, all_of, total
 from hepprof.model.shapes.distribution import Factor, Term, marked, names_of
+from hepprof.model.shapes.domains.domain import Domain
+from hepprof.model.shapes.domains.options import checked_refine, checked_region, need_finite_ranges
 from hepprof.model.shapes.joint.chain import Joint, on_domain
-from hepprof.model.shapes.joint.domain import Domain
-from hepprof.model.shapes.joint.options import checked_refine, checked_region, need_finite_ranges
 from hepprof.model.shapes.marginals import marginal
 
 

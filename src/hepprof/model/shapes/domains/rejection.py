@@ -14,7 +14,7 @@ from hepprof.formula.cubature.scattered import following
 from hepprof.formula.external import Route
 from hepprof.formula.functions import where
 from hepprof.model.observables import Category
-from hepprof.model.shapes.joint.domain import Domain
+from hepprof.model.shapes.domains.domain import Domain
 
 _CELLS, _PROBES_PER_CELL = 4096, 8
 # A ceiling is this far above the highest value seen in its cell, or a share of that next door, or of the mean.

@@ -12,7 +12,7 @@ from hepprof.formula.nodes import Formula, symbols
 from hepprof.model.checks import whole_number
 from hepprof.model.columns import check_values, checked_columns
 from hepprof.model.observables import Category, Observable
-from hepprof.model.shapes.joint.domain import Simulation
+from hepprof.model.shapes.domains.domain import Simulation
 
 MOST_REFINED = 3
 _CONDITIONS = ("less", "less_equal", "equal", "not_equal", "and", "or", "not")
