@@ -45,6 +45,7 @@ class Quantity:
     target: Target
     formula: Formula | None = None
     slack: float = 0.0
+    is_straight: bool = False  # then the model has no minima but those that it had without the tie
 
     def exact(self, values: Mapping[str, float]) -> float:
         """The formula's own value at a point."""
@@ -151,7 +152,7 @@ def tied(
     def with_slack(slack: float) -> Quantity:
         penalty = ((formula - Parameter(name, centre)) / slack) ** 2 / 2
         tie = Tie(f"the definition of {name}", penalty, is_bent=not (is_straight or yields_in([formula])))
-        return Quantity(model.with_parts([*parts, tie]), name, formula, slack)
+        return Quantity(model.with_parts([*parts, tie]), name, formula, slack, is_straight)
 
     return with_slack(_SLACK * error) if is_straight else _tightened(with_slack, error, fix, fitter.minimizer)
 

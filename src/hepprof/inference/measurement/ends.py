@@ -44,6 +44,18 @@ class Ends(NamedTuple):
     lower: Floats | None = None
 
 
+class _StraightProfile(Profile):
+    """That of a tied parameter. Far starts crawl along the tie, so other minima are first looked for without it."""
+
+    def __init__(self, fitter: Fitter, index: int, best: Minimum, untied: Study) -> None:
+        super().__init__(fitter, index, best)
+        self._untied = untied
+
+    def other_minima(self, level: float, thorough: bool = True) -> list[Minimum]:
+        known = self._untied.fitter.other_minima(self._untied.best, level**2 / (2 * self.calibration), thorough)
+        return super().other_minima(level, thorough) if known else []
+
+
 def ends_of(study: Study, task: tuple[str, Formula]) -> Ends:
     (model, fitter, best, spread, frozen, options), (name, formula) = study, task
     fix, level = options["fix"], two_sided_level(options["cl"])
@@ -55,7 +67,7 @@ def ends_of(study: Study, task: tuple[str, Formula]) -> Ends:
         start = own.minimize()
     index = own.likelihood.index(str(quantity.target))
     test = Hypotheses(own, index)
-    test.data = Profile(own, index, start)
+    test.data = _StraightProfile(own, index, start, study) if quantity.is_straight else Profile(own, index, start)
     profile = test.profile_set(level)
     if test.data.best.nll < best.nll - NOISE:
         lower = own.named(test.data.best.x)
