@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 from scipy.interpolate import BSpline
-from support.shape_cases import assert_exact_derivatives, p
+from support.shape_cases import assert_exact_derivatives, p, single
 
 import hepprof as hp
 
@@ -59,6 +59,16 @@ def test_derivatives_include_the_acceptance_and_the_resolution():
     resolution = {"bias": p("bias", 0.1) * ERROR, "sigma": [p("k", 1.1) * ERROR, 2 * ERROR], "fractions": [p("f", 0.7)]}
     shape = shapes.Decay([T, Q], p("tau", 1.5), **resolution, delta_m=p("dm", 3), sin=0.5 * Q, acceptance=spline)
     assert_exact_derivatives(shape, given={"error": np.linspace(0.06, 0.39, 200)})
+
+
+def test_the_asimov_set_of_many_observables_has_the_expected_error():
+    eta = hp.Observable("eta", 0, 0.5)
+    tagged = shapes.Decay([T, Q], 1.5, 0, ERROR, delta_m=1, sin=Q * (1 - 2 * eta) * p("S", 0), two_sided=True)
+    shape = tagged * shapes.Uniform(ERROR) * shapes.Uniform(eta)
+    events = shape.sample(20_000, seed=1)
+    scores = shape.pdf(events, {"S": 1}) / shape.pdf(events) - 1
+    fit = hp.fit(hp.asimov(single(shape, events, 1000)), minimizer="local")
+    assert fit.errors["S"] == pytest.approx((1000 * np.mean(scores**2)) ** -0.5, rel=0.02)
 
 
 def test_a_spline_is_a_density():

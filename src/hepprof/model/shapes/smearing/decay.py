@@ -194,7 +194,7 @@ class _DecayTime(Univariate):
         (tau, delta_m, delta_gamma, cosh, sinh, cos, sin), biases, sigmas, shares, coefficients = np.split(
             arguments, np.cumsum([7, count, count, count - 1])
         )
-        side, half = random.choice(self._sides, size), abs(delta_gamma) / 2
+        side, half = np.where(random.random(size) < 0.5, 1, self._sides[-1]), abs(delta_gamma) / 2
         sinh = side * np.where(delta_gamma < 0, -sinh, sinh)
         slow, fast = (cosh + sinh) / 2, (cosh - sinh) / 2
         u = random.standard_exponential(size) / (1 / tau - half)
