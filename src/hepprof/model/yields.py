@@ -104,6 +104,16 @@ def parameters_behind(formulas: Sequence[Formula]) -> dict[str, Parameter]:
     return behind | {parameter.name: parameter for parameter in parameters_in(formulas)}
 
 
+@dataclass(frozen=True)
+class Ratio(Parameter):
+    """A tied ratio whose denominator may change its sign, so that its profile goes on through infinity.
+
+    `ridge` is where the profile would be highest if the likelihood were Gaussian.
+    """
+
+    ridge: float = 0.0
+
+
 @dataclass(frozen=True, eq=False, init=False)
 class Tie(Penalty):
     """A stiff penalty on the distance of a parameter from a formula, which may hold yields.

@@ -135,7 +135,7 @@ def test_a_ratio_with_a_weak_denominator_has_the_two_pieces_of_fieller(measured)
     found = hp.interval(hp.Model([hp.MultivariateGaussian("g", [a, b], np.eye(2), measured)]), a / b, method="profile")
     x, y = measured
     ends = sorted(np.roots([y**2 - 1, -2 * x * y, x**2 - 1]))
-    assert np.ravel(found.intervals) == pytest.approx([-math.inf, *ends, math.inf], rel=2e-2)
+    assert np.ravel(found.intervals) == pytest.approx([-math.inf, *ends, math.inf], rel=2e-3)
 
 
 def test_a_contour_follows_a_bound():
