@@ -85,6 +85,7 @@ class _Normalised(ShapeSection):
     observable: Many[str] | None = option("one or several observables")
     region: RegionEntry | None = option(REGION)
     simulation: Events | None = option("Simulated events after the selection, on which the shape is normalised.")
+    efficiency: AnyShape = option("A formula or a shape, such as a `histogram`, that multiplies the density.")
     refine: int | None = option(_REFINE)
 
     def _axes(self, scope: Scope, at: Node, default: Sequence[str | None] = (None,)) -> list[Observable]:
@@ -92,6 +93,8 @@ class _Normalised(ShapeSection):
 
     def _options(self, axes: Sequence[Observable], scope: Scope, at: Node) -> dict[str, Any]:
         options = {"region": built_region(self.region, scope, at["region"]), **self.given("refine")}
+        if self.efficiency is not None:
+            options["efficiency"] = scope.shape_or_formula(self.efficiency, at["efficiency"])
         if self.simulation is not None:
             read = self.simulation.read([x.name for x in axes], scope.context, at["simulation"])
             options["simulation"], options["weights"] = read
@@ -117,7 +120,6 @@ class CoherentSumSection(_Normalised):
     dalitz: DalitzSection | None = option(
         "The `observables`, `parent`, `daughters` and `radius` of a Dalitz plot, whose boundary joins the region."
     )
-    efficiency: str = option("A formula that multiplies the density but does not count in fit fractions.", "1")
 
     def build(self, scope: Scope, at: Node) -> Shape:
         plot = None if self.dalitz is None else self.dalitz.build(scope, at["dalitz"])
@@ -129,7 +131,7 @@ class CoherentSumSection(_Normalised):
         options = self._options(axes, scope, at)
         if plot is not None:
             options["region"] = plot.region if options["region"] is None else plot.region & options["region"]
-        return shapes.CoherentSum(axes, amplitudes, scope.formula(self.efficiency, at["efficiency"]), **options)
+        return shapes.CoherentSum(axes, amplitudes, **options)
 
 
 class RestrictedSection(ShapeSection):

@@ -161,7 +161,11 @@ def compatibility(
     by_group, reason = dict(zip(copies, estimates, strict=True)), ""
     if method == "auto":
         reason = "a number of toys was given" if toys else _why_toys(pair, physical.x[origins], indices, by_group)
+        if stated.likelihood.is_simulated and not reason:
+            reason = "the large-sample formulae leave out the error of the simulated sample"
         method = "toys" if reason and dof else "asymptotic"
+    if stated.likelihood.is_simulated and method != "toys":
+        notices.append(Notice("simulation_error", "the p-value leaves out the error of the simulated sample"))
     fields: dict[str, Any] = {"p_value": float(chdtrc(dof, statistic)) if dof else math.nan}
     if method == "toys":
         fields = _from_toys(pair, physical.x, statistic, settings, notices)

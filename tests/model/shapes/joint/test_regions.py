@@ -243,3 +243,14 @@ def test_toys_of_one_model_get_the_fixed_terms_of_another():
     for own in (first, second):
         found = fit_many(own, np.tile(own.start, (3, 1)), np.ones(2, bool), own.lower, own.upper, data=toys).nll
         assert found == pytest.approx([own.with_data(toys[i]).evaluate(own.start, VALUE).value for i in range(3)])
+
+
+def test_an_efficiency_map(tmp_path):
+    edges, heights = np.array([-1, -0.37, 0.21, 1]), np.random.default_rng(1).uniform(0.2, 1, (3, 3))
+    efficiency = hp.shapes.Histogram([X, Y], heights * np.outer(np.diff(edges), np.diff(edges)), [edges, edges])
+    shape = hp.shapes.CoherentSum([X, Y], {"wave": hp.exp(A * X + 1j * Y)}, efficiency)
+    area = np.diff(np.exp(0.6 * edges)) / 0.6 @ heights @ np.diff(edges)
+    hp.save(model_of(shape, {"x": [0.1], "y": [0.5]}), tmp_path / "model.json")
+    read = hp.read(tmp_path / "model.json").channels["c"].components[0].shape
+    for own in (shape, read):
+        assert own.pdf({"x": 0, "y": 0.5}, {"a": 0.3}) == pytest.approx(heights[1, 2] / area, rel=1e-9)

@@ -12,6 +12,7 @@ from hepprof.formula.complex_numbers import parts, squared_size
 from hepprof.model.checks import checked_name
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import parameters_in
+from hepprof.model.shapes.base import Shape
 from hepprof.model.shapes.density import all_of, total
 from hepprof.model.shapes.distribution import marked
 from hepprof.model.shapes.joint.formula import Formula
@@ -37,7 +38,8 @@ class CoherentSum(Formula):
         observable: The observable that it is a density of, or a list of them.
         amplitudes: Complex formulas by name, each with its coefficient: `a * hp.exp(1j * phi) * resonance`, or
             `(x + 1j * y) * resonance`.
-        efficiency: A formula that multiplies the density but does not count in fit fractions.
+        efficiency: A formula or a shape, such as a `Histogram`, that multiplies the density.
+            Fit fractions leave it out.
         region: A condition on observables. The density is 0 where that does not hold. The resonances of a
             `DalitzPlot` bring its boundary along.
         simulation: Simulated events after the selection, as columns by name. The shape is normalised on them, so
@@ -59,7 +61,7 @@ class CoherentSum(Formula):
         self,
         observable: Observable | Sequence[Observable],
         amplitudes: Mapping[str, nodes.Operand],
-        efficiency: nodes.Operand = 1,
+        efficiency: Shape | nodes.Formula | float = 1,
         region: nodes.Formula | None = None,
         simulation: Any = None,
         weights: Any = None,
@@ -68,14 +70,14 @@ class CoherentSum(Formula):
         if not isinstance(amplitudes, Mapping) or not 0 < len(amplitudes) <= MAX_AMPLITUDES:
             raise ModelError(f"a CoherentSum needs a dict of 1 to {MAX_AMPLITUDES} amplitudes by name")
         self.amplitudes = {checked_name(name, "amplitude"): nodes.as_formula(own) for name, own in amplitudes.items()}
-        self._efficiency = nodes.as_formula(efficiency)
-        expression = abs(total(self.amplitudes.values())) ** 2 * self._efficiency
+        expression = abs(total(self.amplitudes.values())) ** 2
         if bounds := _boundaries(expression, region):
             region = all_of(bounds if region is None else [*bounds, region])
-        super().__init__(observable, expression, region, simulation, weights, refine)
+        super().__init__(observable, expression, region, simulation, weights, refine, efficiency)
 
     def arguments(self) -> tuple[Any, ...]:
-        return self.observables, self.amplitudes, self._efficiency, *super().arguments()[2:]
+        *options, efficiency = super().arguments()[2:]
+        return self.observables, self.amplitudes, efficiency, *options
 
     def fit_fractions(self, generated: Any = None, weights: Any = None) -> dict[str, nodes.Formula]:
         """Each amplitude's ∫|A|² over that of the sum, in the region and without the efficiency.

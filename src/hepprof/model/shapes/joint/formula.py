@@ -14,6 +14,8 @@ from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.structure import small_whole_number
 from hepprof.model.observables import Category, Observable, observables_in
 from hepprof.model.parameters import Parameter
+from hepprof.model.shapes.base import Shape, on_simulation
+from hepprof.model.shapes.curves import landmarks_of
 from hepprof.model.shapes.density import ONE, ZERO
 from hepprof.model.shapes.distribution import Factor, landmarks_in, marked
 from hepprof.model.shapes.domains.domain import Domain
@@ -39,6 +41,7 @@ class Formula(Joint):
             their distribution is a factor of the density: the efficiency, and the phase space that they fill.
         weights: One weight for each simulated event, or the name of their column.
         refine: Each step makes the grid finer, at up to 8 times the cost. A fit says when one is needed.
+        efficiency: A formula or a shape, such as a `Histogram`, that multiplies the expression.
 
     Examples:
         >>> x, y = hp.Observable("x", 0, 1), hp.Observable("y", 0, 1)
@@ -58,6 +61,7 @@ class Formula(Joint):
         simulation: Any = None,
         weights: Any = None,
         refine: int = 0,
+        efficiency: Shape | nodes.Formula | float = 1,
     ) -> None:
         self._declare(observable)
         if not self.observables or len(self._continuous) > MAX_OBSERVABLES:
@@ -66,6 +70,12 @@ class Formula(Joint):
             raise ModelError(f"{self!r} takes a formula, not text; hp.parse(text, [x, a, ...]) makes one")
         if isinstance(expression, nodes.Formula | complex):
             expression = real_valued(nodes.as_formula(expression), f"the expression of {self!r}")
+        self._given = expression, efficiency
+        if isinstance(efficiency, Shape):
+            if on_simulation(efficiency) or any(hasattr(part, "choice") for part in efficiency.walk()):
+                raise ModelError(f"the efficiency of {self!r} can hold neither an envelope nor a simulation")
+            efficiency = efficiency.density().value
+        expression = expression if nodes.constant_value(nodes.as_formula(efficiency)) == 1 else expression * efficiency
         # Categories are summed first: they are quick to draw for each event, and one integral serves all values.
         first, *self._others = list[Observable]([*self._categories, *self._continuous])
         self._first = Expression(first, expression, separates=bool(self._others))
@@ -78,7 +88,8 @@ class Formula(Joint):
             need_finite_ranges(self.observables, repr(self))
 
     def arguments(self) -> tuple[Any, ...]:
-        return self.observables, self.formulas[0], self.region, self.simulation, None, self._refine
+        expression, efficiency = self._given
+        return self.observables, expression, self.region, self.simulation, None, self._refine, efficiency
 
     def support(self) -> nodes.Formula:
         return ONE if self.region is None else self.region
@@ -86,7 +97,8 @@ class Formula(Joint):
     @cached_property
     def domain(self) -> Domain:
         """Where it lives, and the points that cover that."""
-        breaks = {x.name: landmarks_in(self.formulas[0], x).breaks for x in self._continuous}
+        terms = self._given[1].terms() if isinstance(self._given[1], Shape) else []
+        breaks = {x.name: (landmarks_in(self.formulas[0], x) | landmarks_of(terms, x)).breaks for x in self._continuous}
         region = ONE if self.region is None else marked(self.region)
         return Domain(self.observables, marked(self.formulas[0]), region, self.simulation, self._refine, breaks)
 
