@@ -1,7 +1,6 @@
 """The ends of one quantity's interval, with and without the systematics."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from hepprof.inference.derived import Quantity, tied
 from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.limits.interval import interval
 from hepprof.inference.limits.method import for_interval
-from hepprof.inference.measurement.result import Pair
+from hepprof.inference.measurement.result import Pair, piece_around
 from hepprof.inference.systematics.breakdown import frozen_profile
 from hepprof.minimize.covariance import Uncertainty
 from hepprof.minimize.fitter import Fitter
@@ -79,12 +78,12 @@ def ends_of(study: Study, task: tuple[str, Formula]) -> Ends:
     pieces = profile = tuple((_exact(quantity, test.data, a), _exact(quantity, test.data, b)) for a, b in profile)
     if method != "profile":
         pieces = interval(quantity.model, quantity.target, **options | {"method": method}).intervals
-    statistical = _around(profile)
+    statistical = nearest = piece_around(profile, test.data.estimate)
     if frozen:
         alone = frozen_profile(own, index, test.data.best, [own.likelihood.position[key] for key in frozen])
         low, high = (_exact(quantity, alone, end) for end in alone.interval(level))
         statistical = low, high
-    return Ends(method, pieces, _around(profile), statistical)
+    return Ends(method, pieces, nearest, statistical)
 
 
 def _exact(quantity: Quantity, profile: Profile, end: float) -> float:
@@ -97,7 +96,3 @@ def _exact(quantity: Quantity, profile: Profile, end: float) -> float:
     return (
         reached if is_stopped else centre + math.copysign(abs((end - centre) * (reached - centre)) ** 0.5, end - centre)
     )
-
-
-def _around(pieces: Sequence[Pair]) -> Pair:
-    return pieces[0][0], pieces[-1][1]

@@ -1,6 +1,7 @@
 """Several quantities, each with its interval and its parts, and their covariance."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,11 @@ from hepprof.inference.result import Result
 from hepprof.tables import Table, number, percent, rounded_like
 
 Pair = tuple[float, float]
+
+
+def piece_around(pieces: Sequence[Pair], value: float) -> Pair:
+    """The piece of a confidence set that holds the value, or else is nearest to it."""
+    return min(pieces, key=lambda piece: max(piece[0] - value, value - piece[1], 0.0))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,11 +74,19 @@ class MeasureResult(Result):
             correlation: Floats = self.covariance / errors / errors[:, None]
         return correlation
 
+    def around_best_fit(self, name: str) -> Pair:
+        """The piece of a quantity's confidence set that holds its best fit. The errors' parts are those of that piece.
+
+        Args:
+            name: The quantity's name.
+        """
+        return piece_around(self.pieces.get(name, [self.intervals[name]]), self.values[name])
+
     def table(self) -> Table:
         """Each value with its errors."""
         rows = []
         for name, value in self.values.items():
-            lower, upper = self.intervals[name]
+            lower, upper = self.around_best_fit(name)
             pairs, scale = (
                 [(value - lower, upper - value), self.statistical[name], self.systematic[name]],
                 upper - lower,

@@ -42,7 +42,8 @@ def _summary(result: MeasureResult, style: Style, names: Sequence[str]) -> Canva
     units = predicted if is_ratio else np.ones(len(names))
     canvas, rows = Canvas.of_rows(style, list(map(style.label, names)), row=0.4), np.arange(len(names))
     axes, values = canvas.axes[0], np.array([result.values[name] for name in names]) / units
-    ends = np.array([result.intervals[name] for name in names]) / units[:, None]
+    pieces_of = [result.pieces.get(name, [result.intervals[name]]) for name in names]
+    ends = np.concatenate([np.ravel(pieces) / unit for pieces, unit in zip(pieces_of, units, strict=True)])
     shown = np.concatenate([values, predicted / units, ends[np.isfinite(ends)]])
     reach = shown.min() - 0.1 * (np.ptp(shown) or 1), shown.max() + 0.1 * (np.ptp(shown) or 1)
     entries: dict[str, Any] = {}
@@ -54,16 +55,17 @@ def _summary(result: MeasureResult, style: Style, names: Sequence[str]) -> Canva
         low, high = np.clip(values[:, None] + np.nan_to_num(spans), *reach).T
         if (low != high).any():
             entries[label] = axes.barh(rows, high - low, height, low, color=color, linewidth=0)
-    for row, name in zip(rows, names, strict=True):
-        pieces = np.clip(np.array(result.pieces.get(name, [result.intervals[name]])) / units[row], *reach)
+    for row in rows:
+        pieces = np.clip(np.array(pieces_of[row]) / units[row], *reach)
         bar = axes.plot(pieces.T, np.full(pieces.T.shape, row), "|-", color="black", linewidth=1.5, markersize=9)[0]
     point = axes.plot(values, rows, "o", color="black")[0]
     entries = {f"{percent(result.cl)} CL": (bar, point), **entries}
     entries["Prediction"] = axes.vlines(predicted / units, rows - 0.5, rows + 0.5, color=RED, linewidth=1.5)
     axes.set_xlim(reach)
-    canvas.beside_rows([measurement(result.values[name], *result.intervals[name]) for name in names])
+    canvas.beside_rows([measurement(result.values[name], *result.around_best_fit(name)) for name in names])
     canvas.name_axes("Ratio to the prediction" if is_ratio else "Value")
-    tested = "" if np.isnan(result.p_value) else f"All predictions at once: p = {number(result.p_value, 2)}"
+    count = result.degrees_of_freedom
+    tested = f"Prediction of {count} parameter{'s' * (count > 1)}: p = {number(result.p_value, 2)}" if count else ""
     canvas.legend_below(entries, "Asimov data" if result.asimov else tested)
     return canvas
 

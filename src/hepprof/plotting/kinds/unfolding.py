@@ -74,7 +74,7 @@ def _closure(result: UnfoldResult, style: Style) -> Canvas:
         entries[style.label(name)] = upper.stairs(one.bias / one.errors, result.edges, baseline=None, color=color, lw=2)
         lower.stairs(one.coverage, result.edges, baseline=None, color=color, lw=2)
     upper.axhspan(-0.5, 0.5, color=GREY, alpha=0.25, linewidth=0, zorder=0)
-    upper.set_ylim(np.array([-1, 1]) * max(1.0, *np.abs(upper.get_ylim())))
+    upper.set_ylim(np.array([-1, 1]) * max(1.2, *np.abs(upper.get_ylim())))
     lower.axhline(ONE_SIGMA, color=GREY, linestyle="--", linewidth=1, zorder=0)
     lower.set(xlim=result.edges[[0, -1]], ylim=(0, 0.95), ylabel="Coverage")
     canvas.name_axes(_AXIS, "Bias / error")
