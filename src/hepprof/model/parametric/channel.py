@@ -20,8 +20,8 @@ from hepprof.model.observables import Category, Observable, distinct_observables
 from hepprof.model.parameters import Parameter, checked_bounds, only_parameters, parameters_in
 from hepprof.model.parametric.events import Counts, Events, bins_inside, selected_counts, selected_events
 from hepprof.model.parts import Channel
-from hepprof.model.shapes.base import Shape, on_simulation
-from hepprof.model.shapes.combined import Mixture
+from hepprof.model.shapes.base import Product, Shape, on_simulation
+from hepprof.model.shapes.combined import Mixture, Scaled
 from hepprof.model.shapes.curves import Intervals, values_within
 from hepprof.model.shapes.distribution import Term, names_of
 from hepprof.model.shapes.domains.options import checked_region
@@ -29,6 +29,7 @@ from hepprof.model.shapes.joint.cuts import Restricted
 from hepprof.model.shapes.marginals import Region, at_cell_centre, cell_region, marginal, term_marginal
 from hepprof.tables import listing
 
+_OPEN_TO_SIMULATIONS = (Product, Mixture, Scaled, Restricted)  # and envelopes
 Ranges = Mapping[str, Intervals] | Intervals | None
 
 
@@ -384,6 +385,8 @@ def _check_simulations(components: Sequence[Component], owner: str) -> None:
         while pending:
             shape = pending.pop()
             if (simulation := getattr(shape, "simulation", None)) is None and shape.children:
+                if on_simulation(shape) and not (isinstance(shape, _OPEN_TO_SIMULATIONS) or hasattr(shape, "choice")):
+                    raise ModelError(f"{owner}: {shape!r} cannot be made of a shape that is normalised on a simulation")
                 pending += shape.children
             elif lacking := [
                 x.name

@@ -19,6 +19,7 @@ from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.curves import Curve, at_rows, landmarks_of, values_within
 from hepprof.model.shapes.density import total
 from hepprof.model.shapes.joint.chain import Whole
+from hepprof.model.shapes.marginals import multiplied_out
 from hepprof.model.shapes.sampling import IMPORTANCE, Sampler, within
 
 Grid = tuple[dict[str, Floats], Floats]  # columns, and the volume that each point stands for
@@ -64,7 +65,7 @@ class Grids:
         self._expectation, terms = expectation, expectation.mixture.terms()
         factors = list(dict.fromkeys(factor for term in terms for factor in term.factors))
         self._curves: dict[str, Curve] = {}
-        self._domains = [factor.domain for factor in factors if isinstance(factor, Whole)]
+        self._domains = [f.domain for term in multiplied_out(terms) for f in term.factors if isinstance(f, Whole)]
         self._tests: tuple[dict[str, Floats], float] | None = None
         # Every shape counts alike, since the data may be fitted with a signal that their truth lacks.
         for x in expectation.observables:

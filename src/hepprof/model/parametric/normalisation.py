@@ -21,7 +21,7 @@ from hepprof.model.shapes.density import ZERO, Density, total
 from hepprof.model.shapes.domains.domain import Domain
 from hepprof.model.shapes.domains.options import MOST_REFINED
 from hepprof.model.shapes.joint.chain import Whole
-from hepprof.model.shapes.marginals import term_marginal
+from hepprof.model.shapes.marginals import multiplied_out, term_marginal
 from hepprof.model.shapes.sampling import within
 
 _TOLERATED_SHIFT = 0.05  # in standard errors
@@ -31,7 +31,7 @@ _GROUPS = 16  # of events, by their per-event arguments
 @lru_cache(maxsize=1024)
 def on_points(expectation: Expectation) -> list[Whole]:
     """The densities in a channel that are normalised on a grid or a simulation."""
-    factors = (factor for term in expectation.mixture.terms() for factor in term.factors)
+    factors = (factor for term in multiplied_out(expectation.mixture.terms()) for factor in term.factors)
     return [factor for factor in dict.fromkeys(factors) if isinstance(factor, Whole)]
 
 
@@ -111,7 +111,7 @@ def _weights(expectation: Expectation, whole: Whole) -> tuple[_Slopes, _Slopes]:
 
     Those are per observed event if the channel is not extended.
     """
-    terms = expectation.mixture.terms()
+    terms = list(multiplied_out(expectation.mixture.terms()))
     own = [whole in term.factors for term in terms]
     values = [term.weight * reduce(Density.times, (f.density() for f in term.factors)).value for term in terms]
     counts = [term.weight * term_marginal(term, expectation.region) for term in terms]
@@ -169,8 +169,8 @@ def _pulls(
     shares = _shares(masses)
     products = [(share.names, share({**values, **columns}, size)[0] @ weights, shares)]
     if cuts := [within(simulation.columns[name], ends) for name, ends in expectation.ranges if name in domain.names]:
-        scale = weights.sum() / (events.total if expectation.extended else 1.0)
-        products.append((count.names, scale * count(named)[0, :, 0], _shares(masses * np.all(cuts, axis=0)) - shares))
+        expected = count({**values, **columns}, size)[0] @ weights / (events.total if expectation.extended else 1.0)
+        products.append((count.names, expected, _shares(masses * np.all(cuts, axis=0)) - shares))
     for names, number, own in products:
         yield from zip(heights.names, number[0] * own[1:], strict=True)
         yield from ((name, slope * own[0]) for name, slope in zip(names, number[1:], strict=True))

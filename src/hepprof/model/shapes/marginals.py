@@ -1,7 +1,7 @@
 """Integrals of a shape over some of its observables."""
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -74,6 +74,23 @@ def _joint_marginal(chain: Sequence[Factor], region: Region, kept: Collection[st
         elif x.name in region:
             part = total(factor.mass(*ends) for ends in region[x.name])
     return ONE if part is None else part * chain[-1].normalisation
+
+
+def per_event_sum(factor: Factor) -> Any:
+    """If a factor is of the chain that stands for a `Sum` whose fractions differ from event to event, that sum."""
+    owner = getattr(factor, "owner", None)
+    return owner if hasattr(owner, "_weights") and hasattr(owner, "terms") and owner.children else None
+
+
+def multiplied_out(terms: Iterable[Term]) -> Iterator[Term]:
+    """The terms with such sums written out, so that their weights may hold observables."""
+    for term in terms:
+        if (owner := next(filter(None, map(per_event_sum, term.factors)), None)) is None:
+            yield term
+            continue
+        others = tuple(factor for factor in term.factors if per_event_sum(factor) is not owner)
+        for child, weight in zip(owner.children, owner._weights, strict=True):
+            yield from multiplied_out(Term(term.weight * weight * t.weight, others + t.factors) for t in child.terms())
 
 
 def cell_region(names: Collection[str]) -> Region:

@@ -3,12 +3,14 @@
 import copy
 from collections.abc import Iterable, Mapping
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.cubature.rule import table
 from hepprof.formula.external import Route
 from hepprof.formula.functions import maximum
 from hepprof.model.observables import Category
@@ -17,6 +19,7 @@ from hepprof.model.shapes.density import Density, total
 from hepprof.model.shapes.distribution import Distribution, Factor, Term
 from hepprof.model.shapes.domains.domain import Domain
 from hepprof.model.shapes.domains.rejection import Rejection
+from hepprof.model.shapes.marginals import multiplied_out, per_event_sum
 
 Columns = dict[str, Floats]
 IMPORTANCE = "\0importance"
@@ -28,16 +31,54 @@ def within(values: Floats, intervals: Intervals) -> Mask:
     return reduce(np.logical_or, ((values >= low) & (values <= high) for low, high in intervals))
 
 
-def domains_of(terms: Iterable[Term]) -> dict[Factor, Domain]:
-    """For each first factor of a joint density whose observables are drawn together, its domain."""
+def domains_in(terms: Iterable[Term]) -> list[Domain]:
+    """Those of the joint densities whose observables are drawn together."""
+    firsts = (factor for term in multiplied_out(terms) for factor in term.factors if factor.inner is None)
+    return list(dict.fromkeys(filter(None, (getattr(factor, "domain", None) for factor in firsts))))
+
+
+def _joints(terms: Iterable[Term]) -> dict[Factor, Any]:
+    """For each first factor of such a density its domain, or the sum with per-event fractions that holds some."""
     firsts = (factor for term in terms for factor in term.factors if factor.inner is None)
-    return {factor: domain for factor in firsts if (domain := getattr(factor, "domain", None)) is not None}
+    found = {f: per_event_sum(f) or getattr(f, "domain", None) for f in firsts}
+    return {f: own for f, own in found.items() if own and (isinstance(own, Domain) or domains_in(own.terms()))}
 
 
-def _steps(term: Term, domains: Mapping[Factor, Domain]) -> list[Factor]:
+def _steps(term: Term, joints: Mapping[Factor, Any]) -> list[Factor]:
     """The factors to draw in turn."""
-    covered = {name for factor in term.factors if factor in domains for name in domains[factor].names}
-    return [factor for factor in term.factors if factor in domains or factor.x.name not in covered]
+    covered = {x.name for factor in term.factors if factor in joints for x in joints[factor].observables}
+    return [factor for factor in term.factors if factor in joints or factor.x.name not in covered]
+
+
+class _Choice:
+    """Draws from a sum with per-event fractions: first which of its shapes each event is of."""
+
+    def __init__(self, shape: Any, values: Mapping[str, float], route: Route) -> None:
+        self._shape, self._fractions = shape, Graph(shape._weights)
+        self._sources = [Sampler(child, {}).at(values, route) for child in shape.children]
+
+    def bootstrapped(self, factors: Mapping[bytes, Floats]) -> "_Choice":
+        changed = copy.copy(self)
+        changed._sources = [source.bootstrapped(factors) for source in self._sources]
+        return changed
+
+    def weighted(self, size: int, random: np.random.Generator, named: Named) -> tuple[Columns, Floats]:
+        drawn = self.draw(size, random, named, weighted=True)
+        return drawn, drawn.pop(IMPORTANCE)
+
+    def draw(self, size: int, random: np.random.Generator, named: Named, weighted: bool = False) -> Columns:
+        if not ((fractions := table(self._fractions, named, size, "numpy")) >= 0).all():
+            raise ModelError(f"cannot draw events from {self._shape!r}: a fraction is not between 0 and 1")
+        choices = (fractions.cumsum(axis=0)[:-1] <= random.random(size)).sum(axis=0)
+        drawn = {name: np.ones(size) for name in [x.name for x in self._shape.observables] + [IMPORTANCE] * weighted}
+        given = {x.name: np.broadcast_to(named[x.name], size) for x in self._shape.given}
+        for index, source in enumerate(self._sources):
+            rows = np.flatnonzero(choices == index)
+            # Events of one observable come sorted, which must not tie them to the rows.
+            rows = rows[random.random(len(rows)).argsort()] if len(self._shape.observables) == 1 else rows
+            for name, column in source.draw(len(rows), random, at_rows(given, rows), weighted).items():
+                drawn[name][rows] = column
+        return drawn
 
 
 class Sampler:
@@ -46,13 +87,13 @@ class Sampler:
     def __init__(self, shape: Distribution, ranges: Mapping[str, Intervals]) -> None:
         self.shape, self.ranges, self.terms = shape, ranges, shape.terms()
         self.whole = None
-        self.domains = domains_of(self.terms)
-        if len(shape.observables) == 1 and not shape.given and not self.domains:
+        self.joints = _joints(self.terms)
+        if len(shape.observables) == 1 and not shape.given and not self.joints:
             x = shape.observables[0]
             self.whole = Curve(maximum(shape.density().value, 0), x, landmarks_of(self.terms, x))
             return
-        self.steps = [_steps(term, self.domains) for term in self.terms]
-        factors = dict.fromkeys(factor for steps in self.steps for factor in steps if factor not in self.domains)
+        self.steps = [_steps(term, self.joints) for term in self.terms]
+        factors = dict.fromkeys(factor for steps in self.steps for factor in steps if factor not in self.joints)
         # A factor with per-event arguments is drawn row by row, where its normalisation does not matter.
         self.curves = {f: Curve((f.curve() if f.given else f.density()).value, f.x, f.landmarks()) for f in factors}
         self.arguments = {factor: Graph(factor.formulas) for factor in factors if factor.given}
@@ -73,7 +114,10 @@ class Source:
 
     def __init__(self, sampler: Sampler, values: Mapping[str, float], route: Route) -> None:
         self._sampler, self._values, self._route = sampler, values, route
-        self._joints = {factor: Rejection(domain, values, route) for factor, domain in sampler.domains.items()}
+        self._joints: dict[Factor, Any] = {
+            factor: Rejection(own, values, route) if isinstance(own, Domain) else _Choice(own, values, route)
+            for factor, own in sampler.joints.items()
+        }
         if sampler.whole is not None:
             x = sampler.whole.x
             self.quantiles = Quantiles(sampler.whole, values, sampler.ranges.get(x.name, [(x.lower, x.upper)]), route)
@@ -91,21 +135,23 @@ class Source:
         self._thresholds = running[:-1] / running[-1]
         self._thinned = (weights < 0).any() or any(table.negative_mass for table in self._tables.values())
 
+    def bootstrapped(self, factors: Mapping[bytes, Floats]) -> "Source":
+        """With these factors on the weights of each simulated sample."""
+        changed = copy.copy(self)
+        changed._joints = {factor: own.bootstrapped(factors) for factor, own in self._joints.items()}
+        return changed
+
     def toys(self, sizes: Indices, random: np.random.Generator, given: Mapping[str, Floats]) -> Columns:
         """`draw` for several experiments in a row.
 
         Each has its own bootstrap of any simulated sample, so its truth differs from that sample as nature does.
         """
-        simulations = {f: own.simulation for f, own in self._sampler.domains.items() if own.simulation is not None}
-        if not simulations:
+        domains = domains_in(self._sampler.terms) if self._joints else []
+        if not (lengths := {own.simulation.key: len(own.simulation.weights) for own in domains if own.simulation}):
             return self.draw(int(sizes.sum()), random, given)
-        source, parts = copy.copy(self), []
+        parts = []
         for size, end in zip(sizes.tolist(), sizes.cumsum().tolist(), strict=True):
-            factors = {own.key: own for own in simulations.values()}
-            drawn = {key: random.standard_exponential(len(own.weights)) for key, own in factors.items()}
-            source._joints = self._joints | {
-                f: self._joints[f].bootstrapped(drawn[s.key]) for f, s in simulations.items()
-            }
+            source = self.bootstrapped({key: random.standard_exponential(length) for key, length in lengths.items()})
             parts.append(source.draw(size, random, at_rows(given, slice(end - size, end))))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

@@ -92,3 +92,19 @@ def test_the_asimov_set_of_a_large_sample_returns_the_truth():
     shape = hp.shapes.Formula(X, 1 + A * X, simulation=np.random.default_rng(1).uniform(-1, 1, 100_000))
     model = hp.Model([hp.UnbinnedChannel("c", [0.1], [hp.Component("s", shape, S)])])
     assert hp.fit(hp.asimov(model, {"a": 0.3, "s": 1e6})).values["a"] == pytest.approx(0.3, abs=1e-6)
+
+
+def test_fractions_for_each_event_keep_the_sample_s_error():
+    """They are the same model as components with densities of the mass."""
+    signal, background = on_sample(1 + A * X * Y), on_sample(2 + Y)
+    parts = [("s", signal * hp.shapes.Formula(M, M), 600), ("b", background * hp.shapes.Uniform(M), 400)]
+    whole = hp.shapes.Sum([signal, background], [3 * M / (3 * M + 1)]) * hp.shapes.Formula(M, 3 * M + 1)
+    first, second = (
+        hp.Model([hp.UnbinnedChannel("c", OBSERVED, [hp.Component(*part) for part in own])])
+        for own in (parts, [("all", whole, 1000)])
+    )
+    expected, found = hp.fit(first), hp.fit(second)
+    assert [found.values["a"], found.errors["a"]] == pytest.approx([expected.values["a"], expected.errors["a"]])
+    asimov = [hp.fit(hp.asimov(model, {"a": 0.4})).errors["a"] for model in (first, second)]
+    assert asimov[1] == pytest.approx(asimov[0], rel=0.02)
+    assert np.isin(hp.toy(second, seed=1).channels["c"].data.columns["x"], SIMULATED["x"]).all()

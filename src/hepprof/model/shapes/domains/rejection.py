@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,10 +38,10 @@ class Rejection:
         self._factors: Any = 1.0
         self._known = None if domain.given else self._measured([{}])
 
-    def bootstrapped(self, factors: Floats) -> "Rejection":
-        """With a factor on the weight of each simulated event."""
+    def bootstrapped(self, factors: Mapping[bytes, Floats]) -> "Rejection":
+        """With a factor on the weight of each simulated event, by the key of its sample."""
         changed = copy.copy(self)
-        changed._factors = factors
+        changed._factors = factors[self._domain.simulation.key] if self._domain.simulation else 1.0
         return changed
 
     def draw(self, size: int, random: np.random.Generator, named: Named) -> dict[str, Floats]:
