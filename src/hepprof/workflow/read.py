@@ -194,7 +194,7 @@ def _format(path: PathLike) -> str:
 
 def _has_key(text: str, key: str) -> bool:
     """Whether JSON has a key anywhere, without parsing it. pyhf has no keys that a user names."""
-    return re.search(rf'"{key}"\s*:', text) is not None
+    return key in text and re.search(rf'"{key}"\s*:', text) is not None
 
 
 def _listed(inputs: Sequence[_Input]) -> str:

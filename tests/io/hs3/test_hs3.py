@@ -89,6 +89,13 @@ def heavy_among_light():
     return hp.Model([hp.TemplateChannel("sr", [130, 25], samples)], poi="mu")
 
 
+def shifts_of_scaled_bins():
+    scales = [hp.Parameter("a", 1.5), hp.Parameter("b", 2.0)]
+    shift = hp.BinShifts("added", [None, hp.Nuisance("p")], [0, 2])
+    sample = hp.Sample("top", [50, 20], scale=scales, variances=[9, 4], systematics=[shift])
+    return hp.Model([hp.TemplateChannel("sr", [60, 30], [sample], mc_stat="scaled")], poi="a")
+
+
 NOT_IN_HS3 = {
     *("Convolution", "Decay", "Formula on a sample", "Histogram in a plane", "Hypatia", "KernelDensity", "Morph"),
     *("Restricted", "Spline", "Sum by event", "Voigtian", "Formula of an integral", "Formula of a Bessel function"),
@@ -96,6 +103,7 @@ NOT_IN_HS3 = {
 MODELS = {
     "default": lambda: templates(True, Morphing()),
     "heavy_among_light": heavy_among_light,
+    "shifts_of_scaled_bins": shifts_of_scaled_bins,
     "scaled": lambda: templates("scaled", Morphing(floor=1e-9, keep_total=True)),
     "logarithmic": lambda: templates("histfactory", Morphing(True, 1e-9, True)),
     "integrated": lambda: hp.read(FOLDER / "cases.root", workspace="binned", integrate_bins=True),

@@ -1,5 +1,6 @@
 """A template channel as a `histfactory_dist`. What its modifiers cannot say becomes a function for each bin."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
@@ -10,13 +11,13 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.functions import exp, maximum, sqrt
 from hepprof.formula.interpolation import norm_factor, parabola, shift, two_sided
-from hepprof.formula.nodes import Formula, as_formula, constant_value
+from hepprof.formula.nodes import Formula, constant_value
 from hepprof.io.hs3.functions import Functions
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
-from hepprof.model.shapes.density import ONE, total
+from hepprof.model.shapes.density import ONE, ZERO, total
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.templates.mc_statistics import PartialFactors
+from hepprof.model.templates.mc_statistics import PartialFactors, is_scale
 from hepprof.model.templates.modifiers import BinFactors, BinShifts, HistoSys, NormSys, ShapeFactor, ShapeSys
 from hepprof.model.templates.quadratic import Quadratic
 from hepprof.model.templates.samples import Sample
@@ -43,12 +44,12 @@ class TemplateWriter:
         samples = [entry for sample in channel.samples for entry in self._samples(channel, sample)]
         if any(parameter is not None for parameter in layout.pooled):
             pool = [
-                (self._scale(s), layout.pooled_variances[s.name])
+                (self._scale(s), _bin_scales(channel, s), layout.pooled_variances[s.name])
                 for s in channel.samples
                 if s.name in layout.pooled_variances
             ]
             shifts = [
-                as_formula(0) if p is None else p * sqrt(total(scale * scale * float(v[i]) for scale, v in pool))
+                ZERO if p is None else p * sqrt(total((scale * own[i]) ** 2 * float(v[i]) for scale, own, v in pool))
                 for i, p in enumerate(layout.pooled)
             ]
             samples.append(self._entry(channel, "mc_stat", np.ones(size), [self._step("mc_stat", shifts)]))
@@ -77,8 +78,9 @@ class TemplateWriter:
         yield self._entry(channel, sample.name, contents, [*scales, *shapes, *factors])
         for item in layout.shifts[sample.name]:
             if any(parameter is not None for parameter in item.parameters):
-                step = self._step(item.name, [as_formula(0) if p is None else p for p in item.parameters])
-                yield self._entry(channel, f"{sample.name}_{item.name}", item.sizes.ravel(), [*scales, step])
+                pairs = zip(item.parameters, _bin_scales(channel, sample), strict=True)
+                step = self._step(item.name, [ZERO if p is None else p * scale for p, scale in pairs])
+                yield self._entry(channel, f"{sample.name}_{item.name}", np.ravel(item.sizes), [*scales, step])
 
     def _scale(self, sample: Sample) -> Formula:
         return reduce(
@@ -125,7 +127,7 @@ class TemplateWriter:
 
     def _morphed(self, sample: Sample, variations: Sequence[HistoSys]) -> list[Formula]:
         nominal, morphing = sample.nominal, sample.morphing
-        changes = [as_formula(0)] * nominal.size
+        changes = [ZERO] * nominal.size
         for variation in variations:
             up, down = (_change(nominal, side, morphing.logarithmic) for side in _sides(sample, variation))
             x, width = self._parameters[variation.name], variation.width
@@ -150,7 +152,7 @@ class TemplateWriter:
 
     def _factors(self, item: BinFactors) -> Entry:
         if item not in self._steps:
-            units = np.ones(len(item.parameters)) if item.unit is None else item.unit
+            units = np.ones(len(item.parameters)) if item.unit is None else np.ravel(item.unit)
             values = [ONE if factor is None else factor for factor in item.parameters]
             if isinstance(item, PartialFactors):
                 values = [f if s == 1 else 1 + s * (f - 1) for f, s in zip(values, item.shares.tolist(), strict=True)]
@@ -161,6 +163,12 @@ class TemplateWriter:
         parameters = [self._functions.argument(value, f"{name}_bin_{i}") for i, value in enumerate(values)]
         keys = {"variables": [axis["name"] for axis in self._axes], "axes": self._axes, "parameters": parameters}
         return {"name": self._functions.add(name, "step", **keys), "type": "custom"}
+
+
+def _bin_scales(channel: TemplateChannel, sample: Sample) -> list[Formula]:
+    """For each bin, the product of its own factors that also multiply what is added to the sample."""
+    listed: list[Any] = [item.parameters for item in channel.bin_parameters.factors[sample.name]]
+    return [math.prod((own[i] for own in listed if is_scale(own[i])), start=ONE) for i in range(sample.nominal.size)]
 
 
 def _polynomials(item: Quadratic) -> list[Formula]:
