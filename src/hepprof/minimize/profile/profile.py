@@ -17,11 +17,13 @@ from hepprof.minimize.fitter import Attempt, Fitter
 from hepprof.minimize.local.local import Alternative, Minimum
 from hepprof.minimize.local.metric import FLAT
 from hepprof.minimize.profile.roots import crossing
+from hepprof.model.yields import Ratio
 
 T = TypeVar("T")
 # A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
 NOISE = 1e-5
 _BESIDE = 2e-3  # in -ln L
+_FAR_RATIO = 1e3  # widths
 _ON_LEVEL = 5e-4  # standard deviations
 _FAR_ALONG = 1e3  # errors of a parameter with all others held
 _RIDGE_STEPS = (6, 40)  # halvings, down to a quarter of the narrower valley's width
@@ -276,6 +278,9 @@ class Profile:
 
     def _intervals(self, level: float) -> list[tuple[float, float]]:
         valleys = self._separate_valleys(level)
+        if self._ratio is not None:  # its set may wrap round through infinity
+            far = (self.estimate + side * _FAR_RATIO * self.width for side in (-1, 1))
+            valleys = sorted([*valleys, *(value for value in far if self.twice_delta(value)[0] < level**2)])
         if len(valleys) == 1:
             return [self.interval(level)]
 
@@ -292,6 +297,12 @@ class Profile:
         ends = [edge if root is None else root for root, (_, edge) in zip(roots, pairs, strict=True)]
         return list(zip(ends[::2], ends[1::2], strict=True))
 
+    @property
+    def _ratio(self) -> Ratio | None:
+        likelihood = self.fitter.likelihood
+        parameter = likelihood.parameters[likelihood.names[self.index]]
+        return parameter if isinstance(parameter, Ratio) else None
+
     def _separate_valleys(self, level: float) -> list[float]:
         """`valleys`, without those so close to a lower one that no ridge between them can reach the level."""
         points = [self._lowest, *map(self.point_of, self.other_minima(level))]
@@ -307,6 +318,9 @@ class Profile:
 
     def _ridge(self, low: float, high: float, level: float) -> float | None:
         """A value between two valleys at which the profile is above the level, found by walking uphill."""
+        ratio = self._ratio
+        if ratio is not None and low < ratio.ridge < high and self.twice_delta(ratio.ridge)[0] > level**2:
+            return ratio.ridge
         width = min(self._distance(self.at(low), 0.5, 1.0), self._distance(self.at(high), 0.5, -1.0))
         for _ in range(int(np.clip(math.log2(4 * (high - low) / (width or 1.0)), *_RIDGE_STEPS))):
             rise, slope = self.twice_delta(middle := (low + high) / 2)

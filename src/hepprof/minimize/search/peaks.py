@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -232,7 +232,7 @@ class Peak(Proposer):
 
 
 class Exchanges(Proposer):
-    """Two peaks of one spectrum may each be better off at the other's place."""
+    """Two peaks of one spectrum may each be better off at the other's place and with its width."""
 
     def __init__(self, peaks: Sequence[Peak]) -> None:
         self._pairs = [
@@ -246,10 +246,16 @@ class Exchanges(Proposer):
         cases, case = pool.cases, pool.fresh
         for pair in self._pairs if len(case) else ():
             if not cases.held[positions := [peak.coordinates[0] for peak in pair]].any():
-                (one, other), here = (peak.features[0] for peak in pair), pool.x[case]
+                here = pool.x[case]
                 x = cases.reset(here, shaping := pair[0].shaping | pair[1].shaping)
-                x = other.with_centre(
-                    one.with_centre(x, positions[0], other.centre(here)), positions[1], one.centre(here)
-                )
+                for position, (one, other) in zip(
+                    positions, permutations(peak.features[0] for peak in pair), strict=True
+                ):
+                    if one.scale is not None and not cases.held[one.scale] and other.has_width:
+                        x = one.with_width(x, one.scale, other.width(here))
+                    x = one.with_centre(x, position, other.centre(here))
                 inside = ((x >= cases.lower) & (x <= cases.upper))[:, positions].all(axis=1)
-                yield Moves(case[inside], cases.reset(x, pair[0].yields, pair[0].yields)[inside], shaping)
+                x = np.where(
+                    cases.held, here, cases.reset(x, pair[0].yields, pair[0].yields).clip(cases.lower, cases.upper)
+                )
+                yield Moves(case[inside], x[inside], shaping)

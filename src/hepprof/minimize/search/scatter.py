@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
+from hepprof.minimize.search.pool import Moves, Pool, Proposer
 
 STRATA = 12
 # Starts for each other minimum; further ones if it is within a few times _RIVAL of the lowest -ln L; and in all.
@@ -43,7 +43,7 @@ class Scatter(Proposer):
             numbers = np.arange(len(case)) + (used - counts.cumsum() + counts)[case]
             used += counts
             draws = _stratified(len(free), 1 << int(numbers.max() // STRATA).bit_length())
-            ranks = _ranks(pool.cases, pool.x[:, free], free)[case]
+            ranks = _ranks(pool, np.flatnonzero(counts), free).repeat(counts[counts > 0], axis=0)
             yield self.scattered(pool, case, free, draws[numbers[:, None], 0, ranks], draws[numbers[:, None], 1, ranks])
 
 
@@ -54,9 +54,16 @@ def _stratified(size: int, blocks: int) -> Floats:
     return np.asarray((uniform[:, 0].argsort(axis=1) + uniform[:, 1]) / STRATA).reshape(-1, 2, size)
 
 
-def _ranks(cases: Cases, values: Floats, free: Indices) -> Indices:
-    """In each row, an order of the parameters that no name affects: by their starts and bounds, then their values."""
-    keys = np.broadcast_arrays(values, cases.upper[free], cases.lower[free], cases.likelihood.start[free])
+def _ranks(pool: Pool, case: Indices, free: Indices) -> Indices:
+    """For each case, an order of the parameters that no name affects.
+
+    It goes by their starts and bounds, then by the slopes beside the start, then by the present values.
+    """
+    cases, start = pool.cases, pool.cases.likelihood.start
+    beside = np.where(start == 0, 0.1, start).clip(cases.lower, cases.upper)
+    found = cases.evaluate(case, np.where(cases.free(pool.x[case]), beside, pool.x[case]))
+    slopes = np.where(found.nll[:, None] < math.inf, found.gradient[:, free], 0.0).astype(np.float32)  # less rounding
+    keys = np.broadcast_arrays(pool.x[case[:, None], free], slopes, cases.upper[free], cases.lower[free], start[free])
     return np.lexsort(keys).argsort(axis=1)
 
 

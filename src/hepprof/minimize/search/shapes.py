@@ -48,8 +48,9 @@ class Shapes(Scatter):
     def __init__(self, likelihood: Likelihood, nonlinear: Mask, peaks: Sequence[Peak]) -> None:
         shapes = np.array([unconstrained(likelihood, one.shape.symbols) for one in likelihood.components])
         self._yields = np.array([unconstrained(likelihood, weights_of(one)) for one in likelihood.components])
-        self._shapes, self._measured = shapes & nonlinear, (shapes | self._yields).any(axis=0)
-        self._peaks, self._unscreened, self.is_persistent = peaks, nonlinear.copy(), len(peaks) > 1
+        self._shapes, self._all, self._measured = shapes & nonlinear, shapes, (shapes | self._yields).any(axis=0)
+        self._peaks, self._unscreened = peaks, nonlinear.copy()
+        self.is_persistent = len({peak.features[0].place for peak in peaks}) < len(peaks) and likelihood.outer <= _MANY
         # The parameters of all peaks are in doubt together, since one peak can take another's place.
         self._peaked = np.any([peak.shaping for peak in peaks] or [nonlinear & False], axis=0)
         self._has_range = likelihood.upper - likelihood.lower < math.inf
@@ -71,18 +72,21 @@ class Shapes(Scatter):
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case, x = pool.cases, pool.improved, pool.x[pool.improved]
         # A component whose yield is held at 0 has no shape to find.
-        shaping, counts = ~((cases.held & (x == 0)) @ self._yields.T) @ self._shapes & cases.free(x), case * 0
+        moving = ~((cases.held & (x == 0)) @ self._yields.T) @ self._all & cases.free(x)
+        shaping, counts = moving & self._shapes.any(axis=0), np.zeros_like(case)
         if shaping.any():
-            doubtful = (x <= cases.lower) | (x >= cases.upper) | (pool.derivatives[0] == 0)
+            idle = moving & (pool.derivatives[0] == 0)
+            doubtful = (x <= cases.lower) | (x >= cases.upper) | idle
             doubtful |= (pool.nll[case] == math.inf)[:, None]
             if len(rows := np.flatnonzero(shaping @ ~self._slopes)):
                 doubtful[rows] |= self._undetermined(pool, rows) & ~self._slopes
             doubtful &= shaping
             pulls = ((x - cases.centres(case)) * ~cases.held)[:, : cases.likelihood.outer]
             is_pulled = (cases.likelihood.constraints.precision * pulls**2 > _HUGE_PULL**2).any(axis=1)
+            is_stranded = (is_pulled | (idle & ~shaping).any(axis=1)) & shaping.any(axis=1)
             counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 4
-            counts += _PER_PARAMETER * ((doubtful & self._unscreened).sum(axis=1) + (is_pulled & shaping.any(axis=1)))
-            doubtful |= (doubtful @ self._peaked | is_pulled)[:, None] & self._peaked & shaping
+            counts += _PER_PARAMETER * ((doubtful & self._unscreened).sum(axis=1) + is_stranded)
+            doubtful |= (doubtful @ self._peaked | is_stranded)[:, None] & self._peaked & shaping
             pool.notes.setdefault("doubtful", np.zeros(pool.x.shape, dtype=bool))[case] |= doubtful
         most = _MOST if cases.likelihood.outer <= _MANY else _FEW[cases.is_conditional]
         last = pool.notes.setdefault("doubted at", np.full(len(pool.x), math.inf))
