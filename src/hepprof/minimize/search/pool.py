@@ -170,6 +170,12 @@ class Pool:
         weights = [getattr(data, "typical_weight", None) or 1.0 for data in self.cases.likelihood.data.parts]
         return np.where(usable & (variances > 0.5), scale * np.sqrt(abs(variances) * max([1.0, *weights])), 1e100)
 
+    def misfit(self, case: Indices) -> Floats:
+        """How far -ln L is above what a good fit to templates leaves, which another minimum might gain; else 0."""
+        if self.cases.likelihood.templates is None or self.cases.likelihood.components:
+            return np.zeros(len(case))
+        return (self.nll[case] - self.cases.counts(case[:1]).size / 2).clip(0)
+
     def carried(self, x: Floats) -> Floats:
         """`x` with the parameters of the functions not chosen at their own minima, as starts for the next fit."""
         if not (self.rises.size and (envelopes := self.cases.likelihood.envelopes)):

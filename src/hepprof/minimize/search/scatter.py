@@ -35,7 +35,8 @@ class Scatter(Proposer):
         counts[doubted] = needed
         if self.is_persistent and used.any():
             case, rises = pool.distinct_rises()
-            wanted = np.bincount(case, _PER_MINIMUM + _PER_RIVAL * np.exp(-rises / _RIVAL), len(used))
+            closeness = np.exp(-rises / (_RIVAL + pool.misfit(case)))  # in a poor fit, minima lie further apart
+            wanted = np.bincount(case, _PER_MINIMUM + _PER_RIVAL * closeness, len(used))
             wanted = np.minimum(wanted, _MOST).astype(np.intp)
             counts = np.maximum(counts, (wanted - used) * (used > 0))
         if counts.any():

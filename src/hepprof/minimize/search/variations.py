@@ -62,12 +62,8 @@ class Variations(Scatter):
             doubt |= (abs(x) > _RUNAWAY * np.maximum(abs(cases.likelihood.start[factors]), 1)).any(axis=1)
             doubt |= ((x <= cases.lower[factors]) | (x >= cases.upper[factors])).any(axis=1) & self._is_few
         doubt &= (abs(pool.nll[case]) > _PERFECT) & (not cases.likelihood.is_large)
-        counts = np.where(self._misfit(pool, case) > _POOR, 5 * STRATA, STRATA) if self._is_few else 2
+        counts = np.where(pool.misfit(case) > _POOR, 5 * STRATA, STRATA) if self._is_few else 2
         yield from self.scatter(pool, case, doubt * counts)
-
-    def _misfit(self, pool: Pool, case: Indices) -> Floats:
-        """How far -ln L is above what a good fit to the templates leaves: what larger pulls might gain."""
-        return (pool.nll[case] - pool.cases.counts(case[:1]).size / 2).clip(0)
 
     def _trials(self, pool: Pool, case: Indices, change: Floats) -> Iterator[Moves]:
         """The most promising parameters, each at the allowed value that is nearest to its mirror image."""
@@ -97,7 +93,7 @@ class Variations(Scatter):
         cases, x, is_factor = pool.cases, pool.x[case], np.isin(free, self._factors)
         centres, lower, start = cases.centres(case)[:, free], cases.lower[free], cases.likelihood.start[free]
         size = np.linalg.norm((x[:, free] - centres) * ~is_factor, axis=1, keepdims=True)
-        size = np.maximum(size, np.sqrt(self._misfit(pool, case).clip(9, 100))[:, None] / 2)
+        size = np.maximum(size, np.sqrt(pool.misfit(case).clip(9, 100))[:, None] / 2)
         pulled = centres + bell(shares) * size / max(int(np.count_nonzero(~is_factor)), 1) ** 0.5
         around, held = np.where(start == 0, 1.0, start) * np.exp(bell(shares)), np.zeros(x.shape, dtype=bool)
         held[:, free] = is_factor & (kinds < 0.25)
