@@ -39,14 +39,12 @@ class Amplitudes(Proposer):
         if pool.round or not (free := self.coefficients.count(cases.held)):
             return
         few, scale = _thinned(cases, _EVENTS_PER_COEFFICIENT * max(free, 2))
-        known = few.fit(case, x, self._lines, tolerance=_SCREEN, fallback=False).x if scale.max() > 1 else x
         case, x, nll, is_new = self._minima(pool, few, scale, free)
         lowest, level = case.searchsorted(case), is_new.cumsum()
         close = nll < nll[lowest] + KEPT * scale[case]
         close |= (level < level[lowest] + _BENT) & (self._lines & ~cases.held).any()
         case, x, level = case[close], self._canonical(few, case[close], x[close]), level[close]
-        present = np.full(pool.x.shape, np.nan)
-        present[pool.fresh] = known
+        present = np.where(pool.nll[:, None] < math.inf, pool.x, np.nan)
         # Minima of one height may be mirror images, so their places decide too.
         kept = (is_new[close] | self._differs(x, x[level.searchsorted(level)])) & self._differs(x, present[case])
         yield Moves(case[kept], x[kept])

@@ -18,10 +18,11 @@ from hepprof.model.columns import check_values
 from hepprof.model.histograms import Axis, HistogramLike, as_histogram, checked_edges
 from hepprof.model.observables import Category, Observable, distinct_observables, limit, refuse_edges_on_values
 from hepprof.model.parameters import Parameter, checked_bounds, only_parameters, parameters_in
+from hepprof.model.parametric.consistency import check_densities, check_simulations
 from hepprof.model.parametric.events import Counts, Events, bins_inside, selected_counts, selected_events
 from hepprof.model.parts import Channel
-from hepprof.model.shapes.base import Product, Shape, on_simulation
-from hepprof.model.shapes.combined import Mixture, Scaled
+from hepprof.model.shapes.base import Shape, on_simulation
+from hepprof.model.shapes.combined import Mixture
 from hepprof.model.shapes.curves import Intervals, values_within
 from hepprof.model.shapes.distribution import Term, names_of
 from hepprof.model.shapes.domains.options import checked_region
@@ -29,7 +30,6 @@ from hepprof.model.shapes.joint.cuts import Restricted
 from hepprof.model.shapes.marginals import Region, at_cell_centre, cell_region, marginal, term_marginal
 from hepprof.tables import listing
 
-_OPEN_TO_SIMULATIONS = (Product, Mixture, Scaled, Restricted)  # and envelopes
 Ranges = Mapping[str, Intervals] | Intervals | None
 
 
@@ -161,8 +161,8 @@ class ParametricChannel(Channel):
             check_choice("conditional observable", item, by_name)
         arguments = {observable.name for shape in shapes for observable in shape.given}
         for component in components:
-            _check_densities(component, by_name, given, arguments, owner)
-        _check_simulations(components, owner)
+            check_densities(component.name, component.shape, by_name, given, arguments, owner)
+        check_simulations({component.name: component.shape for component in components}, owner)
         conditions = tuple(by_name.pop(item) for item in given)
         settle(self, expectation=Expectation(components, tuple(by_name.values()), conditions, bool(extended), ()))
         for parameter in self.declared_parameters():
@@ -375,53 +375,6 @@ def _restricted(components: Sequence[Component], region: Formula | None, owner: 
         return components
     listed = tuple_of(components, Component, f"the components of {owner}")
     return [Component(own.name, Restricted(own.shape, condition), own.events) for own in listed]
-
-
-def _check_simulations(components: Sequence[Component], owner: str) -> None:
-    """A simulation's efficiency is not known at the events. It drops out only as a factor of every density."""
-    first: dict[str, Any] = {x.name: s for c in components for s in on_simulation(c.shape) for x in s.observables}
-    for component in components if first else ():
-        pending = [component.shape]
-        while pending:
-            shape = pending.pop()
-            if (simulation := getattr(shape, "simulation", None)) is None and shape.children:
-                if on_simulation(shape) and not (isinstance(shape, _OPEN_TO_SIMULATIONS) or hasattr(shape, "choice")):
-                    raise ModelError(f"{owner}: {shape!r} cannot be made of a shape that is normalised on a simulation")
-                pending += shape.children
-            elif lacking := [
-                x.name
-                for x in shape.observables
-                if x.name in first and (simulation is None or simulation.key != first[x.name].simulation.key)
-            ]:
-                raise ModelError(
-                    f"{owner}: {first[lacking[0]]!r} is normalised on a simulation, but {shape!r} of component "
-                    f"{component.name!r} is not on the same events, so the efficiency would be missing between them. "
-                    "Give every shape of these observables the same simulation=, weights= and region=; a background's "
-                    "expression is then its density divided by the efficiency"
-                )
-
-
-def _check_densities(
-    component: Component, names: Iterable[str], conditional: Sequence[object], arguments: set[str], owner: str
-) -> None:
-    own = names_of(component.shape.observables)
-    for name in names:
-        where = f"{owner}: component {component.name!r}"
-        if name in own and name in conditional:
-            raise ModelError(f"{where} has a density of {name!r}, so that cannot also be conditional")
-        if name in own or name in conditional:
-            continue
-        if name not in arguments:
-            raise ModelError(f"{where} has no density of {name!r}, as the others do; multiply its shape by one")
-        raise ModelError(
-            f"{where} has no density of the per-event argument {name!r}. If {name!r} is distributed differently "
-            "in the components, a fit without those densities is biased, however many events it has (the Punzi "
-            "effect). Multiply each component's shape by its own density:\n"
-            f"  shape * hp.shapes.Steps({name}, edges, name=...)    free steps, fitted with the model\n"
-            f"  shape * hp.shapes.Histogram({name}, control)        from a control sample, or any other shape\n"
-            f"or, in an unbinned channel, state that all components share one with conditional=[{name}], "
-            "which the fit then tests."
-        )
 
 
 def checked_intervals(given: Any, observable: Observable, owner: str) -> tuple[tuple[float, float], ...]:
