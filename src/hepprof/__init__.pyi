@@ -64,9 +64,9 @@ from .inference.fits.scan import ScanResult as ScanResult
 from .inference.fits.scan import scan as scan
 from .inference.fits.scan2d import Scan2DResult as Scan2DResult
 from .inference.fits.scan2d import scan2d as scan2d
-from .inference.limits.hypotest import ClsScanResult as ClsScanResult
+from .inference.limits.cls_scan import ClsScanResult as ClsScanResult
+from .inference.limits.cls_scan import cls_scan as cls_scan
 from .inference.limits.hypotest import HypotestResult as HypotestResult
-from .inference.limits.hypotest import cls_scan as cls_scan
 from .inference.limits.hypotest import hypotest as hypotest
 from .inference.limits.interval import IntervalResult as IntervalResult
 from .inference.limits.interval import interval as interval

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from hepprof.inference.arguments import band_labels
+from hepprof.inference.limits.cls_scan import ClsScanResult
 from hepprof.inference.limits.exclusion import theory_curve
-from hepprof.inference.limits.hypotest import ClsScanResult, HypotestResult
+from hepprof.inference.limits.hypotest import HypotestResult
 from hepprof.inference.limits.limit import LimitResult, limit_kind
 from hepprof.inference.limits.limit_series import LimitSeries
 from hepprof.inference.limits.significance import SignificanceResult

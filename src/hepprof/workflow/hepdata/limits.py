@@ -8,7 +8,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.inference.arguments import NORMAL
 from hepprof.inference.bump_hunt.mass_scan import MassScan
-from hepprof.inference.limits.hypotest import ClsScanResult
+from hepprof.inference.limits.cls_scan import ClsScanResult
 from hepprof.inference.limits.limit import LimitResult
 from hepprof.inference.limits.limit_series import LimitSeries
 from hepprof.tables import percent
