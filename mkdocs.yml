@@ -46,6 +46,7 @@ nav:
   - Models:
       - templates.md
       - unbinned.md
+      - shapes.md
       - envelope.md
       - punzi.md
       - flavour.md

@@ -15,7 +15,7 @@ from hepprof.formula.functions import sqrt
 from hepprof.formula.nodes import Call, Formula, Symbol, substitute, symbols
 from hepprof.formula.parser import parse
 from hepprof.inference.arguments import Target, freed
-from hepprof.inference.yields.regions import with_yields_of
+from hepprof.inference.region_yields import with_yields_of
 from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.yields import QuantityFunctions
 from hepprof.minimize.covariance import Uncertainty, uncertainty

@@ -102,8 +102,8 @@ def report(
         skip: Checks to leave out.
         results: Further results to show, such as a limit, by title.
         inputs: Files whose hashes are recorded.
-        channels: The template channels whose stacks are drawn: names or patterns. By default all, or of more than 12
-            the 12 that are described worst. The summary and the tables always hold all.
+        channels: The template channels whose stacks are drawn: names or patterns. By default all, or of more than 100
+            the 100 that are described worst. The summary and the tables always hold all.
         fix: Parameters to hold at these values, and envelopes at these functions.
         groups: For the breakdown: each group's parameters, if not by their own `group`.
         top: Keep only so many impacts.

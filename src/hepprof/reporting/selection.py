@@ -10,7 +10,7 @@ from hepprof.inference.yields.prediction import ChannelPrediction, Prediction
 from hepprof.plotting.stack import significances
 from hepprof.reporting.checklist import Outcome
 
-MOST_CHANNELS = 12
+MOST_CHANNELS = 100
 _MOST_PAGES = {"impacts": 2, "fit": 5}
 _PAGE = re.compile(r"(?:pulls_|parameters_|)(\d+)")
 
