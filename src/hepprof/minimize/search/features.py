@@ -262,7 +262,7 @@ class Projection:
         if data.rules and len(column):  # the nodes of an Asimov set stand for the intervals around them
             nodes, which = np.unique(column, return_inverse=True)
             weights = np.bincount(which, data.weights)
-            return np.diff(np.interp(edges, nodes, weights.cumsum() - weights / 2)).take(self._firsts)
+            return np.asarray(np.diff(np.interp(edges, nodes, weights.cumsum() - weights / 2))[self._firsts])
         known = _HISTOGRAMS.setdefault(data, {}) if len(column) > _MANY_EVENTS else {}
         if (key := self.feature.x.name.encode() + edges.tobytes()) not in known:
             bins = np.maximum((column - edges[0]) * (1 / (edges[1] - edges[0])), 0).astype(np.intp)

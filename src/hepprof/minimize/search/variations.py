@@ -63,7 +63,7 @@ class Variations(Scatter):
             doubt |= ((x <= cases.lower[factors]) | (x >= cases.upper[factors])).any(axis=1) & self._is_few
         doubt &= (abs(pool.nll[case]) > _PERFECT) & (not cases.likelihood.is_large)
         counts = np.where(pool.misfit(case) > _POOR, 5 * STRATA, STRATA) if self._is_few else 2
-        yield from self.scatter(pool, case, doubt * counts)
+        yield from self.scatter(pool, case, np.where(doubt, counts, 0))
 
     def _trials(self, pool: Pool, case: Indices, change: Floats) -> Iterator[Moves]:
         """The most promising parameters, each at the allowed value that is nearest to its mirror image."""
