@@ -2,11 +2,12 @@
 
 import atexit
 import gc
-import os
 import threading
 from collections.abc import Sequence
 
 __all__ = ["main"]
+
+from hepprof.blas import postpone_threads
 
 _START_UP_SECONDS = 3
 
@@ -21,8 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _start_quickly() -> None:
-    """Imports make many objects and little garbage, and fits use one BLAS thread however many were started."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    """Imports make many objects and little garbage, and most fits use one BLAS thread."""
+    postpone_threads()
     restore = threading.Timer(_START_UP_SECONDS, _collect_as_usual, gc.get_threshold())
     gc.set_threshold(1_000_000)
     restore.daemon = True
