@@ -178,7 +178,9 @@ class Fitter:
         # MIGRAD finishes each lowest minimum that it has not seen.
         new = np.flatnonzero(pool.moved | [attempt.nll < math.inf for attempt in attempts])
         for case, minimum in zip(new, self._local(pool.x[new], cases.held_in(new), guide), strict=True):
-            firsts[case] = minimum
+            first = firsts[case]  # it stands unless the search found a valid minimum, or a clearly lower place
+            if not (first and first.valid and minimum and not minimum.valid and minimum.nll > first.nll - _UNSETTLED):
+                firsts[case] = minimum
         others = pool.others()
         return [self._reported(pool, c, attempts[c], first, others.get(c, ())) for c, first in enumerate(firsts)]
 

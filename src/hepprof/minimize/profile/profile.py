@@ -354,7 +354,12 @@ class Profile:
         self._points[point.value] = point
         self._unsearched.discard(point.value)
         if point.nll < self.best.nll - NOISE:
-            best = self.fitter.minimize(near=[point.x])
+            try:
+                best = self.fitter.minimize(near=[point.x])
+            except FitError:
+                if point.nll < self.best.nll - _BESIDE:
+                    raise
+                return  # where a signal of 0 leaves its shape free, the grid of an Asimov set shows through
             if best.nll < self.best.nll:  # or else the point is on the way to a width that collapses
                 earlier = Alternative(self.best.nll, self.best.x), *self.best.others
                 self._adopt(replace(best, others=(*best.others, *earlier)))

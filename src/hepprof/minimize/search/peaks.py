@@ -17,8 +17,9 @@ _SCALES = 2.0 ** np.arange(-3, 5)  # of a free width, around its start
 _NARROWEST, _WIDEST = 1 / 300, 1 / 4  # as shares of the range
 _UNKNOWN_WIDTHS = np.array([1 / 150, 1 / 50, 1 / 16])  # for a user's formula, which does not tell
 _STEP, _MOST_POSITIONS = 0.7, 1500  # in widths
-_MOST_OFFSETS = 100
-_CANDIDATES, _PER_WIDTH = 5, 2
+_OVERLAPPING, _MOST_OFFSETS = 2, 100  # steps; of places so close, only the best is tried
+_OF_ONE_WIDTH, _CANDIDATES, _PER_WIDTH = 8, 5, 2  # places tried for a fixed width; at most and at least for a free one
+_FEW_PLACES = 50  # of a broad peak
 # A place is tried if its gain in -ln L is this share of what the present peak gains, or within _NEAR of it, or
 # _SIGNIFICANT by itself; but against a narrow peak it needs a smaller share at least.
 _SHARE, _NEAR, _SIGNIFICANT = 0.25, 4.5, 6.0
@@ -62,7 +63,7 @@ class Peak(Proposer):
             if len(self._grid.widths) > 1 and is_weak.any():
                 # A weak peak may be better described by a part of it, or by a broader one, which inherit what it gains.
                 overlaps = abs(self._grid.centres - first.centre(here)[:, None]) < first.width(here)[:, None]
-                inherited = np.where(overlaps & is_weak[:, None], _NEAR + np.max(rankings[:2], axis=0), -math.inf)
+                inherited = np.where(overlaps & is_weak[:, None], _NEAR + np.max(rankings[:-1], axis=0), -math.inf)
                 yield from self._best_places(pool, [inherited], least, base, _PER_WIDTH)
             if len(first.channel.observables) > 1:
                 rankings.append(self._by_likelihood(pool, base, is_weak))
@@ -97,8 +98,8 @@ class Peak(Proposer):
             if not self._is_movable(cases):
                 away = abs(grid.centres[own] - self.features[0].centre(pool.x[case])[:, None])
                 scores = np.where(away == away.min(axis=1)[:, None], scores, -math.inf)
-            count = most if len(grid.widths) == 1 else min(_PER_WIDTH + scores.shape[1] // 50, most)
-            rows, columns = best_of(local_maxima(scores), count)
+            count = _OF_ONE_WIDTH if len(grid.widths) == 1 else min(_PER_WIDTH + scores.shape[1] // 50, most)
+            rows, columns = best_of(local_maxima(scores, _OVERLAPPING), count)
             x = base[rows]
             x[:, moved] = grid.x[own.start + columns[:, None], moved]
             x = self._placed(cases, x, grid.centres[own.start + columns])
@@ -141,7 +142,9 @@ class Peak(Proposer):
         is_narrow = (first.width(x) < _BROAD * (first.high - first.low)) & (first.low < centre) & (centre < first.high)
         least = np.where(is_narrow | is_alone, np.maximum(least, _SHARE_OF_STRONG * present), least)
         is_inside = ((own > cases.lower[self.coordinates]) & (own < cases.upper[self.coordinates])).all(axis=1)
-        return np.where(is_inside & (present > _NEAR), least, -math.inf)
+        return np.where(
+            is_inside & (present > (_WEAK if cases.held[self._strength].all() else _NEAR)), least, -math.inf
+        )
 
     def _gains(self, cases: Cases, case: Indices, x: Floats, base: Floats) -> list[Floats]:
         """Estimates by (case, place) of what -ln L would gain from a further peak there."""
@@ -163,16 +166,17 @@ class Peak(Proposer):
             observed, expected, variance = observed + weight * counts, expected + signal, variance + weight * signal
         scale = expected / variance  # which makes those sums Poisson counts
         gains = scale * (observed * np.log(np.maximum(observed / expected, 1e-300)) - observed + expected)
-        if not is_held:
-            sides = (1, -1) if (cases.lower < 0)[self._strength & ~cases.held].any() else (1,)
-            return [
-                np.where((gains > _NEGLIGIBLE) & (side * (observed - expected) > 0), gains, -math.inf) for side in sides
-            ]
-        # A peak of a given size goes where the data want one, or where the background hides it best, as at an end.
+        # A background makes up for much of a broad peak, most of all near an end, so that the residuals hide it.
         ends = np.full(gains.shape, -math.inf)
-        ends[:, [end for own in grid.widths for end in (own.start, own.stop - 1)]] = 0.0
-        hidden = scale * (observed * np.log1p(variance / expected) - variance)
-        return [np.where(observed > expected, gains, -math.inf), hidden, ends]
+        ends[:, [end for own in grid.widths[0 if is_held else -1 :] for end in (own.start, own.stop - 1)]] = 0.0
+        if len(grid.widths) == 1 and len(grid.x) < _FEW_PLACES:
+            ends[:, np.linspace(0, len(grid.x) - 1, _OF_ONE_WIDTH).round().astype(np.intp)] = 0.0
+        excesses, dips = (
+            np.where((gains > _NEGLIGIBLE) & (side * (observed - expected) > 0), gains, -math.inf) for side in (1, -1)
+        )
+        if is_held:  # a peak of a given size goes where the data want one, or where the background hides it best
+            return [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends]
+        return [excesses, dips, ends] if (cases.lower < 0)[self._strength & ~cases.held].any() else [excesses, ends]
 
     @property
     def span(self) -> tuple[float, float]:
@@ -232,7 +236,7 @@ class Peak(Proposer):
 
 
 class Exchanges(Proposer):
-    """Two peaks of one spectrum may each be better off at the other's place and with its width."""
+    """Two peaks of one spectrum may each be better off at the other's place and with its width, or share one excess."""
 
     def __init__(self, peaks: Sequence[Peak]) -> None:
         self._pairs = [
@@ -248,14 +252,18 @@ class Exchanges(Proposer):
             if not cases.held[positions := [peak.coordinates[0] for peak in pair]].any():
                 here = pool.x[case]
                 x = cases.reset(here, shaping := pair[0].shaping | pair[1].shaping)
-                for position, (one, other) in zip(
-                    positions, permutations(peak.features[0] for peak in pair), strict=True
-                ):
+                for position, (one, other) in zip(positions, permutations(p.features[0] for p in pair), strict=True):
                     if one.scale is not None and not cases.held[one.scale] and other.has_width:
                         x = one.with_width(x, one.scale, other.width(here))
                     x = one.with_centre(x, position, other.centre(here))
+                starts = [x]
+                for peak, host in permutations(pair):
+                    shared = cases.reset(here, peak.shaping)
+                    centre, width = host.features[0].centre(here), host.features[0].width(here)
+                    starts += [
+                        peak.features[0].with_centre(shared, peak.coordinates[0], centre + shift)
+                        for shift in (width / 2, -width / 2)
+                    ]
+                x, own = cases.reset(np.concatenate(starts), pair[0].yields, pair[0].yields), np.tile(case, len(starts))
                 inside = ((x >= cases.lower) & (x <= cases.upper))[:, positions].all(axis=1)
-                x = np.where(
-                    cases.held, here, cases.reset(x, pair[0].yields, pair[0].yields).clip(cases.lower, cases.upper)
-                )
-                yield Moves(case[inside], x[inside], shaping)
+                yield Moves(own[inside], np.where(cases.held, x, x.clip(cases.lower, cases.upper))[inside], shaping)

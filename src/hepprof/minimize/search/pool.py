@@ -247,11 +247,12 @@ def best_of(scores: Floats, count: int) -> tuple[Indices, Indices]:
     return rows, columns[rows, places]
 
 
-def local_maxima(scores: Floats) -> Floats:
-    """The scores, with minus infinity wherever a neighbour in the row is higher."""
+def local_maxima(scores: Floats, reach: int = 1) -> Floats:
+    """The scores, with minus infinity wherever one within `reach` in the row is higher."""
     kept = scores > -math.inf
-    kept[:, 1:] &= ~(scores[:, 1:] <= scores[:, :-1])
-    kept[:, :-1] &= ~(scores[:, :-1] < scores[:, 1:])
+    for step in range(1, reach + 1):
+        kept[:, step:] &= ~(scores[:, step:] <= scores[:, :-step])
+        kept[:, :-step] &= ~(scores[:, :-step] < scores[:, step:])
     return np.where(kept, scores, -math.inf)
 
 

@@ -51,7 +51,8 @@ class Shapes(Scatter):
         self._shapes, self._all, self._measured = shapes & nonlinear, shapes, (shapes | self._yields).any(axis=0)
         self._peaks, self._unscreened = peaks, nonlinear.copy()
         self.is_persistent = len({peak.features[0].place for peak in peaks}) < len(peaks) and likelihood.outer <= _MANY
-        # The parameters of all peaks are in doubt together, since one peak can take another's place.
+        # With a position or width in doubt, so are all parameters of all peaks: one can take another's place.
+        self._placing = [index for peak in peaks for index in peak.coordinates]
         self._peaked = np.any([peak.shaping for peak in peaks] or [nonlinear & False], axis=0)
         self._has_range = likelihood.upper - likelihood.lower < math.inf
         for peak in peaks:
@@ -86,7 +87,7 @@ class Shapes(Scatter):
             is_stranded = (is_pulled | (idle & ~shaping).any(axis=1)) & shaping.any(axis=1)
             counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 4
             counts += _PER_PARAMETER * ((doubtful & self._unscreened).sum(axis=1) + is_stranded)
-            doubtful |= (doubtful @ self._peaked | is_stranded)[:, None] & self._peaked & shaping
+            doubtful |= (doubtful[:, self._placing].any(axis=1) | is_stranded)[:, None] & self._peaked & shaping
             pool.notes.setdefault("doubtful", np.zeros(pool.x.shape, dtype=bool))[case] |= doubtful
         most = _MOST if cases.likelihood.outer <= _MANY else _FEW[cases.is_conditional]
         last = pool.notes.setdefault("doubted at", np.full(len(pool.x), math.inf))
@@ -112,7 +113,7 @@ class Shapes(Scatter):
         with np.errstate(all="ignore"):
             anywhere = np.where(low > 0, low * (high / low) ** shares, low + shares * (high - low))
         x = cases.reset(here, cases.free(here), np.asarray(self._yields.any(axis=0)))
-        drawn = np.where(kinds > _STAYING, anywhere, here[:, free])
+        drawn = np.where((kinds > _STAYING) | (doubtful.sum(axis=1, keepdims=True) == 1), anywhere, here[:, free])
         x[:, free] = np.where((doubtful & self._drawn)[:, free], drawn, x[:, free])
         return Moves(case, x, doubtful & (kinds.sum(axis=1, keepdims=True) % 1 < _STAGED))
 
