@@ -75,7 +75,7 @@ class Hypotest(Step):
 class ClsScan(Step):
     """Compute CLs against the parameter of interest."""
 
-    function, can_ignore_data = "inference.limits.hypotest:cls_scan", True
+    function, can_ignore_data = "inference.limits.cls_scan:cls_scan", True
 
 
 class Limit(Step):
