@@ -12,9 +12,10 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.compile.program import Program
 from hepprof.formula.functions import exp, log, where
 from hepprof.formula.hoisting import Hoisted
-from hepprof.formula.nodes import Formula, Symbol
+from hepprof.formula.nodes import Formula, Symbol, symbols
 from hepprof.formula.structure import argument
 from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.entry import Entry
@@ -95,6 +96,7 @@ class _Layout:
         centres = [_inside(centre, expectation.intervals(x)) for centre in centres if parameters_in([centre])]
         never_negative = mixture.never_negative()
         needs_test = ONE if observables_in([never_negative]) else ~never_negative
+        self.needs_test = None if symbols([needs_test]) else bool(Program([needs_test], [])([])[0])  # if it is known
         # The log density of a flat distribution is taken off each event, which keeps the sum small.
         offset = argument(-sum(math.log(o.upper - o.lower) for o in expectation.observables if o.is_finite))
         offset = offset + log(where(TOTAL > 0, TOTAL, 1)) if extended else offset
@@ -175,11 +177,13 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def _penalty(self, arguments: Floats, data: Events) -> float:
         named = self._tests(arguments, data)
-        return 0.0 if named is None else float(self._sums(_barrier, VALUE, arguments, named, "numpy")[0])
+        return 0.0 if named is None else float(self._sums(_barrier, VALUE, arguments, named, "compiled")[0])
 
     def _tests(self, arguments: Floats, data: Events) -> dict[str, Any] | None:
         """The inputs of the barrier; None if the density is sure not to be negative."""
         named = self._named(data, None) | dict.fromkeys(self._layout.columns, _NO_ROWS)
+        if self._layout.needs_test is not None and not self._layout.peaks:
+            return named | self._fixed_test_points if self._layout.needs_test else None
         needs_test, *centres = self._sums(_events, VALUE, arguments, named, "numpy")[2:]
         return named | self._test_points(centres) if needs_test else None
 

@@ -33,12 +33,15 @@ class Amplitudes(Proposer):
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case = pool.cases, pool.fresh
-        x = self._canonical(cases, case, pool.x[case])
+        free = self.coefficients.count(cases.held)
+        if (known := pool.notes.get(self)) is None:
+            known = pool.notes[self] = _thinned(cases, _EVENTS_PER_COEFFICIENT * max(free, 2))
+        few, scale = known
+        x = self._canonical(few, case, pool.x[case])
         pool.moved[case] |= (x != pool.x[case]).any(axis=1)
         pool.x[case] = x
-        if pool.round or not (free := self.coefficients.count(cases.held)):
+        if pool.round or not free:
             return
-        few, scale = _thinned(cases, _EVENTS_PER_COEFFICIENT * max(free, 2))
         case, x, nll, is_new = self._minima(pool, few, scale, free)
         lowest, level = case.searchsorted(case), is_new.cumsum()
         close = nll < nll[lowest] + KEPT * scale[case]

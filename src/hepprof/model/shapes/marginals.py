@@ -79,7 +79,7 @@ def _joint_marginal(chain: Sequence[Factor], region: Region, kept: Collection[st
 def per_event_sum(factor: Factor) -> Any:
     """If a factor is of the chain that stands for a `Sum` whose fractions differ from event to event, that sum."""
     owner = getattr(factor, "owner", None)
-    return owner if hasattr(owner, "_weights") and getattr(owner, "children", ()) else None
+    return owner if hasattr(owner, "_weights") and len(getattr(owner, "children", ())) else None
 
 
 def multiplied_out(terms: Iterable[Term]) -> Iterator[Term]:

@@ -104,6 +104,10 @@ class Expression(_Separable):
         return Density(self._expression)
 
     def landmarks(self) -> Landmarks:
+        return self._landmarks
+
+    @cached_property
+    def _landmarks(self) -> Landmarks:
         return landmarks_in(self._expression, self.x)
 
 
