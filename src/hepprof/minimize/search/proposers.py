@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,7 @@ def distinct(cases: Cases, x: Floats, nll: float, known: Sequence[Minimum]) -> b
     Components may have been exchanged, or a phase be a period further. Two minima are one unless
     -ln L rises somewhere between them.
     """
-    proposers: _Proposers = cases.likelihood.cache["proposers False"]
+    proposers: _Proposers = cases.likelihood.cache.get("proposers False") or cases.likelihood.cache["proposers True"]
     if any(isinstance(one, Screen) and one.is_beyond(x) for one in proposers.of_channels):
         return False
     shaping = proposers.exchangeable
@@ -120,14 +120,13 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
     in_scales = forms_of(scales)
     turning = {n for n, f in in_scales.items() if (POLYNOMIAL in f if constrained[position[n]] else turns_back(f))}
     turning -= _monotonic(likelihood, scales, [name for name in turning if constrained[position[name]]])
-    signed = {name for name in beyond_squares(arguments) if not constrained[position[name]]}
-    turning |= {name for name, forms in forms_of(arguments).items() if POLYNOMIAL in forms and name in signed}
+    signed, polynomial, periodic = _of_arguments(tuple(formula for formula in arguments if formula.operands))
+    signed = signed | beyond_squares([formula for formula in arguments if not formula.operands])
+    turning |= {name for name in signed & polynomial if not constrained[position[name]]}
     rates: dict[str, list[Formula]] = {n: [] for n in turning if any(map(is_localised, in_scales.get(n, ())))}
-    for node in walk([*scales, *arguments]):
-        if isinstance(node, Call) and node.operation in PERIODIC:
-            for name, rate in gradient(node.operands[0]).items():
-                if name in position and not constrained[position[name]]:
-                    rates.setdefault(name, []).append(rate)
+    for name, rate in (*_rates(scales), *periodic):
+        if name in position and not constrained[position[name]]:
+            rates.setdefault(name, []).append(rate)
     if sums := [s for component in likelihood.components for s in component.shape.walk() if hasattr(s, "amplitudes")]:
         from hepprof.minimize.search.amplitudes import Amplitudes
 
@@ -140,6 +139,19 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
     # Beyond a ridge of a periodic function lie only its repeats.
     if turning := {name for name in turning if not rates.get(name)}:
         yield Couplings(np.array(sorted(position[name] for name in turning)))
+
+
+@lru_cache(maxsize=256)
+def _of_arguments(formulas: tuple[Formula, ...]) -> tuple[set[str], set[str], list[tuple[str, Formula]]]:
+    """The names beyond squares and those in polynomials, and the rates. Many models share a shape's large formula."""
+    polynomial = {name for name, forms in forms_of(formulas).items() if POLYNOMIAL in forms}
+    return beyond_squares(formulas), polynomial, _rates(formulas)
+
+
+def _rates(formulas: Sequence[Formula]) -> list[tuple[str, Formula]]:
+    """By name, the derivatives of the phases of periodic functions."""
+    phases = (node.operands[0] for node in walk(formulas) if isinstance(node, Call) and node.operation in PERIODIC)
+    return [pair for phase in phases for pair in gradient(phase).items()]
 
 
 def _monotonic(likelihood: Likelihood, formulas: Sequence[Formula], names: Sequence[str]) -> set[str]:

@@ -14,7 +14,7 @@ from hepprof.formula.cubature.rule import Named, table
 from hepprof.formula.derivatives import gradient
 from hepprof.formula.nodes import Formula, walk
 from hepprof.model.observables import observables_in
-from hepprof.model.parameters import Parameter, parameters_in
+from hepprof.model.parameters import parameters_in
 from hepprof.model.shapes.joint.coherent import CoherentSum
 
 _SPREAD = 0.5  # of the logarithm of a size
@@ -103,7 +103,6 @@ class Coefficients:
 
     Attributes:
         names: The parameters of coefficients and line shapes.
-        covered: The shapes that have no other parameters.
         indices: The positions of the coefficients' parameters that have no constraint.
     """
 
@@ -112,7 +111,7 @@ class Coefficients:
     ) -> None:
         self._start, self.names, self._groups = start, set[str](), list[tuple[Indices, Indices, Floats, float]]()
         self._zeros = np.zeros(len(start))
-        found = list(map(_coefficients, shapes := list(shapes)))
+        found = list(map(_coefficients, shapes))
         for own in (own for coefficients, _ in found for own in coefficients):
             sizes, phases = (
                 [name for name in names if name not in self.names and not constrained[position[name]]]
@@ -124,7 +123,6 @@ class Coefficients:
             self._groups.append((places[0], places[1], np.array([own.periods[name] for name in phases]), own.natural))
         self.indices: Indices = np.concatenate([places for group in self._groups for places in group[:2]])
         self.names.update(*(others for _, others in found))
-        self.covered = {s for s in shapes if all(p.name in self.names for p in s.symbols if isinstance(p, Parameter))}
 
     def count(self, held: Mask) -> int:
         """How many coefficients have a free parameter."""
