@@ -188,9 +188,9 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return named | self._test_points(centres) if needs_test else None
 
     @cached_property
-    def _fixed_test_points(self) -> dict[str, Floats]:
-        points, volume = self._layout.grids.test_points(self.observed())
-        return self._layout.terms.extended(points) | {_WEIGHT.name: np.full(len(points[self._layout.x]), volume)}
+    def _fixed_test_points(self) -> dict[str, Any]:
+        points = self._layout.grids.test_points(self.observed())
+        return {**points.with_terms(self._layout.terms), _WEIGHT.name: points.weights}
 
     def _test_points(self, centres: list[float]) -> dict[str, Floats]:
         x, points = self._layout.x, self._fixed_test_points

@@ -15,7 +15,7 @@ from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.joint.coefficients import Coefficients
 
 _STARTS_PER_COEFFICIENT, _STARTS_PER_MINIMUM, _MOST_STARTS = 4, 1.5, 400  # the second for each coefficient too
-_EVENTS_PER_COEFFICIENT = 800  # that the starts are fitted to
+_EVENTS_PER_COEFFICIENT, _MOST_EVENTS = 800, 5000  # that the starts are fitted to
 _BENT = 3  # minima go on however high they are, if their line shapes were held
 _SCREEN, _SAME = 1e-2, 0.1  # in -ln L
 
@@ -35,7 +35,7 @@ class Amplitudes(Proposer):
         cases, case = pool.cases, pool.fresh
         free = self.coefficients.count(cases.held)
         if (known := pool.notes.get(self)) is None:
-            known = pool.notes[self] = _thinned(cases, _EVENTS_PER_COEFFICIENT * max(free, 2))
+            known = pool.notes[self] = _thinned(cases, min(_EVENTS_PER_COEFFICIENT * max(free, 2), _MOST_EVENTS))
         few, scale = known
         x = self._canonical(few, case, pool.x[case])
         pool.moved[case] |= (x != pool.x[case]).any(axis=1)

@@ -66,7 +66,7 @@ class Grids:
         factors = list(dict.fromkeys(factor for term in terms for factor in term.factors))
         self._curves: dict[str, Curve] = {}
         self._domains = [f.domain for term in multiplied_out(terms) for f in term.factors if isinstance(f, Whole)]
-        self._tests: tuple[dict[str, Floats], float] | None = None
+        self._tests: Events | None = None
         # Every shape counts alike, since the data may be fitted with a signal that their truth lacks.
         for x in expectation.observables:
             own = total(abs(factor.density().value) for factor in factors if factor.x.name == x.name)
@@ -145,8 +145,8 @@ class Grids:
         )
         return columns, importance[importance > 0] / (size * graph.values({**values, **columns}, "auto")[0])
 
-    def test_points(self, observed: Events) -> tuple[dict[str, Floats], float]:
-        """Points that do not move during a fit, and the volume that a fit's barrier gives each."""
+    def test_points(self, observed: Events) -> Events:
+        """Points that do not move during a fit, weighted by the volume that a fit's barrier gives each."""
         if self._tests is not None:
             return self._tests
         grids = [typical_conditions(self._expectation, observed, 3)] if self._expectation.conditional else []
@@ -172,9 +172,10 @@ class Grids:
                 columns |= {name: np.resize(column, _SCATTERED_TESTS) for name, column in domain.probes.items()}
             inside = np.all([within(columns[x.name], self._expectation.intervals(x)) for x in self._axes], axis=0)
             columns = at_rows(columns, inside)
+        points = Events(columns, np.full(len(columns[self._axes[0].name]), volume))
         if not self._expectation.conditional and all(x.is_finite for x in self._axes):  # the data had no say
-            self._tests = columns, volume
-        return columns, volume
+            self._tests = points
+        return points
 
     def _declared_centres(self, x: Observable) -> Floats:
         """Where the peaks are at the parameters' declared values. A coarse grid would miss a narrow one."""
