@@ -172,10 +172,10 @@ class Grids:
                 columns |= {name: np.resize(column, _SCATTERED_TESTS) for name, column in domain.probes.items()}
             inside = np.all([within(columns[x.name], self._expectation.intervals(x)) for x in self._axes], axis=0)
             columns = at_rows(columns, inside)
-        points = Events(columns, np.full(len(columns[self._axes[0].name]), volume))
+        tests = Events(columns, np.full(len(columns[self._axes[0].name]), volume))
         if not self._expectation.conditional and all(x.is_finite for x in self._axes):  # the data had no say
-            self._tests = points
-        return points
+            self._tests = tests
+        return tests
 
     def _declared_centres(self, x: Observable) -> Floats:
         """Where the peaks are at the parameters' declared values. A coarse grid would miss a narrow one."""
