@@ -181,6 +181,13 @@ def test_a_width_that_collapses_onto_one_event_is_no_minimum():
         assert fit.values["width"] > 0.3
 
 
+def test_a_width_that_collapses_onto_the_centre_of_a_bin_is_no_minimum():
+    observed = 100 + 15 * bell(np.arange(105.5, 160), 130) + 25 * (np.arange(55) == 40)
+    peak = hp.shapes.Gaussian(M, hp.Parameter("mass", 130, bounds=(110, 155)), hp.Parameter("width", 2, bounds=(0, 5)))
+    components = [hp.Component("s", peak, hp.Parameter("s", 50)), hp.Component("b", hp.shapes.Uniform(M), 5500)]
+    assert hp.fit(hp.Model([hp.BinnedChannel("c", observed, components, at_centres=True)])).values["width"] > 0.1
+
+
 def test_a_tail_comes_back_from_its_plateau():
     def model(alpha):
         return spectrum({"s": hp.shapes.CrystalBall(M, 135, 1.5, hp.Parameter("alpha", alpha, bounds=(0.3, 30)), 3)})

@@ -219,7 +219,8 @@ class Projection:
             self._low, self._high = edges[self._firsts], edges[self._firsts + 1]
         # How far off a place may be: bins that were merged, or made for events, hide where the peak is within them.
         is_blurred = feature.is_unbinned or len(self._firsts) < len(low)
-        self.blur = float(np.median(self._high - self._low)) if is_blurred else 0.0
+        self.bin_width = float(np.median(self._high - self._low))
+        self.blur = self.bin_width * is_blurred
         self._choices = [likelihood.position[envelope.name] for envelope in envelopes_in(channel)]
         self._expectations: dict[bytes, Expectation] = {}
 

@@ -20,9 +20,9 @@ _STEP, _MOST_POSITIONS = 0.7, 1500  # in widths
 _OVERLAPPING, _MOST_OFFSETS = 2, 100  # steps; of places so close, only the best is tried
 _OF_ONE_WIDTH, _CANDIDATES, _PER_WIDTH = 8, 5, 2  # places tried for a fixed width; at most and at least for a free one
 _FEW_PLACES = 50  # of a broad peak
-# A place is tried if its gain in -ln L is this share of what the present peak gains, or within _NEAR of it, or
+# Beside a peak that is not weak, a place is tried if its gain in -ln L is this share of what that one gains, or
 # _SIGNIFICANT by itself; but against a narrow peak it needs a smaller share at least.
-_SHARE, _NEAR, _SIGNIFICANT = 0.25, 4.5, 6.0
+_SHARE, _SIGNIFICANT = 0.25, 6.0
 _SHARE_OF_STRONG, _BROAD, _NEGLIGIBLE = 0.15, 1 / 8, 0.03
 _WEAK = 12.0  # a gain
 _IN_WINDOW = 0.84  # the share of a peak's events
@@ -63,7 +63,7 @@ class Peak(Proposer):
             if len(self._grid.widths) > 1 and is_weak.any():
                 # A weak peak may be better described by a part of it, or by a broader one, which inherit what it gains.
                 overlaps = abs(self._grid.centres - first.centre(here)[:, None]) < first.width(here)[:, None]
-                inherited = np.where(overlaps & is_weak[:, None], _NEAR + np.max(rankings[:-1], axis=0), -math.inf)
+                inherited = np.where(overlaps & is_weak[:, None], np.max(rankings[:-1], axis=0), -math.inf)
                 yield from self._best_places(pool, [inherited], least, base, _PER_WIDTH)
             if len(first.channel.observables) > 1:
                 rankings.append(self._by_likelihood(pool, base, is_weak))
@@ -136,15 +136,13 @@ class Peak(Proposer):
     def _least_gain(self, cases: Cases, x: Floats, present: Floats) -> Floats:
         """What another place must gain to be tried, given what the present peak does."""
         first, own = self.features[0], x[:, self.coordinates]
-        least = np.minimum(_SHARE * present, present - _NEAR).clip(0, _SIGNIFICANT)
+        least = np.minimum(_SHARE * present, _SIGNIFICANT)
         # A broad peak may stand in for the background, and then its gain says little.
         centre, is_alone = first.centre(x), len(first.channel.components) == 1
         is_narrow = (first.width(x) < _BROAD * (first.high - first.low)) & (first.low < centre) & (centre < first.high)
         least = np.where(is_narrow | is_alone, np.maximum(least, _SHARE_OF_STRONG * present), least)
         is_inside = ((own > cases.lower[self.coordinates]) & (own < cases.upper[self.coordinates])).all(axis=1)
-        return np.where(
-            is_inside & (present > (_WEAK if cases.held[self._strength].all() else _NEAR)), least, -math.inf
-        )
+        return np.where(is_inside & (present > _WEAK), least, -math.inf)
 
     def _gains(self, cases: Cases, case: Indices, x: Floats, base: Floats) -> list[Floats]:
         """Estimates by (case, place) of what -ln L would gain from a further peak there."""
@@ -222,13 +220,16 @@ class Peak(Proposer):
             yield x, np.full(len(x), width)
 
     def spurious(self, cases: Cases, case: Indices, x: Floats) -> Mask:
-        """Where a width has collapsed onto an event, -ln L falls without end."""
+        """Where a width has collapsed onto an event, or onto a centre that stands for its bin, -ln L has no floor."""
         found = np.zeros(len(case), dtype=bool)
         for index, feature in self._widths.items():
-            if cases.held[index] or not feature.is_unbinned:
-                continue
             widths = feature.width(x)
-            for row in np.flatnonzero(widths < _COLLAPSED * feature.start_width):
+            is_narrow = (widths < _COLLAPSED * feature.start_width) & ~cases.held[index]
+            if not feature.is_unbinned:
+                if feature.channel.expectation.at_centres and is_narrow.any():
+                    found |= is_narrow & (widths < self._grid.windows[0][0].bin_width / 4)
+                continue
+            for row in np.flatnonzero(is_narrow):
                 (events,) = cases.part(feature.place, case[row, None])
                 near = abs(events.columns[feature.x.name] - feature.centre(x[row, None])) < 3 * widths[row]
                 found[row] |= 0 < np.count_nonzero(near) <= _FEW_EVENTS

@@ -18,7 +18,10 @@ _HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 5.0, 2.0  # in standard deviat
 _PRECISE = 0.1  # an error, as a share of the parameter's range
 # Starts for each parameter in doubt that is not screened, for a pair in doubt, and at most.
 _PER_PARAMETER, _PER_PAIR, _MOST = 6, 4, 72
-_MANY, _FEW = 50, (6, 2)  # parameters from which each start is dear; and the starts of a global and a conditional fit
+_MANY, _FEW = (
+    50,
+    (6, 2),
+)  # parameters that make a start dear, as Python does; the starts of a global and a conditional fit
 _SAME = 0.05  # a minimum that is lower by less takes no starts of its own
 _STAYING, _AT_END, _STAGED = 0.25, 0.1, 0.25  # shares of a parameter's draws
 
@@ -50,7 +53,8 @@ class Shapes(Scatter):
         self._yields = np.array([unconstrained(likelihood, weights_of(one)) for one in likelihood.components])
         self._shapes, self._all, self._measured = shapes & nonlinear, shapes, (shapes | self._yields).any(axis=0)
         self._peaks, self._unscreened = peaks, nonlinear.copy()
-        self.is_persistent = len({peak.features[0].place for peak in peaks}) < len(peaks) and likelihood.outer <= _MANY
+        self._is_dear = likelihood.outer > _MANY or likelihood.compiled is None
+        self.is_persistent = len({peak.features[0].place for peak in peaks}) < len(peaks) and not self._is_dear
         # With a position or width in doubt, so are all parameters of all peaks: one can take another's place.
         self._placing = [index for peak in peaks for index in peak.coordinates]
         self._peaked = np.any([peak.shaping for peak in peaks] or [nonlinear & False], axis=0)
@@ -89,7 +93,7 @@ class Shapes(Scatter):
             counts += _PER_PARAMETER * ((doubtful & self._unscreened).sum(axis=1) + is_stranded)
             doubtful |= (doubtful[:, self._placing].any(axis=1) | is_stranded)[:, None] & self._peaked & shaping
             pool.notes.setdefault("doubtful", np.zeros(pool.x.shape, dtype=bool))[case] |= doubtful
-        most = _MOST if cases.likelihood.outer <= _MANY else _FEW[cases.is_conditional]
+        most = _FEW[cases.is_conditional] if self._is_dear else _MOST
         last = pool.notes.setdefault("doubted at", np.full(len(pool.x), math.inf))
         counts, last[case] = np.minimum(counts, most) * ~(last[case] - pool.nll[case] < _SAME), pool.nll[case]
         yield from self.scatter(pool, case, counts)
