@@ -22,6 +22,7 @@ class Discovery(NamedTuple):
     pool: ToyPool
     null_toys: int
     floating: int
+    calibration: float  # the factor for weights, which the toys' statistic lacks
 
     def is_extrapolated(self, q: float) -> bool:
         return not self.pool.shared and q > self._anchor
@@ -33,8 +34,7 @@ class Discovery(NamedTuple):
         if self.pool.shared:
             return counted
         anchor, freedom = self._anchor, 1 + self.floating
-        scale = self.pool.test.background.calibration  # the toys' statistic lacks the factor for weights
-        fall = chdtrc(freedom, scale * q) / chdtrc(freedom, scale * anchor)
+        fall = chdtrc(freedom, self.calibration * q) / chdtrc(freedom, self.calibration * anchor)
         extrapolated = self.distribution.tails(anchor)[0] * fall
         return np.where(np.greater(q, anchor), np.maximum(counted, extrapolated), counted)
 
@@ -59,7 +59,7 @@ def discovery(test: SignalTest, settings: ToySettings, signal: float, floating: 
             for level in {math.sqrt(q), math.sqrt(test.ratio(test.background, signal)[0])}:
                 for value in _equally_far(test, level) if 2 < level < math.inf else ():
                     pool.draw(value, count // 2)
-    return Discovery(pool.distributions([0.0], other=signal)[0], pool, count, floating)
+    return Discovery(pool.distributions([0.0], other=signal)[0], pool, count, floating, test.background.calibration)
 
 
 def _equally_far(test: SignalTest, level: float) -> list[float]:
