@@ -1,7 +1,7 @@
 """Arrays and histograms of any library, checked and copied into one form."""
 
 from collections.abc import Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,19 @@ class Histogram:
     variances: Floats | None = None
     axes: tuple[Axis, ...] | None = None
     outside: float = 0.0
+    of_sweights: bool = False
+
+
+class SummedSWeights(np.ndarray[Any, np.dtype[np.float64]]):
+    """The contents that NumPy's histograms give for sWeights. As long as they are unchanged, they have variances."""
+
+    made_as: Histogram | None = None
+
+
+def _contents(source: Any, what: str) -> Histogram:
+    values = float_array(source, what)
+    known = source.made_as if isinstance(source, SummedSWeights) else None
+    return known if known is not None and np.array_equal(known.values, values) else Histogram(values)
 
 
 def float_array(values: Any, what: str) -> Floats:
@@ -96,12 +109,12 @@ def as_histogram(source: HistogramLike, what: str) -> Histogram:
     if type(source) is np.ndarray:
         return Histogram(float_array(source, what))
     if _is_counts_and_edges(source):
-        values, edges = float_array(source[0], what), checked_edges(source[1], what)
-        if values.shape != (len(edges) - 1,):
-            raise ModelError(f"{what} has {len(edges)} edges for counts of shape {values.shape}")
-        return Histogram(values, axes=(Axis(edges),))
+        contents, edges = _contents(source[0], what), checked_edges(source[1], what)
+        if contents.values.shape != (len(edges) - 1,):
+            raise ModelError(f"{what} has {len(edges)} edges for counts of shape {contents.values.shape}")
+        return replace(contents, axes=(Axis(edges),))
     if not has_axes(source):
-        return Histogram(float_array(source, what))
+        return _contents(source, what)
     if source.kind != "COUNT":
         raise ModelError(f"{what} is a profile of means, not a histogram of counts")
     values, variances = float_array(source.values(), what), source.variances()

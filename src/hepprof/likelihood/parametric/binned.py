@@ -20,12 +20,14 @@ from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALT
 from hepprof.likelihood.parametric.sums import Loss, LossOf, RowSums
 from hepprof.model.parameters import Parameter
 from hepprof.model.parametric.channel import BinnedChannel, Expectation
-from hepprof.model.parametric.events import Counts
-from hepprof.model.shapes.density import ZERO
+from hepprof.model.parametric.events import Counts, without_traces
+from hepprof.model.parametric.tails import far_bin
+from hepprof.model.shapes.density import ONE, ZERO
 from hepprof.model.shapes.marginals import cell_columns, marginal
 from hepprof.model.shapes.queries import why_undefined
 
 _COUNT, _VARIANCE = Symbol("\0count"), Symbol("\0variance")
+_UNDERFLOW = 1e-200
 
 
 def _poisson(mean: Formula, count: Formula, variance: Formula, width: Formula, *unused: Formula) -> Loss:
@@ -52,21 +54,38 @@ def _at_centres(mean: Formula, count: Formula, variance: Formula, width: Formula
     return loss._replace(value=loss.value - mean, slope=slope, once=total)
 
 
+def _with_tails(
+    factor: Formula, count: Formula, variance: Formula, width: Formula, level: Formula, *_: Formula
+) -> Loss:
+    """The mean is `factor` exp(`level`). The level is 0 but in filled bins whose mean underflows."""
+    loss, is_far = _poisson(factor, count, variance, width), call("not_equal", level, 0)
+    return loss._replace(
+        value=where(is_far, -count * (1 + level + log(factor / abs(count))), loss.value),
+        slope=where(is_far, -count, loss.slope),
+        information=where(is_far, 0, loss.information),
+    )
+
+
 def _scatter(mean: Formula, count: Formula, variance: Formula, *unused: Formula) -> Loss:
     return Loss(ZERO, mean, where(variance > 0, 1 / mean, 0), ZERO, ZERO, information=variance)
 
 
 @lru_cache(maxsize=1024)
-def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, Graph, Hoisted]:
-    """The sums, the expected counts, and the parts of those that no parameter changes."""
+def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, LossOf, Graph, Hoisted]:
+    """The sums and their loss, the expected counts, and the parts of those that no parameter changes."""
     means = (term.weight * expectation.cell_share(term, axes) for term in expectation.mixture.terms())
-    fixed = Hoisted([sum(means, ZERO)], lambda symbol: isinstance(symbol, Parameter))
-    (mean,), total = fixed.formulas, as_formula(TOTAL)
-    if not expectation.extended:
-        mean = mean * (TOTAL * expectation.per_fitted_event)
-    elif expectation.at_centres:
+    tail = None if expectation.at_centres else far_bin(expectation)
+    fixed = Hoisted([sum(means, ZERO), *(tail or ())], lambda symbol: isinstance(symbol, Parameter))
+    scale = ONE if expectation.extended else TOTAL * expectation.per_fitted_event
+    mean, total = fixed.formulas[0] * scale, as_formula(TOTAL)
+    if tail:
+        is_far = (abs(mean) < _UNDERFLOW) & call("not_equal", _COUNT, 0)
+        factor, level = where(is_far, fixed.formulas[1] * scale, mean), where(is_far, fixed.formulas[2], 0)
+        return RowSums([factor, _COUNT, _VARIANCE, WIDTH, level, TOTAL]), _with_tails, Graph([mean]), fixed
+    if expectation.extended and expectation.at_centres:
         total = marginal(expectation.mixture, expectation.region)
-    return RowSums([mean, _COUNT, _VARIANCE, WIDTH, total, TOTAL]), Graph([mean]), fixed
+    loss: LossOf = _at_centres if expectation.at_centres else _poisson
+    return RowSums([mean, _COUNT, _VARIANCE, WIDTH, total, TOTAL]), loss, Graph([mean]), fixed
 
 
 def _counts(weight: float | None, flat: Floats) -> Counts:
@@ -78,9 +97,8 @@ class BinnedEvaluator(ParametricEvaluator):
     """Its data are `Counts`."""
 
     def __init__(self, channel: BinnedChannel, position: Mapping[str, int]) -> None:
-        sums, self._mean, fixed = _layout(channel.expectation, tuple(axis.name for axis in channel.axes))
+        sums, self._loss, self._mean, fixed = _layout(channel.expectation, tuple(axis.name for axis in channel.axes))
         super().__init__(channel, sums, position)
-        self._loss: LossOf = _at_centres if channel.expectation.at_centres else _poisson
         self._bins = cell_columns(channel.axes, channel.edges, channel.fitted)
         self._columns = fixed.extended(self._bins, "numpy")
 
@@ -112,7 +130,7 @@ class BinnedEvaluator(ParametricEvaluator):
         if not (means.clip(None, 0) ** 2).sum() / (2 * BARRIER) <= TOLERATED_PENALTY:
             cause = self.why_impossible(x, Counts((means > 0).astype(np.float64)))
             raise ModelError(f"no data can be made at these parameter values: {cause}")
-        return means.clip(0)
+        return without_traces(means.clip(0))
 
     def expected(self, x: Floats) -> Counts:
         means, weight = self._possible_means(x), self.observed().typical_weight

@@ -149,7 +149,7 @@ class ParametricEvaluator(Evaluator):
         if data.left_out:
             found.append(("left_out", f"channel {name!r}: {data.left_out:,.10g} events lie outside the fitted range"))
         if getattr(data, "has_unknown_sweights", False):
-            cure = "pass the array of hp.sweights itself, or use `sweights:` in a config, to include their fit's errors"
+            cure = "give an unbinned channel the array of hp.sweights, or `sweights:`, to include their fit's errors"
             found.append(("known_weights", f"channel {name!r}: errors take the weights as known. If sWeights, {cure}"))
         with np.errstate(all="ignore"):
             if self._penalty(self._arguments(x), data) > 1e-12:

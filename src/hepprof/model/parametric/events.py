@@ -97,6 +97,7 @@ class Counts:
     values: Floats
     variances: Floats | None = None
     left_out: float = 0.0
+    has_unknown_sweights: bool = False
 
     @cached_property
     def total(self) -> float:
@@ -184,6 +185,11 @@ def bins_inside(edges: Floats, intervals: Intervals, observable: Observable, own
     return inside
 
 
+def without_traces(counts: Floats) -> Floats:
+    """With 0 for what a prediction leaves far out in a tail. An expectation over such a count would overflow."""
+    return np.where(abs(counts) < 1e-100, 0.0, counts)
+
+
 def selected_counts(histogram: Histogram, fitted: Sequence[Mask], owner: str) -> Counts:
     """The bins that are `fitted` along every axis."""
     values, variances = histogram.values, histogram.variances
@@ -192,8 +198,10 @@ def selected_counts(histogram: Histogram, fitted: Sequence[Mask], owner: str) ->
     if variances is None or np.array_equal(variances, abs(values)):
         values, variances = non_negative(values, f"the data of {owner}"), None
     place = np.ix_(*fitted)
-    kept = values[place].reshape(-1)
+    kept = without_traces(values[place].reshape(-1))
     if variances is not None and not kept.sum() > 0:
         raise ModelError(f"the weights of {owner} add up to {kept.sum():g} in the fitted range; no fit is possible")
     left_out = histogram.outside + (float(values.sum() - kept.sum()) if kept.size < values.size else 0.0)
-    return Counts(kept, None if variances is None else variances[place].reshape(-1), left_out)
+    if variances is None:
+        return Counts(kept, None, left_out)
+    return Counts(kept, variances[place].reshape(-1), left_out, histogram.of_sweights or bool((kept < 0).any()))

@@ -67,10 +67,13 @@ def sample(
 def why_undefined(shape: Distribution, named: Named) -> str | None:
     """The first argument or normalisation that fails, from the inside out."""
     terms = (term for inner in reversed(list(shape.walk())) for term in inner.terms())
+    # A smeared shape may lie wholly outside the range, as an Argus below a B mass window does.
+    smeared = {part.children[0] for part in shape.walk() if getattr(part, "continues_its_child", False)}
     for part in dict.fromkeys(factor for term in terms for factor in reversed(term.factors)):
         area = part.whole_mass
         failure = "its integral over the range is not positive and finite, or does not converge"
-        for cause, test in (*part.requirements, (failure, (area > 0) & (area < np.inf))):
+        normalised = [] if part in smeared else [(failure, (area > 0) & (area < np.inf))]
+        for cause, test in (*part.requirements, *normalised):
             graph = Graph([test])
             if set(graph.names) <= named.keys() and not (holds := graph.values(named)[0]).all():
                 return f"in {part!r}, {cause}" + (" for some events" if holds.any() else "")

@@ -7,6 +7,7 @@ from typing import Any, Optional
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
+from hepprof.model.histograms import Histogram, SummedSWeights
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +86,17 @@ class EstimatedWeights(np.ndarray[Any, np.dtype[np.float64]]):
             return result
         slopes = ufunc(self.first_fit.slopes, np.asarray(others[0]))
         return self.of(result, replace(self.first_fit, slopes=slopes))
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        result = super().__array_function__(function, types, arguments, options)
+        is_histogram = function in (np.histogram, np.histogram2d, np.histogramdd)
+        if not is_histogram or options.get("weights") is not self or options.get("density"):
+            return result
+        # Plain sums of weights would pass for Poisson counts.
+        variances = function(*arguments, **options | {"weights": np.asarray(self) ** 2})[0]
+        contents = np.array(result[0]).view(SummedSWeights)
+        contents.made_as = Histogram(np.array(contents), variances, of_sweights=True)
+        return contents, *result[1:]
 
     def copy(self, order: Any = "C") -> Any:
         return self.of(self, self.first_fit)

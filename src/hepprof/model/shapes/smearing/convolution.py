@@ -30,13 +30,14 @@ from hepprof.model.shapes.tabulated.template import Motion
 _TOLERANCE = 2e-7  # of the last terms of the logarithm's series; what is left out is ten times smaller
 _VARIABLE = Symbol("\0convolved")
 _MOST_BREAKS, _MANY_BINS = 64, 24
+_WIDTHS = 12  # leaves room for a Gaussian to double in the fit
 
 
 class Convolution(Univariate):
     """A shape smeared by a resolution. The shape's observable needs a finite range.
 
-    The shape is continued for one width of the range beyond each end, and smears in from there; where it is
-    negative or undefined it counts as 0. A template is 0 beyond its edges.
+    The shape is continued beyond each end, for one width of the range or as far as the resolution's peaks reach at the
+    start values, and smears in from there; where it is negative or undefined it counts as 0. A template is 0 beyond its edges.
 
     Args:
         shape: The density of the true value.
@@ -50,7 +51,7 @@ class Convolution(Univariate):
         0.0798
     """
 
-    is_smooth = True
+    is_smooth = continues_its_child = True
 
     def __init__(self, shape: Shape, resolution: Shape) -> None:
         for part in (shape, resolution):
@@ -83,13 +84,14 @@ class Convolution(Univariate):
     def _pairs(self) -> list[tuple[Formula, "_Pair"]]:
         """Each term of the shape with each of the resolution, and their weight."""
         span, is_cut = self.x.upper - self.x.lower, self._shift.name != self.x.name
-        reach = (self._shift.lower, self._shift.upper) if is_cut else (-2 * span, 2 * span)
         shapes, resolutions = summands(self.children[0]), summands(self._resolution)
+        margin = max([span, *(end for term in resolutions for end in _reaches(term.factors[0]))])
+        reach = (self._shift.lower, self._shift.upper) if is_cut else (-span - margin, span + margin)
         trues, shifts = [], []
         for weight, (factor,) in shapes:
             own = factor.unlevelled()
             share = weight * own.normalisation if len(shapes) > 1 else ONE
-            trues.append((share, _Side.of(own, self.x.lower - span, self.x.upper + span)))
+            trues.append((share, _Side.of(own, self.x.lower - margin, self.x.upper + margin)))
         for weight, (factor,) in resolutions:
             own = factor.unlevelled()
             share = weight / own.area(*map(limit, reach)) if len(resolutions) > 1 else ONE
@@ -166,6 +168,17 @@ class _Side(NamedTuple):
         """The peaks that have a width, or else its joints."""
         peaks = list(self.factor.landmarks().peaks)
         return [peak for peak in peaks if _has_width(peak[1])] or peaks * (self.template.extent() is None)
+
+
+def _reaches(resolution: Factor) -> list[float]:
+    """How far from 0 each of its peaks reaches at the start values; a per-event one at the ends of the ranges."""
+    found = []
+    for centre, width in resolution.landmarks().peaks:
+        reach = abs(as_formula(centre)) + _WIDTHS * abs(as_formula(width))
+        starts = {parameter.name: parameter.value for parameter in parameters_in([reach])}
+        ends = {given.name: np.array([given.lower, given.upper]) for given in resolution.given}
+        found += Graph([reach]).values(starts | ends)[0].tolist()
+    return list(filter(math.isfinite, found))
 
 
 def _has_width(width: Operand) -> bool:
