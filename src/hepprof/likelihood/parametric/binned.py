@@ -54,16 +54,22 @@ def _at_centres(mean: Formula, count: Formula, variance: Formula, width: Formula
     return loss._replace(value=loss.value - mean, slope=slope, once=total)
 
 
-def _with_tails(
-    factor: Formula, count: Formula, variance: Formula, width: Formula, level: Formula, *_: Formula
-) -> Loss:
-    """The mean is `factor` exp(`level`). The level is 0 but in filled bins whose mean underflows."""
-    loss, is_far = _poisson(factor, count, variance, width), call("not_equal", level, 0)
-    return loss._replace(
-        value=where(is_far, -count * (1 + level + log(factor / abs(count))), loss.value),
-        slope=where(is_far, -count, loss.slope),
-        information=where(is_far, 0, loss.information),
-    )
+def _with_tails(loss_of: LossOf) -> LossOf:
+    """For a mean of `factor` exp(level). The level comes last, and is 0 but in filled bins whose mean underflows."""
+
+    def with_tails(factor: Formula, count: Formula, *others: Formula) -> Loss:
+        loss, level = loss_of(factor, count, *others), others[-1]
+        is_far = call("not_equal", level, 0)
+        return loss._replace(
+            value=where(is_far, -count * (1 + level + log(factor / abs(count))), loss.value),
+            slope=where(is_far, -count, loss.slope),
+            information=where(is_far, 0, loss.information),
+        )
+
+    return with_tails
+
+
+_WITH_TAILS = {loss: _with_tails(loss) for loss in (_poisson, _at_centres)}
 
 
 def _scatter(mean: Formula, count: Formula, variance: Formula, *unused: Formula) -> Loss:
@@ -74,18 +80,18 @@ def _scatter(mean: Formula, count: Formula, variance: Formula, *unused: Formula)
 def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, LossOf, Graph, Hoisted]:
     """The sums and their loss, the expected counts, and the parts of those that no parameter changes."""
     means = (term.weight * expectation.cell_share(term, axes) for term in expectation.mixture.terms())
-    tail = None if expectation.at_centres else far_bin(expectation)
+    tail = far_bin(expectation)
     fixed = Hoisted([sum(means, ZERO), *(tail or ())], lambda symbol: isinstance(symbol, Parameter))
     scale = ONE if expectation.extended else TOTAL * expectation.per_fitted_event
     mean, total = fixed.formulas[0] * scale, as_formula(TOTAL)
-    if tail:
-        is_far = (abs(mean) < _UNDERFLOW) & call("not_equal", _COUNT, 0)
-        factor, level = where(is_far, fixed.formulas[1] * scale, mean), where(is_far, fixed.formulas[2], 0)
-        return RowSums([factor, _COUNT, _VARIANCE, WIDTH, level, TOTAL]), _with_tails, Graph([mean]), fixed
     if expectation.extended and expectation.at_centres:
         total = marginal(expectation.mixture, expectation.region)
-    loss: LossOf = _at_centres if expectation.at_centres else _poisson
-    return RowSums([mean, _COUNT, _VARIANCE, WIDTH, total, TOTAL]), loss, Graph([mean]), fixed
+    loss, others = _at_centres if expectation.at_centres else _poisson, [_COUNT, _VARIANCE, WIDTH, total, TOTAL]
+    if tail is None:
+        return RowSums([mean, *others]), loss, Graph([mean]), fixed
+    is_far = (abs(mean) < _UNDERFLOW) & call("not_equal", _COUNT, 0)
+    factor, level = where(is_far, fixed.formulas[1] * scale, mean), where(is_far, fixed.formulas[2], 0)
+    return RowSums([factor, *others, level]), _WITH_TAILS[loss], Graph([mean]), fixed
 
 
 def _counts(weight: float | None, flat: Floats) -> Counts:

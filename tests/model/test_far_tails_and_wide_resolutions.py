@@ -83,3 +83,20 @@ def test_a_numpy_histogram_of_sweights_is_not_taken_for_poisson_counts():
         fit = hp.fit(hp.Model([hp.BinnedChannel("x", data, [flat])]))
         assert fit.errors["n"] == pytest.approx(np.sqrt(weights @ weights), rel=1e-4)
         assert [warning.code for warning in fit.warnings] == ["known_weights"]
+
+
+def test_bin_centres_with_a_stray_event_give_the_moments_of_the_centres():
+    counts, centres = np.round(1e4 * np.diff(stats.norm.cdf(EDGES, 5200, 5))), EDGES[1:] - 2.5
+    counts[-1] = 1
+    channel = hp.BinnedChannel("c", counts, peak_model(counts).channels["c"].components, at_centres=True)
+    fit, mean = hp.fit(hp.Model([channel])), np.average(centres, weights=counts)
+    spread = np.sqrt(np.average((centres - mean) ** 2, weights=counts))
+    assert [fit.values["mu"], fit.values["sigma"]] == pytest.approx([mean, spread], abs=1e-3)
+
+
+def test_a_binned_exponential_with_a_stray_event_gives_the_geometric_estimate():
+    counts = np.r_[1e7, 100, np.zeros(97), 1]
+    falling = hp.Component("falling", hp.shapes.Exponential(MASS, hp.Parameter("c", -0.1)), 1)
+    fit = hp.fit(hp.Model([hp.BinnedChannel("c", counts, [falling], extended=False)]))
+    mean = np.average(np.arange(100), weights=counts)
+    assert fit.values["c"] == pytest.approx(np.log(mean / (1 + mean)) / 5, rel=1e-4)
