@@ -100,3 +100,11 @@ def test_a_binned_exponential_with_a_stray_event_gives_the_geometric_estimate():
     fit = hp.fit(hp.Model([hp.BinnedChannel("c", counts, [falling], extended=False)]))
     mean = np.average(np.arange(100), weights=counts)
     assert fit.values["c"] == pytest.approx(np.log(mean / (1 + mean)) / 5, rel=1e-4)
+
+
+def test_a_shape_truncated_on_one_side_smears_in_from_beyond_the_other():
+    t, times = hp.Observable("t", -1, 3), np.linspace(-1, 3, 21)
+    decay = hp.shapes.Truncated(hp.shapes.Exponential(t, -1 / 1.5), lower=0)
+    exact = stats.exponnorm(5, 0.1, 0.3)
+    smeared = hp.shapes.Convolution(decay, hp.shapes.Gaussian(t, 0.1, 0.3))
+    assert smeared.pdf(times) == pytest.approx(exact.pdf(times) / (exact.cdf(3) - exact.cdf(-1)), rel=1e-5)

@@ -148,14 +148,15 @@ class Truncated(Univariate):
         return *self.children, *(None if is_open else next(ends) for is_open in self._is_open)
 
     def support(self) -> Formula:
+        return all_of([self.children[0].support(), *(side for side in self._sides() if not parameters_in([side]))])
+
+    def _sides(self) -> list[Formula]:
         sides = (self.x >= self._lower, self.x <= self._upper)
-        fixed = (
-            side for side, is_open in zip(sides, self._is_open, strict=True) if not (is_open or parameters_in([side]))
-        )
-        return all_of([self.children[0].support(), *fixed])
+        return [side for side, is_open in zip(sides, self._is_open, strict=True) if not is_open]
 
     def curve(self) -> Density:
-        shape, inside = self.children[0], (self.x >= self._lower) & (self.x <= self._upper)
+        # An open side goes on beyond the range, from where a `Convolution` smears it in.
+        shape, inside = self.children[0], all_of(self._sides())
         whole = shape.curve() if isinstance(shape, Factor) else shape.density()
         defined = all_of(test for _, test in getattr(shape, "requirements", ()))
         factor = whole.factor if defined is ONE else where(defined, whole.factor, float("nan"))
