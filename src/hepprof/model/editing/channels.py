@@ -220,7 +220,7 @@ def _merged_variation(name: str, samples: Sequence[Sample], nominal: Floats) -> 
         shape = next((sides_of(sample, m) for m in listed if isinstance(m, HistoSys)), (sample.nominal,) * 2)
         factors = next(([[m.up], [m.down]] for m in listed if isinstance(m, NormSys)), [[1.0]] * 2)
         sides += np.array(shape) * factors
-    parameter, totals = items[0].parameter or name, sides.sum(axis=1)
+    parameter, totals = name if items[0].parameter is None else items[0].parameter, sides.sum(axis=1)
     if nominal.sum() > 0 and (totals > 0).all():  # the change of the sum is a factor, as a card needs it
         up, down = (totals / nominal.sum()).tolist()
         yield NormSys(parameter, up, down, interpolation=norms[0].interpolation if norms else "polynomial")
