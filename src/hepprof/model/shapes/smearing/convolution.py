@@ -37,7 +37,8 @@ class Convolution(Univariate):
     """A shape smeared by a resolution. The shape's observable needs a finite range.
 
     The shape is continued beyond each end, for one width of the range or as far as the resolution's peaks reach at the
-    start values, and smears in from there; where it is negative or undefined it counts as 0. A template is 0 beyond its edges.
+    start values, and smears in from there; where it is negative or undefined it counts as 0. A template is 0 beyond
+    its edges.
 
     Args:
         shape: The density of the true value.
