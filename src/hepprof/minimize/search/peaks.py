@@ -173,6 +173,8 @@ class Peak(Proposer):
             np.where((gains > _NEGLIGIBLE) & (side * (observed - expected) > 0), gains, -math.inf) for side in (1, -1)
         )
         if is_held:  # a peak of a given size goes where the data want one, or where the background hides it best
+            if len(self.features[0].channel.components) > 2:  # however strong it is, another may take its place
+                ends[ends == 0] = math.inf
             return [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends]
         return [excesses, dips, ends] if (cases.lower < 0)[self._strength & ~cases.held].any() else [excesses, ends]
 
