@@ -9,6 +9,7 @@ import numpy as np
 from hepprof.arrays import Mask
 from hepprof.errors import ModelError, check_choice
 from hepprof.model.checks import copy_with
+from hepprof.model.first_fit import first_fit_at
 from hepprof.model.hidden import Withheld, is_withheld
 from hepprof.model.histograms import Histogram
 from hepprof.model.model import Model
@@ -21,7 +22,6 @@ from hepprof.model.parts import Channel
 from hepprof.model.shapes.sampling import within
 from hepprof.model.templates.bin_parameters import BinParameters
 from hepprof.model.templates.channel import TemplateChannel
-from hepprof.model.weights.first_fit import first_fit_at
 
 Interval = tuple[float | None, float | None]
 Window = Interval | Mapping[str, Interval]

@@ -11,6 +11,7 @@ import numpy as np
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.formula.nodes import Formula
 from hepprof.formula.rows import FormulaRows
+from hepprof.model.first_fit import covariance_from_first_fits
 from hepprof.model.observables import Category
 from hepprof.model.parameters import Parameter
 from hepprof.model.parametric.channel import BinnedChannel, Shaped, UnbinnedChannel
@@ -23,7 +24,6 @@ from hepprof.model.shapes.curves import at_rows
 from hepprof.model.shapes.density import total
 from hepprof.model.shapes.marginals import cell_columns
 from hepprof.model.shapes.sampling import within
-from hepprof.model.weights.first_fit import covariance_from_first_fits
 
 _EFFECTIVE_EVENTS = 20.0  # in each point, so that it is Gaussian and its variance is known
 _CONDITIONS, _MOST_CLASSES = 4000, 12

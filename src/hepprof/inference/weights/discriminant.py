@@ -19,6 +19,7 @@ from hepprof.likelihood.parametric.evaluator import magnification
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.local.many import finish
 from hepprof.model.blinding import has_window
+from hepprof.model.first_fit import FirstFit
 from hepprof.model.hidden import depends_on_shifted, is_withheld
 from hepprof.model.model import Model, checked_model
 from hepprof.model.parametric.channel import UnbinnedChannel
@@ -26,7 +27,6 @@ from hepprof.model.parametric.envelope import with_choices
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.base import Shape
 from hepprof.model.shapes.marginals import marginal
-from hepprof.model.weights.first_fit import FirstFit
 
 _STEP = 1e-4  # in standard deviations
 Values = Mapping[str, float]

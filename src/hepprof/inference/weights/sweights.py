@@ -12,9 +12,9 @@ from hepprof.inference.result import Notice, Result
 from hepprof.inference.weights.discriminant import Discriminant, Values, solved
 from hepprof.inference.weights.independence import independence_p_value
 from hepprof.model.columns import column_names, numeric_column
+from hepprof.model.first_fit import EstimatedWeights, FirstFit
 from hepprof.model.model import Model
 from hepprof.model.parametric.channel import UnbinnedChannel
-from hepprof.model.weights.first_fit import EstimatedWeights, FirstFit
 from hepprof.tables import Table, listing, number
 
 _WARNING_LEVEL = 0.01

@@ -11,9 +11,9 @@ from hepprof.arrays import Floats
 from hepprof.likelihood.evaluation import FISHER
 from hepprof.likelihood.parametric.evaluator import magnification
 from hepprof.likelihood.parametric.unbinned import UnbinnedEvaluator, _events
+from hepprof.model.first_fit import covariance_from_first_fits
 from hepprof.model.parametric.events import Events
 from hepprof.model.parametric.weighted_toys import WeightedSimulation
-from hepprof.model.weights.first_fit import covariance_from_first_fits
 
 
 class WeightedEvaluator(UnbinnedEvaluator):

@@ -15,12 +15,12 @@ from hepprof.formula.cubature.rule import table
 from hepprof.formula.hoisting import Hoisted
 from hepprof.formula.nodes import Formula
 from hepprof.model.columns import checked_columns, named_column
+from hepprof.model.first_fit import FirstFit, first_fit_at
 from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.curves import Intervals, at_rows
 from hepprof.model.shapes.density import ONE
 from hepprof.model.shapes.sampling import within
-from hepprof.model.weights.first_fit import FirstFit, first_fit_at
 
 # A column counts as discrete with at most so many values, each in so many rows on average.
 _FEW_VALUES, _ROWS_PER_VALUE = 12, 5

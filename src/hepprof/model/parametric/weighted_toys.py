@@ -11,9 +11,9 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
+from hepprof.model.first_fit import FirstFit, Pool
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.curves import at_rows
-from hepprof.model.weights.first_fit import FirstFit, Pool
 
 _MOST_SIDEBAND_ROWS = 5000  # in an Asimov set
 _LEAST_BACKGROUND = 1e-9

@@ -1,1 +1,0 @@
-"""Weights that were estimated from the events themselves, such as sWeights."""
