@@ -63,7 +63,10 @@ def descend(
     The further the value is above that of a `rival`, the sooner it is precise enough.
     """
     if np.count_nonzero(problem.held) == point.size:
-        point = point if point.order == HESSIAN else problem.evaluate(point.x, HESSIAN)
+        if point.order < FISHER and guide is not None:
+            point.curvature = guide.curvature
+        elif point.order < HESSIAN:
+            point = problem.evaluate(point.x, HESSIAN)
         return Descent(point, _all_pinned(point.size), arrived=point.value < math.inf)
     if point.order < FISHER:
         if guide is not None:
@@ -252,13 +255,15 @@ def _line_minimum(problem: Problem, start: Evaluation, trial: Evaluation, beyond
     step, low, high, lowest = beyond.x[: start.size] - start.x[: start.size], start, beyond, trial
 
     def slope(point: Evaluation) -> float:
-        return float(point.gradient[: start.size].dot(step))
+        return float(point.gradient[: start.size].dot(step)) if point.value < math.inf else math.inf
 
     for _ in range(_LINE_STEPS):
         low, high = (trial, high) if slope(trial) < 0 and trial.value < low.value else (low, trial)
+        if high.value == math.inf:
+            break
         way = high.x[: start.size] - low.x[: start.size]
         left, right = (float(end.gradient[: start.size].dot(way)) for end in (low, high))
-        if abs(slope(trial)) < -0.1 * slope(start) or not (left < 0 < right and high.value < math.inf):
+        if abs(slope(trial)) < -0.1 * slope(start) or not left < 0 < right:
             break
         tangents_meet = (high.value - low.value - right) / (left - right)
         trial = problem.evaluate(problem.moved(low.x, min(max(tangents_meet, 0.05), 0.95) * way), GRADIENT)

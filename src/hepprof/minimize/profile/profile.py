@@ -195,9 +195,13 @@ class Profile:
     def _confirmed(self, ends: Iterable[_End]) -> list[float | None]:
         """The roots. Local fits lead to each, unless the search there ends elsewhere.
 
-        A local fit is never below the profile, so a level that it does not reach is not reached.
+        A local fit is never below the profile, so a level that it does not reach is not reached, nor is a higher one.
         """
-        local = [(end, None if end.inside == end.edge else self._root(self._step, end, 1e-2)) for end in ends]
+        local: list[tuple[_End, float | None]] = []
+        for end in ends:
+            unreached = (o.level for o, root in local if root is None and (o.inside, o.edge) == (end.inside, end.edge))
+            is_out_of_reach = end.inside == end.edge or end.level >= min(unreached, default=math.inf)
+            local.append((end, None if is_out_of_reach else self._root(self._step, end, 1e-2)))
         values = [
             value
             for _, value in local
