@@ -123,7 +123,7 @@ def write_templates(size, random):
         "systematics": {name: {"type": "histosys"} for name in shapes.tolist()}
         | {name: {"type": "normsys", "up": kappa, "samples": acted[name]} for name, kappa in kappas.items()},
         "output": "results",
-        "steps": ["fit", {"hypotest": {"method": "toys", "toys": 100}}],
+        "steps": ["fit", {"toy_study": {"toys": 100}}],
     }
     Path("model.yaml").write_text(json.dumps(config))
     write_xml(channels, samples, shapes, kappas, acted)

@@ -179,6 +179,21 @@ def test_xml_and_configs_convert_and_import(hepprof, source):
         assert hp.fit(hp.read(model)).values["mu"] == pytest.approx(15, rel=1e-4)
 
 
+def test_xml_with_mc_statistics_converts_as_pyhf_reads_it(hepprof):
+    write_histograms("h.root", {"data": [80], "signal": [2], "top": [50]})
+    Path("top.xml").write_text(XML)
+    Path("sr.xml").write_text(
+        '<Channel Name="sr" InputFile="h.root"><Data HistoName="data"/><Sample Name="signal" HistoName="signal">'
+        '<NormFactor Name="mu" Val="1" Low="0" High="50"/><StatError Activate="True"/></Sample>'
+        '<Sample Name="top" HistoName="top"><StatError Activate="True"/></Sample></Channel>'
+    )
+    status, _, err = hepprof("convert top.xml w.json")
+    assert status == 0, err
+    assert "pyhf's defaults" in err
+    (channel,) = json.loads(Path("w.json").read_text())["channels"]
+    assert all("staterror" in {m["type"] for m in sample["modifiers"]} for sample in channel["samples"])
+
+
 def test_the_checks_of_a_review_are_steps(hepprof):
     """Two channels see 80 and 120 where 100 fits both."""
     Path("two.yaml").write_text(

@@ -198,6 +198,9 @@ def convert(
         ends = " or ".join(dict.fromkeys(ends[0] for ends in allowed.values()))
         raise InputError(f"{target}: the name of the file to write must end in {ends}; --combine adds a model")
     refuse_overwriting(target, [*files, *(options.patch or ())])
+    if to == "pyhf" and options.defaults is None and any(file.suffix.lower() == ".xml" for file in files):
+        options = options.model_copy(update={"defaults": "pyhf"})  # the format lacks ROOT's constraints and clipping
+        note("reading the XML with pyhf's defaults, as pyhf xml2json does; '--to hepprof' keeps ROOT's")
     with (inputs := Inputs()).shared():
         models = _models(files, options, changes, [])
         found = changes.adjusted(models.at(None, None))
