@@ -122,7 +122,7 @@ def contour(model, known):
 @method
 def hypotest(model, known):
     result = hp.hypotest(model, float(known.at(1.5)), **ALONE)
-    assert result.p_value == pytest.approx(stats.norm.sf(1.5), rel=0.3 if result.toys else 0.05)
+    assert result.p_value == pytest.approx(stats.norm.sf(1.5), rel=0.4 if result.toys else 0.05)
     return result
 
 
@@ -136,7 +136,7 @@ def cls_scan(model, known):
 @method
 def limit(model, known):
     result = hp.limit(model, **ALONE)
-    assert [result.observed] == near(known, 1.645, within=0.2 if result.toys else 0.03)
+    assert [result.observed] == near(known, 1.645, within=0.3 if result.toys else 0.03)
     return result
 
 

@@ -24,6 +24,7 @@ _FIRST_BLOCKS = 10
 _MOST_BLOCKS = 640
 _LEAST_EFFECTIVE = 100
 _GOOD_SHARE, _MOST_STAGES = 0.08, 3  # with fewer effective samples than this, the proposals are tuned further
+_UNTUNED_SHARE = 0.3  # and with more than this they need no tuning, whose cost is cubic in the parameters
 
 
 class NotConverged(FitError):
@@ -136,7 +137,7 @@ def sampled_curve(laplace: LaplaceCurve, cl: float, precision: float, seed: int,
         curve, interpolation_error = _corrected(laplace, nodes, weights, seed)
         error, effective, samples = curve.relative_error(cl), curve.effective_samples, weights[0].size
         reliable = effective >= _LEAST_EFFECTIVE
-        if effective < _GOOD_SHARE * samples and sampler.stages < _MOST_STAGES:
+        if effective < (_GOOD_SHARE if sampler.stages else _UNTUNED_SHARE) * samples and sampler.stages < _MOST_STAGES:
             sampler.tune_further()
             continue
         count = (
@@ -161,7 +162,7 @@ class _Sampler:
     """Keeps the proposals and the samples at each node, an index into the Laplace curve's grid."""
 
     def __init__(self, laplace: LaplaceCurve, seed: int, workers: Workers) -> None:
-        self.laplace, self.seed, self.workers, self.stages = laplace, seed, workers, 1
+        self.laplace, self.seed, self.workers, self.stages = laplace, seed, workers, 0
         self._proposals: dict[int, tuple[int, list[Proposal]]] = {}
         self._weights: dict[int, Floats] = {}
 

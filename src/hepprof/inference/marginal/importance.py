@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 from scipy.special import chdtri, gammaln
 
 from hepprof.arrays import Floats
@@ -79,16 +80,24 @@ def _at_mode(posterior: Posterior, minimum: Minimum, sides: tuple[Side, ...]) ->
     widths = np.full(len(minimum.x), math.inf)
     widths[likelihood.constraints.constrained] = likelihood.constraints.widths
     in_widths = root * (stretch / widths[free])[:, None]
-    shares, directions = np.linalg.eigh(in_widths.T @ in_widths)
-    stiff = int(np.count_nonzero(shares < _STIFF))
+    shares, directions = _rough_eigh(in_widths.T @ in_widths)
+    stiff, wide = int(np.count_nonzero(shares < _STIFF)), shares > 1.01
     # Wider than its constraints, a direction is so only near the mode.
-    root = root @ directions / np.sqrt(shares.clip(1))
-    # Of the many bases of each subspace, the one nearest to the parameters' own changes least between modes.
-    for block in (slice(0, stiff), slice(stiff, None)):
-        reference = np.random.default_rng(0).standard_normal(directions.shape)[:, :: 1 if block.start == 0 else -1]
-        left, _, right = np.linalg.svd(directions[:, block].T @ reference[:, : len(shares[block])])
-        root[:, block] = root[:, block] @ left @ right
+    root = root + (root @ directions[:, wide] * (shares[wide] ** -0.5 - 1)) @ directions[:, wide].T
+    # Of the many bases of the stiff directions, take one that changes little between modes; reflections leave the
+    # other coordinates nearly as they are.
+    reference = np.random.default_rng(0).standard_normal((len(shares), stiff))
+    left, _, right = np.linalg.svd(directions[:, :stiff].T @ reference)
+    basis, lengths = np.linalg.qr(directions[:, :stiff] @ left @ right, mode="complete")
+    basis[:, :stiff] *= np.sign(lengths.diagonal())
+    root = root @ basis
     return Proposal(minimum.x, mean, root, stiff, sides)
+
+
+def _rough_eigh(matrix: Floats) -> tuple[Floats, Floats]:
+    """In single precision, which is twice as fast. The weights make up for any flaw of the proposal."""
+    values, axes = scipy.linalg.eigh(matrix.astype(np.float32), driver="evd")
+    return values.astype(np.float64), axes.astype(np.float64)
 
 
 def tuned(posterior: Posterior, proposal: Proposal, seed: int, stage: int) -> Proposal:
@@ -121,7 +130,7 @@ def tuned(posterior: Posterior, proposal: Proposal, seed: int, stage: int) -> Pr
         excess = by_parameter.clip(-limits, limits) @ proposal.root
         excess[:, :stiff] = (slopes[kept] - z)[:, :stiff]
         mean_slope = excess.mean(axis=0)
-        values, axes = np.linalg.eigh(
+        values, axes = _rough_eigh(
             np.eye(size) + _PACE * _excess_curvature(proposal, inverse, z - z.mean(axis=0), excess - mean_slope)
         )
         reshape = axes / np.sqrt(values.clip(0.6, 3.0)) @ axes.T
