@@ -18,7 +18,7 @@ from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize.covariance import Covariance, Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.profile.profile import NOISE
+from hepprof.minimize.profile.points import NOISE
 from hepprof.model.constraints import Poisson
 from hepprof.model.model import Model, checked_model
 from hepprof.tables import Table, number, rounded_like, with_error

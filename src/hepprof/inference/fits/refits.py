@@ -8,7 +8,8 @@ from hepprof.arrays import Floats
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.profile.profile import NOISE, Profile
+from hepprof.minimize.profile.points import NOISE
+from hepprof.minimize.profile.profile import Profile
 
 T = TypeVar("T")
 R = TypeVar("R")

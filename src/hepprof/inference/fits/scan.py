@@ -21,7 +21,8 @@ from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.local.many import fit_many
-from hepprof.minimize.profile.profile import Profile, ProfilePoint
+from hepprof.minimize.profile.points import ProfilePoint
+from hepprof.minimize.profile.profile import Profile
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
 from hepprof.tables import Table, number

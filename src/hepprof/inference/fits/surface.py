@@ -12,7 +12,8 @@ from hepprof.errors import FitError, ModelError, ZeroLikelihoodError
 from hepprof.likelihood.evaluation import HESSIAN
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.profile.profile import NOISE, Profile
+from hepprof.minimize.profile.points import NOISE
+from hepprof.minimize.profile.profile import Profile
 
 T = TypeVar("T")
 R = TypeVar("R")

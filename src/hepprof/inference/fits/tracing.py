@@ -10,7 +10,8 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.inference.fits.refits import with_functions_of
 from hepprof.inference.fits.surface import LowerMinimum, Surface
-from hepprof.minimize.profile.profile import NOISE, Profile
+from hepprof.minimize.profile.points import NOISE
+from hepprof.minimize.profile.profile import Profile
 from hepprof.minimize.profile.roots import crossing
 from hepprof.tables import percent
 

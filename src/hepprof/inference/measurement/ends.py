@@ -17,7 +17,8 @@ from hepprof.inference.systematics.breakdown import frozen_profile
 from hepprof.minimize.covariance import Uncertainty
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.profile.profile import NOISE, Profile
+from hepprof.minimize.profile.points import NOISE
+from hepprof.minimize.profile.profile import Profile
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
 

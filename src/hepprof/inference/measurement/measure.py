@@ -21,7 +21,7 @@ from hepprof.inference.systematics.breakdown import group_members, shifted_varia
 from hepprof.likelihood.yields import QuantityFunctions
 from hepprof.minimize.covariance import uncertainty
 from hepprof.minimize.fitter import Fix, Minimizer
-from hepprof.minimize.profile.profile import NOISE
+from hepprof.minimize.profile.points import NOISE
 from hepprof.model.checks import checked_name, dict_of
 from hepprof.model.model import Model, checked_model
 from hepprof.model.names import Names, in_natural_order, spelled_out

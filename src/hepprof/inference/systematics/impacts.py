@@ -28,7 +28,8 @@ from hepprof.likelihood.evaluation import GRADIENT, Evaluation
 from hepprof.minimize.covariance import Covariance
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.profile.profile import NOISE, Profile
+from hepprof.minimize.profile.points import NOISE
+from hepprof.minimize.profile.profile import Profile
 from hepprof.model.checks import whole_number
 from hepprof.model.model import Model
 from hepprof.model.names import Names, selected
