@@ -13,6 +13,7 @@ from hepprof.model.hidden import depends_on_shifted
 from hepprof.model.model import Model
 from hepprof.model.names import selected
 from hepprof.model.observables import Observable, limit
+from hepprof.model.parts import counts_events
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.counting import counted
 from hepprof.model.yields import TemplateYield, Yield
@@ -26,7 +27,7 @@ def with_yields_of(model: Model, formula: Formula) -> Formula:
 
 def _events(model: Model, wanted: Yield) -> Formula:
     channels: list[Any] = [model.channels[name] for name in selected(wanted.channels, model.channels, "channel")]
-    for other in (c for c in channels if not (isinstance(c, TemplateChannel) or hasattr(c, "components"))):
+    for other in (c for c in channels if not counts_events(c)):
         raise ModelError(f"channel {other.name!r} holds points or efficiencies, so it has no yield")
     members = {c.name: c.samples if isinstance(c, TemplateChannel) else c.components for c in channels}
     known = dict.fromkeys(member.name for own in members.values() for member in own)

@@ -61,9 +61,10 @@ def load(path: PathLike) -> Any:
     """
     if tasks := sorted(Path(path).rglob("[!.]*.task")):
         return {task.relative_to(path).as_posix(): load(task) for task in tasks}
-    document = None if Path(path).suffix == ".task" else load_json(path)
+    is_task = Path(path).suffix == ".task"
+    document = None if is_task else load_json(path)
     try:
-        if Path(path).suffix == ".task":
+        if is_task:
             return stored(Path(path), _from_task)
         result = _result(document)
         result.table()  # fails if the fields do not fit together

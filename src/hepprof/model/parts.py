@@ -145,3 +145,8 @@ class MultivariateGaussian(Part):
     def with_data(self, data: ArrayLike) -> Self:
         """A copy with other measured values."""
         return replace(self, mean=data)  # type: ignore[arg-type]
+
+
+def counts_events(part: Part) -> bool:
+    """Whether it has samples or components. Points and efficiencies are measurements, like a term."""
+    return hasattr(part, "samples") or hasattr(part, "components")

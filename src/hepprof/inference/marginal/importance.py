@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 from scipy.special import chdtri, gammaln
 
 from hepprof.arrays import Floats

@@ -12,7 +12,7 @@ from hepprof.formula.nodes import Call, Constant, Formula, Symbol, symbols, walk
 from hepprof.formula.structure import simplified
 from hepprof.minimize.fitter import Fitter
 from hepprof.model.model import Model
-from hepprof.model.parts import Channel, Part, Term
+from hepprof.model.parts import Channel, Part, Term, counts_events
 from hepprof.model.templates.channel import TemplateChannel
 
 _MAGNITUDES = np.geomspace(1e-20, 1e20, 1201)
@@ -208,8 +208,3 @@ def _use_of(scale: Formula, events: Floats, name: str) -> _Use | None:
         else:
             factors.append(node)
     return _Use(reduce(Formula.__mul__, factors), coefficient * events)
-
-
-def counts_events(part: Part) -> bool:
-    """Whether it has samples or components. Points and efficiencies are measurements, like a term."""
-    return hasattr(part, "samples") or hasattr(part, "components")

@@ -15,11 +15,11 @@ from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Call, Formula, Symbol, walk
 from hepprof.inference.limits.poi.null import null_of
-from hepprof.inference.limits.poi.scales import Scales, counts_events, depending_on, monotonic_length, trends
+from hepprof.inference.limits.poi.scales import Scales, depending_on, monotonic_length, trends
 from hepprof.model.checks import copy_with
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
-from hepprof.model.parts import Part
+from hepprof.model.parts import Part, counts_events
 from hepprof.model.templates.channel import TemplateChannel
 
 
