@@ -5,20 +5,21 @@ The text holds only positions and our own constants: no name or number that a us
 
 import struct
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 
 from hepprof.formula.compile import special
+from hepprof.formula.compile.frame import LANES, MASK, VECTOR, WHOLE, Blocks
+from hepprof.formula.compile.summation import planned
+from hepprof.formula.functions import log
 from hepprof.formula.nodes import Constant, Formula, Symbol, call
 from hepprof.formula.structure import Step, record, replay
 
-# The same on every processor, so that the order of a sum is.
-LANES = 8
-_VECTOR, _MASK, _WHOLE = (f"<{LANES} x {kind}>" for kind in ("double", "i1", "i64"))
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {"less": "olt", "less_equal": "ole", "equal": "oeq", "not_equal": "une"}
 _LOGIC = {"and": "and", "or": "or", "not": "xor"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "sign": "copysign"}
-_LOAD, _STORE = (f"@llvm.masked.{verb}.v{LANES}f64.p0" for verb in ("load", "store"))
-_REDUCE = f"@llvm.vector.reduce.fadd.v{LANES}f64"
+_ZERO = ("constant", (0.0).hex())
+_PRODUCT, _LARGEST_PRODUCT = "\0product", 1e290
 
 
 def loop_assembly(
@@ -29,23 +30,31 @@ def loop_assembly(
     Without `once`, `out[output][row]` gets each value. With it, `out[output]` gets the sum over the rows,
     plus the matching entry of `once` if `first` is not 0.
     """
-    tape, inputs, _ = record(_lowered([*outputs, *(once or ())], set(columns)))
-    names = [symbol.name for symbol in inputs if isinstance(symbol, Symbol)]
+    if once is None:
+        writer, (places,) = _writer_of([outputs], scalars, columns)
+        for index, place in sorted(enumerate(places), key=itemgetter(1)):
+            writer.store(place, index)  # straight after it is computed, so that it frees its register
+        return writer.blocks.text(len(columns), len(outputs))
+    plan = planned(outputs, set(columns))
+    factors = [[factor for factor, _ in own] for own in plan.terms]
+    first = [plan.rows[0], *plan.logarithm, log(Symbol(_PRODUCT))] if plan.logarithm else []
+    writer, (logarithm, rows, extras, *scales) = _writer_of([first, plan.rows, once, *factors], scalars, columns)
+    totals = {0: writer.accumulate_logarithms(*logarithm)} if logarithm else {}
+    totals |= {i: writer.accumulate(p) for i, p in sorted(enumerate(rows), key=itemgetter(1)) if i not in totals}
+    writer.compute(len(writer.steps) - 1)
+    for index, (extra, own, terms) in enumerate(zip(extras, scales, plan.terms, strict=True)):
+        writer.finish(index, [(place, totals[row]) for place, (_, row) in zip(own, terms, strict=True)], extra)
+    return writer.blocks.text(len(columns), 0)
+
+
+def _writer_of(
+    groups: Sequence[Sequence[Formula]], scalars: Sequence[str], columns: Sequence[str]
+) -> tuple["_Writer", list[list[int]]]:
+    """A writer of the formulas in this order, and the step that each of them ends with."""
+    tape, inputs, _ = record(_lowered([formula for group in groups for formula in group], {*columns, _PRODUCT}))
+    names, places = [symbol.name for symbol in inputs if isinstance(symbol, Symbol)], iter(tape.outputs)
     writer = _Writer(tape.steps, names, {n: i for i, n in enumerate(scalars)}, {n: i for i, n in enumerate(columns)})
-    uses: dict[int, list[int]] = {}
-    for index, place in enumerate(tape.outputs[: len(outputs)]):
-        uses.setdefault(place, []).append(index)
-    totals = {}
-    for place in range(len(tape.steps)):
-        writer.compute(place)
-        # Straight after it is computed, so that it frees its register.
-        if place in uses and once is None:
-            writer.store(place, uses[place])
-        elif place in uses:
-            totals[place] = writer.accumulate(place)
-    for index, extra in enumerate(tape.outputs[len(outputs) :]):
-        writer.finish(index, totals[tape.outputs[index]], extra)
-    return writer.text()
+    return writer, [[next(places) for _ in group] for group in groups]
 
 
 def _lowered(formulas: Sequence[Formula], columns: set[str]) -> list[Formula]:
@@ -83,11 +92,8 @@ class _Writer:
         self, steps: Sequence[Step], names: Sequence[str], scalars: Mapping[str, int], columns: Mapping[str, int]
     ) -> None:
         self.steps, self.names, self.scalars, self.columns = steps, names, scalars, columns
-        self.before: list[str] = []
-        self.carried: list[str] = []
-        self.body: list[str] = []
-        self.after: list[str] = []
-        self.declared: dict[str, None] = {}
+        self.blocks = Blocks()
+        self.before, self.body, self.after = self.blocks.before, self.blocks.body, self.blocks.after
         self.count = 0
         self.varies: list[bool] = []
         self.values: dict[tuple[int, bool], str] = {}
@@ -106,33 +112,38 @@ class _Writer:
                 text = _literal(float.fromhex(detail))
                 result = _splat("double", text) if wide else text
             elif wide and not self.varies[place]:
-                result = self.broadcast(self.value(place, False), "double")
+                result = self.broadcast(self.value(place, False))
             else:
                 one, zero = self.number(1.0, wide), self.number(0.0, wide)
-                test = f"{_MASK if wide else 'i1'} {self.truths[place, wide]}"
+                test = f"{MASK if wide else 'i1'} {self.truths[place, wide]}"
                 result = self.emit(self.body if wide else self.before, f"select {test}, {one}, {zero}")
             self.values[place, wide] = result
         return self.values[place, wide]
 
     def truth(self, place: int, wide: bool) -> str:
         if (place, wide) not in self.truths:
-            test = f"fcmp une {_VECTOR if wide else 'double'} {self.value(place, wide)}, zeroinitializer"
+            test = f"fcmp une {VECTOR if wide else 'double'} {self.value(place, wide)}, zeroinitializer"
             self.truths[place, wide] = self.emit(self.body if self.varies[place] else self.before, test)
         return self.truths[place, wide]
 
     def number(self, value: float, wide: bool) -> str:
-        return f"{_VECTOR} {_splat('double', _literal(value))}" if wide else f"double {_literal(value)}"
+        return f"{VECTOR} {_splat('double', _literal(value))}" if wide else f"double {_literal(value)}"
 
-    def broadcast(self, scalar: str, kind: str, block: list[str] | None = None) -> str:
-        block, vector = self.before if block is None else block, f"<{LANES} x {kind}>"
-        first = self.emit(block, f"insertelement {vector} poison, {kind} {scalar}, i32 0")
-        return self.emit(block, f"shufflevector {vector} {first}, {vector} poison, <{LANES} x i32> zeroinitializer")
+    def broadcast(self, scalar: str) -> str:
+        first = self.emit(self.before, f"insertelement {VECTOR} poison, double {scalar}, i32 0")
+        mask = f"<{LANES} x i32> zeroinitializer"
+        return self.emit(self.before, f"shufflevector {VECTOR} {first}, {VECTOR} poison, {mask}")
 
-    def compute(self, place: int) -> None:
+    def compute(self, last: int) -> None:
+        """The steps that are left, up to this one."""
+        for place in range(len(self.varies), last + 1):
+            self._compute(place)
+
+    def _compute(self, place: int) -> None:
         operation, detail, operands = self.steps[place]
-        wide = self.names[detail] in self.columns if operation == "input" else any(self.varies[o] for o in operands)
+        wide = self.names[detail] not in self.scalars if operation == "input" else any(self.varies[o] for o in operands)
         self.varies.append(wide)
-        block, kind, mask = (self.body, _VECTOR, _MASK) if wide else (self.before, "double", "i1")
+        block, kind, mask = (self.body, VECTOR, MASK) if wide else (self.before, "double", "i1")
         if operation == "input":
             self.values[place, wide] = self.load(self.names[detail])
         elif operation in _COMPARISONS:
@@ -151,15 +162,15 @@ class _Writer:
         if name in self.scalars:
             address = self.emit(self.before, f"getelementptr double, ptr %scalars, i64 {self.scalars[name]}")
             return self.emit(self.before, f"load double, ptr {address}")
-        entry = self.emit(self.before, f"getelementptr ptr, ptr %columns, i64 {self.columns[name]}")
-        column = self.emit(self.before, f"load ptr, ptr {entry}")
+        if name == _PRODUCT:
+            return "%product"
+        entry = self.emit(self.blocks.run, f"getelementptr ptr, ptr %sources, i64 {self.columns[name]}")
+        column = self.emit(self.blocks.run, f"load ptr, ptr {entry}")
         address = self.emit(self.body, f"getelementptr double, ptr {column}, i64 %row")
-        return self.emit(
-            self.body, f"call {_VECTOR} {_LOAD}(ptr {address}, i32 8, {_MASK} %live, {self.number(1.0, True)})"
-        )
+        return self.emit(self.body, f"load {VECTOR}, ptr {address}, align 8")
 
     def apply(self, operation: str, operands: list[str], wide: bool) -> str:
-        block, kind = (self.body, _VECTOR) if wide else (self.before, "double")
+        block, kind = (self.body, VECTOR) if wide else (self.before, "double")
         if operation in _ARITHMETIC:
             return self.emit(block, f"{_ARITHMETIC[operation]} contract {kind} {', '.join(operands)}")
         if operation == "neg":
@@ -180,12 +191,12 @@ class _Writer:
         return result
 
     def invoke(self, block: list[str], kind: str, name: str, operands: list[str]) -> str:
-        self.declared[f"declare {kind} @{name}({', '.join([kind] * len(operands))})"] = None
+        self.blocks.declared[f"declare {kind} @{name}({', '.join([kind] * len(operands))})"] = None
         return self.emit(block, f"call {kind} @{name}({', '.join(operands)})")
 
     def bits(self, operation: str, operand: str, wide: bool) -> str:
         """A whole number added to 2^52 appears in the low bits, which spares a conversion."""
-        block, kind, whole = (self.body, _VECTOR, _WHOLE) if wide else (self.before, "double", "i64")
+        block, kind, whole = (self.body, VECTOR, WHOLE) if wide else (self.before, "double", "i64")
         offset = self.number(2.0**52 + (1023 if operation == "power_of_two" else 0), wide)
         if operation == "power_of_two":
             operand = self.emit(block, f"fadd {offset}, {operand}")
@@ -203,57 +214,68 @@ class _Writer:
             result = self.emit(block, f"fadd {self.number(-(2.0**52), wide)}, {result}")
         return result
 
-    def store(self, place: int, outputs: Sequence[int]) -> None:
-        value = self.value(place, True)
-        for index in outputs:
-            offset = self.emit(self.before, f"mul i64 %rows, {index}")
-            start = self.emit(self.before, f"getelementptr double, ptr %out, i64 {offset}")
-            address = self.emit(self.body, f"getelementptr double, ptr {start}, i64 %row")
-            self.body.append(f"call void {_STORE}({_VECTOR} {value}, ptr {address}, i32 8, {_MASK} %live)")
+    def store(self, place: int, index: int) -> None:
+        self.compute(place)
+        offset = self.emit(self.blocks.run, f"mul i64 %stride, {index}")
+        start = self.emit(self.blocks.run, f"getelementptr double, ptr %target, i64 {offset}")
+        address = self.emit(self.body, f"getelementptr double, ptr {start}, i64 %row")
+        self.body.append(f"store {VECTOR} {self.value(place, True)}, ptr {address}, align 8")
 
     def accumulate(self, place: int) -> str:
         """The name of the step's sum over the rows."""
-        if self.steps[place][:2] == ("constant", (0.0).hex()):
+        if self.steps[place][:2] == _ZERO:
             return _literal(0.0)
-        more = self.emit(self.body, f"fadd contract {_VECTOR} %sum{place}, {self.value(place, True)}")
-        kept = self.emit(self.body, f"select {_MASK} %live, {_VECTOR} {more}, {_VECTOR} %sum{place}")
-        self.carried.append(f"%sum{place} = phi {_VECTOR} [zeroinitializer, %start], [{kept}, %loop]")
-        return self.emit(self.after, f"call reassoc double {_REDUCE}(double -0.0, {_VECTOR} {kept})")
+        self.compute(place)
+        name = f"%sum{self.count}"
+        more = self.emit(self.body, f"fadd contract {VECTOR} {name}, {self.value(place, True)}")
+        return self.total(self.blocks.carry(name, "zeroinitializer", more))
 
-    def finish(self, index: int, total: str, extra: int) -> None:
-        if self.steps[extra][:2] != ("constant", (0.0).hex()):
+    def total(self, vector: str) -> str:
+        reduce = f"@llvm.vector.reduce.fadd.v{LANES}f64"
+        self.blocks.declared[f"declare double {reduce}(double, {VECTOR})"] = None
+        return self.emit(self.after, f"call reassoc double {reduce}(double -0.0, {VECTOR} {vector})")
+
+    def accumulate_logarithms(self, rest: int, weight: int, operand: int, logarithm: int) -> str:
+        """The name of the sum of rest + weight × log(operand). The steps up to `logarithm` take that of the product.
+
+        Operands are multiplied up for as long as their weights stay the same and the product stays in range.
+        """
+        self.compute(max(rest, weight, operand))
+        blocks, own, factor = self.blocks, self.value(weight, True), self.value(operand, True)
+        more = self.emit(self.body, f"fadd contract {VECTOR} %logs, {self.value(rest, True)}")
+        product = self.emit(self.body, f"fmul {VECTOR} %product, {factor}")
+        goes_on = self.emit(self.body, f"fcmp oeq {VECTOR} %weight, {own}")
+        for relation, value, limit in (
+            ("ogt", factor, 0.0),
+            ("ogt", product, 1 / _LARGEST_PRODUCT),
+            ("olt", product, _LARGEST_PRODUCT),
+        ):
+            holds = self.emit(self.body, f"fcmp {relation} {VECTOR} {value}, {_splat('double', _literal(limit))}")
+            goes_on = self.emit(self.body, f"and {MASK} {goes_on}, {holds}")
+        blocks.goes_on, self.body = goes_on, blocks.otherwise
+        self.compute(logarithm)
+        share = self.emit(self.body, f"fmul contract {VECTOR} %weight, {self.value(logarithm, True)}")
+        logs = blocks.carry("%logs", "zeroinitializer", more, self.emit(self.body, f"fadd {VECTOR} {more}, {share}"))
+        last = blocks.carry("%product", _splat("double", _literal(1.0)), product, factor)
+        weights, self.body = blocks.carry("%weight", "zeroinitializer", own), self.after
+        share = self.emit(self.after, f"fmul {VECTOR} {weights}, {self.apply('log', [last], True)}")
+        self.body = blocks.rest
+        return self.total(self.emit(self.after, f"fadd {VECTOR} {logs}, {share}"))
+
+    def finish(self, index: int, terms: Sequence[tuple[int, str]], extra: int) -> None:
+        """Writes an output: some totals, each times a step, and what it counts once."""
+        total = _literal(0.0)
+        for place, own in terms:
+            total = self.emit(self.after, f"fadd contract double {total}, {self.scaled(own, place)}")
+        if self.steps[extra][:2] != _ZERO:
             counted = self.emit(self.before, f"select i1 %is_first, double {self.value(extra, False)}, double 0.0")
             total = self.emit(self.after, f"fadd double {total}, {counted}")
         address = self.emit(self.after, f"getelementptr double, ptr %out, i64 {index}")
         self.after.append(f"store double {total}, ptr {address}")
 
-    def text(self) -> str:
-        head: list[str] = []
-        left = self.broadcast(self.emit(head, "sub i64 %rows, %row"), "i64", head)
-        lanes = ", ".join(f"i64 {lane}" for lane in range(LANES))
-        return "\n".join(
-            [
-                *self.declared,
-                f"declare {_VECTOR} {_LOAD}(ptr, i32, {_MASK}, {_VECTOR})",
-                f"declare void {_STORE}({_VECTOR}, ptr, i32, {_MASK})",
-                f"declare double {_REDUCE}(double, {_VECTOR})",
-                "define void @loop(ptr %scalars, ptr %columns, i64 %rows, i64 %first, ptr noalias %out) nounwind {",
-                "start:",
-                "%is_first = icmp ne i64 %first, 0",
-                *self.before,
-                "br label %loop",
-                "loop:",
-                "%row = phi i64 [0, %start], [%next, %loop]",
-                *self.carried,
-                *head,
-                f"%live = icmp sgt {_WHOLE} {left}, <{lanes}>",
-                *self.body,
-                f"%next = add i64 %row, {LANES}",
-                "%more = icmp slt i64 %next, %rows",
-                "br i1 %more, label %loop, label %end",
-                "end:",
-                *self.after,
-                "ret void",
-                "}",
-            ]
-        )
+    def scaled(self, total: str, place: int) -> str:
+        product = self.emit(self.after, f"fmul contract double {self.value(place, False)}, {total}")
+        if self.steps[place].operation == "constant":
+            return product
+        is_empty = self.emit(self.after, f"fcmp oeq double {total}, 0.0")  # a sum without rows, whatever its factor
+        return self.emit(self.after, f"select i1 {is_empty}, double 0.0, double {product}")

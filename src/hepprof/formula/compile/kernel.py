@@ -30,7 +30,11 @@ class Outputs(NamedTuple):
     once: Sequence[Formula] | None = None
 
 
-# (formulas, *options) -> outputs. The formulas' inputs are the symbols "0", "1", ...
+class Column(Symbol):
+    """An input with a value for each row."""
+
+
+# (formulas, *options) -> outputs. The formulas' inputs are the symbols "0", "1", ..., of which some are `Column`s.
 Recipe = Callable[..., Outputs]
 
 
@@ -49,7 +53,7 @@ class Structure:
         """`varying` tells, for each input, whether it is a column or a scalar."""
         key = (varying, recipe, options)
         if key not in self._kernels:
-            inputs = [Symbol(str(i)) for i in range(len(varying))]
+            inputs = [(Column if varies else Symbol)(str(i)) for i, varies in enumerate(varying)]
             with collection_paused():
                 formulas = replay(self.tape, inputs, range(len(self.tape.steps)))
                 self._kernels[key] = Kernel(recipe(formulas, *options), varying)

@@ -148,7 +148,8 @@ def _derived(formulas: Sequence[Formula], loss_of: LossOf, variables: tuple[int,
     entries: dict[tuple[int, int], tuple[Formula, Formula]] = {}
     if order >= GRADIENT:
         slopes = _Slopes(loss, variables)
-        outputs += [(loss.slope * score, once) for score, once in zip(slopes.scores, slopes.once, strict=True)]
+        pairs = zip(slopes.scaled, slopes.exponent, slopes.once, strict=True)
+        outputs += [(loss.slope * scaled + loss.slope * exponent, once) for scaled, exponent, once in pairs]
     if order >= FISHER:
         weight, vector = slopes.outer_product(order)
         weighted = [weight * entry if size <= _MOST_IN_CODE else ZERO for entry in vector]

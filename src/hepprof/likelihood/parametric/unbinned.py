@@ -11,11 +11,11 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
-from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.compile.kernel import Column, Graph
 from hepprof.formula.compile.program import Program
 from hepprof.formula.functions import exp, log, where
 from hepprof.formula.hoisting import Hoisted
-from hepprof.formula.nodes import Formula, Symbol, symbols
+from hepprof.formula.nodes import Formula, Symbol, constant_value, symbols
 from hepprof.formula.structure import argument
 from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.entry import Entry
@@ -40,9 +40,27 @@ _NO_ROWS = np.empty(0)
 
 def _events(factor: Formula, exponent: Formula, weight: Formula, *others: Formula) -> Loss:
     offset, count, _, _, _, _, _, _, *checks = others
-    value = -weight * (log(factor) + (exponent - offset))
+    value = -weight * log(factor * exp(-offset)) + -weight * exponent
     extras = [(ZERO, ZERO), *((ZERO, check) for check in checks)]  # events add nothing to the barrier
-    return Loss(value, factor, 1 / factor, -weight, weight, weight, exponent, count, extras)
+    inner, common = _without_common_factors(factor)
+    return Loss(value, inner, 1 / inner, -weight, weight, weight, exponent + common, count, extras)
+
+
+def _without_common_factors(factor: Formula) -> tuple[Formula, Formula]:
+    """The part of a product that differs between events, where it is not 0; and the logarithm of the rest.
+
+    The derivatives of the rest, such as a normalisation, then stay out of the loop.
+    """
+    common = ZERO
+    while True:
+        operation, operands = getattr(factor, "operation", ""), factor.operands
+        varies = [any(isinstance(symbol, Column) for symbol in symbols([operand])) for operand in operands]
+        if operation == "where" and constant_value(operands[2]) == 0:
+            factor = operands[1]
+        elif operation == "mul" and varies.count(True) == 1:
+            factor, common = operands[varies.index(True)], common + log(operands[varies.index(False)])
+        else:
+            return factor, common
 
 
 def _barrier(*formulas: Formula) -> Loss:

@@ -1,0 +1,138 @@
+"""The control flow of a loop over rows, in LLVM assembly.
+
+The body knows only whole vectors, since masks would cost as much as its arithmetic. So there are two runs of it: one
+on a padded copy of the last, partial vector, after which the unused lanes are reset, and one on all the other rows.
+"""
+
+# The same on every processor, so that the order of a sum is.
+LANES = 8
+VECTOR, MASK, WHOLE = (f"<{LANES} x {kind}>" for kind in ("double", "i1", "i64"))
+_LOAD, _STORE = (f"@llvm.masked.{verb}.v{LANES}f64.p0" for verb in ("load", "store"))
+
+_FRAME = """
+declare {vector} {load}(ptr, i32, {mask}, {vector})
+declare void {store}({vector}, ptr, i32, {mask})
+define void @loop(ptr %scalars, ptr %columns, i64 %rows, i64 %first, ptr noalias %out) nounwind {{
+start:
+%padded = alloca {vector}, i64 {columns}
+%padded.columns = alloca ptr, i64 {columns}
+%padded.out = alloca {vector}, i64 {stored}
+%is_first = icmp ne i64 %first, 0
+%left = and i64 %rows, {last_lane}
+%whole = sub i64 %rows, %left
+%left.0 = insertelement {whole} poison, i64 %left, i32 0
+%left.all = shufflevector {whole} %left.0, {whole} poison, <{lanes} x i32> zeroinitializer
+%live = icmp sgt {whole} %left.all, <{numbers}>
+%has_whole = icmp ne i64 %whole, 0
+%has_left = icmp ne i64 %left, 0
+%is_padded = select i1 %has_whole, i1 %has_left, i1 true
+%pads = and i1 %is_padded, {has_columns}
+br i1 %pads, label %pad, label %before
+pad:
+%column = phi i64 [0, %start], [%column.next, %pad]
+%column.entry = getelementptr ptr, ptr %columns, i64 %column
+%column.start = load ptr, ptr %column.entry
+%column.end = getelementptr double, ptr %column.start, i64 %whole
+%column.left = call {vector} {load}(ptr %column.end, i32 8, {mask} %live, {vector} <{ones}>)
+%column.copy = getelementptr {vector}, ptr %padded, i64 %column
+store {vector} %column.left, ptr %column.copy
+%column.place = getelementptr ptr, ptr %padded.columns, i64 %column
+store ptr %column.copy, ptr %column.place
+%column.next = add i64 %column, 1
+%column.more = icmp slt i64 %column.next, {columns}
+br i1 %column.more, label %pad, label %before
+before:
+{before}
+br label %run
+run:
+%is_partial = phi i1 [%is_padded, %before], [false, %between]
+{run_phis}
+%sources = select i1 %is_partial, ptr %padded.columns, ptr %columns
+%target = select i1 %is_partial, ptr %padded.out, ptr %out
+%stride = select i1 %is_partial, i64 {lanes}, i64 %rows
+%stop = select i1 %is_partial, i64 {lanes}, i64 %whole
+{run}
+br label %body
+body:
+%row = phi i64 [0, %run], [%next, %latch]
+{body_phis}
+{body}
+latch:
+{latch_phis}
+{rest}
+%next = add i64 %row, {lanes}
+%more = icmp slt i64 %next, %stop
+br i1 %more, label %body, label %between
+between:
+%counted = select i1 %is_partial, {mask} %live, {mask} <{trues}>
+{between}
+%again = and i1 %is_partial, %has_whole
+br i1 %again, label %run, label %after
+after:
+{after}
+%unpads = and i1 %has_left, {has_stored}
+br i1 %unpads, label %unpad, label %end
+unpad:
+%output = phi i64 [0, %after], [%output.next, %unpad]
+%output.copy = getelementptr {vector}, ptr %padded.out, i64 %output
+%output.left = load {vector}, ptr %output.copy
+%output.start = mul i64 %output, %rows
+%output.offset = add i64 %output.start, %whole
+%output.end = getelementptr double, ptr %out, i64 %output.offset
+call void {store}({vector} %output.left, ptr %output.end, i32 8, {mask} %live)
+%output.next = add i64 %output, 1
+%output.more = icmp slt i64 %output.next, {stored}
+br i1 %output.more, label %unpad, label %end
+end:
+ret void
+}}
+"""
+
+
+class Blocks:
+    """The instructions of a loop, by when they run.
+
+    Attributes:
+        before: Once, first of all.
+        run: Before each run, whose columns are at `%sources`, and whose outputs go to `%target`, `%stride` apart.
+        body: For each vector of rows, from `%row` on.
+        otherwise: After that, unless the mask `goes_on` holds in every lane.
+        rest: After either. Sums belong here, or their terms would have to be kept across the branch.
+        after: Once, at the end.
+    """
+
+    def __init__(self) -> None:
+        self.declared: dict[str, None] = {}
+        self.before, self.run, self.body, self.otherwise, self.rest, self.after = (list[str]() for _ in range(6))
+        self.goes_on: str | None = None
+        self._carried: dict[str, list[str]] = {name: [] for name in ("run_phis", "body_phis", "latch_phis", "between")}
+
+    def carry(self, name: str, first: str, following: str, otherwise: str | None = None) -> str:
+        """Defines a vector that each row hands to the next, and returns the name of its last value."""
+        carried = self._carried
+        if otherwise is not None:
+            carried["latch_phis"].append(f"{name}.next = phi {VECTOR} [{following}, %body], [{otherwise}, %otherwise]")
+            following = f"{name}.next"
+        carried["run_phis"].append(f"{name}.first = phi {VECTOR} [{first}, %before], [{name}.last, %between]")
+        carried["body_phis"].append(f"{name} = phi {VECTOR} [{name}.first, %run], [{following}, %latch]")
+        carried["between"].append(f"{name}.last = select {MASK} %counted, {VECTOR} {following}, {VECTOR} {first}")
+        return f"{name}.last"
+
+    def text(self, columns: int, stored: int) -> str:
+        """For so many columns, and so many outputs with a value for each row."""
+        branch = [
+            f"%lanes = bitcast {MASK} {self.goes_on} to i{LANES}",
+            f"%goes_on = icmp eq i{LANES} %lanes, -1",
+            "br i1 %goes_on, label %latch, label %otherwise",
+            "otherwise:",
+            *self.otherwise,
+        ]
+        body = [*self.body, *(branch if self.goes_on else ()), "br label %latch"]
+        blocks = {"before": self.before, "run": self.run, "body": body, "rest": self.rest, "after": self.after}
+        return "\n".join(self.declared) + _FRAME.format(
+            **{name: "\n".join(lines) for name, lines in (blocks | self._carried).items()},
+            vector=VECTOR, mask=MASK, whole=WHOLE, load=_LOAD, store=_STORE, lanes=LANES, last_lane=LANES - 1,
+            columns=columns, has_columns=int(columns > 0), stored=stored, has_stored=int(stored > 0),
+            numbers=", ".join(f"i64 {lane}" for lane in range(LANES)),
+            ones=", ".join(["double 1.0"] * LANES), trues=", ".join(["i1 true"] * LANES),
+        )  # fmt: skip
