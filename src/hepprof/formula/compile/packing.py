@@ -10,6 +10,7 @@ import numpy as np
 from hepprof.arrays import Floats
 
 Matrix = Annotated[Floats, 2]
+_word_at, _HEADER = ctypes.c_ssize_t.from_address, object.__basicsize__
 
 
 class Field(NamedTuple):
@@ -42,9 +43,8 @@ def _format(kind: type) -> struct.Struct:
 
 
 def address_of(array: np.ndarray) -> int:
-    if array.flags.writeable and array.size:  # three times as quick as the general way
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-    return array.ctypes.data
+    """That of its data, which NumPy's C structure has right after the object's header. `array.ctypes` is far slower."""
+    return _word_at(id(array) + _HEADER).value
 
 
 class Packed:

@@ -15,9 +15,10 @@ from hepprof.formula.nodes import Formula, Symbol, as_formula, call
 from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, VALUE
-from hepprof.likelihood.parametric.evaluator import TOTAL, WIDTH, ParametricEvaluator, magnification
+from hepprof.likelihood.parametric.evaluator import ParametricEvaluator, magnification
 from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY
 from hepprof.likelihood.parametric.sums import Loss, LossOf, RowSums
+from hepprof.likelihood.parametric.tables import TOTAL, WIDTH, entries_of
 from hepprof.model.parameters import Parameter
 from hepprof.model.parametric.channel import BinnedChannel, Expectation
 from hepprof.model.parametric.events import Counts, without_traces
@@ -105,8 +106,8 @@ class BinnedEvaluator(ParametricEvaluator):
     def __init__(self, channel: BinnedChannel, position: Mapping[str, int]) -> None:
         sums, self._loss, self._mean, fixed = _layout(channel.expectation, tuple(axis.name for axis in channel.axes))
         super().__init__(channel, sums, position)
-        self._bins = cell_columns(channel.axes, channel.edges, channel.fitted)
-        self._columns = fixed.extended(self._bins, "numpy")
+        self._bins = self._kept("bins", partial(cell_columns, channel.axes, channel.edges, channel.fitted))
+        self._columns = self._kept("columns", partial(fixed.extended, self._bins, "numpy"))
 
     def _named(self, data: Counts, width: float = BARRIER) -> dict[str, Any]:
         numbers = {_VARIANCE.name: 0.0, TOTAL.name: data.total, WIDTH.name: width}
@@ -117,13 +118,15 @@ class BinnedEvaluator(ParametricEvaluator):
         return sums, sums[-2]
 
     def entries(self, data: Counts) -> list[Entry] | None:
-        return self._entries((self._loss,), self._named(data), [_COUNT.name])
+        return self._kept("entries", lambda: entries_of(self._sums, (self._loss,), self._named(data), [_COUNT.name]))
 
     def flat(self, data: Counts) -> Floats:
         return np.concatenate([[data.total, magnification(data.typical_weight)], data.values])
 
-    def _penalty(self, arguments: Floats, data: Counts) -> float:
-        return 0.0 if data.values.all() else self._sums(_poisson, VALUE, arguments, self._named(data), "auto")[-2]
+    def _penalty(self, x: Floats, data: Counts) -> float:
+        if data.values.all():
+            return 0.0
+        return float(self._sums(_poisson, VALUE, self._arguments(x), self._named(data), "auto")[-2])
 
     def _scatter(self, arguments: Floats, data: Counts) -> Floats:
         return self._sums(_scatter, FISHER, arguments, self._named(data) | {_VARIANCE.name: data.variances}, "auto")

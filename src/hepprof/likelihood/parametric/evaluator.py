@@ -3,26 +3,25 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.formula.compile.kernel import NATIVE_BLOCK
-from hepprof.formula.compile.packing import address_of
 from hepprof.formula.nodes import Symbol
 from hepprof.likelihood.datasets import FlatBatch
-from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, STEEP, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
-from hepprof.likelihood.parametric.rows import BARRIER, TEST, TOLERATED_PENALTY, RowTables, add_rows, barrier_width
-from hepprof.likelihood.parametric.sums import LossOf, RowSums
+from hepprof.likelihood.parametric.rows import BARRIER, TOLERATED_PENALTY, barrier_width
+from hepprof.likelihood.parametric.sums import RowSums
 from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
 from hepprof.model.parametric.envelope import with_choices
 from hepprof.model.parametric.normalisation import remarks_on_points, simulation_covariance
 
-# Every channel's formulas have these two numbers: the observed events, and the barrier's width.
-TOTAL, WIDTH = Symbol("\0total"), Symbol("\0width")
+T = TypeVar("T")
+_KEPT: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # by channel
 _LEAST_WEIGHT = 0.1
 
 
@@ -51,19 +50,27 @@ class ParametricEvaluator(Evaluator):
     def __init__(self, channel: UnbinnedChannel | BinnedChannel, sums: RowSums, position: Mapping[str, int]) -> None:
         self._channel, self._sums, self._size = channel, sums, len(sums.arguments)
         self._position = {parameter.name: position[parameter.name] for parameter in channel.declared_parameters()}
-        self._chain = None
-        if len(names := [f.name for f in sums.arguments if isinstance(f, Symbol)]) == self._size:
-            self.parameters = np.array([position[name] for name in names], dtype=np.intp)
-        else:
-            self._chain = ParameterFunctions(sums.arguments, position)
-            self.parameters = self._chain.parameters
+        self._is_direct = all(isinstance(formula, Symbol) for formula in sums.arguments)
+        places = [position[name] for name in sums.names]
+        self.parameters = np.array(places if self._is_direct else sorted(places), dtype=np.intp)
+
+    @cached_property
+    def _chain(self) -> ParameterFunctions | None:
+        return None if self._is_direct else ParameterFunctions(self._sums.arguments, self._position)
+
+    def _kept(self, key: str, make: Callable[[], T]) -> T:
+        """What follows from the channel alone lasts as long as that, for all its models. It must not refer to it."""
+        if key not in (known := _KEPT.setdefault(self._channel, {})):
+            known[key] = make()
+        found: T = known[key]
+        return found
 
     @abstractmethod
     def _pass(self, arguments: Floats, data: Any, order: int, width: float = BARRIER) -> tuple[Floats, float]:
         """The sums, and how much of the value is the barrier's."""
 
     @abstractmethod
-    def _penalty(self, arguments: Floats, data: Any) -> float:
+    def _penalty(self, x: Floats, data: Any) -> float:
         """The barrier's share of the value, without a pass over the events."""
 
     @abstractmethod
@@ -95,46 +102,6 @@ class ParametricEvaluator(Evaluator):
         numbers[toys.starts + 1] = 1 / weight
         return FlatBatch(numbers, toys.starts, toys.sizes, lambda flat: _Scaled(toys.unflatten(flat), 1 / weight))
 
-    def _entries(
-        self,
-        losses: tuple[LossOf, ...],
-        named: Mapping[str, Any],
-        own: list[str],
-        tests: Callable[[], Mapping[str, Any]] | None = None,
-        peaks: int = 0,
-        observable: str = "",
-    ) -> list[Entry] | None:
-        """For the loss of the data and that of the `tests`. The columns `own` are those of the flat data, in order."""
-        if self._sums.needs_python or len(named[own[0]]) > NATIVE_BLOCK:  # so many rows repay threads
-            return None
-        scalars, slots, names = self._sums.slots(named, TOTAL.name, WIDTH.name)
-        fixed = {name: np.ascontiguousarray(named[name], float) for name in names if name not in own}
-        columns = np.array([address_of(fixed[name]) if name in fixed else -1 - own.index(name) for name in names])
-        places = np.zeros((2 * TEST, 3 + peaks + self._size * (1 + self._size)), np.intp)
-        tables = RowTables(
-            np.zeros(2 * TEST, np.intp), np.zeros(2 * TEST, np.intp), places.reshape(-1), scalars, slots, columns,
-            np.zeros(len(names), np.intp), np.zeros(1, np.intp), peaks, names.index(observable or own[0]),
-        )  # fmt: skip
-        kept: list[Any] = [fixed]  # what the addresses point to
-
-        def supply(request: int) -> bool:
-            loop = request - 1
-            if not (code := self._sums.machine_code(losses[loop // TEST], loop % TEST, named, is_long=bool(tests))):
-                return False
-            routine, found = code
-            kept.append(routine)
-            if tests and loop == TEST:  # most densities are never negative, and need no test points
-                kept.append(points := [np.ascontiguousarray(tests()[name], float) for name in names])
-                tables.test_columns[:], tables.test_rows[0] = [address_of(column) for column in points], len(points[0])
-            places[loop, : len(found)] = found
-            if loop < TEST:
-                places[loop, -2 - peaks :] = found[-2 - peaks :]
-            tables.stages[loop], tables.loops[loop] = routine.tables, routine.function
-            return True
-
-        scratch = len(scalars) + len(columns) + peaks + places.shape[1]
-        return [Entry(add_rows, tables, self._sums.arguments, scratch, supply=supply)]
-
     def excess_score_covariance(self, x: Floats, data: Any) -> Floats | None:
         if data.typical_weight is None:
             return None
@@ -152,7 +119,7 @@ class ParametricEvaluator(Evaluator):
             cure = "give an unbinned channel the array of hp.sweights, or `sweights:`, to include their fit's errors"
             found.append(("known_weights", f"channel {name!r}: errors take the weights as known. If sWeights, {cure}"))
         with np.errstate(all="ignore"):
-            if self._penalty(self._arguments(x), data) > 1e-12:
+            if self._penalty(x, data) > 1e-12:
                 found.append(
                     ("zero_density", f"channel {name!r}: the expected density is held at 0 somewhere in the range")
                 )

@@ -15,9 +15,10 @@ from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation, Evaluator
 from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.parametric.binned import _poisson
-from hepprof.likelihood.parametric.evaluator import TOTAL, WIDTH, ParametricEvaluator
+from hepprof.likelihood.parametric.evaluator import ParametricEvaluator
 from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY
 from hepprof.likelihood.parametric.sums import Loss, LossOf, RowSums
+from hepprof.likelihood.parametric.tables import TOTAL, WIDTH, entries_of
 from hepprof.model.parametric.points import CurveChannel, EfficiencyChannel, PointsChannel
 from hepprof.model.shapes.density import ONE, ZERO
 
@@ -160,10 +161,10 @@ class _Compiled(ParametricEvaluator, CurveEvaluator):
         return sums, sums[-2]
 
     def entries(self, data: Any) -> list[Entry] | None:
-        return self._entries((self._loss,), self._named(data), self._own, None)
+        return entries_of(self._sums, (self._loss,), self._named(data), self._own)
 
-    def _penalty(self, arguments: Floats, data: Any) -> float:
-        return float(self._sums(self._loss, VALUE, arguments, self._named(data), "numpy")[-2])
+    def _penalty(self, x: Floats, data: Any) -> float:
+        return float(self._sums(self._loss, VALUE, self._arguments(x), self._named(data), "numpy")[-2])
 
     def _scatter(self, arguments: Floats, data: Any) -> Floats:
         return self._pass(arguments, data, FISHER)[0]

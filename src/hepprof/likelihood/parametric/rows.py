@@ -19,6 +19,8 @@ TOLERATED_PENALTY: Final = 1.0
 HEADER: Final = 2
 # Loop `order` sums over the data, and loop `TEST + order` sums the barrier over the test points.
 TEST: Final = 4
+# A pass asks for a loop by its number plus 1, and for the test points by this.
+POINTS: Final = 1 + 2 * TEST
 
 
 class RowTables(NamedTuple):
@@ -32,7 +34,7 @@ class RowTables(NamedTuple):
         slots: The places among those of the inputs, the number of events and the barrier's width.
         columns: The address of each column, or -1 - k for the data's column k.
         test_columns: The addresses of the test points' columns.
-        test_rows: Their length, as its only number. Both are filled in with the first loop over them.
+        test_rows: Their length, as its only number; -1 until they are needed, as few densities can be negative.
         peaks: The number of peaks whose centres are test points too.
         observable: The column that has those.
     """
@@ -80,6 +82,9 @@ def add_rows(tables: int, arguments: int) -> float:
     extras = t.places[(order + 1) * len(t.places) // len(t.loops) - 2 - t.peaks :]
     penalty = out[extras[0]]
     if out[extras[1]]:
+        if t.test_rows[0] < 0:
+            call.barrier[1] = POINTS
+            return math.inf
         for k in range(t.peaks):
             centres[k] = out[extras[2 + k]]
         for k in range(len(columns)):

@@ -1,6 +1,7 @@
 """-ln L and its derivatives as sums over rows, derived from a channel's formulas."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,9 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.kernel import Graph, Outputs
 from hepprof.formula.compile.program import Program
-from hepprof.formula.compile.staged import Routine
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import Route, Spline
-from hepprof.formula.nodes import Constant, Formula, Symbol, symbols
+from hepprof.formula.nodes import Formula, Symbol, constant_value, symbols
 from hepprof.formula.structure import simplified
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
 from hepprof.model.parameters import Parameter
@@ -45,28 +45,29 @@ LossOf = Callable[..., Loss]
 
 
 class RowSums:
-    """A channel's formulas. Their `arguments` depend on parameters; other symbols are numbers or columns by name."""
+    """A channel's formulas. Their `arguments` hold the parameters `names`; other symbols are numbers or columns."""
 
     def __init__(self, formulas: Sequence[Formula]) -> None:
-        self._graph = Graph(formulas)
-        inputs = self._graph.inputs
+        self.graph = Graph(formulas)
+        inputs = self.graph.inputs
         self._named = [
             (i, f.name) for i, f in enumerate(inputs) if isinstance(f, Symbol) and not isinstance(f, Parameter)
         ]
-        kinds = [[isinstance(symbol, Parameter) for symbol in symbols([formula])] for formula in inputs]
-        self._variables = tuple(index for index, kind in enumerate(kinds) if any(kind))
-        self.arguments = [inputs[index] for index in self._variables]
-        numbers = [index for index, kind in enumerate(kinds) if not kind]
-        self._numbers = np.zeros(len(inputs))
-        self._numbers[numbers] = [_number(inputs[index]) for index in numbers]
-        self._places = np.array(self._variables, dtype=np.intp)
+        beneath = [symbols([formula]) if formula.operands else [formula] for formula in inputs]
+        self.variables = tuple(i for i, own in enumerate(beneath) if any(isinstance(s, Parameter) for s in own))
+        self.arguments = [inputs[index] for index in self.variables]
+        self.names = list(dict.fromkeys(getattr(s, "name", "") for index in self.variables for s in beneath[index]))
+        self._numbers = np.array([constant_value(formula) or 0.0 for formula in inputs])
+        if computed := [index for index, own in enumerate(beneath) if not own]:
+            self._numbers[computed] = Program([inputs[index] for index in computed], [])([])
+        self._places = np.array(self.variables, dtype=np.intp)
         self._layouts: dict[tuple[int, ...], tuple[tuple[bool, ...], Any]] = {}
 
     def __call__(self, loss: LossOf, order: int, arguments: Floats, named: Mapping[str, Any], route: Route) -> Floats:
         """The value, the gradient and flat curvature by the arguments if `order` asks for them, and the extras."""
         varying, scalars, columns = self._inputs(arguments, named)
-        kernel, size = self._graph.structure.kernel(varying, _derived, loss, self._variables, order), len(arguments)
-        sums = kernel(scalars, columns, self._graph.functions, route)
+        kernel, size = self.graph.structure.kernel(varying, derived, loss, self.variables, order), len(arguments)
+        sums = kernel(scalars, columns, self.graph.functions, route)
         if order >= FISHER and size > _MOST_IN_CODE:
             for rows in self.outer_factors(loss, order, arguments, named, route):
                 sums[1 + size : 1 + size + size * size] += ((rows[0] * rows[1:]) @ rows[1:].T).ravel()
@@ -77,30 +78,23 @@ class RowSums:
     ) -> Iterator[Floats]:
         """For blocks of rows, the weight and then the vector of the curvature's outer product: FISHER's scores."""
         varying, scalars, columns = self._inputs(arguments, named)
-        kernel = self._graph.structure.kernel(varying, _outer_factors, loss, self._variables, order)
+        kernel = self.graph.structure.kernel(varying, _outer_factors, loss, self.variables, order)
         for start in range(0, len(columns[0]), _BLOCK):
-            yield kernel(scalars, [column[start : start + _BLOCK] for column in columns], self._graph.functions, route)
+            yield kernel(scalars, [column[start : start + _BLOCK] for column in columns], self.graph.functions, route)
 
     @property
     def needs_python(self) -> bool:
         """Whether a sum calls BLAS, or a user's function."""
-        own = (isinstance(function, Spline) or hasattr(function, "routine") for function in self._graph.functions)
+        own = (isinstance(function, Spline) or hasattr(function, "routine") for function in self.graph.functions)
         return len(self.arguments) > _MOST_IN_CODE or not all(own)
 
-    def slots(self, named: Mapping[str, Any], *names: str) -> tuple[Floats, Indices, list[str]]:
-        """The loops' scalars, the places among them of the arguments and then of `names`, and the columns' names."""
+    def slots(self, named: Mapping[str, Any], *names: str) -> tuple[tuple[bool, ...], Floats, Indices, list[str]]:
+        """Which inputs are columns; the rest; the places there of the arguments and `names`; the columns' names."""
         varying, scalars, _ = self._inputs(self._numbers[self._places], named)
-        place, by_name = np.cumsum(~np.array(varying)) - 1, {name: index for index, name in self._named}
-        slots = place[[*self._variables, *(by_name[name] for name in names)]]
-        return scalars, slots, [name for index, name in self._named if varying[index]]
-
-    def machine_code(
-        self, loss: LossOf, order: int, named: Mapping[str, Any], is_long: bool
-    ) -> tuple[Routine, Indices] | None:
-        """See `Kernel.machine_code`."""
-        varying = self._inputs(self._numbers[self._places], named)[0]
-        kernel = self._graph.structure.kernel(varying, _derived, loss, self._variables, order)
-        return kernel.machine_code(self._graph.functions, is_long)
+        place = [count - 1 for count in accumulate(not varies for varies in varying)]
+        by_name = {name: index for index, name in self._named}
+        slots = np.array([place[index] for index in (*self.variables, *(by_name[name] for name in names))])
+        return varying, scalars, slots, [name for index, name in self._named if varying[index]]
 
     def _inputs(self, arguments: Floats, named: Mapping[str, Any]) -> tuple[tuple[bool, ...], Floats, list[Floats]]:
         inputs, columns, places = self._numbers.copy(), [], []
@@ -116,10 +110,6 @@ class RowSums:
             self._layouts[key] = varying, np.flatnonzero(~np.array(varying))
         varying, scalars = self._layouts[key]
         return varying, inputs[scalars], columns
-
-
-def _number(formula: Formula) -> float:
-    return formula.value if isinstance(formula, Constant) else float(Program([formula], [])([])[0])
 
 
 class _Slopes:
@@ -142,7 +132,7 @@ def _outer_factors(formulas: Sequence[Formula], loss_of: LossOf, variables: tupl
     return Outputs([weight, *vector])
 
 
-def _derived(formulas: Sequence[Formula], loss_of: LossOf, variables: tuple[int, ...], order: int) -> Outputs:
+def derived(formulas: Sequence[Formula], loss_of: LossOf, variables: tuple[int, ...], order: int) -> Outputs:
     loss, size = loss_of(*formulas), len(variables)
     outputs = [(loss.value, loss.once)]
     entries: dict[tuple[int, int], tuple[Formula, Formula]] = {}

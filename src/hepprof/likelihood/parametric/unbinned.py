@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial, reduce
+from functools import cache, cached_property, lru_cache, partial, reduce
 from operator import or_
 from typing import Any
 
@@ -20,9 +20,10 @@ from hepprof.formula.structure import argument
 from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE
-from hepprof.likelihood.parametric.evaluator import TOTAL, WIDTH, ParametricEvaluator, magnification
+from hepprof.likelihood.parametric.evaluator import ParametricEvaluator, magnification
 from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY
 from hepprof.likelihood.parametric.sums import Loss, RowSums
+from hepprof.likelihood.parametric.tables import TOTAL, WIDTH, Tests, entries_of
 from hepprof.model.observables import Category, observables_in
 from hepprof.model.parameters import Parameter, parameters_in
 from hepprof.model.parametric.channel import Expectation, UnbinnedChannel
@@ -133,6 +134,10 @@ class _Layout:
     def grids(self) -> Grids:
         return Grids(self.expectation)
 
+    def test_points(self, data: Events) -> dict[str, Any]:
+        points = self.grids.test_points(data)
+        return {**points.with_terms(self.terms), _WEIGHT.name: points.weights}
+
     @cached_property
     def sampler(self) -> Sampler:
         return Sampler(self.expectation.mixture, dict(self.expectation.ranges))
@@ -177,10 +182,15 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return sums, penalty[0]
 
     def entries(self, data: Events) -> list[Entry] | None:
-        own, named, layout = [*self._layout.columns, _WEIGHT.name], self._named(data, _NO_ROWS), self._layout
-        return self._entries((_events, _barrier), named, own, lambda: self._fixed_test_points, layout.peaks, layout.x)
+        layout = self._layout
+        own, tests = [*layout.columns, _WEIGHT.name], Tests(self._fixed_test_points, layout.peaks, layout.x)
+        losses = _events, _barrier
+        return self._kept("entries", lambda: entries_of(self._sums, losses, self._named(data, _NO_ROWS), own, tests))
 
     def flat(self, data: Events) -> Floats:
+        return self._kept("flat", partial(self._flat, data)) if data is self.observed() else self._flat(data)
+
+    def _flat(self, data: Events) -> Floats:
         weights = np.ones(len(data)) if data.weights is None else data.weights
         header = [data.total, magnification(data.typical_weight)]
         return np.concatenate([header, *map(data.with_terms(self._layout.terms).get, self._layout.columns), weights])
@@ -193,25 +203,26 @@ class UnbinnedEvaluator(ParametricEvaluator):
         columns = layout.terms.extended({name: toys.numbers[first + index * step] for index, name in enumerate(names)})
         return FlatBatch(*_packed(header, sizes, [*layout.columns, _WEIGHT.name], columns))
 
-    def _penalty(self, arguments: Floats, data: Events) -> float:
-        named = self._tests(arguments, data)
+    def _penalty(self, x: Floats, data: Events) -> float:
+        if self._layout.needs_test is False:
+            return 0.0
+        named = self._tests(arguments := self._arguments(x), data)
         return 0.0 if named is None else float(self._sums(_barrier, VALUE, arguments, named, "compiled")[0])
 
     def _tests(self, arguments: Floats, data: Events) -> dict[str, Any] | None:
         """The inputs of the barrier; None if the density is sure not to be negative."""
         named = self._named(data, None) | dict.fromkeys(self._layout.columns, _NO_ROWS)
         if self._layout.needs_test is not None and not self._layout.peaks:
-            return named | self._fixed_test_points if self._layout.needs_test else None
+            return named | self._fixed_test_points() if self._layout.needs_test else None
         needs_test, *centres = self._sums(_events, VALUE, arguments, named, "numpy")[2:]
         return named | self._test_points(centres) if needs_test else None
 
-    @cached_property
-    def _fixed_test_points(self) -> dict[str, Any]:
-        points = self._layout.grids.test_points(self.observed())
-        return {**points.with_terms(self._layout.terms), _WEIGHT.name: points.weights}
+    @property
+    def _fixed_test_points(self) -> Callable[[], dict[str, Any]]:
+        return self._kept("test points", lambda: cache(partial(self._layout.test_points, self.observed())))
 
     def _test_points(self, centres: list[float]) -> dict[str, Floats]:
-        x, points = self._layout.x, self._fixed_test_points
+        x, points = self._layout.x, self._fixed_test_points()
         return {name: np.append(own, centres if name == x else own[: len(centres)]) for name, own in points.items()}
 
     def _scatter(self, arguments: Floats, data: Events) -> Floats:
