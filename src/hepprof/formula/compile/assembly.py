@@ -34,7 +34,7 @@ def loop_assembly(
         writer, (places,) = _writer_of([outputs], scalars, columns)
         for index, place in sorted(enumerate(places), key=itemgetter(1)):
             writer.store(place, index)  # straight after it is computed, so that it frees its register
-        return writer.blocks.text(len(columns), len(outputs))
+        return writer.blocks.text(len(outputs))
     plan = planned(outputs, set(columns))
     factors = [[factor for factor, _ in own] for own in plan.terms]
     first = [plan.rows[0], *plan.logarithm, log(Symbol(_PRODUCT))] if plan.logarithm else []
@@ -44,7 +44,7 @@ def loop_assembly(
     writer.compute(len(writer.steps) - 1)
     for index, (extra, own, terms) in enumerate(zip(extras, scales, plan.terms, strict=True)):
         writer.finish(index, [(place, totals[row]) for place, (_, row) in zip(own, terms, strict=True)], extra)
-    return writer.blocks.text(len(columns), 0)
+    return writer.blocks.text(0)
 
 
 def _writer_of(
@@ -164,8 +164,7 @@ class _Writer:
             return self.emit(self.before, f"load double, ptr {address}")
         if name == _PRODUCT:
             return "%product"
-        entry = self.emit(self.blocks.run, f"getelementptr ptr, ptr %sources, i64 {self.columns[name]}")
-        column = self.emit(self.blocks.run, f"load ptr, ptr {entry}")
+        column = self.blocks.column(self.columns[name])
         address = self.emit(self.body, f"getelementptr double, ptr {column}, i64 %row")
         return self.emit(self.body, f"load {VECTOR}, ptr {address}, align 8")
 

@@ -14,8 +14,6 @@ declare {vector} {load}(ptr, i32, {mask}, {vector})
 declare void {store}({vector}, ptr, i32, {mask})
 define void @loop(ptr %scalars, ptr %columns, i64 %rows, i64 %first, ptr noalias %out) nounwind {{
 start:
-%padded = alloca {vector}, i64 {columns}
-%padded.columns = alloca ptr, i64 {columns}
 %padded.out = alloca {vector}, i64 {stored}
 %is_first = icmp ne i64 %first, 0
 %left = and i64 %rows, {last_lane}
@@ -26,28 +24,11 @@ start:
 %has_whole = icmp ne i64 %whole, 0
 %has_left = icmp ne i64 %left, 0
 %is_padded = select i1 %has_whole, i1 %has_left, i1 true
-%pads = and i1 %is_padded, {has_columns}
-br i1 %pads, label %pad, label %before
-pad:
-%column = phi i64 [0, %start], [%column.next, %pad]
-%column.entry = getelementptr ptr, ptr %columns, i64 %column
-%column.start = load ptr, ptr %column.entry
-%column.end = getelementptr double, ptr %column.start, i64 %whole
-%column.left = call {vector} {load}(ptr %column.end, i32 8, {mask} %live, {vector} <{ones}>)
-%column.copy = getelementptr {vector}, ptr %padded, i64 %column
-store {vector} %column.left, ptr %column.copy
-%column.place = getelementptr ptr, ptr %padded.columns, i64 %column
-store ptr %column.copy, ptr %column.place
-%column.next = add i64 %column, 1
-%column.more = icmp slt i64 %column.next, {columns}
-br i1 %column.more, label %pad, label %before
-before:
 {before}
 br label %run
 run:
-%is_partial = phi i1 [%is_padded, %before], [false, %between]
+%is_partial = phi i1 [%is_padded, %start], [false, %between]
 {run_phis}
-%sources = select i1 %is_partial, ptr %padded.columns, ptr %columns
 %target = select i1 %is_partial, ptr %padded.out, ptr %out
 %stride = select i1 %is_partial, i64 {lanes}, i64 %rows
 %stop = select i1 %is_partial, i64 {lanes}, i64 %whole
@@ -94,7 +75,7 @@ class Blocks:
 
     Attributes:
         before: Once, first of all.
-        run: Before each run, whose columns are at `%sources`, and whose outputs go to `%target`, `%stride` apart.
+        run: Before each run, whose outputs go to `%target`, `%stride` apart.
         body: For each vector of rows, from `%row` on.
         otherwise: After that, unless the mask `goes_on` holds in every lane.
         rest: After either. Sums belong here, or their terms would have to be kept across the branch.
@@ -107,19 +88,33 @@ class Blocks:
         self.goes_on: str | None = None
         self._carried: dict[str, list[str]] = {name: [] for name in ("run_phis", "body_phis", "latch_phis", "between")}
 
+    def column(self, index: int) -> str:
+        """The name of a column's address in this run. Those that are not asked for may point anywhere."""
+        name, ones = f"%column{index}", ", ".join(["double 1.0"] * LANES)
+        self.before += [
+            f"{name}.entry = getelementptr ptr, ptr %columns, i64 {index}",
+            f"{name}.start = load ptr, ptr {name}.entry",
+            f"{name}.end = getelementptr double, ptr {name}.start, i64 %whole",
+            f"{name}.left = call {VECTOR} {_LOAD}(ptr {name}.end, i32 8, {MASK} %live, {VECTOR} <{ones}>)",
+            f"{name}.padded = alloca {VECTOR}",
+            f"store {VECTOR} {name}.left, ptr {name}.padded",
+        ]
+        self.run.append(f"{name} = select i1 %is_partial, ptr {name}.padded, ptr {name}.start")
+        return name
+
     def carry(self, name: str, first: str, following: str, otherwise: str | None = None) -> str:
         """Defines a vector that each row hands to the next, and returns the name of its last value."""
         carried = self._carried
         if otherwise is not None:
             carried["latch_phis"].append(f"{name}.next = phi {VECTOR} [{following}, %body], [{otherwise}, %otherwise]")
             following = f"{name}.next"
-        carried["run_phis"].append(f"{name}.first = phi {VECTOR} [{first}, %before], [{name}.last, %between]")
+        carried["run_phis"].append(f"{name}.first = phi {VECTOR} [{first}, %start], [{name}.last, %between]")
         carried["body_phis"].append(f"{name} = phi {VECTOR} [{name}.first, %run], [{following}, %latch]")
         carried["between"].append(f"{name}.last = select {MASK} %counted, {VECTOR} {following}, {VECTOR} {first}")
         return f"{name}.last"
 
-    def text(self, columns: int, stored: int) -> str:
-        """For so many columns, and so many outputs with a value for each row."""
+    def text(self, stored: int) -> str:
+        """For so many outputs with a value for each row."""
         branch = [
             f"%lanes = bitcast {MASK} {self.goes_on} to i{LANES}",
             f"%goes_on = icmp eq i{LANES} %lanes, -1",
@@ -132,7 +127,7 @@ class Blocks:
         return "\n".join(self.declared) + _FRAME.format(
             **{name: "\n".join(lines) for name, lines in (blocks | self._carried).items()},
             vector=VECTOR, mask=MASK, whole=WHOLE, load=_LOAD, store=_STORE, lanes=LANES, last_lane=LANES - 1,
-            columns=columns, has_columns=int(columns > 0), stored=stored, has_stored=int(stored > 0),
+            stored=stored, has_stored=int(stored > 0),
             numbers=", ".join(f"i64 {lane}" for lane in range(LANES)),
-            ones=", ".join(["double 1.0"] * LANES), trues=", ".join(["i1 true"] * LANES),
+            trues=", ".join(["i1 true"] * LANES),
         )  # fmt: skip
