@@ -5,10 +5,11 @@ takes to unpack the histogram, and importing it takes longer than most fits.
 """
 
 import struct
-import zlib
 from collections.abc import Iterator
 from mmap import mmap
 from typing import NamedTuple
+
+from isal import isal_zlib
 
 _LARGE_FILE, _LARGE_RECORD = 1_000_000, 1000  # above these versions, positions have 64 bits
 _KEY, _LARGE_KEY = struct.Struct(">ihi4xHhI4x"), struct.Struct(">ihi4xHhq8x")
@@ -26,7 +27,7 @@ class Key(NamedTuple):
 
 
 class KeyIndex:
-    """Lists each directory when it is first needed. A damaged file raises whatever `struct` or `zlib` do."""
+    """Lists each directory when it is first needed. A damaged file raises whatever `struct` or `isal` do."""
 
     def __init__(self, content: mmap) -> None:
         if content[:4] != b"root":
@@ -71,7 +72,7 @@ class KeyIndex:
         if len(packed) == key.unpacked_size:
             return packed
         if packed[:2] == b"ZL" and int.from_bytes(packed[6:_BLOCK_HEADER], "little") == key.unpacked_size > 0:
-            inflater = zlib.decompressobj()
+            inflater = isal_zlib.decompressobj()
             raw = inflater.decompress(packed[_BLOCK_HEADER:], key.unpacked_size + 1)
             if not inflater.eof:  # only then has the checksum been tested
                 raise ValueError("an object does not unpack to its stated size")

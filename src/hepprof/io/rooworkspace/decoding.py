@@ -3,10 +3,11 @@
 import math
 import re
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from hepprof.arrays import Floats
 from hepprof.errors import HepprofError, InputError, unknown_name
 from hepprof.files import PathLike
 from hepprof.io.root.files import RootFiles, reading
+from hepprof.io.rooworkspace.descriptions import layouts_of
 from hepprof.io.rooworkspace.graph import (
     CATEGORY,
     CONSTANT,
@@ -28,7 +30,7 @@ from hepprof.io.rooworkspace.graph import (
     stacked,
 )
 from hepprof.io.rooworkspace.layouts import Damaged, Layouts
-from hepprof.io.rooworkspace.records import MAX_BYTES, Record, Stream, layouts_of
+from hepprof.io.rooworkspace.records import MAX_BYTES, Record, Stream
 
 _OLD_INFINITY = 1e30
 # These hold RooFit's bookkeeping, and nothing of a class's definition.
@@ -79,10 +81,10 @@ class WorkspaceFile:
 
 def _items(collection: Any) -> list[Any]:
     """The contents of any of ROOT's and RooFit's collections."""
-    while isinstance(collection, Record):
+    while type(collection) is Record:
         inner = collection.get("_list")
         collection = collection.get("items") if inner is None else inner
-    return [item for item in collection or () if item is not None]
+    return list(filter(None, collection or ()))
 
 
 def _by_name(collection: Any) -> dict[str, Record]:
@@ -93,53 +95,36 @@ def _floats(values: Any) -> Floats:
     return np.array(values, dtype=np.float64)
 
 
+class _Class(NamedTuple):
+    """How the objects of a class become nodes. Only `proxies` lead to arguments, so that histograms stay undecoded."""
+
+    kind: str
+    is_pdf: bool
+    readers: Mapping[str, Callable[[Record], Any]]
+    proxies: Sequence[str] = ()
+
+
 class _StoredNode(Node):
-    record: Record
+    def __init__(self, record: Record, of: _Class) -> None:
+        self.name, self.kind, self.is_pdf, self._record, self._class = record.name, of.kind, of.is_pdf, record, of
+        self._known: dict[str, Any] = {}
 
-    def _argument_names(self) -> Sequence[str]:
-        """Only proxies, so that histograms stay undecoded."""
-        rows = self.record.stream.layouts.proxies(self.record.kind)
-        return [name for name in self.members if name in rows or name == "components"]
+    @property
+    def members(self) -> Mapping[str, Any]:
+        return Lazy({name: name for name in self._class.readers}, self.__getitem__)
 
+    def __getitem__(self, member: str) -> Any:
+        known = self._known
+        if member not in known:
+            known[member] = (self._class.readers.get(member) or self._refuse(member))(self._record)
+        return known[member]
 
-class _Members(Mapping[str, Any]):
-    """The members of a function or pdf, converted on use."""
+    def get(self, member: str, default: Any = None) -> Any:
+        value = self[member] if member in self._class.readers else None
+        return default if value is None else value
 
-    def __init__(self, record: Record, decoder: "_Decoder") -> None:
-        self._record, self._decoder = record, decoder
-        self._converted: dict[str, Any] = {}
-
-    @cached_property
-    def _names(self) -> list[str]:
-        names = list(self._record.names(_BASES))
-        names += ["states"] * self._record.is_a("RooAbsCategory")
-        return [*names, "labels", "components"] if "_pdfProxyList" in names else names
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._converted:
-            if name not in self._names:
-                raise KeyError(name)
-            value: Any
-            if name in ("labels", "components"):
-                proxies = _items(self._record["_pdfProxyList"])
-                value = [proxy.name if name == "labels" else self._decoder.plain(proxy) for proxy in proxies]
-            elif name == "states":
-                value = _states(self._record)
-            elif name == "_pdfNSetList":
-                value = [(names["_name"], list(_by_name(names))) for names in _items(self._record[name])]
-            else:
-                value = self._decoder.plain(self._record[name])
-            self._converted[name] = value
-        return self._converted[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
+    def _argument_names(self) -> Iterable[str]:
+        return self._class.proxies
 
 
 class _Decoder:
@@ -147,6 +132,8 @@ class _Decoder:
         self._path, self._files, self._name = path, files, name
         self._nodes: dict[Record, Node] = {}
         self._data: dict[Record, Data] = {}
+        self._classes: dict[str, _Class] = {}
+        self._converters: dict[str, Callable[[Record], Any]] = {}
 
     def workspace(self, top: Record) -> Workspace:
         sets = Lazy(dict(top.get("_namedSets") or ()), lambda members: list(_by_name(members)))
@@ -168,43 +155,63 @@ class _Decoder:
 
     def plain(self, value: Any) -> Any:
         """A member in Python's types."""
+        if type(value) is Record:
+            if value.kind not in self._converters:
+                self._converters[value.kind] = self._converter(value.kind, value.stream.layouts.ancestors(value.kind))
+            return self._converters[value.kind](value)
         if isinstance(value, np.ndarray):
             return _floats(value)
-        if isinstance(value, list | tuple):
-            return [self.plain(item) for item in value]
-        if not isinstance(value, Record):
-            return value
-        ancestors = value.stream.layouts.ancestors(value.kind)
+        return [self.plain(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+    def _converter(self, kind: str, ancestors: frozenset[str]) -> Callable[[Record], Any]:
         if "RooArgProxy" in ancestors:
-            return None if (target := value["_arg"]) is None else self.node(target)
+            return lambda proxy: None if (target := proxy["_arg"]) is None else self.node(target)
         if "RooAbsArg" in ancestors:
-            return self.node(value)
+            return self.node
         if "RooAbsData" in ancestors:
-            return self.data(value)
+            return self.data
         if not ancestors.isdisjoint(("RooAbsCollection", "RooLinkedList", "TList")):
-            return self.plain(_items(value))
-        if value.kind.startswith(("TArray", "TMatrixTSym")):
-            return _floats(value.get("fArray", value.get("matrix")))
-        if value.kind.startswith("TVectorT"):
-            return _floats(value["fElements"])
-        if value.kind == "TNamed":
-            return value.name
-        return _Members(value, self)
+            return lambda collection: list(map(self.plain, _items(collection)))
+        if kind.startswith(("TArray", "TMatrixTSym")):
+            return lambda array: _floats(array.get("fArray", array.get("matrix")))
+        if kind.startswith("TVectorT"):
+            return lambda vector: _floats(vector["fElements"])
+        if kind == "TNamed":
+            return lambda named: named.name
+        return lambda record: Lazy(self._class_of(record).readers, lambda read: read(record))
 
     def node(self, record: Record) -> Node:
         if (node := self._nodes.get(record)) is None:
-            ancestors = record.stream.layouts.ancestors(record.kind)
-            if VARIABLE in ancestors:
-                node = Node(record.name, VARIABLE, Lazy(_VARIABLE_MEMBERS, lambda read: read(record)))
-            elif CATEGORY in ancestors:
-                node = Node(record.name, CATEGORY, Lazy(_CATEGORY_MEMBERS, lambda read: read(record)))
-            elif record.kind == CONSTANT:
-                node = Node(record.name, CONSTANT, {"value": record["_value"]})
-            else:
-                node = _StoredNode(record.name, record.kind, _Members(record, self), "RooAbsPdf" in ancestors)
-                node.record = record
-            self._nodes[record] = node
+            node = self._nodes[record] = _StoredNode(record, self._classes.get(record.kind) or self._class_of(record))
         return node
+
+    def _class_of(self, record: Record) -> _Class:
+        if record.kind not in self._classes:
+            self._classes[record.kind] = self._new_class(record, record.stream.layouts.ancestors(record.kind))
+        return self._classes[record.kind]
+
+    def _new_class(self, record: Record, ancestors: frozenset[str]) -> _Class:
+        if VARIABLE in ancestors:
+            return _Class(VARIABLE, False, _VARIABLE_MEMBERS)
+        if CATEGORY in ancestors:
+            return _Class(CATEGORY, False, _CATEGORY_MEMBERS)
+        if record.kind == CONSTANT:
+            return _Class(CONSTANT, False, {"value": itemgetter("_value")})
+        rows = list(record.rows(_BASES))
+        readers: dict[str, Callable[[Record], Any]] = {row.name: partial(self._member, row.name) for row in rows}
+        proxies = [row.name for row in rows if row.is_proxy]
+        if "RooAbsCategory" in ancestors:
+            readers["states"] = _states
+        if "_pdfNSetList" in readers:
+            readers["_pdfNSetList"] = lambda pdf: [(s["_name"], list(_by_name(s))) for s in _items(pdf["_pdfNSetList"])]
+        if "_pdfProxyList" in readers:
+            readers["labels"] = lambda pdf: [proxy.name for proxy in _items(pdf["_pdfProxyList"])]
+            readers["components"] = lambda pdf: self.plain(_items(pdf["_pdfProxyList"]))
+            proxies.append("components")
+        return _Class(record.kind, "RooAbsPdf" in ancestors, readers, proxies)
+
+    def _member(self, name: str, record: Record) -> Any:
+        return self.plain(record[name])
 
     def data(self, record: Record) -> Data:
         if record not in self._data:
@@ -287,8 +294,9 @@ def _embedded_tree(record: Record, key: Any) -> Any:
 def _binning(record: Record) -> Binning:
     if record.kind not in ("RooUniformBinning", "RooBinning", "RooRangeBinning"):
         raise InputError(f"a range that depends on other variables ({record.kind}) cannot be read")
-    ends = record["_range"].tolist() if record.kind == "RooRangeBinning" else (record["_xlo"], record["_xhi"])
-    low, high = (math.copysign(math.inf, end) if abs(end) >= _OLD_INFINITY else end for end in ends)
+    low, high = record["_range"].tolist() if record.kind == "RooRangeBinning" else (record["_xlo"], record["_xhi"])
+    if not -_OLD_INFINITY < low <= high < _OLD_INFINITY:
+        low, high = (math.copysign(math.inf, end) if abs(end) >= _OLD_INFINITY else end for end in (low, high))
     if record.kind != "RooBinning":
         return Binning(low, high, record.get("_nbins", 1))
     edges = _floats(record["_boundaries"])

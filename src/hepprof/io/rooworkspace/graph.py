@@ -1,10 +1,10 @@
 """A workspace as plain Python, whichever format it came from. Classes and members have RooFit's names."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,9 @@ class Lazy(Mapping[str, T], Generic[T]):
         if name not in self._made:
             self._made[name] = self._make(self._sources[name])
         return self._made[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self._sources else default
 
     def __contains__(self, name: object) -> bool:
         return name in self._sources
@@ -65,31 +68,43 @@ class Node:
     has `value`, `constant`, `states` (indices by label) and `ranges` (indices by name); a constant has `value`.
     """
 
+    _arguments: list["Node"] | None = None
+
     def __init__(self, name: str, kind: str, members: Mapping[str, Any], is_pdf: bool = False) -> None:
-        self.name, self.kind, self.members, self.is_pdf = name, kind, members, is_pdf
+        self.name, self.kind, self._members, self.is_pdf = name, kind, members, is_pdf
+
+    @property
+    def members(self) -> Mapping[str, Any]:
+        return self._members
 
     def __getitem__(self, member: str) -> Any:
-        if member not in self.members:
-            raise InputError(
-                f"{self} has no member {member!r}, which the definition of its class needs; give one with classes= "
-                f"that uses {', '.join(self.members)}"
-            )
-        return self.members[member]
+        return self._members[member] if member in self._members else self._refuse(member)
+
+    def _refuse(self, member: str) -> NoReturn:
+        raise InputError(
+            f"{self} has no member {member!r}, which the definition of its class needs; give one with classes= "
+            f"that uses {', '.join(self.members)}"
+        )
 
     def get(self, member: str, default: Any = None) -> Any:
-        value = self.members.get(member)
+        value = self._members.get(member)
         return default if value is None else value
 
-    @cached_property
+    @property
     def arguments(self) -> list["Node"]:
         """The nodes that it is computed from."""
-        if self.kind in (VARIABLE, CONSTANT, CATEGORY):
-            return []
-        members = (self.members[name] for name in self._argument_names())
-        return [item for m in members for item in (m if isinstance(m, list) else [m]) if isinstance(item, Node)]
+        if self._arguments is None:
+            found = []
+            for name in self._argument_names():
+                if isinstance(member := self[name], list):
+                    found += [item for item in member if isinstance(item, Node)]
+                elif isinstance(member, Node):
+                    found.append(member)
+            self._arguments = found
+        return self._arguments
 
-    def _argument_names(self) -> Sequence[str]:
-        return list(self.members)
+    def _argument_names(self) -> Iterable[str]:
+        return () if self.kind in (VARIABLE, CONSTANT, CATEGORY) else self._members
 
     def __repr__(self) -> str:
         return f"{self.kind} {self.name!r}"

@@ -1,13 +1,17 @@
 """Which members a C++ class has on disk: from the file's own descriptions, or from here where those are wrong."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 # ROOT's type codes, and some of our own for what its custom streamers write.
-BASE, INT, DOUBLE, UNSIGNED, INLINE, POINTER, TEXT, CONTAINER = 0, 3, 8, 13, 62, 64, 65, 500
+BASE, DOUBLE, INLINE, POINTER, TEXT, CONTAINER = 0, 8, 62, 64, 65, 500
 POINTERS, POINTERS_WITH_OPTIONS, POINTERS_AFTER_BOUND, REST = -2, -3, -4, -5
+SEQUENCES = frozenset({"vector", "list", "deque", "set", "multiset", "unordered_set"})
+MAPS = frozenset({"map", "multimap", "unordered_map"})
+WITH_HEADER = SEQUENCES | MAPS | {"string"}
 _PROXY = re.compile(r"Roo(Real|Template|Category|List|Set|Collection|Arg)Proxy")
 
 
@@ -24,6 +28,11 @@ class Row(NamedTuple):
     length: int = 0
     counter: str = ""
 
+    @property
+    def is_proxy(self) -> bool:
+        """Whether a RooFit class refers to its arguments through it."""
+        return _PROXY.match(self.type) is not None
+
 
 def _base(name: str) -> Row:
     return Row(name, BASE, name)
@@ -35,7 +44,6 @@ _FIXED: dict[str, list[Row]] = {
     "TNamed": [_OBJECT, Row("fName", TEXT), Row("fTitle", TEXT)],
     **dict.fromkeys(("TList", "THashList", "TSortedList"), _LIST),
     "TObjArray": [_OBJECT, Row("fName", TEXT), Row("items", POINTERS_AFTER_BOUND)],
-    "TStreamerInfo": [_base("TNamed"), Row("sum", UNSIGNED), Row("version", INT), Row("elements", POINTER)],
     # Combine writes this one without a description.
     "FastVerticalInterpHistPdfBase::Morph": [Row("sum", INLINE, "FastTemplate"), Row("diff", INLINE, "FastTemplate")],
 }
@@ -56,66 +64,61 @@ _BY_VERSION: dict[str, Callable[[int], list[Row] | None]] = {
 }
 
 
+Description = tuple[int, int, list[Row]]  # the version, the checksum and the rows
+
+
 class Layouts:
-    """The rows of each class, by version or by checksum. A description is decoded when it is first needed."""
+    """The rows of each class, by version or by checksum. A class's descriptions are decoded when first needed."""
 
-    def __init__(self) -> None:
-        self._by_version: dict[str, dict[int, Callable[[], list[Row]]]] = {}
-        self._by_sum: dict[int, Callable[[], list[Row]]] = {}
-        self._rows: dict[tuple[str, int], list[Row]] = {}
-        self._proxies: dict[str, frozenset[str]] = {}
-        self._contents: dict[str, tuple[frozenset[str], frozenset[str]]] = {}
-
-    def describe(self, kind: str, version: int, checksum: int, rows: Callable[[], list[Row]]) -> None:
-        self._by_version.setdefault(kind, {})[version] = self._by_sum[checksum] = lru_cache(1)(rows)
+    def __init__(self, described: Mapping[str, Sequence[Description]]) -> None:
+        self._described = described
+        self._ancestors: dict[str, frozenset[str]] = {}
 
     def rows(self, kind: str, version: int, checksum: int | None = None) -> Sequence[Row]:
-        if checksum is not None and checksum in self._by_sum:
-            return self._by_sum[checksum]()
-        if (rows := self._rows.get((kind, version))) is None:
-            rows = _FIXED.get(kind) or (_BY_VERSION[kind](version) if kind in _BY_VERSION else None)
-            if rows is None:
-                if version not in self._by_version.get(kind, ()):
-                    raise Damaged(f"the file does not describe version {version} of the class {kind[:60]!r}")
-                rows = self._by_version[kind][version]()
-            self._rows[kind, version] = rows
-        return rows
+        own = self._described.get(kind, ())
+        if checksum is not None:  # a type may be described under another of its names
+            for _, its_sum, rows in chain(own, chain.from_iterable(self._described.values())):
+                if its_sum == checksum:
+                    return rows
+        if known := _known_rows(kind, version):
+            return known
+        for its_version, _, rows in reversed(own):
+            if its_version == version:
+                return rows
+        raise Damaged(f"the file does not describe version {version} of the class {kind[:60]!r}")
+
+    def describes(self, kind: str) -> bool:
+        return kind in self._described or kind in _FIXED or kind in _BY_VERSION
 
     def latest(self, kind: str) -> Sequence[Row]:
-        return self.rows(kind, max(self._by_version.get(kind, [1])))
+        return self.rows(kind, max((version for version, _, _ in self._described.get(kind, ())), default=1))
 
-    def members(self, kind: str) -> frozenset[str]:
-        """The names of the members that any version of a class has, inherited ones too."""
-        return self._content(kind)[0]
+    def has_member(self, kind: str, name: str) -> bool:
+        """Whether any version of a class has it, or inherits it."""
+        return any(
+            name == "fArray"
+            if ancestor.startswith("TArray")
+            else name in (row.name for row in self._all_rows(ancestor))
+            for ancestor in self.ancestors(kind)
+        )
 
     def ancestors(self, kind: str) -> frozenset[str]:
         """The class and all that it derives from."""
-        return self._content(kind)[1]
+        if kind not in self._ancestors:
+            bases = [self.ancestors(row.type) for row in self._all_rows(kind) if row.code == BASE]
+            self._ancestors[kind] = frozenset([kind]).union(*bases)
+        return self._ancestors[kind]
 
-    def proxies(self, kind: str) -> frozenset[str]:
-        """The members through which a RooFit class refers to its arguments."""
-        if kind not in self._proxies:
-            rows = (row for ancestor in self.ancestors(kind) for row in self._all_rows(ancestor))
-            self._proxies[kind] = frozenset(row.name for row in rows if _PROXY.match(row.type) and row.code != BASE)
-        return self._proxies[kind]
+    def _all_rows(self, kind: str) -> Sequence[Row]:
+        if kind in _FIXED:
+            return _FIXED[kind]
+        if own := self._described.get(kind):
+            return [row for version, _, rows in own for row in _known_rows(kind, version) or rows]
+        return _known_rows(kind, 2 if kind == "RooCategory" else 4) or ()
 
-    def _content(self, kind: str) -> tuple[frozenset[str], frozenset[str]]:
-        if kind not in self._contents:
-            members, ancestors = {"fArray"} if kind.startswith("TArray") else set(), {kind}
-            for row in self._all_rows(kind):
-                if row.code == BASE:
-                    inherited = self._content(row.type)
-                    members |= inherited[0]
-                    ancestors |= inherited[1]
-                else:
-                    members.add(row.name)
-            self._contents[kind] = frozenset(members), frozenset(ancestors)
-        return self._contents[kind]
 
-    def _all_rows(self, kind: str) -> Iterator[Row]:
-        known = kind in _FIXED or kind in _BY_VERSION
-        for version in self._by_version.get(kind) or ([2 if kind == "RooCategory" else 4] if known else []):
-            yield from self.rows(kind, version)
+def _known_rows(kind: str, version: int) -> list[Row] | None:
+    return _BY_VERSION[kind](version) if kind in _BY_VERSION else _FIXED.get(kind)
 
 
 @lru_cache(maxsize=4096)

@@ -1,116 +1,157 @@
-"""The C++ objects in one key of a ROOT file, each decoded when one of its members is first asked for.
+"""The C++ objects in one key of a ROOT file. Each member is decoded when it is first asked for.
 
 Nearly every object starts with its length, so it can be stepped over and found again by its offset. That needs no
 recursion, copes with cycles, and leaves alone whatever the model does not reach, such as stored source code.
 """
 
-import struct
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hepprof.io.root.keys import Key, KeyIndex
 from hepprof.io.rooworkspace import layouts as codes
-from hepprof.io.rooworkspace.layouts import Damaged, Layouts, Row, template_parts, type_name
+from hepprof.io.rooworkspace.layouts import (
+    MAPS,
+    SEQUENCES,
+    WITH_HEADER,
+    Damaged,
+    Layouts,
+    Row,
+    template_parts,
+    type_name,
+)
+from hepprof.io.rooworkspace.wire import (
+    BY_CODE,
+    BY_MEMBER,
+    BY_NAME,
+    CONTAINER,
+    CONTAINER_CODES,
+    HAS_LENGTH,
+    HEADER,
+    IS_CLASS,
+    IS_REFERENCED,
+    NEW_CLASS,
+    OBJECT,
+    OBJECT_CODES,
+    POINTER,
+    POINTER_CODES,
+    STRUCTS,
+    T_OBJECT,
+    TEXT,
+    TWO_WORDS,
+    WORD,
+    Plan,
+    name_at,
+    text_at,
+)
 
 MAX_BYTES = 1_000_000_000
 # Real workspaces shrink about 10-fold; zlib reaches 1000-fold on zeros.
 MAX_EXPANSION, ALWAYS_UNPACKED = 400, 50_000_000
-_HAS_LENGTH, _NEW_CLASS, _IS_CLASS, _BY_MEMBER, _IS_REFERENCED = 0x40000000, 0xFFFFFFFF, 0x80000000, 0x4000, 16
 _MAX_CLASS_NAME = 1000
-_BY_CODE = dict(zip((1, 2, 3, 4, 5, 6, 8, 9, 11, 12, 13, 14, 15, 16, 17, 18), "bhiqfidfBHIQIqQ?", strict=True))
-_BY_NAME = {
-    name: letter
-    for letter, names in {
-        "d": "double Double_t",
-        "f": "float Float_t",
-        "i": "int Int_t CMSHistFunc::VerticalSetting",
-        "I": "unsignedint UInt_t",
-        "q": "long Long_t Long64_t",
-        "Q": "unsignedlong ULong_t ULong64_t size_t",
-        "h": "short",
-        "H": "unsignedshort",
-        "b": "char",
-        "B": "unsignedchar",
-        "?": "bool Bool_t",
-    }.items()
-    for name in names.split()
-}
-_STRUCTS = {letter: struct.Struct(f">{letter}") for letter in "bhiqfdBHIQ?"}
-_WORD, _TWO_WORDS = _STRUCTS["I"].unpack_from, struct.Struct(">II").unpack_from
-_ELEMENT = struct.Struct(">i4xi24x")  # of a member's description: its type code, and its length if it is an array
-_SEQUENCES = frozenset({"vector", "list", "deque", "set", "multiset", "unordered_set"})
-_MAPS = frozenset({"map", "multimap", "unordered_map"})
-_WITH_HEADER = _SEQUENCES | _MAPS | {"string"}
+_PAST_LENGTH = 4 - HAS_LENGTH  # added to a length as it is written, it leads past the object
+# Where a member is: the offset of the class's part within the object, that class and its plan, the step, the offset
+# within that, and the row. Without a row, the step is a base class to look in.
+Route = tuple[int, str, Plan, int, int, Row | None]
 
 
 class Record:
-    """One object, or the part of one that belongs to a base class."""
+    """One object. Those without a place of their own come with all their `members`, and are `is_complete`."""
 
-    __slots__ = ("_bases", "_members", "at", "kind", "stream")
+    __slots__ = ("_members", "at", "is_complete", "kind", "stream")
 
-    def __init__(self, stream: "Stream", kind: str, at: int, members: dict[str, Any] | None = None) -> None:
-        self.stream, self.kind, self.at, self._members = stream, kind, at, members
-        self._bases: list[Record] = []
+    def __init__(self, stream: "Stream", kind: str, at: int, members: dict[Any, Any] | None = None) -> None:
+        self.stream, self.kind, self.at, self.is_complete = stream, kind, at, members is not None
+        self._members = members or {}  # and by each plan that has been followed, the places of its steps
 
     def is_a(self, kind: str) -> bool:
         return kind in self.stream.layouts.ancestors(self.kind)
 
     def get(self, name: str, default: Any = None) -> Any:
-        members = self._own()
+        members = self._members
         if name in members:
-            if type(value := members[name]) is partial:
-                value = members[name] = value()
-            return value
-        for base in self._bases:
-            if name in self.stream.layouts.members(base.kind):
-                return base.get(name, default)
-        return default
+            return members[name]
+        stream = self.stream
+        if self.is_complete or (route := stream.routes.get((self.kind, name)) or stream.route(self, name)) is None:
+            return default
+        start, kind, plan, index, offset, row = route
+        at = (members.get(plan) or self.places(kind, plan, self.at + start))[index]
+        step = plan.steps[index]
+        if type(at) is tuple:  # it had to be read, to get past it
+            value = at[0]
+        elif step == OBJECT:
+            value = Record(stream, plan.rows[index].type.rstrip("*"), at)
+        elif step == POINTER:
+            word = WORD(stream.bytes, at)[0]
+            value = stream.object(at + stream.shift if word >> 30 == 1 else word) if word else None
+        elif row and step > 0 and not row.length:
+            value = STRUCTS[BY_CODE[row.code % 20]].unpack_from(stream.bytes, at + offset)[0]
+        else:
+            value = Cursor(stream, at + offset).member(plan.rows[index] if row is None else row, self)
+        if row is None and (value is None or (value := value.get(name, self)) is self):
+            return default
+        members[name] = value
+        return value
 
     def __getitem__(self, name: str) -> Any:
         if (value := self.get(name, self)) is self:
             raise Damaged(f"a {self.kind[:60]} has no member {name!r}")
         return value
 
-    def names(self, without: frozenset[str]) -> Iterator[str]:
-        """The names of its members, but for those that it has from the classes in `without`."""
-        own = self._own()
-        for base in self._bases:
-            if base.kind not in without:
-                yield from base.names(without)
-        yield from own
+    def rows(self, without: frozenset[str]) -> Iterator[Row]:
+        """Those of its members, but for the ones that it has from the classes in `without`."""
+        if self.is_complete:
+            yield from (Row(name, codes.INLINE) for name in self._members)
+            return
+        plan = self.stream.plan(self.kind, self.at)
+        for index, kind in plan.bases:
+            if kind not in without:
+                at = (self._members.get(plan) or self.places(self.kind, plan, self.at))[index]
+                if (base := at[0] if type(at) is tuple else Record(self.stream, kind, at)) is not None:
+                    yield from base.rows(without)
+        yield from (row for _, _, row in plan.members.values())
 
     @property
     def name(self) -> str:
         """The name of anything whose first bases lead to TNamed, without decoding those."""
-        return Cursor(self.stream, self.at).name()
+        raw = self.stream.bytes
+        return text_at(raw, name_at(raw, self.at))[0]
 
-    def _own(self) -> dict[str, Any]:
-        if self._members is None:
-            self.decode(Cursor(self.stream, self.at))
-        return self._members  # type: ignore[return-value]
-
-    def decode(self, cursor: "Cursor") -> None:
-        self.stream.spend(1)
-        version, end = cursor.header()
-        self._members, self._bases = {}, []
-        if cursor.at != end:
-            checksum = cursor.number("I") if version == 0 and end is not None else None
-            for row in self.stream.layouts.rows(self.kind, version, checksum):
-                if row.code == codes.REST:
-                    return
-                self.read(cursor, row)
-        if end not in (None, cursor.at):
-            raise Damaged(f"a {self.kind[:60]} does not have the length that it states")
-
-    def read(self, cursor: "Cursor", row: Row) -> None:
-        assert self._members is not None
-        if row.code != codes.BASE:
-            self._members[row.name] = cursor.member(row, self)
-        elif (base := cursor.inline(row.type)) is not None:
-            self._bases.append(base)
+    def places(self, kind: str, plan: Plan, at: int) -> list[Any]:
+        """Where each step starts in the part that belongs to one class, and last where that ends."""
+        stream = self.stream
+        raw, stream.budget = stream.bytes, stream.budget - 1
+        word, version = HEADER(raw, at)
+        end, version = (at + word + _PAST_LENGTH, version) if word >> 30 == 1 else (None, word >> 16)
+        if version != plan.version or (end is None) != (plan.header == 2):
+            raise Damaged(f"it holds several versions of the class {kind[:60]!r}")
+        if stream.budget < 0:
+            stream.spend(0)
+        at += plan.header
+        found: list[Any] = []
+        self._members[plan] = found  # the length of an array is an earlier member
+        for step in plan.steps:
+            found.append(at)
+            if step > 0:
+                at += step
+            elif step >= CONTAINER and (word := WORD(raw, at)[0]) >> 30 == 1:
+                at += word + _PAST_LENGTH
+            elif step == POINTER:
+                at += 4
+            elif step == TEXT and raw[at] < 255:
+                at += 1 + raw[at]
+            elif step == T_OBJECT:
+                at += 12 if raw[at + 9] & IS_REFERENCED else 10
+            else:
+                cursor = Cursor(stream, at)
+                found[-1] = (cursor.member(plan.rows[len(found) - 1], self),)
+                at = cursor.at
+        if end != at and end is not None and plan.is_whole:
+            del self._members[plan]
+            raise Damaged(f"a {kind[:60]} does not have the length that it states")
+        found.append(at)
+        return found
 
 
 class Stream:
@@ -128,21 +169,57 @@ class Stream:
         self._objects: dict[int, Record] = {1: self.top}
         self._classes: dict[int, str] = {}
         # No byte of a sound file is decoded twice, but objects of a damaged one can overlap without end.
-        self._budget = len(self.bytes) + 10_000
+        self.budget = len(self.bytes) + 10_000
+        # One program wrote the key, so all objects of a class are laid out alike.
+        self._plans: dict[str, Plan] = {}
+        self.routes: dict[tuple[str, str], Route | None] = {}
+
+    def plan(self, kind: str, at: int) -> Plan:
+        """That of a class, from one of its objects."""
+        if kind not in self._plans:
+            cursor = Cursor(self, at)
+            version, end = cursor.header()
+            rows: Sequence[Row] = ()
+            if cursor.at != end:
+                checksum = cursor.number("I") if version == 0 and end is not None else None
+                rows = self.layouts.rows(kind, version, checksum)
+            self._plans[kind] = Plan(rows, version, cursor.at - at)
+        return self._plans[kind]
+
+    def route(self, record: Record, name: str) -> Route | None:
+        """The way to a member in all objects of a class. A first base starts right after the header."""
+        if (key := (record.kind, name)) not in self.routes:
+            kind, start, route = record.kind, 0, None
+            while name not in (plan := self.plan(kind, record.at + start)).members:
+                self.spend(1)  # a damaged class may be its own base
+                bases = plan.bases
+                if not (bases and bases[0][0] == 0 and plan.steps[0] == OBJECT and self.layouts.describes(bases[0][1])):
+                    break
+                kind, start = bases[0][1], start + plan.header
+            else:
+                route = start, kind, plan, *plan.members[name]
+            self.routes[key] = route or self._through_any_base(record, name)
+        return self.routes[key]
+
+    def _through_any_base(self, record: Record, name: str) -> Route | None:
+        plan = self.plan(record.kind, record.at)
+        found = (index for index, base in plan.bases if self.layouts.has_member(base, name))
+        return next(((0, record.kind, plan, index, 0, None) for index in found), None)
 
     def spend(self, items: int) -> None:
-        self._budget -= items
-        if items < 0 or self._budget < 0:
+        self.budget -= items
+        if items < 0 or self.budget < 0:
             raise Damaged("it states more contents than it has room for")
 
     def object(self, tag: int) -> Record:
         if (record := self._objects.get(tag)) is None:
             at = tag - self.shift
-            length, kind = _TWO_WORDS(self.bytes, at)
-            if at < 0 or not length & _HAS_LENGTH or not kind & _IS_CLASS:
+            length, kind = TWO_WORDS(self.bytes, at)
+            if at < 0 or not length & HAS_LENGTH or not kind & IS_CLASS:
                 raise Damaged("a pointer leads to no object")
-            is_new = kind == _NEW_CLASS
-            name = self.class_name(tag + 4 if is_new else kind & ~_IS_CLASS)
+            is_new = kind == NEW_CLASS
+            class_tag = tag + 4 if is_new else kind - IS_CLASS
+            name = self._classes.get(class_tag) or self.class_name(class_tag)
             record = self._objects[tag] = Record(self, name, self.bytes.index(0, at + 8) + 1 if is_new else at + 8)
         return record
 
@@ -159,7 +236,7 @@ class Stream:
 
 
 class Cursor:
-    """Reads onwards from a place in a stream. All numbers are big-endian."""
+    """Reads onwards from a place in a stream."""
 
     __slots__ = ("at", "bytes", "stream")
 
@@ -167,7 +244,7 @@ class Cursor:
         self.stream, self.bytes, self.at = stream, stream.bytes, at
 
     def number(self, letter: str) -> Any:
-        form = _STRUCTS[letter]
+        form = STRUCTS[letter]
         self.at += form.size
         return form.unpack_from(self.bytes, self.at - form.size)[0]
 
@@ -187,51 +264,45 @@ class Cursor:
         return values
 
     def text(self) -> str:
-        size = self.bytes[self.at]
-        self.at += 1
-        size = self.count() if size == 255 else size
-        self.at += size
-        return self.bytes[self.at - size : self.at].decode(errors="replace")
-
-    def name(self) -> str:
-        while self.has_length():
-            self.at += 6
-        self.skip_object()
-        return self.text()
+        text, end = text_at(self.bytes, self.at)
+        if end - self.at > 255:
+            self.stream.spend(end - self.at)
+        self.at = end
+        return text
 
     def has_length(self) -> bool:
         return self.bytes[self.at] & 0xC0 == 0x40
 
     def header(self) -> tuple[int, int | None]:
         """The version, and where the object ends if it says so."""
-        end = None
-        if self.has_length():
-            end = self.number("I") - _HAS_LENGTH + self.at
-        return self.number("H"), end
+        if not self.has_length():
+            return self.number("H"), None
+        length, version = HEADER(self.bytes, self.at)
+        self.at += 6
+        return version, self.at - 6 + length + _PAST_LENGTH
 
     def skip(self) -> int:
         """Steps over something that starts with its length, and returns where that was."""
         start = self.at
         if not self.has_length():
             raise Damaged("an object does not state its length")
-        self.at += 4 + _WORD(self.bytes, start)[0] - _HAS_LENGTH
+        self.at += 4 + WORD(self.bytes, start)[0] - HAS_LENGTH
         return start
 
-    def skip_object(self) -> None:
-        """TObject: a version, an id, and flags that say whether a process id follows."""
-        self.at += 12 if self.bytes[self.at + 9] & _IS_REFERENCED else 10
-
-    def pointer(self) -> Record | None:
-        tag = self.tag()
-        return self.stream.object(tag) if tag else None
-
-    def tag(self) -> int:
-        return self.skip() + self.stream.shift if self.has_length() else int(self.number("I"))
+    def pointers(self, count: int, with_options: bool = False) -> list[Record | None]:
+        raw, at, stream, found = self.bytes, self.at, self.stream, []
+        for _ in range(count):
+            tag = WORD(raw, at)[0]
+            tag, at = (at + stream.shift, at + tag + _PAST_LENGTH) if tag >> 30 == 1 else (tag, at + 4)
+            found.append(stream.object(tag) if tag else None)
+            if with_options:
+                at = text_at(raw, at)[1] if raw[at] else at + 1
+        self.at = at
+        return found
 
     def inline(self, kind: str) -> Record | None:
-        if kind in ("TObject", "TRef"):
-            self.skip_object()
-            self.at += 2 * (kind == "TRef")
+        if kind in ("TObject", "TRef"):  # a version, an id, and flags that say whether a process id follows
+            self.at += (12 if self.bytes[self.at + 9] & IS_REFERENCED else 10) + 2 * (kind == "TRef")
             return None
         if kind.startswith("TArray"):
             letter = {"C": "b", "S": "h", "I": "i", "F": "f", "D": "d"}.get(kind[6:], "q")
@@ -241,7 +312,7 @@ class Cursor:
         if self.has_length():
             return Record(self.stream, kind, self.skip())
         record = Record(self.stream, kind, self.at)
-        record.decode(self)
+        self.at = record.places(kind, self.stream.plan(kind, self.at), self.at)[-1]
         return record
 
     def _symmetric_matrix(self, kind: str) -> Record:
@@ -255,33 +326,28 @@ class Cursor:
 
     def member(self, row: Row, owner: Record) -> Any:
         code = row.code
-        if 0 < code < 40:
-            return self.array(_BY_CODE[code % 20], row.length) if row.length else self.number(_BY_CODE[code % 20])
-        if 40 <= code < 60:
-            return self.array(_BY_CODE[code - 40], owner[row.counter]) if self.number("B") else None
-        if code == codes.TEXT:
-            return self.text()
-        if code in (64, 69):
-            return partial(self.stream.object, tag) if (tag := self.tag()) else None
-        if code in (61, 62, 63, 66, 67, 68):
-            return self.inline(row.type.rstrip("*"))
-        if code in (300, 365, 500):
-            return partial(Cursor(self.stream, self.skip()).container, row.type.rstrip("*"))
-        if code == codes.POINTERS_WITH_OPTIONS:
-            return [(self.pointer(), self.text())[0] for _ in range(self.count())]
-        if code in (codes.POINTERS, codes.POINTERS_AFTER_BOUND):
+        if code in CONTAINER_CODES:
+            return self.container(row.type.rstrip("*"))
+        if code in (codes.POINTERS, codes.POINTERS_AFTER_BOUND, codes.POINTERS_WITH_OPTIONS):
             count = self.count()
             self.at += 4 * (code == codes.POINTERS_AFTER_BOUND)
-            return [self.pointer() for _ in range(count)]
-        if code == 501 and row.counter:
-            return partial(Cursor(self.stream, self.skip()).objects, row.type.rstrip("*"), owner, row.counter)
-        self.skip()  # fixed arrays of objects, which no likelihood needs
-        return None
-
-    def objects(self, kind: str, owner: Record, counter: str) -> list[Record | None]:
-        self.header()
-        self.stream.spend(count := owner[counter])
-        return [self.inline(kind) for _ in range(count)]
+            return self.pointers(count, code == codes.POINTERS_WITH_OPTIONS)
+        if code in OBJECT_CODES:
+            return self.inline(row.type.rstrip("*"))
+        if code == codes.TEXT:
+            return self.text()
+        if code in POINTER_CODES:
+            return self.pointers(1)[0]
+        if 0 < code < 40:
+            return self.array(BY_CODE[code % 20], row.length) if row.length else self.number(BY_CODE[code % 20])
+        if 40 <= code < 60:
+            return self.array(BY_CODE[code - 40], owner[row.counter]) if self.number("B") else None
+        cursor = Cursor(self.stream, self.skip())
+        if code != 501 or not row.counter:
+            return None  # fixed arrays of objects, which no likelihood needs
+        cursor.header()
+        self.stream.spend(count := owner[row.counter])
+        return [cursor.inline(row.type.rstrip("*")) for _ in range(count)]
 
     def container(self, kind: str) -> Any:
         version, end = self.header()
@@ -291,25 +357,24 @@ class Cursor:
         return contents
 
     def _reader(self, version: int) -> Callable[[str], Any]:
-        return self._by_member if version & _BY_MEMBER else self._item
+        return self._by_member if version & BY_MEMBER else self._item
 
     def _item(self, kind: str) -> Any:
-        if kind in _BY_NAME:
-            return self.number(_BY_NAME[kind])
+        head, arguments = template_parts(kind)
+        if kind.endswith("*") or head == "unique_ptr":
+            return self.pointers(1)[0]
+        if head in SEQUENCES:
+            count, inner = self.count(), arguments[0]
+            if inner in BY_NAME:
+                return self.array(BY_NAME[inner], count)
+            return self.pointers(count) if inner.endswith("*") else [self._item(inner) for _ in range(count)]
         if kind in ("string", "TString"):
             return self.text()
-        if kind.endswith("*"):
-            return self.pointer()
-        head, arguments = template_parts(kind)
-        if head in _SEQUENCES and arguments[0] in _BY_NAME:
-            return self.array(_BY_NAME[arguments[0]], self.count())
-        if head in _SEQUENCES:
-            return [self._item(arguments[0]) for _ in range(self.count())]
+        if kind in BY_NAME:
+            return self.number(BY_NAME[kind])
         if head == "pair":
             return self._item(arguments[0]), self._item(arguments[1])
-        if head == "unique_ptr":
-            return self.pointer()
-        if head in _MAPS:
+        if head in MAPS:
             return [(self._item(arguments[0]), self._item(arguments[1])) for _ in range(self.count())]
         return self.inline(kind)
 
@@ -319,8 +384,8 @@ class Cursor:
         version = self.number("H")
         checksum = self.number("I") if version == 0 else None
         count = self.count()
-        if head in _MAPS or arguments[0].startswith("pair<"):
-            first, second = (arguments if head in _MAPS else template_parts(arguments[0])[1])[:2]
+        if head in MAPS or arguments[0].startswith("pair<"):
+            first, second = (arguments if head in MAPS else template_parts(arguments[0])[1])[:2]
             return list(zip(self._column(first, count), self._column(second, count), strict=True))
         records = [Record(self.stream, arguments[0], self.at, {}) for _ in range(count)]
         if records:
@@ -328,7 +393,7 @@ class Cursor:
         return records
 
     def _column(self, kind: str, count: int) -> list[Any]:
-        read = self._reader(self.header()[0]) if count and template_parts(kind)[0] in _WITH_HEADER else self._item
+        read = self._reader(self.header()[0]) if count and template_parts(kind)[0] in WITH_HEADER else self._item
         return [read(kind) for _ in range(count)]
 
     def _columns(self, rows: Sequence[Row], records: list[Record]) -> None:
@@ -338,38 +403,10 @@ class Cursor:
                 self._columns(self.stream.layouts.latest(row.type), records)
             elif row.code == codes.CONTAINER:
                 for record, value in zip(records, self._column(row.type, len(records)), strict=True):
-                    record._own()[row.name] = value
+                    record._members[row.name] = value
             else:
                 for record in records:
-                    record.read(self, row)
-
-
-def layouts_of(keys: KeyIndex) -> Layouts:
-    """The descriptions of the classes in a file."""
-    layouts = Layouts()
-    for info in Stream(keys, keys.descriptions(), Layouts(), "TList").top["items"]:
-        if info.kind == "TStreamerInfo":
-            layouts.describe(type_name(info.name), info["version"], info["sum"], partial(_rows, info))
-    return layouts
-
-
-def _rows(info: Record) -> list[Row]:
-    rows = []
-    for element in info["elements"]["items"]:
-        cursor = Cursor(element.stream, element.at)
-        name, _ = cursor.name(), cursor.text()
-        code, length = _ELEMENT.unpack_from(cursor.bytes, cursor.at)
-        cursor.at += _ELEMENT.size
-        kind, counter = type_name(cursor.text()), ""
-        if element.kind in ("TStreamerBasicPointer", "TStreamerLoop"):
-            cursor.at = element.at + 6
-            cursor.skip()
-            cursor.at += 4
-            counter = cursor.text()
-        if kind != "BASE":
-            rows.append(Row(name, code, kind, length, counter))
-        elif template_parts(name)[0] in _WITH_HEADER:
-            rows.append(Row("items", codes.CONTAINER, type_name(name)))
-        elif code != -1:  # a TObject that the class leaves out
-            rows.append(Row(name, codes.BASE, type_name(name)))
-    return rows
+                    if row.code != codes.BASE:
+                        record._members[row.name] = self.member(row, record)
+                    elif (named := self.inline(row.type)) is not None:
+                        record._members |= {name: named[name] for name in ("fName", "fTitle")}
