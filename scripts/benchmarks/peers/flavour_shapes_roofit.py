@@ -52,7 +52,7 @@ def main():
     else:
         space["m"].setBins(10_000, "cache")  # as RooFit's manual advises
         space["peak"].setBufferFraction(0.5)  # less lets the tails wrap around
-        space["peak"].setShift(0, 90)
+        space["peak"].setShift(0, 90.002)  # on a bin's centre; on an edge, RooFit moves the peak by half a bin
     data = ROOT.RooDataSet.from_numpy(events, [space[name] for name in events])
     times = []
     while sum(times) < task["seconds"] or (len(times) < 2 and times[0] < 5):

@@ -91,6 +91,19 @@ def test_a_crystal_ball_smears_a_resonance():
     assert found / found[8] == pytest.approx([exact(x) / exact(90) for x in AT[::20]], rel=2e-7)
 
 
+def test_a_fit_of_very_many_events_is_not_moved_by_the_table():
+    """The counts are those of closed forms, so any shift of the result is the convolution's own."""
+    edges = np.linspace(50, 130, 161)
+    template = 1e6 * np.diff(np.arctan((edges - 91.2) / 1.25))
+    z = (AT[:, None] + 0.3 - edges) / 1.5
+    counts = np.diff(-np.diff(z * stats.norm.cdf(z) + stats.norm.pdf(z)) @ template)
+    shape = shapes.Convolution(shapes.Histogram(M, template, edges), shapes.Gaussian(M, p("shift", 0), p("sigma", 2)))
+    channel = hp.BinnedChannel("c", 5e7 * counts / counts.sum(), [hp.Component("s", shape, 1)], extended=False)
+    fit = hp.fit(hp.Model([channel]))
+    for name, truth in {"shift": -0.3, "sigma": 1.5}.items():
+        assert fit.values[name] == pytest.approx(truth, abs=0.02 * fit.errors[name])
+
+
 @pytest.mark.parametrize(
     ("true", "resolution"),
     [
