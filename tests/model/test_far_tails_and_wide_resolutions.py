@@ -76,13 +76,14 @@ def test_a_numpy_histogram_of_sweights_is_not_taken_for_poisson_counts():
         hp.Component("flat", hp.shapes.Uniform(MASS), hp.Parameter("b", 5000)),
     ]
     first = hp.Model([hp.UnbinnedChannel("mass", masses, components)])
-    weights = hp.sweights(first, hp.fit(first)).weights["signal"]
+    mass_fit = hp.fit(first)
+    weights = hp.sweights(first, mass_fit).weights["signal"]
     histogram = np.histogram(random.random(6000), 5, (0, 1), weights=weights)
     flat = hp.Component("signal", hp.shapes.Uniform(hp.Observable("x", 0, 1)), hp.Parameter("n", 900))
     for data in (histogram, histogram[0]):
         fit = hp.fit(hp.Model([hp.BinnedChannel("x", data, [flat])]))
-        assert fit.errors["n"] == pytest.approx(np.sqrt(weights @ weights), rel=1e-4)
-        assert [warning.code for warning in fit.warnings] == ["known_weights"]
+        assert fit.errors["n"] == pytest.approx(mass_fit.errors["s"], rel=1e-4)
+        assert not fit.warnings
 
 
 def test_bin_centres_with_a_stray_event_give_the_moments_of_the_centres():

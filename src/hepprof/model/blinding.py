@@ -127,7 +127,10 @@ def without_window(channel: Channel, window: Window) -> Channel:
         on_all_bins(counts.values), None if counts.variances is None else on_all_bins(counts.variances)
     )
     narrow = _rebinned(channel, histogram, ranges)
-    return narrow.with_data(_SidebandCounts(narrow.data.values, narrow.data.variances, counts.left_out, whole=whole))
+    visible = np.ix_(*(own[fitted] for own, fitted in zip(narrow.fitted, channel.fitted, strict=True)))
+    rows = np.arange(len(counts.values)).reshape([fitted.sum() for fitted in channel.fitted])[visible].ravel()
+    kept = {"left_out": counts.left_out, "first_fit": first_fit_at(counts, rows), "whole": whole}
+    return narrow.with_data(_SidebandCounts(narrow.data.values, narrow.data.variances, **kept))
 
 
 def _rebinned(channel: BinnedChannel, histogram: Histogram, ranges: Mapping[str, Any]) -> BinnedChannel:

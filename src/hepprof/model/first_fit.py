@@ -1,4 +1,4 @@
-"""What weights owe to the fit that they came from, and an array of weights that remembers it."""
+"""What weights owe to the fit that they came from."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,12 +7,13 @@ from typing import Any, Optional
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
-from hepprof.model.histograms import Histogram, SummedSWeights
 
 
 @dataclass(frozen=True, eq=False)
 class FirstFit:
     """The estimates behind a set of weights, to first order: the weights follow them, and they follow the events.
+
+    In that of a histogram the flat bins stand for the events; see `in_bins`.
 
     Attributes:
         labels: The estimates of the whole first fit. Channels that have a label in common share that estimate.
@@ -42,6 +43,25 @@ class FirstFit:
         """The same for some of the events."""
         return replace(self, slopes=self.slopes[:, rows], scores=self.scores[:, rows], shares=self.shares[rows])
 
+    def in_bins(self, weights: Floats, sums: Callable[[Floats], Floats]) -> "FirstFit":
+        """The same for the `sums` of these weights in flat bins.
+
+        A bin's scores include the weights, and its share is the variance that each expected event brings.
+        """
+        slopes, scores = (np.array([sums(row) for row in rows]) for rows in (self.slopes, self.scores * weights))
+        variance = (self.shares @ weights**2) / (self.shares @ weights)
+        return replace(self, slopes=slopes, scores=scores, shares=np.full(len(sums(weights)), variance))
+
+    def unexplained(self, information: Floats) -> Floats:
+        """A root of the covariance that the own estimates have beyond that from scores with this information.
+
+        It is what else the first fit knew: constraints, other channels, and events that were cut away since.
+        """
+        covariance, response = self.covariance[np.ix_(self.own, self.own)], self.response[self.own]
+        scale = np.sqrt(abs(covariance.diagonal())).clip(1e-300)
+        variances, axes = np.linalg.eigh((covariance - response @ information @ response.T) / scale / scale[:, None])
+        return np.asarray(scale[:, None] * axes * np.sqrt(variances.clip(0)))
+
 
 @dataclass(frozen=True, eq=False)
 class Pool:
@@ -52,62 +72,31 @@ class Pool:
     sidebands: dict[str, Floats]
 
 
-class EstimatedWeights(np.ndarray[Any, np.dtype[np.float64]]):
-    """A read-only array that keeps its `first_fit` when it is indexed, copied, multiplied or divided.
+def joined(pieces: Sequence[tuple[FirstFit | None, int]]) -> FirstFit:
+    """That of several sets of events in a row, given with their numbers. Weights without a first fit are exact."""
+    fits = [fit for fit, _ in pieces if fit is not None]
+    place, covariance = _all_estimates(fits)
+    own = np.unique([place[fit.labels[index]] for fit in fits for index in fit.own]).astype(np.intp)
+    ends, response = np.cumsum([size for _, size in pieces]), np.zeros((len(place), len(own)))
+    (slopes, scores), shares = np.zeros((2, len(own), ends[-1])), np.ones(ends[-1])
+    for (fit, size), end in zip(pieces, ends, strict=True):
+        if fit is not None:
+            estimates, events = np.array([place[label] for label in fit.labels], np.intp), slice(end - size, end)
+            rows = own.searchsorted(estimates[fit.own])
+            slopes[rows, events], scores[rows, events], shares[events] = fit.slopes, fit.scores, fit.shares
+            response[np.ix_(estimates, rows)] = fit.response
+    purity = sum(size * (fit.purity if fit else 1.0) for fit, size in pieces) / max(int(ends[-1]), 1)
+    remarks = tuple(dict.fromkeys(remark for fit in fits for remark in fit.remarks))
+    return FirstFit(tuple(place), covariance, own, slopes, scores, response, shares, purity, remarks)
 
-    Anything else gives a plain array, or one whose `first_fit` is None.
-    """
 
-    first_fit: FirstFit | None = None
-
-    @classmethod
-    def of(cls, weights: Floats, first_fit: FirstFit | None) -> "EstimatedWeights":
-        made = np.array(weights, np.float64).view(cls)
-        made.first_fit, made.flags.writeable = first_fit, False
-        return made
-
-    def __getitem__(self, rows: Any) -> Any:
-        chosen = np.asarray(self)[rows]
-        if self.first_fit is None or np.ndim(chosen) != 1:
-            return chosen
-        return self.of(chosen, self.first_fit.at(np.arange(len(self))[rows]))
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
-        def plain(items: Sequence[Any]) -> tuple[Any, ...]:
-            return tuple(np.asarray(item) if isinstance(item, EstimatedWeights) else item for item in items)
-
-        options |= {"out": plain(options["out"])} if "out" in options else {}
-        result = getattr(ufunc, method)(*plain(inputs), **options)
-        others = [item for item in inputs if not isinstance(item, EstimatedWeights)]
-        is_scaled = ufunc is np.multiply or (ufunc is np.divide and inputs[0] is self)
-        if self.first_fit is None or not (is_scaled and method == "__call__" and len(others) == 1 and not options):
-            return result
-        if result.shape != self.shape or result.dtype != np.float64:
-            return result
-        slopes = ufunc(self.first_fit.slopes, np.asarray(others[0]))
-        return self.of(result, replace(self.first_fit, slopes=slopes))
-
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        result = super().__array_function__(function, types, arguments, options)
-        is_histogram = function in (np.histogram, np.histogram2d, np.histogramdd)
-        if not is_histogram or options.get("weights") is not self or options.get("density"):
-            return result
-        # Plain sums of weights would pass for Poisson counts.
-        variances = function(*arguments, **options | {"weights": np.asarray(self) ** 2})[0]
-        contents = np.array(result[0]).view(SummedSWeights)
-        contents.made_as = Histogram(np.array(contents), variances, of_sweights=True)
-        return contents, *result[1:]
-
-    def copy(self, order: Any = "C") -> Any:
-        return self.of(self, self.first_fit)
-
-    __copy__, __deepcopy__ = copy, copy
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.of, (np.asarray(self), self.first_fit)
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
+def _all_estimates(fits: Sequence[FirstFit]) -> tuple[dict[str, int], Floats]:
+    """The position of each label, and the covariance."""
+    place = {label: index for index, label in enumerate(dict.fromkeys(label for fit in fits for label in fit.labels))}
+    covariance = np.zeros((len(place), len(place)))
+    for fit in fits:
+        covariance[np.ix_(*[[place[label] for label in fit.labels]] * 2)] = fit.covariance
+    return place, covariance
 
 
 def first_fit_at(weights: object, rows: Any) -> FirstFit | None:
@@ -116,8 +105,8 @@ def first_fit_at(weights: object, rows: Any) -> FirstFit | None:
     return None if first_fit is None else first_fit.at(rows)
 
 
-# The first fit of a channel's weights, those weights, and what gives the sums of some quantities for any others.
-WeightedSums = tuple[FirstFit, Floats, Callable[[Floats], Floats]]
+# The first fit of a channel's weights, those weights (1 for bins), and what sums some quantities with any others.
+WeightedSums = tuple[FirstFit, Floats | float, Callable[[Floats], Floats]]
 
 
 def covariance_from_first_fits(channels: Sequence[WeightedSums]) -> Floats:
@@ -126,12 +115,9 @@ def covariance_from_first_fits(channels: Sequence[WeightedSums]) -> Floats:
     The sums move with the estimates, and the estimates with the very events that are summed. Hence three terms: two
     for that correlation, and one for the estimates' own covariance (Langenbruch, Eur. Phys. J. C 82, 393).
     """
-    labels = dict.fromkeys(label for first_fit, _, _ in channels for label in first_fit.labels)
-    place = {label: index for index, label in enumerate(labels)}
-    covariance, follows, shared = np.zeros((len(place), len(place))), [], []
+    (place, covariance), follows, shared = _all_estimates([first_fit for first_fit, _, _ in channels]), [], []
     for first_fit, weights, sums in channels:
         rows = np.eye(len(place))[[place[label] for label in first_fit.labels]]
-        covariance[np.ix_(*[rows.argmax(axis=1)] * 2)] = first_fit.covariance
         follows.append(np.transpose([sums(slopes) for slopes in first_fit.slopes]) @ rows[first_fit.own])
         by_score = np.transpose([sums(scores * weights) for scores in first_fit.scores])
         shared.append(by_score @ first_fit.response.T @ rows)

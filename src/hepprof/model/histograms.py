@@ -8,6 +8,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.model.first_fit import FirstFit
 
 HistogramLike = Any  # numbers in any shape, what numpy.histogram returns, or a histogram that follows UHI
 
@@ -32,13 +33,16 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
-    """Bin contents. Plain arrays have no axes; `outside` is what underflow and overflow held."""
+    """Bin contents. Plain arrays have no axes; `outside` is what underflow and overflow held.
+
+    `first_fit` is what sums of sWeights owe to the fit that they came from.
+    """
 
     values: Floats
     variances: Floats | None = None
     axes: tuple[Axis, ...] | None = None
     outside: float = 0.0
-    of_sweights: bool = False
+    first_fit: FirstFit | None = None
 
 
 class SummedSWeights(np.ndarray[Any, np.dtype[np.float64]]):
@@ -49,8 +53,14 @@ class SummedSWeights(np.ndarray[Any, np.dtype[np.float64]]):
 
 def _contents(source: Any, what: str) -> Histogram:
     values = float_array(source, what)
-    known = source.made_as if isinstance(source, SummedSWeights) else None
-    return known if known is not None and np.array_equal(known.values, values) else Histogram(values)
+    if not isinstance(source, SummedSWeights):
+        return Histogram(values)
+    if source.made_as is None or not np.array_equal(source.made_as.values, values):
+        raise ModelError(
+            f"{what} are sums of sWeights that were changed since, so their errors are unknown; scale, cut or join "
+            "the weights before np.histogram. np.array(contents) makes plain counts of them"
+        )
+    return source.made_as
 
 
 def float_array(values: Any, what: str) -> Floats:

@@ -55,7 +55,7 @@ def model(weights):
 def test_the_weighted_yield_has_the_error_of_the_first_fit(weights):
     first = hp.fit(hp.Model([mass_channel(MASSES)])).errors["s_mass"]
     assert errors_of(time_channel(TIMES, weights))["n"] == pytest.approx(first, rel=2e-3)
-    assert errors_of(time_channel(TIMES, np.asarray(weights)))["n"] < 0.8 * first
+    assert errors_of(time_channel(TIMES, np.asarray(weights), known_weights=True))["n"] < 0.8 * first
 
 
 @pytest.mark.parametrize(

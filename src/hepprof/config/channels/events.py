@@ -1,7 +1,10 @@
 """Events that a config reads, as columns or filled into bins."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated, Any, Protocol
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter
@@ -11,13 +14,18 @@ from hepprof.config.context import Context
 from hepprof.config.document import Node
 from hepprof.config.schema import LISTS, Many, Section, option
 from hepprof.config.sources import OneSource, Source, filled, located
-from hepprof.errors import InputError, check_choice
+from hepprof.errors import HepprofError, InputError, check_choice
 from hepprof.io.inputs import current_inputs, noted
+from hepprof.model.estimated_weights import has_lost_its_fit, histogram_of
 from hepprof.model.histograms import Axis, Histogram, checked_edges
 from hepprof.model.observables import Category, Observable
 
 MAX_BINS = 1_000_000
 _WEIGHT = ""  # no observable has this name
+
+
+class EventSource(Protocol):
+    def read(self, names: Sequence[str], context: Context, at: Node) -> tuple[dict[str, Floats], Floats | None]: ...
 
 
 class EventsSection(Section):
@@ -55,6 +63,21 @@ class EventsSection(Section):
                 columns = cache[key]
         return {name: columns[name] for name in names}, columns.get(_WEIGHT)
 
+    def refuse_lost_sweights(self, names: Sequence[str], context: Context, at: Node) -> None:
+        """As data, such weights would give errors that leave their fit out."""
+
+        def factors() -> Iterator[Any]:
+            for name in re.findall(r"`[^`]*`|[A-Za-z_][\w.]*", filled(self.weight or "", context.placeholders)):
+                with suppress(HepprofError):  # it may be a function's name
+                    yield self.model_copy(update={"weight": name}).read([], context, at)[1]
+
+        if self.weight is not None and has_lost_its_fit(self.read(names, context, at)[1], factors()):
+            at["weight"].fail(
+                "these are sWeights, and a file holds no record of their fit, so errors would leave that fit out. Put "
+                "its channel into this config, and write 'sweights: {from: CHANNEL, component: NAME}' in place of "
+                "'data'. To take them as exact all the same, give the channel 'known_weights: true'"
+            )
+
 
 def _histogram_or_events(value: Any) -> Source | EventsSection:
     source: Source | EventsSection = TypeAdapter(
@@ -79,7 +102,7 @@ class Binning(Section):
 
     def binned(
         self,
-        contents: Source | EventsSection | None,
+        contents: Source | EventSource | None,
         axes: Sequence[Observable],
         context: Context,
         at: Node,
@@ -102,10 +125,13 @@ class Binning(Section):
             return Histogram(np.zeros([len(bins) - 1 for bins in edges]), None, binning)
         columns, weights = contents.read([x.name for x in axes], context, at[key])
         points = np.column_stack(list(columns.values()))
-        values = np.histogramdd(points, edges, weights=weights)[0]
-        variances = None if weights is None else np.histogramdd(points, edges, weights=weights**2)[0]
+
+        def sums(numbers: Floats | None) -> Floats:
+            return np.asarray(np.histogramdd(points, edges, weights=numbers)[0])
+
+        made = Histogram(sums(None)) if weights is None else histogram_of(weights, sums)
         outside = ((points < [bins[0] for bins in edges]) | (points > [bins[-1] for bins in edges])).any(axis=1)
-        return Histogram(values, variances, binning, float((outside if weights is None else weights[outside]).sum()))
+        return replace(made, axes=binning, outside=float((outside if weights is None else weights[outside]).sum()))
 
     def _edges(self, axes: Sequence[Observable], at: Node) -> list[Floats] | None:
         given = self.given("edges", "bins")

@@ -56,6 +56,8 @@ class ShapedSection(ChannelSection):
     ranges: Annotated[Any, PlainValidator(_ranges)] = option(
         "The intervals to fit, such as `[[110, 120], [130, 150]]`; by observable if there are several."
     )
+    sweights: WeightsSection | None = option("In place of `data`: another channel's events with their sWeights.")
+    known_weights: bool = option("Accept sWeights from a file, although errors then leave their fit out.", False)
 
     def build(self, name: str, at: Node, context: Context) -> Channel:
         context = replace(context, placeholders={**context.placeholders, "channel": name}, own_data=OwnData())
@@ -71,6 +73,18 @@ class ShapedSection(ChannelSection):
 
     @abstractmethod
     def _channel(self, name: str, at: Node, context: Context) -> Channel: ...
+
+    def _source(self, data: Any, names: list[str], context: Context, at: Node) -> tuple[Any, str]:
+        """What holds the data, and its key."""
+        if self.sweights is not None:
+            if data is not None:
+                at["data"].fail("with 'sweights', the events are those of the channel that they come from")
+            return self.sweights, "sweights"
+        if data is None and not context.config.is_simulated:
+            at.fail("this channel needs 'data', unless the config has 'asimov' or 'toy'")
+        if isinstance(data, EventsSection) and not self.known_weights:
+            data.refuse_lost_sweights(names, context, at["data"])
+        return data, "data"
 
     def _components(self, context: Context, at: Node) -> list[Component]:
         components = []
@@ -88,16 +102,10 @@ def _observables(components: list[Component]) -> dict[str, Observable]:
     return {x.name: x for component in components for x in (*component.shape.observables, *component.shape.given)}
 
 
-def _need_simulation(context: Context, at: Node) -> None:
-    if not context.config.is_simulated:
-        at.fail("this channel needs 'data', unless the config has 'asimov' or 'toy'")
-
-
 class UnbinnedSection(ShapedSection):
     """Events, predicted by shapes."""
 
     data: Events | None = option("The observed events.")
-    sweights: WeightsSection | None = option("In place of `data`: another channel's events with their sWeights.")
     conditional: Many[str] = option("Per-event arguments whose density all components share. The fit tests that.", [])
     region: RegionEntry | None = option(f"A cut of the selection, such as a veto, on every shape. {REGION}")
 
@@ -105,19 +113,14 @@ class UnbinnedSection(ShapedSection):
         components = self._components(context, at)
         region = built_region(self.region, Scope(context), at["region"])
         names = list(_observables(components) | {x.name: x for x in observables_in([] if region is None else [region])})
-        weights: Any
-        if self.sweights is not None:
-            if self.data is not None:
-                at["data"].fail("with 'sweights', the events are those of the channel that they come from")
-            columns, weights = self.sweights.read(names, context, at["sweights"])
-        elif self.data is None:
-            _need_simulation(context, at)
+        source, key = self._source(self.data, names, context, at)
+        if source is None:
             if self.conditional or not self.extended:
                 at.fail("to simulate a channel that is conditional or not extended, its 'data' are needed")
             columns, weights = {name: np.empty(0) for name in names}, None
         else:
-            columns, weights = self.data.read(names, context, at["data"])
-        options = self.given("extended", "conditional", "ranges")
+            columns, weights = source.read(names, context, at[key])
+        options = self.given("extended", "conditional", "ranges", "known_weights")
         try:
             return UnbinnedChannel(name, columns, components, weights=weights, region=region, **options)
         except ModelError as error:
@@ -145,9 +148,8 @@ class BinnedSection(Binning, ShapedSection):
         with at["observables"].blamed():
             for axis in axes:
                 check_choice("observable", axis, known)
-            if isinstance(self.data, EventsSection) and known.keys() - set(axes):
+            if (self.sweights or isinstance(self.data, EventsSection)) and known.keys() - set(axes):
                 raise ModelError("to be filled from events, the histogram needs an axis for each observable")
-        if self.data is None:
-            _need_simulation(context, at)
-        data = self.binned(self.data, [known[axis] for axis in axes], context, at, "data")
+        source, key = self._source(self.data, axes, context, at)
+        data = self.binned(source, [known[axis] for axis in axes], context, at, key)
         return BinnedChannel(name, data, components, observables=axes, **self.given("extended", "ranges"))

@@ -50,7 +50,7 @@ class WeightsSection(Section):
 
         first: Any = context.first
         section, place = context.config.channels[self.channel], context.root["channels"][self.channel]["data"]
-        if not hasattr(section, "sweights") or getattr(section, "data", None) is None:
+        if not hasattr(section, "conditional") or getattr(section, "data", None) is None:
             at["from"].fail(f"sWeights come from an unbinned channel with 'data', which {self.channel!r} is not")
         source = first.model.channels[self.channel]
         with at["component"].blamed():

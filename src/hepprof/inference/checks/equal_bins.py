@@ -55,7 +55,7 @@ def _share_of_bins(channels: list[UnbinnedChannel]) -> float:
 
 def _needs_bins(part: Part) -> bool:
     if isinstance(part, BinnedChannel):
-        return part.data.variances is not None
+        return part.data.variances is not None or part.expectation.is_simulated
     return isinstance(part, UnbinnedChannel) or (isinstance(part, EfficiencyChannel) and part.is_per_event)
 
 
@@ -69,7 +69,7 @@ def _testable(channel: Any, asimov: Events, values: Mapping[str, float], share: 
         raise ModelError(f"the fit expects no event in channel {channel.name!r}, so there is nothing to bin; mask it")
     bins = max(share * _best_bins(asimov.total / (events.typical_weight or 1)), _FEWEST_BINS)
     edges = [_edges(channel, x, asimov, max(round(bins ** (1 / len(observables))), 2)) for x in observables]
-    if expectation.conditional or events.event_weight is not None:
+    if expectation.conditional or expectation.is_simulated or events.event_weight is not None:
         return event_points(channel, edges, values)
     columns = [events.columns[observable.name] for observable in observables]
     return BinnedChannel(

@@ -1,19 +1,20 @@
-"""Gaussian points for the goodness of fit of weighted events, conditional channels and single trials.
+"""Gaussian points for the goodness of fit of weighted events, conditional or simulated shapes and single trials.
 
 Their prediction is the model's to first order around its fit. The least χ² then has the textbook's degrees of freedom.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.formula.nodes import Formula
 from hepprof.formula.rows import FormulaRows
 from hepprof.model.first_fit import covariance_from_first_fits
 from hepprof.model.observables import Category
 from hepprof.model.parameters import Parameter
+from hepprof.model.parametric.bin_errors import Bins, SampleEffect, bin_mean, covariance_from_samples, sample_effects
 from hepprof.model.parametric.channel import BinnedChannel, Shaped, UnbinnedChannel
 from hepprof.model.parametric.envelope import with_choices
 from hepprof.model.parametric.events import Events
@@ -31,23 +32,30 @@ Values = Mapping[str, float]
 
 
 class _Predicted(NamedTuple):
-    """Some points' expectation, its slopes by the channel's parameters in the order of their names, and its factor."""
+    """Some points' expectation, its slopes by the channel's parameters in the order of their names, and its factor.
+
+    `effects` are those of simulated samples on it.
+    """
 
     centres: Floats
     slopes: Floats
     scale: Parameter | float = 1.0
+    effects: Sequence[SampleEffect] = ()
 
 
 def histogram_points(channel: BinnedChannel, values: Values) -> PointsChannel:
-    """A histogram of weights, with neighbouring bins merged."""
+    """A histogram, with neighbouring bins merged."""
     channel, data = with_choices(channel, values), channel.data
-    assert data.variances is not None
-    groups = _merged(abs(data.values), data.variances)
-    cells = cell_columns(channel.axes, channel.edges, channel.fitted)
-    predicted = _predicted(channel, values, cells, [], groups, data.total, "")
-    observed, variances = sums_by(groups, data.values), sums_by(groups, data.variances)
-    variances = _as_pearson(variances, variances / sums_by(groups, abs(data.values)), observed - predicted.centres)
-    return _linear(channel, values, observed, [predicted], np.diag(variances))
+    squares = data.values if data.variances is None else data.variances
+    # Sums of sWeights cancel, so their size says little about the number of events.
+    sizes = abs(data.values) if data.first_fit is None else squares / data.first_fit.shares
+    groups = _merged(sizes, squares)
+    predicted = _predicted(channel, values, Bins.of(channel), [], groups, data.total, "")
+    observed, variances = sums_by(groups, data.values), sums_by(groups, squares)
+    covariance = np.diag(_as_pearson(variances, variances / sums_by(groups, sizes), observed - predicted.centres))
+    if data.first_fit is not None:
+        covariance += covariance_from_first_fits([(data.first_fit, 1.0, partial(sums_by, groups))])
+    return _linear(channel, values, observed, [predicted], covariance)
 
 
 def event_points(channel: UnbinnedChannel, edges: Sequence[Floats], values: Values) -> PointsChannel:
@@ -57,7 +65,7 @@ def event_points(channel: UnbinnedChannel, edges: Sequence[Floats], values: Valu
     fitted = [within((own[1:] + own[:-1]) / 2, channel.expectation.intervals(x)) for x, own in pairs]
     places = [own[1:-1].searchsorted(events.columns[x.name], "right") for x, own in pairs]
     places = [(kept.cumsum() - 1)[own].clip(0) for kept, own in zip(fitted, places, strict=True)]
-    shape, cells = [int(kept.sum()) for kept in fitted], cell_columns(channel.axes, edges, fitted)
+    shape, cells = [int(kept.sum()) for kept in fitted], Bins(channel.axes, edges, fitted)
     bins, size = np.ravel_multi_index(places, shape), int(np.prod(shape))
     weights, squares = (np.ones(len(events)) if own is None else own for own in (events.weights, events.variances))
     points, predicted = np.empty(len(events), np.intp), list[_Predicted]()
@@ -91,20 +99,31 @@ def _classes(channel: UnbinnedChannel, weights: Floats) -> list[Mask]:
 
 
 def _predicted(
-    channel: Shaped, values: Values, cells: Any, conditions: list[Any], groups: Indices, events: float, label: str
+    channel: Shaped, values: Values, bins: Bins, conditions: list[Any], groups: Indices, events: float, label: str
 ) -> _Predicted:
     """For groups of cells, averaged over the conditions. Where the model gives no number of events, it is free."""
     expectation, axes = channel.expectation, [axis.name for axis in channel.axes]
-    mean: Formula = total(term.weight * expectation.cell_share(term, axes) for term in expectation.mixture.terms())
+    mean = bin_mean(expectation, axes)
     scale: Parameter | float = 1.0
     if conditions or not expectation.extended:
         mean, scale = mean * (events * expectation.per_fitted_event), Parameter(f"events in {channel.name}{label}", 1.0)
-    columns, shares = crossed([(cells, np.ones(len(groups))), *conditions])
+    columns, shares = crossed([(cell_columns(*bins), np.ones(len(groups))), *conditions])
     rows, named = FormulaRows(mean, sorted(channel.parameter_names()), len(shares)), {**values, **columns}
-    groups = groups.repeat(len(shares) // len(groups))
-    return _Predicted(
-        sums_by(groups, shares * rows.values(named)), _summed(groups, shares[:, None] * rows.jacobian(named)), scale
-    )
+    means = (shares * rows.values(named)).reshape(len(groups), -1).sum(axis=1)
+    middle = {name: np.sort(column)[len(column) // 2] for own, _ in conditions for name, column in own.items()}
+    effects = [
+        effect._replace(on_bins=_indicator(groups, groups.max() + 1) @ effect.on_bins)
+        for effect in sample_effects(expectation, bins, means, {**values, **middle})
+    ]
+    slopes = _summed(groups.repeat(len(shares) // len(groups)), shares[:, None] * rows.jacobian(named))
+    return _Predicted(sums_by(groups, means), slopes, scale, effects)
+
+
+def _indicator(points: Indices, count: int) -> Any:
+    """The sparse matrix that adds each row to one of so many points."""
+    from scipy import sparse
+
+    return sparse.csr_array((np.ones(len(points)), (points, np.arange(len(points)))), (count, len(points)))
 
 
 def _as_pearson(variances: Floats, weight: Floats, residuals: Floats) -> Floats:
@@ -159,7 +178,13 @@ def _linear(
     shifts = [parameters[name] - values[name] for name in sorted(parameters)]
     predictions = [
         total([centre * scale, *(slope * shift for slope, shift in zip(row, shifts, strict=True))])
-        for centres, slopes, scale in predicted
+        for centres, slopes, scale, _ in predicted
         for centre, row in zip(centres.tolist(), slopes.tolist(), strict=True)
     ]
-    return PointsChannel(channel.name, observed, predictions, covariance=covariance)
+    starts = np.cumsum([0, *(len(own.centres) for own in predicted)])
+    effects = [
+        effect._replace(on_bins=_indicator(start + np.arange(len(own.centres)), len(observed)) @ effect.on_bins)
+        for own, start in zip(predicted, starts, strict=False)
+        for effect in own.effects
+    ]
+    return PointsChannel(channel.name, observed, predictions, covariance=covariance + covariance_from_samples(effects))

@@ -32,9 +32,7 @@ from hepprof.inference.toys.source import ToySettings, ToySource, chunks, failur
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.local import Minimum
 from hepprof.model.model import Model
-from hepprof.model.parametric.channel import Shaped
-from hepprof.model.parametric.points import PointsChannel
-from hepprof.tables import Table, listing, number
+from hepprof.tables import Table, number
 
 _TOYS = 1000
 _NO_DEVIANCE = 0.05
@@ -101,8 +99,9 @@ def goodness_of_fit(
     """Test whether the best fit describes the data, against a model with a free expectation in every bin.
 
     Unbinned channels are put into bins that the fit expects to be equally full, and refitted. For points with errors
-    the statistic is their χ². Weighted events, conditional channels and per-event efficiencies are summed in bins that
-    get a χ² too; that of sWeights includes the errors of their fit.
+    the statistic is their χ². Weighted events, conditional channels, shapes that are normalised on a simulated sample
+    and per-event efficiencies are summed in bins that get a χ² too. It includes the errors of that sample, and of the
+    fit behind sWeights.
 
     Args:
         model: The model, with its data.
@@ -127,9 +126,6 @@ def goodness_of_fit(
     check_choice("method", method, get_args(Method))
     settings = ToySettings(toys, seed, "fitted", Workers(workers, executor))
     fitter = Fitter.of(model, fix, minimizer)
-    simulated = [
-        part.name for part in fitted_parts(model) if isinstance(part, Shaped) and part.expectation.is_simulated
-    ]
     model = with_equal_bins(model, fitter)
     fitter = Fitter.of(model, fix_within(model, fix), minimizer)
     best = fitter.minimize()
@@ -140,10 +136,6 @@ def goodness_of_fit(
     least, spare_without = baseline.of(fitter.likelihood)
     statistic, dof = max(whole - least, 0.0), max(spare - spare_without, 0)
     notices, reason, sparse = list(review(fitter, best)), "", _too_sparse(counts)
-    if unsaid := [name for name in simulated if isinstance(model.channels[name], PointsChannel)]:
-        notices.append(
-            Notice("simulation_error", f"the error of the simulated sample of {listing(unsaid)} is left out")
-        )
     if method == "auto":
         method = "toys" if sparse or toys is not None else "asymptotic"
         reason = "a number of toys was given" if toys is not None else sparse

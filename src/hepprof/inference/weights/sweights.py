@@ -11,13 +11,15 @@ from hepprof.inference.fits.fit import FitResult
 from hepprof.inference.result import Notice, Result
 from hepprof.inference.weights.discriminant import Discriminant, Values, solved
 from hepprof.inference.weights.independence import independence_p_value
-from hepprof.model.columns import column_names, numeric_column
-from hepprof.model.first_fit import EstimatedWeights, FirstFit
+from hepprof.model.columns import checked_columns, column_names, numeric_column
+from hepprof.model.estimated_weights import EstimatedWeights
+from hepprof.model.first_fit import FirstFit
 from hepprof.model.model import Model
 from hepprof.model.parametric.channel import UnbinnedChannel
 from hepprof.tables import Table, listing, number
 
 _WARNING_LEVEL = 0.01
+_ROUNDING = 1e-5  # of a column that went through text with six digits
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -27,8 +29,9 @@ class SWeights(Result):
     Attributes:
         channel: The channel's name.
         weights: For each component, a weight for each event of the channel, in their order. They include the
-            weights that the events had. Such an array remembers the fit, also when it is indexed or multiplied, so
-            the errors of an `UnbinnedChannel` with these weights include that fit's. A data frame forgets it.
+            weights that the events had. Such an array remembers the fit, also when it is indexed, joined or
+            multiplied, so the errors of a channel with these weights include that fit's. A data frame or a file of
+            events forgets it; `weights_of` gives those events their weights again.
         independence: For each control observable, the p-value of its being independent of the fitted ones
             within each component.
         fitted: The columns of the fitted observables, for the plot of the weights.
@@ -46,6 +49,38 @@ class SWeights(Result):
     def __post_init__(self) -> None:
         for name, first_fit in self.first_fits.items():
             self.weights[name] = EstimatedWeights.of(self.weights[name], first_fit)
+
+    def weights_of(self, events: Any) -> dict[str, Floats]:
+        """Each component's weights for any selection of the fitted events, in any order, with their record of the fit.
+
+        Args:
+            events: A dict or data frame with a column for each fitted observable, by whose values the events are
+                found. They may have been rounded, as in a file. Events beyond all fitted ones get the weight 0.
+        """
+        from scipy.spatial import KDTree
+
+        owner, names = f"the events for the sWeights of {self.channel!r}", list(self.fitted)
+        wanted = np.transpose(list(checked_columns(events, None, names, owner)[0].values()))
+        fitted = np.transpose(list(self.fitted.values()))
+        unit = _ROUNDING * abs(fitted).max(axis=0).clip(1e-300)
+        distances, rows = map(np.asarray, KDTree(fitted / unit).query(wanted / unit, 2, p=np.inf))
+        rows, is_single = rows.clip(None, len(fitted) - 1), (wanted.astype(np.float32) == wanted).all(axis=0)
+        # An event just beyond the range must not pass for the last one inside it.
+        is_exact = np.count_nonzero(distances[:, 0] < 1e-9) > len(wanted) / 2 and not is_single.any()
+        found = distances[:, 0] <= (1e-9 if is_exact else 1)
+        beyond = ((wanted < fitted.min(axis=0)) | (wanted > fitted.max(axis=0))).any(axis=1)
+        for row in np.flatnonzero(~found & ~beyond)[:1]:
+            raise ModelError(f"{owner}: the one in row {row} was not in the fit; select them as for that fit")
+        if not found.any():
+            raise ModelError(f"{owner}: none was in the fit; check the units of {listing(names)}")
+        ties = rows[found & (distances[:, 1] <= 2 * distances[:, 0])].T
+        for own in map(np.asarray, self.weights.values()):
+            if (abs(own[ties[0]] - own[ties[1]]) > 0.05 * abs(own).max()).any():
+                raise ModelError(
+                    f"{owner}: some have the same {listing(names)} but different weights; keep each event's "
+                    "position among the fitted ones as a column, and index the weights with it"
+                )
+        return {name: own[rows[:, 0]] * found for name, own in self.weights.items()}
 
     def table(self) -> Table:
         """Each component's sum of weights, and the number of unweighted events that would be as precise."""

@@ -16,8 +16,7 @@ from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, STEEP, Eval
 from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.parametric.rows import BARRIER, TOLERATED_PENALTY, barrier_width
 from hepprof.likelihood.parametric.sums import RowSums
-from hepprof.model.parametric.channel import BinnedChannel, UnbinnedChannel
-from hepprof.model.parametric.envelope import with_choices
+from hepprof.model.parametric.channel import Shaped
 from hepprof.model.parametric.normalisation import remarks_on_points, simulation_covariance
 
 T = TypeVar("T")
@@ -32,9 +31,8 @@ def magnification(weight: float | None) -> float:
 
 def from_simulations(parts: Sequence[Any], data: Sequence[Any], values: Mapping[str, float]) -> Floats:
     """What simulated samples add to the covariance of the gradient. The data of the `parts` come last."""
-    pairs = (pair for pair in zip(parts[::-1], data[::-1], strict=False) if isinstance(pair[0], UnbinnedChannel))
-    own = [(with_choices(part, values).expectation, d, magnification(d.typical_weight)) for part, d in pairs]
-    return simulation_covariance(own, values)
+    pairs = (pair for pair in zip(parts[::-1], data[::-1], strict=False) if isinstance(pair[0], Shaped))
+    return simulation_covariance([(part, own, magnification(own.typical_weight)) for part, own in pairs], values)
 
 
 class _Scaled(NamedTuple):
@@ -47,7 +45,7 @@ class _Scaled(NamedTuple):
 class ParametricEvaluator(Evaluator):
     """Kernels differentiate by the shapes' arguments and the yields; the chain rule leads on to the parameters."""
 
-    def __init__(self, channel: UnbinnedChannel | BinnedChannel, sums: RowSums, position: Mapping[str, int]) -> None:
+    def __init__(self, channel: Shaped, sums: RowSums, position: Mapping[str, int]) -> None:
         self._channel, self._sums, self._size = channel, sums, len(sums.arguments)
         self._position = {parameter.name: position[parameter.name] for parameter in channel.declared_parameters()}
         self._is_direct = all(isinstance(formula, Symbol) for formula in sums.arguments)
@@ -112,11 +110,11 @@ class ParametricEvaluator(Evaluator):
         return np.asarray(np.nan_to_num(factor * (factor * scatter - curvature), posinf=0.0, neginf=0.0))
 
     def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
-        name, found = self._channel.name, []
+        name, found = self._channel.name, [*getattr(getattr(data, "first_fit", None), "remarks", ())]
         if data.left_out:
             found.append(("left_out", f"channel {name!r}: {data.left_out:,.10g} events lie outside the fitted range"))
         if getattr(data, "has_unknown_sweights", False):
-            cure = "give an unbinned channel the array of hp.sweights, or `sweights:`, to include their fit's errors"
+            cure = "make them with hp.sweights, or `sweights:` in a config, to include their fit's errors"
             found.append(("known_weights", f"channel {name!r}: errors take the weights as known. If sWeights, {cure}"))
         with np.errstate(all="ignore"):
             if self._penalty(x, data) > 1e-12:

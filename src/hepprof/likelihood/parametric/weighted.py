@@ -1,4 +1,4 @@
-"""Unbinned channels whose weights come from an earlier fit, such as sWeights."""
+"""Channels with errors that their likelihood does not hold: of the fit behind sWeights, or of a simulated sample."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -9,10 +9,12 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.likelihood.evaluation import FISHER
+from hepprof.likelihood.parametric.binned import BinnedEvaluator
 from hepprof.likelihood.parametric.evaluator import magnification
 from hepprof.likelihood.parametric.unbinned import UnbinnedEvaluator, _events
-from hepprof.model.first_fit import covariance_from_first_fits
-from hepprof.model.parametric.events import Events
+from hepprof.model.first_fit import WeightedSums, covariance_from_first_fits
+from hepprof.model.parametric.bin_errors import BinScatter, means_and_scores
+from hepprof.model.parametric.events import Counts, Events
 from hepprof.model.parametric.weighted_toys import WeightedSimulation
 
 
@@ -43,18 +45,34 @@ class WeightedEvaluator(UnbinnedEvaluator):
 
         return toys
 
-    def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
-        return [*super().remarks(x, data), *getattr(data.first_fit, "remarks", ())]
-
-    def scores(self, x: Floats, data: Events, size: int) -> Callable[[Floats], Floats]:
-        """The gradient of the events' log densities by the outer parameters, summed with any weights."""
+    def weighted_scores(self, x: Floats, data: Any, size: int) -> WeightedSums:
+        """The sums are the gradient of the events' log densities by the outer parameters."""
         jacobian = np.zeros((self._size, size))
         jacobian[:, self.parameters] = np.eye(self._size) if self._chain is None else self._chain.jacobian(x)
         blocks = self._sums.outer_factors(_events, FISHER, self._arguments(x), self._named(data, None), "compiled")
         rows = magnification(data.typical_weight) * np.nan_to_num(np.hstack([block[1:] for block in blocks]))
-        return lambda weights: rows @ weights @ jacobian
+        return data.first_fit, data.weights, lambda weights: rows @ weights @ jacobian
+
+
+class ScatteredBinsEvaluator(BinnedEvaluator):
+    is_density = False
+
+    def expected(self, x: Floats) -> Counts:
+        return self._bin_scatter(x).asimov
+
+    def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Any]:
+        toy = self._bin_scatter(x).toy
+        return lambda random, count: [toy(random) for _ in range(count)]
+
+    def _bin_scatter(self, x: Floats) -> BinScatter:
+        return BinScatter(self._channel, super().expected(x), self._values(x))  # type: ignore[arg-type]
+
+    def weighted_scores(self, x: Floats, data: Any, size: int) -> WeightedSums:
+        scores = means_and_scores(self._channel, data, self._values(x))[1]  # type: ignore[arg-type]
+        rows = magnification(data.typical_weight) * scores @ np.eye(size)[list(self._position.values())]
+        return data.first_fit, 1.0, lambda contents: contents @ rows
 
 
 def first_fit_covariance(parts: Iterable[tuple[Any, Any]], x: Floats, size: int) -> Floats:
     """What the fits behind these parts' weights add to the covariance of the gradient by the outer parameters."""
-    return covariance_from_first_fits([(d.first_fit, d.weights, part.scores(x, d, size)) for part, d in parts])
+    return covariance_from_first_fits([part.weighted_scores(x, data, size) for part, data in parts])

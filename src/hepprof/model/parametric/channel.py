@@ -14,7 +14,8 @@ from hepprof.errors import ModelError, check_choice
 from hepprof.formula.functions import where
 from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.model.checks import checked_name, copy_with, finite, refuse_repeats, settle, tuple_of
-from hepprof.model.columns import check_values
+from hepprof.model.columns import check_values, column_names
+from hepprof.model.estimated_weights import has_lost_its_fit
 from hepprof.model.histograms import Axis, HistogramLike, as_histogram, checked_edges
 from hepprof.model.observables import Category, Observable, distinct_observables, limit, refuse_edges_on_values
 from hepprof.model.parameters import Parameter, checked_bounds, only_parameters, parameters_in
@@ -203,6 +204,8 @@ class UnbinnedChannel(ParametricChannel):
             the whole range. Events outside are left out and counted.
         region: A condition on observables that was part of the selection, such as a veto or a kinematic boundary.
             Every shape is normalised where it holds, and yields count the events there.
+        known_weights: Accept sWeights that have lost the record of their fit, as they do in a data frame or a file.
+            The errors then leave that fit out.
 
     Examples:
         >>> x = hp.Observable("x", 0, 10)
@@ -212,6 +215,7 @@ class UnbinnedChannel(ParametricChannel):
     """
 
     data: Events
+    known_weights: bool = False
 
     def __init__(
         self,
@@ -224,8 +228,10 @@ class UnbinnedChannel(ParametricChannel):
         conditional: Sequence[Observable | str] = (),
         ranges: Ranges = None,
         region: Formula | None = None,
+        known_weights: bool = False,
     ) -> None:
         self._declare(name, _restricted(components, region, f"channel {name!r}"), extended, conditional)
+        settle(self, known_weights=bool(known_weights))
         self._restrict(ranges)
         for shape in self.shapes() if extended and ranges is not None else ():
             if shared := set(names_of(shape.given)) & set(names_of(self.expectation.conditional)):
@@ -255,6 +261,8 @@ class UnbinnedChannel(ParametricChannel):
         # A value that a category does not list is a mistake, also beyond its ends.
         ranges |= {c.name: dict(self.expectation.ranges).get(c.name, ((-math.inf, math.inf),)) for c in categories}
         events = selected_events(data, weights, ranges, self._owner, self.expectation.mixture.support())
+        if weights is not None and not self.known_weights:
+            _refuse_lost_sweights(data, weights, self._owner)
         for category in categories:
             check_values(events.columns, category, self._owner)
         if not len(events) and (self.expectation.conditional or not self.expectation.extended):
@@ -298,6 +306,10 @@ class BinnedChannel(ParametricChannel):
     ) -> None:
         self._declare(name, components, extended, ())
         settle(self, expectation=replace(self.expectation, at_centres=bool(at_centres)))
+        if at_centres and self.expectation.is_simulated:
+            raise ModelError(
+                f"{self._owner}: a simulated sample has no density at a point, so at_centres cannot be set"
+            )
         self._restrict(ranges)
         histogram = as_histogram(data, f"the data of {self._owner}")
         settle(self, axes=self._axes(observables, histogram.values.ndim))
@@ -368,6 +380,18 @@ class BinnedChannel(ParametricChannel):
 
 
 Shaped = UnbinnedChannel | BinnedChannel
+
+
+def _refuse_lost_sweights(data: Any, weights: Any, owner: str) -> None:
+    table = data.columns if isinstance(data, Events) else data
+    given = table[weights] if isinstance(weights, str) else weights
+    if has_lost_its_fit(given, (table[name] for name in column_names(table) or ())):
+        raise ModelError(
+            f"the weights of {owner} are sWeights without the record of their fit, so errors would leave that fit "
+            "out. A data frame or a file holds only the numbers. Take them from the result of hp.sweights, which "
+            "hp.save can keep: weights=splot.weights_of(events)[component], where the events have the columns of "
+            "the first fit. To take them as exact all the same, pass known_weights=True"
+        )
 
 
 def _restricted(components: Sequence[Component], region: Formula | None, owner: str) -> Sequence[Component]:

@@ -15,6 +15,7 @@ from hepprof.formula.cubature.rule import table
 from hepprof.formula.hoisting import Hoisted
 from hepprof.formula.nodes import Formula
 from hepprof.model.columns import checked_columns, named_column
+from hepprof.model.estimated_weights import has_many_negative_values
 from hepprof.model.first_fit import FirstFit, first_fit_at
 from hepprof.model.histograms import Histogram, non_negative
 from hepprof.model.observables import Category, Observable
@@ -24,7 +25,6 @@ from hepprof.model.shapes.sampling import within
 
 # A column counts as discrete with at most so many values, each in so many rows on average.
 _FEW_VALUES, _ROWS_PER_VALUE = 12, 5
-_MANY_NEGATIVE_WEIGHTS = 20  # different ones; a generator has few
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +48,8 @@ class Events:
 
     @property
     def has_unknown_sweights(self) -> bool:
-        """Whether the weights look like sWeights that have forgotten their fit, as they do in a file."""
-        if self.weights is None or self.first_fit is not None:
-            return False
-        return len(np.unique(self.weights[self.weights < 0])) > _MANY_NEGATIVE_WEIGHTS
+        """Whether the weights could be sWeights, such as another program's, of whose fit nothing is known."""
+        return self.weights is not None and self.first_fit is None and has_many_negative_values(self.weights)
 
     def thinned(self, step: int) -> "Events":
         """One row in `step`, which stands for them all. The choice is random, since rows may be in any order."""
@@ -98,6 +96,7 @@ class Counts:
     variances: Floats | None = None
     left_out: float = 0.0
     has_unknown_sweights: bool = False
+    first_fit: FirstFit | None = None
 
     @cached_property
     def total(self) -> float:
@@ -204,4 +203,5 @@ def selected_counts(histogram: Histogram, fitted: Sequence[Mask], owner: str) ->
     left_out = histogram.outside + (float(values.sum() - kept.sum()) if kept.size < values.size else 0.0)
     if variances is None:
         return Counts(kept, None, left_out)
-    return Counts(kept, variances[place].reshape(-1), left_out, histogram.of_sweights or bool((kept < 0).any()))
+    first_fit = first_fit_at(histogram, np.arange(values.size).reshape(values.shape)[place].reshape(-1))
+    return Counts(kept, variances[place].reshape(-1), left_out, first_fit is None and bool((kept < 0).any()), first_fit)

@@ -15,7 +15,9 @@ from hepprof.formula.derivatives import tangents
 from hepprof.formula.functions import log, where
 from hepprof.formula.nodes import Formula
 from hepprof.model.parameters import parameters_in
-from hepprof.model.parametric.channel import Expectation, Shaped
+from hepprof.model.parametric.bin_errors import Bins, means_and_scores, sample_effects
+from hepprof.model.parametric.channel import BinnedChannel, Expectation, Shaped
+from hepprof.model.parametric.envelope import with_choices
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.density import ZERO, Density, total
 from hepprof.model.shapes.domains.domain import Domain
@@ -67,9 +69,8 @@ def remarks_on_points(channel: Shaped, values: Mapping[str, float], data: Any) -
     events, owner = data.total / (data.typical_weight or 1.0), f"channel {channel.name!r}"
     for domain in (whole.domain for whole in on_points(channel.expectation)):
         if domain.simulation is not None:
-            if not isinstance(data, Events):
-                yield "simulation_error", f"{owner} is binned, so errors leave out that of its simulated sample"
-        elif (shift := _grid_shift(domain, {**values, **domain.given}, events)) > _TOLERATED_SHIFT:
+            continue
+        if (shift := _grid_shift(domain, {**values, **domain.given}, events)) > _TOLERATED_SHIFT:
             cure = f"give its shape refine={domain.refine + 1}" if domain.refine < MOST_REFINED else "smooth its shape"
             yield (
                 "coarse_grid",
@@ -120,25 +121,38 @@ def _weights(expectation: Expectation, whole: Whole) -> tuple[_Slopes, _Slopes]:
     return _Slopes([share]), _Slopes([count if expectation.extended else count / total(counts)])
 
 
-def simulation_covariance(parts: Iterable[tuple[Expectation, Events, float]], values: Mapping[str, float]) -> Floats:
+def simulation_covariance(parts: Iterable[tuple[Shaped, Any, float]], values: Mapping[str, float]) -> Floats:
     """What simulated samples add to the covariance of the gradient of -ln L, over the parameters of `values`.
 
-    A part is a channel's expectation, its events, and the factor on its -ln L. Each simulated event's weight scatters
+    A part is a channel, its data, and the factor on its -ln L. Each simulated event's weight scatters
     by itself, as a Poisson count does, and pulls on all the channels that use it.
     """
     position, pulls = {name: index for index, name in enumerate(values)}, dict[bytes, dict[str, Any]]()
-    for expectation, events, factor in parts:
-        for whole in on_points(expectation):
-            if (simulation := whole.domain.simulation) is not None:
-                own = pulls.setdefault(simulation.key, {})
-                for rows in _groups(events, whole.domain):
-                    for name, pull in _pulls(expectation, whole, events, rows, values):
-                        own[name] = own.get(name, 0.0) + factor * pull
+    for channel, data, factor in parts:
+        for sample, name, pull in _all_pulls(with_choices(channel, values), data, values):
+            own = pulls.setdefault(sample, {})
+            own[name] = own.get(name, 0.0) + factor * pull
     covariance = np.zeros((len(position), len(position)))
     for own in filter(None, pulls.values()):
         places, matrix = [position[name] for name in own], np.array(list(own.values()))
         covariance[np.ix_(places, places)] += matrix @ matrix.T
     return covariance
+
+
+def _all_pulls(channel: Shaped, data: Any, values: Mapping[str, float]) -> Iterator[tuple[bytes, str, Floats]]:
+    """By sample and parameter, how the gradient follows the logarithm of each simulated event's weight."""
+    expectation = channel.expectation
+    if isinstance(channel, BinnedChannel):
+        if expectation.is_simulated:
+            own = {name: values[name] for name in sorted(channel.parameter_names())}
+            means, scores = means_and_scores(channel, data, own)
+            for sample, on_bins, of_events in sample_effects(expectation, Bins.of(channel), means, own):
+                yield from ((sample, *pair) for pair in zip(own, scores.T @ on_bins @ of_events, strict=True))
+        return
+    for whole in on_points(expectation):
+        if (simulation := whole.domain.simulation) is not None:
+            for rows in _groups(data, whole.domain):
+                yield from ((simulation.key, *pair) for pair in _pulls(expectation, whole, data, rows, values))
 
 
 def _groups(events: Events, domain: Domain) -> list[Any]:

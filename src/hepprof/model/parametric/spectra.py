@@ -41,9 +41,8 @@ def _of_channel(x: Observable, channel: Shaped, components: list[Component], ran
     overlaps = ((max(a, c), min(b, d)) for a, b in wanted for c, d in channel.expectation.intervals(own[0]))
     both = [(low, high) for low, high in overlaps if low < high]
     if isinstance(channel, UnbinnedChannel):
-        return UnbinnedChannel(
-            channel.name, channel.data.columns, components, weights=channel.data.weights, ranges=both
-        )
+        columns, weights = channel.data.columns, channel.data.weights
+        return UnbinnedChannel(channel.name, columns, components, weights=weights, ranges=both, known_weights=True)
     index, sizes = axes.index(own[0]), [np.count_nonzero(fitted) for fitted in channel.fitted]
     counts = np.zeros(len(channel.fitted[index]))
     along = np.moveaxis(channel.data.values.reshape(sizes), index, 0)

@@ -39,12 +39,8 @@ class WeightedSimulation:
         # What the observed background's weights add up to by chance must not bias every toy.
         self._offset = float(self._background @ weights)
         self.signal_weight = float(self._signal @ weights) - self._offset
-        self._response, scores = self._fit.response[self._fit.own], self._fit.scores
-        # What else the first fit knew: constraints, other channels, and events that were cut away since.
-        rest = self._fit.covariance[np.ix_(self._fit.own, self._fit.own)] - self._moved_by(scores @ scores.T)
-        scale = np.sqrt(abs(self._fit.covariance.diagonal()[self._fit.own])).clip(1e-300)
-        variances, axes = np.linalg.eigh(rest / scale / scale[:, None])
-        self._rest = scale[:, None] * axes * np.sqrt(variances.clip(0))
+        self._response = self._fit.response[self._fit.own]
+        self._rest = self._fit.unexplained(self._fit.scores @ self._fit.scores.T)
 
     def check(self, total: float) -> None:
         """Refuse an expected sum of weights that the background's could cancel."""

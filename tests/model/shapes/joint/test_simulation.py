@@ -83,9 +83,60 @@ def test_a_component_without_the_efficiency_is_refused():
         hp.UnbinnedChannel("c", OBSERVED, components)
 
 
-def test_a_binned_channel_says_that_it_leaves_the_error_out():
-    channel = hp.BinnedChannel("c", [200, 250, 300], [hp.Component("s", on_sample(1 + A * X), S)], observables=[X])
-    assert [notice.code for notice in hp.fit(hp.Model([channel])).warnings] == ["simulation_error"]
+EDGES = [np.linspace(-1, 1, 5), np.linspace(0, 1, 4)]
+COUNTS = np.histogramdd([OBSERVED["x"], OBSERVED["m"]], EDGES)[0]
+
+
+def binned_of(name="c", **options):
+    signal, background = on_sample(hp.exp(A * X + Y)) * hp.shapes.Formula(M, M), on_sample(2 + Y) * hp.shapes.Uniform(M)
+    components = [hp.Component("s", signal, S), hp.Component("b", background, B if options.get("extended", 1) else 400)]
+    return hp.BinnedChannel(name, COUNTS, components, observables=[X, M], **options)
+
+
+@pytest.mark.parametrize(("highest", "copies", "extended"), [(1, 1, True), (0.5, 2, True), (0.5, 1, False)])
+def test_a_binned_fit_holds_the_sample_s_error(highest, copies, extended):
+    """The reference refits the Asimov counts for a change of each simulated event's weight."""
+    cells = (EDGES[0].searchsorted(SIMULATED["x"]) - 1 == np.arange(4)[:, None])[EDGES[0][1:] <= highest]
+
+    def means(p, weights=WEIGHTS):
+        signal, background = weights * np.exp(p[0] * SIMULATED["x"] + SIMULATED["y"]), weights * (2 + SIMULATED["y"])
+        own = p[1] * np.outer(cells @ signal / signal.sum(), np.diff(EDGES[1] ** 2))
+        own = (own + (p[2] if extended else 400) * (cells @ background / background.sum() / 3)[:, None]).ravel()
+        return own if extended else own / own.sum() * COUNTS[: len(cells)].sum()
+
+    channels = [binned_of(f"c{i}", ranges={"x": [(-1, highest)]}, extended=extended) for i in range(copies)]
+    truth = dict(zip("asb" if extended else "as", [0.4, 600, 400], strict=False))
+    fit, best = hp.fit(hp.asimov(hp.Model(channels), truth)), np.array(list(truth.values()))
+    counts = means(best)
+    slopes = np.array([(means(best + step) - counts) / 1e-6 for step in 1e-6 * np.eye(len(best))])
+    inverse = np.linalg.inv(copies * slopes / counts @ slopes.T)
+    changes = np.array([means(best, WEIGHTS * (1 + step)) - counts for step in 1e-6 * np.eye(400)]) / 1e-6
+    shifts = changes @ (copies * slopes / counts).T @ inverse
+    assert [fit.errors[name] for name in truth] == pytest.approx(np.sqrt(np.diag(inverse + shifts.T @ shifts)), 2e-3)
+    assert fit.errors["a"] > 1.2 * np.sqrt(inverse[0, 0])
+    assert {notice.code for notice in fit.warnings} <= {"left_out"}
+
+
+def test_binned_toys_scatter_by_the_sample_s_error_too():
+    model = hp.Model([binned_of()], poi="a")
+    study = hp.toy_study(model, toys=120, workers=1, minimizer="local")
+    assert study.estimates["a"].std() == pytest.approx(hp.fit(model).errors["a"], rel=0.18)
+    assert study.pulls("a").std() == pytest.approx(1, abs=0.18)
+
+
+@pytest.mark.parametrize("binned", [False, True])
+def test_the_goodness_of_fit_allows_for_a_small_sample(binned):
+    def test_of(seed):
+        random = np.random.default_rng(seed)
+        events, shape = random.triangular(-1, 1, 1, 3000), {"simulation": random.uniform(-1, 1, 1500)}
+        components = [hp.Component("s", hp.shapes.Formula(X, 1 + A * X, **shape) * hp.shapes.Uniform(M), S)]
+        events = {"x": np.r_[events[:1000], random.uniform(-1, 1, 2000)], "m": random.random(3000)}
+        counts = np.histogram(events["x"], 12, (-1, 1))
+        channel = hp.BinnedChannel("c", counts, components, observables=[X])
+        return hp.goodness_of_fit(hp.Model([channel if binned else hp.UnbinnedChannel("c", events, components)]))
+
+    statistic, dof = np.sum([(test.statistic, test.dof) for test in map(test_of, range(8))], axis=0)
+    assert statistic == pytest.approx(dof, abs=3 * np.sqrt(2 * dof))
 
 
 def test_the_asimov_set_of_a_large_sample_returns_the_truth():

@@ -80,7 +80,7 @@ class Domain:
     def given(self) -> dict[str, float]:
         """A typical value of each observable that is only an argument."""
         others = (x for x in observables_in([self.expression, self.region]) if x.name not in self.names)
-        return {x.name: _typical(x) for x in others}
+        return {x.name: typical(x) for x in others}
 
     @cached_property
     def names(self) -> list[str]:
@@ -260,7 +260,7 @@ def _start(formula: Formula) -> float:
     return float(Graph([formula]).values({p.name: p.value for p in parameters_in([formula])})[0, 0])
 
 
-def _typical(x: Observable) -> float:
+def typical(x: Observable) -> float:
     if isinstance(x, Category):
         return x.values[-1]
     return (x.lower + x.upper) / 2 if x.is_finite else float(np.clip(1.0, x.lower, x.upper))
