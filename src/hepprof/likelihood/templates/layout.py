@@ -65,7 +65,7 @@ class _Template(NamedTuple):
     factors: list[int]
     own: dict[int, list[Formula]]  # the factors of single bins
     fields: tuple[Any, ...]  # those of its rows, from `norm` on
-    strides: tuple[int, int]  # the numbers in each bin at `shift` and at `form`
+    width: int  # the numbers in each bin at `shift`
     keeps_total: bool
 
 
@@ -143,12 +143,12 @@ class LayoutBuilder:
             if morphing.floor is not None and width and not morphing.logarithmic:  # it never reaches the nominal
                 largest = np.max([abs(chunk).max(axis=0) for chunk in shifts], axis=0)
                 rounding = np.minimum(_ROUNDING * largest, np.where(values > floor, values - floor, np.inf))
-            terms, form = self._quadratic(sample) if morphed else ([], np.empty((len(values), 0)))
+            terms, form = self._quadratic(sample) if morphed else ([], [])
             fields = (
                 *(len(tables["norms"]), power * len(norms), len(tables["morphs"]), len(variations)),
-                *(width - len(variations), 0, 0, len(tables["factors"]), len(terms), 0),
+                *(width - len(variations), 0, 0, len(tables["factors"]), len(terms), 0, len(form) > 1, len(values)),
                 *(constant**power, floor, values.sum() if keeps_total else 0.0),
-                *(self._store(len(values), shifts), self._store(len(values), [form.T]), morphing.logarithmic),
+                *(self._store(len(values), shifts), self._store_lines(form), morphing.logarithmic),
             )
             tables["factors"] += terms
             tables["norms"] += power * norms
@@ -158,9 +158,7 @@ class LayoutBuilder:
             tables["bins"].append((values, unit, rounding, local, self._bin_count, self._sample_count))
             self._template_bins += len(values)
             inputs, own = power * self._numbered(factors), {i: power * items for i, items in own.items()}
-            return _Template(
-                self._template_bins - len(values), inputs, own, fields, (width, form.shape[1]), keeps_total
-            )
+            return _Template(self._template_bins - len(values), inputs, own, fields, width, keeps_total)
 
         yield template(sample.nominal, unit, local, own, 1, morphed=True)
         added = [(shift.parameters, shift.sizes, 1) for shift in per_bin.shifts[sample.name]]
@@ -181,12 +179,19 @@ class LayoutBuilder:
                 yield template(present * sizes, channel.counts_per_unit**power, local, own, power, morphed=False)
         self._sample_count += 1
 
-    def _quadratic(self, sample: Sample) -> tuple[list[int], Floats]:
-        """The inputs of the sample's `Quadratic`, and by bin its matrix followed by its linear terms."""
+    def _quadratic(self, sample: Sample) -> tuple[list[int], list[Floats]]:
+        """The inputs of the sample's `Quadratic`, and by bin its linear terms and any triangle of second derivatives."""
         for item in [item for item in tables_of(sample).others if type(item) is Quadratic]:
-            second = np.zeros((self._size, len(item.coefficients) ** 2)) if item.quadratic is None else item.quadratic
-            return self._numbered(item.coefficients), np.hstack([second.reshape(self._size, -1), item.linear])
-        return [], np.empty((self._size, 0))
+            form, triangle = [item.linear], np.flatnonzero(np.tri(len(item.coefficients)))
+            if item.quadratic is not None:
+                form.append(item.quadratic.reshape(self._size, -1).take(triangle, axis=1))
+                form[1] *= 2
+            return self._numbered(item.coefficients), form
+        return [], []
+
+    def _store_lines(self, matrices: list[Floats]) -> int:
+        """Where in `shifts` the columns of these matrices will start, one after the other."""
+        return [*(self._store(matrix.shape[1], [matrix]) for matrix in matrices), 0][0]
 
     def _store(self, size: int, chunks: list[Floats]) -> int:
         """Where in `shifts` a matrix of so many bins will start, whose columns come as chunks of rows."""
@@ -219,7 +224,7 @@ class LayoutBuilder:
         if low in template.own:
             factors = factors + self._numbered(template.own[low])
         *fields, shift, form, logarithmic = template.fields
-        places = shift + first * template.strides[0], form + first * template.strides[1]
+        places = shift + first * template.width, form + first
         tables["rows"].append((0, count, len(tables["factors"]), len(factors), *fields, *places, logarithmic))
         tables["runs"].append((template.start, first, low, high))
         tables["factors"] += factors
@@ -228,7 +233,7 @@ class LayoutBuilder:
         tables = self._tables
         rows, blocks = np.array(tables["rows"], dtype=ROW), np.array(tables["blocks"], dtype=BLOCK)
         counts = {"cell": rows["cells"], "norm_state": rows["norms"], "sums": rows["morphs"] + rows["evens"]}
-        counts["term_state"] = rows["cells"] * rows["terms"]
+        counts["term_state"] = rows["cells"] * (rows["terms"] + (rows["terms"] > 0))
         for first, count in counts.items():
             rows[first] = count.cumsum() - count
         # A local parameter's column is its index plus this.

@@ -29,9 +29,9 @@ def _record(indices: str = "", numbers: str = "", **others: Any) -> np.dtype[Any
 # A singular and its plural, such as `row` and `rows`, are the first entry of a range and their number.
 BLOCK: Final = _record("bin bins row rows input inputs columns")
 # Its first `evens` morphs are asymmetric. `total` is the sum to rescale to, or 0. Its `terms`, among the `factors`,
-# are the coefficients of a `Quadratic`, whose matrices and linear terms are at `form` among the `shifts`.
+# are the coefficients of a `Quadratic`, whose `form` is among the `shifts`; see `quadratics`.
 ROW: Final = _record(
-    "cell cells factor factors norm norms morph morphs evens norm_state sums term terms term_state",
+    "cell cells factor factors norm norms morph morphs evens norm_state sums term terms term_state squares stride",
     "scale floor total",
     shift=np.int64,
     form=np.int64,
@@ -80,7 +80,7 @@ class Work(NamedTuple):
     cells: Annotated[Records, _record(numbers="shape response second unit")]
     norms: Annotated[Records, _record(numbers="value log_slope log_second")]
     sums: Floats  # per row: the derivatives of -ln L by the weights of its odd and even shifts, over its scale
-    term_slopes: Floats  # per cell and term
+    term_slopes: Floats  # per term and cell
     term_values: Floats
     values: Floats  # per input of the current block, as are the next five
     gradient: Floats
@@ -102,7 +102,7 @@ class Work(NamedTuple):
 
 
 _FIELDS = fields_of(Work)
-_WORTH_BLAS = 1e5  # multiplications in one product
+_WORTH_BLAS = 5e3  # multiplications in one product
 
 
 def with_work_space(layout: Layout, curvature: bool = True) -> Layout:
@@ -114,7 +114,7 @@ def with_work_space(layout: Layout, curvature: bool = True) -> Layout:
     of_row, of_block, square = (cells * morphs).max(), (columns * inputs).max(), width**2 * curvature
     lengths: list[Any] = [
         *(len(layout.first_local) - 1, len(layout.locals), len(cells), len(layout.cells), norms.sum()),
-        *((morphs + evens).sum(), cells @ terms, *[width] * 7, *[columns.max()] * 3),
+        *((morphs + evens).sum(), cells @ (terms + (terms > 0)), *[width] * 7, *[columns.max()] * 3),
         *(cells.max(), 2 * width, width),
         *(of_row, of_block, square, min(max(of_row, of_block), RANK * width), square),
     ]

@@ -49,7 +49,8 @@ class Quadratic(Modifier):
         if second is not None:
             if second.shape != (wanted := (*first.shape, count)):
                 raise ModelError(f"the quadratic terms need the shape {wanted}, but have {second.shape}")
-            second = (second + second.swapaxes(-1, -2)).reshape(-1, count, count) / 2
+            second = (second + second.swapaxes(-1, -2)).reshape(-1, count, count)
+            second *= 0.5
         settle(self, name="quadratic", coefficients=coefficients, linear=first.reshape(-1, count), quadratic=second)
 
     @classmethod
