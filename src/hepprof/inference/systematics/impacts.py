@@ -19,11 +19,11 @@ from hepprof.inference.arguments import Target, fitting, freed
 from hepprof.inference.derived import quantity_of
 from hepprof.inference.fits.profile_errors import errors_of
 from hepprof.inference.fits.refits import with_functions_of
+from hepprof.inference.fits.shifts import MOST_OUTER, Shifts, shifted_minima
 from hepprof.inference.prior import one_sigma_from
 from hepprof.inference.result import Notice
 from hepprof.inference.systematics.estimates import Estimate, estimate
 from hepprof.inference.systematics.ranking import SHIFTS, Impact, ImpactsResult, Pair
-from hepprof.inference.systematics.shifts import MOST_OUTER, Shifts, shifted_minima
 from hepprof.likelihood.evaluation import GRADIENT, Evaluation
 from hepprof.minimize.covariance import Covariance
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
@@ -250,8 +250,8 @@ def _by_refits(shared: _Shared, tasks: list[_Task]) -> list[_Refit]:
     fitter, best, covariance, _, _ = shared
     indices = np.repeat([task.position for task in tasks], 4)
     places = np.ravel([(*task.linear.post_fit_at, *task.linear.pre_fit_at) for task in tasks])
-    on_level = np.ravel([[task.by_profile] * 2 + [False] * 2 for task in tasks])
-    found = shifted_minima(fitter, best, covariance, Shifts(indices, places, on_level))
+    levels = np.ravel([[float(task.by_profile)] * 2 + [0.0] * 2 for task in tasks])
+    found = shifted_minima(fitter, best, covariance, Shifts(indices, places, levels))
     return [_refit(shared, task, [found.get(4 * k + shift) for shift in range(4)]) for k, task in enumerate(tasks)]
 
 

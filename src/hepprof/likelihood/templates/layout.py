@@ -180,7 +180,7 @@ class LayoutBuilder:
         self._sample_count += 1
 
     def _quadratic(self, sample: Sample) -> tuple[list[int], list[Floats]]:
-        """The inputs of the sample's `Quadratic`, and by bin its linear terms and any triangle of second derivatives."""
+        """The inputs of the sample's `Quadratic`, and by bin its linear terms and its second derivatives."""
         for item in [item for item in tables_of(sample).others if type(item) is Quadratic]:
             form, triangle = [item.linear], np.flatnonzero(np.tri(len(item.coefficients)))
             if item.quadratic is not None:

@@ -1,10 +1,11 @@
 """Many refits around one minimum, each with one parameter shifted, which take their steps together."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices, Mask
+from hepprof.arrays import Floats, Indices
 from hepprof.likelihood.evaluation import GRADIENT, Evaluation
 from hepprof.minimize.covariance import Covariance
 from hepprof.minimize.fitter import Attempt, Fitter
@@ -22,12 +23,27 @@ _ROOM = 0.7  # the share of the way to its bound that a held value may go in one
 
 
 class Shifts(NamedTuple):
-    """For each refit: the parameter that is held, its value or NaN, and whether that value is only a guess at where
-    -ln L has risen by a half."""
+    """For each refit: the parameter that is held, its value or NaN, and a level in standard deviations. Unless that is
+    0, the value is only a guess at where the profile reaches it."""
 
     indices: Indices
     places: Floats
-    on_level: Mask
+    levels: Floats
+
+
+def interval_ends(
+    fitter: Fitter, best: Minimum, covariance: Covariance, indices: Sequence[int], level: float
+) -> dict[int, list[Minimum]]:
+    """By position, the conditional minima at which each parameter's profile reaches the level, for a `Profile`."""
+    variances, found = covariance.variances(), dict[int, list[Minimum]]()
+    held = np.array([index for index in indices if 0 < variances[index] < np.inf], dtype=np.intp).repeat(2)
+    places = best.x[held] + level * np.sqrt(variances[held]) * np.resize([-1, 1], len(held))
+    if len(held):
+        for row, end in shifted_minima(
+            fitter, best, covariance, Shifts(held, places, np.full(len(held), level))
+        ).items():
+            found.setdefault(int(held[row]), []).append(end)
+    return found
 
 
 def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts: Shifts) -> dict[int, Minimum]:
@@ -58,7 +74,7 @@ def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts
         row: minimum
         for row, minimum in searched
         if isinstance(minimum, Minimum)
-        and not (shifts.on_level[row] and abs(minimum.nll - best.nll - 0.5) > 2 * _ON_LEVEL)
+        and not ((level := shifts.levels[row]) and abs((minimum.nll - best.nll) / level - level / 2) > 2 * _ON_LEVEL)
     }
 
 
@@ -71,7 +87,12 @@ def _arrivals(
     An easy row takes Newton steps on the minimum's curvature, for one gradient each. One that gains too little so,
     or meets a bound, is hard: it starts again, and each of its steps is a whole fit.
     """
-    (indices, places, on_level), likelihood, outer = shifts, fitter.likelihood, best.point.size
+    (indices, places, levels), likelihood, outer, on_level = (
+        shifts,
+        fitter.likelihood,
+        best.point.size,
+        shifts.levels > 0,
+    )
     inverse, own = np.asarray(best.metric.inverse()), np.arange(len(best.x)) == indices[:, None]
     columns = {i: covariance.column(i) for i in set(indices.tolist())}
     tangents = np.array([np.append(inverse[i], columns[i][outer:]) if i < outer else columns[i] for i in indices])
@@ -96,7 +117,7 @@ def _arrivals(
         along = (slopes * tangent).sum(axis=1)
         step = ((along * variances[rows])[:, None] * tangent - slopes @ inverse) * ~own[rows, :outer]
         fall = -0.5 * (step * slopes).sum(axis=1)
-        miss = np.where(on_level[rows], 1 - np.sqrt(2 * (fits.nll - fall - best.nll)), 0.0)
+        miss = np.where(on_level[rows], levels[rows] - np.sqrt(2 * (fits.nll - fall - best.nll)), 0.0)
         # What was pressed against a bound, or had no effect, must still be so.
         inwards = np.where(best.x[:outer] <= best.problem.lower, -slopes, slopes)
         inwards = np.where(best.problem.pinned(best.point), inwards, abs(slopes))
@@ -107,7 +128,7 @@ def _arrivals(
         for k, row in zip(np.flatnonzero(arrived).tolist(), rows[arrived].tolist(), strict=True):
             arrivals[int(is_hard[row])][row] = point = Evaluation(fits.x[k], best.point.centres, outer, GRADIENT, None)
             point.value, point.gradient = float(fits.nll[k]), fits.gradient[k]
-        move = np.where(miss == 0, 0.0, miss * (1 - miss) / slope)
+        move = np.where(miss == 0, 0.0, miss * (levels[rows] - miss) / slope)
         x[rows] = fits.x + move.clip(*_ROOM * (bounds[:, rows] - fits.x[own[rows]]))[:, None] * tangents[rows]
         x[rows, :outer] += step
         distance = fall + miss**2
