@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.batch.tasks import Workers
 from hepprof.errors import ModelError, check_choice
-from hepprof.inference.arguments import fitting
-from hepprof.inference.limits.interval import IntervalMethod, interval
-from hepprof.inference.measurement.measure import measure
+from hepprof.inference.arguments import fitting, freed
+from hepprof.inference.limits.interval import METHODS, IntervalMethod, interval
+from hepprof.inference.measurement.ends import all_ends, notices_of
 from hepprof.inference.measurement.result import Pair
 from hepprof.inference.result import Notice, Result, distinct
 from hepprof.likelihood.evaluation import FISHER
@@ -121,9 +122,9 @@ def eft(
         raise ModelError(f"{hidden[0]!r} is blind by an offset, so it cannot be held at 0; use hp.measure or hp.asimov")
     names = free if coefficients is None else list(selected(coefficients, free, "coefficient"))
     held = {**dict.fromkeys([name for name in free if name not in names], 0.0), **(fix or {})}
-    options: dict[str, Any] = {"cl": cl, "method": method, "toys": toys, "seed": seed, "workers": workers}
-    options |= {"executor": executor, "minimizer": minimizer}
-    linear = _without_squares(model)
+    options: dict[str, Any] = {"cl": cl, "method": method, "toys": toys, "seed": seed, "minimizer": minimizer}
+    check_choice("method", method, METHODS)
+    pool, linear = Workers(workers, executor), _without_squares(model)
     directions, errors = _directions(linear, names, held)
     values: dict[str, dict[str, float]] = {}
     intervals: dict[str, dict[str, tuple[Pair, ...]]] = {}
@@ -131,18 +132,26 @@ def eft(
     for fit in (chosen := [fits] if isinstance(fits, str) else tuple_of(fits, str, "the fits")):
         check_choice("fit", fit, FITS)
     for fit in chosen:
-        fitted, results = linear if fit.startswith("linear") else model, list[Result]()
+        fitted = linear if fit.startswith("linear") else model
         if fit.endswith("profiled"):
-            results.append(found := measure(fitted, names, fix=held, **options))
-            values[fit] = {name: found.values[name] for name in names}
-            intervals[fit] = {n: found.pieces.get(n, (found.intervals[n],)) for n in names}
+            fitter, indices = freed(fitted, list(names), held, minimizer)
+            quantities = {name: fitted.parameters[name] for name in names}
+            best, spread, ends = all_ends(
+                fitted, fitter, fitter.minimize(), quantities, [], options | {"fix": held}, pool
+            )
+            values[fit] = dict(zip(names, best.x[indices].tolist(), strict=True))
+            intervals[fit] = {name: one.pieces for name, one in zip(names, ends, strict=True)}
+            own = notices_of(fitted, fitter, best, spread)
         else:
             zeros = {name: {other: 0.0 for other in names if other != name} for name in names}
-            each = {name: interval(fitted, name, fix=held | zeros[name], **options) for name in names}
+            each = {
+                n: interval(fitted, n, fix=held | zeros[n], workers=workers, executor=executor, **options)
+                for n in names
+            }
             values[fit] = {name: one.best_fit for name, one in each.items()}
             intervals[fit] = {name: one.intervals for name, one in each.items()}
-            results += each.values()
-        notices += (replace(w, message=f"{fit}: {w.message}") for result in results for w in result.warnings)
+            own = [notice for one in each.values() for notice in one.warnings]
+        notices += (replace(notice, message=f"{fit}: {notice.message}") for notice in own)
     return EftResult(
         cl=cl,
         coefficients=tuple(names),

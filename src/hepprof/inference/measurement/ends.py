@@ -1,30 +1,40 @@
-"""The ends of one quantity's interval, with and without the systematics."""
+"""The ends of each quantity's interval, with and without the systematics."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.formula.nodes import Formula
 from hepprof.inference.arguments import freed, two_sided_level
 from hepprof.inference.derived import Quantity, tied
+from hepprof.inference.fits.diagnostics import review
+from hepprof.inference.fits.shifts import interval_ends
 from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.limits.interval import interval
 from hepprof.inference.limits.method import for_interval
 from hepprof.inference.measurement.result import Pair, piece_around
+from hepprof.inference.result import Notice
 from hepprof.inference.systematics.breakdown import frozen_profile
-from hepprof.minimize.covariance import Uncertainty
+from hepprof.minimize.covariance import Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.profile.points import NOISE
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.model import Model
 from hepprof.model.parameters import Parameter
+from hepprof.model.parts import Penalty
+from hepprof.tables import listing
 
 
 class Study(NamedTuple):
-    """What the intervals of all quantities share. `frozen` are the systematics."""
+    """What the intervals of all quantities share. `frozen` are the systematics.
+
+    `ends` has, by position, conditional minima at the ends of the parameters' intervals.
+    """
 
     model: Model
     fitter: Fitter
@@ -32,6 +42,7 @@ class Study(NamedTuple):
     spread: Uncertainty
     frozen: list[str]
     options: dict[str, Any]
+    ends: dict[int, list[Minimum]]
 
 
 class Ends(NamedTuple):
@@ -56,8 +67,38 @@ class _StraightProfile(Profile):
         return super().other_minima(level, thorough) if known else []
 
 
-def ends_of(study: Study, task: tuple[str, Formula]) -> Ends:
-    (model, fitter, best, spread, frozen, options), (name, formula) = study, task
+def all_ends(
+    model: Model,
+    fitter: Fitter,
+    best: Minimum,
+    formulas: Mapping[str, Formula],
+    frozen: list[str],
+    options: dict[str, Any],
+    workers: Workers,
+) -> tuple[Minimum, Uncertainty, list[Ends]]:
+    """The ends of each formula's interval, after the global minimum and its errors: a profile may lead below `best`."""
+    indices = sorted({fitter.likelihood.index(one.name) for one in formulas.values() if isinstance(one, Parameter)})
+    while True:
+        spread = uncertainty(best)
+        known = interval_ends(fitter, best, spread.covariance, indices, two_sided_level(options["cl"]))
+        study = Study(model, fitter, best, spread, frozen, options, known)
+        ends = run_tasks(_ends_of, study, list(formulas.items()), workers, "measuring")
+        lower = [one.lower for one in ends if one.lower is not None]
+        if not lower or (best := fitter.minimize(near=lower[:1])).nll > study.best.nll - NOISE:
+            return study.best, spread, ends
+
+
+def notices_of(model: Model, fitter: Fitter, best: Minimum, spread: Uncertainty) -> list[Notice]:
+    """What a reader of intervals around this minimum must know."""
+    notices = [*review(fitter, best, spread)]
+    if penalties := [part.name for part in model.parts if type(part) is Penalty]:
+        message = f"the intervals and the p-value take {listing(penalties)} for data; hp.unfold shows the bias"
+        notices.append(Notice("penalised", message))
+    return notices
+
+
+def _ends_of(study: Study, task: tuple[str, Formula]) -> Ends:
+    (model, fitter, best, spread, frozen, options, known), (name, formula) = study, task
     fix, level = options["fix"], two_sided_level(options["cl"])
     if isinstance(formula, Parameter):
         quantity, own, start = Quantity(model, formula.name), fitter, best
@@ -68,6 +109,8 @@ def ends_of(study: Study, task: tuple[str, Formula]) -> Ends:
     index = own.likelihood.index(str(quantity.target))
     test = Hypotheses(own, index)
     test.data = _StraightProfile(own, index, start, study) if quantity.is_straight else Profile(own, index, start)
+    for end in known.get(index, ()) if own is fitter else ():
+        test.data.include(test.data.point_of(end))
     profile = test.profile_set(level)
     if test.data.best.nll < best.nll - NOISE:
         lower = own.named(test.data.best.x)

@@ -6,17 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from hepprof.batch.tasks import Workers, run_tasks
+from hepprof.batch.tasks import Workers
 from hepprof.errors import ModelError, check_choice
 from hepprof.formula.nodes import Formula
 from hepprof.inference.arguments import ONE_SIGMA, fitting, freed
 from hepprof.inference.derived import formula_of, with_parameters_of
-from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.limits.interval import METHODS, IntervalMethod
-from hepprof.inference.measurement.ends import Study, ends_of
+from hepprof.inference.measurement.ends import all_ends, notices_of
 from hepprof.inference.measurement.joint_test import JointTest
 from hepprof.inference.measurement.result import MeasureResult
-from hepprof.inference.result import Notice, distinct
+from hepprof.inference.result import distinct
 from hepprof.inference.systematics.breakdown import group_members, shifted_variances
 from hepprof.likelihood.yields import QuantityFunctions
 from hepprof.minimize.covariance import uncertainty
@@ -26,8 +25,6 @@ from hepprof.model.checks import checked_name, dict_of
 from hepprof.model.model import Model, checked_model
 from hepprof.model.names import Names, in_natural_order, spelled_out
 from hepprof.model.parameters import Parameter
-from hepprof.model.parts import Penalty
-from hepprof.tables import listing
 
 Quantities = Names | Mapping[str, Formula | str]
 
@@ -83,7 +80,8 @@ def measure(
     model = with_parameters_of(list(formulas.values()), model)
     measured = list(dict.fromkeys(formula.name for formula in formulas.values() if isinstance(formula, Parameter)))
     fitter, indices = freed(model, list(measured), fix, minimizer)
-    likelihood, options = fitter.likelihood, {"cl": cl, "fix": fix, "toys": toys, "seed": seed, "minimizer": minimizer}
+    likelihood = fitter.likelihood
+    options = {"cl": cl, "method": method, "fix": fix, "toys": toys, "seed": seed, "minimizer": minimizer}
     free = {name: i for i, name in enumerate(likelihood.names) if not fitter.held[i] and name not in measured}
     constrained = [name for name in model.measurements() if name in free]
     choices = [name for name in model.choices if name in free]
@@ -91,13 +89,11 @@ def measure(
     stated = spelled_out(dict_of(prediction, "prediction"), model.parameters)
     predicted = likelihood.vector({**(fix or {}), **stated})
     while True:
-        spread = uncertainty(best)
-        study = Study(model, fitter, best, spread, [*constrained, *choices], options | {"method": method})
-        ends = run_tasks(ends_of, study, list(formulas.items()), pool, "measuring")
+        best, spread, ends = all_ends(model, fitter, best, formulas, [*constrained, *choices], options, pool)
         joint = JointTest(fitter, indices, predicted, best)
-        lower = [one.lower for one in ends if one.lower is not None]
-        lower += [joint.null.x] if joint.null is not None and joint.null.nll < best.nll - NOISE else []
-        if not lower or (lowest := fitter.minimize(near=lower[:1])).nll > best.nll - NOISE:
+        if joint.null is None or joint.null.nll > best.nll - NOISE:
+            break
+        if (lowest := fitter.minimize(near=[joint.null.x])).nll > best.nll - NOISE:
             break
         best = lowest
 
@@ -111,10 +107,7 @@ def measure(
     members = group_members(model, groups, free, constrained, choices) or {"all": constrained}
 
     by_toys = method != "profile" and (joint.needs_toys or any(one.method != "profile" for one in ends))
-    test, notices = joint.outcome(by_toys, toys, seed, pool), [*review(fitter, best, spread)]
-    if penalties := [part.name for part in model.parts if type(part) is Penalty]:
-        message = f"the intervals and the p-value take {listing(penalties)} for data; hp.unfold shows the bias"
-        notices.append(Notice("penalised", message))
+    test, notices = joint.outcome(by_toys, toys, seed, pool), notices_of(model, fitter, best, spread)
 
     by_name = dict(zip(formulas, ends, strict=True))
     total, statistical = (

@@ -7,7 +7,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
+from hepprof.likelihood.curvature.blocks import unit_vector
+from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.search.forms import degree_of
 from hepprof.minimize.search.pool import Cases, Moves, Pool, changed
 from hepprof.minimize.search.scatter import STRATA, Scatter, bell
 
@@ -16,7 +19,10 @@ _LADDER = 0.5 * 1.8 ** np.arange(30)
 _REACH, _REACH_IN_ERRORS = 30.0, 1000.0
 _SCATTER_RISE = 10.0  # in -ln L: scattered starts spread as far as a single parameter can go for this
 _FURTHEST = 64.0  # and some up to this many times further, to come in from every direction
-_CALM, _PARABOLIC = 3.0, 0.3  # standard deviations; and the share of the slope there by which a parabola may be off
+_STRIDE = 4  # rungs; quadratic yields cannot turn back within so many without a sign at either end
+_CALM, _TAME = 3.0, 10.0  # standard deviations
+_PARABOLIC = 0.2  # the share of a slope or a rise by which a parabola may be off
+_GOOD_FIT = 10.0  # in -ln L
 _PARABOLOIDS: WeakKeyDictionary[Minimum, bool] = WeakKeyDictionary()
 
 
@@ -34,17 +40,21 @@ class Couplings(Scatter):
             return
         spreads = pool.notes.setdefault("spreads", np.ones((len(pool.x), len(free))))
         rows = np.flatnonzero((pool.nll[pool.improved] < math.inf) & ~self._is_calm(pool, free))
+        starts = np.full(len(rows), STRATA + 2 * len(free))
         if len(case := pool.improved[rows]):
             curvatures = abs(pool.hessians(free, rows).diagonal(axis1=1, axis2=2))
             errors = np.where((curvatures > 1e-20) & (curvatures < 1e24), curvatures, 1.0) ** -0.5
-            rows, indices = case.repeat(len(free)), np.tile(free, len(case))
-            moves, reaches = _along(pool, rows, indices, errors.ravel())
-            spreads[case] = reaches.reshape(errors.shape)
+            moves, reaches, parabolic = _along(pool, case.repeat(len(free)), np.tile(free, len(case)), errors.ravel())
+            spreads[case], parabolic = reaches.reshape(errors.shape), parabolic.reshape(errors.shape)
             yield moves
+            if parabolic.all(axis=1).any():
+                # Beside a good fit that linear terms settle, only a symmetry makes another, with as wide a basin.
+                is_tame = (parabolic > _TAME * pool.errors(free, rows)).all(axis=1) & (pool.misfit(case) < _GOOD_FIT)
+                starts[is_tame] = STRATA
             # Squares do not know the sign of all parameters together.
             yield Moves(case, np.where(np.isin(np.arange(len(cases.held)), free), -pool.x[case], pool.x[case]))
         if len(free) > 1:
-            yield from self.scatter(pool, case, np.full(len(case), STRATA + 2 * len(free)))
+            yield from self.scatter(pool, case, starts)
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
         x = pool.x[case]
@@ -66,39 +76,66 @@ class Couplings(Scatter):
 
 
 def _is_paraboloid(cases: Cases, minimum: Minimum, indices: Indices) -> bool:
-    """Whether the curvature predicts the gradient some standard deviations along each parameter's profile."""
-    metric, outer = minimum.metric, minimum.point.size
-    indices = indices[~minimum.problem.held[indices]]
-    steps = np.array([metric.solve(1.0 * (np.arange(outer) == index)) for index in indices])
+    """Whether the curvature predicts -ln L and its gradient some standard deviations along each parameter's profile."""
+    outer, indices = minimum.point.size, indices[~minimum.problem.held[indices]]
+    steps = np.array([minimum.metric.solve(unit_vector(outer, index)) for index in indices.tolist()])
     variances = steps[np.arange(len(indices)), indices]
     if not (variances > 0).all():
         return False
-    steps = np.concatenate([steps, -steps]) * (_CALM / np.sqrt(np.tile(variances, 2)))[:, None]
+    steps *= (_CALM / np.sqrt(variances))[:, None]
     x = np.tile(minimum.x, (len(steps), 1))
     x[:, :outer] += steps
+    if not all(minimum.problem.contains(minimum.x[:outer] + side * abs(steps).max(axis=0)) for side in (-1, 1)):
+        return False
     found = cases.evaluate(np.zeros(len(x), np.intp), x)
-    if not ((found.x == x)[:, :outer].all() and (found.nll < math.inf).all()):  # beyond a bound
+    if not (abs(2 * (found.nll - minimum.nll) / _CALM**2 - 1) < _PARABOLIC).all():
         return False
     pairs = zip(found.gradient[:, :outer], steps, strict=True)
-    return all(np.linalg.norm(metric.whiten(g - minimum.curvature @ step)) < _PARABOLIC * _CALM for g, step in pairs)
+    return all(
+        np.linalg.norm(minimum.metric.whiten(g - minimum.curvature @ step)) < _PARABOLIC * _CALM for g, step in pairs
+    )
 
 
-def _along(pool: Pool, case: Indices, index: Indices, errors: Floats) -> tuple[Moves, Floats]:
-    """For pairs of a case and a parameter: where on each side -ln L starts to fall again, and how far it stays low."""
+def _along(pool: Pool, case: Indices, index: Indices, errors: Floats) -> tuple[Moves, Floats, Floats]:
+    """For pairs of a case and a parameter: where on each side -ln L starts to fall again, how far it stays low, and
+    how far it is known to be a parabola."""
     cases, here = pool.cases, pool.x[case, index]
     sizes = np.maximum(abs(here), 1.0)
     distances = np.minimum(errors, sizes)[:, None] * _LADDER
-    sides = np.array([-1.0, 1.0])[:, None]
+    sides, rungs = np.array([-1.0, 1.0])[:, None], np.arange(len(_LADDER))
     values = (here + (sides * distances[:, None]).T).clip(cases.lower[index], cases.upper[index]).T
-    tried = (distances < np.maximum(_REACH * sizes, _REACH_IN_ERRORS * errors)[:, None])[:, None]
-    tried = tried & (np.diff(values, axis=2, prepend=here[:, None, None].repeat(2, axis=1)) != 0)
-    rows = tried.nonzero()[0]
-    x = changed(pool.x[case[rows]], index[rows], values[tried])
-    found = cases.evaluate(case[rows], x)
-    slopes, rises = np.zeros(values.shape), np.full(values.shape, math.inf)
-    slopes[tried], rises[tried] = found.gradient[np.arange(len(x)), index[rows]], found.nll - pool.nll[case[rows]]
-    falling = (sides * slopes < -1e-9 / errors[:, None, None]) & (rises < math.inf)
+    ladder = (distances < np.maximum(_REACH * sizes, _REACH_IN_ERRORS * errors)[:, None])[:, None]
+    ladder = ladder & (np.diff(values, axis=2, prepend=here[:, None, None].repeat(2, axis=1)) != 0)
+    # All by (pair, side, rung), in errors. The parabola stands in for the rungs that are left out.
+    ways = abs(values - here[:, None, None]) / errors[:, None, None]
+    slopes, rises = ways.copy(), np.where(ladder, ways**2 / 2, math.inf)
+    top, left = (ladder * rungs).max(axis=2, keepdims=True), ladder.copy()
+    coarse = ladder & ((top - rungs) % _STRIDE == 0)
+    wanted = coarse & (rungs >= top - _STRIDE) if _is_quadratic(cases.likelihood) else ladder
+    while wanted.any():
+        rows, side, _ = wanted.nonzero()
+        found = cases.evaluate(case[rows], changed(pool.x[case[rows]], index[rows], values[wanted]))
+        slopes[wanted] = found.gradient[np.arange(len(rows)), index[rows]] * errors[rows] * sides[side, 0]
+        rises[wanted], left[wanted] = found.nll - pool.nll[case[rows]], False
+        # Going out, a ridge shows as a fall in the slope over the way. Going in, a parabola ends the doubt.
+        ratios = np.where(rises < math.inf, slopes / ways, math.nan)
+        before = np.concatenate([np.ones((len(here), 2, _STRIDE)), ratios[..., :-_STRIDE]], axis=2)
+        turns = (coarse & ~(ratios > (1 - _PARABOLIC) * before)).any(axis=2, keepdims=True)
+        is_off = coarse & ~(np.maximum(abs(ratios - 1), abs(2 * rises / ways**2 - 1)) < _PARABOLIC)
+        wanted = left & (turns | is_off[..., :_STRIDE].any(axis=2, keepdims=True))
+        wanted[..., :-_STRIDE] |= left[..., :-_STRIDE] & is_off[..., _STRIDE:]
+    falling = (slopes < -1e-9) & (rises < math.inf)
     falling[..., 1:] &= ~falling[..., :-1].copy()
-    spreads = np.where(rises < _SCATTER_RISE, abs(values - here[:, None, None]), 0.0).max(axis=(1, 2))
+    spreads = np.where(rises < _SCATTER_RISE, ways, 0.0).max(axis=(1, 2)) * errors
     spreads = np.minimum(np.maximum(spreads, distances[:, 0]), _REACH * np.maximum(sizes, errors))
-    return Moves(case[rows[falling[tried]]], x[falling[tried]]), spreads
+    parabolic = np.where(left.any(axis=2), np.where(ladder & ~left, ways, math.inf).min(axis=2), 0.0).min(axis=1)
+    rows = falling.nonzero()[0]
+    return Moves(case[rows], changed(pool.x[case[rows]], index[rows], values[falling])), spreads, parabolic * errors
+
+
+def _is_quadratic(likelihood: Likelihood) -> bool:
+    """Whether all yields are those of templates, at most quadratic in the parameters that scale them."""
+    if "quadratic" not in likelihood.cache:
+        scales = (formula for part in likelihood.all_parts for formula in part.scales())
+        likelihood.cache["quadratic"] = not likelihood.components and all(degree_of(one) <= 2 for one in scales)
+    return bool(likelihood.cache["quadratic"])
