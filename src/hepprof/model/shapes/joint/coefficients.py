@@ -1,13 +1,13 @@
 """The parameters in the coefficients of amplitudes: where a fit should try them, and which values mean the same."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices, Mask
+from hepprof.arrays import Floats, Mask
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.complex_numbers import parts
 from hepprof.formula.cubature.rule import Named, table
@@ -99,62 +99,81 @@ def _periods(formulas: Iterable[Formula], values: Mapping[str, float] | None) ->
 
 
 class Coefficients:
-    """For rows of all of a model's parameters, which are at `position` and start at `start`.
+    """The parameters of some shapes' coefficients, but for the `constrained` ones. Rows hold those, in that order.
 
     Attributes:
-        names: The parameters of coefficients and line shapes.
-        indices: The positions of the coefficients' parameters that have no constraint.
+        parameters: Their names.
+        names: Those, and the names of the line shapes' parameters.
+        periods: That of each phase; 0 for a size.
     """
 
-    def __init__(
-        self, shapes: Iterable[CoherentSum], position: Mapping[str, int], start: Floats, constrained: Mask
-    ) -> None:
-        self._start, self.names, self._groups = start, set[str](), list[tuple[Indices, Indices, Floats, float]]()
-        self._zeros = np.zeros(len(start))
-        found = list(map(_coefficients, shapes))
+    def __init__(self, shapes: Sequence[CoherentSum], constrained: frozenset[str]) -> None:
+        self.parameters, self._groups = list[str](), list[tuple[range, range, float]]()
+        found, periods, zeros = list(map(_coefficients, shapes)), list[float](), list[float]()
         for own in (own for coefficients, _ in found for own in coefficients):
             sizes, phases = (
-                [name for name in names if name not in self.names and not constrained[position[name]]]
+                [name for name in names if name not in self.parameters and name not in constrained]
                 for names in (own.sizes, own.periods)
             )
-            self.names.update(sizes, phases)
-            self._zeros[[position[name] for name in sizes]] = [own.zeros.get(name, 0.0) for name in sizes]
-            places = [np.array([position[name] for name in names], dtype=np.intp) for names in (sizes, phases)]
-            self._groups.append((places[0], places[1], np.array([own.periods[name] for name in phases]), own.natural))
-        self.indices: Indices = np.concatenate([places for group in self._groups for places in group[:2]])
-        self.names.update(*(others for _, others in found))
+            first, middle = len(self.parameters), len(self.parameters) + len(sizes)
+            self.parameters += sizes + phases
+            periods += [0.0] * len(sizes) + [own.periods[name] for name in phases]
+            zeros += [own.zeros.get(name, 0.0) for name in sizes] + [0.0] * len(phases)
+            self._groups.append((range(first, middle), range(middle, len(self.parameters)), own.natural))
+        self.names = set(self.parameters).union(*(others for _, others in found))
+        self.periods, self._zeros = np.array(periods), np.array(zeros)
+        self._together, self._natural = np.zeros((len(zeros), len(zeros))), np.ones(len(zeros))
+        for own_sizes, _, natural in self._groups:
+            self._together[np.ix_(own_sizes, own_sizes)], self._natural[own_sizes] = 1.0, natural
+        self._draws, self._symmetries = lru_cache(64)(self._draws_of), lru_cache(64)(self._symmetries_of)
 
     def count(self, held: Mask) -> int:
         """How many coefficients have a free parameter."""
-        return sum(not held[np.concatenate(group[:2])].all() for group in self._groups)
+        return self._symmetries(held.tobytes())[0]
 
-    def scattered(self, x: Floats, count: int, seed: int) -> Floats:
+    def scattered(self, x: Floats, start: Floats, count: int, seed: int) -> Floats:
         """By (row, start, parameter), with any phases. Every other start keeps about the row's magnitudes."""
-        random, x = np.random.default_rng(seed), x[:, None].repeat(count, axis=1)
-        for sizes, phases, periods, natural in self._groups:
+        places, directions = self._draws(count, seed)
+        norms = np.sqrt((x - self._zeros) ** 2 @ self._together)
+        norms = np.minimum(np.maximum(norms, self._natural / 30), 30 * self._natural)
+        return np.asarray(places + start * (self.periods > 0) + norms[:, None] * directions)
+
+    def _draws_of(self, count: int, seed: int) -> tuple[Floats, Floats]:
+        """By (start, parameter): a place, with phases counted from their starts; and a step per unit of magnitude."""
+        random, is_odd = np.random.default_rng(seed), np.arange(count)[:, None] % 2
+        places, steps = np.tile(self._zeros, (count, 1)), np.zeros((count, len(self._zeros)))
+        for sizes, phases, natural in self._groups:
             # Each phase takes each of evenly spaced values once.
             turns = (random.random((1 + len(phases), count)).argsort(axis=1).T + random.random()) / count
-            x[:, :, phases] = self._start[phases] + periods * (turns[:, 1:] - 0.5)
-            own = np.linalg.norm(x[:, :, sizes] - self._zeros[sizes], axis=2).clip(natural / 30, 30 * natural)
-            norms = np.where(np.arange(count) % 2, natural * np.exp(_SPREAD * random.standard_normal(count)), own)
+            places[:, phases] = self.periods[phases] * (turns[:, 1:] - 0.5)
+            norms = natural * np.exp(_SPREAD * random.standard_normal((count, 1)))
             directions = random.standard_normal((count, len(sizes)))
             if len(sizes) == 2:
                 directions = np.column_stack([np.cos(2 * np.pi * turns[:, 0]), np.sin(2 * np.pi * turns[:, 0])])
             directions = abs(directions) if len(phases) else directions
             directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-            x[:, :, sizes] = self._zeros[sizes] + norms[:, :, None] * directions
-        return x
+            places[:, sizes] += is_odd * norms * directions
+            steps[:, sizes] = (1 - is_odd) * directions
+        return places, steps
 
-    def canonical(self, x: Floats, held: Mask, lower: Floats, upper: Floats) -> Floats:
+    def canonical(self, x: Floats, start: Floats, held: Mask, lower: Floats, upper: Floats) -> Floats:
         """With magnitudes of the sign of their starts, and phases as near to their starts as the bounds allow."""
-        x = x.copy()
-        for sizes, phases, periods, _ in self._groups:
-            phases, periods = phases[~held[phases]], periods[~held[phases]]
-            if len(sizes) == 1 and len(phases) and not held[sizes[0]]:
-                zero = self._zeros[sizes[0]]
-                flipped = (x[:, sizes[0]] < zero) != (self._start[sizes[0]] < zero)
-                x[flipped, sizes[0]] = 2 * zero - x[flipped, sizes[0]]
-                x[flipped, phases[0]] += periods[0] / 2
-            own = x[:, phases] - periods * np.round((x[:, phases] - self._start[phases]) / periods)
-            x[:, phases] = own + periods * ((own < lower[phases]) * 1.0 - (own > upper[phases]))
-        return x
+        _, flips, half_turns, periods, frequencies = self._symmetries(held.tobytes())
+        flipped = ((x < self._zeros) != (start < self._zeros)) & flips
+        x = np.where(flipped, 2 * self._zeros - x, x) + flipped @ half_turns
+        x -= periods * np.rint((x - start) * frequencies)
+        return np.asarray(x + periods * (x < lower) - periods * (x > upper))
+
+    def _symmetries_of(self, mask: bytes) -> tuple[int, Mask, Floats, Floats, Floats]:
+        """With these held: the `count`, the sizes whose sign a phase can take over, what that adds to each phase, and
+        the free phases' periods and their inverses."""
+        held, half_turns = np.frombuffer(mask, bool), np.zeros_like(self._together)
+        for sizes, phases, _ in self._groups:
+            if len(sizes) == 1 and not held[sizes[0]] and (free := [index for index in phases if not held[index]]):
+                half_turns[sizes[0], free[0]] = self.periods[free[0]] / 2
+        count = sum(not held[[*sizes, *phases]].all() for sizes, phases, _ in self._groups)
+        periods = self.periods * ~held
+        return count, half_turns.any(axis=1), half_turns, periods, 1 / np.where(periods > 0, periods, math.inf)
+
+
+coefficients_of = lru_cache(maxsize=256)(Coefficients)
