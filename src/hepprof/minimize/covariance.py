@@ -49,8 +49,8 @@ def uncertainty(minimum: Minimum) -> Uncertainty:
     problem, likelihood = minimum.problem, minimum.problem.likelihood
     point = minimum.point if minimum.point.order == HESSIAN else problem.evaluate(minimum.x, HESSIAN)
     x = point.x[: point.size]
-    kinked = likelihood.templates.kinked if likelihood.templates else np.empty(0, dtype=np.intp)
-    approximate = bool(((abs(x[kinked]) == KINK) & ~problem.held[kinked]).any())
+    kinked = likelihood.templates.kinked if likelihood.templates else None
+    approximate = kinked is not None and bool(np.count_nonzero((abs(x[kinked]) == KINK) > problem.held[kinked]))
     if not approximate:
         metric, inverse = _inverted(minimum, point)
         if _is_suspect(point, metric, inverse) and (closer := _polished(minimum, point)) is not point:
@@ -60,7 +60,7 @@ def uncertainty(minimum: Minimum) -> Uncertainty:
     if approximate:
         point = problem.evaluate(point.x, FISHER)
         metric, inverse = _inverted(minimum, point)
-    if len(bounded := np.flatnonzero(metric.pinned & ~problem.held)):
+    if len(bounded := (metric.pinned > problem.held).nonzero()[0]):
         update = covariance_from_bounds(point, metric, inverse.diagonal(), bounded)
         inverse = inverse + update @ update.T if isinstance(inverse, np.ndarray) else inverse.plus_squares(update)
     covariance, held_locals = _with_local_parameters(minimum, point, inverse)
@@ -68,7 +68,7 @@ def uncertainty(minimum: Minimum) -> Uncertainty:
     if (excess := likelihood.excess_score_covariance(point.x)) is not None:
         dense = np.asarray(inverse)
         covariance = replace(covariance, _outer=dense + dense @ excess @ dense)
-    at_bound = np.concatenate([((x <= problem.lower) | (x >= problem.upper)) & ~problem.held, held_locals])
+    at_bound = np.concatenate([((x <= problem.lower) | (x >= problem.upper)) > problem.held, held_locals])
     return Uncertainty(minimum.point, covariance, at_bound, _groups(metric.flat), approximate, inverse_curvature)
 
 
@@ -83,10 +83,11 @@ def measured_directions(minimum: Minimum, pinned: Mask) -> int:
 def _inverted(minimum: Minimum, point: Evaluation) -> tuple[Metric, Inverse]:
     """The factor and inverse of the curvature, without the parameters that are held or pressed against a bound."""
     problem, curvature = minimum.problem, point.curvature
-    sloped = point.gradient[: point.size] ** 2 > _NO_SLOPE**2 * abs(curvature.diagonal())
-    pinned = problem.held | (problem.pinned(point) & sloped)
+    pinned = problem.pinned(point)
+    if np.count_nonzero(pinned > problem.held):
+        pinned &= problem.held | (point.gradient[: point.size] ** 2 > _NO_SLOPE**2 * abs(curvature.diagonal()))
     metric = minimum.metric
-    if not (curvature is minimum.curvature and metric.regular and np.array_equal(metric.pinned, pinned)):
+    if not (curvature is minimum.curvature and metric.regular and metric.pinned.tobytes() == pinned.tobytes()):
         metric = cholesky_metric(curvature, pinned) or eigen_metric(curvature, pinned)
     return metric, metric.inverse()
 

@@ -113,7 +113,7 @@ class Covariance:
 
     def variances(self) -> Floats:
         """The diagonal, in the order of `names`."""
-        return self._variances.copy()
+        return np.array(self._variances if len(self._bins) else self._outer.diagonal())
 
     def column(self, index: int) -> Floats:
         """The covariance of one parameter with every parameter.

@@ -21,18 +21,19 @@ def review(
 ) -> Iterator[Notice]:
     """Bounds reached, flat directions, and the channels' own remarks. `ignore` lists parameters expected at a bound."""
     likelihood, x = fitter.likelihood, minimum.x
-    names, free = likelihood.names, np.concatenate([~minimum.problem.held, minimum.problem.profiled])
-    for index in (free & ((x <= fitter.lower) | (x >= fitter.upper))).nonzero()[0]:
-        if index not in ignore:
+    names, problem = likelihood.names, minimum.problem
+    for index in ((x <= fitter.lower) | (x >= fitter.upper)).nonzero()[0].tolist():
+        is_free = not problem.held[index] if index < likelihood.outer else problem.profiled[index - likelihood.outer]
+        if is_free and index not in ignore:
             side = "lower" if x[index] <= fitter.lower[index] else "upper"
             yield Notice("at_bound", f"{names[index]!r} is at its {side} bound, {x[index]:g}")
-    for index in ((x < fitter.lower) | (x > fitter.upper)).nonzero()[0]:
-        yield Notice("outside_bounds", f"{names[index]!r} is fixed at {x[index]:g}, outside its bounds")
-    if len(unused := (likelihood.unused & ~likelihood.fixed).nonzero()[0]):
+        if not fitter.lower[index] <= x[index] <= fitter.upper[index]:
+            yield Notice("outside_bounds", f"{names[index]!r} is fixed at {x[index]:g}, outside its bounds")
+    if len(unused := (likelihood.unused > likelihood.fixed).nonzero()[0]):
         held = listing([names[index] for index in unused])
         yield Notice("masked", f"only masked channels depend on {held}, held at the start value")
-    inert = minimum.metric.pinned & ~minimum.problem.pinned(minimum.point)
-    if spread is None and (not minimum.metric.regular or inert.any()):
+    metric = minimum.metric
+    if spread is None and (not metric.regular or np.count_nonzero(metric.pinned > problem.pinned(minimum.point))):
         spread = uncertainty(minimum)
     for group in spread.flat if spread else ():
         members = listing([names[index] for index in group])

@@ -207,7 +207,7 @@ def describe(model: Model, fitter: Fitter, minimum: Minimum) -> FitResult:
         found = fit_errors(fitter, minimum, spread, poi, measurements, {warning.code for warning in warnings})
     except LowerMinimum as lower:
         return describe(model, fitter, lower.minimum)
-    for name in model.derived(_empty_counts):
+    for name in model.derived(_empty_counts) if measurements else ():
         if minimum.x[index := likelihood.position[name]] < _AT_ZERO * measurements[name][1]:
             found.errors[index] = math.nan
     others = _other_minima(fitter, minimum, spread, poi)

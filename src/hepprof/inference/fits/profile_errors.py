@@ -42,7 +42,7 @@ class Errors(NamedTuple):
 
 def errors_of(spread: Uncertainty) -> Floats:
     """Each parameter's error from the curvature: NaN at a bound, and infinite along a flat direction."""
-    errors: Floats = np.sqrt(spread.covariance.variances().clip(0))
+    errors: Floats = np.sqrt(np.maximum(spread.covariance.variances(), 0.0))
     errors[spread.at_bound] = math.nan
     for group in spread.flat:
         errors[group] = math.inf
@@ -59,6 +59,9 @@ def fit_errors(
 ) -> Errors:
     """The errors that a fit reports. `codes` are those of its warnings. Raises `LowerMinimum`."""
     errors, names = errors_of(spread), fitter.likelihood.names
+    is_irregular = not codes.isdisjoint({"kink", *_AT_ZERO})
+    if not (is_irregular or minimum.alternatives or np.count_nonzero(spread.at_bound)):
+        return Errors(errors, {}, {}, [])
 
     def leading(mask: np.ndarray) -> list[int]:
         free = (index for index in np.flatnonzero(mask).tolist() if index == poi or names[index] not in constrained)
@@ -78,7 +81,7 @@ def fit_errors(
     measured = (errors > 0) & (errors < math.inf) & shared
     intervals = _over_functions(fitter, minimum, errors, measured) if minimum.alternatives else {}
     bounded = leading(spread.at_bound & shared)
-    irregular = leading(measured) if codes & {"kink", *_AT_ZERO} else []
+    irregular = leading(measured) if is_irregular else []
     if fitter.likelihood.outer > _LARGE:
         irregular = irregular[:1]
     enveloped = [poi] if poi is not None and minimum.alternatives and errors[poi] != 0 else []

@@ -10,10 +10,11 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.compile.program import Program
 from hepprof.formula.cubature.rule import Named, Rule, at_rows, table
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.functions import log, where
-from hepprof.formula.nodes import Formula
+from hepprof.formula.nodes import Formula, symbols
 from hepprof.model.parameters import parameters_in
 from hepprof.model.parametric.bin_errors import Bins, means_and_scores, sample_effects
 from hepprof.model.parametric.channel import BinnedChannel, Expectation, Shaped
@@ -80,8 +81,10 @@ def remarks_on_points(channel: Shaped, values: Mapping[str, float], data: Any) -
 
 
 @lru_cache(maxsize=64)
-def _relative_error(domain: Domain) -> Graph:
-    return Graph([domain.whole.error / domain.whole.value])
+def _relative_error(domain: Domain) -> tuple[Program, list[str]]:
+    """With the names of its inputs."""
+    formulas = [domain.whole.error / domain.whole.value]
+    return Program(formulas, names := list(dict.fromkeys(symbol.name for symbol in symbols(formulas)))), names
 
 
 @lru_cache(maxsize=64)
@@ -92,7 +95,8 @@ def _change(domain: Domain) -> tuple[Domain, _Slopes]:
 
 def _grid_shift(domain: Domain, named: Named, events: float) -> float:
     """By how many standard errors a finer grid would move the fit if all the events were of this density."""
-    if not _relative_error(domain).values(named)[0, 0] * math.sqrt(events) > _TOLERATED_SHIFT / 5:
+    error, names = _relative_error(domain)
+    if not error(np.array([named[name] for name in names]))[0] * math.sqrt(events) > _TOLERATED_SHIFT / 5:
         return 0.0
     (finer, change), heights = _change(domain), _heights(domain)
     rule: Rule = finer.points(named)
