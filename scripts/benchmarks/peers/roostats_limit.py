@@ -43,8 +43,10 @@ def limit(path, workspace, data, points):
 
 def has_wrong_asimov_set(path, workspace):
     """RooStats leaves a constraint's global observables as they are if it has several, yet takes the null for the
-    best fit to that Asimov set."""
+    best fit to that Asimov set. For a pdf that is not extended it makes none, and returns the end of the range."""
     w, config = opened(path, workspace)
+    if not RooStats.AsymptoticCalculator.GenerateAsimovData(config.GetPdf(), config.GetObservables()):
+        return True
     measured = config.GetGlobalObservables()
     constraints = [pdf for pdf in w.allPdfs() if measured and not pdf.dependsOn(config.GetObservables())]
     return any(pdf.ClassName() != "RooProdPdf" and len(pdf.getObservables(measured)) > 1 for pdf in constraints)

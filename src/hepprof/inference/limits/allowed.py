@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import ndtri_exp
@@ -15,6 +15,7 @@ from hepprof.inference.limits.stretches import Pieces, negative_stretches
 from hepprof.minimize.profile.roots import crossing
 
 _MOST_CONFIRMATIONS = 5
+_ON_LEVEL = 1e-4  # standard deviations
 # Values of twice the log-likelihood ratio: of a signal that no test can see, of one that every test excludes, and of
 # one so large that the nuisance parameters which can hide it will hide any.
 _INVISIBLE, _EXCLUDED, _ENORMOUS = 0.05, 400.0, 1e8
@@ -90,8 +91,9 @@ class Allowed:
     def _unexcluded(self, cl: float) -> Pieces:
         test = self.test
 
-        def probe(value: float) -> tuple[float, float]:
-            (observed, slope), (asimov, asimov_slope) = test.observed(value), self._asimov(value)
+        def probe(value: float, is_local: bool = False) -> tuple[float, float]:
+            observed, slope = test.ratio(test.data, value, True) if is_local else test.observed(value)
+            asimov, asimov_slope = self._asimov(value, observed, is_local)
             here, step = self._sigmas(observed, asimov), 1e-5 * value
             ahead = self._sigmas(observed + step * slope, asimov + step * asimov_slope) if here < math.inf else here
             return here + NORMAL.inv_cdf((1 - cl) / 2), (ahead - here) / step
@@ -99,7 +101,13 @@ class Allowed:
         estimate, median = max(test.value_at(test.data.estimate), 0.0), self.limit(self.expected(cl, 0.5))
         valleys = [value for value in (estimate, *self._valleys()) if 0 < value <= test.reach]
         if test.side.is_linear and median < math.inf:
-            found = crossing(probe, 0.0, estimate + median * (0.85 if estimate else 0.7), test.reach)
+            # Local fits lead to the root. It stands unless the search there ends elsewhere.
+            guess = estimate + median * (0.85 if estimate else 0.7)
+            found = crossing(partial(probe, is_local=True), estimate, guess, test.reach) if guess < test.reach else None
+            if found is not None:
+                test.data.confirm(test.place(found))
+            if found is None or abs(probe(found)[0]) > _ON_LEVEL:
+                found = crossing(probe, 0.0, found or guess, test.reach)
             if found is None or all(value < found or probe(value)[0] > 0 for value in valleys):
                 if found is not None:
                     probe(found)  # so that Minuit has judged the fit at the reported value
@@ -108,15 +116,15 @@ class Allowed:
             return ((0.0, test.reach),)
         return negative_stretches(probe, sorted({*self._places, *valleys}), test.reach)
 
-    def _asimov(self, value: float) -> tuple[float, float]:
+    def _asimov(self, value: float, observed: float, is_local: bool) -> tuple[float, float]:
         """The Asimov set's statistic and its slope; or a smaller one, where that already makes CLb 1. Fits that are
         hundreds of standard deviations out are slow."""
         test = self.test
         if test.side.is_linear and value > (far := _FAR * self.limit(self.expected(0.95, 0.5))):
-            twice_delta = test.ratio(test.background, far)[0]
-            if math.sqrt(twice_delta) > math.sqrt(min(test.observed(value)[0], 16.0)) + 5:
+            twice_delta = test.ratio(test.background, far, is_local)[0]
+            if math.sqrt(twice_delta) > math.sqrt(min(observed, 16.0)) + 5:
                 return twice_delta, 0.0
-        return test.ratio(test.background, value)
+        return test.ratio(test.background, value, is_local)
 
     def _sigmas(self, observed: float, asimov: float) -> float:
         """CLs on a scale on which it is nearly straight."""

@@ -14,6 +14,7 @@ from hepprof.inference.limits.stretches import Pieces
 from hepprof.inference.result import Notice
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.local import Minimum
+from hepprof.minimize.profile.asimov import AsimovProfile
 from hepprof.minimize.profile.profile import Profile
 
 _NOISE = 1e-4  # in a statistic, from the tolerance of its fits
@@ -61,9 +62,9 @@ class Hypotheses:
         x[self.index] = self.place(value)
         return x
 
-    def ratio(self, profile: Profile, value: float) -> tuple[float, float]:
+    def ratio(self, profile: Profile, value: float, is_local: bool = False) -> tuple[float, float]:
         """Twice the log-likelihood ratio against a hypothesis, and its slope by the value."""
-        twice_delta, slope = profile.twice_delta(self.place(value))
+        twice_delta, slope = (profile.local if is_local else profile.twice_delta)(self.place(value))
         return twice_delta, self.sign * slope
 
     def observed(self, value: float) -> tuple[float, float]:
@@ -146,6 +147,8 @@ class SignalTest(Hypotheses):
         x = self.generator(value)
         subject = f"the Asimov data of {self.name(value)}"
         fitter = self.fitter.with_data(self.fitter.likelihood.expected(x), subject, x)
+        if self.side.is_linear:
+            return AsimovProfile(fitter, self.index, x)
         return Profile(fitter, self.index, fitter.minimize(near=[x]))
 
     def shown(self, value: float) -> float:

@@ -3,17 +3,21 @@
 import heapq
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from hepprof.arrays import Floats
+from hepprof.arrays import Floats, Mask
 from hepprof.errors import FitError, ZeroLikelihoodError
+from hepprof.likelihood.curvature import Curvature
 from hepprof.likelihood.evaluation import HESSIAN
 from hepprof.minimize.fitter import Attempt, Fitter
 from hepprof.minimize.local.local import Alternative, Minimum
-from hepprof.minimize.local.metric import FLAT
+from hepprof.minimize.local.many import fit_many
+from hepprof.minimize.local.metric import FLAT, Metric, cholesky_metric
+from hepprof.minimize.local.rows import KINK
 
 T = TypeVar("T")
 # A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
@@ -48,6 +52,7 @@ class ProfilePoints:
         self.fitter, self.index = fitter, index
         self._points: dict[float, ProfilePoint] = {}
         self._unsearched: set[float] = set()  # steps towards a root, which only guide other fits
+        self._confirmed_at: set[float] = set()
         self._revision = 0  # rises whenever what was derived from the points may no longer hold
         self._adopt(best or fitter.minimize())
 
@@ -81,13 +86,31 @@ class ProfilePoints:
     def _nearest(self, value: float) -> Attempt:
         return self.fitter.nearest({self.index: value}, self._guesses(value), self.best)
 
-    def _search(self, attempts: Sequence[Attempt], strict: bool = False) -> None:
+    def _search(self, attempts: Sequence[Attempt], strict: bool = False, thorough: bool = False) -> None:
         """Takes in the lowest minimum for each. Unless `strict`, those where the data are impossible are left out."""
-        for found in self.fitter.searched(attempts, self.best) if attempts else ():
+        for attempt, found in zip(attempts, self._searched(attempts, thorough) if attempts else (), strict=True):
             if isinstance(found, Minimum):
                 self._keep(found)
+                if attempt.minimum and self.best.nll < found.nll < attempt.minimum.nll - _BESIDE:
+                    self._follow(found.x)
             elif strict or not isinstance(found, ZeroLikelihoodError):
                 raise found
+
+    def _searched(self, attempts: Sequence[Attempt], thorough: bool) -> list[Minimum | FitError]:
+        return self.fitter.searched(attempts, self.best, thorough)
+
+    def _follow(self, x: Floats) -> None:
+        """A valley that only a conditional search has met may lead below the best fit."""
+        floor = self._rough(x, self.fitter.held) if self._is_quick else None
+        if floor is not None and floor.nll < self.best.nll - _BESIDE:
+            with suppress(FitError):
+                self._keep(self.fitter.minimize({self.index: floor.value}, [floor.x], self.best))
+
+    @property
+    def _is_quick(self) -> bool:
+        """Whether the compiled solver makes the fits."""
+        likelihood = self.fitter.likelihood
+        return likelihood.is_small and likelihood.compiled is not None and self.fitter.minimizer != "migrad"
 
     def refitted(self, value: float) -> Minimum:
         """The conditional fit in full, which is too large to keep for every point."""
@@ -97,13 +120,7 @@ class ProfilePoints:
 
     def fill(self, values: Sequence[float]) -> list[ProfilePoint]:
         """`at` for each value where the data are possible: local fits one after another, then one search for all."""
-        attempts = []
-        if (
-            (likelihood := self.fitter.likelihood).is_small
-            and likelihood.compiled
-            and self.fitter.minimizer != "migrad"
-        ):
-            attempts = self.fitter.along(self.index, values, self.best)
+        attempts = self.fitter.along(self.index, values, self.best) if self._is_quick else []
         for value in values[len(attempts) :]:  # where a fit is dear, a good start is worth its cost in Python
             attempts.append(attempt := self._nearest(value))
             if attempt.minimum is not None and attempt.minimum.valid:
@@ -112,19 +129,19 @@ class ProfilePoints:
         return [self._points[value] for value in values if value in self._points]
 
     def confirm(self, value: float) -> bool:
-        """Search thoroughly at a value that a result hinges on. False if that found a lower minimum."""
-        if not self.fitter.has_thorough_search:
+        """Search thoroughly at a value that a result hinges on. False if that found a lower minimum than was known."""
+        if not self.fitter.has_thorough_search or value in self._confirmed_at:
             return True
-        try:
-            minimum = self.refitted(value)
-        except ZeroLikelihoodError:
+        attempt, before = self._nearest(value), self._points.get(value)
+        known = min(before.nll if before else math.inf, attempt.minimum.nll if attempt.minimum else math.inf)
+        self._search([attempt], thorough=True)
+        if value not in self._points or self._points[value].nll > known - 1e-3:
+            self._confirmed_at.add(value)
             return True
-        (lowest,) = self.fitter.searched([Attempt({self.index: value}, minimum.x, minimum)], self.best, True)
-        if isinstance(lowest, FitError) or lowest.nll > minimum.nll - 1e-3:
-            return True
-        self._points = {self.estimate: self._lowest}  # the others may lie in the same, higher valley
+        # The others may lie in the same, higher valley.
+        self._points = {self.estimate: self._lowest, value: self._points[value]}
+        self._unsearched, self._confirmed_at = set(), {value}
         self._revision += 1
-        self._keep(lowest)
         return False
 
     def other_minima(self, level: float, thorough: bool = True) -> list[Minimum]:
@@ -156,16 +173,38 @@ class ProfilePoints:
             if self.best is best:
                 return result
 
-    def _step(self, value: float) -> tuple[float, float]:
-        """`twice_delta` from a local fit alone, where that converges."""
+    def local(self, value: float) -> tuple[float, float]:
+        """`twice_delta` from a local fit alone, where that converges. It only shows where to search."""
         if value not in self._points:
-            minimum = self._nearest(value).minimum
-            if minimum is None or not minimum.valid or minimum.nll < self.best.nll - NOISE:
+            point = None
+            if self._is_quick:
+                held, x = (
+                    self.fitter.held.copy(),
+                    np.where(self.fitter.held, self.fitter.start, self._guesses(value)[0]),
+                )
+                held[self.index], x[self.index] = True, value
+                point = self._rough(x, held)
+            if point is None and (minimum := self._nearest(value).minimum) and minimum.valid:
+                point = self.point_of(minimum)
+            if point is None or point.nll < self.best.nll - NOISE:
                 return self.twice_delta(value)
-            self._points[value] = self.point_of(minimum)
+            self._points[value] = point
             self._unsearched.add(value)
         point = self._points[value]
         return 2 * self.calibration * max(point.nll - self.best.nll, 0.0), 2 * self.calibration * point.slope
+
+    def _rough(self, start: Floats, held: Mask) -> ProfilePoint | None:
+        """The nearest minimum without MIGRAD's verdict, if it is a plain one."""
+        likelihood, lower, upper = self.fitter.likelihood, self.fitter.lower, self.fitter.upper
+        options: dict[str, Any] = {"near": True, "tolerance": NOISE / 10, "curvature": True, "fallback": False}
+        fits = fit_many(likelihood, start[None], held, lower, upper, **options)
+        x, curvature = fits.x[0], fits.curvature[0]
+        pinned = (held | (x <= lower) | (x >= upper) | (abs(x) == KINK))[: likelihood.outer] | (
+            curvature.diagonal() == 0
+        )
+        if not fits.converged[0] or (metric := cholesky_metric(curvature, pinned)) is None:
+            return None
+        return self._point(x, float(fits.nll[0]), fits.gradient[0], curvature, metric, self._lowest.functions)
 
     def revisit(self, value: float, neighbour: float) -> bool:
         """Refit at `value` from the minimum at `neighbour`, if that may lie in another, lower valley."""
@@ -219,26 +258,29 @@ class ProfilePoints:
             self.calibration = curvature / (curvature + float(tangent @ excess @ tangent)) if curvature > 0 else 1.0
 
     def point_of(self, minimum: Minimum) -> ProfilePoint:
-        index, size = self.index, minimum.point.size
-        tangent, curvature, stiffness = np.zeros(len(minimum.x)), math.nan, 0.0
+        functions = np.maximum(minimum.by_function(), minimum.nll)
+        return self._point(minimum.x, minimum.nll, minimum.point.gradient, minimum.curvature, minimum.metric, functions)
+
+    def _point(
+        self, x: Floats, nll: float, gradient: Floats, hessian: Curvature, metric: Metric, functions: Floats
+    ) -> ProfilePoint:
+        index, size = self.index, self.fitter.likelihood.outer
+        tangent, curvature, stiffness = np.zeros(len(x)), math.nan, 0.0
         tangent[index] = 1.0
         if index < size:
-            row = minimum.curvature[index]
-            if minimum.metric.pinned[index]:
-                tangent[:size] = -minimum.metric.solve(row)
+            row = hessian[index]
+            if metric.pinned[index]:
+                tangent[:size] = -metric.solve(row)
             else:
-                column = minimum.metric.solve(tangent[:size])
+                column = metric.solve(tangent[:size])
                 tangent[:size] = column / column[index] if column[index] > 0 else 0.0
             tangent[index] = 1.0
             curvature, stiffness = float(row.dot(tangent[:size])), float(row[index])
         elif own := self.fitter.likelihood.parameters[self.fitter.likelihood.names[index]].constraint:
             curvature = own.width**-2  # a fit has none for a bin's own parameter, and most of it is the constraint's
         # Along the tangent, what is left of the other parameters' gradient cancels.
-        slope = float(minimum.point.gradient.dot(tangent))
-        functions = np.maximum(minimum.by_function(), minimum.nll)
-        return ProfilePoint(
-            float(minimum.x[index]), minimum.nll, slope, curvature, stiffness, tangent, minimum.x, functions
-        )
+        slope = float(gradient.dot(tangent))
+        return ProfilePoint(float(x[index]), nll, slope, curvature, stiffness, tangent, x, functions)
 
     def _guesses(self, value: float) -> list[Floats]:
         nearest, *others = heapq.nsmallest(2, self._points.values(), key=lambda point: abs(point.value - value))

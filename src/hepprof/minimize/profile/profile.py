@@ -50,7 +50,11 @@ class Profile(ProfilePoints):
     def crossings(self, wanted: Sequence[tuple[float, float]]) -> list[float | None]:
         """`crossing` for several pairs of a level and a side, with one search for all."""
         best, known = self.best, self._roots.setdefault(self._revision, {})
-        new = [pair for pair in wanted if pair not in known]
+        known.update(
+            {pair: root for pair in wanted if pair not in known and (root := self._reached(*pair)) is not None}
+        )
+        if not (new := [pair for pair in wanted if pair not in known]):
+            return [known[pair] for pair in wanted]
         edges = (float((self.fitter.upper if side > 0 else self.fitter.lower)[self.index]) for _, side in new)
         ends = (
             _End(level, self.estimate, self._first_guess(level, side), edge)
@@ -58,6 +62,16 @@ class Profile(ProfilePoints):
         )
         known.update(zip(new, self._confirmed(ends), strict=True))
         return [known[pair] for pair in wanted] if self.best is best else self.crossings(wanted)
+
+    def _reached(self, level: float, side: float) -> float | None:
+        """The value of a searched point at which the profile first rises to the level, if there is one already."""
+        for point in sorted(self._points.values(), key=lambda point: side * point.value):
+            if side * (point.value - self.estimate) > 0:
+                excess = math.sqrt(2 * self.calibration * max(point.nll - self.best.nll, 0.0)) - level
+                if excess > -_ON_LEVEL:
+                    is_root = excess < _ON_LEVEL and side * point.slope > 0 and point.value not in self._unsearched
+                    return point.value if is_root else None
+        return None
 
     def _confirmed(self, ends: Iterable[_End]) -> list[float | None]:
         """The roots. Local fits lead to each, unless the search there ends elsewhere.
@@ -68,7 +82,7 @@ class Profile(ProfilePoints):
         for end in ends:
             unreached = (o.level for o, root in local if root is None and (o.inside, o.edge) == (end.inside, end.edge))
             is_out_of_reach = end.inside == end.edge or end.level >= min(unreached, default=math.inf)
-            local.append((end, None if is_out_of_reach else self._root(self._step, end, 1e-2)))
+            local.append((end, None if is_out_of_reach else self._root(self.local, end, 1e-2)))
         values = [
             value
             for _, value in local
@@ -137,7 +151,8 @@ class Profile(ProfilePoints):
         return self.settled(lambda: self._intervals(level))
 
     def _intervals(self, level: float) -> list[tuple[float, float]]:
-        valleys = self._separate_valleys(level)
+        is_alone = not (self.best.others or self.best.alternatives or self.fitter.has_thorough_search)
+        valleys = [self.estimate] if is_alone else self._separate_valleys(level)
         if self._ratio is not None:  # its set may wrap round through infinity
             far = (self.estimate + side * _FAR_RATIO * self.width for side in (-1, 1))
             valleys = sorted([*valleys, *(value for value in far if self.twice_delta(value)[0] < level**2)])
