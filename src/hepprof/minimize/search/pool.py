@@ -198,22 +198,29 @@ class Pool:
 
     def others(self) -> dict[int, tuple[Alternative, ...]]:
         """By case, its other minima with the same functions, lowest first, without obvious repeats."""
+        if not self._met:
+            return {}
         owners, x, nll = self.met()
         choices = self.cases.likelihood.envelopes.positions if self.cases.likelihood.envelopes else owners[:0]
         differs = x != self.x[owners]
-        rows, found = (
-            np.flatnonzero(differs.any(axis=1) & ~differs[:, choices].any(axis=1)),
-            dict[int, list[Alternative]](),
-        )
-        for row in rows[nll[rows].argsort()].tolist():
-            case = int(owners[row])
-            kept = found.setdefault(case, [Alternative(self.nll[case], self.x[case])])
+        rows = np.flatnonzero(differs.any(axis=1) & ~differs[:, choices].any(axis=1))
+        rows, found = rows[np.lexsort((nll[rows], owners[rows]))], dict[int, tuple[Alternative, ...]]()
+        for own in np.split(rows, np.flatnonzero(np.diff(owners[rows])) + 1) if len(rows) else ():
+            case = int(owners[own[0]])
+            kept, places, heights = [Alternative(self.nll[case], self.x[case])], x[own], nll[own]
             # Per parameter, two ends of one minimum are far closer to each other than to the lowest one.
-            near = (abs(other.x - x[row]) for other in kept if abs(other.nll - nll[row]) < _RESOLUTION)
-            way = abs(x[row] - self.x[case])
-            if not any(np.all(gap <= 0.2 * way + 1e-4 * abs(x[row])) or gap.sum() < 1e-3 * way.sum() for gap in near):
-                kept.append(Alternative(float(nll[row]), x[row]))
-        return {case: tuple(kept[1:]) for case, kept in found.items()}
+            way, is_left = abs(places - self.x[case]), np.ones(len(own), dtype=bool)
+            each, together = 0.2 * way + 1e-4 * abs(places), 1e-3 * way.sum(axis=1)
+            while True:
+                near = np.flatnonzero(is_left & (abs(heights - kept[-1].nll) < _RESOLUTION))
+                gaps = abs(places[near] - kept[-1].x)
+                is_left[near] = ~((gaps <= each[near]).all(axis=1) | (gaps.sum(axis=1) < together[near]))
+                if not is_left[first := is_left.argmax()]:
+                    break
+                kept.append(Alternative(float(heights[first]), places[first]))
+                is_left[first] = False
+            found[case] = tuple(kept[1:])
+        return found
 
     def distinct_rises(self) -> tuple[Indices, Floats]:
         """The case of each other minimum that has a height of its own, and about how far it is above the lowest."""

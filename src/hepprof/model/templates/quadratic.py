@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula
-from hepprof.model.checks import settle, tuple_of
+from hepprof.model.checks import copy_with, settle, tuple_of
 from hepprof.model.histograms import HistogramLike, as_histogram, float_array
 from hepprof.model.parameters import only_parameters
 from hepprof.model.templates.modifiers import Modifier
@@ -71,8 +71,10 @@ class Quadratic(Modifier):
         nominal = given[:, :1, :1]
         for index in np.flatnonzero((nominal.ravel() == 0) & given.any(axis=(1, 2))):
             raise ModelError(f"bin {index} depends on the coefficients but has no yield at 0 to scale; merge it")
-        ratios = given / np.where(nominal == 0, 1, nominal)
-        return cls(coefficients, ratios[:, 0, 1:] + ratios[:, 1:, 0], ratios[:, 1:, 1:])
+        # Not through the constructor, whose copies of the matrices would take longer than a fit.
+        units, second = np.where(nominal == 0, 1, nominal), given[:, 1:, 1:] + given[:, 1:, 1:].swapaxes(1, 2)
+        second /= 2 * units
+        return copy_with(cls(coefficients, (given[:, 0, 1:] + given[:, 1:, 0]) / units[:, 0]), quadratic=second)
 
     @classmethod
     def from_benchmarks(
