@@ -12,7 +12,7 @@ from hepprof.minimize.fitter import Attempt, Fitter
 from hepprof.minimize.local import migrad
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.local.many import fit_many, minima
-from hepprof.minimize.local.metric import RestrictedMetric
+from hepprof.minimize.local.metric import RestrictedMetric, reused_metric
 from hepprof.minimize.problem import Problem
 
 MOST_OUTER = 600  # parameters, since the steps take the whole inverse curvature
@@ -58,8 +58,9 @@ def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts
     for index in set(shifts.indices[list(easy)].tolist()):
         rows = [row for row in np.flatnonzero(shifts.indices == index).tolist() if row in easy]
         problem = Problem.of(likelihood, held[rows[0]], *bounds, best.x)
-        extra = np.flatnonzero(problem.held & ~best.metric.pinned)
-        metric = RestrictedMetric(best.metric, problem.held | best.metric.pinned, extra) if len(extra) else best.metric
+        pinned = problem.held | best.metric.pinned
+        metric = reused_metric(best.metric, best.curvature, pinned) if best.metric.regular else None
+        metric = metric or RestrictedMetric(best.metric, pinned, np.flatnonzero(pinned & ~best.metric.pinned))
         for row in rows:
             end, valid, edm = migrad.finish(problem, easy[row], metric)
             end = problem.evaluate(end.x, GRADIENT) if end is easy[row] else end  # a batch does not tell its barrier

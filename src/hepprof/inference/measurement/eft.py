@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -124,15 +125,15 @@ def eft(
     held = {**dict.fromkeys([name for name in free if name not in names], 0.0), **(fix or {})}
     options: dict[str, Any] = {"cl": cl, "method": method, "toys": toys, "seed": seed, "minimizer": minimizer}
     check_choice("method", method, METHODS)
-    pool, linear = Workers(workers, executor), _without_squares(model)
-    directions, errors = _directions(linear, names, held)
+    pool, linear = Workers(workers, executor), cache(lambda: _without_squares(model))
+    directions, errors = _directions(model, names, held)
     values: dict[str, dict[str, float]] = {}
     intervals: dict[str, dict[str, tuple[Pair, ...]]] = {}
     notices: list[Notice] = []
     for fit in (chosen := [fits] if isinstance(fits, str) else tuple_of(fits, str, "the fits")):
         check_choice("fit", fit, FITS)
     for fit in chosen:
-        fitted = linear if fit.startswith("linear") else model
+        fitted = linear() if fit.startswith("linear") else model
         if fit.endswith("profiled"):
             fitter, indices = freed(fitted, list(names), held, minimizer)
             quantities = {name: fitted.parameters[name] for name in names}
@@ -178,9 +179,12 @@ def _without_squares(model: Model) -> Model:
     return copy_with(model, parts=tuple(channel(p) if isinstance(p, TemplateChannel) else p for p in model.parts))
 
 
-def _directions(linear: Model, names: Sequence[str], held: Fix) -> tuple[Floats, Floats]:
-    """The eigenvectors of the Fisher information at c = 0, with the other parameters profiled, and their errors."""
-    fitter = Fitter.of(linear, held)
+def _directions(model: Model, names: Sequence[str], held: Fix) -> tuple[Floats, Floats]:
+    """The eigenvectors of the Fisher information at c = 0, where no square adds to it, and their errors.
+
+    The other parameters are profiled.
+    """
+    fitter = Fitter.of(model, held)
     indices = np.array([fitter.likelihood.index(name) for name in names])
     null = fitter.minimize(dict.fromkeys(indices.tolist(), 0.0))
     information = np.asarray(null.problem.evaluate(null.x, FISHER).curvature)

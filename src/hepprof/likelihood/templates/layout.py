@@ -12,7 +12,17 @@ from hepprof.errors import ModelError
 from hepprof.formula.nodes import Formula, Symbol
 from hepprof.likelihood.curvature import zeros
 from hepprof.likelihood.templates.interpolation import morph_shifts, norm_records
-from hepprof.likelihood.templates.records import BLOCK, CELL, INDEX, INTERPOLATIONS, LOCAL, MORPH, ROW, Layout
+from hepprof.likelihood.templates.records import (
+    BLOCK,
+    CELL,
+    INDEX,
+    INTERPOLATIONS,
+    LOCAL,
+    MORPH,
+    ROW,
+    Layout,
+    slope_words,
+)
 from hepprof.model.constraints import Gaussian, Poisson
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
@@ -233,7 +243,7 @@ class LayoutBuilder:
         tables = self._tables
         rows, blocks = np.array(tables["rows"], dtype=ROW), np.array(tables["blocks"], dtype=BLOCK)
         counts = {"cell": rows["cells"], "norm_state": rows["norms"], "sums": rows["morphs"] + rows["evens"]}
-        counts["term_state"] = rows["cells"] * (rows["terms"] + (rows["terms"] > 0))
+        counts["term_state"] = slope_words(rows)
         for first, count in counts.items():
             rows[first] = count.cumsum() - count
         # A local parameter's column is its index plus this.

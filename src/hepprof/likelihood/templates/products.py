@@ -71,8 +71,11 @@ def add_products(syrk: int, work: Any, rows: Floats, weights: Floats, half: Floa
         for r in range(count if size else 0):
             if not sign * weights[r] <= 0:
                 root = math.sqrt(abs(weights[r]))
-                for i in range(size):
-                    scaled[np.uint64(rank), i] = root * rows[r, np.uint64(used[i])]
+                line, row = scaled[rank], rows[r]
+                for i in range(size if size == width else 0):
+                    line[i] = root * row[i]
+                for i in range(0 if size == width else size):
+                    line[i] = root * row[np.uint64(used[i])]
                 rank += 1
             if rank == RANK or (rank and r == count - 1):
                 call_fortran(syrk, (_UPPER, _PLAIN, size, rank, sign, scaled, size, kept, product, size))

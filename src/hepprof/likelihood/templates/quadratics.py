@@ -5,11 +5,23 @@ of the second derivative. Cells run along a line, `stride` numbers from line to 
 The factors' `slopes` are laid out alike, with a last line of working space.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.formula.compile.jit import array_at, helper
-from hepprof.likelihood.templates.records import Layout, Work, as_int
+from hepprof.likelihood.templates.records import VECTOR, Layout, Work, as_int
+
+
+@helper
+def _rounded_up(number: int, step: int) -> int:
+    return (number + step - 1) // step * step
+
+
+@helper
+def _slopes_of(work: Work, row: Any) -> int:
+    return _rounded_up(as_int(work.term_slopes.ctypes.data), 8 * VECTOR) + 8 * as_int(row.term_state)
 
 
 @helper
@@ -26,7 +38,7 @@ def apply_quadratic(layout: Layout, work: Work, r: int) -> None:
     row, values = layout.rows[r], work.term_values
     count, cells = as_int(row.terms), as_int(row.cells)
     form = array_at(layout.shifts.ctypes.data + 8 * row.form, (count * (count + 3) // 2, row.stride), np.float64)
-    slopes = array_at(work.term_slopes.ctypes.data + 8 * as_int(row.term_state), (count + 1, row.cells), np.float64)
+    slopes = array_at(_slopes_of(work, row), (count + 1, _rounded_up(as_int(row.cells), VECTOR)), np.float64)
     number, factors = count, slopes[count]
     for a in range(count):
         values[a] = value = work.values[layout.factors[row.term + a]]
@@ -57,15 +69,16 @@ def add_quadratic_derivatives(layout: Layout, work: Work, r: int, jacobian: Floa
     row, scale = layout.rows[r], work.rows[r].scale
     count, morphs, inputs = as_int(row.terms), as_int(row.morphs), layout.factors[row.term :]
     form = array_at(layout.shifts.ctypes.data + 8 * row.form, (count * (count + 3) // 2, row.stride), np.float64)
-    slopes = array_at(work.term_slopes.ctypes.data + 8 * as_int(row.term_state), (count + 1, row.cells), np.float64)
+    slopes = array_at(_slopes_of(work, row), (count + 1, _rounded_up(as_int(row.cells), VECTOR)), np.float64)
     shifts = array_at(layout.shifts.ctypes.data + 8 * row.shift, (row.cells, row.morphs + row.evens), np.float64)
-    number, weights = count, slopes[count]
+    number, weights = count, slopes[count][: row.cells]
     for i in range(row.cells):
         cell = layout.cells[row.cell + i]
         content = cell.unit * work.cells[row.cell + i].shape
-        weights[i] = work.slopes[cell.column] * content
-        for a in range(count if jacobian.shape[1] else 0):
-            jacobian[cell.column, inputs[a]] += scale * content * slopes[np.uint64(a), i]
+        weights[i], content = work.slopes[cell.column] * content, scale * content
+        line = jacobian[cell.column]
+        for a in range(row.terms if len(line) else np.uint32(0)):
+            line[inputs[a]] += content * slopes[a, i]
     for a in range(count):
         total = _dot(weights, slopes[a])
         work.gradient[inputs[a]] += scale * total

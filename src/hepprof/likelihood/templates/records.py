@@ -13,6 +13,7 @@ INDEX: Final = np.uint32  # unsigned, so that compiled loops need no test for ne
 # In compiled code these give a number one type, so that a helper is compiled only once.
 as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 as_bool: Callable[[Any], bool] = np.bool_  # type: ignore[assignment]
+VECTOR: Final = 4  # numbers that a processor stores at once, and more slowly if they are not aligned
 POLYNOMIAL, LINEAR, QUADRATIC, EXPONENTIAL, COMBINE = range(5)
 INTERPOLATIONS: Final = {
     name: kind for kind, name in enumerate(("polynomial", "linear", "quadratic", "exponential", "combine"))
@@ -105,6 +106,11 @@ _FIELDS = fields_of(Work)
 _WORTH_BLAS = 5e3  # multiplications in one product
 
 
+def slope_words(rows: Records) -> Indices:
+    """Each row's share of `Work.term_slopes`, whose lines start on whole vectors."""
+    return np.asarray(((rows["cells"] + VECTOR - 1) // VECTOR * VECTOR) * (rows["terms"] + (rows["terms"] > 0)))
+
+
 def with_work_space(layout: Layout, curvature: bool = True) -> Layout:
     """The layout with its `spans`, with or without room for a curvature, and with BLAS if that repays loading it."""
     cells, morphs, norms, evens = (layout.rows[name].astype(np.intp) for name in ("cells", "morphs", "norms", "evens"))
@@ -114,7 +120,7 @@ def with_work_space(layout: Layout, curvature: bool = True) -> Layout:
     of_row, of_block, square = (cells * morphs).max(), (columns * inputs).max(), width**2 * curvature
     lengths: list[Any] = [
         *(len(layout.first_local) - 1, len(layout.locals), len(cells), len(layout.cells), norms.sum()),
-        *((morphs + evens).sum(), cells @ (terms + (terms > 0)), *[width] * 7, *[columns.max()] * 3),
+        *((morphs + evens).sum(), slope_words(layout.rows).sum() + VECTOR, *[width] * 7, *[columns.max()] * 3),
         *(cells.max(), 2 * width, width),
         *(of_row, of_block, square, min(max(of_row, of_block), RANK * width), square),
     ]

@@ -19,7 +19,7 @@ from hepprof.likelihood.curvature.low_rank import LowRankMatrix
 FLAT = 1e-10
 # A flat direction is followed if -ln L slopes along it by more than this.
 _SLOPED = 1e-7
-_FEW = 10
+_FEW, _DEAR_FACTOR = 10, 60  # parameters: more pinned ones, or fewer in all, are worth a new factor
 _DEAR_EIGENVECTORS, _FIRM = 50, 1e-6  # from this size on, a smaller pivot is left to eigenvectors
 Inverse: TypeAlias = Floats | BlockInverse | LowRankMatrix
 
@@ -99,7 +99,8 @@ def eigen_metric(curvature: Curvature, pinned: Mask, gradient: Floats | None = N
 def reused_metric(metric: Metric, curvature: Curvature, pinned: Mask) -> Metric | None:
     """A metric of the same curvature with other parameters pinned; without a new factor if those are a few more."""
     extra = np.flatnonzero(pinned & ~metric.pinned)
-    if metric.regular and not (metric.pinned & ~pinned).any() and len(extra) <= min(_FEW, metric.rank - 1):
+    most = min(_FEW, metric.rank - 1) if len(pinned) >= _DEAR_FACTOR else 0
+    if metric.regular and not (metric.pinned & ~pinned).any() and len(extra) <= most:
         return RestrictedMetric(metric, pinned, extra) if len(extra) else metric
     return cholesky_metric(curvature, pinned)
 
