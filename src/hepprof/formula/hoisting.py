@@ -60,12 +60,13 @@ def _costs(nodes: Sequence[Formula], changes: Callable[[Symbol], bool]) -> dict[
     costs: dict[int, int] = {}
     changing: set[int] = set()
     for node in nodes:
-        if isinstance(node, Symbol):
-            changing.add(id(node)) if changes(node) else costs.setdefault(id(node), 0)
-        elif not changing.isdisjoint(map(id, node.operands)):
+        if not node.operands:
+            if isinstance(node, Symbol):
+                changing.add(id(node)) if changes(node) else costs.setdefault(id(node), 0)
+        elif not changing.isdisjoint(operands := [*map(id, node.operands)]):
             changing.add(id(node))
-        elif below := [costs[id(operand)] for operand in node.operands if id(operand) in costs]:
-            costs[id(node)] = min(_cost(node, costs) + sum(below), _WORTH_A_PASS)
+        elif not costs.keys().isdisjoint(operands):
+            costs[id(node)] = min(_cost(node, costs) + sum([costs.get(own, 0) for own in operands]), _WORTH_A_PASS)
     return costs
 
 

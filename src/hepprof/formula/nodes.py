@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from hepprof.errors import FormulaError
 
 Operand: TypeAlias = "Formula | float"
+_REAL = (float, int, numbers.Real)  # the test for the last is slow
 
 
 class Formula:
@@ -16,6 +17,7 @@ class Formula:
 
     __array_ufunc__ = None  # so that `np.float64(2) * mu` comes to our operators
     operands: tuple[Formula, ...] = ()
+    _sources: tuple[Formula, ...] | None = None
 
     def with_operands(self, operands: Sequence[Formula]) -> Formula:
         """The same operation on other operands; a leaf is its own copy."""
@@ -154,7 +156,7 @@ def as_formula(value: Operand | complex) -> Formula:
     """A formula as it is, or a number as a constant."""
     if isinstance(value, Formula):
         return value
-    if isinstance(value, numbers.Real):
+    if isinstance(value, _REAL):
         return Constant(value)
     if isinstance(value, complex):
         return value.real + value.imag * IMAGINARY
@@ -169,9 +171,24 @@ def constant_value(formula: Formula) -> float | None:
 
 def call(operation: str, *arguments: Operand) -> Formula:
     """Apply an operation, leaving out the zeros and ones that differentiation produces."""
-    operands = tuple(map(as_formula, arguments))
+    operands: tuple[Any, ...] = arguments
+    for operand in operands:
+        if not isinstance(operand, Formula):
+            operands = tuple(map(as_formula, arguments))
+            break
+    first: Formula = operands[0]
+    last: Formula = operands[-1]
+    if type(first) is not Constant and type(last) is not Constant:
+        return Call(operation, operands)
+    left, right = first.value if type(first) is Constant else None, last.value if type(last) is Constant else None
+    if None not in (left, right) or left in (0, 1) or right in (0, 1):
+        return _simplified(operation, operands, left, right)
+    return Call(operation, operands)
+
+
+def _simplified(operation: str, operands: tuple[Formula, ...], left: float | None, right: float | None) -> Formula:
     first, last = operands[0], operands[-1]
-    match operation, constant_value(first), constant_value(last):
+    match operation, left, right:
         case ("add", 0, _) | ("mul", 1, _) | ("mul", _, 0):
             return last
         case ("add" | "sub", _, 0) | ("mul" | "div" | "pow", _, 1) | ("mul" | "div", 0, _):
@@ -215,9 +232,35 @@ def walk(roots: Iterable[Formula]) -> list[Formula]:
     return ordered
 
 
+def sources_of(formula: Formula) -> tuple[Formula, ...]:
+    """The symbols and externals in it, in the order of `walk`. It keeps them, for the many checks that ask."""
+    if formula._sources is None:
+        if not formula.operands:
+            return () if isinstance(formula, Constant) else (formula,)
+        found: dict[int, Formula] = {}
+        seen: set[int] = set()
+        pending: list[Any] = [formula]
+        while pending:
+            if (kind := type(node := pending.pop())) is tuple:  # an external, after its operands
+                found[id(node[0])] = node[0]
+            elif kind is not Constant and id(node) not in seen:
+                seen.add(id(node))
+                if node._sources is not None:
+                    found.update(zip(map(id, node._sources), node._sources, strict=True))
+                elif kind is Call:
+                    pending += node.operands[::-1]
+                else:
+                    pending += ((node,), *node.operands[::-1])
+        formula._sources = tuple(found.values())
+    return formula._sources
+
+
 def symbols(roots: Iterable[Formula]) -> list[Symbol]:
     """The symbol objects beneath the roots, in order of appearance."""
-    return [node for node in walk(roots) if isinstance(node, Symbol)]
+    roots = tuple(roots)
+    # Together, so that parts which many of them share are passed once.
+    whole = roots[0] if len(roots) == 1 else Call("", roots)
+    return [node for node in sources_of(whole) if isinstance(node, Symbol)]
 
 
 def substitute(formula: Formula, replacements: Mapping[str, Operand]) -> Formula:

@@ -7,7 +7,8 @@ C++. Beyond C++, `^` and `**` are powers, which bind tighter than a sign and gro
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, NoReturn, TypeVar
 
 from hepprof.errors import FormulaError
@@ -45,7 +46,7 @@ _STRENGTHS = {
 _SYNONYMS = {"or": "||", "and": "&&", "**": "^"}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     """One step of an expression.
 
@@ -91,15 +92,13 @@ def parse_syntax(text: str) -> Node:
 def fold(tree: Node, visit: Callable[[Node, Sequence[T]], T]) -> T:
     """`visit(node, results of its operands)` from the leaves up, without recursion: a long sum is a deep tree."""
     results: list[T] = []
-    stack = [(tree, False)]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            first = len(results) - len(node.operands)
-            results[first:] = [visit(node, results[first:])]
-        else:
-            stack.append((node, True))
-            stack.extend((operand, False) for operand in reversed(node.operands))
+    pending, nodes = [tree], []
+    while pending:
+        nodes.append(node := pending.pop())
+        pending += node.operands
+    for node in reversed(nodes):
+        first = len(results) - len(node.operands)
+        results[first:] = [visit(node, results[first:])]
     return results[0]
 
 
@@ -131,6 +130,9 @@ class Token(NamedTuple):
     kind: str
     text: str
     column: int
+
+
+_token = partial(tuple.__new__, Token)  # twice as fast as the constructor
 
 
 class Tokens:
@@ -167,7 +169,7 @@ class Tokens:
                 hint = "; write == to compare" if self.text[column] == "=" else ""
                 self.fail(f"unexpected {self.text[column]!r}{hint}", column)
             if match.lastgroup != "space":
-                yield Token(match.lastgroup, match.group(), column)
+                yield _token((match.lastgroup, match.group(), column))
             column = match.end()
         while True:
             yield Token("end", "", column)
@@ -209,7 +211,7 @@ class _Parser(Tokens):
             case "operator", "(":
                 inner = self._expression(_CONDITIONAL)
                 self.close(token)
-                return replace(inner, start=token.column, end=self.end, bracketed=True)
+                return Node(inner.kind, inner.label, inner.operands, token.column, self.end, True)
             case ("operator", "-" | "+" | "!" | "~") | ("name", "not"):
                 operand = self._expression(_NOT if token.text == "not" else _SIGN)
                 return Node("unary", token.text.replace("not", "!"), (operand,), token.column, self.end)
@@ -241,4 +243,5 @@ class _Parser(Tokens):
         node = Node("name", name, (), first.column, name_end)
         for index, end in indices:
             node = Node("index", "[]", (node, *index), first.column, end)
-        return replace(node, end=self.end)
+        node.end = self.end
+        return node

@@ -1,6 +1,7 @@
 """What is left of formulas without their names and numbers. Generated code is shared by structure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from hepprof.formula.external import External
@@ -13,6 +14,9 @@ class Step(NamedTuple):
     operation: str
     detail: Any
     operands: tuple[int, ...]
+
+
+_step = partial(tuple.__new__, Step)  # twice as fast as the constructor
 
 
 class Tape(NamedTuple):
@@ -39,7 +43,7 @@ def with_arguments(formula: Formula, varies: Callable[[Symbol], bool]) -> Formul
     for node in walk([formula]):
         if isinstance(node, Symbol) and varies(node):
             rebuilt[id(node)] = node
-        elif any(id(operand) in rebuilt for operand in node.operands):
+        elif not rebuilt.keys().isdisjoint(map(id, node.operands)):
             operands = [rebuilt[id(o)] if id(o) in rebuilt else argument(o) for o in node.operands]
             if isinstance(node, Call) and node.operation == "pow" and small_whole_number(node.operands[1]) is not None:
                 operands[1] = node.operands[1]  # stays in the code, where it becomes a product
@@ -56,31 +60,37 @@ def record(formulas: Sequence[Formula]) -> Recording:
     """The tape, with the symbols and arguments that are its inputs and the functions of its externals."""
     inputs: dict[object, tuple[int, Formula]] = {}
     functions: dict[Any, int] = {}
-    steps: dict[Step, int] = {}
+    steps: dict[tuple[str, Any, tuple[int, ...]], int] = {}
     place: dict[int, int] = {}
-    pending = list(reversed(formulas))
-    while pending:
-        node = pending.pop()
-        if id(node) in place:
-            continue
-        if isinstance(node, Symbol) or (isinstance(node, Call) and node.operation == "argument"):
-            inner = node.operands[0] if node.operands else node
-            key = inner.name if isinstance(inner, Symbol) else id(inner)
-            step = Step("input", inputs.setdefault(key, (len(inputs), inner))[0], ())
-        elif isinstance(node, Constant):
-            step = Step("constant", node.value.hex(), ())
-        elif missing := [operand for operand in node.operands if id(operand) not in place]:
-            pending += [node, *reversed(missing)]
-            continue
-        else:
-            operands = tuple([place[id(operand)] for operand in node.operands])
-            if isinstance(node, External):
-                step = Step("external", (functions.setdefault(node.function, len(functions)), node.by), operands)
+    parents: list[Any] = []
+    pending: list[Iterator[Any]] = [iter(formulas)]
+    while True:
+        for node in pending[-1]:
+            if id(node) in place:
+                continue
+            if (kind := type(node)) is Constant:
+                place[id(node)] = steps.setdefault(("constant", node.value.hex(), ()), len(steps))
+            elif node.operation != "argument" if kind is Call else kind is External:
+                parents.append(node)
+                pending.append(iter(node.operands))
+                break
             else:
-                assert isinstance(node, Call)
-                step = Step(node.operation, None, operands)
-        place[id(node)] = steps.setdefault(step, len(steps))
-    tape = Tape(tuple(steps), tuple(place[id(formula)] for formula in formulas))
+                inner = node.operands[0] if kind is Call else node
+                key = inner.name if isinstance(inner, Symbol) else id(inner)
+                position = inputs.setdefault(key, (len(inputs), inner))[0]
+                place[id(node)] = steps.setdefault(("input", position, ()), len(steps))
+        else:
+            if not parents:
+                break
+            pending.pop()
+            own = (node := parents.pop()).operands
+            operands = (place[id(own[0])], place[id(own[1])]) if len(own) == 2 else tuple([place[id(o)] for o in own])
+            if type(node) is Call:
+                place[id(node)] = steps.setdefault((node.operation, None, operands), len(steps))
+            else:
+                detail = functions.setdefault(node.function, len(functions)), node.by
+                place[id(node)] = steps.setdefault(("external", detail, operands), len(steps))
+    tape = Tape(tuple(map(_step, steps)), tuple([place[id(formula)] for formula in formulas]))
     return Recording(tape, [inner for _, inner in inputs.values()], list(functions))
 
 

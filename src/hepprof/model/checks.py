@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from hepprof.errors import ModelError
 
 T = TypeVar("T")
-_REAL = (float, int, numbers.Real)  # the test for the last is slow
+_REAL = (float, int, numbers.Real)
+_ITERABLE = (list, tuple, Iterable)  # in both, the test for the last is slow
 
 
 def settle(frozen: object, **attributes: Any) -> None:
@@ -57,7 +58,7 @@ def whole_number(value: object, what: str, least: int = 0) -> int:
 
 def tuple_of(items: Iterable[T], kind: type, what: str) -> tuple[T, ...]:
     """The items as a tuple, all of the given kind."""
-    if isinstance(items, str) or not isinstance(items, Iterable):
+    if isinstance(items, str) or not isinstance(items, _ITERABLE):
         raise ModelError(f"{what} must be a list, not {type(items).__name__}")
     collected = tuple(items)
     for found in dict.fromkeys(map(type, collected)):

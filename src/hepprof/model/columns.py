@@ -38,7 +38,7 @@ def check_values(columns: Mapping[str, Floats], category: Category, owner: str) 
 
 def column_names(data: Any) -> list[str] | None:
     """The names in a dict, a structured or awkward array, a data frame or an Arrow table; None for plain numbers."""
-    if isinstance(data, Mapping):
+    if isinstance(data, (dict, Mapping)):
         return list(data)
     for names in (
         getattr(getattr(data, "dtype", None), "names", None),
@@ -51,7 +51,7 @@ def column_names(data: Any) -> list[str] | None:
 
 def numeric_column(values: Any, what: str) -> Any:
     """A flat array of finite numbers, not copied."""
-    if np.ma.is_masked(values):
+    if type(values) is not np.ndarray and np.ma.is_masked(values):
         raise ModelError(f"{what} has masked entries; fill or remove them first")
     try:
         column = np.asarray(values)

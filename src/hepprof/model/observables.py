@@ -112,7 +112,8 @@ def distinct_observables(observables: Iterable[Observable], owner: str) -> tuple
     """One for each name, refusing ranges that contradict each other."""
     found: dict[str, Observable] = {}
     for observable in observables:
-        first = found.setdefault(observable.name, observable)
+        if (first := found.setdefault(observable.name, observable)) is observable:
+            continue
         if getattr(first, "values", None) != getattr(observable, "values", None):
             raise ModelError(f"{owner} has two observables named {first.name!r}, which take different values")
         if (first.lower, first.upper) != (observable.lower, observable.upper):

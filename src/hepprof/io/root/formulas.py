@@ -4,6 +4,7 @@ import inspect
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, NoReturn
 
@@ -28,7 +29,6 @@ _TESTS = {"<": "less", "<=": "less_equal", "==": "equal", "!=": "not_equal", "&&
 _MIRRORED = {">": "less", ">=": "less_equal"}
 _BITWISE = {"&": operator.and_, "|": operator.or_, "<<": operator.lshift, ">>": operator.rshift}
 _NEEDS_NO_QUOTES = re.compile(r"[^\W\d]\w*|x\[[0-9]+\]|@?[0-9.]*")
-_signature = cache(inspect.signature)
 
 
 def root_formula(
@@ -38,6 +38,7 @@ def root_formula(
     strict: bool = True,
     report: Callable[[str], None] | None = None,
     functions: Mapping[str, Function] | None = None,
+    trees: dict[str, Node] | None = None,
 ) -> Formula:
     """The formula that ROOT makes of a text.
 
@@ -47,17 +48,31 @@ def root_formula(
         strict: Whether to refuse what ROOT reads otherwise than its author may think, such as `1/2`, which is 0.
         report: Without `strict`, it is called with a description of each such place.
         functions: Further functions, by their names in lower case and without a namespace.
+        trees: Keeps what has been parsed, since the channels of a file often repeat a text.
     """
     known = dict(arguments)
     for index, (name, argument) in enumerate(arguments):
         known[f"@{index}"] = known[f"x[{index}]"] = argument
         if name in text and not _NEEDS_NO_QUOTES.fullmatch(name):  # RooFit finds a name whatever characters it has
             text = re.sub(rf"(?<![\w@.`]){re.escape(name)}(?![\w.`])", f"@{index}", text)
-    lowering = _Lowering(text, known, len(arguments), strict, report, {**FUNCTIONS, **(functions or {})})
-    return lowering.formula(fold(parse_syntax(text), lowering.visit))
+    trees = {} if trees is None else trees
+    if text not in trees:
+        trees[text] = parse_syntax(text)
+    lowering = _Lowering(text, known, len(arguments), strict, report, functions or {})
+    return lowering.formula(fold(trees[text], lowering.visit))
 
 
-class _Value(NamedTuple):
+@cache
+def _takes(function: Function, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+@dataclass(slots=True)
+class _Value:
     """A formula with its type in C++. A name waits as it is until it is used, because an index may follow."""
 
     content: Formula | tuple[str, Node]
@@ -82,7 +97,7 @@ class _Lowering(NamedTuple):
             return _Value((node.label, node))
         if node.kind == "index":
             return self._indexed(node, operands[0])
-        formulas = [self.formula(operand) for operand in operands]
+        formulas = list(map(self.formula, operands))
         if node.kind == "call":
             return self._call(node, formulas, operands)
         if node.kind == "conditional":
@@ -123,14 +138,13 @@ class _Lowering(NamedTuple):
         return _Value((f"{base.content[0]}[{node.operands[1].label}]", node))
 
     def _call(self, node: Node, formulas: Sequence[Formula], operands: Sequence[_Value]) -> _Value:
-        if (key := function_key(node.label)) not in self.functions:
-            self._fail(node, unknown_name("function", node.label.rpartition(":")[2], self.functions))
-        try:
-            _signature(self.functions[key]).bind(*formulas)
-        except TypeError:
+        key = function_key(node.label)
+        if (function := self.functions.get(key) or FUNCTIONS.get(key)) is None:
+            self._fail(node, unknown_name("function", node.label.rpartition(":")[2], {**FUNCTIONS, **self.functions}))
+        if not _takes(function, len(formulas)):
             self._fail(node, f"{node.label} does not take {len(formulas)} argument(s)")
         is_whole = key in ALWAYS_WHOLE or (key in KEEP_WHOLE and all(operand.is_whole for operand in operands))
-        return _Value(as_formula(self.functions[key](*formulas)), is_whole or (key == "sign" and operands[0].is_whole))
+        return _Value(as_formula(function(*formulas)), is_whole or (key == "sign" and operands[0].is_whole))
 
     def _unary(self, node: Node, formula: Formula, operand: _Value) -> _Value:
         if node.label == "!":
@@ -145,7 +159,7 @@ class _Lowering(NamedTuple):
 
     def _binary(self, node: Node, formulas: Sequence[Formula], operands: Sequence[_Value]) -> _Value:
         (left, right), label = formulas, node.label
-        is_whole = all(operand.is_whole for operand in operands)
+        is_whole = operands[0].is_whole and operands[1].is_whole
         if label in _ARITHMETIC:
             return _Value(call(_ARITHMETIC[label], left, right), is_whole)
         if label == "^":

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import combinations
 from numbers import Real
 from typing import NoReturn
@@ -90,12 +91,14 @@ def top_pdfs(workspace: Workspace) -> list[Node]:
 
 def reached(nodes: Iterable[Node]) -> list[Node]:
     """The nodes and all that they are computed from."""
-    seen = dict.fromkeys(nodes)
-    pending = list(seen)
-    for node in pending:
-        pending += (fresh := [argument for argument in dict.fromkeys(node.arguments) if argument not in seen])
-        seen.update(dict.fromkeys(fresh))
-    return pending
+    found = list(dict.fromkeys(nodes))
+    seen = set(found)
+    for node in found:
+        for argument in node.arguments:
+            if argument not in seen:
+                seen.add(argument)
+                found.append(argument)
+    return found
 
 
 def _setup(workspace: Workspace, options: WorkspaceOptions, variables: Variables) -> Setup:
@@ -210,9 +213,9 @@ def _settle(
 def _kept(variables: Variables, nodes: Sequence[Node], constraints: Sequence[Node], scope: Scope) -> set[str]:
     """The constants that stay as fixed parameters: those that are constrained, and those that morph templates."""
     inside = set(constraints)
-    outside = (node for node in nodes if node not in inside and node.kind != "RooProdPdf" and scope.varies(node))
-    in_channels = {name for node in outside for a in node.arguments if not a.is_pdf for name in variables.leaves(a)}
-    kept = {name for node in constraints for name in variables.leaves(node)} & in_channels
+    if kept := {name for node in constraints for name in variables.leaves(node)}:
+        outside = (node for node in nodes if node not in inside and node.kind != "RooProdPdf" and scope.varies(node))
+        kept &= set().union(*{variables.leaves(a) for node in outside for a in node.arguments if not a.is_pdf})
     return kept | morphing_names(nodes)
 
 
@@ -249,7 +252,7 @@ def _split(
         if not scope.varies(component):
             cause = f"channels, but {data.name!r} lacks the observables of {component}"
             choose("pdf", [component.name for component in inner["components"]], cause)
-        rows = data.where(np.all([data.columns[key] == state for key, state in own.items()], axis=0))
+        rows = data.where(reduce(np.logical_and, [data.columns[key] == state for key, state in own.items()]))
         is_masked = bool(masks) and bool(masks[own[index.name]].get("value"))
         for *found, within in _split(
             scope, component, rows, "_".join([name] * bool(states) + labels), {**states, **own}
@@ -267,17 +270,18 @@ def _channels(
     setup: Setup,
     options: WorkspaceOptions,
 ) -> list[Channel]:
-    own = {key: node for key, node in observed.items() if key in variables.leaves(pdf) and key not in states}
+    leaves = variables.leaves(pdf)
+    own = {key: node for key, node in observed.items() if key in leaves and key not in states}
     single = {key: node["value"] for key, node in own.items() if node.kind == CATEGORY and len(node["states"]) < 2}
     own = {key: node for key, node in own.items() if key not in single}
     known: dict[str, Formula] = {key: observable(node) for key, node in own.items()}
-    boxes = _boxes(own, options.fit_range or "")
+    boxes = _boxes(own, options.fit_range) if options.fit_range else []
     regions = [{key: [(limit(a), limit(b)) for a, b in parts] for key, parts in box.items()} for box in boxes]
     scope = Scope(variables, known | {key: Constant(state) for key, state in {**single, **states}.items()}, regions)
     if not len(data) and not composites.is_extended(scope, pdf):
         return []
-    fitted = Fitted(conditional=frozenset(setup.conditional), integrate_bins=bool(options.integrate_bins))
-    fitted = replace(fitted, ranges=boxes[0]) if len(boxes) == 1 else replace(fitted, boxes=boxes)
+    ranges, several = (boxes[0], []) if len(boxes) == 1 else ({}, boxes)
+    fitted = Fitted(ranges, frozenset(setup.conditional), bool(options.integrate_bins), several)
     return channels_of(name, scope, pdf, data, fitted)
 
 

@@ -32,7 +32,7 @@ class Variation(NamedTuple):
     width: float = 1.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Template:
     """A sample in the making. Its `scales` and `norms` multiply it; `shifts` are (parameters, sizes)."""
 
@@ -54,24 +54,24 @@ class Template:
         morphing = self.morphing
         if morphing is not None and morphing.floor:
             morphing = replace(morphing, floor=morphing.floor * float(np.max(np.abs(factor))))
-        return replace(
-            self,
-            nominal=self.nominal * factor,
-            variations=tuple(v._replace(up=v.up * factor, down=v.down * factor) for v in self.variations),
-            shifts=tuple((parameters, sizes * factor) for parameters, sizes in self.shifts),
-            errors=None if self.errors is None else self.errors * factor,
-            morphing=morphing,
+        return Template(
+            self.nominal * factor,
+            self.name,
+            self.scales,
+            self.norms,
+            tuple([Variation(p, up * factor, down * factor, *rest) for p, up, down, *rest in self.variations]),
+            self.factors,
+            tuple([(parameters, sizes * factor) for parameters, sizes in self.shifts]),
+            None if self.errors is None else self.errors * factor,
+            morphing,
         )
 
     def __mul__(self, other: "Template") -> "Template":
         first, second = (other, self) if other.is_morphed else (self, other)
-        return replace(
-            first.times(second.nominal) if (second.nominal != 1).any() else first,
-            name=self.name + other.name,
-            scales=(*self.scales, *other.scales),
-            norms=(*self.norms, *other.norms),
-            factors=(*self.factors, *other.factors),
-        )
+        product = first.times(second.nominal)
+        product.name, product.scales = self.name + other.name, self.scales + other.scales
+        product.norms, product.factors = self.norms + other.norms, self.factors + other.factors
+        return product
 
 
 def samples_of(terms: Sequence[Template], channel: str, form: tuple[int, ...]) -> list[Sample]:

@@ -1,7 +1,7 @@
 """A workspace's nodes as formulas and shapes."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from hepprof.errors import HepprofError, InputError, check_choice
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import External
-from hepprof.formula.nodes import Constant, Formula, Symbol, as_formula, symbols, walk
+from hepprof.formula.nodes import Constant, Formula, as_formula, sources_of, symbols, walk
 from hepprof.io.rooworkspace.graph import CATEGORY, CONSTANT, VARIABLE, Binning, Node
 from hepprof.model.observables import Category, Observable
 from hepprof.model.parameters import Choice, Parameter
@@ -22,6 +22,7 @@ from hepprof.model.shapes.marginals import Region
 MAX_SHAPES = 20_000  # in one pdf, with every shared part written out
 # The members that list the variables which a class integrates over.
 INTEGRATED = {"RooRealIntegral": ("_intList", "_anaList", "_facList"), "RooProjectedPdf": ("intobs",)}
+_LEAVES, _NONE = (VARIABLE, CATEGORY), frozenset[str]()
 Definition = Callable[["Members"], Shape | Formula | float | None]
 
 
@@ -34,26 +35,36 @@ class Classes:
 
     values: Mapping[str, Definition]
     shapes: Mapping[str, Definition]
+    _found: dict[tuple[str, bool], list[Definition]] = field(default_factory=dict)
 
     def definitions(self, kind: str, as_shape: bool) -> list[Definition]:
         """The definitions to try, in order. A class may be listed without its namespace and template arguments."""
-        short = kind.partition("<")[0].rpartition("::")[2]
-        tables = (self.shapes, self.values) if as_shape else (self.values, self.shapes)
-        return [definition for table in tables if (definition := table.get(kind) or table.get(short))]
+        if (key := (kind, as_shape)) not in self._found:
+            short = kind.partition("<")[0].rpartition("::")[2]
+            tables = (self.shapes, self.values) if as_shape else (self.values, self.shapes)
+            self._found[key] = [definition for table in tables if (definition := table.get(kind) or table.get(short))]
+        return self._found[key]
 
 
 class NodeError(InputError):
     """An error that already names the node at fault."""
 
 
-@contextmanager
-def blamed_on(node: Node) -> Iterator[None]:
-    try:
-        yield
-    except NodeError:
-        raise
-    except HepprofError as error:
-        raise NodeError(str(error) if str(error).startswith(str(node)) else f"{node}: {error}") from None
+class blamed_on:
+    """Names the node in an error that names none yet."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, HepprofError) and not isinstance(error, NodeError):
+            name = str(self._node)
+            raise NodeError(str(error) if str(error).startswith(name) else f"{name}: {error}") from None
 
 
 @dataclass
@@ -71,21 +82,28 @@ class Variables:
     choices: dict[str, Choice] = field(default_factory=dict)
     by_name: dict[str, Formula] = field(default_factory=dict)
     values: dict[Node, Formula] = field(default_factory=dict)
+    trees: dict[str, Any] = field(default_factory=dict)  # for `root_formula`
     _in_formulas: set[str] = field(default_factory=set)
     _leaves: dict[Node, frozenset[str]] = field(default_factory=dict)
 
     def member(self, node: Node, name: str) -> Any:
-        changed = self.settings.get(node.name, {})
-        return changed[name] if name in changed else node[name]
+        changed = self.settings.get(node.name)
+        return changed[name] if changed and name in changed else node[name]
 
     def formula(self, node: Node, name: str | None = None) -> Formula:
         name = name or node.name
         if name not in self.by_name:
-            declared = self._parameter(node, name)
-            used = declared if self.lookup is None else self.lookup(declared)
-            is_number = declared.fixed and name not in self.kept and isinstance(used, Parameter) and used == declared
-            self.by_name[name] = Constant(declared.value) if is_number else used
+            self.by_name[name] = self._new_formula(node, name)
         return self.by_name[name]
+
+    def _new_formula(self, node: Node, name: str) -> Formula:
+        value, is_constant = self.member(node, "value"), self.member(node, "constant")
+        if is_constant and self.lookup is None and name not in self.kept and math.isfinite(value):
+            return Constant(value)
+        declared = _parameter(name, value, self.member(node, "binning"), is_constant)
+        used = declared if self.lookup is None else self.lookup(declared)
+        is_number = declared.fixed and name not in self.kept and isinstance(used, Parameter) and used == declared
+        return Constant(declared.value) if is_number else used
 
     def state(self, category: Node) -> Constant:
         """The stored state of a category that is no observable."""
@@ -97,18 +115,13 @@ class Variables:
         if name in self._in_formulas and name in self.choices and not self.choices[name].fixed:
             raise InputError(f"{name!r} chooses among the pdfs of an envelope, so no function can depend on it")
 
-    def _parameter(self, node: Node, name: str) -> Parameter:
-        value, binning = self.member(node, "value"), self.member(node, "binning")
-        if self.member(node, "constant") or binning.low == binning.high:
-            bounds = (binning.low, binning.high) if binning.low <= value <= binning.high else (None, None)
-            return Parameter(name, value, bounds=bounds, fixed=True)
-        return Parameter(name, min(max(value, binning.low), binning.high), bounds=(binning.low, binning.high))
-
     def leaves(self, node: Node) -> frozenset[str]:
         """The names of the variables and categories that a node depends on."""
         if (found := self._leaves.get(node)) is None:
-            own = [node.name] if node.kind in (VARIABLE, CATEGORY) else []
-            found = frozenset(own).union(*map(self.leaves, node.arguments))
+            if node.kind in _LEAVES:
+                found = frozenset([node.name])
+            else:
+                found = _NONE.union(*[self._leaves.get(a) or self.leaves(a) for a in node.arguments])
             if node.kind in INTEGRATED:
                 found -= {x.name for member in INTEGRATED[node.kind] for x in node[member]}
             self._leaves[node] = found
@@ -124,6 +137,13 @@ class Variables:
         self.choices[index.name] = replace(choice, penalty=tuple(np.add(choice.penalty, penalties).tolist()))
         self._refuse_index_in_formula(index.name)
         return choice.options
+
+
+def _parameter(name: str, value: float, binning: Binning, is_constant: bool) -> Parameter:
+    low, high = binning.low, binning.high
+    if is_constant or low == high:
+        return Parameter(name, value, bounds=(low, high) if low <= value <= high else (None, None), fixed=True)
+    return Parameter(name, min(max(value, low), high), bounds=(low, high))
 
 
 def observable(node: Node, binning: Binning | None = None) -> Observable:
@@ -143,28 +163,31 @@ class Scope:
 
     def __init__(self, variables: Variables, observables: Mapping[str, Formula], fitted: Sequence[Region] = ()) -> None:
         self.variables, self.observables, self.fitted = variables, observables, fitted
+        self._names = frozenset(observables)
         self._values: dict[Node, Formula] = {}
         self._shapes: dict[tuple[Node, frozenset[str]], Shape] = {}
 
     def varies(self, node: Node) -> bool:
-        return not self.variables.leaves(node).isdisjoint(self.observables)
+        return not self._names.isdisjoint(self.variables.leaves(node))
 
     def observables_of(self, node: Node, given: Collection[str] = ()) -> list[Observable]:
         leaves = self.variables.leaves(node)
-        found = (x for name, x in self.observables.items() if name in leaves and name not in given)
-        return [x for x in found if isinstance(x, Observable)]
+        pairs = self.observables.items()
+        return [x for name, x in pairs if name in leaves and name not in given and isinstance(x, Observable)]
 
     def value(self, node: Node) -> Formula:
         """The value of a function, or that of a pdf before normalisation."""
-        if node.kind == CONSTANT:
-            return Constant(node["value"])
-        if node.name in self.observables and node.kind in (VARIABLE, CATEGORY):
-            return self.observables[node.name]
-        known = self._values if self.varies(node) else self.variables.values
-        if node not in known:
-            with blamed_on(node):
-                known[node] = self._new_value(node)
-        return known[node]
+        if (found := self._values.get(node)) is None:
+            if node.kind == CONSTANT:
+                return Constant(node["value"])
+            if node.kind in _LEAVES and node.name in self._names:
+                return self.observables[node.name]
+            known = self._values if node.kind not in _LEAVES and self.varies(node) else self.variables.values
+            if (found := known.get(node)) is None:
+                with blamed_on(node):
+                    found = known[node] = self._new_value(node)
+            self._values[node] = found
+        return found
 
     def _new_value(self, node: Node) -> Formula:
         if node.kind == VARIABLE:
@@ -264,13 +287,7 @@ def check_ranges(variables: Iterable[Node], names: str) -> None:
 
 def folded(formula: Formula) -> Formula:
     """A formula without symbols as its value; any other as it is."""
-    pending, seen = [formula], set[int]()
-    for node in pending:  # breadth first, since a symbol is usually near the top
-        if isinstance(node, Symbol):
-            return formula
-        pending += [operand for operand in node.operands if id(operand) not in seen]
-        seen.update(map(id, node.operands))
-    if isinstance(formula, Constant):
+    if isinstance(formula, Constant) or symbols([formula]):
         return formula
     return Constant(Graph([formula]).values({})[0, 0])
 
@@ -283,7 +300,7 @@ def at_start(formula: Formula) -> float:
 
 def has_external(formula: Formula) -> bool:
     """Whether it holds a table or an integral, which a formula of parameters alone may not."""
-    return any(isinstance(node, External) for node in walk([formula]))
+    return any(isinstance(node, External) for node in sources_of(formula))
 
 
 def as_linear(formula: Formula) -> tuple[Parameter, float, float] | None:

@@ -30,6 +30,7 @@ from hepprof.model.templates.modifiers import BinFactors, Morphing
 _SMOOTHED = ("RooFFTConvPdf", "RooNumConvPdf", "RooMomentMorph", "RooParametricShapeBinPdf")
 _HISTO_CODES = {0: "linear", 2: "quadratic", 3: "quadratic", 4: "polynomial"}
 _NORM_CODES = {1: "exponential", 4: "polynomial", 5: "polynomial"}
+_Factor = tuple[float, tuple[Formula, ...], tuple[Norm, ...]]  # a number, times scales and norms
 
 
 class NeedsShapes(Exception):
@@ -75,6 +76,7 @@ class Templates:
         self._volumes = reduce(np.multiply.outer, map(np.diff, edges.values()), np.ones(size)).ravel()
         self.pooled: list[Parameter | None] | None = None
         self._heights: dict[Node, list[Template]] = {}
+        self._factors: dict[Node, _Factor] = {}
         self._places: dict[object, Any] = {}
         self._bin_scopes: list[Scope] = []
 
@@ -258,16 +260,23 @@ class Templates:
         return terms
 
     def scaled(self, scale: Formula) -> Template:
-        if has_external(scale):
-            raise NeedsShapes
-        number = constant_value(scale)
-        return Template(self._ones, scales=(scale,)) if number is None else Template(self._ones * number)
+        size, scales, _ = _as_factor(scale)
+        return Template(self._ones * size, scales=scales)
 
     def factor(self, node: Node) -> Template:
         """A function of parameters alone."""
-        scope, kind = self._scope, node.kind.rpartition("::")[2]
-        if scope.varies(node):
+        if self._scope.varies(node):
             raise NeedsShapes
+        size, scales, norms = self._factor(node)
+        return Template(self._ones * size, scales=scales, norms=norms)
+
+    def _factor(self, node: Node) -> _Factor:
+        if node not in self._factors:
+            self._factors[node] = self._new_factor(node)
+        return self._factors[node]
+
+    def _new_factor(self, node: Node) -> _Factor:
+        scope, kind = self._scope, node.kind.rpartition("::")[2]
         parts: Sequence[Node] = ()
         size, norms = 1.0, list[tuple[Node, float, float, Any]]()
         if kind == "RooProduct" and not node["_compCSet"]:
@@ -284,11 +293,14 @@ class Templates:
             size, kinds = node["_nominal"], [_NORM_CODES.get(int(code)) for code in node["_interpCode"]]
             norms = list(zip(node["_paramList"], node["_high"] / size, node["_low"] / size, kinds, strict=True))
         else:
-            return self.scaled(scope.value(node))
-        found = [Norm(scope.value(theta), *rest) for theta, *rest in norms]  # type: ignore[arg-type]
+            return _as_factor(scope.value(node))
+        found = tuple([Norm(scope.value(theta), *rest) for theta, *rest in norms])  # type: ignore[arg-type]
         if not all(isinstance(n.parameter, Parameter) and n.interpolation and min(n.up, n.down) > 0 for n in found):
-            return self.scaled(scope.value(node))
-        return reduce(Template.__mul__, map(self.factor, parts), Template(self._ones * size, norms=tuple(found)))
+            return _as_factor(scope.value(node))
+        scales: tuple[Formula, ...] = ()
+        for its_size, its_scales, its_norms in map(self._factor, parts):
+            size, scales, found = size * its_size, scales + its_scales, found + its_norms
+        return size, scales, found
 
     def _spread(self, node: Node, values: Floats) -> Floats:
         """The values in a step function's own bins, on the grid; 0 beyond its edges."""
@@ -337,6 +349,12 @@ class Templates:
         if all(factor is None for factor in per_bin):
             return Template(unit * self._ones)
         return Template(self._ones, factors=(BinFactors(name, per_bin, None if (unit == 1).all() else unit),))
+
+
+def _as_factor(scale: Formula) -> _Factor:
+    if has_external(scale):
+        raise NeedsShapes
+    return (scale.value, (), ()) if isinstance(scale, Constant) else (1.0, (scale,), ())
 
 
 def _operands(formula: Formula, operation: str) -> list[Formula]:

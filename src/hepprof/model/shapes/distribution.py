@@ -26,13 +26,14 @@ from hepprof.formula.nodes import (
     as_formula,
     call,
     constant_value,
+    sources_of,
     substitute,
     symbols,
     walk,
 )
 from hepprof.formula.structure import argument, small_whole_number
 from hepprof.model.checks import finite
-from hepprof.model.observables import Category, Observable, distinct_observables, observables_in
+from hepprof.model.observables import Category, Observable, distinct_observables
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE, ZERO, Density, all_of, total
 from hepprof.model.shapes.tables import Table
@@ -92,8 +93,8 @@ class Distribution(ABC):
     def given(self) -> tuple[Observable, ...]:
         """The observables that it takes as arguments and is no density of, such as a per-event resolution."""
         own = {observable.name for observable in self.observables}
-        used = (symbol for symbol in self.symbols if isinstance(symbol, Observable) and symbol.name not in own)
-        return distinct_observables(used, repr(self))
+        used = [symbol for symbol in self.symbols if isinstance(symbol, Observable) and symbol.name not in own]
+        return distinct_observables(used, repr(self)) if used else ()
 
     def __copy__(self) -> Self:
         changed = object.__new__(type(self))
@@ -231,13 +232,14 @@ class Factor(Distribution):
 
     def _argument(self, name: str, value: Operand, *, may_hold_x: bool = False) -> Formula:
         """Check and register an argument. The result is for use in `curve` and `area`."""
-        what = f"{name} of {self!r}"
-        formula = as_formula(value if isinstance(value, Formula) else finite(value, what))
+        formula = value if isinstance(value, Formula) else as_formula(finite(value, f"{name} of {self!r}"))
         for symbol in symbols([formula]):
-            if not isinstance(symbol, Parameter | Observable):
-                raise ModelError(f"{what} holds {symbol.name!r}, which is neither a parameter nor an observable")
+            if not isinstance(symbol, (Parameter, Observable)):
+                raise ModelError(
+                    f"{name} of {self!r} holds {symbol.name!r}, which is neither a parameter nor an observable"
+                )
             if symbol.name == self.x.name and not (may_hold_x and isinstance(symbol, Observable)):
-                raise ModelError(f"{what} cannot depend on {symbol.name!r}, the shape's own observable")
+                raise ModelError(f"{name} of {self!r} cannot depend on {symbol.name!r}, the shape's own observable")
         self.formulas += (formula,)
         return marked(formula)
 
@@ -260,11 +262,13 @@ class Factor(Distribution):
 
 def marked(formula: Formula) -> Formula:
     """A user's formula, with its largest parts that hold no observable, table or integral marked as arguments."""
+    if not formula.operands:
+        return formula if isinstance(formula, Observable) else argument(formula)
     kept: dict[int, Formula] = {}
     for node in walk([formula]):
         if isinstance(node, Observable):
             kept[id(node)] = node
-        elif isinstance(node, External) or any(id(operand) in kept for operand in node.operands):
+        elif isinstance(node, External) or not kept.keys().isdisjoint(map(id, node.operands)):
             operands = [kept[id(o)] if id(o) in kept else argument(o) for o in node.operands]
             if isinstance(node, Call) and node.operation == "pow" and small_whole_number(node.operands[1]) is not None:
                 operands[1] = node.operands[1]  # stays in the code, where it becomes a product
@@ -280,7 +284,7 @@ def one_or_more(given: Any) -> tuple[Any, ...]:
 
 
 def depends_on(formula: Formula, observable: Observable) -> bool:
-    return any(other.name == observable.name for other in observables_in([formula]))
+    return observable.name in [other.name for other in sources_of(formula) if isinstance(other, Observable)]
 
 
 def names_of(observables: Sequence[Observable]) -> list[str]:

@@ -1,11 +1,12 @@
 """Piecewise polynomials as functions in formulas."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.errors import ModelError
 from hepprof.formula.compile.program import Program
 from hepprof.formula.external import External, Spline
 from hepprof.formula.functions import where
@@ -45,8 +46,9 @@ def tabulated(x: Formula, knots: Floats, coefficients: Floats) -> Formula:
     if not symbols([x]):
         at = constant_value(x)
         at = float(Program([x], [])([])[0]) if at is None else at
-        piece = int(np.clip(knots.searchsorted(at, "right") - 1, 0, len(knots) - 2))
-        return Constant(float(np.polyval(coefficients[:, piece], at - knots[piece])))
+        piece = min(max(int(knots.searchsorted(at, "right")) - 1, 0), len(knots) - 2)
+        offset = at - float(knots[piece])
+        return Constant(reduce(lambda value, term: value * offset + term, coefficients[:, piece].tolist()))
     # Formulas of parameters hold no tables, so comparisons pick the piece.
     below = [x < knot for knot in knots[1:-1].tolist()]
 
@@ -60,6 +62,20 @@ def tabulated(x: Formula, knots: Floats, coefficients: Floats) -> Formula:
     for row in coefficients[1:]:
         result = result * distance + picked(row)
     return result
+
+
+def natural_spline(knots: Floats, values: Floats) -> Floats:
+    """The coefficients of the cubic spline without curvature at its ends. SciPy's class takes ten times as long."""
+    from scipy.linalg.lapack import dptsv
+
+    widths = knots[1:] - knots[:-1]
+    if len(knots) != len(values) or len(knots) < 2 or not ((widths > 0).all() and np.isfinite([knots, values]).all()):
+        raise ModelError("a spline needs a finite value at each of two or more rising points")
+    slopes, bends = (values[1:] - values[:-1]) / widths, np.zeros(len(knots))  # half the second derivatives
+    diagonal, changes = 2 * (widths[1:] + widths[:-1]), 3 * (slopes[1:] - slopes[:-1])
+    bends[1:-1] = dptsv(diagonal, widths[1:-1], changes)[2] if len(knots) > 3 else changes / diagonal
+    left, right = bends[:-1], bends[1:]
+    return np.array([(right - left) / (3 * widths), left, slopes - widths * (2 * left + right) / 3, values[:-1]])
 
 
 def zero_beyond(knots: Floats, coefficients: Floats) -> tuple[Floats, Floats]:

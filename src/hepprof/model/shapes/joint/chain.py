@@ -94,6 +94,10 @@ class Expression(_Separable):
         self._expression, self._separates = self._argument("the expression", expression, may_hold_x=True), separates
 
     def curve(self) -> Density:
+        return self._curve
+
+    @cached_property
+    def _curve(self) -> Density:
         if isinstance(self._expression, nodes.Call) and self._expression.operation == "exp":
             exponent, name = self._expression.operands[0], self.x.name
             slope = ONE if self._separates else tangents([exponent], {name})[0].get(name, ZERO)
