@@ -52,6 +52,7 @@ from .inference.checks.punzi import PunziResult as PunziResult
 from .inference.checks.punzi import punzi_check as punzi_check
 from .inference.checks.validation import ValidationResult as ValidationResult
 from .inference.checks.validation import validate as validate
+from .inference.edge_fit import fit_edge as fit_edge
 from .inference.fits.asimov import asimov as asimov
 from .inference.fits.blinding import blind as blind
 from .inference.fits.contour import ContourResult as ContourResult

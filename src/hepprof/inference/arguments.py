@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from hepprof.arrays import Floats
 from hepprof.blas import single_threaded
 from hepprof.errors import ModelError
+from hepprof.inference.edges import refuse_free_jumps
 from hepprof.inference.measured_terms import with_measured_terms
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.model.checks import probability, tuple_of
@@ -29,7 +30,20 @@ T = TypeVar("T")
 
 
 def fitting(function: Callable[P, T]) -> Callable[P, T]:
-    """A public function that fits a model: it runs on one BLAS thread, and sees only whole names in `fix`."""
+    """A `public` function that fits a model, and needs -ln L to be continuous in the free parameters."""
+
+    @wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        model, fix = args[0] if args else kwargs.get("model"), kwargs.get("fix")
+        if isinstance(model, Model):
+            refuse_free_jumps(model, fix if isinstance(fix, Mapping) else ())
+        return function(*args, **kwargs)
+
+    return public(wrapper)
+
+
+def public(function: Callable[P, T]) -> Callable[P, T]:
+    """A public function of a model: it runs on one BLAS thread, and sees only whole names in `fix`."""
 
     @wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -59,6 +73,7 @@ def freed(
             raise ModelError(f"{name!r} belongs to one function of an envelope; choose that function with fix=")
         if fitter.likelihood.unused[index]:
             raise ModelError(f"only masked channels depend on {name!r}, so the fit knows nothing about it")
+        refuse_free_jumps(model, model.parameters, [name])
         fitter = fitter.freeing(index)
         indices.append(index)
     return fitter, indices

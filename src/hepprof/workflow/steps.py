@@ -48,6 +48,12 @@ class Interval(EitherFit):
     function, arguments = "inference.limits.interval:interval", ("parameter",)
 
 
+class FitEdge(Step):
+    """Measure a parameter that moves a hard edge of an unbinned density."""
+
+    function, arguments = "inference.edge_fit:fit_edge", ("parameter",)
+
+
 class Eft(Step):
     """Find the intervals of EFT coefficients: linear and quadratic, individual and profiled."""
 
@@ -162,6 +168,7 @@ STEPS: dict[str, type[Step]] = {
     "scan": Scan,
     "scan2d": Scan2D,
     "interval": Interval,
+    "fit_edge": FitEdge,
     "measure": Measure,
     "eft": Eft,
     "unfold": Unfold,

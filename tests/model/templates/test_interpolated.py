@@ -50,6 +50,19 @@ def test_a_fit_between_templates_finds_the_truth_and_its_error(curve, places, tr
     assert result.errors["m"] == pytest.approx(error, rel=0.02)
 
 
+@pytest.mark.parametrize("bin_width", [1, 2.5])
+def test_the_width_of_a_resonance_is_unbiased_in_bins_of_about_that_width(bin_width):
+    edges = np.arange(70, 110.1, bin_width)
+
+    def resonance(width):
+        return 10_000 * np.diff(stats.cauchy.cdf(edges, 91.2, width / 2))
+
+    sample = morphed_sample("peak", "width", {at: (resonance(at), edges) for at in (1.5, 2.5, 3.5)}, scale=MU)
+    for truth in (1.8, 2.2, 3.0):
+        result = hp.fit(hp.Model([hp.TemplateChannel("sr", resonance(truth), [sample])]))
+        assert result.values["width"] == pytest.approx(truth, abs=0.05 * result.errors["width"])
+
+
 def test_any_template_comes_back_and_none_is_negative_between():
     random = np.random.default_rng(3)
     templates = {at: random.poisson(peak(at, 5)).astype(float) for at in (140, 147, 160)}

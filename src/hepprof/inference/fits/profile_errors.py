@@ -9,6 +9,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import FitError
+from hepprof.inference.edges import kinks_among_events
 from hepprof.inference.fits.refits import with_functions_of
 from hepprof.minimize.covariance import Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter
@@ -59,7 +60,8 @@ def fit_errors(
 ) -> Errors:
     """The errors that a fit reports. `codes` are those of its warnings. Raises `LowerMinimum`."""
     errors, names = errors_of(spread), fitter.likelihood.names
-    is_irregular = not codes.isdisjoint({"kink", *_AT_ZERO})
+    kinked = [index for index in kinks_among_events(fitter.likelihood, minimum.x) if errors[index] > 0]
+    is_irregular = bool(kinked) or not codes.isdisjoint({"kink", *_AT_ZERO})
     if not (is_irregular or minimum.alternatives or np.count_nonzero(spread.at_bound)):
         return Errors(errors, {}, {}, [])
 
@@ -81,7 +83,7 @@ def fit_errors(
     measured = (errors > 0) & (errors < math.inf) & shared
     intervals = _over_functions(fitter, minimum, errors, measured) if minimum.alternatives else {}
     bounded = leading(spread.at_bound & shared)
-    irregular = leading(measured) if is_irregular else []
+    irregular = list(dict.fromkeys([*leading(measured), *kinked])) if is_irregular else []
     if fitter.likelihood.outer > _LARGE:
         irregular = irregular[:1]
     enveloped = [poi] if poi is not None and minimum.alternatives and errors[poi] != 0 else []

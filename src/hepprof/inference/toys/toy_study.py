@@ -12,7 +12,8 @@ import numpy as np
 from hepprof.arrays import Floats, Mask
 from hepprof.batch.tasks import Workers, run_tasks
 from hepprof.errors import ModelError
-from hepprof.inference.arguments import ONE_SIGMA, fitting, freed, two_sided_level
+from hepprof.inference.arguments import ONE_SIGMA, fitting, freed, public, two_sided_level
+from hepprof.inference.edges import refuse_free_jumps
 from hepprof.inference.fits.asimov import holding
 from hepprof.inference.fits.fit import errors_of
 from hepprof.inference.result import Notice, Result
@@ -24,7 +25,7 @@ from hepprof.minimize.fitter import Fitter, Fix, Minimizer
 from hepprof.minimize.local.many import finish, fit_many
 from hepprof.minimize.profile.profile import Profile
 from hepprof.model.checks import dict_of, tuple_of, whole_number
-from hepprof.model.model import Model
+from hepprof.model.model import Model, checked_model
 from hepprof.tables import Table, number, percent, with_error
 
 _REGULAR = 1e-7  # the least eigenvalue of a Hessian with a unit diagonal that is inverted as it is
@@ -123,7 +124,7 @@ def toy_source(
     return ToySource(fitter.start if blind else fitter.minimize().x, seed, name, nuisances)
 
 
-@fitting
+@public
 def toy(
     model: Model,
     truth: Fix | None = None,
@@ -150,6 +151,8 @@ def toy(
         A copy of the model, with the toy's data and auxiliary measurements.
     """
     ToySettings(None, seed, nuisances, Workers())  # checks them
+    if not blind:
+        refuse_free_jumps(checked_model(model), [*(truth or ()), *(fix or ())])
     source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix)
     (dataset,) = source.datasets(fitter.likelihood, [whole_number(index, "index")], fitter.held)
     return holding(model, fitter.likelihood, dataset)

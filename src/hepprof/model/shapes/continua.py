@@ -28,6 +28,8 @@ class Uniform(Univariate):
 
     def __init__(self, observable: Observable, lower: float | None = None, upper: float | None = None) -> None:
         super().__init__(observable)
+        if isinstance(lower, Formula) or isinstance(upper, Formula):
+            raise ModelError(f"the ends of {self!r} are numbers; Truncated({self!r}, lower, upper) takes formulas")
         low = self.x.lower if lower is None else max(finite(lower, f"lower of {self!r}"), self.x.lower)
         high = self.x.upper if upper is None else min(finite(upper, f"upper of {self!r}"), self.x.upper)
         if not 0 < high - low < math.inf:
@@ -204,6 +206,11 @@ class Argus(Univariate):
             raise ModelError(f"{self!r} needs a range that is not below 0, but it starts at {self.x.lower:g}")
         self._m0, self._c = self._positive("m0", m0), self._argument("c", c)
         self._power = self._argument("power", power)
+
+    @property
+    def moving_ends(self) -> list[Formula]:
+        """The condition beyond which it is 0."""
+        return [self.x < self._m0]
 
     def _y(self, x: Formula) -> Formula:
         return (self._m0 - x) * (self._m0 + x) * (1 / self._m0**2)

@@ -28,6 +28,8 @@ class SampledConvolution(Univariate):
     Its entries from `offset` on are the heights of `bins` even bins, which are interpolated at the given `order`.
     """
 
+    smears = True
+
     def __init__(
         self,
         observable: Observable,

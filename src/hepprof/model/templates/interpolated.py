@@ -23,8 +23,7 @@ MORPHING = "morphing"  # the name of the factors among the sample's modifiers
 _Curve = Callable[[Floats], Floats]  # from values of the parameter to a row for each
 _MARGIN = 0.1  # of the templates' span, which a formula may pass them by
 _STEPS_PER_BIN, _LEVELS, _GRID = 32, 1000, 1025  # of the observable, the quantiles and the parameter
-_TAIL_BINS, _SLOWEST_FALL = 30, 0.9
-_TRACE, _NEGLIGIBLE = 1e-12, 1e-8  # what empty bins get so that distribution functions rise, and what then counts as 0
+_NEGLIGIBLE = 1e-8  # of the largest bin: what counts as 0
 _ACCURACY, _MOST_PIECES = 1e-3, 32  # of a bin's formula, relative to how much the bin changes
 _MOST_UNCOVERED = 0.01  # of the yield, in bins where a varied template has no ratio to the nominal one
 
@@ -149,45 +148,28 @@ def _through(places: Floats, degree: int | None, rows: Floats) -> _Curve:
 
 
 def _by_quantiles(through: Callable[[Floats], _Curve], contents: Floats, like: Histogram, owner: str) -> _Curve:
-    """Read's interpolation: each quantile moves smoothly.
-
-    Within a bin, the distribution function is a monotonic cubic on the normal scale, which is exact for a Gaussian.
-    """
-    from scipy.interpolate import PchipInterpolator
+    """Read's interpolation: each quantile moves smoothly. The quantiles are counted on the normal scale."""
     from scipy.special import ndtr, ndtri
+
+    from hepprof.model.templates.within_bins import distributions
 
     axis = like.axes[0] if like.axes else Axis(np.arange(like.values.size + 1.0))
     if like.values.ndim > 1 or axis.categories or not np.isfinite(axis.edges).all():
         raise ModelError(f"{owner} can be morphed horizontally only along one finite axis; use the method 'vertical'")
     if (contents < 0).any() or not contents.any(axis=1).all():
         raise ModelError(f"a template of {owner} is empty or has a negative bin; use the method 'vertical'")
-    edges, contents = _continued(axis.edges, contents)
-    totals = contents.sum(axis=1)
-    below = np.pad(contents / totals[:, None], ((0, 0), (1, 1))) + _TRACE
-    at_edges = ndtri(below.cumsum(axis=1)[:, :-1] / below.sum(axis=1)[:, None])
+    whole = distributions(axis.edges, contents)
+    edges, at_edges = whole.edges, ndtri(whole.below)
     fine = np.append(np.linspace(edges[:-1], edges[1:], _STEPS_PER_BIN, endpoint=False).T, edges[-1])
     levels = np.union1d(at_edges, np.linspace(at_edges.min(), at_edges.max(), _LEVELS))
-    rows = [np.interp(levels, row, fine) for row in PchipInterpolator(edges, at_edges, axis=1)(fine)]
-    quantiles, log_total = through(np.array(rows)), through(np.log(totals))
+    rows = [np.interp(levels, row, fine) for row in ndtri(whole.at(fine))]
+    quantiles, log_total = through(np.array(rows)), through(np.log(whole.totals))
 
     def curve(values: Floats) -> Floats:
         reached = [np.interp(axis.edges, row, levels) for row in np.maximum.accumulate(quantiles(values), axis=1)]
         return np.asarray(np.exp(log_total(values))[:, None] * np.diff(ndtr(reached)))
 
     return curve
-
-
-def _continued(edges: Floats, contents: Floats) -> tuple[Floats, Floats]:
-    """The templates with an exponential tail at each end, since events also move in from beyond the range."""
-    steps, widths = np.arange(1, _TAIL_BINS + 1), np.diff(edges)
-    densities = contents.sum(axis=0) / widths
-    low, high = (
-        contents[:, [end]]
-        * min(densities[end] / (densities.take(inner, mode="clip") or np.inf), _SLOWEST_FALL) ** steps
-        for end, inner in ((0, 1), (len(widths) - 1, len(widths) - 2))
-    )
-    edges = np.concatenate([edges[0] - widths[0] * steps[::-1], edges, edges[-1] + widths[-1] * steps])
-    return edges, np.hstack([low[:, ::-1], contents, high])
 
 
 def _formulas(curve: _Curve, variable: Formula, ends: Floats, is_positive: bool) -> tuple[list[Formula | None], Floats]:

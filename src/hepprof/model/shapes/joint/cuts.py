@@ -150,6 +150,11 @@ class Truncated(Univariate):
     def support(self) -> Formula:
         return all_of([self.children[0].support(), *(side for side in self._sides() if not parameters_in([side]))])
 
+    @property
+    def moving_ends(self) -> list[Formula]:
+        """The conditions beyond which it is 0, where they may follow parameters."""
+        return self._sides()
+
     def _sides(self) -> list[Formula]:
         sides = (self.x >= self._lower, self.x <= self._upper)
         return [side for side, is_open in zip(sides, self._is_open, strict=True) if not is_open]

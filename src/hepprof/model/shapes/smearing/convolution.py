@@ -54,6 +54,8 @@ class Convolution(Univariate):
 
     is_smooth = continues_its_child = True
 
+    smears = True
+
     def __init__(self, shape: Shape, resolution: Shape) -> None:
         for part in (shape, resolution):
             if not isinstance(part, Shape) or len(part.observables) != 1 or isinstance(part.observables[0], Category):
