@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import hepprof as hp
-from hepprof.io.rooworkspace.assembly import model_of
+from hepprof.io.rooworkspace.assembly import model_of, variables_for
 from hepprof.io.rooworkspace.graph import CONSTANT, VARIABLE, Binning, Data, Node, Setup, Workspace
 from hepprof.io.rooworkspace.options import WorkspaceOptions
+from hepprof.io.rooworkspace.scope import Scope, observable
 
 EDGES, COUNTS = np.arange(5.0), np.array([31.0, 22, 9, 4])
 NOMINAL, ERRORS = np.array([20.0, 14, 6, 2]), np.array([2.0, 1.5, 1, 0.8])
@@ -38,6 +39,19 @@ def template(values):
 def smooth(theta, up, down, width=1.0):
     t = np.clip(theta / width, -1, 1)
     return theta * (up - down + t * (15 - 10 * t**2 + 3 * t**4) / 8 * (up + down)) / 2
+
+
+def scope(*observables):
+    return Scope(variables_for(WorkspaceOptions()), {x.name: observable(x) for x in observables})
+
+
+def histogram(storage, **members):
+    common = {"x_": X, "cache_": template(NOMINAL), "binerrors_": template(ERRORS), "vsmooth_par_": 1.0, "vtype_": 0}
+    return Node("h", "CMSHistFunc", common | {"storage_": storage, "vmorphs_": []} | members)
+
+
+def summed(function):
+    return node("RooRealSumPdf", _funcList=[function], _coefList=[variable("r", 1)], _extended=True)
 
 
 def model_with(pdf):

@@ -4,6 +4,7 @@ A case builds the pdf `model` in a workspace. ROOT's default backend crashes on 
 take its legacy one.
 """
 
+import itertools
 import json
 import os
 from types import SimpleNamespace
@@ -506,6 +507,88 @@ def derived_categories(w):
     w.factory("Gaussian::model(x,mean,0.8)")
 
 
+@case(T, TAG, SMEAR, "charge[plus=1,minus=-1]")
+def two_charges(w):
+    tagging = "omega[0.2,0,0.5]", "dw[0.05,-0.2,0.2]", "charge", "1", "wrong[0.1,0,0.3]", "acp[0.1,-1,1]"
+    terms = "C[0.3,-1,1]", "dC[0.1,-1,1]", "S[0.4,-1,1]", "dS[-0.1,-1,1]"
+    add(w, "RooNonCPEigenDecay", "model", "t", "tag", TAU, DM, *tagging, *terms, "smear")
+
+
+case(
+    WIDE,
+    SMEAR,
+    "GExpModel::tailed(t,broad[0.7,0.3,2],tail[0.6,0.1,1.2])",
+    "AddModel::both({smear,tailed},{core[0.7,0,1]})",
+    f"Decay::model(t,{TAU},both,SingleSided)",
+    name="partly_tailed_decay",
+)
+PEAKS = "Gaussian::a(x,4,0.5)", "CBShape::z(x,5,0.7,1.5,3)", "Gaussian::events(x,5,1.2)"
+
+
+@case(X, *PEAKS, "Gaussian::e(x,5.5,width[0.9,0.5,1.2])", backend="legacy")
+def moment_morph_function(w):
+    points = ROOT.TVectorD(3, np.array([1.0, 2, 4]))
+    add(w, "RooMomentMorphFunc", "signal", "m[2.6,1,4]", ["x"], ["a", "z", "e"], points)
+    add(w, "RooRealSumPdf", "model", ["signal", "expr::slope('x/5',x)"], ["s[20,0,100]", "b[5,0,50]"], True)
+
+
+for setting in ("Linear", "NonLinear", "NonLinearPosFractions"):
+
+    @case(X, FALL, PEAKS[-1], variant=setting, backend="legacy")
+    def moment_morph_grid(w, setting=setting):
+        """The second parameter lies beyond the grid of the function, whose shapes are not normalised."""
+        kind, is_pdf = ROOT.RooMomentMorphFuncND, setting != "Linear"
+        grid = kind.Grid2(ROOT.RooBinning(2, np.array([0, 1, 3.0])), ROOT.RooBinning(1, 0, 2.0))
+        for i, j in np.ndindex(3, 2):
+            grid.addPdf(w.factory(f"Gaussian::g{i}{j}(x,{4 + i / 2 + i * j / 4},{0.5 + i / 8 + j / 4})"), i, j)
+        parameters = ["u[1.4,0,3]", "v[0.7,0,3]" if is_pdf else "v[2.2,0,3]"]
+        add(w, "RooMomentMorphFuncND", "morph", parameters, ["x"], grid, getattr(kind, setting)).setPdfMode(is_pdf)
+        add(w, "RooWrapperPdf", "signal", "morph", is_pdf)
+        w.factory("SUM::model(f[0.6,0,1]*signal,fall)")
+
+
+@case(X, FALL, *PEAKS, tolerance=0.02)  # RooFit interpolates between the quantiles that it finds
+def quantile_morph(w):
+    w["x"].setBins(5000, "cache")
+    add(w, "RooIntegralMorph", "signal", "a", "z", "x", "alpha[0.4,0,1]")
+    w.factory("SUM::model(f[0.6,0,1]*signal,fall)")
+
+
+for label, (names, options) in {"line": ("x", "am"), "plane": ("xy", "a"), "fixed_widths": ("xy", "m")}.items():
+
+    @case(X, Y, PEAK, OTHER, "PROD::events(peak,other)", variant=label, on_grid=names, tolerance=3e-3)
+    def joint_kernels(w, names=names, options=options):
+        source = w.factory("PROD::source(Gaussian::band(x,prod::middle(y,4),1)|y,other)").generate([w["x"], w["y"]], 60)
+        keys = ROOT.RooNDKeysPdf("keys", "", ROOT.RooArgList([w[name] for name in names]), source, options)
+        ROOT.SetOwnership(keys, False)  # its copies point into it
+        w.Import(keys, RecycleConflictNodes=True)
+        w.factory(f"SUM::model(f[0.4,0,1]*{'peak' if names == 'x' else 'events'},keys)")
+
+
+@case(X, Y, "dt[0,1]", "PROD::events(Uniform::u(x),Uniform::v(y),Uniform::r(dt))")
+def signed_histograms(w):
+    random = np.random.default_rng(1)
+    for name, bins in (("x", 4), ("y", 3), ("dt", 2)):
+        w[name].setBins(bins)
+    for name, lowest in (("a", 1), ("z", 1), ("e", -1)):
+        histogram = ROOT.RooDataHist(f"{name}_bins", "", [w["x"], w["y"], w["dt"]])
+        for index in range(24):
+            histogram.set(index, random.uniform(lowest, lowest + 2), 0)
+        add(w, "RooHistFunc", name, ["x", "y", "dt"], histogram)
+    add(w, "RooRealSumPdf", "model", list("aze"), ["expr::ca('1-f',f[0.3,0,1])", "f", "expr::ce('sqrt(f*(1-f))',f)"])
+
+
+case(
+    *REGIONS,
+    Y,
+    "Exponential::other(y,k[-1,-3,0])",
+    "SIMUL::both(region[one,two],one=first,two=second)",
+    "PROD::model(both,other)",
+    name="simultaneous_factor",
+    backend="legacy",
+)
+
+
 def summed(pdf, data):
     """In place of `createNLL`, which takes the density of a variable that is integrated out for a constraint."""
     observables = pdf.getObservables(data)
@@ -515,6 +598,25 @@ def summed(pdf, data):
         return -np.log(pdf.getVal(observables))
 
     return SimpleNamespace(getVal=lambda: sum(map(term, range(data.numEntries()))))
+
+
+def with_true_kernel_integral(w, data, names):
+    """In place of `createNLL`, whose integral of a RooNDKeysPdf is off by some per cent."""
+    observables, signal = ROOT.RooArgSet([w[name] for name in names]), w["model"].pdfList()[0]
+
+    def kernels(point):
+        for name, value in zip(names, point, strict=True):
+            w[name].setVal(value)
+        return w["keys"].getVal()
+
+    grids = [w[name].getMin() + (w[name].getMax() - w[name].getMin()) * np.arange(0.5, 300) / 300 for name in names]
+    area = sum(map(kernels, itertools.product(*grids))) * np.prod([grid[1] - grid[0] for grid in grids])
+    events = [[data.get(row)[name].getVal() for name in names] for row in range(data.numEntries())]
+
+    def term(point):
+        return -np.log((1 - w["f"].getVal()) * kernels(point) / area + w["f"].getVal() * signal.getVal(observables))
+
+    return SimpleNamespace(getVal=lambda: sum(map(term, events)))
 
 
 def written(name):
@@ -545,9 +647,12 @@ def written(name):
     stored = ROOT.RooWorkspace(w)  # a likelihood leaves its range on the pdf
     parameters = [p for p in free(pdf, data) if p.GetName() not in OBSERVABLES]
     parameters = [p for p in parameters if p.GetName() not in options.get("unused", ())]
-    nll = summed(pdf, data) if "hidden" in options else pdf.createNLL(data, **arguments)
-    points = differences(nll, parameters, 2)
-    return stored, {"options": {"fit_range": options["range"]} if "range" in options else {}, "points": points}
+    if "on_grid" in options:
+        nll = with_true_kernel_integral(w, data, options["on_grid"])
+    else:
+        nll = summed(pdf, data) if "hidden" in options else pdf.createNLL(data, **arguments)
+    entry = {"options": {"fit_range": options["range"]} if "range" in options else {}}
+    return stored, entry | {"points": differences(nll, parameters, 2), "tolerance": options.get("tolerance", 1e-5)}
 
 
 def main():

@@ -13,18 +13,19 @@ from support.combine_nodes import (
     N,
     X,
     check,
+    histogram,
     node,
     number,
+    scope,
     smooth,
+    summed,
     template,
     variable,
 )
 
 import hepprof as hp
-from hepprof.io.rooworkspace.assembly import variables_for
 from hepprof.io.rooworkspace.graph import Node
-from hepprof.io.rooworkspace.options import WorkspaceOptions
-from hepprof.io.rooworkspace.scope import Scope, at_start, observable
+from hepprof.io.rooworkspace.scope import at_start
 
 M = variable("m", 300, 200, 480)
 
@@ -57,16 +58,22 @@ SPECTRA = {
     "RooUser1Pdf": ({"p0": 2.0, "p1": 1.5}, lambda x: (1 - x / 500) ** 2 / x**1.5),
     "RooBWRunPdf": ({"mean": 300.0, "width": 30.0}, lambda x: x**2 / ((x**2 - 9e4) ** 2 + (x**2 / 10) ** 2)),
     "RooErfPdf": ({"turnOn": 350.0, "width": 90.0, "onOff": -1}, lambda x: 2 - on(x, 350, 90)),
+    "RooTsallis": (
+        {"m": 125.0, "n": 4.0, "n2": 0.8, "bb": 0.002, "bb2": 0.01, "T": 20.0, "fexp": 3.0},
+        lambda x: x**0.8 * np.exp(-0.002 * x) / (1 + (np.hypot(x, 125) - 125) / 80) ** 4 + 3 * np.exp(-0.01 * x),
+    ),
+    "RooRelBW1": ({"m": M, "mean": 300.0, "gamma": 30.0}, lambda x: 1 / ((x**2 - 9e4) ** 2 + 9e3**2)),
+    "RooRelBWHighMass": ({"m4l": M, "mH": 300.0, "gamma": 30.0}, lambda x: x / ((x**2 - 9e4) ** 2 + (30 * x) ** 2)),
+    "Triangle": (
+        {"m": M, "turn": 340.0, "start": -160.0, "stop": 100.0},
+        lambda x: np.interp(x, [180, 340, 440], [0, 1, 0]),
+    ),
     "RooExpPoly": ({"coefs": [number(0.01), number(-3e-5)]}, lambda x: np.exp(0.01 * x - 3e-5 * x * x)),
     "RooChebyshevPDF": (
         {"coefs": [number(0.2), number(0.1)]},
         lambda x: np.polynomial.chebyshev.chebval((x - 340) / 140, [1, 0.2, 0.1]),
     ),
 }
-
-
-def scope(*observables):
-    return Scope(variables_for(WorkspaceOptions()), {x.name: observable(x) for x in observables})
 
 
 @pytest.mark.parametrize("kind", SPECTRA)
@@ -107,40 +114,6 @@ SCALINGS = {
 def test_scalings(kind):
     members, expected = SCALINGS[kind]
     assert at_start(scope().value(Node(kind, kind, members))) == pytest.approx(expected, rel=2e-3 * ("LOSM" in kind))
-
-
-def histogram(storage, **members):
-    common = {"x_": X, "cache_": template(NOMINAL), "binerrors_": template(ERRORS), "vsmooth_par_": 1.0, "vtype_": 0}
-    return Node("h", "CMSHistFunc", common | {"storage_": storage, "vmorphs_": []} | members)
-
-
-def summed(function):
-    return node("RooRealSumPdf", _funcList=[function], _coefList=[variable("r", 1)], _extended=True)
-
-
-@pytest.mark.parametrize(
-    ("mass", "method", "expected"),
-    [
-        (90, 1, [8, 8, 0, 0]),
-        (130, 1, [0, 0, 24, 24]),
-        (110, 1, [0, 16, 16, 0]),
-        (105, 1, [6, 12, 6, 0]),
-        (111, 0, [0, 0, 24, 24]),
-    ],
-)
-def test_a_template_moves_with_a_constant_mass(mass, method, expected):
-    """A flat block slides along, and its sum is linear in the mass."""
-    storage = [template(np.array(row)) for row in ([8.0, 8, 0, 0], [0.0, 0, 24, 24])]
-    moving = histogram(storage, hmorphs_=[number(mass)], hpoints_=[np.array([100.0, 120])], htype_=method)
-    flat = histogram([template(NOMINAL)])
-    pdf = node("RooRealSumPdf", _funcList=[moving, flat], _coefList=[variable("r", 1), number(1.0)], _extended=True)
-    check(pdf, lambda r: r * np.array(expected) + NOMINAL, [{"r": 1}, {"r": 0.3}, {"r": 2}])
-
-
-def test_a_mass_that_moves_templates_cannot_float():
-    moving = histogram([template(NOMINAL)] * 2, hmorphs_=[variable("MH", 5)], hpoints_=[np.array([0.0, 9])], htype_=1)
-    with pytest.raises(hp.InputError, match="morphs in 'MH', which must be constant"):
-        check(summed(moving), None, [])
 
 
 def test_a_fine_template_is_rebinned():

@@ -17,11 +17,23 @@ def test_likelihood_is_roofits(name):
     model = hp.read(FILE, workspace=name, **EXPECTED[name]["options"])
     start, points = hp.nll(model, {}), EXPECTED[name]["points"]
     found = [hp.nll(model, point["values"]) - start for point in points]
-    assert found == pytest.approx([point["nll"] for point in points], abs=1e-5)
+    assert found == pytest.approx([point["nll"] for point in points], abs=EXPECTED[name]["tolerance"])
     assert {name for name, p in model.parameters.items() if not p.fixed} == set(points[0]["values"])
 
 
-@pytest.mark.parametrize("name", ["b_decay", "efficiency_and_spectrum", "moment_morph_Linear", "histogram_2d_1"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "b_decay",
+        "efficiency_and_spectrum",
+        "moment_morph_Linear",
+        "histogram_2d_1",
+        "partly_tailed_decay",
+        "quantile_morph",
+        "joint_kernels_plane",
+        "signed_histograms",
+    ],
+)
 def test_it_can_be_saved(name, tmp_path):
     model = hp.read(FILE, workspace=name)
     hp.save(model, tmp_path / "model.json")

@@ -1,7 +1,7 @@
 """The classes that ship with Combine."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import repeat
 
 import numpy as np
@@ -12,14 +12,12 @@ from hepprof.formula.integrate.quadrature import gauss_rule
 from hepprof.formula.interpolation import interpolated, polynomial, shift, two_sided
 from hepprof.formula.nodes import Formula, Operand, as_formula, call, constant_value, substitute
 from hepprof.io.rooworkspace.classes import steps
-from hepprof.io.rooworkspace.classes.higgs_widths import line_shape
 from hepprof.io.rooworkspace.classes.roofit import along, curve, on_observable, poisson, product
 from hepprof.io.rooworkspace.scope import Definition, Members
 from hepprof.model import shapes
 from hepprof.model.observables import Observable
 from hepprof.model.shapes import Shape
 from hepprof.model.shapes.density import total
-from hepprof.model.shapes.tables import tabulated
 
 _Z_MASS, _Z_WIDTH = 91.2, 2.5
 _NODES_IN_A_BIN = 10
@@ -33,29 +31,20 @@ def _normalisation(m: Members) -> Formula:
     return product([m.nominalValue_, 1 if constant_value(exponent) == 0 else exp(exponent), *m.otherFactorList_])
 
 
-def _spline(m: Members) -> Formula:
-    from scipy.interpolate import Akima1DInterpolator, CubicSpline
-
-    x, knots, values = m.xvar_, m.x_, m.y_
-    if (at := constant_value(x)) is not None and not knots[0] <= at <= knots[-1]:
-        raise InputError(f"{m.source['xvar_'].name} = {at:g} is outside its points, [{knots[0]:g}, {knots[-1]:g}]")
-    if m.type_ == "LINEAR":
-        return tabulated(x, knots, np.array([np.diff(values) / np.diff(knots), values[:-1]]))
-    if m.type_ not in ("CSPLINE", "AKIMA"):
-        raise InputError(f"the interpolation {m.type_!r} is not supported; CSPLINE, AKIMA and LINEAR are")
-    spline = (
-        CubicSpline(knots, values, bc_type="natural") if m.type_ == "CSPLINE" else Akima1DInterpolator(knots, values)
-    )
-    return tabulated(x, knots, np.asarray(spline.c, dtype=np.float64))
-
-
 def _vertical(m: Members, algorithm: int, width: float) -> Formula:
     """Functions in the order nominal, up, down, up, ..., mixed as they are, without normalisation."""
     nominal, *varied = map(m.scope.value, m.source["_funcList"])
-    result = nominal
     if algorithm < 0:  # the ratios to the nominal multiply
         return interpolated(nominal, zip(m._coefList, varied[::2], varied[1::2], repeat(1)))
-    for x, high, low in zip(m._coefList, varied[::2], varied[1::2], strict=True):
+    return mixed(nominal, varied, m._coefList, algorithm, width)
+
+
+def mixed(
+    nominal: Formula, varied: Sequence[Formula], parameters: Sequence[Formula], algorithm: int, width: float
+) -> Formula:
+    """The nominal value after variations that add, which are given as up, down, up, ..."""
+    result = nominal
+    for x, high, low in zip(parameters, varied[::2], varied[1::2], strict=True):
         up, down = high - nominal, low - nominal
         if algorithm == 0:
             inside = x * (up * (width + x) - down * (width - x)) / (2 * width)
@@ -68,14 +57,9 @@ def _vertical(m: Members, algorithm: int, width: float) -> Formula:
 def _vertical_histograms(m: Members) -> Formula:
     """The older templates, whose arguments are normalised pdfs: nominal, up, down, up, ..."""
     given = [m.source["_x"].name] if m.optional("_conditional") else []
-    nominal, *varied = (m.scope.shape(pdf, given).density().value for pdf in m.source["_funcList"])
-    is_log = m._smoothAlgo < 0
-    changes = [
-        where((nominal > 0) & (side > 0), log(side / nominal), 0) if is_log else side - nominal for side in varied
-    ]
-    variations = zip(m._coefList, changes[::2], changes[1::2], strict=True)
-    change = total(shift(x, up, down, m._smoothRegion) for x, up, down in variations)
-    return steps.in_each_slice(m, maximum(nominal * exp(change) if is_log else nominal + change, steps.FLOOR))
+    templates = [m.scope.shape(pdf, given).density().value for pdf in m.source["_funcList"]]
+    value = steps.varied(templates, m._coefList, m._smoothRegion, m._smoothAlgo < 0)
+    return steps.in_each_slice(m, maximum(value, steps.FLOOR))
 
 
 def _double_crystal_ball(m: Members) -> Shape | Formula:
@@ -96,6 +80,12 @@ def _rotated_crystal_ball(m: Members) -> Formula:
 def _levelled_exponential(m: Members) -> Formula:
     sigma, alpha = _rotated(m, m.sigma, m.alpha)
     return exp(-abs(m.x - m.m) / (sigma + alpha * abs(m.x - m.m)))
+
+
+def _triangle(m: Members) -> Formula:
+    """Its `start` and `stop` count from its tip."""
+    below, above = (1 + (m.turn - m.m) / side for side in (m.start, m.stop))
+    return where(m.m < m.turn, where(m.m > m.turn + m.start, below, 0), where(m.m < m.turn + m.stop, above, 0))
 
 
 def _modified_z(m: Members) -> Formula:
@@ -139,26 +129,8 @@ def _smeared_step_bernstein(m: Members) -> Formula:
     )
 
 
-def _turn_on(x: Formula, centre: Operand, width: Operand) -> Formula:
+def turn_on(x: Formula, centre: Operand, width: Operand) -> Formula:
     return 0.5 + 0.5 * erf((x - centre) / width)
-
-
-def _zz_continuum(m: Members) -> Formula:
-    low, high = (_turn_on(m.m4l, c, w) * exp(-m.m4l / t) for c, w, t in ((m.a1, m.a2, m.a3), (m.b1, m.b2, m.b3)))
-    return as_formula(m.frac * low + (1 - m.frac) * high)
-
-
-def _zz_thresholds(m: Members, *chosen: int) -> Formula:
-    """Some of three thresholds, each with its falling edges. Numbers say which of the members a0, a1, ... is meant."""
-    parts = [((0, 1), [(3, 2)]), ((4, 5), [(7, 6), (9, 8)]), ((10, 11), [(13, 12)])]
-
-    def a(index: int) -> Formula:
-        return as_formula(getattr(m, f"a{index}"))
-
-    return total(
-        _turn_on(m.m4l, a(start), a(width)) * total(a(size) / (1 + exp((m.m4l - a(start)) / a(f))) for size, f in edges)
-        for (start, width), edges in (parts[index] for index in chosen)
-    )
 
 
 def _over_bins(m: Members, position: str, numbered: bool, function: Callable[[Formula], Formula]) -> Formula:
@@ -187,7 +159,7 @@ def _dijet(m: Members, exponent: Callable[[Formula], Formula]) -> Formula:
     def function(mass: Formula) -> Formula:
         value = exp(exponent(mass / m.sqrts))
         is_off = any((constant_value(item) or 1) < 0 for item in (centre, width))
-        return value if is_off else value * where((centre > 0) & (width > 0), _turn_on(mass, centre, width), 1)
+        return value if is_off else value * where((centre > 0) & (width > 0), turn_on(mass, centre, width), 1)
 
     return _over_bins(m, "th1x", True, function)
 
@@ -212,7 +184,6 @@ VALUES: dict[str, Definition] = {
     "ProcessNormalization": _normalisation,
     "AsymPow": lambda m: exp(shift(m.theta_, log(m.kappaHigh_), log(m.kappaLow_), 0.5)),
     "RooCheapProduct": lambda m: product([m.offset_, *m.terms_]),
-    "RooSpline1D": _spline,
     "SimpleGaussianConstraint": lambda m: along(m.x, shapes.Gaussian, m.mean, m.sigma),
     "SimplePoissonConstraint": poisson,
     "RooParametricShapeBinPdf": _binned_shape,
@@ -227,6 +198,7 @@ VALUES: dict[str, Definition] = {
     "GaussExp": lambda m: along(m.x, shapes.GaussianExpTails, m.p0, m.p1, _NO_TAIL, m.p2),
     "RooCMSShape": lambda m: along(m.x, shapes.ErfcExponential, m.alpha, m.beta, m.gamma),
     "RooLevelledExp": _levelled_exponential,
+    "Triangle": _triangle,
     "RooFermi": lambda m: 1 / (1 + exp((m.cutOff - m.x) / m.beta)),
     "RooRelBW": lambda m: (
         (m.x**2) ** m.n / ((m.x**2 - m.mean**2) ** 2 + ((m.x / m.mean) ** 4) ** m.n * (m.mean * m.width) ** 2)
@@ -240,16 +212,6 @@ VALUES: dict[str, Definition] = {
     "RooSumTwoExpPdf": lambda m: shapes.Sum([shapes.Exponential(m.x, m.a1), shapes.Exponential(m.x, m.a2)], [m.f]),
     "RooPowerLawPdf": _shifted_power,
     "RooSumTwoPowerLawPdf": lambda m: shapes.Sum([_shifted_power(m), shapes.PowerLaw(m.x, m.a2)], [m.f]),
-    "RooRelBWUFParam": lambda m: line_shape(m.m4l, m.mH, m.scaleParam, m.optional("widthSF", 1.0)),
-    "RooRelBWUFParamWidth": lambda m: along(m.m4l, shapes.BreitWigner, m.mH, m.width),
-    "RooqqZZPdf": lambda m: _zz_continuum(m) * polynomial(m.m4l, [1, 0.001074, -7.851e-7]),
-    "RooggZZPdf": lambda m: (
-        _zz_continuum(m) * polynomial(m.m4l, [0.17, -2.95e-4, 1.55e-7]) * _turn_on(m.m4l, 169.2, 45.94)
-    ),
-    "RooqqZZPdf_v2": lambda m: _zz_thresholds(m, 0, 1, 2),
-    "RooggZZPdf_v2": lambda m: _zz_thresholds(m, 0, 1),
-    "RooVBFZZPdf": lambda m: _zz_thresholds(m, 0, 1, 2) + m.a14 * exp(-abs((m.m4l - m.a16) / m.a15)),
-    "RooVBFZZPdf_v2": lambda m: _zz_thresholds(m, 1, 2),
     "RooDijetBinPdf": lambda m: _dijet_power(m, m.p2, m.p3),
     "RooDijet5ParamBinPdf": lambda m: _dijet_power(m, m.p2, m.p3, m.p4),
     "RooModExpBinPdf": lambda m: _dijet(m, lambda z: m.p1 * z**m.p2 + m.p3 * (1 - z) ** m.p4),

@@ -7,12 +7,12 @@ from operator import mul
 from typing import NamedTuple
 
 from hepprof.errors import InputError
-from hepprof.formula.nodes import Formula, as_formula
+from hepprof.formula.nodes import Formula, as_formula, call
 from hepprof.io.rooworkspace.classes.roofit import REAL_SUMS, area, flat, product, with_last
 from hepprof.io.rooworkspace.graph import Node
 from hepprof.io.rooworkspace.scope import Definition, Members, Scope, blamed_on, has_external, intervals
 from hepprof.model import shapes
-from hepprof.model.observables import Observable, limit, observables_in
+from hepprof.model.observables import Category, Observable, limit, observables_in
 from hepprof.model.parametric.envelope import Envelope
 from hepprof.model.shapes import Shape
 from hepprof.model.shapes.combined import Mixture, Scaled
@@ -20,6 +20,7 @@ from hepprof.model.shapes.density import ONE, total
 from hepprof.model.shapes.marginals import marginal
 
 Given = frozenset[str]
+_SIMULTANEOUS = "RooSimultaneous"
 
 
 class Process(NamedTuple):
@@ -78,6 +79,8 @@ def is_extended(scope: Scope, node: Node) -> bool:
         return len(node["_coefList"]) == len(node["_pdfList"]) or (
             not node["_coefList"] and all(is_extended(scope, pdf) for pdf in node["_pdfList"])
         )
+    if node.kind == _SIMULTANEOUS:
+        return all(is_extended(scope, pdf) for pdf in node["components"])
     if node.kind == "RooProdPdf":
         return any(is_extended(scope, pdf) for pdf, _ in factors(scope, node))
     return node.kind in ("RooExtendPdf", "RooExtendedTerm") or (node.kind in REAL_SUMS and bool(node.get("_extended")))
@@ -91,6 +94,8 @@ def processes(scope: Scope, node: Node, given: Given = frozenset()) -> Processes
             return multiplied(scope, factors(scope, node, given))
         if not is_extended(scope, node):
             return Processes([Process(node.name, scope.shape(node, given), ONE)], False)
+        if node.kind == _SIMULTANEOUS:
+            return _by_state(scope, node, given)
         if node.kind in REAL_SUMS:
             shape = scope.shape(node, given)
             return Processes([Process(node.name, shape, area(scope.value(node), shape.observables))], True)
@@ -137,6 +142,19 @@ def _summed(scope: Scope, node: Node, given: Given) -> Processes:
         value = total(term.weight * term.shape.density().value for term in terms)
         return Processes([Process(node.name, shapes.Formula(own, value), ONE)], False)
     return Processes(terms, len(coefficients) == len(pdfs))
+
+
+def _by_state(scope: Scope, node: Node, given: Given) -> Processes:
+    """A RooSimultaneous that is extended, as a factor of a product."""
+    category, own = node["_indexCat"], scope.observables_of(node, given)
+    if not isinstance(index := scope.value(category), Category) or index not in own:
+        raise InputError("inside another pdf, it must be a density of its index, which must be a plain category")
+    terms, others = [], [x for x in own if x is not index]
+    for label, pdf in zip(node["labels"], node["components"], strict=True):
+        state = shapes.Formula(index, call("equal", index, category["states"][label]))
+        found = processes(scope, pdf, given | {index.name}).terms
+        terms += [term._replace(shape=shapes.Product([padded(term.shape, others), state])) for term in found]
+    return Processes(terms, True)
 
 
 def padded(shape: Shape | None, observables: Sequence[Observable]) -> Shape:
@@ -188,6 +206,8 @@ def as_one(found: Processes) -> Shape:
 
 
 def _sum(m: Members) -> Shape:
+    if not m.scope.observables_of(m.source, m.given):
+        raise InputError("a sum of pdfs as a constraint needs a ModelConfig that lists its global observable")
     found = _summed(m.scope, m.source, m.given)
     if found.is_extended or m.source.get("_refCoefRangeName") or any(has_external(t.weight) for t in found.terms):
         return as_one(found)
@@ -225,4 +245,5 @@ SHAPES: dict[str, Definition] = {
     "RooBinSamplingPdf": lambda m: None,  # only as a channel's whole pdf, or as each of its terms
     "RooEffProd": _efficiency,
     "RooMultiPdf": _envelope,
+    _SIMULTANEOUS: lambda m: None,  # as a density of its index, RooFit's own backends disagree about it
 }

@@ -1,12 +1,12 @@
 """RooFit's decays and their resolution models."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from hepprof.errors import InputError
 from hepprof.formula.functions import cos, exp, sin, where
-from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value
+from hepprof.formula.nodes import Formula, Operand, as_formula, call, constant_value
 from hepprof.io.rooworkspace.classes.roofit import with_last
 from hepprof.io.rooworkspace.scope import Definition, Members
 from hepprof.model import shapes
@@ -15,9 +15,11 @@ from hepprof.model.shapes import Shape
 from hepprof.model.shapes.density import ONE, ZERO, total
 from hepprof.model.shapes.distribution import depends_on
 from hepprof.model.shapes.smearing.decay import MAX_GAUSSIANS
-from hepprof.model.shapes.smearing.exponentials import SmearedExponential
+from hepprof.model.shapes.smearing.rates import Rate, SmearedRates, rate_at
 
 _SIDES = {0: (1,), 1: (1, -1), 2: (-1,)}  # single-sided, double-sided and flipped
+# A decay width, a frequency and a side, and the coefficients of the cosine and the sine of the frequency times |t|.
+_TrueRate = tuple[Formula, Formula, int, Formula, Formula]
 
 
 class _Terms(NamedTuple):
@@ -47,12 +49,21 @@ def _asymmetries(m: Members) -> _Terms:
     return _Terms(m._dm, cosh=untagged + m._mu * tagged, cos=-odd * m._avgC, sin=odd * m._avgS)
 
 
+def _two_charges(m: Members) -> _Terms:
+    """`_wQ` is the chance of a wrong charge."""
+    charge, tagged = m._rhoQ * call("sign", m._correctQ), m._tag * (1 - 2 * m._avgW)
+    seen = charge * (1 - 2 * m._wQ)
+    cosine, sine = (a * (1 + seen * m._acp) + d * (seen + m._acp) for a, d in ((m._avgC, m._delC), (m._avgS, m._delS)))
+    return _Terms(m._dm, cosh=(1 + seen * m._acp) * (1 + m._tag * m._delW), cos=tagged * cosine, sin=-tagged * sine)
+
+
 _TERMS: dict[str, Callable[[Members], _Terms]] = {
     "RooDecay": lambda m: _Terms(),
     "RooBDecay": lambda m: _Terms(m._dm, m._dgamma, m._f0, m._f1, m._f2, m._f3),
     "RooBMixDecay": _mixing,
     "RooBCPEffDecay": _eigenstate,
     "RooBCPGenDecay": _asymmetries,
+    "RooNonCPEigenDecay": _two_charges,
 }
 
 
@@ -75,17 +86,17 @@ def _gaussian(model: Members) -> tuple[Formula, Formula]:
 
 
 def _shape(terms: Callable[[Members], _Terms], m: Members) -> Shape | None:
-    """In closed form, where all resolutions are Gaussian."""
+    """In closed form, where all resolutions smear."""
     own, time = m.scope.observables_of(m.source, m.given), m._t
     shares, models = zip(*_resolutions(Members(m.scope, m.source["_model"])), strict=True)
-    if (
-        [x for x in own if not isinstance(x, Category)] != [time]
-        or _SIDES[m._type][0] < 0
-        or len(models) > MAX_GAUSSIANS
-        or any(model.source.kind != "RooGaussModel" for model in models)
-    ):
+    kinds = {model.source.kind for model in models}
+    if [x for x in own if not isinstance(x, Category)] != [time] or "RooTruthModel" in kinds:
         return None
     biases, sigmas = zip(*map(_gaussian, models), strict=True)
+    if kinds != {"RooGaussModel"} or _SIDES[m._type][0] < 0 or len(models) > MAX_GAUSSIANS:
+        rates = [rate for pair in zip(shares, models, strict=True) for rate in _smeared(*pair, _true_rates(terms, m))]
+        is_plain = not any(depends_on(as_formula(item), time) for rate in rates for item in rate)
+        return SmearedRates(own, rates) if is_plain else None
     if any(depends_on(as_formula(item), time) for item in (m._tau, *biases, *sigmas, *shares, *terms(m))):
         return None
     whole = total(shares) if len(m.source["_model"].get("_coefList", ())) == len(models) else ONE
@@ -93,43 +104,50 @@ def _shape(terms: Callable[[Members], _Terms], m: Members) -> Shape | None:
     return shapes.Decay(own, m._tau, biases, sigmas, *terms(m), fractions=fractions, two_sided=m._type == 1)
 
 
-def _smeared(t: Formula, model: Members, side: int, width: Formula, frequency: Formula) -> tuple[Formula, Formula]:
-    """exp(-width u) times the cosine and the sine of frequency * u, for u = side * t above 0, through a model.
+def _true_rates(terms: Callable[[Members], _Terms], m: Members) -> list[_TrueRate]:
+    delta_m, split, cosh, sinh, cosine, sine = map(as_formula, terms(m))
+    width, rates = 1 / m._tau, list[_TrueRate]()
+    halves = [(width, 0.0)] if constant_value(split) == 0 else [(width - s * split, s) for s in (0.5, -0.5)]
+    for side in _SIDES[m._type]:
+        rates += [(own, ZERO, side, cosh / len(halves) + s * side * sinh, ZERO) for own, s in halves]
+        if constant_value(cosine) != 0 or constant_value(sine) != 0:
+            rates.append((width, delta_m, side, cosine, side * sine))
+    return rates
 
-    As in RooFit, what is smeared counts twice. That matters only in a sum of a `RooTruthModel` and other models.
-    """
-    if model.source.kind == "RooTruthModel":
-        decay = where(t >= 0 if side > 0 else t < 0, exp(-width * abs(t)), 0)
-        return decay * cos(frequency * abs(t)), decay * sin(frequency * abs(t))
-    real, imag = (part.value for part in SmearedExponential(width, frequency, *_gaussian(model), side).at(t))
+
+def _smeared(share: Formula, model: Members, rates: Sequence[_TrueRate]) -> list[Rate]:
+    """As in RooFit, what is smeared counts twice. That matters only in a sum of a `RooTruthModel` and other models."""
+    gaussian = _gaussian(model)
     if model.source.kind == "RooGaussModel":
-        return real, imag
+        return [(width, turn, *gaussian, side, share * even, share * odd) for width, turn, side, even, odd in rates]
     # Two exponentials convolve to their difference, over 1 - length * (width - i frequency).
-    length = side * _tail_side(model) * model.rlife * model.rsf
-    real, a, b = real - 2 * length * _tailed(model, t), 1 - length * width, length * frequency
-    return (real * a + imag * b) / (a * a + b * b), (imag * a - real * b) / (a * a + b * b)
+    found: list[Rate] = []
+    for width, turn, side, even, odd in rates:
+        length = side * _tail_side(model) * model.rlife * model.rsf
+        a, b = 1 - length * width, length * turn
+        scale = share / (a * a + b * b)
+        found.append((width, turn, *gaussian, side, scale * (even * a - odd * b), scale * (even * b + odd * a)))
+    return [*found, _tail(model, gaussian, -_tail_side(model) * total(rate[4] * rate[5] for rate in found))]
 
 
 def _tail_side(model: Members) -> int:
     return 1 if model._flip else -1
 
 
-def _tailed(model: Members, t: Formula) -> Formula:
-    """The density of a `RooGExpModel`: a Gaussian convolved with an exponential on one side."""
-    length: Formula = model.rlife * model.rsf
-    return 0.5 * SmearedExponential(1 / length, ZERO, *_gaussian(model), _tail_side(model)).at(t)[0].value / length
+def _tail(model: Members, gaussian: tuple[Formula, Formula], size: Formula) -> Rate:
+    """A Gaussian convolved with an exponential on one side, which is the density of a `RooGExpModel`."""
+    return 1 / (model.rlife * model.rsf), ZERO, *gaussian, _tail_side(model), size, ZERO
 
 
 def _rate(terms: Callable[[Members], _Terms], m: Members) -> Formula:
-    delta_m, split, cosh, sinh, cosine, sine = map(as_formula, terms(m))
-    width, parts = 1 / m._tau, []
+    t, rates, parts = m._t, _true_rates(terms, m), []
     for share, model in _resolutions(Members(m.scope, m.source["_model"])):
-        for side in _SIDES[m._type]:
-            halves = [(width - s * split, 0.5 * cosh + s * side * sinh) for s in (0.5, -0.5)]
-            for own, size in [(width, cosh)] if constant_value(split) == 0 else halves:
-                parts.append(share * size * _smeared(m._t, model, side, own, ZERO)[0])
-            real, imag = _smeared(m._t, model, side, width, delta_m)
-            parts.append(share * (cosine * real + side * sine * imag))
+        if model.source.kind != "RooTruthModel":
+            parts.append(rate_at(t, _smeared(share, model, rates)))
+            continue
+        for width, turn, side, even, odd in rates:
+            wave = even * cos(turn * abs(t)) + odd * sin(turn * abs(t))
+            parts.append(share * where(t >= 0 if side > 0 else t < 0, exp(-width * abs(t)), 0) * wave)
     return total(parts)
 
 
@@ -139,7 +157,7 @@ def _only_as_resolution(m: Members) -> Formula:
 
 VALUES: dict[str, Definition] = {
     **{kind: partial(_rate, terms) for kind, terms in _TERMS.items()},
-    "RooGExpModel": lambda m: _tailed(m, m.x),
+    "RooGExpModel": lambda m: rate_at(m.x, [_tail(m, _gaussian(m), 0.5 / (m.rlife * m.rsf))]),
     "RooTruthModel": _only_as_resolution,
 }
 SHAPES: dict[str, Definition] = {kind: partial(_shape, terms) for kind, terms in _TERMS.items()}

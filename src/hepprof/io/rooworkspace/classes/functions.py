@@ -1,4 +1,4 @@
-"""RooFit's special functions, splines and steps."""
+"""RooFit's special functions and steps."""
 
 import math
 from itertools import pairwise
@@ -11,7 +11,6 @@ from hepprof.formula.nodes import Formula, as_formula
 from hepprof.io.rooworkspace.classes.roofit import product
 from hepprof.io.rooworkspace.scope import Definition, Members, folded
 from hepprof.model.shapes.density import total
-from hepprof.model.shapes.tables import tabulated
 
 _HIGHEST_DEGREE = 40
 
@@ -55,16 +54,6 @@ def _polynomial_of_several(m: Members) -> Formula:
     )
 
 
-def _spline(m: Members) -> Formula:
-    pieces = m.source["_spline"]["fPoly"]
-    if m._logx:
-        raise InputError("a spline in the logarithm of its variable is not supported")
-    names = [name for name in ("fF", "fE", "fD", "fC", "fB", "fY") if name in pieces[0]]
-    table = np.array([[piece[name] for piece in pieces[:-1]] for name in names])
-    value = tabulated(m._x, np.array([piece["fX"] for piece in pieces]), table)
-    return exp(value) if m._logy else value
-
-
 def _steps(m: Members) -> Formula:
     x, edges, heights = m._x, m._boundaryList, m._coefList
     if not m._interpolate:
@@ -97,7 +86,6 @@ VALUES: dict[str, Definition] = {
     "RooMultiVarGaussian": _correlated_gaussian,
     "RooPolyFunc": _polynomial_of_several,
     "RooBukinPdf": _bukin,
-    "RooSpline": _spline,
     "RooStepFunction": _steps,
     "RooFracRemainder": lambda m: 1 - total(m._set1),
     "Heaviside": lambda m: m.x >= m.c,

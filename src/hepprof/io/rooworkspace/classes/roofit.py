@@ -26,7 +26,6 @@ from hepprof.model.shapes.density import total
 from hepprof.model.shapes.distribution import depends_on
 from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.sampled_convolution import SampledConvolution
-from hepprof.model.shapes.tabulated import Piecewise
 
 REAL_SUMS = ("RooRealSumPdf", "RooRealFlooredSumPdf")
 _ANYWHERE = (-math.inf, math.inf)
@@ -83,7 +82,7 @@ def _formula(m: Members) -> Formula:
     for category in (node for node in m.source["_actualVars"] if f"{node.name}::" in text):
         for label, state in category.get("states", {}).items():
             text = re.sub(rf"\b{re.escape(f'{category.name}::{label}')}(?!\w)", f"({state})", text)
-    return root_formula(text, named, strict=False, functions={"landau": _landau})
+    return root_formula(text, named, strict=False, functions={"landau": _landau}, trees=m.scope.variables.trees)
 
 
 def _addition(m: Members) -> Formula:
@@ -148,13 +147,6 @@ def _step_function(m: Members) -> Formula:
     heights, edges = m._coefList[: m._nBins - 1], m._limits[: m._nBins + 1]
     rest = 1 - total(map(mul, heights, np.diff(edges).tolist()))
     return steps.pick(m, [(m.source["_x"], edges)], [*heights, maximum(rest / float(edges[-1] - edges[-2]), 1e-6)])
-
-
-def _keys(m: Members) -> Shape | None:
-    heights = m._lookupTable.clip(0)
-    knots = m._lo + m._binWidth * np.arange(len(heights))
-    table = np.array([np.diff(heights) / np.diff(knots), heights[:-1]])
-    return Piecewise(m._x, knots, table) if isinstance(m._x, Observable) else None
 
 
 def _convolution(m: Members) -> Shape:
@@ -225,10 +217,6 @@ def _piecewise(m: Members) -> Formula:
     return maximum(value, 0) if m.optional("_positiveDefinite") else value
 
 
-def _bin_width(m: Members) -> Formula:
-    return steps.lookup(m, steps.axes_of(m.source) or (), np.asarray(steps.fixed_heights(m.source)))
-
-
 def _d_star_background(m: Members) -> Formula:
     value = (1 - exp((m.dm0 - m.dm) / m.C)) * (m.dm / m.dm0) ** m.A + m.B * (m.dm / m.dm0 - 1)
     return where(m.dm > m.dm0, maximum(value, 0), 0)
@@ -289,11 +277,7 @@ VALUES: dict[str, Definition] = {
     "RooChiSquarePdf": lambda m: gamma_density(m._x / 2, m._ndof / 2) / 2,
     "RooLognormal": _log_normal,
     "RooParametricStepFunction": _step_function,
-    "RooKeysPdf": _keys,
     "RooFFTConvPdf": _convolution,
-    "RooHistFunc": steps.histogram_value,
-    "RooHistPdf": steps.histogram_value,
-    "RooBinWidthFunction": _bin_width,
     **dict.fromkeys(steps.OF_FORMULAS, steps.formula_value),
     "FlexibleInterpVar": _flexible,
     "PiecewiseInterpolation": _piecewise,
@@ -316,7 +300,6 @@ SHAPES: dict[str, Definition] = {
     "RooNovosibirsk": lambda m: along(m.x, shapes.Novosibirsk, m.peak, m.width, m.tail),
     "RooArgusBG": lambda m: on_observable(m.m, lambda x: shapes.Argus(x, m.m0, m.c, m.p), m.m0, m.c, m.p),
     "RooUniform": lambda m: flat(m.scope.observables_of(m.source, m.given)),
-    "RooHistPdf": steps.histogram_shape,
 }
 
 

@@ -2,30 +2,30 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise, product
+from itertools import pairwise
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import InputError
-from hepprof.formula.functions import exp, maximum
+from hepprof.formula.functions import exp, log, maximum, where
 from hepprof.formula.interpolation import shift, smooth_sign
 from hepprof.formula.nodes import Constant, Formula, as_formula, constant_value
-from hepprof.io.rooworkspace.classes.horizontal import between_points
-from hepprof.io.rooworkspace.graph import VARIABLE, Data, Node
+from hepprof.io.rooworkspace.classes.horizontal import CLOSEST, MAX_PIECES, QUANTILES, Sliding
+from hepprof.io.rooworkspace.graph import VARIABLE, Binning, Data, Node
 from hepprof.io.rooworkspace.scope import Members, folded
-from hepprof.model.observables import Observable
-from hepprof.model.shapes import Shape
 from hepprof.model.shapes.custom import Formula as Joint
 from hepprof.model.shapes.density import total
-from hepprof.model.shapes.tables import interpolating, stencils, tabulated, zero_beyond
-from hepprof.model.shapes.tabulated import Piecewise
+from hepprof.model.shapes.tables import tabulated, zero_beyond
 
 FLOOR = 1e-9  # Combine's, on the density of a template
 HISTOGRAMS = {"RooHistFunc": "_depList", "RooHistPdf": "_pdfObsList"}
 PARAMETRIC = ("RooParametricHist", "RooParametricHist2D")
-OF_FORMULAS = (*PARAMETRIC, "ParamHistFunc", "RooParamHistFunc", "CMSInterferenceFunc")
+_FLOATING = "floating mass of a CMSHistFunc"
+OF_FORMULAS = (*PARAMETRIC, "ParamHistFunc", "RooParamHistFunc", "CMSInterferenceFunc", "RooMorphingPdf", _FLOATING)
+FAST_HISTOGRAMS = {"FastHistoFunc_t": [""], "FastHisto2DFunc_t": ["X", "Y"], "FastHisto3DFunc_t": ["X", "Y", "Z"]}
 MORPHED = ("FastVerticalInterpHistPdf2", "FastVerticalInterpHistPdf2D2", "CMSHistFunc")
 SUMMED = ("CMSHistErrorPropagator", "CMSHistSum")
 Axes = Sequence[tuple[Node, Floats]]  # what each axis is a function of, and its edges; the last runs fastest
@@ -50,9 +50,9 @@ class Morphed(NamedTuple):
 def axes_of(node: Node) -> Axes | None:
     """The axes of a class that is a step function by itself."""
     if node.kind in HISTOGRAMS:
-        return None if node["_intOrder"] else _histogram_axes(node)
+        return None if node["_intOrder"] else histogram_axes(node)
     if node.kind == "RooBinWidthFunction":
-        return _histogram_axes(node["_histFunc"])
+        return histogram_axes(node["_histFunc"])
     if node.kind == "ParamHistFunc":  # here the first axis runs fastest
         return [(x, x["binning"].edges) for x in reversed(node["_dataVars"])]
     if node.kind == "RooParametricHist":
@@ -64,6 +64,14 @@ def axes_of(node: Node) -> Axes | None:
         return [(by_name[name], binning.edges) for name, binning in node["_dh"].binnings.items()]
     if node.kind == "CMSInterferenceFunc":
         return [(node["x_"], node["edges_"])]
+    if node.kind == "RooMorphingPdf":  # its variable numbers the bins
+        return [(node["x_"], Binning(0, node["target_axis_"]["fNbins"], node["target_axis_"]["fNbins"]).edges)]
+    if node.kind == _FLOATING:
+        return axes_of(node["function"])
+    if node.kind == "RooTH1DPdf":
+        return None if node["interpolate"] else [(node["x"], axis_edges(node["hist"]["fXaxis"]))]
+    if names := FAST_HISTOGRAMS.get(node.kind.partition("<")[0]):
+        return [(x, node["tpl"][f"axis{name}_"]["binEdges_"]) for x, name in zip(node["obsList"], names, strict=True)]
     if node.kind == "RooUniform" and all(x.kind == VARIABLE for x in node["x"]):
         return [(x, np.array([x["binning"].low, x["binning"].high])) for x in node["x"]]
     if node.kind == "FastVerticalInterpHistPdf2D2":
@@ -79,13 +87,18 @@ def _plane_axes(node: Node) -> Axes:
     return [(node[f"_{axis}"], node["_cacheNominal"][f"binEdges{axis.upper()}_"]) for axis in "xy"]
 
 
+def axis_edges(axis: Mapping[str, Any]) -> Floats:
+    """The edges of a TAxis."""
+    return Binning(axis["fXmin"], axis["fXmax"], axis["fXbins"] if len(axis["fXbins"]) else axis["fNbins"]).edges
+
+
 def _active_edges(template: Mapping[str, Any]) -> Floats:
     """Combine pads the templates of all channels to one length."""
     edges: Floats = template["binEdges_"]
     return edges[: template.get("size_", len(edges)) + 1]
 
 
-def _histogram_axes(node: Node) -> Axes:
+def histogram_axes(node: Node) -> Axes:
     histogram: Data = node["_dataHist"]
     arguments = node[HISTOGRAMS[node.kind]]
     by_name = {own.name: x for own, x in zip(node.get("_histObsList") or arguments, arguments, strict=True)}
@@ -109,11 +122,15 @@ def fixed_heights(node: Node) -> Floats | None:
         return np.asarray(node["_dataHist"].weights.clip(0) / (1 if node.get("_unitNorm") else _volumes_of(node)))
     if node.kind == "RooBinWidthFunction":
         return _volumes_of(node["_histFunc"]) ** (-1 if node["_divideByBinWidth"] else 1)
+    if node.kind == "RooTH1DPdf":
+        return np.asarray(node["hist"]["fArray"][1:-1].clip(0))
+    if node.kind.partition("<")[0] in FAST_HISTOGRAMS:
+        return np.asarray(node["tpl"]["values_"])
     return np.ones(1) if node.kind == "RooUniform" else None
 
 
 def _volumes_of(histogram: Node) -> Floats:
-    return volumes(_histogram_axes(histogram))
+    return volumes(histogram_axes(histogram))
 
 
 def morphed(node: Node, value: Callable[[Node], Formula]) -> Morphed:
@@ -121,10 +138,17 @@ def morphed(node: Node, value: Callable[[Node], Formula]) -> Morphed:
     axes = axes_of(node) or _plane_axes(node)
     size = volumes(axes).size
     if node.kind == "CMSHistFunc":
-        nominal, *varied = _stored_templates(node, value)
-        variations = list(zip(node["vmorphs_"], varied[1::2], varied[::2], strict=True))
         is_log, errors = node["vtype_"] == 1, node["binerrors_"]["values_"][:size]
         (external,) = node.get("external_morph_") or [None]
+        masses = [constant_value(folded(value(mass))) for mass in node.get("hmorphs_", ())]
+        if None in masses:
+            if external is not None:
+                raise InputError("it has an external morph, so its mass must be constant, as with mass=")
+            return Morphed(
+                axes, np.ones(size), [], 1, False, False, errors, Node(node.name, _FLOATING, {"function": node})
+            )
+        nominal, *varied = _templates_at(node, *masses)
+        variations = list(zip(node["vmorphs_"], varied[1::2], varied[::2], strict=True))
         return Morphed(axes, nominal, variations, node["vsmooth_par_"], is_log, is_log, errors, external)
     nominal, is_log = node["_cacheNominal"]["values_"][:size], node["_smoothAlgo"] < 0
     pairs = zip(node["_coefList"], node["_morphs"], strict=True)
@@ -132,16 +156,20 @@ def morphed(node: Node, value: Callable[[Node], Formula]) -> Morphed:
     return Morphed(axes, nominal, variations, node["_smoothRegion"], is_log, True)
 
 
-def _stored_templates(node: Node, value: Callable[[Node], Formula]) -> list[Floats]:
-    """The nominal, and down and up for each variation: at the mass, and in the channel's bins."""
+def _stored_templates(node: Node) -> list[list[Floats]]:
+    """The nominal, and down and up for each variation, each at every stored mass."""
+    size, count = len(_active_edges(node["cache_"])) - 1, 1 + 2 * len(node["vmorphs_"])
+    return [[template["values_"][:size] for template in node["storage_"][k::count]] for k in range(count)]
+
+
+def _sliding(node: Node) -> Sliding:
+    return Sliding(_active_edges(node["cache_"]), node["hpoints_"][0], node["htype_"], node.get("mtype_", 0))
+
+
+def _templates_at(node: Node, mass: float | None = None) -> list[Floats]:
+    """The stored templates at a mass, in the channel's bins."""
     edges, count = _active_edges(node["cache_"]), 1 + 2 * len(node["vmorphs_"])
-    stored = [template["values_"][: len(edges) - 1] for template in node["storage_"]]
-    for mass in node.get("hmorphs_", ()):
-        if (at := constant_value(folded(value(mass)))) is None:
-            raise InputError(f"it morphs in {mass.name!r}, which must be constant for that, as with mass=")
-        stored = [
-            between_points(stored[k::count], node["hpoints_"][0], at, edges, node["htype_"]) for k in range(count)
-        ]
+    stored = [own[0] if mass is None else _sliding(node).at(own, mass) for own in _stored_templates(node)]
     if not node.get("rebin_"):
         return stored
     if (node["vtype_"] == 1 and count > 1) or node.get("external_morph_"):
@@ -178,10 +206,10 @@ def _sides(
 
 def lookup(m: Members, axes: Axes, heights: Floats) -> Formula:
     """The height of the bin that the axes' arguments lie in; 0 beyond the edges."""
-    return _height([(m.scope.argument(x), edges) for x, edges in axes], heights)
+    return height_at([(m.scope.argument(x), edges) for x, edges in axes], heights)
 
 
-def _height(axes: Sequence[tuple[Formula, Floats]], heights: Floats) -> Formula:
+def height_at(axes: Sequence[tuple[Formula, Floats]], heights: Floats) -> Formula:
     if len(axes) == 1:
         return tabulated(axes[0][0], *zero_beyond(axes[0][1], heights[None]))
     padded = np.pad(heights.reshape([len(edges) - 1 for _, edges in axes]), 1)
@@ -204,48 +232,11 @@ def pick(m: Members, axes: Axes, heights: Sequence[Formula]) -> Formula:
     return total(height * (low - high) for height, (low, high) in zip(heights, pairwise(past), strict=True))
 
 
-def histogram_value(m: Members) -> Formula:
-    node = m.source
-    axes, heights = _histogram_axes(node), fixed_heights(node)
-    assert heights is not None
-    if not node["_intOrder"]:
-        return lookup(m, axes, heights)
-    if len(axes) > 2 or node.get("_cdfBoundaries"):
-        raise InputError("only a histogram of one or two variables, without CDF boundaries, can be interpolated")
-    placed, order = [(m.scope.argument(x), edges) for x, edges in axes], min(node["_intOrder"], 9)
-    if len(axes) == 1:
-        value = tabulated(placed[0][0], *zero_beyond(*interpolating(placed[0][1], heights, order)))
-    else:
-        value = _interpolated_plane(placed, heights, order)
-    return maximum(value, 0) if node.is_pdf else value
-
-
-def _interpolated_plane(axes: Sequence[tuple[Formula, Floats]], heights: Floats, order: int) -> Formula:
-    """The sum over the neighbouring bins of their heights times a Lagrange polynomial along each axis."""
-    grid, pieces, weights, bins = heights.reshape([len(edges) - 1 for _, edges in axes]), [], [], []
-    for x, edges in axes:
-        knots, points, own = stencils(edges, order)
-        basis = np.linalg.inv((points - knots[:-1, None])[:, :, None] ** np.arange(order, -1, -1)).astype(float)
-        weights.append([tabulated(x, *zero_beyond(knots, basis[:, :, k].T)) for k in range(order + 1)])
-        pieces.append((x, knots))
-        bins.append(own.T)
-    return total(
-        weights[0][i] * weights[1][j] * _height(pieces, grid[np.ix_(bins[0][i], bins[1][j])].ravel())
-        for i, j in product(range(order + 1), repeat=2)
-    )
-
-
-def histogram_shape(m: Members) -> Shape | None:
-    (argument, edges), *others = _histogram_axes(m.source)
-    x, heights, order = m.scope.argument(argument), fixed_heights(m.source), m.source["_intOrder"]
-    if others or order > 1 or heights is None or not isinstance(x, Observable):
-        return None
-    return Piecewise(x, *interpolating(edges, heights, order))
-
-
 def morphed_value(m: Members) -> Formula:
     given, argument = morphed(m.source, m.scope.value), m.scope.argument
     if given.external is not None:
+        if given.external.kind == _FLOATING:
+            return argument(given.external)
         raise InputError("an external morph is supported only in a channel of templates")
     variations = [(argument(coefficient), up, down, given.width) for coefficient, up, down in given.variations]
     value = morphing([(argument(x), edges) for x, edges in given.axes], given.nominal, variations, given.logarithmic)
@@ -270,11 +261,76 @@ def morphing(
     def change(side: Floats) -> Formula:
         is_defined = (nominal > 0) & (side > 0)
         ratio = np.divide(side, nominal, out=np.ones(nominal.size), where=is_defined)
-        return _height(axes, np.log(ratio) if logarithmic else side - nominal)
+        return height_at(axes, np.log(ratio) if logarithmic else side - nominal)
 
     changes = total(shift(x, change(up), change(down), width) for x, up, down, width in variations)
-    value = _height(axes, nominal) * exp(changes) if logarithmic else _height(axes, nominal) + changes
-    return maximum(value, _height(axes, np.full(nominal.size, FLOOR)))
+    value = height_at(axes, nominal) * exp(changes) if logarithmic else height_at(axes, nominal) + changes
+    return maximum(value, height_at(axes, np.full(nominal.size, FLOOR)))
+
+
+def varied(
+    templates: Sequence[Formula], parameters: Sequence[Formula], width: float, logarithmic: bool, up_first: bool = True
+) -> Formula:
+    """`morphing` for heights that are formulas: the nominal, and both sides of each variation. It has no floor."""
+    nominal, *sides = templates
+    changes = [where((nominal > 0) & (s > 0), log(s / nominal), 0) if logarithmic else s - nominal for s in sides]
+    pairs = zip(parameters, changes[not up_first :: 2], changes[up_first::2], strict=True)
+    change = total(shift(x, up, down, width) for x, up, down in pairs)
+    return nominal * exp(change) if logarithmic else nominal + change
+
+
+def _rebinned(contents: Sequence[Formula], targets: Floats, size: int) -> list[Formula]:
+    result = [as_formula(0)] * size
+    for content, target in zip(contents, targets.astype(int).tolist(), strict=True):
+        if not 0 <= target < size:
+            raise InputError("some of its fine bins lie outside the channel's")
+        result[target] += content
+    return result
+
+
+def _floating_heights(m: Members) -> list[Formula]:
+    """The bins of a CMSHistFunc whose mass floats."""
+    sliding, stored, is_log = _sliding(m.source), _stored_templates(m.source), m.vtype_ == 1
+    widths, parameters = np.diff(sliding.edges).tolist(), m.vmorphs_
+    moved = [sliding.along(templates, m.hmorphs_[0], MAX_PIECES // len(stored)) for templates in stored]
+    heights = [varied(own, parameters, m.vsmooth_par_, is_log, up_first=False) for own in zip(*moved, strict=True)]
+    if is_log and parameters:
+        scale = total(map(mul, moved[0], widths)) / maximum(total(map(mul, heights, widths)), FLOOR)
+        heights = [height * scale for height in heights]
+    heights = [maximum(height, FLOOR) for height in heights]
+    if not m.optional("rebin_"):
+        return heights
+    sizes = volumes(axes_of(m.source) or ())
+    contents = _rebinned(list(map(mul, heights, widths)), m.rebin_scheme_, len(sizes))
+    return list(map(mul, contents, (1 / sizes).tolist()))
+
+
+def _morphing_pdf_heights(m: Members) -> list[Formula]:
+    """A RooMorphingPdf varies its templates first, and then moves them. So it can move only those that are fixed."""
+    node, order = m.source, np.argsort(m.masses_)
+    edges, mass = axis_edges(node["morph_axis_"]), folded(m.mh_)
+    sliding = Sliding(edges, m.masses_[order], QUANTILES if m.can_morph_ else CLOSEST, fills_gaps_early=True)
+
+    def shares(index: int) -> list[Formula]:
+        given = morphed(node["pdfs_"][index], m.scope.value)
+        variations = [(m.scope.argument(x), up, down, given.width) for x, up, down in given.variations]
+        parameters, sides = [x for x, *_ in variations], [side for _, *both, _ in variations for side in both]
+        rows = np.array([given.nominal, *sides]).T.tolist()
+        found = (varied(list(map(as_formula, row)), parameters, given.width, given.logarithmic) for row in rows)
+        contents = [folded(maximum(content, FLOOR)) for content in found]
+        whole = 1 / total(contents)
+        return [content * whole for content in contents]
+
+    if (at := constant_value(mass)) is not None and (only := sliding.only_point(at)) is not None:
+        contents = shares(order[only])
+    else:
+        fixed = [[constant_value(share) for share in shares(index)] for index in order]
+        if any(None in row for row in fixed):
+            raise InputError("its templates have free variations, so its mass must be one of theirs, as with mass=")
+        templates = list(np.array(fixed) / np.diff(edges))
+        heights = sliding.along(templates, mass) if at is None else map(as_formula, sliding.at(templates, at).tolist())
+        contents = list(map(mul, heights, np.diff(edges).tolist()))
+    return [folded(maximum(own, FLOOR)) for own in _rebinned(contents, m.rebin_, volumes(axes_of(node) or ()).size)]
 
 
 def parametric_contents(m: Members) -> list[Formula]:
@@ -294,6 +350,10 @@ def formula_heights(m: Members) -> list[Formula]:
     if node.kind in PARAMETRIC:
         sizes = volumes(axes_of(node) or ()).tolist()
         return [content * (1 / size) for content, size in zip(parametric_contents(m), sizes, strict=True)]
+    if node.kind == _FLOATING:
+        return _floating_heights(Members(m.scope, node["function"]))
+    if node.kind == "RooMorphingPdf":
+        return _morphing_pdf_heights(m)
     if node.kind == "RooParamHistFunc":
         sizes = node["_dh"].weights.tolist() if m._relParam else [1.0] * len(node["_p"])
         return [parameter * size for parameter, size in zip(m._p, sizes, strict=True)]
