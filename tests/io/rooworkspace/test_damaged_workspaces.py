@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 import hepprof as hp
-from hepprof.io.rooworkspace import records
+from hepprof.io.root.files import RootFiles
+from hepprof.io.root.keys import KeyIndex
 from hepprof.io.rooworkspace.assembly import model_of
 from hepprof.io.rooworkspace.decoding import blaming
 from hepprof.io.rooworkspace.graph import VARIABLE, Binning, Data, Node, Setup, Workspace
 from hepprof.io.rooworkspace.options import WorkspaceOptions
+from hepprof.io.rooworkspace.streams import records
 
 FOLDER = Path(__file__).parents[2] / "data" / "workspaces"
 SMALL = FOLDER / "diphoton_background.root"
@@ -28,6 +30,15 @@ def damaged(content, random):
     return bytes(changed)
 
 
+def unpack_with(monkeypatch, part, change, unpack=KeyIndex.unpacked):
+    """Changes the keys of one class after their checksums have been tested."""
+
+    def changed(keys, key):
+        return change(unpack(keys, key)) if key.class_name.decode() == part else unpack(keys, key)
+
+    monkeypatch.setattr(KeyIndex, "unpacked", changed)
+
+
 @pytest.mark.parametrize(
     ("file", "options", "part"),
     [
@@ -38,19 +49,70 @@ def damaged(content, random):
     ],
 )
 def test_damage_inside_the_packed_objects(monkeypatch, file, options, part):
-    random, unpack, refused = np.random.default_rng(1), records.Stream.__init__, 0
-
-    def unpack_damaged(stream, keys, key, layouts, kind):
-        unpack(stream, keys, key, layouts, kind)
-        stream.bytes = damaged(stream.bytes, random) if kind == part else stream.bytes
-
-    monkeypatch.setattr(records.Stream, "__init__", unpack_damaged)
+    random, refused = np.random.default_rng(1), 0
+    unpack_with(monkeypatch, part, lambda raw: damaged(raw, random))
     for _ in range(25):
         try:
             hp.read(file, **options)
         except hp.InputError as error:
             refused += str(error).startswith(str(file))
     assert refused > 2
+
+
+def everything_in(stream):
+    """Decodes each object that any other leads to, and counts the members that are refused."""
+    pending, seen, refused = [stream.top], set(), 0
+    while pending:
+        if isinstance(value := pending.pop(), list):
+            pending += value
+        elif isinstance(value, records.Record) and value not in seen:
+            seen.add(value)
+            described = stream.described(value.kind)
+            for name in (*described.members, *described.hidden):
+                try:
+                    pending.append(value.get(name))
+                except records.Damaged:
+                    refused += 1
+    return refused
+
+
+@pytest.mark.parametrize("part", ["RooWorkspace", "TList"])
+def test_the_compiled_decoder_gives_values_or_names_the_damage(monkeypatch, part):
+    random, outcomes = np.random.default_rng(3), set()
+    unpack_with(monkeypatch, part, lambda raw: damaged(raw, random))
+    with RootFiles() as files:
+        keys = files.keys(FOLDER / "cases.root")
+        for _ in range(60):
+            try:
+                stream = records.Stream(keys, keys.cycles("histfactory")[0], records.layouts_of(keys), "RooWorkspace")
+                outcomes.add(everything_in(stream))
+            except records.Damaged:
+                outcomes.add(None)
+    assert len(outcomes) > 3
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "message"),
+    [
+        ("TList", lambda raw: raw.replace(b"\x09RooAbsPdf", b"\x09RooAbsArg"), "nested too deeply|more contents"),
+        ("TList", lambda raw: raw[: len(raw) // 2], "longer than the file|leads to no object"),
+        ("RooWorkspace", lambda raw: raw[: len(raw) // 2], "longer than the file"),
+        ("RooWorkspace", lambda raw: raw[:5] + b"\x63" + raw[6:], "not describe version 99 of the class 'RooWork"),
+    ],
+)
+def test_the_cause_of_damage_is_named(monkeypatch, part, change, message):
+    unpack_with(monkeypatch, part, change)
+    with pytest.raises(hp.InputError, match=message):
+        hp.read(SMALL, **CHOICE)
+
+
+def test_the_room_for_an_objects_values_grows_up_to_a_limit(monkeypatch):
+    whole = hp.nll(hp.read(SMALL, **CHOICE), {})
+    monkeypatch.setattr(records, "_FIRST_ROOM", 3)
+    assert hp.nll(hp.read(SMALL, **CHOICE), {}) == whole
+    monkeypatch.setattr(records, "_MOST_ROOM", 0)
+    with pytest.raises(hp.InputError, match="more contents than it has room for"):
+        hp.read(SMALL, **CHOICE)
 
 
 def test_damage_to_the_file(tmp_path):

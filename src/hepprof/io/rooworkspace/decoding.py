@@ -15,7 +15,6 @@ from hepprof.arrays import Floats
 from hepprof.errors import HepprofError, InputError, unknown_name
 from hepprof.files import PathLike
 from hepprof.io.root.files import RootFiles, reading
-from hepprof.io.rooworkspace.descriptions import layouts_of
 from hepprof.io.rooworkspace.graph import (
     CATEGORY,
     CONSTANT,
@@ -29,12 +28,11 @@ from hepprof.io.rooworkspace.graph import (
     histogram_data,
     stacked,
 )
-from hepprof.io.rooworkspace.layouts import Damaged, Layouts
-from hepprof.io.rooworkspace.records import MAX_BYTES, Record, Stream
+from hepprof.io.rooworkspace.streams.records import MAX_BYTES, Damaged, Layouts, Record, Stream, layouts_of
+from hepprof.io.rooworkspace.streams.tables import MAX_NAME
 
 _OLD_INFINITY = 1e30
-# These hold RooFit's bookkeeping, and nothing of a class's definition.
-_BASES = frozenset({"RooAbsPdf", "RooAbsReal", "RooAbsArg", "RooAbsRealLValue", "RooAbsCategory"})
+_PROXY = re.compile(r"Roo(Real|Template|Category|List|Set|Collection|Arg)Proxy")
 _BRANCH_NAMES = str.maketrans("/-+*[]()", "DMPXLRLR")
 
 
@@ -93,6 +91,13 @@ def _by_name(collection: Any) -> dict[str, Record]:
 
 def _floats(values: Any) -> Floats:
     return np.array(values, dtype=np.float64)
+
+
+def _symmetric(upper: Floats) -> Floats:
+    size = math.isqrt(2 * len(upper))
+    matrix = np.zeros((size, size))
+    matrix[np.triu_indices(size)] = upper
+    return matrix + np.triu(matrix, 1).T
 
 
 class _Class(NamedTuple):
@@ -157,7 +162,7 @@ class _Decoder:
         """A member in Python's types."""
         if type(value) is Record:
             if value.kind not in self._converters:
-                self._converters[value.kind] = self._converter(value.kind, value.stream.layouts.ancestors(value.kind))
+                self._converters[value.kind] = self._converter(value.kind, value.stream.described(value.kind).ancestors)
             return self._converters[value.kind](value)
         if isinstance(value, np.ndarray):
             return _floats(value)
@@ -172,8 +177,10 @@ class _Decoder:
             return self.data
         if not ancestors.isdisjoint(("RooAbsCollection", "RooLinkedList", "TList")):
             return lambda collection: list(map(self.plain, _items(collection)))
-        if kind.startswith(("TArray", "TMatrixTSym")):
-            return lambda array: _floats(array.get("fArray", array.get("matrix")))
+        if kind.startswith("TMatrixTSym"):
+            return lambda matrix: _symmetric(matrix["fArray"])
+        if kind.startswith("TArray"):
+            return lambda array: _floats(array["fArray"])
         if kind.startswith("TVectorT"):
             return lambda vector: _floats(vector["fElements"])
         if kind == "TNamed":
@@ -187,7 +194,7 @@ class _Decoder:
 
     def _class_of(self, record: Record) -> _Class:
         if record.kind not in self._classes:
-            self._classes[record.kind] = self._new_class(record, record.stream.layouts.ancestors(record.kind))
+            self._classes[record.kind] = self._new_class(record, record.stream.described(record.kind).ancestors)
         return self._classes[record.kind]
 
     def _new_class(self, record: Record, ancestors: frozenset[str]) -> _Class:
@@ -197,9 +204,10 @@ class _Decoder:
             return _Class(CATEGORY, False, _CATEGORY_MEMBERS)
         if record.kind == CONSTANT:
             return _Class(CONSTANT, False, {"value": itemgetter("_value")})
-        rows = list(record.rows(_BASES))
-        readers: dict[str, Callable[[Record], Any]] = {row.name: partial(self._member, row.name) for row in rows}
-        proxies = [row.name for row in rows if row.is_proxy]
+        # One program wrote the whole key, so all objects of a class have the same version.
+        types = {name: kind for name, kind in record.stream.described(record.kind).members.items() if record.has(name)}
+        readers: dict[str, Callable[[Record], Any]] = {name: partial(self._member, name) for name in types}
+        proxies = [name for name, kind in types.items() if _PROXY.match(kind)]
         if "RooAbsCategory" in ancestors:
             readers["states"] = _states
         if "_pdfNSetList" in readers:
@@ -280,10 +288,14 @@ def _embedded_tree(record: Record, key: Any) -> Any:
 
     class Tags(dict[int, Any]):
         def __contains__(self, tag: Any) -> bool:
-            return super().__contains__(tag) or stream.is_class(tag)
+            is_class = tag >= stream.shift and stream.bytes.startswith(b"\xff" * 4, tag - stream.shift)
+            return is_class or super().__contains__(tag)
 
         def __missing__(self, tag: int) -> Any:
-            return file.class_named(stream.class_name(tag))
+            if tag not in self:
+                raise Damaged("an object has no class")
+            start = tag - stream.shift + 4
+            return file.class_named(stream.bytes[start : stream.bytes.index(0, start, start + MAX_NAME)].decode())
 
     cursor = uproot.source.cursor.Cursor(record.at, origin=2 - stream.shift, refs=Tags())
     context = {"breadcrumbs": (), "TKey": key}
@@ -307,7 +319,8 @@ def _binning(record: Record) -> Binning:
 def _ranges(variable: Record) -> Mapping[str, Binning]:
     shared = variable.get("shared")
     named = [] if shared is None else shared["_altBinning"]
-    return Lazy(_by_name(named) if isinstance(named, Record) else {n: b for n, b in named if b}, _binning)
+    pairs = [(item.name, item) if isinstance(item, Record) else item for item in _items(named)]  # a list, or a map
+    return Lazy({name: binning for name, binning in pairs if binning}, _binning)
 
 
 def _is_constant(record: Record) -> bool:
