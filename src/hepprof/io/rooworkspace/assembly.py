@@ -16,6 +16,7 @@ from hepprof.formula.nodes import Constant, Formula, as_formula
 from hepprof.io.rooworkspace.channels import Fitted, channels_of
 from hepprof.io.rooworkspace.classes import composites
 from hepprof.io.rooworkspace.classes.known import SHAPES, VALUES
+from hepprof.io.rooworkspace.classes.ranges import truncated, widest
 from hepprof.io.rooworkspace.constraints import Measurements, constraints_in
 from hepprof.io.rooworkspace.graph import CATEGORY, VARIABLE, Binning, Data, Node, Setup, Workspace
 from hepprof.io.rooworkspace.options import WorkspaceOptions
@@ -147,6 +148,14 @@ def model_of(workspace: Workspace, options: WorkspaceOptions, prefix: str = "") 
     data = _data(workspace, options.data or setup.data, pdf, variables)
     external = [workspace.nodes[name] for name in setup.constraints]
     nodes = reached([pdf, *external])
+    if moving := [x for x in nodes if x.kind == VARIABLE and x.name in data.columns and x.get("ends")]:
+        before = variables.leaves(pdf)
+        for x in moving:
+            pdf = truncated(pdf, x, variables)
+        ends = sorted(variables.leaves(pdf) - before)  # RooFit takes these from the data, or else as they are stored
+        variables.settings = {name: {"constant": True} for name in ends} | variables.settings
+        setup = replace(setup, conditional=(*setup.conditional, *ends))
+        nodes = [widest(node) if node in moving else node for node in reached([pdf, *external])]
     leaves = {node.name: node for node in nodes if node.kind in (VARIABLE, CATEGORY)}
     measured = [name for name in (*setup.global_observables, *data.global_observables) if name in leaves]
     observed = {name: leaves[name] for name in data.columns if name in leaves and name not in measured}

@@ -199,7 +199,7 @@ class _Decoder:
 
     def _new_class(self, record: Record, ancestors: frozenset[str]) -> _Class:
         if VARIABLE in ancestors:
-            return _Class(VARIABLE, False, _VARIABLE_MEMBERS)
+            return _Class(VARIABLE, False, _VARIABLE_MEMBERS | {"ends": lambda x: self.plain(x["_binning"].get("_lp"))})
         if CATEGORY in ancestors:
             return _Class(CATEGORY, False, _CATEGORY_MEMBERS)
         if record.kind == CONSTANT:
@@ -228,7 +228,8 @@ class _Decoder:
 
     def _decoded_data(self, record: Record) -> Data:
         variables = _by_name(record["_vars"])
-        binnings = {name: _binning(v["_binning"]) for name, v in variables.items() if v.is_a(VARIABLE)}
+        stored = {name: v["_binning"] for name, v in variables.items() if v.is_a(VARIABLE)}
+        binnings = {name: _binning(own) for name, own in stored.items() if own.kind != "RooParamBinning"}
         is_binned, variances = record.is_a("RooDataHist"), None
         if is_binned:
             variances = None if record["_sumw2"] is None else _floats(record["_sumw2"])
@@ -305,7 +306,7 @@ def _embedded_tree(record: Record, key: Any) -> Any:
 
 def _binning(record: Record) -> Binning:
     if record.kind not in ("RooUniformBinning", "RooBinning", "RooRangeBinning"):
-        raise InputError(f"a range that depends on other variables ({record.kind}) cannot be read")
+        raise InputError(f"this use of a range that depends on other variables ({record.kind}) is not supported")
     low, high = record["_range"].tolist() if record.kind == "RooRangeBinning" else (record["_xlo"], record["_xhi"])
     if not -_OLD_INFINITY < low <= high < _OLD_INFINITY:
         low, high = (math.copysign(math.inf, end) if abs(end) >= _OLD_INFINITY else end for end in (low, high))

@@ -254,8 +254,8 @@ class Members:
             raise InputError(f"its member {name!r} must be a variable, not {variable}")
         if range_name:
             return intervals(variable, range_name)[0]
-        x = self.scope.observables.get(variable.name)
-        return (x.lower, x.upper) if isinstance(x, Observable) else (variable["binning"].low, variable["binning"].high)
+        x, binning = self.scope.observables.get(variable.name), variable["binning"]  # which refuses moving ends
+        return (x.lower, x.upper) if isinstance(x, Observable) else (binning.low, binning.high)
 
     def _lowered(self, value: Any) -> Any:
         if isinstance(value, Node):
