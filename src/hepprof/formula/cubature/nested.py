@@ -120,7 +120,9 @@ class NestedGrid:
             if later:
                 found[:, part] = self._panels(depth + 1, own, size, variants)[1]
             else:
-                found[0, part] = summed(self._integrand, own, size, variants)
+                found[0, part] = summed(
+                    self._integrand, own, size, variants, "compiled" if self.dimensions > 1 else "auto"
+                )
                 found[1, part] = abs(found[0, part])
         return found.reshape(2, -1, len(_PROBES))
 

@@ -47,7 +47,7 @@ def table(graph: Graph, named: Named, size: int, route: Route = "auto") -> Float
     return np.broadcast_to(values, (len(values), size))
 
 
-def summed(graph: Graph, named: Named, size: int, variants: Sequence[Named]) -> Floats:
+def summed(graph: Graph, named: Named, size: int, variants: Sequence[Named], route: Route = "auto") -> Floats:
     """A formula's values, added over several settings of its other symbols; 0 where it is undefined."""
-    values = sum(table(graph, {**named, **variant}, size)[0] for variant in variants)
+    values = sum(table(graph, {**named, **variant}, size, route)[0] for variant in variants)
     return np.asarray(np.where(np.isfinite(values), values, 0.0))

@@ -20,6 +20,7 @@ _WEIGHTS = ("\0weight", "\0first check", "\0second check")
 _ROWS_AT_ONCE = {0: 4096, 1: 256, 2: 32, 3: 1}  # by the number of continuous axes
 _MOST_KEPT = 20_000_000  # numbers
 # A grid is replaced where its checks are so many times its tolerance, or so many times what they were at the start.
+# From there to twice that, it gives way gradually: a fit would stick at a step in -ln L, however small.
 _OF_TOLERANCE, _OF_START = 10.0, 3.0
 _NUDGE = 0.7
 
@@ -123,15 +124,23 @@ class PointSum:
                 kept.clear()
             known = kept[key] = rule, allowed
         found = self._summed(known[0], named, count, partials, route)
-        if _roughness(found) > known[1]:
-            place, (last, rule) = (
-                key + np.array([named[name] for name in self._starts], float).tobytes(),
-                self._replaced,
-            )
-            if place != last:  # the derivatives are asked for at the same values next
-                self._replaced = _, rule = place, self._rule(named, count, [{}])
-            found = self._summed(rule, named, count, partials, route)
-        return found
+        if not (roughness := _roughness(found)) > known[1]:
+            return found
+        place, (last, rule) = key + np.array([named[name] for name in self._starts], float).tobytes(), self._replaced
+        if place != last:  # the derivatives are asked for at the same values next
+            self._replaced = _, rule = place, self._rule(named, count, [{}])
+        better = self._summed(rule, named, count, partials, route)
+        if not (way := roughness / known[1] - 1) < 1:
+            return better
+        blend = found + way**2 * (3 - 2 * way) * (better - found)
+        # The gradient follows the share, as a minimiser needs. The curvature stays that of the integral.
+        if first := [k for k, by in enumerate(partials, 1) if len(by) == 1 and self._names[by[0]] in self._starts]:
+            rules = (known[0]._replace(weights=weights) for weights in known[0].checks)
+            checks = np.array([self._summed(own, named, count, partials, route)[first] for own in rules])
+            slopes = (checks * (found[-2:] / np.hypot(*found[-2:]).clip(1e-300))[:, None]).sum(axis=(0, 2))
+            slopes = (slopes - roughness * found[first] @ np.sign(found[0])) / abs(found[0]).sum()
+            blend[first] += 6 * way * (1 - way) / known[1] * slopes[:, None] * (better[0] - found[0])
+        return np.asarray(blend)
 
     def _summed(self, rule: Rule, named: Named, count: int, partials: tuple[Partial, ...], route: Route) -> Floats:
         graph = self._graph

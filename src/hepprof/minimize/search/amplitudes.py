@@ -13,6 +13,7 @@ from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.datasets import Datasets
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.pool import KEPT, Cases, Moves, Pool, Proposer
+from hepprof.minimize.search.resonances import Line, promising_lines
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.joint.coefficients import coefficients_of
 
@@ -20,6 +21,9 @@ _STARTS_PER_COEFFICIENT, _STARTS_PER_MINIMUM, _MOST_STARTS = 4, 1.5, 400  # the 
 _EVENTS_PER_COEFFICIENT, _MOST_EVENTS = 800, 5000  # that the starts are fitted to
 _BENT = 3  # minima go on however high they are, if their line shapes were held
 _SCREEN, _SAME = 1e-2, 0.1  # in -ln L
+# Another mass or width is tried if its chi-squared is unlikely by chance, and a fair share of the highest one; or if
+# the amplitude is within so many errors of 0 where it is.
+_UNLIKELY, _FAIR_SHARE, _FAINT, _STARTS_PER_LINE = 20.0, 0.3, 7.0, 6
 _THINNED: WeakKeyDictionary[Events, dict[int, Events]] = WeakKeyDictionary()  # by step
 
 
@@ -44,14 +48,49 @@ class Amplitudes(Proposer):
         if ((plain := self._canonical(cases, x := pool.x[case])) != x).any():
             pool.x[case] = plain = _where_equivalent(few, case, x, plain)
             pool.moved[case] |= (plain != x).any(axis=1)
-        if pool.round or not free:
-            return
+        has_lines = bool(np.count_nonzero(self._lines > cases.held))
+        if free and not pool.round:
+            yield from self._other_phases(pool, few, scale, free, has_lines)
+        for row, own in enumerate(pool.improved.tolist() if has_lines and not cases.is_conditional else ()):
+            if pool.nll[own] < math.inf:
+                yield from (self._moved_line(pool, few, own, line) for line in self._other_lines(pool, row))
+
+    def _other_lines(self, pool: Pool, row: int) -> list[Line]:
+        """For this one of the improved minima."""
+        cases, x, names = pool.cases, pool.x[pool.improved[row]], pool.cases.likelihood.names
+        free = (self._lines & cases.free(x[None])[0]).nonzero()[0]
+        sizes = self.coordinates[is_size := self.coefficients.periods == 0]
+        units = {names[index]: zero + 1 for index, zero in zip(sizes, self.coefficients.zeros[is_size], strict=True)}
+        ranges = {names[index]: (cases.lower[index], cases.upper[index]) for index in free}
+        lines = list(promising_lines(cases.likelihood_of(pool.improved[row]), x, ranges, units))
+        errors = pool.errors(self.coordinates, np.array([row]))[0, is_size]
+        pulls = np.where(cases.held[sizes], math.inf, abs(x[sizes] - self.coefficients.zeros[is_size]) / errors)
+        by_name, highest = dict(zip(units, pulls, strict=True)), max((line.chi_squared for line in lines), default=0)
+        return [
+            line
+            for line in lines
+            if line.chi_squared > _FAIR_SHARE * highest
+            and (
+                line.chi_squared > _UNLIKELY
+                or max((by_name[name] for name in line.others if name in by_name), default=math.inf) < _FAINT
+            )
+        ]
+
+    def _moved_line(self, pool: Pool, few: Cases, case: int, line: Line) -> Moves:
+        """The best of some fits from scattered phases, with the line shapes held."""
+        own, starts = np.full(_STARTS_PER_LINE, case), self._starts(few, pool.x[[case]], _STARTS_PER_LINE, pool.round)
+        starts = few.reset(starts, self._lines & np.isin(few.likelihood.names, line.others))
+        starts[:, line.position] = line.value
+        fits = few.fit(own, starts, self._lines, tolerance=_SAME, fallback=False)
+        return Moves(own[:1], fits.x[[fits.nll.argmin()]])
+
+    def _other_phases(self, pool: Pool, few: Cases, scale: Floats, free: int, has_lines: bool) -> Iterator[Moves]:
         case, x, nll, is_new = self._minima(pool, few, scale, free)
         lowest, level = case.searchsorted(case), is_new.cumsum()
         close = nll < nll[lowest] + KEPT * scale[case]
-        if np.count_nonzero(self._lines > cases.held):
+        if has_lines:
             close |= level < level[lowest] + _BENT
-        present, plain = np.where(pool.nll[:, None] < math.inf, pool.x, np.nan)[case], self._canonical(cases, x)
+        present, plain = np.where(pool.nll[:, None] < math.inf, pool.x, np.nan)[case], self._canonical(few, x)
         # Most starts lead back to the present minimum, or to a repeat of it that has the same height.
         is_present, is_repeat = ~self._differs(np.array([x, plain]), present)
         close &= ~(is_repeat & np.bincount(level, is_present).astype(bool)[level])

@@ -7,6 +7,8 @@ from scipy import integrate, optimize
 import hepprof as hp
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.complex_numbers import parts
+from hepprof.likelihood.evaluation import GRADIENT
+from hepprof.likelihood.likelihood import likelihood_of
 
 PARENT, MASSES, RADIUS = 1.865, np.array([0.494, 0.1396, 0.135]), 1.5
 PLOT = hp.amplitudes.DalitzPlot(PARENT, MASSES, radius=RADIUS, parent_radius=5)
@@ -130,6 +132,34 @@ def test_the_search_finds_the_lowest_of_many_minima(seed, is_polar):
     a, b = (np.array([fit.values[f"{kind}{i}"] for i in range(3)]) for kind in "ab")
     assert nll(np.r_[a * np.cos(b), a * np.sin(b)] if is_polar else np.r_[a, b]) < lowest + 1e-3
     assert not is_polar or ((a > 0).all() and (abs(b) <= np.pi).all())
+
+
+@pytest.mark.parametrize("is_binned", [False, True])
+def test_a_narrow_resonance_is_found_far_from_its_start(is_binned):
+    m, line = hp.Observable("m", 3.8, 4.6), hp.amplitudes.breit_wigner
+    mass, width = hp.Parameter("mass", 3.9), hp.Parameter("width", 0.01, bounds=(0.002, 0.03))
+    narrow = hp.Parameter("a", 0.02) * hp.exp(1j * hp.Parameter("phi", 0.0)) * line(m**2, mass, width)
+    shape = hp.shapes.CoherentSum(m, {"wide": line(m**2, 4.2, 0.6), "narrow": narrow})
+    for seed, true_mass in enumerate([4.13, 4.41, 4.55]):
+        events = shape.sample(4000, seed, {"mass": true_mass, "width": 0.008, "a": 0.015, "phi": 2.0 * seed})
+        model = model_of(shape, events)
+        if is_binned:
+            counts = np.histogram(events["m"], 160, (3.8, 4.6))[0]
+            model = hp.Model([hp.BinnedChannel("c", counts, [hp.Component("s", shape, 1)], extended=False)])
+        assert abs(hp.fit(model, minimizer="local").values["mass"] - true_mass) > 0.05
+        assert hp.fit(model).values["mass"] == pytest.approx(true_mass, abs=0.004)
+
+
+def test_an_integral_is_smooth_where_its_grid_is_replaced():
+    x, y, place = hp.Observable("x", 0, 1), hp.Observable("y", 0, 1), hp.Parameter("place", 0.5)
+    shape = hp.shapes.Formula([x, y], 1 / ((x + 0.3 * y - place) ** 2 + 0.01**2))
+    likelihood, places = likelihood_of(model_of(shape, {"x": [0.1], "y": [0.5]})), np.linspace(0.565, 0.57, 13)
+    for _ in range(3):  # closing in on where the slopes explain the change worst
+        points = [likelihood.evaluate(np.array([value]), GRADIENT) for value in places]
+        values, slopes = np.array([(point.value, *point.gradient) for point in points]).T
+        misses = abs(np.diff(values) - np.diff(places) * (slopes[1:] + slopes[:-1]) / 2)
+        places = np.linspace(*places[misses.argmax() :][:2], 13)
+    assert misses.max() < 1e-8
 
 
 def test_a_floating_mass_and_width_are_recovered():

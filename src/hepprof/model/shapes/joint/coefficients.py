@@ -105,6 +105,7 @@ class Coefficients:
         parameters: Their names.
         names: Those, and the names of the line shapes' parameters.
         periods: That of each phase; 0 for a size.
+        zeros: The sizes at which their amplitudes vanish.
     """
 
     def __init__(self, shapes: Sequence[CoherentSum], constrained: frozenset[str]) -> None:
@@ -121,7 +122,7 @@ class Coefficients:
             zeros += [own.zeros.get(name, 0.0) for name in sizes] + [0.0] * len(phases)
             self._groups.append((range(first, middle), range(middle, len(self.parameters)), own.natural))
         self.names = set(self.parameters).union(*(others for _, others in found))
-        self.periods, self._zeros = np.array(periods), np.array(zeros)
+        self.periods, self.zeros = np.array(periods), np.array(zeros)
         self._together, self._natural = np.zeros((len(zeros), len(zeros))), np.ones(len(zeros))
         for own_sizes, _, natural in self._groups:
             self._together[np.ix_(own_sizes, own_sizes)], self._natural[own_sizes] = 1.0, natural
@@ -134,14 +135,14 @@ class Coefficients:
     def scattered(self, x: Floats, start: Floats, count: int, seed: int) -> Floats:
         """By (row, start, parameter), with any phases. Every other start keeps about the row's magnitudes."""
         places, directions = self._draws(count, seed)
-        norms = np.sqrt((x - self._zeros) ** 2 @ self._together)
+        norms = np.sqrt((x - self.zeros) ** 2 @ self._together)
         norms = np.minimum(np.maximum(norms, self._natural / 30), 30 * self._natural)
         return np.asarray(places + start * (self.periods > 0) + norms[:, None] * directions)
 
     def _draws_of(self, count: int, seed: int) -> tuple[Floats, Floats]:
         """By (start, parameter): a place, with phases counted from their starts; and a step per unit of magnitude."""
         random, is_odd = np.random.default_rng(seed), np.arange(count)[:, None] % 2
-        places, steps = np.tile(self._zeros, (count, 1)), np.zeros((count, len(self._zeros)))
+        places, steps = np.tile(self.zeros, (count, 1)), np.zeros((count, len(self.zeros)))
         for sizes, phases, natural in self._groups:
             # Each phase takes each of evenly spaced values once.
             turns = (random.random((1 + len(phases), count)).argsort(axis=1).T + random.random()) / count
@@ -159,8 +160,8 @@ class Coefficients:
     def canonical(self, x: Floats, start: Floats, held: Mask, lower: Floats, upper: Floats) -> Floats:
         """With magnitudes of the sign of their starts, and phases as near to their starts as the bounds allow."""
         _, flips, half_turns, periods, frequencies = self._symmetries(held.tobytes())
-        flipped = ((x < self._zeros) != (start < self._zeros)) & flips
-        x = np.where(flipped, 2 * self._zeros - x, x) + flipped @ half_turns
+        flipped = ((x < self.zeros) != (start < self.zeros)) & flips
+        x = np.where(flipped, 2 * self.zeros - x, x) + flipped @ half_turns
         x -= periods * np.rint((x - start) * frequencies)
         return np.asarray(x + periods * (x < lower) - periods * (x > upper))
 
@@ -173,7 +174,7 @@ class Coefficients:
                 half_turns[sizes[0], free[0]] = self.periods[free[0]] / 2
         count = sum(not held[[*sizes, *phases]].all() for sizes, phases, _ in self._groups)
         periods = self.periods * ~held
-        return count, half_turns.any(axis=1), half_turns, periods, 1 / np.where(periods > 0, periods, math.inf)
+        return count, half_turns.sum(axis=1) > 0, half_turns, periods, 1 / np.where(periods > 0, periods, math.inf)
 
 
 coefficients_of = lru_cache(maxsize=256)(Coefficients)
