@@ -1,23 +1,28 @@
 """Formulas that hold the imaginary unit, as pairs of real ones."""
 
+from weakref import WeakKeyDictionary
+
 from hepprof.errors import FormulaError
 from hepprof.formula.functions import atan2, cos, exp, log, sin, sqrt, where
-from hepprof.formula.nodes import IMAGINARY, Call, Constant, Formula, Symbol, constant_value, walk
+from hepprof.formula.nodes import IMAGINARY, Call, Constant, Formula, Symbol, constant_value, symbols, walk
 from hepprof.formula.structure import small_whole_number
 
 Parts = tuple[Formula, Formula]
 _ZERO, _ONE = Constant(0), Constant(1)
+_LOWERED: WeakKeyDictionary[Formula, Parts] = WeakKeyDictionary()  # an amplitude is asked for again after its sum
 
 
 def parts(formula: Formula) -> Parts:
     """The real and the imaginary part. Whatever is real stays the same object."""
+    if formula in _LOWERED or IMAGINARY.name not in [symbol.name for symbol in symbols([formula])]:
+        return _LOWERED.get(formula) or (formula, _ZERO)
     found: dict[int, Parts] = {}
     for node in walk([formula]):
         operands = [found[id(operand)] for operand in node.operands]
         if isinstance(node, Symbol) and node.name == IMAGINARY.name:
             found[id(node)] = _ZERO, _ONE
         elif not all(map(_is_real, operands)):
-            found[id(node)] = _applied(node, operands)
+            found[id(node)] = _LOWERED[node] = _applied(node, operands)
         elif (size := _size_in_even_power(node)) is not None and not _is_real(inner := found[id(size)]):
             # The square root in between would hide that the result is quadratic, and has no derivative at 0.
             found[id(node)] = squared_size(inner) ** (node.operands[1] / 2), _ZERO

@@ -35,7 +35,7 @@ def _coefficients(shape: CoherentSum) -> tuple[list[_Coefficient], set[str]]:
     """One for each amplitude; and the parameters of the line shapes, but for frequencies."""
     starts = {parameter.name: parameter.value for parameter in parameters_in(shape.formulas)}
     split = [_factors(amplitude) for amplitude in shape.amplitudes.values()]
-    inner = [formula for _, rest in split for formula in rest]
+    inner = [formula for _, rest in split for formula in rest if parameters_in([formula])]
     others = {parameter.name for parameter in parameters_in(inner)}
     found = []
     for factors, _ in split:
