@@ -11,12 +11,11 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError, check_choice
-from hepprof.formula.functions import sqrt
-from hepprof.formula.nodes import Call, Formula, Symbol, substitute, symbols
+from hepprof.formula.nodes import Formula, Symbol, substitute, symbols
 from hepprof.formula.parser import parse
 from hepprof.inference.arguments import Target, freed
+from hepprof.inference.ratios import without_pole
 from hepprof.inference.region_yields import with_yields_of
-from hepprof.likelihood.formulas import ParameterFunctions
 from hepprof.likelihood.yields import QuantityFunctions
 from hepprof.minimize.covariance import Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
@@ -26,7 +25,7 @@ from hepprof.model.model import Model, checked_model
 from hepprof.model.parameters import Parameter
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.counting import unpooled
-from hepprof.model.yields import Ratio, Tie, Yield, parameters_behind, yields_in
+from hepprof.model.yields import Tie, Yield, parameters_behind, yields_in
 
 # The tie's width, in errors of the quantity. It widens an interval by half the square of that.
 _SLACK = 0.01
@@ -151,8 +150,8 @@ def tied(
     parts = [
         unpooled(part) if isinstance(part, TemplateChannel) and _pools(part) & used else part for part in model.parts
     ]
-    if not is_straight and (residual := _without_pole(formula, name, fitter, spread)) is not None:
-        tie = Tie(f"the definition of {name}", (residual / _RATIO_SLACK) ** 2 / 2, is_bent=False)
+    if not is_straight and (found := without_pole(formula, name, fitter, spread)) is not None:
+        tie = Tie(f"the definition of {name}", (found[0] / _RATIO_SLACK) ** 2 / 2, is_bent=found[1])
         return Quantity(model.with_parts([*parts, tie]), name, formula, _SLACK * error)
 
     def with_slack(slack: float) -> Quantity:
@@ -161,22 +160,6 @@ def tied(
         return Quantity(model.with_parts([*parts, tie]), name, formula, slack, is_straight)
 
     return with_slack(_SLACK * error) if is_straight else _tightened(with_slack, error, fix, fitter.minimizer)
-
-
-def _without_pole(formula: Formula, name: str, fitter: Fitter, spread: Uncertainty) -> Formula | None:
-    """For a ratio N / D of straight functions of unbounded parameters, Fieller's N - ratio D over its error."""
-    if not (isinstance(formula, Call) and formula.operation == "div") or yields_in([formula]):
-        return None
-    sides = ParameterFunctions(formula.operands, fitter.likelihood.position)
-    if not sides.is_linear or np.isfinite([fitter.lower, fitter.upper])[:, sides.parameters].any() or spread.flat:
-        return None
-    slopes, names = sides.jacobian(spread.point.x), [fitter.likelihood.names[index] for index in sides.parameters]
-    (above, mixed), (_, below) = (slopes @ spread.covariance.of(names) @ slopes.T).tolist()
-    if not mixed**2 < (1 - 1e-9) * above * below:
-        return None
-    (numerator, denominator), (top, bottom) = formula.operands, sides.values(spread.point.x).tolist()
-    ratio = Ratio(name, top / bottom, ridge=(above * bottom - mixed * top) / (mixed * bottom - below * top or 1e-9))
-    return (numerator - ratio * denominator) / sqrt(above - 2 * mixed * ratio + below * ratio * ratio)
 
 
 def _tightened(
