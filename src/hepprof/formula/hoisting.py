@@ -27,7 +27,7 @@ class Hoisted:
     """`formulas` with a new symbol for each such part. `changes` tells which symbols are no columns."""
 
     def __init__(self, formulas: Sequence[Formula], changes: Callable[[Symbol], bool]) -> None:
-        nodes = walk(formulas)
+        nodes = walk(formulas, changes)
         costs = _costs(nodes, changes)
         self.formulas, self.names, self._graph = list(formulas), list[str](), None
         if max(costs.values(), default=0) < _WORTH_A_PASS:
@@ -56,14 +56,16 @@ class Hoisted:
 
 
 def _costs(nodes: Sequence[Formula], changes: Callable[[Symbol], bool]) -> dict[int, int]:
-    """For each node that holds a column and nothing that changes."""
+    """For each node that holds a column and nothing that changes. The walk has left out only what changes."""
     costs: dict[int, int] = {}
     changing: set[int] = set()
+    listed: set[int] = set()
     for node in nodes:
+        listed.add(id(node))
         if not node.operands:
             if isinstance(node, Symbol):
                 changing.add(id(node)) if changes(node) else costs.setdefault(id(node), 0)
-        elif not changing.isdisjoint(operands := [*map(id, node.operands)]):
+        elif not (changing.isdisjoint(operands := [*map(id, node.operands)]) and listed.issuperset(operands)):
             changing.add(id(node))
         elif not costs.keys().isdisjoint(operands):
             costs[id(node)] = min(_cost(node, costs) + sum([costs.get(own, 0) for own in operands]), _WORTH_A_PASS)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from hepprof.errors import FormulaError
@@ -210,8 +210,11 @@ def _simplified(operation: str, operands: tuple[Formula, ...], left: float | Non
     return Call(operation, operands)
 
 
-def walk(roots: Iterable[Formula]) -> list[Formula]:
-    """Every node beneath the roots, once, each after its operands."""
+def walk(roots: Iterable[Formula], skips: Callable[[Symbol], bool] | None = None) -> list[Formula]:
+    """Every node beneath the roots, once, each after its operands.
+
+    It does not enter a node that is known to hold only symbols that it `skips`, such as a large yield.
+    """
     ordered: list[Formula] = []
     seen: set[int] = set()
     parents: list[Formula] = []
@@ -220,7 +223,7 @@ def walk(roots: Iterable[Formula]) -> list[Formula]:
         for node in pending[-1]:
             if id(node) not in seen:
                 seen.add(id(node))
-                if node.operands:
+                if node.operands and not (skips and node._sources and _holds_only(node._sources, skips)):
                     parents.append(node)
                     pending.append(iter(node.operands))
                     break
@@ -230,6 +233,10 @@ def walk(roots: Iterable[Formula]) -> list[Formula]:
             if parents:
                 ordered.append(parents.pop())
     return ordered
+
+
+def _holds_only(sources: Sequence[Formula], wanted: Callable[[Symbol], bool]) -> bool:
+    return all(isinstance(source, Symbol) and wanted(source) for source in sources)
 
 
 def sources_of(formula: Formula) -> tuple[Formula, ...]:
@@ -266,11 +273,9 @@ def symbols(roots: Iterable[Formula]) -> list[Symbol]:
 def substitute(formula: Formula, replacements: Mapping[str, Operand]) -> Formula:
     """The formula with the named symbols replaced. Parts without them stay the same objects."""
     replaced: dict[int, Formula] = {}
-    for node in walk([formula]):
-        if isinstance(node, Symbol):
-            replaced[id(node)] = as_formula(replacements.get(node.name, node))
-        else:
-            operands = [replaced[id(operand)] for operand in node.operands]
-            is_same = all(new is old for new, old in zip(operands, node.operands, strict=True))
-            replaced[id(node)] = node if is_same else node.with_operands(operands)
-    return replaced[id(formula)]
+    for node in walk([formula], lambda symbol: symbol.name not in replacements):
+        if not replaced.keys().isdisjoint(map(id, node.operands)):
+            replaced[id(node)] = node.with_operands([replaced.get(id(operand), operand) for operand in node.operands])
+        elif isinstance(node, Symbol) and (new := replacements.get(node.name, node)) is not node:
+            replaced[id(node)] = as_formula(new)
+    return replaced.get(id(formula), formula)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from hepprof.formula.nodes import Call, Formula, Symbol, constant_value, walk
+from hepprof.formula.nodes import Call, Formula, Symbol, constant_value, symbols, walk
 
 # A function of a longer sum is differentiated by that sum, or each pair of parameters would get a formula.
 LONG_SUM = 12
@@ -10,22 +10,28 @@ LONG_SUM = 12
 
 def without_long_sums(formulas: Sequence[Formula]) -> tuple[list[Formula], dict[str, Formula]]:
     """The formulas with a new symbol for each long sum that something else is applied to; and those sums."""
-    rebuilt: dict[int, Formula] = {}
+    if len(symbols(formulas)) <= LONG_SUM:
+        return list(formulas), {}
+    rebuilt: dict[int, Formula] = {}  # only what holds such a sum
     beneath: dict[int, int] = {}  # a bit for each parameter, but for those under a sum that is cut out
     bits: dict[str, int] = {}
     sums: dict[str, Formula] = {}
     for node in walk(formulas):
-        beneath[id(node)] = 1 << bits.setdefault(node.name, len(bits)) if isinstance(node, Symbol) else 0
-        operands: list[Formula] = []
-        for operand in node.operands:
-            if _is_sum(operand) and not _is_sum(node) and beneath[id(operand)].bit_count() > LONG_SUM:
+        own, operands = 1 << bits.setdefault(node.name, len(bits)) if isinstance(node, Symbol) else 0, None
+        for place, operand in enumerate(node.operands):
+            new = rebuilt.get(id(operand))
+            if (below := beneath[id(operand)]).bit_count() > LONG_SUM and _is_sum(operand) and not _is_sum(node):
                 sums[name := f"\0sum {id(operand)}"] = operand
-                operands.append(Symbol(name))
+                new = Symbol(name)
             else:
-                beneath[id(node)] |= beneath[id(operand)]
-                operands.append(rebuilt[id(operand)])
-        rebuilt[id(node)] = node.with_operands(operands)
-    return [rebuilt[id(formula)] for formula in formulas], sums
+                own |= below
+            if new is not None:
+                operands = operands or list(node.operands)
+                operands[place] = new
+        beneath[id(node)] = own
+        if operands:
+            rebuilt[id(node)] = node.with_operands(operands)
+    return [rebuilt.get(id(formula), formula) for formula in formulas], sums
 
 
 def summands(formula: Formula) -> Iterator[tuple[float, Formula]]:

@@ -174,7 +174,7 @@ def _inputs(given: object) -> list[_Input]:
         raise InputError("no model file is given")
     if isinstance(given, Mapping):
         return [_Input(path, _format(path), f"{key}_" if key else "") for key, path in zip(given, paths, strict=True)]
-    if len({Path(path).resolve() for path in paths}) < len(paths):
+    if len(paths) > 1 and len({Path(path).resolve() for path in paths}) < len(paths):
         raise InputError(f"{', '.join(map(str, paths))}: a file is listed twice, so its data would count twice")
     return [_Input(path, _format(path), "") for path in paths]
 

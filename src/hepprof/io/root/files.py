@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
@@ -30,9 +31,13 @@ class _MappedFile:
     content: mmap
     modified: int
     keys: KeyIndex
-    histograms: dict[str, PackedTH1] = field(default_factory=dict)  # only those whose name has one cycle
     unpacked: int = 0
     has_noted_cycles: bool = False
+
+    @cached_property
+    def histograms(self) -> dict[str, PackedTH1]:
+        """Only those whose name has one cycle."""
+        return load_histograms(self.content)
 
 
 class RootFiles(ExitStack):
@@ -134,7 +139,7 @@ class RootFiles(ExitStack):
             _note_existing(Path(path))
             with reading(path), Path(path).open("rb") as file:
                 modified, content = _modified(path), self.enter_context(mmap(file.fileno(), 0, access=ACCESS_READ))
-                self._mapped[path] = _MappedFile(content, modified, KeyIndex(content), load_histograms(content))
+                self._mapped[path] = _MappedFile(content, modified, KeyIndex(content))
         return self._mapped[path]
 
     def _key(self, path: PathLike, name: str) -> Key | None:

@@ -135,7 +135,7 @@ def template_channel(
     inside = data.where(np.all([within(data.columns[key], ranges[key]) for key in ranges], axis=0))
     columns = [inside.columns[key] for key in ranges]
     counts = np.histogramdd(columns, list(templates.edges.values()), weights=inside.weights)[0]
-    if not np.isclose(counts.sum(), inside.total, rtol=1e-9):
+    if not abs(counts.sum() - inside.total) <= 1e-8 + 1e-9 * abs(inside.total):
         raise InputError(
             f"{data.name!r} has {inside.total - counts.sum():g} events beyond the bins of channel {name!r}"
         )

@@ -90,8 +90,8 @@ class Measurements:
         if constraint is not None and parameter.name not in self.constrained:
             if not parameter.fixed:
                 self._truncate(m, parameter, constraint)
-                lowest = 0.0 if isinstance(constraint, Poisson | LogNormal) else -math.inf
-                parameter = replace(parameter, value=max(parameter.value, lowest))
+                if isinstance(constraint, Poisson | LogNormal) and parameter.value < 0:
+                    parameter = replace(parameter, value=0.0)
             elif abs(parameter.value - constraint.centre) > 10 * constraint.width:
                 return  # a constant that was moved, such as a luminosity, and not its measurement
             self.constrained[parameter.name] = replace(parameter, constraint=constraint)
@@ -106,8 +106,9 @@ class Measurements:
             if m.source[measured].kind == VARIABLE and m.source[measured].name in self._globals:
                 binning, mean, sigma = m.source[measured]["binning"], getattr(m, other), abs(m.sigma.value)
                 _, slope, offset = as_linear(mean) or (None, 1.0, 0.0)
-                reach = constraint.centre + _REACH * constraint.width * np.array([-1, 1])
-                ends = np.sort(offset + slope * reach.clip(*parameter.limits))
+                (lowest, highest), reach = parameter.limits, _REACH * constraint.width
+                reached = (min(max(constraint.centre + side, lowest), highest) for side in (-reach, reach))
+                ends = sorted(offset + slope * value for value in reached)
                 scale, nearest = math.sqrt(0.5) / sigma, min(ends[0] - binning.low, binning.high - ends[1])
                 if 0.5 * math.erfc(nearest * scale) > _NEGLIGIBLE_TAIL:
                     sides = ((binning.low, 1), (binning.high, -1))

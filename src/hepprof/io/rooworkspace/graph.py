@@ -58,7 +58,9 @@ class Binning:
                 f"[{self.low:g}, {self.high:g}] cannot have {self.bins:,} bins: "
                 f"they need a finite range, and the limit is {MAX_BINS:,}"
             )
-        return np.linspace(self.low, self.high, self.bins + 1)
+        edges = np.arange(self.bins + 1.0) * ((self.high - self.low) / self.bins) + self.low  # as np.linspace, sooner
+        edges[-1] = self.high
+        return edges
 
 
 class Node:

@@ -11,7 +11,7 @@ import numpy as np
 from hepprof.errors import HepprofError, InputError, check_choice
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import External
-from hepprof.formula.nodes import Constant, Formula, as_formula, sources_of, symbols, walk
+from hepprof.formula.nodes import Constant, Formula, Symbol, as_formula, sources_of, symbols, walk
 from hepprof.io.rooworkspace.graph import CATEGORY, CONSTANT, VARIABLE, Binning, Node
 from hepprof.model.observables import Category, Observable
 from hepprof.model.parameters import Choice, Parameter
@@ -287,7 +287,10 @@ def check_ranges(variables: Iterable[Node], names: str) -> None:
 
 def folded(formula: Formula) -> Formula:
     """A formula without symbols as its value; any other as it is."""
-    if isinstance(formula, Constant) or symbols([formula]):
+    leaf = formula
+    while leaf.operands:  # its arguments are folded already, so this nearly always ends at a symbol
+        leaf = leaf.operands[0] if isinstance(leaf.operands[-1], Constant) else leaf.operands[-1]
+    if isinstance(leaf, Symbol) or isinstance(formula, Constant) or symbols([formula]):
         return formula
     return Constant(Graph([formula]).values({})[0, 0])
 
