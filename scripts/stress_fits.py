@@ -25,12 +25,13 @@ from support import hard_models, search_models
 
 # Each kind's models, its share of all, and the number of random starts.
 KINDS = {
-    "templates": (lambda seed: (hard_models.hard_model(seed), {}), 0.30, 20),
+    "templates": (lambda seed: (hard_models.hard_model(seed), {}), 0.25, 20),
     "spectra": (hard_models.hard_spectrum, 0.15, 20),
     "resolutions": (hard_models.hard_resolutions, 0.04, 5),
     "mixtures": (hard_models.hard_mixture, 0.04, 10),
     "envelopes": (hard_models.hard_envelopes, 0.04, 5),
     "peaks": (search_models.floating_peaks, 0.23, 80),
+    "categories": (search_models.categories, 0.05, 60),
     "frequencies": (search_models.frequencies, 0.08, 60),
     "eft": (search_models.effective_theory, 0.12, 80),
 }

@@ -45,6 +45,34 @@ def floating_peaks(seed):
     return hp.toy(hp.Model([empty], poi="s_a"), truth, seed=seed, blind=True), truth
 
 
+def categories(seed):
+    """Spectra of few or many events, with a common peak of known mass and free width, and a background each."""
+    random, x, channels = np.random.default_rng(seed), hp.Observable("x", 0, 10), []
+    width = hp.Parameter("width", 0.5, bounds=[(0.25, 0.75), (0.05, 3)][random.integers(2)])
+    mu, level, kind = hp.Parameter("mu", 1.0, bounds=(0, None)), 10 ** random.uniform(0.5, 2.7), random.integers(4)
+    truth = {"mu": random.choice([0, 0, 1, 3]), "width": random.uniform(*width.bounds)}
+    mass, count = random.uniform(1, 8), random.integers(1, 6)
+    peak = hp.shapes.Gaussian(x, mass, width)
+    if random.random() < 0.25:
+        peak = hp.shapes.Formula(x, hp.exp(-0.5 * ((x - mass) / width) ** 2))
+    for tag in range(count):
+        slope, bend = (
+            hp.Parameter(f"slope{tag}", -0.3, bounds=(-2, -0.01)),
+            hp.Parameter(f"bend{tag}", 5, bounds=(1, 9)),
+        )
+        rest = [
+            hp.shapes.Exponential(x, slope),
+            hp.shapes.Formula(x, hp.exp(slope * x)),
+            hp.shapes.Formula(x, hp.exp(slope * x) + 0.2 / (1 + (x - bend) ** 2)),
+            hp.shapes.Sum([hp.shapes.Exponential(x, slope), hp.shapes.Gaussian(x, bend, 1.5)], [0.7]),
+        ][kind]
+        truth |= {slope.name: random.uniform(-0.6, -0.1)} | ({bend.name: random.uniform(2, 8)} if kind > 1 else {})
+        events = hp.Parameter(f"events{tag}", level, bounds=(0, None))
+        components = [hp.Component("s", peak, mu * (level / count) ** 0.5), hp.Component("b", rest, events)]
+        channels.append(hp.UnbinnedChannel(f"c{tag}", [5.0], components))
+    return hp.toy(hp.Model(channels, poi="mu"), truth, seed=seed, blind=True), truth
+
+
 def frequencies(seed):
     """Neutrinos that disappear in bins of energy, or a decay that oscillates; the frequency starts anywhere."""
     random = np.random.default_rng(seed)

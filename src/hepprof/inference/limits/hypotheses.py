@@ -148,7 +148,7 @@ class SignalTest(Hypotheses):
         subject = f"the Asimov data of {self.name(value)}"
         fitter = self.fitter.with_data(self.fitter.likelihood.expected(x), subject, x)
         if self.side.is_linear:
-            return AsimovProfile(fitter, self.index, x)
+            return AsimovProfile(fitter, self.index, x, not (self.blind or self.data.best.has_rivals))
         return Profile(fitter, self.index, fitter.minimize(near=[x]))
 
     def shown(self, value: float) -> float:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
-from hepprof.formula.compile.kernel import Graph, Outputs
+from hepprof.formula.compile.kernel import Graph, Outputs, Recipe
 from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import Route, Spline
@@ -72,6 +72,11 @@ class RowSums:
             for rows in self.outer_factors(loss, order, arguments, named, route):
                 sums[1 + size : 1 + size + size * size] += ((rows[0] * rows[1:]) @ rows[1:].T).ravel()
         return sums
+
+    def values(self, recipe: Recipe, arguments: Floats, named: Mapping[str, Any]) -> Floats:
+        """By (output, row), what a recipe makes of the formulas. NumPy does it, so nothing is compiled."""
+        varying, scalars, columns = self._inputs(arguments, named)
+        return self.graph.structure.kernel(varying, recipe)(scalars, columns, self.graph.functions, "numpy")
 
     def outer_factors(
         self, loss: LossOf, order: int, arguments: Floats, named: Mapping[str, Any], route: Route

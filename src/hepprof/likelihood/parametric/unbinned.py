@@ -1,7 +1,7 @@
 """Events, one by one."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial, reduce
 from operator import or_
@@ -11,7 +11,7 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
-from hepprof.formula.compile.kernel import Column, Graph
+from hepprof.formula.compile.kernel import Column, Outputs
 from hepprof.formula.compile.program import Program
 from hepprof.formula.functions import exp, log, where
 from hepprof.formula.hoisting import Hoisted
@@ -73,6 +73,17 @@ def _barrier(*formulas: Formula) -> Loss:
     return Loss(deficit * deficit / (2 * width), deficit, ONE, deficit / width, stiffness, stiffness)
 
 
+def _densities(formulas: Sequence[Formula]) -> Outputs:
+    """The density, and its factor in front of the exponential."""
+    factor, exponent, *_ = formulas
+    return Outputs([factor * exp(exponent), factor])
+
+
+def _checks(formulas: Sequence[Formula]) -> Outputs:
+    """The expected events less the observed ones, whether the density may be negative, and the peaks' centres."""
+    return Outputs([formulas[4], *formulas[11:]])
+
+
 def _inside(centre: Formula, intervals: Intervals) -> Formula:
     """The centre, or an end of the range if it lies outside."""
     ends = [(argument(low), argument(high)) for low, high in intervals]
@@ -106,9 +117,7 @@ class _Layout:
 
     def __init__(self, expectation: Expectation) -> None:
         self.expectation, mixture, extended = expectation, expectation.mixture, expectation.extended
-        self.density, self.count = mixture.density(), marginal(mixture, expectation.region)
-        if not extended:
-            self.density, self.count = self.density.scaled(expectation.per_fitted_event), ZERO
+        density = mixture.density() if extended else mixture.density().scaled(expectation.per_fitted_event)
         # A narrow negative peak could slip between fixed test points, so its centre is one too.
         x = mixture.observables[0]
         centres = fixed_centres(expectation, x) if len(mixture.observables) == 1 else []
@@ -119,15 +128,15 @@ class _Layout:
         # The log density of a flat distribution is taken off each event, which keeps the sum small.
         offset = argument(-sum(math.log(o.upper - o.lower) for o in expectation.observables if o.is_finite))
         offset = offset + log(where(TOTAL > 0, TOTAL, 1)) if extended else offset
-        count, scale = (self.count - TOTAL, ONE) if extended else (ZERO, TOTAL)
+        count, scale = (marginal(mixture, expectation.region) - TOTAL, ONE) if extended else (ZERO, TOTAL)
         # Every observable is an input even if the density ignores it, because the flat data have all.
         self.x, self.names = x.name, sorted(o.name for o in (*expectation.observables, *expectation.conditional))
         self.terms, self.peaks = (
-            Hoisted(self.density, lambda s: expectation.is_chosen or isinstance(s, Parameter)),
+            Hoisted(density, lambda s: expectation.is_chosen or isinstance(s, Parameter)),
             len(centres),
         )
         self.columns, fast = [*self.names, *self.terms.names], self.terms.formulas
-        tested, inputs = self.density if centres else fast, total(map(Symbol, self.columns))  # the centres move
+        tested, inputs = density if centres else fast, total(map(Symbol, self.columns))  # the centres move
         self.sums = RowSums([*fast, _WEIGHT, offset, count, scale, WIDTH, *tested, TOTAL, inputs, needs_test, *centres])
 
     @cached_property
@@ -141,14 +150,6 @@ class _Layout:
     @cached_property
     def sampler(self) -> Sampler:
         return Sampler(self.expectation.mixture, dict(self.expectation.ranges))
-
-    @cached_property
-    def density_graph(self) -> Graph:
-        return Graph([self.density.value, self.density.factor])
-
-    @cached_property
-    def count_graph(self) -> Graph:
-        return Graph([self.count])
 
 
 _layout = lru_cache(maxsize=1024)(_Layout)
@@ -211,11 +212,19 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def _tests(self, arguments: Floats, data: Events) -> dict[str, Any] | None:
         """The inputs of the barrier; None if the density is sure not to be negative."""
-        named = self._named(data, None) | dict.fromkeys(self._layout.columns, _NO_ROWS)
-        if self._layout.needs_test is not None and not self._layout.peaks:
-            return named | self._fixed_test_points() if self._layout.needs_test else None
-        needs_test, *centres = self._sums(_events, VALUE, arguments, named, "numpy")[2:]
-        return named | self._test_points(centres) if needs_test else None
+        needs_test, centres = self._layout.needs_test, list[float]()
+        if needs_test is None or self._layout.peaks:
+            _, needs_test, *centres = self._sums.values(_checks, arguments, self._numbers)[:, 0].tolist()
+        return self._named(data, None) | self._test_points(centres) if needs_test else None
+
+    @cached_property
+    def _numbers(self) -> dict[str, float]:
+        """Stand-ins for the inputs that a recipe does not read, and no observed events."""
+        return dict.fromkeys([*self._layout.columns, _WEIGHT.name, TOTAL.name, WIDTH.name], 0.0)
+
+    def _densities(self, arguments: Floats, columns: Mapping[str, Floats]) -> Floats:
+        own = {name: columns[name] for name in self._layout.names}
+        return self._sums.values(_densities, arguments, self._numbers | self._layout.terms.extended(own, "numpy"))
 
     @property
     def _fixed_test_points(self) -> Callable[[], dict[str, Any]]:
@@ -223,6 +232,8 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def _test_points(self, centres: list[float]) -> dict[str, Floats]:
         x, points = self._layout.x, self._fixed_test_points()
+        if not centres:
+            return points
         return {name: np.append(own, centres if name == x else own[: len(centres)]) for name, own in points.items()}
 
     def _scatter(self, arguments: Floats, data: Events) -> Floats:
@@ -230,10 +241,11 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def _count(self, x: Floats) -> float:
         """The expected events in the fitted ranges. Raises if the density is no density."""
-        observed, values = self.observed(), self._values(x)
+        observed, arguments = self.observed(), self._arguments(x)
         refuse_discrete(observed, self._channel.expectation.observables, f"channel {self._channel.name!r}")
-        count = float(self._layout.count_graph.values(values)[0, 0]) if self._extended else observed.total
-        if cause := self._why_negative(x) or (None if count > -1 else f"it expects {count:g} events"):
+        count, needs_test = self._sums.values(_checks, arguments, self._numbers)[:2, 0].tolist()
+        count, cause = count if self._extended else observed.total, self._why_negative(x) if needs_test else None
+        if cause := cause or (None if count > -1 else f"it expects {count:g} events"):
             raise ModelError(f"channel {self._channel.name!r} can make no data at these parameter values: {cause}")
         return max(count, 0.0)
 
@@ -243,7 +255,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
             return Events(at_rows(observed.columns, slice(0)))
         axes = self._layout.grids.nodes(values, observed)
         columns, volumes = crossed(axes)
-        weights = volumes * self._layout.density_graph.values(values | columns)[0] * (1 if self._extended else count)
+        weights = volumes * self._densities(self._arguments(x), columns)[0] * (1 if self._extended else count)
         if np.isnan(weights).any():
             cause = why_undefined(self._channel.expectation.mixture, values | columns) or "its density is undefined"
             raise ModelError(f"channel {self._channel.name!r} can make no data at these parameter values: {cause}")
@@ -307,7 +319,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def why_impossible(self, x: Floats, data: Events) -> str | None:
         named, owner = self._values(x) | data.columns, f"channel {self._channel.name!r}"
-        density, factor = self._layout.density_graph.values(named)
+        density, factor = self._densities(self._arguments(x), data.columns)
         if np.isnan(factor).any() and (cause := why_undefined(self._channel.expectation.mixture, named)):
             return f"{owner}: {cause}"
         for row in np.flatnonzero(~(factor > 0) | np.isnan(density))[:1]:
@@ -322,7 +334,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
             named = self._tests(arguments, observed)
             if named is None or self._sums(_barrier, VALUE, arguments, named, "numpy")[0] <= TOLERATED_PENALTY:
                 return None
-        lowest = int(np.nanargmin(self._layout.density_graph.values(self._values(x) | named)[0]))
+        lowest = int(np.nanargmin(self._densities(arguments, named)[0]))
         return f"the expected density is negative at {_place({name: named[name] for name in observed.columns}, lowest)}"
 
 

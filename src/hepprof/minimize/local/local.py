@@ -52,6 +52,15 @@ class Minimum:
     def nll(self) -> float:
         return self.point.value
 
+    @property
+    def has_rivals(self) -> bool:
+        """Whether any of the `others` is more than a rough end of this one, or a place on the same plateau."""
+        steps = ((other.x - self.x)[: self.point.size] for other in self.others)
+        return any(
+            abs(step @ (self.curvature @ step)) > 1 or abs(other.nll - self.nll) > 0.1
+            for step, other in zip(steps, self.others, strict=True)
+        )
+
     def by_function(self) -> Floats:
         """The lowest estimate for each (choice, option) of the envelopes, if any; infinite where there is none."""
         if (envelopes := self.problem.likelihood.envelopes) is None:

@@ -15,21 +15,22 @@ from hepprof.model.parts import Term
 class AsimovProfile(Profile):
     """For a fitter whose data are the expectation at `truth`, and a parameter that moves the expectation along a line.
 
-    No fit is better than the truth, unless a term or an envelope's penalty prefers another. And the data have no
-    fluctuations: a second valley is another way to hide the signal, which shows the more clearly the further that is
-    from the truth. So where the search finds a single minimum, nearer values need only their local fits.
+    No fit is better than the truth, unless a term or an envelope's penalty prefers another. So if `is_single` says that
+    the search of the real data met only one minimum, there is no global search. And these data have no fluctuations: a
+    second valley is another way to hide the signal, which shows the more clearly the further that is from the truth.
+    So where the search finds a single minimum, nearer values need only their local fits.
     """
 
-    def __init__(self, fitter: Fitter, index: int, truth: Floats) -> None:
-        best, likelihood = fitter.nearest({}, [truth]).minimum, fitter.likelihood
+    def __init__(self, fitter: Fitter, index: int, truth: Floats, is_single: bool) -> None:
+        likelihood = fitter.likelihood
         has_penalties = likelihood.envelopes is not None or any(isinstance(part, Term) for part in likelihood.parts)
-        self._is_known = bool(best and best.valid and not has_penalties)
-        super().__init__(fitter, index, best if self._is_known else fitter.minimize(near=[truth]))
+        best = fitter.nearest({}, [truth]).minimum if is_single and not has_penalties else None
+        super().__init__(fitter, index, best if best and best.valid else fitter.minimize(near=[truth]))
         self._settled = self.estimate, self.estimate  # the values between these have a single minimum
-        self._has_rivals = likelihood.envelopes is not None or bool(self.best.others)
+        self._has_rivals = likelihood.envelopes is not None or self.best.has_rivals
 
     def _searched(self, attempts: Sequence[Attempt], thorough: bool) -> list[Minimum | FitError]:
-        guide, values = None if self._is_known else self.best, [attempt.fix[self.index] for attempt in attempts]
+        guide, values = self.best, [attempt.fix[self.index] for attempt in attempts]
         found: dict[int, Minimum | FitError] = {}
         for row in sorted(range(len(values)), key=lambda row: -abs(values[row] - self.estimate)):
             (low, high), local = self._settled, attempts[row].minimum
@@ -39,7 +40,7 @@ class AsimovProfile(Profile):
                 found[row] = local
                 continue
             found[row] = lowest = self.fitter.searched([attempts[row]], guide)[0]
-            self._has_rivals = isinstance(lowest, FitError) or lowest.nll < local.nll - NOISE or bool(lowest.others)
+            self._has_rivals = isinstance(lowest, FitError) or lowest.nll < local.nll - NOISE or lowest.has_rivals
             if local.nll < self.best.nll + KEPT:  # further out, a rival could be too far behind to be listed
                 self._settled = min(low, values[row]), max(high, values[row])
         if rest := [row for row in range(len(values)) if row not in found]:

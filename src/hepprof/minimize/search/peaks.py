@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import combinations, permutations, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.likelihood import Likelihood
-from hepprof.minimize.search.features import Feature, Projection, unconstrained
+from hepprof.minimize.search.features import Feature, unconstrained
 from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer, best_of, changed, local_maxima
+from hepprof.minimize.search.projections import Projection, greatest_gain
 
 _SCALES = 2.0 ** np.arange(-3, 5)  # of a free width, around its start
 _NARROWEST, _WIDEST = 1 / 300, 1 / 4  # as shares of the range
@@ -24,6 +25,7 @@ _FEW_PLACES = 50  # of a broad peak
 # _SIGNIFICANT by itself; but against a narrow peak it needs a smaller share at least.
 _SHARE, _SIGNIFICANT = 0.25, 6.0
 _SHARE_OF_STRONG, _BROAD, _NEGLIGIBLE = 0.15, 1 / 8, 0.03
+_OTHER_WIDTH = 3.5  # a ratio; in one place, a strong peak has no rival of a more similar width
 _WEAK = 12.0  # a gain
 _IN_WINDOW = 0.84  # the share of a peak's events
 _COLLAPSED, _FEW_EVENTS = 0.1, 3  # a width below this share of its start that holds so few events
@@ -57,17 +59,45 @@ class Peak(Proposer):
             return
         here, base = pool.x[case], cases.reset(pool.x[case], self.shaping | self.yields, self.yields)
         with np.errstate(all="ignore"):
-            rankings, present = self._gains(cases, case, here, base), self._present_gain(pool)
-        least, is_weak = self._least_gain(cases, here, present), present < _WEAK
-        if rankings and self._is_movable(cases) and first.has_width:
-            if len(self._grid.widths) > 1 and is_weak.any():
+            present = self._present_gain(pool)
+            least = self._least_gain(cases, here, present)
+            if not self._is_movable(cases):
+                yield self._other_widths(pool, base, least)
+                return
+            rows, rankings = self._gains(cases, case, here, base, least)
+        case, here, base, least, is_weak = case[rows], here[rows], base[rows], least[rows], present[rows] < _WEAK
+        if rankings and first.has_width and is_weak.any():
+            if len(self._grid.widths) > 1:
                 # A weak peak may be better described by a part of it, or by a broader one, which inherit what it gains.
                 overlaps = abs(self._grid.centres - first.centre(here)[:, None]) < first.width(here)[:, None]
                 inherited = np.where(overlaps & is_weak[:, None], np.max(rankings[:-1], axis=0), -math.inf)
-                yield from self._best_places(pool, [inherited], least, base, _PER_WIDTH)
+                yield from self._best_places(cases, case, [inherited], least, base, _PER_WIDTH)
             if len(first.channel.observables) > 1:
-                rankings.append(self._by_likelihood(pool, base, is_weak))
-        yield from self._best_places(pool, rankings, least, base, _CANDIDATES)
+                rankings.append(self._by_likelihood(cases, case, base, is_weak))
+        yield from self._best_places(cases, case, rankings, least, base, _CANDIDATES)
+
+    def _other_widths(self, pool: Pool, base: Floats, least: Floats) -> Moves:
+        """A peak that stays in place gets each width if it is weak, and else those that the residuals favour."""
+        cases, case, first, here = pool.cases, pool.improved, self.features[0], pool.x[pool.improved]
+        away = np.exp(abs(np.log(first.width(self._scaled) / first.width(here)[:, None])))
+        tried = ~(away < _OTHER_WIDTH) | (least == -math.inf)[:, None]
+        if cases.held[self._strength].all():
+            tried &= ((first.events(base) != 0) | pool.derivatives[0][:, self.coordinates].any(axis=1))[:, None]
+        if len(strong := np.flatnonzero(tried.any(axis=1) & (least > -math.inf))):
+            rows, rankings = self._gains(cases, case[strong], here[strong], base[strong], least[strong])
+            rows, is_favoured = strong[rows], np.zeros_like(tried)
+            for gains, (column, own) in product(rankings, enumerate(self._grid.widths[: len(self._scaled)])):
+                nearest = abs(self._grid.centres[own] - first.centre(here[rows])[:, None]).argmin(axis=1)
+                is_favoured[rows, column] |= gains[np.arange(len(rows)), own.start + nearest] > least[rows]
+            tried[strong] &= is_favoured[strong]
+        rows, columns = tried.nonzero()
+        x, moved = base[rows], self.coordinates[~cases.held[self.coordinates]]
+        x[:, moved] = self._scaled[columns[:, None], moved]
+        # A broad peak may stand in for part of the background, which gives way only if it starts out large.
+        if len(broad := np.flatnonzero(columns == len(self._scaled) - 1)) and not cases.held[self._strength].all():
+            totals = np.array([data.total for data in cases.part(first.place, case[rows[broad]])])
+            x[broad] = first.with_events(x[broad], self._strength & ~cases.held, totals / 2)
+        return Moves(case[rows], x, self.shaping)
 
     def _present_gain(self, pool: Pool) -> Floats:
         """What -ln L gains from the peak where it is. That is its width squared over the variance of its position."""
@@ -85,24 +115,18 @@ class Peak(Proposer):
         return np.where((step < 1e50) & (gain < math.inf), gain, 0.0)
 
     def _best_places(
-        self, pool: Pool, rankings: list[Floats], least: Floats, base: Floats, most: int
+        self, cases: Cases, case: Indices, rankings: list[Floats], least: Floats, base: Floats, most: int
     ) -> Iterator[Moves]:
         """For each width, starts from `base` at the best places by each ranking that gain more than `least`."""
-        cases, case, grid = pool.cases, pool.improved, self._grid
-        moved = self.coordinates[~cases.held[self.coordinates]]
-        wanted = np.any([gains.max(axis=1) > least for gains in rankings] or [least > math.inf], axis=0)
-        case, base, least = case[wanted], base[wanted], least[wanted, None]
-        rankings = [np.where(gains[wanted] > least, gains[wanted], -math.inf) for gains in rankings]
+        grid, moved = self._grid, self.coordinates[~cases.held[self.coordinates]]
+        rankings = [np.where(gains > least[:, None], gains, -math.inf) for gains in rankings]
         for gains, own in product([gains for gains in rankings if (gains > -math.inf).any()], grid.widths):
             scores = gains[:, own]
-            if not self._is_movable(cases):
-                away = abs(grid.centres[own] - self.features[0].centre(pool.x[case])[:, None])
-                scores = np.where(away == away.min(axis=1)[:, None], scores, -math.inf)
             count = _OF_ONE_WIDTH if len(grid.widths) == 1 else min(_PER_WIDTH + scores.shape[1] // 50, most)
             rows, columns = best_of(local_maxima(scores, _OVERLAPPING), count)
             x = base[rows]
             x[:, moved] = grid.x[own.start + columns[:, None], moved]
-            x = self._placed(cases, x, grid.centres[own.start + columns])
+            x = self._placed(x, grid.centres[own.start + columns])
             x, held = self._sharpened(cases, case[rows], x), self.shaping & self.features[0].has_width
             held[self.coordinates] = True
             yield Moves(case[rows], np.where(cases.held, x, x.clip(cases.lower, cases.upper)), held)
@@ -110,25 +134,25 @@ class Peak(Proposer):
     def _sharpened(self, cases: Cases, case: Indices, x: Floats) -> Floats:
         """A peak far narrower than the bins of the screening is placed within them by the likelihood itself."""
         first, reach = self.features[0], self._grid.windows[0][0].blur
-        if not (len(case) and first.has_width and self._is_movable(cases)) or reach < 2 * first.width(x).min():
+        if not (len(case) and first.has_width) or reach < 2 * first.width(x).min():
             return x
         offsets = np.linspace(-reach, reach, min(int(2 * reach / first.width(x).min()) + 1, _MOST_OFFSETS))
-        trials = self._placed(cases, x.repeat(len(offsets), axis=0), (first.centre(x)[:, None] + offsets).ravel())
+        trials = self._placed(x.repeat(len(offsets), axis=0), (first.centre(x)[:, None] + offsets).ravel())
         values = cases.evaluate(case.repeat(len(offsets)), trials).nll.reshape(len(x), -1)
         return np.asarray(trials[np.arange(len(x)) * len(offsets) + values.argmin(axis=1)])
 
     def _is_movable(self, cases: Cases) -> bool:
         return self.position is not None and not cases.held[self.position]
 
-    def _placed(self, cases: Cases, x: Floats, centres: Floats) -> Floats:
-        return self.features[0].with_centre(x, self.coordinates[0], centres) if self._is_movable(cases) else x
+    def _placed(self, x: Floats, centres: Floats) -> Floats:
+        return self.features[0].with_centre(x, self.coordinates[0], centres)
 
-    def _by_likelihood(self, pool: Pool, base: Floats, wanted: Mask) -> Floats:
+    def _by_likelihood(self, cases: Cases, case: Indices, base: Floats, wanted: Mask) -> Floats:
         """A peak that other observables set apart can be invisible along its own, so this asks the likelihood."""
-        cases, case, grid = pool.cases, pool.improved, self._grid
+        grid = self._grid
         gains, own = np.full((len(case), len(grid.x)), -math.inf), grid.widths[len(grid.widths) // 2]
         for row in np.flatnonzero(wanted).tolist():
-            x = self._placed(cases, base[row, None].repeat(len(grid.x[own]), axis=0), grid.centres[own])
+            x = self._placed(base[row, None].repeat(len(grid.x[own]), axis=0), grid.centres[own])
             values = cases.evaluate(case[row].repeat(len(x)), x).nll
             gains[row, own] = _SIGNIFICANT + values[values < math.inf].max(initial=-1e300) - values
         return gains
@@ -144,21 +168,26 @@ class Peak(Proposer):
         is_inside = ((own > cases.lower[self.coordinates]) & (own < cases.upper[self.coordinates])).all(axis=1)
         return np.where(is_inside & (present > _WEAK), least, -math.inf)
 
-    def _gains(self, cases: Cases, case: Indices, x: Floats, base: Floats) -> list[Floats]:
-        """Estimates by (case, place) of what -ln L would gain from a further peak there."""
+    def _gains(
+        self, cases: Cases, case: Indices, x: Floats, base: Floats, least: Floats
+    ) -> tuple[Indices, list[Floats]]:
+        """The rows in which a further peak may gain more than `least`, and by (row, place) estimates of that gain."""
         grid, is_held = self._grid, cases.held[self._strength].all()
+        is_crowded = len(self.features[0].channel.components) > 2
         sizes = np.array([projection.feature.events(base) for projection, _, _ in grid.windows])
         if not is_held:
             sizes = np.where(sizes.any(axis=0), abs(sizes), 1.0)
         elif not sizes.any():
-            return []
+            return case[:0], []
+        binned = [projection.compared(cases, case, x) for projection, _, _ in grid.windows]
+        greatest = sum(greatest_gain(*own[:2], *ends) for own, (_, *ends) in zip(binned, grid.windows, strict=True))
+        if not len(rows := np.flatnonzero(~(greatest <= least) | (is_held and is_crowded))):
+            return rows, []
         # The channels' counts in each window, added with the weights that are best for this signal.
-        observed, expected, variance = np.zeros((3, len(case), len(grid.x)))
-        for (projection, first, last), size in zip(grid.windows, sizes, strict=True):
-            *binned, units = projection.compared(cases, case, x)
-            running = np.zeros((2, len(case), binned[0].shape[1] + 1))
-            np.cumsum(binned, axis=2, out=running[..., 1:])
-            counts, means = running.take(last, axis=2) - running.take(first, axis=2)
+        observed, expected, variance = np.zeros((3, len(rows), len(grid.x)))
+        for own, (_, first, last), size in zip(binned, grid.windows, sizes[:, rows], strict=True):
+            counts, means, units = (one[rows] for one in own)
+            counts, means = (running[:, last] - running[:, first] for running in (counts, means))
             signal = _IN_WINDOW * size[:, None] / units * (last > first)
             weight = signal / np.maximum(means, 1e-9)
             observed, expected, variance = observed + weight * counts, expected + signal, variance + weight * signal
@@ -173,10 +202,11 @@ class Peak(Proposer):
             np.where((gains > _NEGLIGIBLE) & (side * (observed - expected) > 0), gains, -math.inf) for side in (1, -1)
         )
         if is_held:  # a peak of a given size goes where the data want one, or where the background hides it best
-            if len(self.features[0].channel.components) > 2:  # however strong it is, another may take its place
+            if is_crowded:  # however strong it is, another may take its place
                 ends[ends == 0] = math.inf
-            return [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends]
-        return [excesses, dips, ends] if (cases.lower < 0)[self._strength & ~cases.held].any() else [excesses, ends]
+            return rows, [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends]
+        may_dip = (cases.lower < 0)[self._strength & ~cases.held].any()
+        return rows, [excesses, dips, ends] if may_dip else [excesses, ends]
 
     @property
     def span(self) -> tuple[float, float]:
@@ -197,21 +227,29 @@ class Peak(Proposer):
             windows.insert(0, (projection, *projection.windows(feature.centre(x), sigmas)))
         return _Grid(x, self.features[0].centre(x), list(map(slice, ends, ends[1:])), windows)
 
+    @cached_property
+    def _range(self) -> tuple[float, float]:
+        alike = [feature for feature in self.features if feature.x.name == self.features[0].x.name]
+        return min(feature.low for feature in alike), max(feature.high for feature in alike)
+
+    @cached_property
+    def _scaled(self) -> Floats:
+        """The model's start, with each of the widths that are tried."""
+        likelihood, first = self._likelihood, self.features[0]
+        if not (first.has_width and self._widths):
+            return likelihood.start[None]
+        starts = likelihood.start[None].repeat(len(_SCALES), axis=0)
+        for index, feature in self._widths.items():
+            starts = feature.with_width(starts, index, _SCALES * feature.start_width)
+        starts = starts.clip(likelihood.lower, likelihood.upper)
+        shares = first.width(starts) / (self._range[1] - self._range[0])
+        starts = starts[(_SCALES == 1) | ((shares > _NARROWEST) & (shares < _WIDEST))]
+        return np.array(list({row.tobytes(): row for row in starts}.values()))
+
     def _places(self) -> Iterator[tuple[Floats, Floats]]:
         """For each width, the parameters at each position, and the widths there."""
-        likelihood, first = self._likelihood, self.features[0]
-        alike = [feature for feature in self.features if feature.x.name == first.x.name]
-        low, high = min(feature.low for feature in alike), max(feature.high for feature in alike)
-        starts, widths = likelihood.start[None], _UNKNOWN_WIDTHS * (high - low)
-        if first.has_width:
-            starts = starts.repeat(len(_SCALES), axis=0)
-            for index, feature in self._widths.items():
-                starts = feature.with_width(starts, index, _SCALES * feature.start_width)
-            starts = starts.clip(likelihood.lower, likelihood.upper)
-            shares = first.width(starts) / (high - low)
-            starts = starts[(_SCALES == 1) | ((shares > _NARROWEST) & (shares < _WIDEST))]
-            starts = np.array(list({row.tobytes(): row for row in starts}.values()))
-            widths = first.width(starts)
+        first, (low, high), starts = self.features[0], self._range, self._scaled
+        widths = first.width(starts) if first.has_width else _UNKNOWN_WIDTHS * (high - low)
         for start, width in zip(np.broadcast_to(starts, (len(widths), starts.shape[1])), widths, strict=True):
             x = start[None]
             if self.position is not None:
@@ -236,37 +274,3 @@ class Peak(Proposer):
                 near = abs(events.columns[feature.x.name] - feature.centre(x[row, None])) < 3 * widths[row]
                 found[row] |= 0 < np.count_nonzero(near) <= _FEW_EVENTS
         return found
-
-
-class Exchanges(Proposer):
-    """Two peaks of one spectrum may each be better off at the other's place and with its width, or share one excess."""
-
-    def __init__(self, peaks: Sequence[Peak]) -> None:
-        self._pairs = [
-            (one, other)
-            for one, other in combinations([peak for peak in peaks if peak.position is not None], 2)
-            if len({(peak.features[0].place, peak.features[0].x.name) for peak in (one, other)}) == 1
-            and one.features[0] is not other.features[0]
-        ]
-
-    def moves(self, pool: Pool) -> Iterator[Moves]:
-        cases, case = pool.cases, pool.fresh
-        for pair in self._pairs if len(case) else ():
-            if not cases.held[positions := [peak.coordinates[0] for peak in pair]].any():
-                here = pool.x[case]
-                x = cases.reset(here, shaping := pair[0].shaping | pair[1].shaping)
-                for position, (one, other) in zip(positions, permutations(p.features[0] for p in pair), strict=True):
-                    if one.scale is not None and not cases.held[one.scale] and other.has_width:
-                        x = one.with_width(x, one.scale, other.width(here))
-                    x = one.with_centre(x, position, other.centre(here))
-                starts = [x]
-                for peak, host in permutations(pair):
-                    shared = cases.reset(here, peak.shaping)
-                    centre, width = host.features[0].centre(here), host.features[0].width(here)
-                    starts += [
-                        peak.features[0].with_centre(shared, peak.coordinates[0], centre + shift)
-                        for shift in (width / 2, -width / 2)
-                    ]
-                x, own = cases.reset(np.concatenate(starts), pair[0].yields, pair[0].yields), np.tile(case, len(starts))
-                inside = ((x >= cases.lower) & (x <= cases.upper))[:, positions].all(axis=1)
-                yield Moves(own[inside], np.where(cases.held, x, x.clip(cases.lower, cases.upper))[inside], shaping)

@@ -172,22 +172,22 @@ def _monotonic(likelihood: Likelihood, formulas: Sequence[Formula], names: Seque
 
 
 def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
+    from hepprof.minimize.search.exchanges import Exchanges
     from hepprof.minimize.search.features import Feature, features_of, unconstrained
-    from hepprof.minimize.search.peaks import Exchanges, Peak
-    from hepprof.minimize.search.shapes import Restarts, Shapes
+    from hepprof.minimize.search.peaks import Peak
+    from hepprof.minimize.search.shapes import Restarts, Shapes, is_linear
     from hepprof.model.shapes import Bernstein, Chebyshev, Steps, Sum
 
     groups: dict[tuple[int | None, int | None], list[Feature]] = {}
     # The first of a group sets its grid, so no name may decide which that is.
-    for feature in sorted(
-        (one for one in features_of(likelihood) if one.positions or one.scale is not None), key=lambda one: one.rank
-    ):
+    features = [one for one in features_of(likelihood) if one.positions or one.anchors or one.scale is not None]
+    for feature in (features := sorted(features, key=lambda one: one.rank)):
         for index in feature.positions:
             groups.setdefault((index, None), []).append(feature)
-        if not feature.positions:
+        if not feature.positions and feature.scale is not None:
             groups.setdefault((None, feature.scale), []).append(feature)
     peaks = [Peak(likelihood, position, own) for (position, _), own in groups.items()]
-    found.of_channels.extend([*peaks, Exchanges(peaks)] if len(peaks) > 1 else peaks)
+    found.of_channels.extend([*peaks, exchanges] if (exchanges := Exchanges(peaks, features)).pairs else peaks)
     starts: dict[tuple[str, int], Floats] = {}
     restarted = np.zeros(len(likelihood.names), dtype=bool)
     for index, name in enumerate(likelihood.names):
@@ -199,7 +199,10 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
         found.of_functions.append(Restarts(np.array(list(starts.values()))))
     components = likelihood.components
     shapes = (shape for component in components for shape in component.shape.walk() if not shape.children)
-    curved = (shape for shape in shapes if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum))
+    curved = [shape for shape in shapes if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum)]
     found.exchangeable[:] = unconstrained(likelihood, (symbol for shape in curved for symbol in shape.symbols))
-    if (nonlinear := found.exchangeable & ~restarted & ~likelihood.fixed).any():
+    nonlinear = unconstrained(likelihood, (s for shape in curved if not is_linear(shape) for s in shape.symbols))
+    for proposer in found.of_channels:
+        nonlinear[proposer.coordinates] &= not hasattr(proposer, "coefficients")  # those of amplitudes have their own
+    if (nonlinear := nonlinear & ~restarted & ~likelihood.fixed).any():
         found.of_functions.append(Shapes(likelihood, nonlinear, peaks))

@@ -8,11 +8,13 @@ import numpy as np
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.features import unconstrained, weights_of
+from hepprof.minimize.search.forms import degree_of
 from hepprof.minimize.search.peaks import Peak
-from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer
+from hepprof.minimize.search.pool import KEPT, Cases, Moves, Pool, Proposer
 from hepprof.minimize.search.scatter import Scatter
 from hepprof.model.parametric.envelope import envelopes_in
-from hepprof.model.shapes import Exponential, PowerLaw
+from hepprof.model.shapes import Exponential, PowerLaw, custom
+from hepprof.model.shapes.base import Shape
 
 _HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 5.0, 2.0  # in standard deviations
 _PRECISE = 0.1  # an error, as a share of the parameter's range
@@ -24,6 +26,15 @@ _MANY, _FEW = (
 )  # parameters that make a start dear, as Python does; the starts of a global and a conditional fit
 _SAME = 0.05  # a minimum that is lower by less takes no starts of its own
 _STAYING, _AT_END, _STAGED = 0.25, 0.1, 0.25  # shares of a parameter's draws
+
+
+def is_linear(shape: Shape) -> bool:
+    """Whether it is a user's formula that is linear in its parameters, as a polynomial is."""
+    return (
+        type(shape) is custom.Formula
+        and max(map(degree_of, shape.formulas)) <= 1
+        and not any(map(degree_of, shape.formulas[1:]))
+    )
 
 
 class Restarts(Proposer):
@@ -45,7 +56,7 @@ class Shapes(Scatter):
 
     Such a minimum shows: a yield is not significant, a pull is huge, or one of the `nonlinear` parameters of shapes is
     imprecise or near a bound. The slope of a channel's only exponential or power law has one minimum, so it is in doubt
-    only on a bound or without effect.
+    only on a bound or without effect. Each start serves all channels at once, and each channel keeps its best.
     """
 
     def __init__(self, likelihood: Likelihood, nonlinear: Mask, peaks: Sequence[Peak]) -> None:
@@ -65,14 +76,16 @@ class Shapes(Scatter):
             self._has_range[peak.coordinates] = True
         # Several unbounded coefficients of one formula make sense only together, so they go back to their starts.
         self.indices, self._drawn, self._slopes = np.flatnonzero(nonlinear), self._has_range.copy(), nonlinear & False
-        for part in likelihood.parts:
-            leaves = [
-                shape for one in getattr(part, "components", ()) for shape in one.shape.walk() if not shape.children
-            ]
+        channels = []
+        for part in (part for part in likelihood.parts if hasattr(part, "components")):
+            leaves = [shape for one in part.components for shape in one.shape.walk() if not shape.children]
             owns = [unconstrained(likelihood, shape.symbols) & ~likelihood.fixed for shape in leaves]
             self._drawn |= np.any([own for own in owns if own.sum() == 1], axis=0)
             slopes = [own for own, shape in zip(owns, leaves, strict=True) if isinstance(shape, Exponential | PowerLaw)]
             self._slopes |= np.any(slopes, axis=0) & bool(len(slopes) == 1 or envelopes_in(part))
+            channels.append(unconstrained(likelihood, (p for one in part.components for p in one.parameters)))
+        self._channels = np.array(channels)
+        self._own = self._channels & (self._channels.sum(axis=0) == 1)
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case, x = pool.cases, pool.improved, pool.x[pool.improved]
@@ -81,22 +94,53 @@ class Shapes(Scatter):
         shaping, counts = moving & self._shapes.any(axis=0), np.zeros_like(case)
         if shaping.any():
             idle = moving & (pool.derivatives[0] == 0)
-            doubtful = (x <= cases.lower) | (x >= cases.upper) | idle
-            doubtful |= (pool.nll[case] == math.inf)[:, None]
-            if len(rows := np.flatnonzero(shaping @ ~self._slopes)):
+            if len(level := np.flatnonzero(idle.any(axis=0))):  # a fit can also end on a slope of exactly 0
+                idle[:, level] &= pool.hessians(level, np.arange(len(case))).diagonal(axis1=1, axis2=2) == 0
+            doubtful = (x <= cases.lower) | (x >= cases.upper) | idle | (pool.nll[case] == math.inf)[:, None]
+            unsettled = shaping & ~self._settled(pool)
+            if len(rows := np.flatnonzero(unsettled @ ~self._slopes)):
                 doubtful[rows] |= self._undetermined(pool, rows) & ~self._slopes
-            doubtful &= shaping
+            doubtful &= unsettled
             pulls = ((x - cases.centres(case)) * ~cases.held)[:, : cases.likelihood.outer]
             is_pulled = (cases.likelihood.constraints.precision * pulls**2 > _HUGE_PULL**2).any(axis=1)
             is_stranded = (is_pulled | (idle & ~shaping).any(axis=1)) & shaping.any(axis=1)
-            counts = _PER_PAIR * (doubtful.sum(axis=1) - 1).clip(0) ** 4
-            counts += _PER_PARAMETER * ((doubtful & self._unscreened).sum(axis=1) + is_stranded)
+            inside = doubtful[:, None] & self._channels
+            counts = _PER_PAIR * (inside.sum(axis=2) - 1).clip(0) ** 4
+            counts = (counts + _PER_PARAMETER * (inside & self._unscreened).sum(axis=2)).max(axis=1)
+            counts += _PER_PARAMETER * is_stranded
             doubtful |= (doubtful[:, self._placing].any(axis=1) | is_stranded)[:, None] & self._peaked & shaping
             pool.notes.setdefault("doubtful", np.zeros(pool.x.shape, dtype=bool))[case] |= doubtful
         most = _FEW[cases.is_conditional] if self._is_dear else _MOST
         last = pool.notes.setdefault("doubted at", np.full(len(pool.x), math.inf))
         counts, last[case] = np.minimum(counts, most) * ~(last[case] - pool.nll[case] < _SAME), pool.nll[case]
+        if self in pool.notes and len(self._own) > 1:
+            yield self._recombined(pool)
         yield from self.scatter(pool, case, counts)
+
+    def _settled(self, pool: Pool) -> Mask:
+        """For conditional fits close to a global minimum without a rival, the shapes of the components that nothing
+        held acts on and no new bound. The data say as much about those as when the global search tried their starts."""
+        cases, guide, outer = pool.cases, pool.cases.guide, pool.cases.likelihood.outer
+        if pool.round or not (guide and cases.is_conditional) or guide.has_rivals:
+            return np.zeros(len(cases.held), dtype=bool)
+        here, there = ((x <= cases.lower) | (x >= cases.upper) for x in (pool.x, guide.x))
+        changed = (here != there)[:, :outer] | (cases.held[:outer] & ~guide.problem.held)
+        affected = changed @ (self._all | self._yields)[:, :outer].T @ self._all
+        return np.asarray((pool.nll[:, None] < guide.nll + KEPT) & ~affected)
+
+    def _recombined(self, pool: Pool) -> Moves:
+        """The lowest minimum with one channel's own parameters from another minimum, where that is lower."""
+        (case, x, _), (low, high) = pool.met(), self._ranges(pool.cases)
+        steps = np.round((x - pool.x[case])[:, self.indices] / (2 * _PRECISE * (high - low)[self.indices]))
+        differs = (steps != 0) @ self._own[:, self.indices].T
+        rows, channels = (differs & (differs.sum(axis=1, keepdims=True) > 1)).nonzero()
+        if len(rows):
+            keys = np.column_stack([case[rows], steps[rows] * self._own[channels][:, self.indices] + 0.0])
+            kept = np.unique(keys, axis=0, return_index=True)[1]
+            rows, channels = rows[kept], channels[kept]
+        case, x = case[rows], np.where(self._own[channels], x[rows], pool.x[case[rows]])
+        is_lower = pool.cases.evaluate(case, x).nll < pool.nll[case] - _SAME if len(rows) else rows
+        return Moves(case[is_lower], x[is_lower])
 
     def _undetermined(self, pool: Pool, rows: Indices) -> Mask:
         """For these rows of the improved minima, the parameters that are imprecise or in a faint component."""

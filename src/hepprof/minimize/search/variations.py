@@ -57,6 +57,8 @@ class Variations(Scatter):
             yield from self._trials(pool, case, np.where(allowed, change, np.inf))
             if self._is_few and free.sum() + (len(factors) > 1) > 1:
                 doubt = (abs(nonlinear) > _NONLINEARITY * precision * squares + 1e-6)[:, free].any(axis=(1, 2))
+            elif self._is_few:  # where the data measure a lone systematic well, one side can hold two minima
+                doubt = (change < -1e-6)[:, free].any(axis=(1, 2))
             doubt |= pool.thorough and free.sum() > 1
         if len(factors) > 1:
             doubt |= (abs(x) > _RUNAWAY * np.maximum(abs(cases.likelihood.start[factors]), 1)).any(axis=1)

@@ -32,6 +32,7 @@ _SCATTERED_CONDITIONS = 100
 _SCATTERED_NODES = 400_000
 _NODES_IN_A_PLANE = 65_000
 _MAX_NODES = 5_000_000
+_RULES = {size: gauss_rule(size) for size in (5, 12)}
 
 
 class _EvenStream:
@@ -229,12 +230,14 @@ def _at_even_ranks(observed: Events, count: int) -> Grid:
 
 
 def _rule(x: Observable, lower: Floats, upper: Floats, size: int) -> Grid:
-    nodes, weights = gauss_rule(size)
+    nodes, weights = _RULES[size]
     width = (upper - lower)[:, None]
     return {x.name: (lower[:, None] + width * nodes).ravel()}, (width * weights).ravel()
 
 
 def crossed(grids: Sequence[Grid]) -> Grid:
+    if len(grids) == 1:
+        return grids[0]
     sizes = [len(volumes) for _, volumes in grids]
     if np.prod(sizes, dtype=float) > _MAX_NODES:
         raise ModelError(f"a grid over {len(sizes)} observables would have over {_MAX_NODES:,} points")
