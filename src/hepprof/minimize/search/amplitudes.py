@@ -17,14 +17,18 @@ from hepprof.minimize.search.resonances import Line, promising_lines
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.joint.coefficients import coefficients_of
 
-_STARTS_PER_COEFFICIENT, _STARTS_PER_MINIMUM, _MOST_STARTS = 4, 1.5, 400  # the second for each coefficient too
+_STARTS_PER_COEFFICIENT, _MOST_STARTS = 4, 400
+_MORE_PER_COEFFICIENT, _FEWEST_MORE = 1.5, 8  # for each further minimum
 _EVENTS_PER_COEFFICIENT, _MOST_EVENTS = 800, 5000  # that the starts are fitted to
+# Far from a minimum, fewer events show the way just as well. The starts share out so many such samples.
+_FIRST_EVENTS_PER_COEFFICIENT, _SAMPLES = 100, 4
 _BENT = 3  # minima go on however high they are, if their line shapes were held
 _SCREEN, _SAME = 1e-2, 0.1  # in -ln L
 # Another mass or width is tried if its chi-squared is unlikely by chance, and a fair share of the highest one; or if
 # the amplitude is within so many errors of 0 where it is.
 _UNLIKELY, _FAIR_SHARE, _FAINT, _STARTS_PER_LINE = 20.0, 0.3, 7.0, 6
-_THINNED: WeakKeyDictionary[Events, dict[int, Events]] = WeakKeyDictionary()  # by step
+_ROUGH_THEN_EXACT = np.array([-math.inf, math.inf])  # a fit far above its rival ends early
+_THINNED: WeakKeyDictionary[Events, dict[tuple[int, int], Events]] = WeakKeyDictionary()  # by step and seed
 
 
 class Amplitudes(Proposer):
@@ -42,13 +46,13 @@ class Amplitudes(Proposer):
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case = pool.cases, pool.fresh
         free = self.coefficients.count(cases.held[self.coordinates])
-        if (known := pool.notes.get(self)) is None:
-            known = pool.notes[self] = _thinned(cases, min(_EVENTS_PER_COEFFICIENT * max(free, 2), _MOST_EVENTS))
+        has_lines = bool(np.count_nonzero(self._lines > cases.held))
+        if (known := pool.notes.get(self)) is None:  # with free line shapes, the integrals cost more than the events
+            known = pool.notes[self] = _thinned(cases, max(free, 2), 0 if has_lines else _SAMPLES)
         few, scale = known
         if ((plain := self._canonical(cases, x := pool.x[case])) != x).any():
             pool.x[case] = plain = _where_equivalent(few, case, x, plain)
             pool.moved[case] |= (plain != x).any(axis=1)
-        has_lines = bool(np.count_nonzero(self._lines > cases.held))
         if free and not pool.round:
             yield from self._other_phases(pool, few, scale, free, has_lines)
         for row, own in enumerate(pool.improved.tolist() if has_lines and not cases.is_conditional else ()):
@@ -104,22 +108,30 @@ class Amplitudes(Proposer):
     def _minima(self, pool: Pool, few: Cases, scale: Floats, free: int) -> tuple[Indices, Floats, Floats, Mask]:
         """The case, place and height of each start's end, in order of both; and whether it is of a new height."""
         count, found, case = _STARTS_PER_COEFFICIENT * free, list[Any](), np.arange(len(pool.x))
-        most = _MOST_STARTS
+        most, more = _MOST_STARTS, max(_MORE_PER_COEFFICIENT * free, _FEWEST_MORE)
         if few.is_conditional:  # the minima of the free fit are starts already
             count = most = max(free, _STARTS_PER_COEFFICIENT)
         while len(case):
             own = case.repeat(count)
             starts = self._starts(few, pool.x[case], count, len(found))
-            fits = few.fit(own, starts, self._lines, tolerance=_SCREEN, fallback=False)
-            found.append((own, fits.x, fits.nll, fits.edm))
+            found.append((own, *self._descended(few, len(pool.x), own, starts, count)))
             owners, x, nll, edm = map(np.concatenate, zip(*found, strict=True)) if len(found) > 1 else found[0]
             order = np.lexsort((nll := nll - edm, owners))
             order = order[((edm < scale[owners]) & (nll < math.inf))[order]]
             owners, nll, is_new = owners[order], nll[order], np.ones(len(order), dtype=bool)
             is_new[1:] = (owners[1:] > owners[:-1]) | (nll[1:] > nll[:-1] + _SAME)
             further = np.bincount(owners, is_new, len(pool.x))[case] - 1
-            case = case[count * len(found) < np.minimum(count + _STARTS_PER_MINIMUM * free * further, most)]
+            case = case[count * len(found) < np.minimum(count + more * further, most)]
         return owners, x[order], nll, is_new
+
+    def _descended(self, few: Cases, cases: int, case: Indices, x: Floats, count: int) -> tuple[Floats, ...]:
+        """The end, value and estimated fall of a fit from each start. Each of so many `cases` has `count` or none."""
+        rows, options = np.arange(len(case)), dict[str, Any]()
+        if samples := len(few.which) // cases - 1:
+            options = {"after": np.concatenate([0 * rows - 1, rows]), "rivals": _ROUGH_THEN_EXACT.repeat(len(rows))}
+            case, x = np.concatenate([case + cases * (1 + rows % count % samples), case]), np.concatenate([x, x])
+        fits = few.fit(case, x, self._lines, tolerance=_SCREEN, fallback=False, **options)
+        return fits.x[-len(rows) :], fits.nll[-len(rows) :], fits.edm[-len(rows) :]
 
     def _starts(self, cases: Cases, x: Floats, count: int, seed: int) -> Floats:
         starts, own = x.repeat(count, axis=0), self.coordinates
@@ -150,20 +162,33 @@ def _where_equivalent(cases: Cases, case: Indices, x: Floats, plain: Floats) -> 
     return plain
 
 
-def _thinned(cases: Cases, size: int) -> tuple[Cases, Floats]:
-    """The cases with each unbinned channel cut to about so many events; and for each, what one of those stands for."""
+def _thinned(cases: Cases, free: int, samples: int) -> tuple[Cases, Floats]:
+    """The cases with each unbinned channel cut to what so many `free` coefficients need; and for each, what one of
+    those events stands for. If that is worth it, the same cases follow with each of some `samples` of even fewer."""
     given = [cases.likelihood.data] if cases.data is None else [cases.data[index] for index in cases.which]
+    size = min(_EVENTS_PER_COEFFICIENT * free, _MOST_EVENTS)
+    first = min(_FIRST_EVENTS_PER_COEFFICIENT * free, size // 3)
     steps = [[len(part) // size if isinstance(part, Events) else 0 for part in own.parts] for own in given]
-    which = np.arange(len(cases.which)) % len(given)
-    scale = np.array([max(1, *row) for row in steps], dtype=float)[which]
-    if max(map(max, steps)) < 2:
+    scale = np.array([max(1, *row) for row in steps] * (len(cases.which) // len(given)), dtype=float)
+    # That must not depend on the other cases, so the observed data decide. Few events with weights can mislead.
+    is_long = [isinstance(p, Events) and p.weights is None and len(p) > 3 * first for p in cases.likelihood.data.parts]
+    rows = [list(map(_part_of, own.parts, row)) for own, row in zip(given, steps, strict=True)]
+    for seed in range(1, 1 + samples * any(is_long)):
+        for own, row in zip(given, rows, strict=False):
+            triples = zip(own.parts, row, is_long, strict=True)
+            rows.append(
+                [_part_of(p, len(p) // first, seed) if cut and p.weights is None else q for p, q, cut in triples]
+            )
+    if len(rows) == len(given) and max(map(max, steps)) < 2:
         return cases, scale
-    parts = [list(map(_part_of, own.parts, row)) for own, row in zip(given, steps, strict=True)]
-    data = Datasets(list(zip(*parts, strict=True)), np.array([own.centres for own in given]))
-    return replace(cases, data=data, which=which), scale
+    copies = len(rows) // len(given)
+    data = Datasets(list(zip(*rows, strict=True)), np.array([own.centres for own in given] * copies))
+    which = np.arange(len(rows)).repeat(len(cases.which) // len(given))
+    own = None if cases.own is None else np.concatenate([cases.own] * copies)
+    return replace(cases, starts=np.concatenate([cases.starts] * copies), data=data, which=which, own=own), scale
 
 
-def _part_of(events: Any, step: int) -> Any:
-    if step > 1 and step not in (known := _THINNED.setdefault(events, {})):
-        known[step] = events.thinned(step)
-    return known[step] if step > 1 else events
+def _part_of(events: Any, step: int, seed: int = 0) -> Any:
+    if step > 1 and (step, seed) not in (known := _THINNED.setdefault(events, {})):
+        known[step, seed] = events.thinned(step, seed)
+    return known[step, seed] if step > 1 else events

@@ -51,9 +51,9 @@ class Events:
         """Whether the weights could be sWeights, such as another program's, of whose fit nothing is known."""
         return self.weights is not None and self.first_fit is None and has_many_negative_values(self.weights)
 
-    def thinned(self, step: int) -> "Events":
+    def thinned(self, step: int, seed: int = 0) -> "Events":
         """One row in `step`, which stands for them all. The choice is random, since rows may be in any order."""
-        rows = np.random.default_rng(0).integers(step, size=len(self) // step) + step * np.arange(len(self) // step)
+        rows = np.random.default_rng(seed).integers(step, size=len(self) // step) + step * np.arange(len(self) // step)
         weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
         return Events(at_rows(self.columns, rows), weights * (self.total / weights.sum()), self.typical_weight)
 
