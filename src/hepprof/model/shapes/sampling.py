@@ -12,7 +12,7 @@ from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.cubature.rule import table
 from hepprof.formula.external import Route
-from hepprof.formula.functions import maximum
+from hepprof.formula.functions import maximum, where
 from hepprof.model.observables import Category
 from hepprof.model.shapes.curves import Curve, Intervals, Named, Quantiles, at_rows, landmarks_of
 from hepprof.model.shapes.density import Density, total
@@ -103,6 +103,7 @@ class Sampler:
     def kept_share(self) -> Graph:
         """Terms are drawn by their magnitudes; this is the share of those events that the negative ones leave."""
         values = [reduce(Density.times, (f.density() for f in t.factors)).value * t.weight for t in self.terms]
+        values = [where(abs(value) > 0, value, 0) for value in values]  # in a slice where a term is empty, it is 0 / 0
         return Graph([total(values) / total(map(abs, values))])
 
     def at(self, values: Mapping[str, float], route: Route = "numpy") -> "Source":
