@@ -589,6 +589,30 @@ case(
 )
 
 
+case(
+    X,
+    PEAK,
+    "SUM::smear(f[0.5,0,1]*Gaussian::core(x,0,0.3),Gaussian::wide(x,0,broad[0.8,0.1,2]))",
+    "FCONV::model(x,peak,smear)",
+    name="convolved_with_two_gaussians",
+)
+case(
+    X,
+    "Voigtian::a(x,mu[5,4,6],width[-0.8,-2,-0.3],sigma[-0.5,-2,-0.2])",
+    "SUM::model(f[0.3,0,1]*a,g[0.3,0,1]*Voigtian::e(x,4,width,0),BreitWigner::z(x,6,width))",
+    name="negative_widths",
+    backend="legacy",
+)
+for label, command in {
+    "sum": "SUM::model(s[30,0,99]*peak,b[100,0,500]*fall)",
+    "product": "PROD::model(fall|y,other)",
+}.items():
+
+    @case(X, Y, PEAK, FALL, OTHER, "PROD::events(Gaussian::late(x,5,0.9),other)", command, variant=label)
+    def moving_end(w):
+        w["x"].setRange(w["y"], ROOT.RooFit.RooConst(9))
+
+
 def summed(pdf, data):
     """In place of `createNLL`, which takes the density of a variable that is integrated out for a constraint."""
     observables = pdf.getObservables(data)

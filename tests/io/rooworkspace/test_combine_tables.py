@@ -50,6 +50,17 @@ def test_a_piecewise_polynomial_is_smooth_at_its_knots(count, size):
     assert values_of(Node("p", "RooPiecewisePolynomial", members), X) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("degree", "points", "bias"), [(1, [0, 1, 2, 3], 0), (3, [0, 0, 1, 2, 3, 3], 1 / 3)])
+def test_a_b_spline_through_a_parabola(degree, points, bias):
+    """Of degree 1 it joins its points; of degree 3, away from the ends, it adds a third to a parabola."""
+    bases = Node("b", "RooBSplineBases", {"_t": variable("t", 1), "_t_ary": np.arange(-degree, 4.0 + degree)})
+    members = {"_bases": bases, "_n": degree, "_controlPoints": [number(k**2) for k in points], "_weights": []}
+    graph = Graph([scope().value(Node("s", "RooStats::HistFactory::RooBSpline", members))])
+    found = [graph.values({"t": t})[0, 0] for t in (1, 1.5, 3, 7)]
+    assert found[:2] == pytest.approx([1 + bias, 2.25 + (bias or 0.25)])
+    assert found[3] == pytest.approx(found[2])
+
+
 @pytest.mark.parametrize("interpolate", [False, True])
 def test_a_root_histogram(interpolate):
     axis = {"fXmin": 0.0, "fXmax": 4.0, "fNbins": 4, "fXbins": np.zeros(0)}
@@ -112,6 +123,17 @@ def test_a_coupling_in_both_vertices_gives_a_fourth_power(kind, members):
     a, b = amplitudes(2, 2).real
     terms = [a**4, 4 * a**3 * b, 6 * a**2 * b**2, 4 * a * b**3, b**4]
     assert_density(node(kind, coefList=list(map(table, terms)), **members), (0.8 * a + 0.6 * b) ** 4)
+
+
+@pytest.mark.parametrize("fraction", [-0.3, 0.4])
+def test_a_fraction_that_starts_at_zero_is_fitted_to_toys(fraction):
+    """At 0 its amplitude has no derivative. And toys must fill the slices in which a signed template is empty."""
+    a, b = amplitudes(2, 3)
+    templates = list(map(table, [abs(a) ** 2, abs(b) ** 2, 2 * (a * b.conj()).real]))
+    shape = scope(X, Y, Z).shape(node("HZZ4L_RooSpinZeroPdf", _coefList=templates, fai=variable("f", 0, -1, 1)))
+    events = shape.sample(3000, 1, {"f": fraction})
+    fit = hp.fit(hp.Model([hp.UnbinnedChannel("c", events, [hp.Component("s", shape, 1)], extended=False)]))
+    assert fit.values["f"] == pytest.approx(fraction, abs=0.06)
 
 
 def test_the_number_of_spin_zero_templates_is_checked():

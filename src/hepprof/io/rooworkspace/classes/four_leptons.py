@@ -22,6 +22,8 @@ from hepprof.model.shapes import Shape
 from hepprof.model.shapes.density import ONE, ZERO, total
 from hepprof.model.shapes.tables import tabulated
 
+_ROUNDING = 1e-10
+
 
 def _zz_continuum(m: Members) -> Formula:
     low, high = (turn_on(m.m4l, c, w) * exp(-m.m4l / t) for c, w, t in ((m.a1, m.a2, m.a3), (m.b1, m.b2, m.b3)))
@@ -47,14 +49,15 @@ def _tsallis(m: Members) -> Formula:
 
 
 def _amplitude(fraction: Formula) -> Formula:
-    """The sign of a fraction is that of its amplitude."""
-    return where(fraction < 0, -1, 1) * sqrt(abs(fraction))
+    """The sign of a fraction is that of its amplitude. It is rounded off at 0, where a fit must see a slope."""
+    return as_formula(fraction / (fraction**2 + _ROUNDING**2) ** 0.25)
 
 
 def _interfering(fractions: Sequence[Formula], phases: Sequence[Formula] = ()) -> list[Formula]:
     """The weights of the pure states, then of each pair's real part, then with `phases` of its imaginary part."""
-    pure = [1 - total(map(abs, fractions)), *map(abs, fractions)]
-    states = zip([sqrt(pure[0]), *map(_amplitude, fractions)], [ZERO, *(phases or [ZERO])], strict=True)
+    amplitudes = list(map(_amplitude, fractions))
+    pure = [1 - total(a * a for a in amplitudes), *(a * a for a in amplitudes)]
+    states = zip([sqrt(pure[0]), *amplitudes], [ZERO, *(phases or [ZERO])], strict=True)
     pairs = [(a * b, second - first) for (a, first), (b, second) in combinations(states, 2)]
     return [*pure, *(size * part(turn) for part in ((cos, sin) if phases else (cos,)) for size, turn in pairs)]
 

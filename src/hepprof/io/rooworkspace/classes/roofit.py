@@ -16,7 +16,7 @@ from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value, 
 from hepprof.formula.special_functions import log_gamma
 from hepprof.io.root.formulas import root_formula
 from hepprof.io.rooworkspace.classes import steps
-from hepprof.io.rooworkspace.graph import MAX_BINS
+from hepprof.io.rooworkspace.graph import MAX_BINS, Node
 from hepprof.io.rooworkspace.scope import INTEGRATED, Definition, Members, Scope, intervals, observable
 from hepprof.model import shapes
 from hepprof.model.observables import Category, Observable, limit
@@ -62,8 +62,14 @@ def with_last(coefficients: list[Formula], count: int) -> list[Formula]:
 
 
 def _magnitude(width: Formula) -> Formula:
-    """RooFit's Gaussian takes a width of either sign."""
+    """RooFit's symmetric peaks take a width of either sign, so a stored fit may have left one negative."""
     return -width if getattr(width, "value", 0) < 0 else width
+
+
+def _voigtian(m: Members) -> Any:
+    if constant_value(m.sigma) == 0:
+        return along(m.x, shapes.BreitWigner, m.mean, _magnitude(m.width))
+    return along(m.x, shapes.Voigtian, m.mean, _magnitude(m.width), _magnitude(m.sigma))
 
 
 def _gaussian(m: Members) -> Any:
@@ -169,8 +175,15 @@ def _convolution(m: Members) -> Shape:
         zero = int(-(low if low > 0 else high) / ((high - low) / size))
     points = x.lower + (places + 0.5) * step - np.array([[m._shift1], [m._shift2]])
     offset = buffer - zero - int(size * m._shift2 / (high - low))
-    first, second = (m.scope.value(node[name]) for name in ("_pdf1", "_pdf2"))
+    first, second = (_shifted(m, x, node[f"_pdf{k}"], node[f"_shift{k}"]) for k in (1, 2))
     return SampledConvolution(x, first, second, points, offset, bins, min(m._ipOrder, 9))
+
+
+def _shifted(m: Members, x: Observable, pdf: Node, shift: float) -> Formula:
+    """A factor of a convolution. The terms of a sum are normalised on the shifted range, where it is sampled."""
+    moved = Observable(x.name, x.lower - shift, x.upper - shift)
+    scope = Scope(m.scope.variables, {**m.scope.observables, x.name: moved}) if shift else m.scope
+    return substitute(scope.value(pdf), {x.name: x})
 
 
 def _integral(m: Members) -> Formula:
@@ -284,8 +297,8 @@ VALUES: dict[str, Definition] = {
 }
 SHAPES: dict[str, Definition] = {
     "RooExponential": lambda m: on_observable(m.x, lambda x: shapes.Exponential(x, _slope(m)), m.c),
-    "RooBreitWigner": lambda m: along(m.x, shapes.BreitWigner, m.mean, m.width),
-    "RooVoigtian": lambda m: along(m.x, shapes.Voigtian, m.mean, m.width, m.sigma),
+    "RooBreitWigner": lambda m: along(m.x, shapes.BreitWigner, m.mean, _magnitude(m.width)),
+    "RooVoigtian": _voigtian,
     "RooJohnson": lambda m: (
         along(m._mass, shapes.JohnsonSU, m._mu, m._lambda, m._gamma, m._delta)
         if m._massThreshold <= getattr(m._mass, "lower", -math.inf)

@@ -1,5 +1,6 @@
 """Splines and piecewise polynomials."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice, pairwise
@@ -8,11 +9,11 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import InputError
-from hepprof.formula.functions import exp, maximum, where
+from hepprof.formula.functions import exp, maximum, minimum, where
 from hepprof.formula.interpolation import polynomial
 from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value
 from hepprof.io.rooworkspace.scope import Definition, Members
-from hepprof.model.shapes.density import all_of
+from hepprof.model.shapes.density import all_of, total
 from hepprof.model.shapes.tables import natural_spline, tabulated
 
 
@@ -63,6 +64,18 @@ def _cubic_grid(names: str, m: Members) -> Formula:
     return maximum(value, m.floorEval) if m.useFloor else value
 
 
+def _b_spline(m: Members) -> Formula:
+    """Its bases are another object, whose variable is held within the main knots."""
+    from scipy.interpolate import BSpline
+
+    bases, degree = Members(m.scope, m.source["_bases"]), m._n
+    knots, count = bases._t_ary[degree : len(bases._t_ary) - degree], len(bases._t_ary) - degree - 1
+    t, spline = minimum(maximum(bases._t, knots[0]), knots[-1]), BSpline(bases._t_ary, np.eye(count), degree)
+    powers = np.array([spline(knots[:-1], k) / math.factorial(k) for k in range(degree, -1, -1)])
+    points, weights = m._controlPoints, m._weights or [1] * count
+    return total(tabulated(t, knots, powers[:, :, k]) * weights[k] * points[k] for k in range(count))
+
+
 def _piecewise_polynomial(m: Members) -> Formula:
     """Its parameters are the knots, and then the coefficients that continuous values and slopes leave free.
 
@@ -100,5 +113,6 @@ VALUES: dict[str, Definition] = {
     "RooSpline": _roofit_spline,
     "RooSpline1D": _combine_spline,
     **{f"RooNCSpline_{len(names)}D_fast": partial(_cubic_grid, names) for names in ("X", "XY", "XYZ")},
+    "RooBSpline": _b_spline,
     "RooPiecewisePolynomial": _piecewise_polynomial,
 }
