@@ -59,6 +59,8 @@ def _next_ratio(observed: float, q: float, mean: float, growth: float, pole: flo
     """The root if the bin expects `mean + growth * t / (1 - pole * t)` at q + t: exact for one local parameter."""
     if observed == 0:
         return max(growth * q - mean, 0.0) / (barrier + growth)
+    if not growth and mean > 0:
+        return observed / mean
     square, linear = growth - mean * pole, mean - growth * q + pole * (mean * q + observed)
     constant = observed * (1 + pole * q)
     root = math.sqrt(max(linear * linear + 4 * square * constant, 0.0))

@@ -82,7 +82,8 @@ def fit_many(
         fallback: Whether the Python descent and MIGRAD go on with each fit that the compiled solver does not settle.
         guide: A minimum nearby, whose curvature serves the fits of a large model.
     """
-    fits = _Rows(likelihood, starts, held, lower, upper, data, which, after, near, tolerance, rivals, curvature)
+    order = HESSIAN if near else FISHER
+    fits = _Rows(likelihood, starts, held, lower, upper, data, which, after, order, tolerance, rivals, curvature)
     for row in fits.left_by_compiled():
         fits.in_python(row, fits.origin(row), guide)
     batch, outer = fits.batch, likelihood.outer
@@ -109,7 +110,8 @@ def minima(
     The arguments are those of `fit_many`. With `by_migrad`, Minuit does the whole of each fit.
     """
     is_compiled = likelihood.is_small and not by_migrad and likelihood.compiled is not None
-    rows = _Rows(likelihood, starts, held, lower, upper, None, None, after, near, _CLOSE_ENOUGH, math.inf, is_compiled)
+    order = HESSIAN if near else FISHER
+    rows = _Rows(likelihood, starts, held, lower, upper, None, None, after, order, _CLOSE_ENOUGH, math.inf, is_compiled)
     b, outer = rows.batch, likelihood.outer
     for row in rows.left_by_compiled() if is_compiled else ():
         b.nll[row] = math.inf
@@ -124,7 +126,7 @@ def minima(
         else:
             earlier = found[b.after[row]] if b.after[row] >= 0 else None
             x = np.where(own, starts[row], np.minimum(np.maximum(earlier.x if earlier else starts[row], lower), upper))
-            point = first_point(problem, x, HESSIAN if near or earlier else FISHER, guide)
+            point = first_point(problem, x, HESSIAN if earlier else order, guide)
         if point.value == math.inf:
             found.append(None)
         else:
@@ -142,13 +144,28 @@ def finish(
 
 
 def values_at(
-    likelihood: Likelihood, points: Floats, data: Datasets | None = None, which: Indices | None = None
+    likelihood: Likelihood,
+    points: Floats,
+    data: Datasets | None = None,
+    which: Indices | None = None,
+    profiled: Mask | None = None,
 ) -> Floats:
-    """-ln L outside a fit at each row of `points`: nothing is profiled. `data` and `which` are as in `fit_many`."""
-    everything, bounds = np.ones(points.shape[1], dtype=bool), (likelihood.lower, likelihood.upper)
-    rows = _Rows(likelihood, points, everything, *bounds, data, which, None, False, 0.0, math.inf, False, 0.0)
+    """-ln L at each row of `points`. `data` and `which` are as in `fit_many`.
+
+    With `profiled`, a mask over all parameters or one for each row, it is the objective of a fit: those of them that
+    belong to one bin are solved for, and the barriers count.
+    """
+    held, bounds = np.ones(points.shape, dtype=bool), (likelihood.lower, likelihood.upper)
+    if profiled is not None:
+        held[:, likelihood.outer :] = ~profiled[..., likelihood.outer :]
+    width = float(profiled is not None)
+    rows = _Rows(likelihood, points, held, *bounds, data, which, None, VALUE, 0.0, math.inf, False, width)
     for row in rows.left_by_compiled():
-        rows.batch.nll[row] = likelihood.with_data(rows.data[rows.batch.which[row]]).evaluate(points[row], VALUE).value
+        if profiled is None:
+            own = likelihood.with_data(rows.data[rows.batch.which[row]])
+            rows.batch.nll[row] = own.evaluate(points[row], VALUE).value
+        else:
+            rows.in_python(row, row, None)
     return rows.batch.nll
 
 
@@ -165,7 +182,7 @@ class _Rows:
         data: Datasets | None,
         which: Indices | None,
         after: Indices | None,
-        near: bool,
+        order: int,
         tolerance: float,
         rivals: Floats | float,
         curvature: bool,
@@ -186,7 +203,7 @@ class _Rows:
         self.compiled = likelihood.compiled if likelihood.is_small or self.held[:, :outer].all() else None
         spans = self.data.spans(likelihood.evaluators).reshape(-1) if self.compiled else indices[0]
         self.batch = Batch(
-            np.zeros(1, np.intp), tolerance, barrier_width, HESSIAN if near else FISHER, self.held.reshape(-1),
+            np.zeros(1, np.intp), tolerance, barrier_width, order, self.held.reshape(-1),
             np.ascontiguousarray(lower, float), np.ascontiguousarray(upper, float), self.data.centres, spans,
             indices[0], indices[1], numbers[0], x, numbers[1], numbers[2], numbers[3], indices[2],
             np.zeros(x.shape), np.zeros((rows * outer * curvature, outer)),
@@ -219,7 +236,7 @@ class _Rows:
         b.status[row], b.nll[row], b.edm[row] = SETTLED, math.inf, math.inf
         problem, arrived, fall = Problem.of(own, held, b.lower, b.upper, x), True, 0.0
         if problem.held.all():
-            point = problem.evaluate(x, HESSIAN if len(b.curvature) else GRADIENT)
+            point = problem.evaluate(x, HESSIAN if len(b.curvature) else min(b.order, GRADIENT))
         elif (point := first_point(problem, x, FISHER, guide)).value < math.inf:
             descent = partial(descend, goal=b.tolerance, rival=b.rivals[row], guide=guide)
             (point, metric, arrived), settled = across_kinks(problem, point, descent)

@@ -10,7 +10,7 @@ from hepprof.formula.compile.jit import call_entry, entry, helper, unpack
 from hepprof.formula.compile.packing import Matrix, Packed, pack
 from hepprof.likelihood.compiled.passes import BARRIER, REQUEST, SOFTNESS, Pass, run_pass
 from hepprof.likelihood.compiled.tables import CompiledLikelihood
-from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE
+from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.descent import CONVERGED, JAMMED, SETTLED, UNSETTLED, Goal, descend
 from hepprof.minimize.local.newton import SOFT_BARRIERS
@@ -72,7 +72,7 @@ def fit_rows(address: int, arguments: int) -> float:
             goal = Goal(b.order if earlier == row else HESSIAN, b.tolerance, b.rivals[row], 0)
             status, value, fall = int(call_entry(s.fit_one, address, goal)), s.result[0], s.result[1]
         else:
-            order = HESSIAN if len(b.curvature) else GRADIENT if b.barrier_width else VALUE
+            order = HESSIAN if len(b.curvature) else min(b.order, GRADIENT)
             status, value, fall = CONVERGED, call_entry(s.run_pass, s.tables, order), 0.0
         if s.state[REQUEST]:
             break

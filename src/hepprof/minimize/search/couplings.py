@@ -90,10 +90,11 @@ def _is_paraboloid(cases: Cases, minimum: Minimum, indices: Indices) -> bool:
     found = cases.evaluate(np.zeros(len(x), np.intp), x)
     if not (abs(2 * (found.nll - minimum.nll) / _CALM**2 - 1) < _PARABOLIC).all():
         return False
-    pairs = zip(found.gradient[:, :outer], steps, strict=True)
-    return all(
-        np.linalg.norm(minimum.metric.whiten(g - minimum.curvature @ step)) < _PARABOLIC * _CALM for g, step in pairs
+    misses = (
+        minimum.metric.whiten(g - minimum.curvature @ step)
+        for g, step in zip(found.gradient[:, :outer], steps, strict=True)
     )
+    return all(miss.dot(miss) < (_PARABOLIC * _CALM) ** 2 for miss in misses)
 
 
 def _along(pool: Pool, case: Indices, index: Indices, errors: Floats) -> tuple[Moves, Floats, Floats]:

@@ -14,7 +14,7 @@ from hepprof.likelihood.curvature import Curvature, submatrix
 from hepprof.likelihood.datasets import Datasets, FlatBatch
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.local import Alternative, Minimum
-from hepprof.minimize.local.many import Fits, fit_many, minima
+from hepprof.minimize.local.many import Fits, fit_many, minima, values_at
 
 KEPT = 12.5  # minima further above the lowest -ln L, which is 5 standard deviations, are forgotten
 _SINGULAR = 1e-10  # of a curvature with a unit diagonal
@@ -71,6 +71,11 @@ class Cases:
         held = self.held_in(case).copy()
         held[..., : self.likelihood.outer] = True
         return self._fit_many(case, x, held, curvature=curvature)
+
+    def heights(self, case: Indices, x: Floats) -> Floats:
+        """The -ln L of `evaluate` alone, which is quicker."""
+        which = None if self.data is None else self.which[case]
+        return values_at(self.likelihood, x, self.data, which, ~self.held_in(case))
 
     def _fit_many(self, case: Indices, x: Floats, held: Mask, **options: Any) -> Fits:
         which = None if self.data is None else self.which[case]

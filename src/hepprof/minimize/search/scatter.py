@@ -100,7 +100,7 @@ class Feasible(Scatter):
         x[number == 0] = cases.reset(x[number == 0], cases.free(x[number == 0]))
         x[number == 1] = np.where(self._shaping & ~cases.held, 0.0, pool.x[case[number == 1]])
         x = np.where(cases.free(pool.x[case]) & ~cases.held_in(case), x.clip(cases.lower, cases.upper), pool.x[case])
-        values = cases.evaluate(case, x).nll
+        values = cases.heights(case, x)
         lowest = np.lexsort((values, case))[number < _FOLLOWED]
         lowest = lowest[values[lowest] < math.inf]
         return Moves(case[lowest], x[lowest])
