@@ -33,28 +33,48 @@ def _dot(first: Floats, second: Floats) -> float:
 
 
 @helper
+def _add_square(rows: Any, columns: Any, upper: Any, lower: Any, by_row: Floats, by_column: Floats, cells: int) -> None:
+    """Add to the slopes of two `rows` and two `columns` what their four entries of the triangle give."""
+    row, next_row, column, next_column = rows[0], rows[1], columns[0], columns[1]
+    first, second, third, fourth = upper[0], upper[1], lower[0], lower[1]
+    a, next_a, b, next_b = by_row[0], by_row[1], by_column[0], by_column[1]
+    for i in range(cells):
+        p, q, r, s = first[i], second[i], third[i], fourth[i]
+        row[i] += b * p + next_b * q
+        next_row[i] += b * r + next_b * s
+        column[i] += a * p + next_a * r
+        next_column[i] += a * q + next_a * s
+
+
+@helper
 def apply_quadratic(layout: Layout, work: Work, r: int) -> None:
     """Multiply each cell's unit by its factor, and keep that factor's gradient."""
     row, values = layout.rows[r], work.term_values
     count, cells = as_int(row.terms), as_int(row.cells)
     form = array_at(layout.shifts.ctypes.data + 8 * row.form, (count * (count + 3) // 2, row.stride), np.float64)
     slopes = array_at(_slopes_of(work, row), (count + 1, _rounded_up(as_int(row.cells), VECTOR)), np.float64)
-    number, factors = count, slopes[count]
+    factors = slopes[count]
     for a in range(count):
-        values[a] = value = work.values[layout.factors[row.term + a]]
-        own, linear = slopes[a], form[a]
+        values[a], own, linear = work.values[layout.factors[row.term + a]], slopes[a], form[a]
         for i in range(cells):
             own[i] = linear[i]
-        if row.squares:
-            for b in range(a):
-                other, second, weight = slopes[b], form[number + b], values[b]
-                for i in range(cells):
-                    entry = second[i]
-                    own[i] += weight * entry
-                    other[i] += value * entry
-            second, number = form[number + a], number + a + 1
+    for a in range(count * row.squares):
+        own, value, first = slopes[a], values[a], count + a * (a + 1) // 2
+        # Stores set the pace, so two rows of the triangle take their columns two at a time, as far as both have them.
+        paired = a - a % 2 if a | 1 < count else 0
+        for b in range(0, 0 if a % 2 else paired, 2):
+            _add_square(
+                slopes[a:], slopes[b:], form[first + b :], form[first + a + 1 + b :], values[a:], values[b:], cells
+            )
+        for b in range(paired, a):
+            other, second, weight = slopes[b], form[first + b], values[b]
             for i in range(cells):
-                own[i] += value * second[i]
+                entry = second[i]
+                own[i] += weight * entry
+                other[i] += value * entry
+        second = form[first + a]
+        for i in range(cells):
+            own[i] += value * second[i]
     for a in range(count):
         own, linear, weight = slopes[a], form[a], 0.5 * values[a]
         for i in range(cells):

@@ -121,9 +121,9 @@ class Quadratic(Modifier):
         return cls.from_matrices(coefficients, matrices)
 
     def terms(self) -> list[Formula]:
-        """Each coefficient, and its square if it has one: formulas that depend on them as the bins do."""
-        squared = [] if self.quadratic is None else list(np.ravel(self.quadratic.any(axis=(0, 1))))
-        return [*self.coefficients, *(c + c * c for c, has in zip(self.coefficients, squared, strict=False) if has)]
+        """Each coefficient, with its square if it has one: formulas that depend on them as the bins do."""
+        squared = [False] * len(self.coefficients) if self.quadratic is None else self.quadratic.any(axis=0).any(axis=0)
+        return [c + c * c if has else c for c, has in zip(self.coefficients, squared, strict=True)]
 
 
 def _checked(coefficients: Sequence[Formula]) -> tuple[Formula, ...]:
