@@ -27,6 +27,7 @@ _STRIDE = 4  # rungs; quadratic yields cannot turn back within so many without a
 _CALM, _TAME = 3.0, 10.0  # standard deviations
 _PARABOLIC = 0.2  # the share of a slope or a rise by which a parabola may be off
 _FAR = 0.5  # the share of the starts that is distant
+_FEW_STARTS, _IN_ROUGH_LAND = 3, 4 * STRATA
 _GOOD_FIT = 10.0  # in -ln L
 _PARABOLOIDS: WeakKeyDictionary[Minimum, bool] = WeakKeyDictionary()
 
@@ -34,18 +35,21 @@ _PARABOLOIDS: WeakKeyDictionary[Minimum, bool] = WeakKeyDictionary()
 class _Spreads(NamedTuple):
     """By case, where starts go from the lowest minimum: `near` it in each parameter, or on a distant ellipsoid.
 
-    A minimum `is_tame` if -ln L is a parabola so far out that near starts would only come back.
+    A minimum `is_tame` if -ln L is a parabola so far out that near starts would only come back. If the fit
+    is good too, only a symmetry makes another, and the opposite point of the ellipsoid lies in its basin. Such a case
+    `is_spared` most starts, unless one of the few ends elsewhere.
     """
 
     near: Floats
     centres: Floats
     axes: Floats
     is_tame: Mask
+    is_spared: Mask
 
     @classmethod
     def unknown(cls, cases: int, size: int) -> "_Spreads":
         axes = np.tile(np.eye(size), (cases, 1, 1))
-        return cls(np.ones((cases, size)), np.zeros((cases, size)), axes, np.zeros(cases, dtype=bool))
+        return cls(np.ones((cases, size)), np.zeros((cases, size)), axes, *np.zeros((2, cases), dtype=bool))
 
 
 class Couplings(Scatter):
@@ -63,17 +67,21 @@ class Couplings(Scatter):
         if (known := pool.notes.get("spreads")) is None:
             known = pool.notes["spreads"] = _Spreads.unknown(len(pool.x), len(free))
         rows = np.flatnonzero((pool.nll[pool.improved] < math.inf) & ~self._is_calm(pool, free))
-        starts = np.full(len(rows), STRATA + 2 * len(free))
+        starts = np.zeros(len(pool.x), dtype=np.intp)
+        if pool.round and len(rough := np.intersect1d(np.flatnonzero(known.is_spared), pool.distinct_rises()[0])):
+            starts[rough], known.is_spared[rough] = _IN_ROUGH_LAND + 2 * len(free), False
         if len(case := pool.improved[rows]):
             curvatures = abs(pool.hessians(free, rows).diagonal(axis1=1, axis2=2))
             errors = np.where((curvatures > 1e-20) & (curvatures < 1e24), curvatures, 1.0) ** -0.5
             moves, *reaches = _along(pool, case.repeat(len(free)), np.tile(free, len(case)), errors.ravel())
             known.near[case], parabolic, bends = (reach.reshape(errors.shape) for reach in reaches)
             yield moves
-            if parabolic.all(axis=1).any():
-                # Beside a good fit that linear terms settle, only a symmetry makes another, with as wide a basin.
+            starts[case] += STRATA + 2 * len(free)
+            if parabolic.all(axis=1).any() and _is_quadratic(cases.likelihood):
                 known.is_tame[case] = (parabolic > _TAME * pool.errors(free, rows)).all(axis=1)
-                starts[known.is_tame[case] & (pool.misfit(case) < _GOOD_FIT)] = STRATA
+                if not pool.round:
+                    known.is_spared[case] = known.is_tame[case] & (pool.misfit(case) < _GOOD_FIT)
+                    starts[known.is_spared] = _FEW_STARTS
             # Squares do not know the sign of all parameters together, nor do amplitudes that can cancel.
             x = pool.x[case]
             yield Moves(case, np.where(np.isin(np.arange(len(cases.held)), free), -x, x))
@@ -82,7 +90,7 @@ class Couplings(Scatter):
                 x[:, free] += 2 * known.centres[case]
                 yield Moves(case, x)
         if len(free) > 1:
-            yield from self.scatter(pool, case, starts)
+            yield from self.scatter(pool, np.arange(len(starts)), starts)
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
         x, known, way, kind = pool.x[case], pool.notes["spreads"], bell(shares), kinds.sum(axis=1, keepdims=True)
@@ -162,14 +170,15 @@ def _along(pool: Pool, case: Indices, index: Indices, errors: Floats) -> tuple[M
     falling[..., 1:] &= ~falling[..., :-1].copy()
     spreads = np.where(rises < _SCATTER_RISE, ways, 0.0).max(axis=(1, 2)) * errors
     spreads = np.minimum(np.maximum(spreads, distances[:, 0]), _REACH * np.maximum(sizes, errors))
-    bends = np.where(ladder & ~left & ~is_parabolic, ways, np.where(ladder, ways, 0.0).max(axis=2, keepdims=True))
-    parabolic = np.where(left.any(axis=2), np.where(ladder & ~left, ways, math.inf).min(axis=2), 0.0).min(axis=1)
+    known = np.where(ladder & ~left, ways, 0.0)
+    bends = np.where((known > 0) & ~is_parabolic, ways, known.max(axis=2, keepdims=True)).min(axis=2, keepdims=True)
+    parabolic = np.where(is_parabolic & (ways <= bends), known, 0.0).max(axis=2).min(axis=1)
     rows = falling.nonzero()[0]
     return (
         Moves(case[rows], changed(pool.x[case[rows]], index[rows], values[falling])),
         spreads,
         parabolic * errors,
-        bends.min(axis=2).max(axis=1) * errors,
+        bends.max(axis=(1, 2)) * errors,
     )
 
 
