@@ -282,6 +282,57 @@ def test_many_coefficients_in_few_bins_reach_the_exact_solution(seed):
     assert hp.fit(hp.Model([hp.TemplateChannel("c", form @ true @ true, [sample])])).nll == pytest.approx(0, abs=1e-5)
 
 
+def cancelling(seed, size, bins, turned):
+    """By bin and rank, amplitudes in `size` coefficients; and a point at which the first `turned` ranks have nearly
+    the opposite sign, thousands of errors from 0."""
+    random = np.random.default_rng(seed)
+    slopes, far = random.normal(0, 0.3, (bins, 2, size)), random.normal(0, 3, size)
+    wanted = np.where(np.arange(2) < turned, -2 * random.normal(1, 3e-3, (bins, 2)), 0.0)
+    slopes += (wanted - slopes @ far)[..., None] * far / (far @ far)
+    return np.concatenate([np.ones((bins, 2, 1)), slopes], axis=2) * random.uniform(300, 1500, (bins, 1, 1)), far
+
+
+@pytest.mark.parametrize("turned", [1, 2])
+@pytest.mark.parametrize("size", [1, 3, 10])
+def test_a_precise_measurement_finds_the_solution_with_the_other_sign(size, turned):
+    amplitudes, far = cancelling(size, size, 8 * size, turned)
+    form, true = amplitudes.swapaxes(1, 2) @ amplitudes, np.append(1, far)
+    terms = hp.Quadratic.from_matrices([hp.Parameter(f"c{index}", 0.0) for index in range(size)], form)
+    sample = hp.Sample("all", form[:, 0, 0], systematics=[terms])
+    fit = hp.fit(hp.Model([hp.TemplateChannel("c", form @ true @ true, [sample])]))
+    assert list(fit.values.values()) == pytest.approx(far, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_precise_points_find_the_solution_with_the_other_sign(seed):
+    amplitudes, far = cancelling(seed, 3, 12, 2)
+    c = [1.0, *(hp.Parameter(f"c{index}", 0.0) for index in range(3))]
+    squares = [sum(sum(a * x for a, x in zip(rank, c, strict=True)) ** 2 for rank in own) for own in amplitudes]
+    measured = ((amplitudes @ np.append(1, far)) ** 2).sum(axis=1)
+    fit = hp.fit(hp.Model([hp.PointsChannel("p", measured, squares, errors=np.sqrt(measured))]))
+    assert list(fit.values.values()) == pytest.approx(far, abs=1e-4)
+
+
+@pytest.mark.parametrize("events", [30, 3e3, 3e6])
+def test_a_dip_to_half_the_yield_has_its_second_solution(events):
+    """Far beyond it, -ln L is by chance the same parabola as at the first."""
+    c = hp.Parameter("c", 0.0)
+    sample = hp.Sample("all", [events], systematics=[hp.Quadratic([c], [[2.0]], [[[2.0]]])])
+    pieces = hp.interval(hp.Model([hp.TemplateChannel("c", [events], [sample])], poi="c"), method="profile").intervals
+    assert np.mean(pieces, axis=1) == pytest.approx([-1, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("true", [0.3, -0.02])
+def test_a_fraction_leaves_the_cusp_at_which_it_starts(true):
+    f, shapes = hp.Parameter("f", 0.0, bounds=(-1, 1)), np.array([[900, 400, 300], [200, 500, 900], [300, -100, 50]])
+    scales = [1 - abs(f), abs(f), hp.where(f < 0, -1, 1) * hp.sqrt(abs(f) * (1 - abs(f)))]
+    data = [1 - abs(true), abs(true), np.sign(true) * np.sqrt(abs(true) - true**2)] @ shapes
+    samples = [
+        hp.Sample(f"s{k}", shape, scale=scale) for k, (shape, scale) in enumerate(zip(shapes, scales, strict=True))
+    ]
+    assert hp.fit(hp.Model([hp.TemplateChannel("c", data, samples)])).values["f"] == pytest.approx(true, abs=1e-4)
+
+
 @pytest.mark.parametrize(
     "build", [lambda seed: floating_peaks(seed)[0], hard_model, lambda seed: effective_theory(seed, 5)[0]]
 )

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from iminuit import Minuit
+from scipy import special, stats
 
 import hepprof as hp
 from hepprof.inference.measurement.eft import eft
@@ -49,6 +50,37 @@ def test_a_quadratic_equals_a_formula_for_each_bin(seed):
     np.testing.assert_allclose(ours.curvature, theirs.curvature, atol=1e-8)
     ours, theirs = (hp.predict(model, values).channels["sr"] for model in models)
     np.testing.assert_allclose([ours.total, ours.errors], [theirs.total, theirs.errors])
+
+
+@pytest.mark.parametrize("size", range(1, 8))
+def test_the_derivatives_of_any_number_of_terms(size):
+    random, bins = np.random.default_rng(size), 5 * size + 2
+    linear, square, x = (random.normal(0, 0.1, shape) for shape in ((bins, size), (bins, size, size), size))
+    terms = Quadratic([hp.Parameter(f"c{index}", 0.0) for index in range(size)], linear, square)
+    data = random.poisson(50, bins)
+    model = hp.Model([hp.TemplateChannel("sr", data, [hp.Sample("s", [50] * bins, systematics=[terms])])])
+    found, second = likelihood_of(model).evaluate(x, HESSIAN), 50 * (square + square.swapaxes(1, 2))
+    means, slopes = 50 * (1 + linear @ x + square @ x @ x), 50 * linear + second @ x
+    assert found.value == pytest.approx(special.kl_div(data, means).sum())
+    np.testing.assert_allclose(found.gradient, (1 - data / means) @ slopes)
+    np.testing.assert_allclose(found.curvature, (slopes.T * data / means**2) @ slopes + second.T @ (1 - data / means))
+
+
+@pytest.mark.parametrize("events", [40, 1e5])
+def test_profiled_intervals_are_those_of_minos(events):
+    random = np.random.default_rng(1)
+    amplitudes = np.concatenate([np.full((30, 3, 1), events**0.5), random.normal(0, 0.2 * events**0.5, (30, 3, 5))], 2)
+    form = amplitudes.swapaxes(1, 2) @ amplitudes
+    data, terms = random.poisson(form[:, 0, 0]), Quadratic.from_matrices([hp.Parameter(n, 0.0) for n in "abcde"], form)
+    model = hp.Model([hp.TemplateChannel("sr", data, [hp.Sample("s", form[:, 0, 0], systematics=[terms])])])
+    ours = eft(model, fits="quadratic profiled", cl=0.682689, method="profile", workers=1)
+    minuit = Minuit(lambda c: special.kl_div(data, form @ np.r_[1, c] @ np.r_[1, c]).sum(), np.zeros(5))
+    minuit.errordef, minuit.tol = 0.5, 1e-3
+    minuit.migrad().minos()
+    for (ends,), value, error in zip(
+        ours.intervals["quadratic profiled"].values(), minuit.values, minuit.merrors.values(), strict=True
+    ):
+        assert np.subtract(ends, value) == pytest.approx([error.lower, error.upper], rel=5e-3)
 
 
 def test_benchmarks_and_matrices_give_back_the_amplitudes():

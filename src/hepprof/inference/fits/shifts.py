@@ -100,6 +100,8 @@ def _arrivals(
     tangents[:, :outer] *= ~best.metric.pinned
     variances = tangents[own]
     tangents /= variances[:, None]
+    # The minimum's factor leaves out the flat directions, along which the others would make up for such a shift.
+    tangents[np.isin(indices, np.flatnonzero((best.metric.flat**2).sum(axis=1) > 1e-8))] = np.nan
     bounds = np.array([fitter.lower[indices], fitter.upper[indices]])
     places = np.where(on_level, places.clip(*best.x[indices] + _ROOM * (bounds - best.x[indices])), places)
     # The end of an interval stays on its own side of the minimum.

@@ -24,6 +24,7 @@ _SCATTER_RISE = 10.0  # in -ln L: near starts spread as far as a single paramete
 _FURTHEST = 64.0  # and some up to this many times further, to come in from every direction
 _CALM, _STRAIGHT = 3.0, 30.0  # standard deviations
 _PARABOLIC = 0.2  # the share of a slope or a rise by which a parabola may be off
+_UNKNOWN_ERROR = 1e-3  # at a cusp or a flat start, beside which -ln L may fall at once
 _LOOSE = 3.0  # an error over that with all else held
 _GOOD_FIT = 10.0  # in -ln L
 _FEW_STARTS, _MANY_STARTS = 3, 4 * STRATA
@@ -78,7 +79,8 @@ class Couplings(Scatter):
         """Starts beyond a ridge in one parameter, or in all. It fills in what is `known` of these improved cases."""
         cases, case = pool.cases, pool.improved[rows]
         x, curvatures = pool.x[case], abs(pool.hessians(free, rows).diagonal(axis1=1, axis2=2))
-        errors = np.where((curvatures > 1e-20) & (curvatures < 1e24), curvatures, 1.0) ** -0.5
+        is_curved = (curvatures > 1e-20) & (curvatures < 1e24)
+        errors = np.where(is_curved, curvatures, 1.0) ** -0.5
         reaches, is_straight = np.maximum(abs(x[:, free]), 1.0) * _REACH, np.zeros(errors.shape, dtype=bool)
         if has_total := cases.likelihood.templates is not None and not cases.likelihood.parts:
             # A positive quadratic yield of n events is back at its value within 4 √n errors.
@@ -91,6 +93,7 @@ class Couplings(Scatter):
                 is_straight = _is_straight(pool, case, free, errors, returns)
         else:
             reaches = np.maximum(reaches, _REACH_IN_ERRORS[1] * errors)
+        errors[~is_curved] = _UNKNOWN_ERROR
         known.near[case], bends, (own, columns) = _CALM * errors, errors.copy(), (~is_straight).nonzero()
         if len(own):
             moves, known.near[case[own], columns], bends[own, columns] = _along(
