@@ -166,6 +166,9 @@ class EnvelopeEvaluator(Evaluator):
     def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
         return self.variant(x).remarks(x, data)
 
+    def remarks_at(self, point: Evaluation, data: Any) -> list[tuple[str, str]]:
+        return self.variant(point.x).remarks_at(point, data)
+
     def excess_score_covariance(self, x: Floats, data: Any) -> Floats | None:
         if data.typical_weight is not None:
             raise ModelError(

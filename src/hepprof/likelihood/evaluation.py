@@ -156,6 +156,10 @@ class Evaluator(ABC):
         """(code, message) for whatever a reader of a fit that ended at `x` should know."""
         return []
 
+    def remarks_at(self, point: Evaluation, data: Any) -> list[tuple[str, str]]:
+        """The same, for a point whose pass may have settled some of it."""
+        return self.remarks(point.x, data)
+
     def excess_score_covariance(self, x: Floats, data: Any) -> Floats | None:
         """For weighted events: the covariance of this part's gradient less its Hessian, over `parameters`.
 

@@ -41,9 +41,8 @@ def review(
         yield Notice("flat_direction", f"{cause}: the likelihood is flat along that direction")
     if spread and spread.approximate:
         yield Notice("kink", "the minimum is at a kink, where -ln L has no second derivative")
-    for code, message in likelihood.remarks(x):
-        if code != "punzi":
-            yield Notice(code, message)
+    for evaluator, data in zip(likelihood.evaluators, likelihood.data.parts, strict=True):
+        yield from (Notice(*remark) for remark in evaluator.remarks_at(minimum.point, data) if remark[0] != "punzi")
     yield from _unshared_densities(likelihood, x)
 
 

@@ -109,7 +109,10 @@ class ParametricEvaluator(Evaluator):
             curvature = self._by_parameters(x, self._pass(arguments, data, HESSIAN)[0], HESSIAN)[1]
         return np.asarray(np.nan_to_num(factor * (factor * scatter - curvature), posinf=0.0, neginf=0.0))
 
-    def remarks(self, x: Floats, data: Any) -> list[tuple[str, str]]:
+    def remarks_at(self, point: Evaluation, data: Any) -> list[tuple[str, str]]:
+        return self.remarks(point.x, data, point.barrier > 0)
+
+    def remarks(self, x: Floats, data: Any, may_be_zero: bool = True) -> list[tuple[str, str]]:
         name, found = self._channel.name, [*getattr(getattr(data, "first_fit", None), "remarks", ())]
         if data.left_out:
             found.append(("left_out", f"channel {name!r}: {data.left_out:,.10g} events lie outside the fitted range"))
@@ -117,7 +120,7 @@ class ParametricEvaluator(Evaluator):
             cure = "make them with hp.sweights, or `sweights:` in a config, to include their fit's errors"
             found.append(("known_weights", f"channel {name!r}: errors take the weights as known. If sWeights, {cure}"))
         with np.errstate(all="ignore"):
-            if self._penalty(x, data) > 1e-12:
+            if may_be_zero and self._penalty(x, data) > 1e-12:
                 found.append(
                     ("zero_density", f"channel {name!r}: the expected density is held at 0 somewhere in the range")
                 )

@@ -142,7 +142,7 @@ def _unflattened(channel: CurveChannel, flat: Floats) -> Any:
 class _Compiled(ParametricEvaluator, CurveEvaluator):
     """Independent points that share a formula."""
 
-    remarks = CurveEvaluator.remarks
+    remarks, remarks_at = CurveEvaluator.remarks, CurveEvaluator.remarks_at  # type: ignore[assignment]
 
     def __init__(self, channel: Any, position: Mapping[str, int]) -> None:
         CurveEvaluator.__init__(self, channel, position)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial, reduce
 from operator import or_
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -138,6 +139,7 @@ class _Layout:
         self.columns, fast = [*self.names, *self.terms.names], self.terms.formulas
         tested, inputs = density if centres else fast, total(map(Symbol, self.columns))  # the centres move
         self.sums = RowSums([*fast, _WEIGHT, offset, count, scale, WIDTH, *tested, TOTAL, inputs, needs_test, *centres])
+        self.flat: WeakKeyDictionary[Events, Floats] = WeakKeyDictionary()
 
     @cached_property
     def grids(self) -> Grids:
@@ -189,12 +191,11 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return self._kept("entries", lambda: entries_of(self._sums, losses, self._named(data, _NO_ROWS), own, tests))
 
     def flat(self, data: Events) -> Floats:
-        return self._kept("flat", partial(self._flat, data)) if data is self.observed() else self._flat(data)
-
-    def _flat(self, data: Events) -> Floats:
-        weights = np.ones(len(data)) if data.weights is None else data.weights
-        header = [data.total, magnification(data.typical_weight)]
-        return np.concatenate([header, *map(data.with_terms(self._layout.terms).get, self._layout.columns), weights])
+        if (known := (layout := self._layout).flat.get(data)) is None:
+            columns, header = data.with_terms(layout.terms), [data.total, magnification(data.typical_weight)]
+            weights = np.ones(len(data)) if data.weights is None else data.weights
+            known = layout.flat[data] = np.concatenate([header, *(columns[name] for name in layout.columns), weights])
+        return known
 
     def with_terms(self, toys: FlatBatch) -> FlatBatch:
         if not (layout := self._layout).terms.names:

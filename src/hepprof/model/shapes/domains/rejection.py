@@ -23,6 +23,7 @@ _MARGIN, _OF_NEIGHBOUR, _OF_MEAN = 1.25, 0.6, 0.01
 _SETTINGS = 32  # of per-event arguments, at which the ceiling is measured
 _FEWEST_PROPOSALS, _MOST_PROPOSALS, _MOST_PER_EVENT = 2048, 2**16, 100_000
 _NEGLIGIBLE = 1e-3
+_GUIDES_PER_CELL = 16
 
 
 class Rejection:
@@ -129,9 +130,9 @@ class Rejection:
         """A random point in each of these cells."""
         if self._domain.simulation is not None:
             return at_rows(self._domain.simulation.columns, cells)
-        places = np.unravel_index(cells, [len(own) - 1 for own in edges]) if edges else ()
+        places = np.indices([len(own) - 1 for own in edges])
         columns = {
-            x.name: own[place] + np.diff(own)[place] * random.random(len(cells))
+            x.name: own[place].take(cells) + np.diff(own)[place].take(cells) * random.random(len(cells))
             for x, own, place in zip(self._continuous, edges, places, strict=True)
         }
         for x in self._domain.observables:
@@ -141,8 +142,15 @@ class Rejection:
 
 
 def _chosen(running: Floats, shares: Floats) -> Indices:
-    order, cells = shares.argsort(), np.empty(len(shares), np.intp)  # in order, the table is read much faster
-    cells[order] = running[:-1].searchsorted(running[-1] * shares[order], "right")
+    """The cell in which each share of the `running` sum falls."""
+    rows, cells = np.arange(len(shares)), np.empty(len(shares), np.intp)
+    if len(shares) > len(running):  # of evenly spaced shares, the two around most others are in one cell
+        count = _GUIDES_PER_CELL * len(running)
+        guide = np.bincount(np.ceil(running[:-1] / running[-1] * count).astype(np.intp), minlength=count + 1).cumsum()
+        cells = guide[places := (count * shares).astype(np.intp)]
+        rows = (cells != guide[1:][places]).nonzero()[0]
+    rows = rows[shares[rows].argsort()]  # in order, the table is read much faster
+    cells[rows] = running[:-1].searchsorted(running[-1] * shares[rows], "right")
     return cells
 
 
