@@ -330,13 +330,31 @@ def vertical_moment_morph(w):
     w.factory("SUM::model(f[0.6,0,1]*signal,fall)")
 
 
-@case(X, "Gaussian::a(x,4,0.6)", "Gaussian::z(x,5.5,0.9)", FALL, source="z", backend="legacy")
-def moment_morph_of_histograms(w):
-    w["x"].setBins(16)
-    tables = [add(w, "RooHistPdf", f"{name}_table", ["x"], filled(w, name, "x"), 1) for name in "az"]
-    points = ROOT.TVectorD(2, np.array([0.0, 1]))
-    add(w, "RooMomentMorph", "signal", "m[0.4,0,1]", ["x"], tables, points, ROOT.RooMomentMorph.Linear)
-    w.factory("SUM::model(f[0.6,0,1]*signal,fall)")
+for label, order in {"histograms": 1, "steps": 0, "sums": None}.items():
+
+    @case(X, "Gaussian::a(x,4,0.6)", "Gaussian::z(x,5.5,0.9)", FALL, source="z", variant=label, backend="legacy")
+    def moment_morph_of(w, order=order):
+        w["x"].setBins(16)
+        if order is None:
+            parts = ["SUM::both(0.7*a,Gaussian::wide(x,4.3,1.5))", "z"]
+        else:
+            # RooFit keeps integrals by name, even across workspaces.
+            parts = [add(w, "RooHistPdf", f"{name}_order{order}", ["x"], filled(w, name, "x"), order) for name in "az"]
+        points = ROOT.TVectorD(2, np.array([0.0, 1]))
+        add(w, "RooMomentMorph", "signal", "m[0.4,0,1]", ["x"], parts, points, ROOT.RooMomentMorph.Linear)
+        w.factory("SUM::model(f[0.6,0,1]*signal,fall)")
+
+
+@case(X, Y, FALL, OTHER, "PROD::events(fall,other)")
+def yield_from_a_joint_integral(w):
+    terms = ["expr::u('exp(-k*x*y)',k[0.1,0,1],x,y)", "expr::v('x*y',x,y)"]
+    add(w, "RooRealSumPdf", "model", terms, ["s[10,0,100]", "b[1,0,10]"], True)
+
+
+@case(X, Y, PEAK)
+def histogram_2d_times_a_peak(w):
+    plane(w, 0)
+    w.factory("PROD::model(table,peak)")
 
 
 @case(X, PEAK, FALL)

@@ -302,6 +302,10 @@ def landmarks_in(formula: Formula, x: Observable) -> Landmarks:
     for node in walk([formula]):
         if isinstance(node, External) and isinstance(node.function, Table) and is_x(node.operands[0]):
             breaks.update(node.function.knots.tolist())
+        elif isinstance(node, External):  # a histogram of several observables
+            for axis, degree in enumerate(getattr(node.function, "degrees", ())):
+                if degree < 2 and is_x(node.operands[axis]):
+                    breaks.update(node.function.edges(axis).tolist())
         elif isinstance(node, Call) and node.operation in ("sub", "less", "less_equal", "min", "max"):
             for one, other in (node.operands, node.operands[::-1]):
                 if is_x(one) and not depends_on(other, x):

@@ -89,7 +89,7 @@ class Sliding(NamedTuple):
         if self.method == MOMENTS:
             _check_size(len(self.points) * len(self.edges) ** 2, most_pieces)
             return self._by_moments(templates, mass)
-        knots, lines, sizes = list[Floats](), [], []
+        knots, lines, sizes = list[Floats](), list[Floats](), list[Floats]()
         for (low, high), sides in zip(pairwise(self.points), pairwise(templates), strict=True):
             pair = _Pair(self, *sides)
             shares = pair.turns()

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hepprof.arrays import Floats
 from hepprof.errors import InputError
 from hepprof.formula.functions import maximum, minimum, sqrt, where
 from hepprof.formula.integrate.quadrature import gauss_rule
 from hepprof.formula.nodes import Formula, as_formula, call, constant_value, substitute, symbols
 from hepprof.io.rooworkspace.classes.composites import Process, Processes, as_one
 from hepprof.io.rooworkspace.classes.horizontal import curved_weights, moment_weights, positive_part
-from hepprof.io.rooworkspace.classes.roofit import area, product
+from hepprof.io.rooworkspace.classes.roofit import area, product, with_last
+from hepprof.io.rooworkspace.classes.steps import HISTOGRAMS, axes_of
 from hepprof.io.rooworkspace.graph import Node
 from hepprof.io.rooworkspace.scope import Definition, Members, folded
 from hepprof.model import shapes
@@ -22,6 +24,7 @@ from hepprof.model.shapes.density import total
 from hepprof.model.shapes.tables import tabulated
 
 _LINEAR, _NON_LINEAR, _POSITIVE_FRACTIONS = 0, 2, 3  # the settings of the morphs in several parameters
+_KEEP_BINS = ("RooAddPdf", "RooProdPdf", "RooRealSumPdf", "RooRealSumFunc", "RooProduct", "PiecewiseInterpolation")
 _CELLS, _BISECTIONS = 8192, 16
 
 
@@ -61,9 +64,40 @@ def _on_grid(m: Members) -> _Morph:
     return _Morph(parts, m.source["_obsList"], fractions, weights)
 
 
-def _mean_and_width(shape: Shape, x: Observable) -> tuple[Formula, Formula]:
+def _edges_along(m: Members, part: Node, name: str) -> Floats | None:
+    """The edges of the histograms that it is made of; None if it depends on the variable in any other way."""
+    pending, found = [part], []
+    for node in pending:
+        axes = axes_of(node) if node.kind in (*HISTOGRAMS, "ParamHistFunc") else None
+        if own := [edges for x, edges in axes or () if x.name == name]:
+            found += own
+        elif node.kind in _KEEP_BINS:
+            pending += [a for a in node.arguments if name in m.scope.variables.leaves(a) and a not in pending]
+        else:
+            return None
+    return np.concatenate(found) if found else None
+
+
+def _raw_sum(m: Members, pdf: Node) -> Formula:
+    """RooFit takes the moments of a sum before it has normalised the terms."""
+    if pdf.kind != "RooAddPdf" or not pdf["_coefList"] or pdf.get("_refCoefNorm"):
+        return m.scope.value(pdf)
+    weights = with_last([m.scope.argument(coefficient) for coefficient in pdf["_coefList"]], len(pdf["_pdfList"]))
+    return total(weight * _raw_sum(m, term) for weight, term in zip(weights, pdf["_pdfList"], strict=True))
+
+
+def _mean_and_width(m: Members, part: Node, x: Observable) -> tuple[Formula, Formula]:
+    """As in RooFit, the contents of a histogram lie at the centres of its bins."""
+    shape, place = m.scope.shape(part, m.given), as_formula(x)
+    if part.kind == "RooAddPdf":
+        shape = shapes.Formula(list(shape.observables), _raw_sum(m, part))
+    if (edges := _edges_along(m, part, x.name)) is not None:
+        if len(shape.observables) > 1:
+            raise InputError(f"it cannot move the steps of {part}, which is a histogram of several observables")
+        inside = np.unique(edges.clip(x.lower, x.upper))
+        place = tabulated(x, inside, (inside[1:] + inside[:-1])[None] / 2)
     # Moments about the lower end are positive, as the integral of a shape must be.
-    first, second = (folded(area(shape.density().value * (x - x.lower) ** n, shape.observables)) for n in (1, 2))
+    first, second = (folded(area(shape.density().value * (place - x.lower) ** n, shape.observables)) for n in (1, 2))
     return first + x.lower, folded(sqrt(second - first * first))
 
 
@@ -73,7 +107,7 @@ def _places(m: Members, morph: _Morph) -> Sequence[Mapping[str, Formula]]:
     for variable in morph.variables if m.optional("_useHorizMorph", True) else ():
         if not isinstance(x := m.scope.value(variable), Observable) or x.name in m.given:
             raise InputError(f"it moves its shapes along {variable.name!r}, so it must be a density of that")
-        moments = [_mean_and_width(m.scope.shape(part, m.given), x) for part in morph.parts]
+        moments = [_mean_and_width(m, part, x) for part in morph.parts]
         mean, width = (total(w * pair[k] for w, pair in zip(morph.weights, moments, strict=True)) for k in (0, 1))
         for own, (own_mean, own_width) in zip(places, moments, strict=True):
             own[x.name] = own_mean + (x - mean) * (own_width / width)

@@ -24,6 +24,7 @@ from hepprof.model.shapes import Shape
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import total
 from hepprof.model.shapes.distribution import depends_on
+from hepprof.model.shapes.domains.domain import OnDomain
 from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.sampled_convolution import SampledConvolution
 
@@ -214,7 +215,8 @@ def _numerical_convolution(m: Members) -> Shape:
 
 def area(value: Formula, observables: Sequence[Observable]) -> Formula:
     """The integral of a formula over the observables' ranges."""
-    return 1 / shapes.Formula(list(observables), value).terms()[0].factors[0].normalisation
+    chain = shapes.Formula(list(observables), value).terms()[0].factors
+    return 1 / chain[-1 if isinstance(chain[0], OnDomain) else 0].normalisation
 
 
 def _flexible(m: Members) -> Formula:
