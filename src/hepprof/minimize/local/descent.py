@@ -112,7 +112,7 @@ def _search(s: Solver, value: float, order: int, may_jam: bool) -> float:
             if not further < trial:
                 break
             trial, length = further, 3 * length
-        return _move(s, length, order)
+        return _move(s, length, order if length > 1 else VALUE)  # which leaves the derivatives as they were
     is_jammed = may_jam and s.state[BARRIER] > 0
     while not is_jammed and -slope * length > 1e-14 * (1 + abs(value)):
         excess = trial - value - slope * length
