@@ -313,6 +313,23 @@ def test_precise_points_find_the_solution_with_the_other_sign(seed):
     assert list(fit.values.values()) == pytest.approx(far, abs=1e-4)
 
 
+@pytest.mark.parametrize("size", [0.3, 2.7])
+@pytest.mark.parametrize("phase", [-2.1, 0.9, 3.0])
+def test_an_amplitude_beside_a_larger_or_a_smaller_one(size, phase):
+    """Over a narrow range of phases, a small amplitude and a large one that overturns the first look alike."""
+    a, p, angles = hp.Parameter("a", 1.0), hp.Parameter("p", 0.0), np.linspace(0, 0.6, 10)
+    own = np.linspace(0.7, 0.9, 10) * np.exp(1j * angles)
+    terms = [
+        (1, np.full(10, 1.01)),
+        (a * a, abs(own) ** 2),
+        (2 * a * hp.cos(p), own.real),
+        (2 * a * hp.sin(p), own.imag),
+    ]
+    samples = [hp.Sample(f"s{k}", 1e6 * shape, scale=scale) for k, (scale, shape) in enumerate(terms)]
+    data = 1e6 * (0.01 + abs(1 + size * np.exp(-1j * phase) * own) ** 2)
+    assert Fitter.of(hp.Model([hp.TemplateChannel("c", data, samples)])).minimize().nll == pytest.approx(0, abs=1e-5)
+
+
 @pytest.mark.parametrize("events", [30, 3e3, 3e6])
 def test_a_dip_to_half_the_yield_has_its_second_solution(events):
     """Far beyond it, -ln L is by chance the same parabola as at the first."""

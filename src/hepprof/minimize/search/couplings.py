@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,7 +15,7 @@ from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.local.many import fit_many
 from hepprof.minimize.search.forms import degree_of
 from hepprof.minimize.search.pool import Cases, Moves, Pool, changed
-from hepprof.minimize.search.scatter import STRATA, Scatter, bell
+from hepprof.minimize.search.scatter import STRATA, Afresh, Scatter, bell
 
 # The other minimum of a parabola is twice as far as its vertex, so steps of less than a factor 2 find it.
 _LADDER = 0.5 * 1.8 ** np.arange(30)
@@ -74,6 +74,11 @@ class Couplings(Scatter):
                 starts[case[known.is_tame[case] & (pool.misfit(case) < _GOOD_FIT)]] = _FEW_STARTS
         if len(free) > 1:
             yield from self.scatter(pool, np.arange(len(starts)), starts)
+        likelihood = pool.cases.likelihood
+        afresh = pool.notes.setdefault(
+            Afresh, Afresh(np.flatnonzero(~likelihood.constraints.constrained[: likelihood.outer]))
+        )
+        yield from afresh.moves(pool)
 
     def _mirrored(self, pool: Pool, rows: Indices, free: Indices, known: _Spreads) -> Iterator[Moves]:
         """Starts beyond a ridge in one parameter, or in all. It fills in what is `known` of these improved cases."""
@@ -82,11 +87,10 @@ class Couplings(Scatter):
         is_curved = (curvatures > 1e-20) & (curvatures < 1e24)
         errors = np.where(is_curved, curvatures, 1.0) ** -0.5
         reaches, is_straight = np.maximum(abs(x[:, free]), 1.0) * _REACH, np.zeros(errors.shape, dtype=bool)
-        if has_total := cases.likelihood.templates is not None and not cases.likelihood.parts:
+        if total := _total(cases, case, x, free):
             # A positive quadratic yield of n events is back at its value within 4 √n errors.
-            events = cases.counts(case).sum(axis=1, keepdims=True).clip(1.0)
+            events, slopes, squares = total
             reaches = np.maximum(reaches, np.maximum(4 * np.sqrt(events), _REACH_IN_ERRORS[0]) * errors)
-            slopes, squares = _total(cases, x, free)
             known.centres[case], known.axes[case] = _ellipsoid(slopes, squares, 3 * np.sqrt(events), reaches)
             if _is_quadratic(cases.likelihood):
                 returns = -2 * slopes / np.where(own := squares.diagonal(axis1=1, axis2=2), own, math.inf)
@@ -106,7 +110,7 @@ class Couplings(Scatter):
             known.is_tame[case] &= (pool.errors(free, rows) < _LOOSE * errors).all(axis=1)
         # Squares do not know the sign of all parameters together, nor does an amplitude that they can turn round.
         yield Moves(case, np.where(np.isin(np.arange(len(cases.held)), free), -x, x))
-        if not has_total:
+        if not total:
             known.axes[case] = _REACH * bends[:, None] * np.eye(len(free))
         elif len(free) > 1:
             x[:, free] += 2 * known.centres[case]
@@ -127,7 +131,12 @@ class Couplings(Scatter):
         an ellipsoid, a cut through it has one minimum too. The profiles of all the coefficients share this test.
         """
         guide, nll = pool.cases.guide, pool.nll[pool.improved]
-        if pool.round or not (guide and pool.cases.is_conditional) or guide.others or guide.problem.held[free].any():
+        if (
+            pool.round
+            or not (guide and pool.cases.is_conditional)
+            or guide.has_rivals
+            or guide.problem.held[free].any()
+        ):
             return np.zeros(len(nll), dtype=bool)
         if guide not in _PARABOLOIDS:
             _PARABOLOIDS[guide] = not guide.alternatives and _is_paraboloid(pool.cases, guide, self.indices)
@@ -162,13 +171,28 @@ def _is_quadratic(likelihood: Likelihood) -> bool:
     return bool(likelihood.cache["quadratic"])
 
 
-def _total(cases: Cases, x: Floats, free: Indices) -> tuple[Floats, Floats]:
-    """The gradient and the Hessian of the number of events that templates expect, which is -ln L without data."""
-    likelihood, first = cases.likelihood, np.zeros(len(x), dtype=np.intp)
-    nothing = Datasets([np.zeros_like(cases.counts(first[:1]))], likelihood.data.centres[None])
-    held = np.ones(x.shape[1], dtype=bool)
+def _total(cases: Cases, case: Indices, x: Floats, free: Indices) -> tuple[Floats, Floats, Floats] | None:
+    """The number of events, and the gradient and Hessian of its expectation. None unless all are templates, or points.
+
+    For templates that is -ln L without data. For points it is how far that lies above -ln L with them, so that each
+    counts for as many events as would give its relative error.
+    """
+    likelihood, first, held = cases.likelihood, np.zeros_like(case), np.ones(x.shape[1], dtype=bool)
+    parts: list[Any] = likelihood.parts
+    if parts:
+        from hepprof.model.parametric.points import PointsChannel
+
+        if likelihood.templates or not all(isinstance(part, PointsChannel) for part in parts):
+            return None
+    empty = [[part.holding(np.zeros(part.size))] for part in parts] or [np.zeros_like(cases.counts(case[:1]))]
+    nothing = Datasets(empty, likelihood.data.centres[None])
     total = fit_many(likelihood, x, held, cases.lower, cases.upper, data=nothing, which=first, curvature=True)
-    return np.nan_to_num(total.gradient[:, free]), np.nan_to_num(total.curvature[:, free[:, None], free])
+    events, slopes, squares = 2 * total.nll if parts else cases.counts(case).sum(axis=1), *total[-2:]
+    if parts:
+        fitted = cases.evaluate(case, x, curvature=True)
+        slopes, squares = slopes - fitted.gradient, squares - fitted.curvature
+    slopes, squares = np.nan_to_num(slopes[:, free]), np.nan_to_num(squares[:, free[:, None], free])
+    return events[:, None].clip(1.0, 1e30), slopes, squares
 
 
 def _ellipsoid(slopes: Floats, squares: Floats, scatter: Floats, reaches: Floats) -> tuple[Floats, Floats]:

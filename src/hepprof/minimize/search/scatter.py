@@ -13,6 +13,7 @@ from hepprof.minimize.search.pool import Moves, Pool, Proposer
 STRATA = 12
 # Starts for each other minimum; further ones if it is within a few times _RIVAL of the lowest -ln L; and in all.
 _PER_MINIMUM, _PER_RIVAL, _RIVAL, _MOST = 6, 60, 3.0, 2000
+_FAR_TOO_POOR, _ROUNDS_AFRESH = 30.0, 4  # the first in -ln L
 _DRAWS, _FOLLOWED = 20 * STRATA, 3  # in search of a possible start
 
 
@@ -71,6 +72,31 @@ def _ranks(pool: Pool, case: Indices, free: Indices) -> Indices:
 def bell(shares: Floats) -> Floats:
     """Quantiles of a logistic distribution with a variance of 1."""
     return np.log(shares / (1 - shares)) * (math.sqrt(3) / math.pi)
+
+
+class Afresh(Scatter):
+    """Where a fit is far too poor, and need not be convex, starts all unconstrained parameters anew.
+
+    They go as far from their start values as the false minimum has gone, or by 1, within a factor 10 either way.
+    """
+
+    def __init__(self, indices: Indices) -> None:
+        self.indices = indices
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        if pool.round < _ROUNDS_AFRESH and len(case := np.flatnonzero(pool.nll < math.inf)):
+            yield from self.scatter(pool, case, STRATA * (pool.misfit(case) > _FAR_TOO_POOR))
+
+    def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
+        cases, start = pool.cases, pool.cases.likelihood.start[free]
+        x, sizes = cases.reset(pool.x[case], cases.free(pool.x[case])), abs(pool.x[case[:, None], free] - start)
+        x[:, free] += (
+            np.maximum(sizes, np.maximum(abs(start), pool.round % 2))
+            * bell(shares)
+            * 10 ** (2 * kinds - 1)
+            * (kinds > 0.25)
+        )
+        return Moves(case, x)
 
 
 class Feasible(Scatter):
