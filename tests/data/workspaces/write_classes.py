@@ -351,6 +351,11 @@ def yield_from_a_joint_integral(w):
     add(w, "RooRealSumPdf", "model", terms, ["s[10,0,100]", "b[1,0,10]"], True)
 
 
+@case(X, PEAK)
+def pdf_inside_a_term(w):
+    add(w, "RooRealSumPdf", "model", ["prod::u(peak,k[1,0,3])", "expr::v('x',x)"], ["s[40,0,200]", "b[2,0,20]"], True)
+
+
 @case(X, Y, PEAK)
 def histogram_2d_times_a_peak(w):
     plane(w, 0)

@@ -177,6 +177,13 @@ def test_ratios_of_pdfs_can_multiply():
     assert shape.pdf(1) == pytest.approx(1.5 * np.exp(-1.5) / (1 - np.exp(-6)))
 
 
+def test_an_integral_over_a_range_that_the_file_lacks_is_refused():
+    lists = {"_sumList": [], "_jacList": [], "_intList": [], "_facList": [], "_anaList": [Y]}
+    integral = node("RooRealIntegral", False, _function=node("RooExponential", x=Y, c=-1.0), _rangeName="CDF", **lists)
+    with pytest.raises(hp.InputError, match="lacks its range 'CDF'"):
+        scope(X).value(integral)
+
+
 def test_no_function_depends_on_an_envelopes_choice():
     index = Node("index", "RooCategory", {"value": 0, "constant": False, "states": {"a": 0, "b": 1}})
     pdfs = [Node(str(slope), "RooExponential", {"x": X, "c": number(slope)}, True) for slope in (-1.0, -0.5)]

@@ -98,6 +98,8 @@ def processes(scope: Scope, node: Node, given: Given = frozenset()) -> Processes
             return _by_state(scope, node, given)
         if node.kind in REAL_SUMS:
             shape = scope.shape(node, given)
+            if shape.given:
+                raise InputError(f"its yield cannot depend on {shape.given[0].name!r}, on which it is conditional")
             return Processes([Process(node.name, shape, area(scope.value(node), shape.observables))], True)
         shape, events = scope.shape(node["_pdf"], given), scope.argument(node["_n"])
         if is_extended(scope, node["_pdf"]):  # then the two yields multiply
@@ -221,11 +223,11 @@ def _product_shape(m: Members) -> Shape:
 
 
 def _efficiency(m: Members) -> Shape | Formula:
-    shape = m.scope.shape(m.source["_pdf"], m.given)
+    shape, efficiency = m.scope.shape(m.source["_pdf"], m.given), as_formula(m._eff)  # a stored CDF only looks flat
     if not m.scope.varies(m.source["_eff"]):
         return shape
     is_simple = len(m.scope.observables_of(m.source)) == 1
-    return shape * as_formula(m._eff) if is_simple else shape.density().value * m._eff
+    return shape * efficiency if is_simple else shape.density().value * efficiency
 
 
 def _envelope(m: Members) -> Shape:

@@ -98,8 +98,16 @@ def _addition(m: Members) -> Formula:
     return total(map(mul, m._set1, m._set2) if m._set2 else m._set1)
 
 
+class _Unnormalised(Scope):
+    """RooFit normalises no pdf that is a term of a RooRealSumPdf, or an argument of one."""
+
+    def argument(self, node: Node) -> Formula:
+        return self.value(node)
+
+
 def _real_sum(m: Members) -> Formula:
-    terms = [m.scope.value(node) for node in m.source["_funcList"]]
+    scope = _Unnormalised(m.scope.variables, m.scope.observables, m.scope.fitted)
+    terms = [scope.value(node) for node in m.source["_funcList"]]
     value = total(map(mul, with_last(m._coefList, len(terms)), terms))
     return maximum(value, 0) if m.optional("_doFloor") else value
 
@@ -192,6 +200,8 @@ def _integral(m: Members) -> Formula:
     if node["_sumList"] or node["_jacList"]:
         raise InputError("only an integral over variables is supported")
     over = {x.name: x for name in INTEGRATED[node.kind] for x in node[name]}
+    if (name := node.get("_rangeName")) and not any(set(name.split(",")) & set(x["ranges"]) for x in over.values()):
+        raise InputError(f"the file lacks its range {name!r}; ROOT stores none that depends on variables, as of a CDF")
     normalised = {x.name: x for x in node.get("_funcNormSet") or ()} if node["_function"].is_pdf else {}
     if any(name not in over for name in normalised if name in m.scope.variables.leaves(node["_function"])):
         raise InputError("an integral over only some of the observables that normalise it is not supported")
