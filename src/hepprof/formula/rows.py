@@ -9,15 +9,17 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.derivatives import tangents
+from hepprof.formula.external import Route
 from hepprof.formula.nodes import Constant, Formula
 
 _ZERO = Constant(0)
 
 
 class FormulaRows:
-    """NumPy evaluates it, so nothing is compiled. Each method takes a number or a column for every symbol."""
+    """By default NumPy evaluates it, with no compiling. Each method takes a number or a column for every symbol."""
 
-    def __init__(self, formula: Formula, parameters: Sequence[str], rows: int) -> None:
+    def __init__(self, formula: Formula, parameters: Sequence[str], rows: int, route: Route = "numpy") -> None:
+        self._route: Route = route
         self._formula, self._names, self._rows = formula, list(parameters), rows
 
     def values(self, named: Mapping[str, Any]) -> Floats:
@@ -36,7 +38,7 @@ class FormulaRows:
         return hessian
 
     def _at(self, graph: Graph, named: Mapping[str, Any]) -> Floats:
-        found = graph.values(named)
+        found = graph.values(named, self._route)
         return np.broadcast_to(found, (len(found), self._rows))
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import FitError, ModelError
 from hepprof.inference.arguments import ONE_SIGMA, Target, public
-from hepprof.inference.edges import edges_in, refuse_free_jumps
+from hepprof.inference.edges import edges_in, is_unbinned, refuse_free_jumps
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.limits.interval import IntervalResult
 from hepprof.inference.result import Notice
@@ -55,7 +55,7 @@ def fit_edge(
         raise ModelError("name the parameter of the edge, or set it with poi=; it cannot also be in fix=")
     fitter, cl = Fitter.of(model, fix), probability(cl, "cl")
     fitter = fitter.freeing(index := fitter.likelihood.index(name))
-    if not (edges := [pair for pair in edges_in(model) if pair[1].is_jump and pair[1].parameter.name == name]):
+    if not (edges := [(c, e) for c, e in edges_in(model) if is_unbinned(c) and e.is_jump and e.parameter.name == name]):
         raise ModelError(f"{name!r} moves no hard edge of an unbinned channel; measure it with hp.interval")
     refuse_free_jumps(model, [name, *(fix or ())])
     if fitter.likelihood.is_weighted or fitter.likelihood.is_simulated or model.is_asimov:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hepprof.arrays import Floats
+from hepprof.errors import ModelError
 from hepprof.model.first_fit import FirstFit, joined
 from hepprof.model.histograms import Histogram, SummedSWeights
 
@@ -39,6 +40,17 @@ class EstimatedWeights(np.ndarray[Any, np.dtype[np.float64]]):
 
     def __rmul__(self, factor: Any) -> Any:
         return self * factor
+
+    def __imul__(self, factor: Any) -> Any:  # type: ignore[misc]
+        return self * factor
+
+    def __itruediv__(self, divisor: Any) -> Any:  # type: ignore[misc]
+        return self / divisor
+
+    def __setitem__(self, rows: Any, values: Any) -> None:
+        if self.first_fit is not None:
+            raise ModelError("sWeights cannot be changed in place; multiply them, or use np.where(kept, weights, 0)")
+        super().__setitem__(rows, values)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
         def plain(items: Sequence[Any]) -> tuple[Any, ...]:

@@ -92,6 +92,16 @@ def test_what_the_edge_fit_cannot_take():
             hp.fit_edge(model)
 
 
+def test_bins_fit_the_end_of_a_shape_but_no_jump_of_a_formula():
+    def fit(shape):
+        channel = hp.BinnedChannel("c", [*[100] * 6, 60, 0, 0, 0], [hp.Component("s", shape, P("s", 600))])
+        return hp.fit(hp.Model([channel]))
+
+    assert fit(BOX).values["end"] == pytest.approx(6.6, abs=1e-3)
+    with pytest.raises(hp.ModelError, match="write it with Truncated"):
+        fit(shapes.Formula(X, hp.where(X < END, 1, 0)))
+
+
 def test_a_smeared_edge_and_a_smooth_joint_are_fitted():
     z = (X - END) / 2
     joint = shapes.Formula(X, hp.where(z > -1, hp.exp(-z * z / 2), hp.exp(0.5 + z)))

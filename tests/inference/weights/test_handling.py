@@ -132,6 +132,23 @@ def test_the_goodness_of_fit_of_such_histograms_is_chi_squared():
     assert stats.kstest(found, "uniform").pvalue > 0.01
 
 
+def test_points_take_those_errors_too_and_templates_refuse(first):
+    histogram = np.histogram(first[0].t, [0, 1, 3, 20], weights=first[1].weights["s"])
+    points = hp.Model([hp.PointsChannel("c", histogram, [P(name, 300) for name in "abc"])])
+    assert hp.fit(points).covariance[["a", "b", "c"]].sum() == pytest.approx(first[2] ** 2, rel=5e-3)
+    with pytest.raises(hp.ModelError, match="sums of sWeights"):
+        hp.TemplateChannel("c", histogram, [hp.Sample("s", [1, 1, 1])], data_errors="weighted")
+
+
+def test_weights_are_scaled_in_place_but_not_set(first):
+    weights = first[1].weights["s"]
+    weights *= 6
+    weights /= 3
+    assert errors_of((first[0], weights))["n"] == pytest.approx(2 * first[2], rel=3e-3)
+    with pytest.raises(hp.ModelError, match="cannot be changed in place"):
+        weights[weights < 0] = 0
+
+
 def test_a_changed_histogram_of_sweights_is_refused(first):
     contents = np.histogram(first[0].t, 4, (0, 20), weights=first[1].weights["s"])[0]
     with pytest.raises(hp.ModelError, match="changed since"):

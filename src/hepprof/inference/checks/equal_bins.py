@@ -69,7 +69,9 @@ def _testable(channel: Any, asimov: Events, values: Mapping[str, float], share: 
         raise ModelError(f"the fit expects no event in channel {channel.name!r}, so there is nothing to bin; mask it")
     bins = max(share * _best_bins(asimov.total / (events.typical_weight or 1)), _FEWEST_BINS)
     edges = [_edges(channel, x, asimov, max(round(bins ** (1 / len(observables))), 2)) for x in observables]
-    if expectation.conditional or expectation.is_simulated or events.event_weight is not None:
+    # Each cell needs an integral over a per-event resolution, which a whole fit in several observables cannot afford.
+    is_slow = len(observables) > 2 and any(not isinstance(x, Category) for s in channel.shapes() for x in s.given)
+    if expectation.conditional or expectation.is_simulated or events.event_weight is not None or is_slow:
         return event_points(channel, edges, values)
     columns = [events.columns[observable.name] for observable in observables]
     return BinnedChannel(

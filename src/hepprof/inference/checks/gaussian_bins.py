@@ -108,7 +108,7 @@ def _predicted(
     if conditions or not expectation.extended:
         mean, scale = mean * (events * expectation.per_fitted_event), Parameter(f"events in {channel.name}{label}", 1.0)
     columns, shares = crossed([(cell_columns(*bins), np.ones(len(groups))), *conditions])
-    rows, named = FormulaRows(mean, sorted(channel.parameter_names()), len(shares)), {**values, **columns}
+    rows, named = FormulaRows(mean, sorted(channel.parameter_names()), len(shares), "auto"), {**values, **columns}
     means = (shares * rows.values(named)).reshape(len(groups), -1).sum(axis=1)
     middle = {name: np.sort(column)[len(column) // 2] for own, _ in conditions for name, column in own.items()}
     effects = [

@@ -127,7 +127,7 @@ class Slice:
         """The formulas at each row of the columns, averaged over the observed conditional observables."""
         size, part = len(next(iter(columns.values()))), self.part
         rows, shares = crossed([(columns, np.ones(size)), *self._conditions])
-        found = graph.values({**named, **rows}) * shares
+        found = graph.values({**named, **rows}, "auto") * shares
         if np.isnan(found).all(axis=1).any():
             cause = why_undefined(part.expectation.mixture, {**named, **rows})
             raise ModelError(

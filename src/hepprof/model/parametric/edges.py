@@ -1,8 +1,9 @@
 """The jumps and kinks of a density that parameters move. -ln L is not smooth where one of them passes an event."""
 
 import math
+import operator
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +23,15 @@ _STEP = 1e-6  # of the parameter, relative to its size
 
 
 class Edge(NamedTuple):
-    """A place where a component's density jumps, or else its slope does. The `side` changes its sign there."""
+    """A place where a component's density jumps, or else its slope does. The `side` changes its sign there.
+
+    Integrals have exact derivatives by an edge that `is_end` of a shape, but not by one within a formula.
+    """
 
     parameter: Parameter
     side: Graph
     is_jump: bool
+    is_end: bool
     component: str
 
     def beyond(self, values: Mapping[str, object], size: int) -> np.ndarray:
@@ -58,23 +63,25 @@ def edges_of(expectation: Expectation) -> tuple[Edge, ...]:
     """Formulas tell where a density may be rough, and its values on both sides whether it is."""
     found = []
     for component in expectation.components:
-        for shape, side in _sides(component.shape, component.shape):
+        for shape, side, is_end in _sides(component.shape):
             for parameter in parameters_in([side]) if observables_in([side]) else ():
-                edge = Edge(parameter, Graph([side]), False, component.name)
+                edge = Edge(parameter, Graph([side]), False, is_end, component.name)
                 if (is_jump := _roughness(shape, edge)) is not None:
                     found.append(edge._replace(is_jump=is_jump))
     return tuple(found)
 
 
-def _sides(shape: Shape, whole: Shape) -> Iterator[tuple[Shape, Formula]]:
+def _sides(shape: Shape) -> Iterator[tuple[Shape, Formula, bool]]:
     """Each formula at whose zero a definition changes, with the largest shape around it that has a density."""
     if not getattr(shape, "smears", False):
-        for node in walk([*shape.formulas, *getattr(shape, "moving_ends", ())]):
-            if isinstance(node, Call) and node.operation in _SWITCHES:
-                yield whole, node.operands[0] - node.operands[1] if len(node.operands) == 2 else node.operands[0]
-        has_choice = any(hasattr(inner, "choice") for inner in shape.walk())
+        own = shape.formulas if any(isinstance(symbol, Observable) for symbol in shape.symbols) else ()
+        for formulas, is_end in ((own, False), (getattr(shape, "moving_ends", ()), True)):
+            for node in walk(formulas) if formulas else ():
+                if isinstance(node, Call) and node.operation in _SWITCHES:
+                    yield shape, reduce(operator.sub, node.operands), is_end
         for child in shape.children:
-            yield from _sides(child, child if has_choice else whole)
+            for found, side, is_end in _sides(child):
+                yield found if any(hasattr(inner, "choice") for inner in shape.walk()) else shape, side, is_end
 
 
 def _roughness(shape: Shape, edge: Edge) -> bool | None:

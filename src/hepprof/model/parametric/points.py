@@ -13,6 +13,7 @@ from hepprof.formula.integrate.integral import integral
 from hepprof.formula.nodes import Formula, Operand, as_formula, substitute, symbols
 from hepprof.model.checks import checked_name, copy_with, finite, settle
 from hepprof.model.columns import column_names, numeric_column
+from hepprof.model.first_fit import covariance_from_first_fits
 from hepprof.model.histograms import Histogram, HistogramLike, as_histogram, checked_edges, float_array
 from hepprof.model.observables import Category, Observable, distinct_observables, observables_in
 from hepprof.model.parameters import Parameter, only_parameters, parameters_in
@@ -204,6 +205,9 @@ class PointsChannel(CurveChannel):
             if measured.variances is None:
                 raise ModelError(f"{owner} needs errors= or covariance=")
             variances = measured.variances
+            if measured.first_fit is not None:
+                shared = covariance_from_first_fits([(measured.first_fit, 1.0, lambda sums: sums)])
+                covariance, variances = np.diag(variances) + shared, np.zeros(size)
         for index in np.flatnonzero(self.kept & (variances <= 0 if covariance is None else variances < 0))[:1]:
             raise ModelError(f"the error of point {index} of {owner} is not positive")
         variances, root = variances[self.kept], None

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,21 +24,26 @@ def marginal(shape: Distribution, region: Region, kept: Collection[str] = ()) ->
 
 
 def term_marginal(term: Term, region: Region, kept: Collection[str] = ()) -> Formula:
-    """`marginal` for a term, without its weight."""
-    result: Formula = ONE
+    """`marginal` for a term, without its weight. What does not depend on an observable stays out of its integral."""
+    parts: list[Formula] = []
     waiting = list(term.factors)
     while waiting:
         chain = [waiting.pop()]
         while waiting and waiting[-1].inner is chain[-1]:
             chain.append(waiting.pop())
+        own = chain[0].domain.observables if isinstance(chain[0], OnDomain) else [factor.x for factor in chain]
+        inside = [any(depends_on(part, x) for x in own) for part in parts]
+        result = reduce(operator.mul, compress(parts, inside), ONE)
         if isinstance(chain[0], OnDomain):
             result = _with_domain(result, chain[0], region, kept) if chain[0].inner is None else result
-        elif len(chain) > 1 and not any(depends_on(result, factor.x) for factor in chain):
-            result = result * _joint_marginal(chain, region, kept)
+        elif len(chain) > 1 and result is ONE:
+            result = _joint_marginal(chain, region, kept)
         else:
             for factor in chain:
                 result = _with_factor(result, factor, region, kept)
-    return result
+        parts = [part for part, is_inside in zip(parts, inside, strict=True) if not is_inside]
+        parts += [] if result is ONE else [result]
+    return reduce(operator.mul, parts, ONE)
 
 
 def _with_factor(result: Formula, factor: Factor, region: Region, kept: Collection[str]) -> Formula:

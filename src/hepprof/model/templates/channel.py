@@ -166,6 +166,11 @@ _implied_nuisance = lru_cache(maxsize=65536)(Nuisance)
 
 def _counts(data: HistogramLike, owner: str) -> Histogram:
     counts = as_histogram(data, f"the data of {owner}")
+    if counts.first_fit is not None:
+        raise ModelError(
+            f"the data of {owner} are sums of sWeights, and a template channel cannot take the errors of their fit; "
+            "use a BinnedChannel whose shapes are hp.shapes.Histogram, or a PointsChannel"
+        )
     non_negative(counts.values, f"the data of {owner}")
     return counts
 

@@ -130,3 +130,21 @@ def test_two_parameters_mix_the_corners_of_their_grid():
 def test_what_cannot_be_fitted_is_refused(build, message):
     with pytest.raises(hp.ModelError, match=message):
         build()
+
+
+@pytest.mark.parametrize("axes", [0, 1, 2])
+def test_a_morph_finds_the_width_of_a_resonance_whose_tails_are_cut(axes):
+    """From closed forms, or from templates of one or two observables. Whole moments would be 1.6 errors off."""
+    m, other, edges = hp.Observable("m", 70, 110), hp.Observable("other", 0, 1), np.linspace(60, 120, 241)
+
+    def simulated(width):
+        counts = np.diff(stats.cauchy.cdf(edges, 91, width / 2))
+        if axes == 2:
+            return shapes.Histogram([m, other], np.outer(counts, [1, 1, 1]), [edges, np.linspace(0, 1, 4)], order=2)
+        return shapes.Histogram(m, counts, edges, order=2) if axes else shapes.BreitWigner(m, 91, width)
+
+    shape = shapes.Morph([simulated(at) for at in (1.5, 2.5, 3.5)], [1.5, 2.5, 3.5], p("width", 2.2))
+    counts = 10_000 * np.diff(stats.cauchy.cdf(np.linspace(70, 110, 81), 91, 1.9 / 2))
+    channel = hp.BinnedChannel("c", counts, [hp.Component("s", shape, 1)], observables=[m], extended=False)
+    fit = hp.fit(hp.Model([channel]), minimizer="local")
+    assert fit.values["width"] == pytest.approx(1.9, abs=0.05 * fit.errors["width"])

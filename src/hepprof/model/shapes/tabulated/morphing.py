@@ -24,6 +24,7 @@ from hepprof.model.shapes.density import ONE, ZERO, Density, total
 from hepprof.model.shapes.distribution import Factor, Term, marked, one_or_more
 from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.tables import tabulated
+from hepprof.model.shapes.tabulated.histogram import Histogram
 from hepprof.model.shapes.tabulated.template import Motion, Template
 
 MAX_SHAPES = 64
@@ -40,8 +41,9 @@ class Morph(Shape):
         points: The parameter's value for each shape. For several parameters, a list of values for each shape,
             which together fill a grid.
         parameter: The parameter, a formula of parameters, or a list of them.
-        method: `"moments"` first shifts and scales each shape to the interpolated mean and width, so that a peak
-            moves, as in `RooMomentMorph`. `"vertical"` only mixes them.
+        method: `"cores"` first shifts and scales each shape to the interpolated place and width, so that a peak moves.
+            Those are the moments of the density's cube, which tails and the ends of the range hardly change.
+            `"moments"` takes those of the density itself, as `RooMomentMorph` does. `"vertical"` only mixes them.
         order: 1 interpolates between the two neighbours. 3 uses a natural cubic spline through all points, so that
             the likelihood has no kinks at them; the density may then dip below 0 in a tail.
 
@@ -57,7 +59,7 @@ class Morph(Shape):
         shapes: Sequence[Shape],
         points: Sequence[float] | Sequence[Sequence[float]],
         parameter: Formula | float | Sequence[Operand],
-        method: Literal["moments", "vertical"] = "moments",
+        method: Literal["cores", "moments", "vertical"] = "cores",
         order: int = 1,
     ) -> None:
         self.children = tuple_of(shapes, Shape, "the shapes of a Morph")
@@ -68,11 +70,11 @@ class Morph(Shape):
             only_parameters(p if isinstance(p, Formula) else as_formula(finite(p, what)), what)
             for p in one_or_more(parameter)
         )
-        check_choice("method of a Morph", method, ("moments", "vertical"))
+        check_choice("method of a Morph", method, ("cores", "moments", "vertical"))
         if order not in (1, 3):
             raise ModelError(f"the order of {self!r} must be 1 or 3, not {order!r}")
         self._method, self._order, self._points = method, order, self._checked_grid(points)
-        for shape in self.children if method == "moments" else ():
+        for shape in self.children if method != "vertical" else ():
             _moved(shape, {x.name: Motion(self.formulas[0]) for x in self.observables if not isinstance(x, Category)})
 
     def _checked_grid(self, points: Any) -> Floats:
@@ -111,8 +113,9 @@ class Morph(Shape):
     @cached_property
     def _mixture(self) -> Mixture:
         shapes = self.children
-        if self._method == "moments":
-            own, weights = [_moments(shape) for shape in shapes], self._weights(is_continued=True)
+        if self._method != "vertical":
+            own = [_moments(shape, of_core=self._method == "cores") for shape in shapes]
+            weights = self._weights(is_continued=True)
             wanted = {
                 name: [total(w * moments[name][k] for w, moments in zip(weights, own, strict=True)) for k in (0, 1)]
                 for name in own[0]
@@ -137,18 +140,33 @@ def _cardinal(parameter: Formula, nodes: Floats, order: int, is_continued: bool)
     return [where(weight < 0, 0, weight) for weight in weights] if order == 1 and not is_continued else weights
 
 
-def _moments(shape: Shape) -> Moments:
+def _moments(shape: Shape, *, of_core: bool) -> Moments:
     found: Moments = {}
     for index, x in enumerate(shape.observables):
-        if isinstance(shape, Template):
+        if isinstance(shape, Template) and not of_core:
             mean, deviation = map(as_formula, shape.moments[index])
         elif not isinstance(x, Category):
-            along = Marginal(shape, x)
-            mean = _as_number(along.integral(x * along.curve().value, *x.ends))
-            deviation = _as_number(sqrt(along.integral((x - marked(mean)) ** 2 * along.curve().value, *x.ends)))
+            along = Marginal(_projected(shape, index), x)
+            weight = along.curve().value ** 3 if of_core else along.curve().value
+            whole = _as_number(along.integral(weight, *x.ends)) if of_core else ONE
+            mean = _as_number(along.integral(x * weight, *x.ends) / whole)
+            deviation = _as_number(sqrt(along.integral((x - marked(mean)) ** 2 * weight, *x.ends) / whole))
         if not isinstance(x, Category):
             found[x.name] = mean, deviation
     return found
+
+
+def _projected(shape: Shape, index: int) -> Shape:
+    """A template of several observables along one of them, which is far quicker than its integral over the others."""
+    if not isinstance(shape, Template) or len(shape.observables) == 1:
+        return shape
+    if isinstance(shape, Histogram):
+        counts = np.moveaxis(shape.counts, index, 0).reshape(shape.counts.shape[index], -1).sum(axis=1)
+        return Histogram(shape.observables[index], counts, shape.edges[index], order=2)
+    places, masses = shape.projections()[index]
+    middles = (places[1:] + places[:-1]) / 2
+    edges = np.r_[2 * places[0] - middles[0], middles, 2 * places[-1] - middles[-1]]
+    return Histogram(shape.observables[index], masses.clip(0), edges, order=2)
 
 
 def _as_number(formula: Formula) -> Formula:
@@ -172,7 +190,7 @@ def _moved(shape: Shape, motions: dict[str, Motion]) -> Shape:
         return shape
     if others or rest or shape.given or isinstance(shape, Template) or factor.may_jump():
         raise ModelError(
-            f'a Morph cannot shift and scale {shape!r}. With method="moments" it takes templates that have no shift '
+            f"a Morph cannot shift and scale {shape!r}. To do so it needs templates that have no shift "
             'or scale, smooth shapes of one observable, and their sums and products; method="vertical" takes any'
         )
     return Moved(factor, motions[factor.x.name])

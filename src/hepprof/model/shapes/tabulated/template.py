@@ -91,13 +91,18 @@ class Template(Joint):
         knots, coefficients = self._spline()
         return TensorSpline([knots[axis] for axis in self._axes], coefficients.transpose(self._axes))
 
+    def projections(self) -> list[tuple[Floats, Floats]]:
+        """For each observable, the places of a grid and the share of the template at each."""
+        places, masses = self._masses()
+        return [
+            (own, np.moveaxis(masses, axis, 0).reshape(len(own), -1).sum(axis=1)) for axis, own in enumerate(places)
+        ]
+
     @cached_property
     def moments(self) -> list[tuple[float, float]]:
         """For each observable, the mean and standard deviation of the template as it was given."""
-        places, masses = self._masses()
         found = []
-        for axis, own in enumerate(places):
-            weights = np.moveaxis(masses, axis, 0).reshape(len(own), -1).sum(axis=1)
+        for own, weights in self.projections():
             mean = np.average(own, weights=weights)
             found.append((float(mean), float(np.average((own - mean) ** 2, weights=weights) ** 0.5)))
         return found
