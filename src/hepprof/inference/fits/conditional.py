@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from hepprof.model.shapes.curves import at_rows
 _EVENTS_PER_STEP = 40
 _MOST_STEPS = 10
 _GROUPS = 40  # of events, whose scatter gives the error of a shift to about a tenth
+_COMPLETED: WeakKeyDictionary[UnbinnedChannel, UnbinnedChannel] = WeakKeyDictionary()  # each keeps its layout
 
 
 def shifts_to_complete(model: Model, fitter: Fitter, minimum: Minimum) -> dict[str, tuple[float, float]]:
@@ -57,8 +58,10 @@ def shifts_to_complete(model: Model, fitter: Fitter, minimum: Minimum) -> dict[s
 def _completed(model: Model) -> tuple[list[UnbinnedChannel], Model | None]:
     """The channels that `conditional=` can bias, and if there are any the model in which they have free densities."""
     channels = [part for part in fitted_parts(model) if isinstance(part, UnbinnedChannel) and _can_be_biased(part)]
-    edges = {(c.name, x.name): step_edges(c, x, None) for c in channels for x in c.expectation.conditional}
-    having = {channel.name: with_densities(channel, edges) for channel in channels}
+    for channel in (channel for channel in channels if channel not in _COMPLETED):
+        edges = {(channel.name, x.name): step_edges(channel, x, None) for x in channel.expectation.conditional}
+        _COMPLETED[channel] = with_densities(channel, edges)
+    having = {channel.name: _COMPLETED[channel] for channel in channels}
     return channels, model.with_parts([having.get(part.name, part) for part in model.parts]) if channels else None
 
 
@@ -85,7 +88,7 @@ def _influences(minimum: Minimum, names: list[str], groups: list[tuple[Events, l
 
 def _some(events: Events, rows: Indices) -> Events:
     weights = at_rows({"weights": events.weights, "event_weight": events.event_weight}, rows)
-    return replace(events, columns=at_rows(events.columns, rows), **weights)
+    return Events(at_rows(events.columns, rows), **weights)
 
 
 def per_event_arguments(channel: UnbinnedChannel) -> list[Observable]:

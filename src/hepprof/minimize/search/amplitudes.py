@@ -184,8 +184,8 @@ def _thinned(cases: Cases, free: int, samples: int) -> tuple[Cases, Floats]:
     copies = len(rows) // len(given)
     data = Datasets(list(zip(*rows, strict=True)), np.array([own.centres for own in given] * copies))
     which = np.arange(len(rows)).repeat(len(cases.which) // len(given))
-    own = None if cases.own is None else np.concatenate([cases.own] * copies)
-    return replace(cases, starts=np.concatenate([cases.starts] * copies), data=data, which=which, own=own), scale
+    held = None if cases.own is None else np.concatenate([cases.own] * copies)
+    return replace(cases, starts=np.concatenate([cases.starts] * copies), data=data, which=which, own=held), scale
 
 
 def _part_of(events: Any, step: int, seed: int = 0) -> Any:
