@@ -55,7 +55,7 @@ class Datasets:
     @classmethod
     def joined(cls, batches: Sequence["Datasets"]) -> "Datasets":
         """One after the other."""
-        parts = [_joined(pieces) for pieces in zip(*(batch.parts for batch in batches), strict=True)]
+        parts = [joined_part(pieces) for pieces in zip(*(batch.parts for batch in batches), strict=True)]
         return cls(parts, np.concatenate([batch.centres for batch in batches]))
 
     def __len__(self) -> int:
@@ -93,7 +93,7 @@ class Datasets:
         return known[0]
 
 
-def _joined(pieces: Sequence[Any]) -> Any:
+def joined_part(pieces: Sequence[Any]) -> Any:
     if not isinstance(pieces[0], FlatBatch):
         return [data for piece in pieces for data in piece]
     offsets = np.cumsum([0, *(len(piece.numbers) for piece in pieces)])

@@ -22,6 +22,7 @@ from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.entry import Entry
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, VALUE
 from hepprof.likelihood.parametric.evaluator import ParametricEvaluator, magnification
+from hepprof.likelihood.parametric.flat_events import event_places, packed, unflattened
 from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY
 from hepprof.likelihood.parametric.sums import Loss, RowSums
 from hepprof.likelihood.parametric.tables import TOTAL, WIDTH, Tests, entries_of
@@ -90,27 +91,6 @@ def _inside(centre: Formula, intervals: Intervals) -> Formula:
     ends = [(argument(low), argument(high)) for low, high in intervals]
     end = next((end for interval in intervals for end in interval if math.isfinite(end)), 0.0)
     return where(reduce(or_, ((centre >= low) & (centre <= high) for low, high in ends)), centre, argument(end))
-
-
-def _unflattened(names: list[str], weight: float | None, flat: Floats) -> Events:
-    *columns, weights = flat[HEADER:].reshape(len(names) + 1, -1)
-    is_weighted = weight is not None and len(weights) > 0
-    return Events(dict(zip(names, columns, strict=True)), *((weights, weight) if is_weighted else ()))
-
-
-def _packed(header: Any, sizes: Indices, names: list[str], columns: Mapping[str, Any]) -> tuple[Floats, Any, Any]:
-    """The numbers, starts and lengths of flat toys, from columns that run through all of them."""
-    lengths = HEADER + len(names) * sizes
-    starts, numbers = lengths.cumsum() - lengths, np.empty(lengths.sum())
-    (numbers[starts], numbers[starts + 1]), (first, step) = header, _places(starts, sizes)
-    for index, name in enumerate(names if columns else ()):
-        numbers[first + index * step] = columns[name]
-    return numbers, starts, lengths
-
-
-def _places(starts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
-    """Where each event is in the first column of flat toys, and how far on in the next."""
-    return np.arange(sizes.sum()) + (starts + HEADER - (sizes.cumsum() - sizes)).repeat(sizes), sizes.repeat(sizes)
 
 
 class _Layout:
@@ -201,9 +181,9 @@ class UnbinnedEvaluator(ParametricEvaluator):
         if not (layout := self._layout).terms.names:
             return toys
         names, header = [*layout.names, _WEIGHT.name], toys.numbers[[toys.starts, toys.starts + 1]]
-        first, step = _places(toys.starts, sizes := (toys.sizes - HEADER) // len(names))
+        first, step = event_places(toys.starts, sizes := (toys.sizes - HEADER) // len(names))
         columns = layout.terms.extended({name: toys.numbers[first + index * step] for index, name in enumerate(names)})
-        return FlatBatch(*_packed(header, sizes, [*layout.columns, _WEIGHT.name], columns))
+        return FlatBatch(*packed(header, sizes, [*layout.columns, _WEIGHT.name], columns))
 
     def _penalty(self, x: Floats, data: Events) -> float:
         if self._layout.needs_test is False:
@@ -314,7 +294,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
             weights = {_WEIGHT.name: weight or 1.0}
             header = sizes * (weight or 1.0), np.where(sizes > 0, magnification(weight), 1.0)
             columns = events(random, sizes) | weights if sizes.any() else {}
-            return FlatBatch(*_packed(header, sizes, [*names, *weights], columns), partial(_unflattened, names, weight))
+            return FlatBatch(*packed(header, sizes, [*names, *weights], columns), partial(unflattened, names, weight))
 
         return draw
 

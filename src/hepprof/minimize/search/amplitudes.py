@@ -10,15 +10,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
-from hepprof.likelihood.datasets import Datasets
+from hepprof.likelihood.datasets import Datasets, FlatBatch, joined_part
 from hepprof.likelihood.likelihood import Likelihood
+from hepprof.likelihood.parametric.flat_events import thinned_toys
 from hepprof.minimize.search.pool import KEPT, Cases, Moves, Pool, Proposer
 from hepprof.minimize.search.resonances import Line, promising_lines
 from hepprof.model.parametric.events import Events
 from hepprof.model.shapes.joint.coefficients import coefficients_of
 
 _STARTS_PER_COEFFICIENT, _MOST_STARTS = 4, 400
-_MORE_PER_COEFFICIENT, _FEWEST_MORE = 1.5, 8  # for each further minimum
+_MORE_PER_COEFFICIENT, _FEWEST_MORE = 1.5, 8  # for each further minimum; the second if phases interplay
 _EVENTS_PER_COEFFICIENT, _MOST_EVENTS = 800, 5000  # that the starts are fitted to
 # Far from a minimum, fewer events show the way just as well. The starts share out so many such samples.
 _FIRST_EVENTS_PER_COEFFICIENT, _SAMPLES = 100, 4
@@ -108,7 +109,7 @@ class Amplitudes(Proposer):
     def _minima(self, pool: Pool, few: Cases, scale: Floats, free: int) -> tuple[Indices, Floats, Floats, Mask]:
         """The case, place and height of each start's end, in order of both; and whether it is of a new height."""
         count, found, case = _STARTS_PER_COEFFICIENT * free, list[Any](), np.arange(len(pool.x))
-        most, more = _MOST_STARTS, max(_MORE_PER_COEFFICIENT * free, _FEWEST_MORE)
+        most, more = _MOST_STARTS, max(_MORE_PER_COEFFICIENT * free, _FEWEST_MORE * (free > 1))
         if few.is_conditional:  # the minima of the free fit are starts already
             count = most = max(free, _STARTS_PER_COEFFICIENT)
         while len(case):
@@ -165,30 +166,41 @@ def _where_equivalent(cases: Cases, case: Indices, x: Floats, plain: Floats) -> 
 def _thinned(cases: Cases, free: int, samples: int) -> tuple[Cases, Floats]:
     """The cases with each unbinned channel cut to what so many `free` coefficients need; and for each, what one of
     those events stands for. If that is worth it, the same cases follow with each of some `samples` of even fewer."""
-    given = [cases.likelihood.data] if cases.data is None else [cases.data[index] for index in cases.which]
-    size = min(_EVENTS_PER_COEFFICIENT * free, _MOST_EVENTS)
-    first = min(_FIRST_EVENTS_PER_COEFFICIENT * free, size // 3)
-    steps = [[len(part) // size if isinstance(part, Events) else 0 for part in own.parts] for own in given]
-    scale = np.array([max(1, *row) for row in steps] * (len(cases.which) // len(given)), dtype=float)
-    # That must not depend on the other cases, so the observed data decide. Few events with weights can mislead.
-    is_long = [isinstance(p, Events) and p.weights is None and len(p) > 3 * first for p in cases.likelihood.data.parts]
-    rows = [list(map(_part_of, own.parts, row)) for own, row in zip(given, steps, strict=True)]
-    for seed in range(1, 1 + samples * any(is_long)):
-        for own, row in zip(given, rows, strict=False):
-            triples = zip(own.parts, row, is_long, strict=True)
-            rows.append(
-                [_part_of(p, len(p) // first, seed) if cut and p.weights is None else q for p, q, cut in triples]
-            )
-    if len(rows) == len(given) and max(map(max, steps)) < 2:
+    observed, size = cases.likelihood.data.parts, min(_EVENTS_PER_COEFFICIENT * free, _MOST_EVENTS)
+    data = cases.likelihood.datasets if cases.data is None else cases.data.take(cases.which)
+    first, repeats = min(_FIRST_EVENTS_PER_COEFFICIENT * free, size // 3), len(cases.which) // len(data)
+    # The route must not depend on the other cases, so the observed data decide. Few events with weights can mislead.
+    is_long = [isinstance(own, Events) and own.weights is None and len(own) > 3 * first for own in observed]
+    copies, parts, steps = 1 + samples * any(is_long), [], []
+    for part, own, long in zip(data.parts, observed, is_long, strict=True):
+        few, step = _cut(part, own, size, 0)
+        parts.append(
+            joined_part([few, *(_cut(part, own, first, seed)[0] if long else few for seed in range(1, copies))])
+        )
+        steps.append(step)
+    scale = np.array(steps, dtype=float).max(axis=0).repeat(repeats)
+    if copies == 1 and scale.max() < 2:
         return cases, scale
-    copies = len(rows) // len(given)
-    data = Datasets(list(zip(*rows, strict=True)), np.array([own.centres for own in given] * copies))
-    which = np.arange(len(rows)).repeat(len(cases.which) // len(given))
+    which, starts = np.arange(copies * len(data)).repeat(repeats), np.concatenate([cases.starts] * copies)
     held = None if cases.own is None else np.concatenate([cases.own] * copies)
-    return replace(cases, starts=np.concatenate([cases.starts] * copies), data=data, which=which, own=held), scale
+    data = Datasets(parts, np.concatenate([data.centres] * copies))
+    return replace(cases, starts=starts, data=data, which=which, own=held), scale
 
 
-def _part_of(events: Any, step: int, seed: int = 0) -> Any:
+def _cut(part: Any, observed: Any, size: int, seed: int) -> tuple[Any, Any]:
+    """One channel's data of many cases, each with at least so many events; and how many each of those stands for."""
+    if not isinstance(observed, Events):
+        return part, [1] * len(part)
+    if isinstance(part, FlatBatch) and observed.typical_weight is None:
+        return thinned_toys(part, sorted(observed.columns), size, seed)
+    given, steps = [], []
+    for own in map(part.__getitem__, range(len(part))):
+        steps.append(max(len(own) // size, 1) if isinstance(own, Events) and (own.weights is None or not seed) else 1)
+        given.append(_part_of(own, steps[-1], seed))
+    return given, steps
+
+
+def _part_of(events: Any, step: int, seed: int) -> Any:
     if step > 1 and (step, seed) not in (known := _THINNED.setdefault(events, {})):
         known[step, seed] = events.thinned(step, seed)
     return known[step, seed] if step > 1 else events

@@ -9,6 +9,7 @@ from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.complex_numbers import parts
 from hepprof.likelihood.evaluation import GRADIENT
 from hepprof.likelihood.likelihood import likelihood_of
+from hepprof.likelihood.parametric.flat_events import thinned_toys
 
 PARENT, MASSES, RADIUS = 1.865, np.array([0.494, 0.1396, 0.135]), 1.5
 PLOT = hp.amplitudes.DalitzPlot(PARENT, MASSES, radius=RADIUS, parent_radius=5)
@@ -132,6 +133,20 @@ def test_the_search_finds_the_lowest_of_many_minima(seed, is_polar):
     a, b = (np.array([fit.values[f"{kind}{i}"] for i in range(3)]) for kind in "ab")
     assert nll(np.r_[a * np.cos(b), a * np.sin(b)] if is_polar else np.r_[a, b]) < lowest + 1e-3
     assert not is_polar or ((a > 0).all() and (abs(b) <= np.pi).all())
+
+
+def test_thinned_toys_hold_whole_events_that_stand_for_all():
+    y = hp.Observable("y", 0, 1)
+    shape = hp.shapes.CoherentSum([X, y], {"S": 1, "P": hp.Parameter("a", 1.0) * 1j * X * y})
+    channel = hp.UnbinnedChannel("c", shape.sample(60, 0), [hp.Component("s", shape, hp.Parameter("n", 60.0))])
+    likelihood = likelihood_of(hp.Model([channel]))
+    (toys,) = likelihood.batch_sampler(likelihood.start)(np.random.default_rng(0), 20).parts
+    few, steps = thinned_toys(toys, ["x", "y"], 30, seed=1)
+    assert set(steps) == {1, 2}
+    for index, step in enumerate(steps):
+        whole, part = (set(zip(*batch[index].columns.values(), strict=True)) for batch in (toys, few))
+        assert part <= whole
+        assert (len(part), few[index].total) == pytest.approx((len(whole) // step, len(whole)))
 
 
 @pytest.mark.parametrize("is_binned", [False, True])
