@@ -8,6 +8,7 @@ from scipy import optimize
 
 import hepprof as hp
 from hepprof.minimize.fitter import Fitter
+from hepprof.minimize.search.combinations import Quadratics, promising_combinations
 from hepprof.minimize.search.projections import greatest_gain
 
 X = hp.Observable("x", 0, 10)
@@ -115,3 +116,23 @@ def test_the_band_follows_whichever_valley_hides_each_signal_best():
 
     levels = [1.0518, 1.4120, 1.9600, 2.7272, 3.6560]
     assert found.expected == pytest.approx([optimize.brentq(excess, 1, 1e3, (z,)) for z in levels], rel=1e-3)
+
+
+def test_the_band_notices_that_its_local_fits_changed_valleys():
+    """Small signals can stay near the start, but large ones slide to the end of the range, which is better for all."""
+    edges, mass = np.linspace(0, 10, 81), hp.Parameter("mass", 6.5, bounds=(0.8, 9.2))
+    peak = hp.Component("s", hp.shapes.BreitWigner(X, mass, 0.25), hp.Parameter("s", 1, bounds=(0, None)))
+    rest = hp.Component("b", hp.shapes.Exponential(X, hp.Parameter("c", -0.23)), hp.Parameter("b", 3400))
+    model = hp.asimov(hp.Model([hp.BinnedChannel("c", np.ones(len(edges) - 1), [peak, rest])], poi="s"), {"s": 0})
+    at_the_end = hp.limit(model, method="asymptotic", fix={"mass": 0.8})
+    assert (np.array(hp.limit(model, method="asymptotic").expected) > 0.999 * np.array(at_the_end.expected)).all()
+
+
+def test_a_function_that_is_better_where_the_fit_stands_is_also_tried_there():
+    """The shared parameters are nearly degenerate, so the quadratics promise most from a step that is far too long."""
+    slopes, room = np.array([[[0.0, 0.0], [2.0, 2.0]]]), np.full(2, np.inf)
+    curvature, values = np.array([[1.0, -0.99], [-0.99, 1.0]]), np.array([[0.0, -2.0]])
+    found = promising_combinations(
+        Quadratics(np.zeros(2), curvature, values, slopes, np.zeros((1, 2, 2, 2)), -room, room)
+    )
+    assert [(combination, step.any()) for combination, step in found] == [((1,), True), ((1,), False)]

@@ -11,6 +11,8 @@ from hepprof.minimize.profile.profile import Profile
 from hepprof.minimize.search.pool import KEPT
 from hepprof.model.parts import Term
 
+_SAME = 2e-3  # in -ln L
+
 
 class AsimovProfile(Profile):
     """For a fitter whose data are the expectation at `truth`, and a parameter that moves the expectation along a line.
@@ -18,7 +20,7 @@ class AsimovProfile(Profile):
     No fit is better than the truth, unless a term or an envelope's penalty prefers another. So if `is_single` says that
     the search of the real data met only one minimum, there is no global search. And these data have no fluctuations: a
     second valley is another way to hide the signal, which shows the more clearly the further that is from the truth.
-    So where the search finds a single minimum, nearer values need only their local fits.
+    So where the search finds a single minimum, nearer values need only their local fits, if those lie in its valley.
     """
 
     def __init__(self, fitter: Fitter, index: int, truth: Floats, is_single: bool) -> None:
@@ -26,23 +28,38 @@ class AsimovProfile(Profile):
         has_penalties = likelihood.envelopes is not None or any(isinstance(part, Term) for part in likelihood.parts)
         best = fitter.nearest({}, [truth]).minimum if is_single and not has_penalties else None
         super().__init__(fitter, index, best if best and best.valid else fitter.minimize(near=[truth]))
-        self._settled = self.estimate, self.estimate  # the values between these have a single minimum
-        self._has_rivals = likelihood.envelopes is not None or self.best.has_rivals
+        self._outermost = {True: self.best, False: self.best}  # above and below the truth, with a single minimum
+        # The valleys of templates' variations come and go along the way, and one search serves all values.
+        self._has_rivals = likelihood.envelopes is not None or fitter.has_thorough_search or self.best.has_rivals
 
     def _searched(self, attempts: Sequence[Attempt], thorough: bool) -> list[Minimum | FitError]:
-        guide, values = self.best, [attempt.fix[self.index] for attempt in attempts]
         found: dict[int, Minimum | FitError] = {}
-        for row in sorted(range(len(values)), key=lambda row: -abs(values[row] - self.estimate)):
-            (low, high), local = self._settled, attempts[row].minimum
+        offsets = [attempt.fix[self.index] - self.estimate for attempt in attempts]
+        outer = dict(self._outermost)
+        for row in sorted(range(len(attempts)), key=lambda row: -abs(offsets[row])):
+            local, side = attempts[row].minimum, offsets[row] > 0
             if self._has_rivals or thorough or local is None or not local.valid:
                 continue
-            if low <= values[row] <= high:
-                found[row] = local
+            if abs(offsets[row]) <= abs(outer[side].x[self.index] - self.estimate):
+                self._has_rivals = not self._continues(outer[side], local)
+                if not self._has_rivals:
+                    found[row] = outer[side] = local
                 continue
-            found[row] = lowest = self.fitter.searched([attempts[row]], guide)[0]
+            found[row] = lowest = self.fitter.searched([attempts[row]], self.best)[0]
             self._has_rivals = isinstance(lowest, FitError) or lowest.nll < local.nll - NOISE or lowest.has_rivals
             if local.nll < self.best.nll + KEPT:  # further out, a rival could be too far behind to be listed
-                self._settled = min(low, values[row]), max(high, values[row])
-        if rest := [row for row in range(len(values)) if row not in found]:
-            found.update(zip(rest, self.fitter.searched([attempts[row] for row in rest], guide, thorough), strict=True))
-        return [found[row] for row in range(len(values))]
+                outer[side] = self._outermost[side] = local
+        if rest := [row for row in range(len(attempts)) if row not in found]:
+            again = self.fitter.searched([attempts[row] for row in rest], self.best, thorough)
+            found.update(zip(rest, again, strict=True))
+        return [found[row] for row in range(len(attempts))]
+
+    def _continues(self, outer: Minimum, inner: Minimum) -> bool:
+        """Whether the way back from a minimum leads to a nearer one. On the way out, local fits may change valleys."""
+        value, held = float(inner.x[self.index]), self.fitter.held.copy()
+        start, held[self.index] = outer.x.copy(), True
+        start[self.index] = value
+        back = (self._is_quick and self._rough(start, held)) or self.fitter.nearest(
+            {self.index: value}, [start], outer
+        ).minimum
+        return back is not None and abs(back.nll - inner.nll) < _SAME

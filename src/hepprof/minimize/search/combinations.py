@@ -9,6 +9,7 @@ from hepprof.arrays import Floats, Indices
 _DISTANCES = (-3.0, -1.5, -0.5, 0.5, 1.5, 3.0)  # standard deviations along a direction, as starts
 _DIRECTIONS = 3
 _REACH = 10.0  # standard deviations; a sum that is nearly singular would step out of all sense
+_TRUSTED = 3.0  # standard deviations; a longer step may lead anywhere, so its combination is also tried without it
 _DISTRUST = 0.3  # the share of what a step gains that the quadratics may have got wrong
 _SLACK = 1e-4  # and what their values may have
 _MOST_PROMISING = 6
@@ -76,7 +77,8 @@ def promising_combinations(quadratics: Quadratics) -> list[tuple[tuple[int, ...]
     found.pop(tuple(quadratics.present.tolist()), None)
     ranked = sorted(found.items(), key=lambda entry: entry[1][0])[:_MOST_PROMISING]
     ceiling = min((value + error for value, error, _ in found.values()), default=0.0)
-    return [(combination, step) for combination, (value, error, step) in ranked if value - error <= ceiling]
+    kept = [(combination, step) for combination, (value, error, step) in ranked if value - error <= ceiling]
+    return kept + [(one, 0 * step) for one, step in kept if abs(step @ quadratics.curvature @ step) > _TRUSTED**2]
 
 
 def _starts(quadratics: Quadratics, root: Floats) -> list[Indices]:

@@ -93,11 +93,12 @@ class Peak(Proposer):
         rows, columns = tried.nonzero()
         x, moved = base[rows], self.coordinates[~cases.held[self.coordinates]]
         x[:, moved] = self._scaled[columns[:, None], moved]
-        # A broad peak may stand in for part of the background, which gives way only if it starts out large.
-        if len(broad := np.flatnonzero(columns == len(self._scaled) - 1)) and not cases.held[self._strength].all():
+        # A broad peak may stand in for part of the background, which gives way only while the peak is kept large.
+        held = (columns == len(self._scaled) - 1)[:, None] & self._strength & ~cases.held
+        if len(broad := np.flatnonzero(held.any(axis=1))):
             totals = np.array([data.total for data in cases.part(first.place, case[rows[broad]])])
-            x[broad] = first.with_events(x[broad], self._strength & ~cases.held, totals / 2)
-        return Moves(case[rows], x, self.shaping)
+            x[broad] = first.with_events(x[broad], held[broad[0]], totals / 2)
+        return Moves(case[rows], np.where(cases.held, x, x.clip(cases.lower, cases.upper)), held | self.shaping)
 
     def _present_gain(self, pool: Pool) -> Floats:
         """What -ln L gains from the peak where it is. That is its width squared over the variance of its position."""
@@ -217,10 +218,8 @@ class Peak(Proposer):
     def _grid(self) -> _Grid:
         blocks = list(self._places())
         x, widths = (np.concatenate(column) for column in zip(*blocks, strict=True))
-        ends, windows = (
-            np.cumsum([0, *(len(block) for block, _ in blocks)]).tolist(),
-            list[tuple[Projection, Indices, Indices]](),
-        )
+        ends = np.cumsum([0, *(len(block) for block, _ in blocks)]).tolist()
+        windows: list[tuple[Projection, Indices, Indices]] = []
         for feature in {(one.place, one.x.name): one for one in self.features[::-1]}.values():
             sigmas = feature.width(x) if feature.has_width else widths
             projection = Projection(self._likelihood, feature, float(sigmas.min()))

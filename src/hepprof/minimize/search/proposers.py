@@ -107,7 +107,9 @@ def _of_templates(likelihood: Likelihood) -> Iterator[Proposer]:
 
 def _are_multiplied(likelihood: Likelihood, names: set[str]) -> bool:
     scales = (formula for part in likelihood.all_parts for formula in part.scales())
-    return len(names) > 1 and any(len(names.intersection(forms_of([formula]))) > 1 for formula in scales)
+    return len(names) > 1 and any(
+        len(names.intersection(p.name for p in parameters_in([formula]))) > 1 for formula in scales
+    )
 
 
 def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:

@@ -20,21 +20,16 @@ _HUGE_PULL, _SIGNIFICANT, _CLEAR_OF_BOUNDS = 5.0, 5.0, 2.0  # in standard deviat
 _PRECISE = 0.1  # an error, as a share of the parameter's range
 # Starts for each parameter in doubt that is not screened, for a pair in doubt, and at most.
 _PER_PARAMETER, _PER_PAIR, _MOST = 6, 4, 72
-_MANY, _FEW = (
-    50,
-    (6, 2),
-)  # parameters that make a start dear, as Python does; the starts of a global and a conditional fit
+_MANY = 50  # parameters that make a start dear, as Python does
+_FEW = 6, 2  # dear starts of a global and of a conditional fit
 _SAME = 0.05  # a minimum that is lower by less takes no starts of its own
 _STAYING, _AT_END, _STAGED = 0.25, 0.1, 0.25  # shares of a parameter's draws
 
 
 def is_linear(shape: Shape) -> bool:
     """Whether it is a user's formula that is linear in its parameters, as a polynomial is."""
-    return (
-        type(shape) is custom.Formula
-        and max(map(degree_of, shape.formulas)) <= 1
-        and not any(map(degree_of, shape.formulas[1:]))
-    )
+    degrees = map(degree_of, shape.formulas)  # of its expression, then of its region
+    return type(shape) is custom.Formula and next(degrees) <= 1 and not any(degrees)
 
 
 class Restarts(Proposer):

@@ -1,6 +1,7 @@
 """Formulas of one observable as numbers: where they need fine steps, and random values that follow them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,9 +44,13 @@ class Curve:
     """A formula along `x`. Where other observables are columns, each row is a curve of its own."""
 
     def __init__(self, formula: Formula, x: Observable, landmarks: Landmarks) -> None:
-        self.x, self._graph = x, Graph([formula])
-        self.breaks = np.unique([*landmarks.breaks, *even_breaks(x.lower, x.upper)])
+        self.x, self._formula = x, formula
+        self.breaks = np.unique(np.concatenate([landmarks.breaks, even_breaks(x.lower, x.upper)]))
         self._peaks = Graph([as_formula(peak[part]) for part in (0, 1) for peak in landmarks.peaks])
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph([self._formula])
 
     def __call__(self, named: Named, points: Floats, route: Route = "numpy") -> Floats:
         return np.broadcast_to(self._graph.values({**named, self.x.name: points}, route)[0], points.shape)
