@@ -93,7 +93,7 @@ class Couplings(Scatter):
             reaches = np.maximum(reaches, np.maximum(4 * np.sqrt(events), _REACH_IN_ERRORS[0]) * errors)
             known.centres[case], known.axes[case] = _ellipsoid(slopes, squares, 3 * np.sqrt(events), reaches)
             if _is_quadratic(cases.likelihood):
-                returns = -2 * slopes / np.where(own := squares.diagonal(axis1=1, axis2=2), own, math.inf)
+                returns = -2 * slopes / np.where(along := squares.diagonal(axis1=1, axis2=2), along, math.inf)
                 is_straight = _is_straight(pool, case, free, errors, returns)
         else:
             reaches = np.maximum(reaches, _REACH_IN_ERRORS[1] * errors)
@@ -184,8 +184,8 @@ def _total(cases: Cases, case: Indices, x: Floats, free: Indices) -> tuple[Float
 
         if likelihood.templates or not all(isinstance(part, PointsChannel) for part in parts):
             return None
-    empty = [[part.holding(np.zeros(part.size))] for part in parts] or [np.zeros_like(cases.counts(case[:1]))]
-    nothing = Datasets(empty, likelihood.data.centres[None])
+    empty: list[Any] = [[part.holding(np.zeros(part.size))] for part in parts]
+    nothing = Datasets(empty or [np.zeros_like(cases.counts(case[:1]))], likelihood.data.centres[None])
     total = fit_many(likelihood, x, held, cases.lower, cases.upper, data=nothing, which=first, curvature=True)
     events, slopes, squares = 2 * total.nll if parts else cases.counts(case).sum(axis=1), *total[-2:]
     if parts:

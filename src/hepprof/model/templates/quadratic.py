@@ -122,7 +122,9 @@ class Quadratic(Modifier):
 
     def terms(self) -> list[Formula]:
         """Each coefficient, with its square if it has one: formulas that depend on them as the bins do."""
-        squared = [False] * len(self.coefficients) if self.quadratic is None else self.quadratic.any(axis=0).any(axis=0)
+        if self.quadratic is None:
+            return list(self.coefficients)
+        squared = np.ravel(self.quadratic.any(axis=0).any(axis=0))
         return [c + c * c if has else c for c, has in zip(self.coefficients, squared, strict=True)]
 
 
