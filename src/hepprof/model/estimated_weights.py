@@ -8,6 +8,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.model.columns import column_names
 from hepprof.model.first_fit import FirstFit, joined
 from hepprof.model.histograms import Histogram, SummedSWeights
 
@@ -127,6 +128,18 @@ def has_lost_its_fit(weights: Any, columns: Iterable[Any] = ()) -> bool:
         if is_like and _are_sweights(column.astype(np.float64, copy=False)):
             return True
     return False
+
+
+def refuse_lost_sweights(table: Any, weights: Any, owner: str) -> None:
+    """The `weights` of a channel may be the name of a column in its `table`."""
+    given = table[weights] if isinstance(weights, str) else weights
+    if has_lost_its_fit(given, (table[name] for name in column_names(table) or ())):
+        raise ModelError(
+            f"the weights of {owner} are sWeights without the record of their fit, so errors would leave that fit "
+            "out. A data frame or a file holds only the numbers. Take them from the result of hp.sweights, which "
+            "hp.save can keep: weights=splot.weights_of(events)[component], where the events have the columns of "
+            "the first fit. To take them as exact all the same, pass known_weights=True"
+        )
 
 
 def _are_sweights(weights: Floats) -> bool:

@@ -5,7 +5,7 @@ import pytest
 
 import hepprof as hp
 from hepprof.cli import main
-from hepprof.inference.edge_fit import _rise
+from hepprof.inference.fits.sawtooth import _rise
 
 X, Y, P, shapes = hp.Observable("x", 0, 10), hp.Observable("y", 0, 1), hp.Parameter, hp.shapes
 END = P("end", 7.5, bounds=(3, 10))
@@ -51,6 +51,12 @@ def test_the_end_of_a_box_has_the_exact_interval(cl):
     highest = EVENTS.max()
     assert [found.best_fit, found.lower] == pytest.approx([highest, highest], rel=1e-9)
     assert found.upper == pytest.approx(highest * (1 - cl) ** (-1 / 200), rel=1e-6)
+
+
+def test_a_hidden_edge_has_the_same_interval_elsewhere():
+    found = hp.fit_edge(hp.blind(model_of(BOX), offsets={"end": 1.0, "s": 50.0}, passphrase="three purple kaons"))
+    assert abs(found.best_fit - EVENTS.max()) > 0.9
+    assert found.upper - found.lower == pytest.approx(EVENTS.max() * (0.3173 ** (-1 / 200) - 1), rel=1e-3)
 
 
 def test_the_start_of_a_decay_in_an_open_range():

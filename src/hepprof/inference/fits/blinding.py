@@ -9,10 +9,13 @@ from contextlib import suppress
 
 from hepprof.blas import single_threaded
 from hepprof.errors import FitError, ModelError, check_choice
-from hepprof.inference.arguments import freed
+from hepprof.inference.arguments import ONE_SIGMA, freed
+from hepprof.inference.edges import edges_in, is_unbinned, refuse_free_jumps
 from hepprof.inference.fits.profile_errors import errors_of
+from hepprof.inference.fits.sawtooth import measured_edge
 from hepprof.likelihood.likelihood import likelihood_of
 from hepprof.minimize.covariance import uncertainty
+from hepprof.minimize.fitter import Fitter
 from hepprof.model.blinding import Window, without_data, without_overflow, without_window
 from hepprof.model.checks import positive
 from hepprof.model.editing.exchange import substituted
@@ -122,16 +125,24 @@ def _modifier_names(part: Part) -> set[str]:
 
 def _best_fit(model: Model, names: list[str]) -> dict[str, tuple[float, float]]:
     """Values and errors without the bounds. A failure must not pass on its message or its values."""
-    fitter, indices = freed(model, list(names), None)
-    unbounded = fitter
-    for index in indices:
-        unbounded = unbounded.freeing(index, (-math.inf, math.inf))
+    edges = {edge.parameter.name for channel, edge in edges_in(model) if edge.is_jump and is_unbinned(channel)}
+    found, own = {}, [name for name in names if name in edges][:1]
+    refuse_free_jumps(model, own)
     with suppress(FitError):
+        for name in own:
+            place = (fitter := Fitter.of(model)).likelihood.index(name)
+            best, lower, upper = measured_edge(model, fitter, place, ONE_SIGMA)
+            found[name] = float(best.x[place]), upper - lower
+        held = {name: value for name, (value, _) in found.items()}
+        fitter, indices = freed(model, [name for name in names if name not in own], held)
+        unbounded = fitter
+        for index in indices:
+            unbounded = unbounded.freeing(index, (-math.inf, math.inf))
         best = unbounded.minimize(near=[fitter.minimize().x])
         errors = errors_of(uncertainty(best))[indices]
         if ((errors > 0) & (errors < math.inf)).all():
             labels = likelihood_of(model).names
-            return {labels[i]: (float(best.x[i]), float(error)) for i, error in zip(indices, errors, strict=True)}
+            return found | {labels[i]: (float(best.x[i]), float(e)) for i, e in zip(indices, errors, strict=True)}
     raise ModelError(
         f"the fit that hides {', '.join(map(repr, names))} failed or does not measure it; the details are withheld, "
         "so look for the cause with hp.asimov(model)"

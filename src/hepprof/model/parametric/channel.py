@@ -14,8 +14,8 @@ from hepprof.errors import ModelError, check_choice
 from hepprof.formula.functions import where
 from hepprof.formula.nodes import Formula, Operand, as_formula
 from hepprof.model.checks import checked_name, copy_with, finite, refuse_repeats, settle, tuple_of
-from hepprof.model.columns import check_values, column_names
-from hepprof.model.estimated_weights import has_lost_its_fit
+from hepprof.model.columns import check_values
+from hepprof.model.estimated_weights import refuse_lost_sweights
 from hepprof.model.histograms import Axis, HistogramLike, as_histogram, checked_edges
 from hepprof.model.observables import Category, Observable, distinct_observables, limit, refuse_edges_on_values
 from hepprof.model.parameters import Parameter, checked_bounds, only_parameters, parameters_in
@@ -262,7 +262,7 @@ class UnbinnedChannel(ParametricChannel):
         ranges |= {c.name: dict(self.expectation.ranges).get(c.name, ((-math.inf, math.inf),)) for c in categories}
         events = selected_events(data, weights, ranges, self._owner, self.expectation.mixture.support())
         if weights is not None and not self.known_weights:
-            _refuse_lost_sweights(data, weights, self._owner)
+            refuse_lost_sweights(data.columns if isinstance(data, Events) else data, weights, self._owner)
         for category in categories:
             check_values(events.columns, category, self._owner)
         if not len(events) and (self.expectation.conditional or not self.expectation.extended):
@@ -380,18 +380,6 @@ class BinnedChannel(ParametricChannel):
 
 
 Shaped = UnbinnedChannel | BinnedChannel
-
-
-def _refuse_lost_sweights(data: Any, weights: Any, owner: str) -> None:
-    table = data.columns if isinstance(data, Events) else data
-    given = table[weights] if isinstance(weights, str) else weights
-    if has_lost_its_fit(given, (table[name] for name in column_names(table) or ())):
-        raise ModelError(
-            f"the weights of {owner} are sWeights without the record of their fit, so errors would leave that fit "
-            "out. A data frame or a file holds only the numbers. Take them from the result of hp.sweights, which "
-            "hp.save can keep: weights=splot.weights_of(events)[component], where the events have the columns of "
-            "the first fit. To take them as exact all the same, pass known_weights=True"
-        )
 
 
 def _restricted(components: Sequence[Component], region: Formula | None, owner: str) -> Sequence[Component]:
