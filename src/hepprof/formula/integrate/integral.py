@@ -1,6 +1,7 @@
 """Integrals without a closed form, as nodes of a formula."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ class _Integral:
         wanted = tuple([tuple([self._places[index] for index in by]) for by in wanted])
         columns = [index for index, operand in enumerate(operands) if isinstance(operand, np.ndarray)]
         if not columns:
-            return list(self._rows(operands, 1, wanted, route)[1:, 0])
+            return list(_single(self, tuple(operands), wanted, route))
         return list(self._many(operands, columns, wanted, route)[1:])
 
     def _many(self, operands: Sequence[Any], columns: list[int], wanted: tuple[Partial, ...], route: Route) -> Floats:
@@ -159,3 +160,9 @@ class _Integral:
             part = [x[half] if i in columns else x for i, x in enumerate(operands)]
             result[:, half] = self._many(part, columns, wanted, route)
         return result
+
+
+@lru_cache(maxsize=8)
+def _single(integral: _Integral, operands: tuple[float, ...], wanted: tuple[Partial, ...], route: Route) -> Floats:
+    """The formulas of one channel at one point ask for the same norms in turn."""
+    return integral._rows(operands, 1, wanted, route)[1:, 0]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hepprof.arrays import Floats, Mask
+from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.compile.program import Program
 from hepprof.formula.external import External
 from hepprof.formula.nodes import Formula, Symbol, as_formula, constant_value, symbols, walk
@@ -39,14 +40,15 @@ class Evaluated:
     def __init__(self, formula: Formula) -> None:
         nodes = walk([formula])
         self._names = list(dict.fromkeys(node.name for node in nodes if isinstance(node, Symbol)))
-        self._program = Program([formula], self._names)
-        self._is_plain = not any(isinstance(node, External) for node in nodes)
+        self._graph = Graph([formula]) if any(isinstance(node, External) for node in nodes) else None
+        self._program = Program([] if self._graph else [formula], self._names)
 
     def __call__(self, position: dict[str, int], x: Floats, columns: dict[str, Any], size: int = 1) -> Floats:
         found = np.empty((len(x), size))
         # An integral or a user's function takes one value of each parameter at a time; and numbers are quicker.
-        for rows, own in [(found, x.T[..., None])] if self._is_plain and len(x) > 1 else zip(found, x, strict=True):
-            rows[:] = self._program([own[position[n]] if n in position else columns[n] for n in self._names])[0]
+        for rows, own in zip(found, x, strict=True) if self._graph or len(x) == 1 else [(found, x.T[..., None])]:
+            named = {name: own[position[name]] if name in position else columns[name] for name in self._names}
+            rows[:] = (self._graph.values(named, "auto") if self._graph else self._program([*named.values()]))[0]
         return found
 
 

@@ -95,7 +95,7 @@ class Screen(Proposer):
             values = np.empty((len(case), len(grid)))
             for own in np.array_split(np.arange(len(case)), min(len(case), 1 + values.size // _MOST_FREQUENCIES)):
                 x = changed(base[own].repeat(len(grid), axis=0), index, np.tile(grid, len(own)))
-                values[own] = cases.evaluate(case[own].repeat(len(grid)), x).nll.reshape(len(own), -1)
+                values[own] = cases.heights(case[own].repeat(len(grid)), x).reshape(len(own), -1)
             # An amplitude of the wrong sign turns a dip into a crest.
             for scores, count in ((-values, _DIPS), (np.where(values < math.inf, values, -math.inf), _CRESTS)):
                 rows, columns = best_of(local_maxima(scores), count)

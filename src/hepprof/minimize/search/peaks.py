@@ -139,7 +139,7 @@ class Peak(Proposer):
             return x
         offsets = np.linspace(-reach, reach, min(int(2 * reach / first.width(x).min()) + 1, _MOST_OFFSETS))
         trials = self._placed(x.repeat(len(offsets), axis=0), (first.centre(x)[:, None] + offsets).ravel())
-        values = cases.evaluate(case.repeat(len(offsets)), trials).nll.reshape(len(x), -1)
+        values = cases.heights(case.repeat(len(offsets)), trials).reshape(len(x), -1)
         return np.asarray(trials[np.arange(len(x)) * len(offsets) + values.argmin(axis=1)])
 
     def _is_movable(self, cases: Cases) -> bool:
@@ -154,7 +154,7 @@ class Peak(Proposer):
         gains, own = np.full((len(case), len(grid.x)), -math.inf), grid.widths[len(grid.widths) // 2]
         for row in np.flatnonzero(wanted).tolist():
             x = self._placed(base[row, None].repeat(len(grid.x[own]), axis=0), grid.centres[own])
-            values = cases.evaluate(case[row].repeat(len(x)), x).nll
+            values = cases.heights(case[row].repeat(len(x)), x)
             gains[row, own] = _SIGNIFICANT + values[values < math.inf].max(initial=-1e300) - values
         return gains
 

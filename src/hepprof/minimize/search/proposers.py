@@ -79,7 +79,7 @@ def distinct(cases: Cases, x: Floats, nll: float, known: Sequence[Minimum]) -> b
                 return False
     ends = np.array([(other.nll, *other.x) for other in known])
     between = x + np.array([0.1, 0.3, 0.5, 0.8])[:, None, None] * (ends[:, 1:] - x)
-    found = cases.evaluate(np.zeros(4 * len(known), dtype=np.intp), between.reshape(-1, len(x))).nll.reshape(4, -1)
+    found = cases.heights(np.zeros(4 * len(known), dtype=np.intp), between.reshape(-1, len(x))).reshape(4, -1)
     return bool((found.max(axis=0) > np.maximum(ends[:, 0], nll) + _SAME).all())
 
 

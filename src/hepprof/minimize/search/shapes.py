@@ -134,7 +134,7 @@ class Shapes(Scatter):
             kept = np.unique(keys, axis=0, return_index=True)[1]
             rows, channels = rows[kept], channels[kept]
         case, x = case[rows], np.where(self._own[channels], x[rows], pool.x[case[rows]])
-        is_lower = pool.cases.evaluate(case, x).nll < pool.nll[case] - _SAME if len(rows) else rows
+        is_lower = pool.cases.heights(case, x) < pool.nll[case] - _SAME if len(rows) else rows
         return Moves(case[is_lower], x[is_lower])
 
     def _undetermined(self, pool: Pool, rows: Indices) -> Mask:
