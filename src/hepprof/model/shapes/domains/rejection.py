@@ -121,9 +121,11 @@ class Rejection:
             cells = cells * count + own[1:-1].searchsorted(columns[x.name])
         np.maximum.at(ceilings, cells, heights)
         nearby = ceilings.reshape([count] * len(edges))
+        # A boundary may leave a sliver of a cell that no probe meets, and there the density is as high as next door.
+        shares = np.where(probes.reshape(*nearby.shape, _PROBES_PER_CELL).all(axis=-1), _OF_NEIGHBOUR, 1.0)
         for axis in range(len(edges)):
             sides = (nearby.take(np.arange(count) + step, axis, mode="clip") for step in (-1, 1))
-            nearby = np.maximum(nearby, _OF_NEIGHBOUR * np.maximum(*sides))
+            nearby = np.maximum(nearby, shares * np.maximum(*sides))
         return edges, volumes, _MARGIN * nearby.ravel().clip(_OF_MEAN * mass / volumes.sum())
 
     def _within(self, edges: list[Floats], cells: Indices, random: np.random.Generator) -> dict[str, Floats]:
