@@ -25,6 +25,7 @@ _EVENTS_PER_COEFFICIENT, _MOST_EVENTS = 800, 5000  # that the starts are fitted 
 _FIRST_EVENTS_PER_COEFFICIENT, _SAMPLES = 100, 4
 _BENT = 3  # minima go on however high they are, if their line shapes were held
 _SCREEN, _SAME = 1e-2, 0.1  # in -ln L
+_PARABOLIC = 0.15  # how far a fall may differ from that of a parabola, relatively
 # Another mass or width is tried if its chi-squared is unlikely by chance, and a fair share of the highest one; or if
 # the amplitude is within so many errors of 0 where it is.
 _UNLIKELY, _FAIR_SHARE, _FAINT, _STARTS_PER_LINE = 20.0, 0.3, 7.0, 6
@@ -54,6 +55,7 @@ class Amplitudes(Proposer):
         if ((plain := self._canonical(cases, x := pool.x[case])) != x).any():
             pool.x[case] = plain = _where_equivalent(few, case, x, plain)
             pool.moved[case] |= (plain != x).any(axis=1)
+            pool.forget_derivatives()
         if free and not pool.round:
             yield from self._other_phases(pool, few, scale, free, has_lines)
         for row, own in enumerate(pool.improved.tolist() if has_lines and not cases.is_conditional else ()):
@@ -95,15 +97,14 @@ class Amplitudes(Proposer):
         close = nll < nll[lowest] + KEPT * scale[case]
         if has_lines:
             close |= level < level[lowest] + _BENT
-        present, plain = np.where(pool.nll[:, None] < math.inf, pool.x, np.nan)[case], self._canonical(few, x)
-        # Most starts lead back to the present minimum, or to a repeat of it that has the same height.
-        is_present, is_repeat = ~self._differs(np.array([x, plain]), present)
-        close &= ~(is_repeat & np.bincount(level, is_present).astype(bool)[level])
+        plain = self._canonical(few, x)
+        close &= ~_is_present(pool, few, scale, case, plain, nll)
         if np.count_nonzero(close):
             case, level, x = case[close], level[close], _where_equivalent(few, case[close], x[close], plain[close])
             # Minima of one height may be mirror images, so their places decide too.
             first = level.searchsorted(level)
-            kept = ((first == np.arange(len(x))) | self._differs(x, x[first])) & self._differs(x, present[close])
+            present = np.where(pool.nll[:, None] < math.inf, pool.x, np.nan)[case]
+            kept = ((first == np.arange(len(x))) | self._differs(x, x[first])) & self._differs(x, present)
             yield Moves(case[kept], x[kept])
 
     def _minima(self, pool: Pool, few: Cases, scale: Floats, free: int) -> tuple[Indices, Floats, Floats, Mask]:
@@ -143,14 +144,27 @@ class Amplitudes(Proposer):
         return starts
 
     def _differs(self, x: Floats, other: Floats) -> Mask:
-        first, second, periods = x[..., self.coordinates], other[:, self.coordinates], self.coefficients.periods
-        return np.asarray(~(abs(first - second) < np.where(periods, periods / 100, 0.03 * abs(second) + 0.01)).all(-1))
+        first, second, periods = x[:, self.coordinates], other[:, self.coordinates], self.coefficients.periods
+        return np.asarray(~(abs(first - second) < np.where(periods, periods / 100, 0.03 * abs(second) + 0.01)).all(1))
 
     def _canonical(self, cases: Cases, x: Floats) -> Floats:
         plain, own = x.copy(), self.coordinates
         limits = cases.held[own], cases.lower[own], cases.upper[own]
         plain[:, own] = self.coefficients.canonical(x[:, own], self._start, *limits)
         return plain
+
+
+def _is_present(pool: Pool, few: Cases, scale: Floats, case: Indices, x: Floats, nll: Floats) -> Mask:
+    """The minima of the thinned events that are the pool's own, as most are. Thinning moves that by chance, but
+    within its parabola: with a ridge in between, -ln L would fall by far less than the curvature says."""
+    outer, own = few.likelihood.outer, np.arange(len(pool.x))
+    falls, rank = few.evaluate(own, pool.x).nll[case] - nll, np.arange(len(case)) - case.searchsorted(case)
+    steps = np.zeros((len(own), rank.max(initial=0) + 1, outer))
+    steps[case, rank] = (x - pool.x[case])[:, :outer]
+    expected = (steps @ pool.hessians(np.arange(outer), own) * steps).sum(axis=2)[case, rank] / 2
+    by_chance = (scale[case] - 1) * (outer / 2 + 3 * math.sqrt(outer))
+    is_parabolic = abs(falls - expected) < _PARABOLIC * expected + _SAME / 2
+    return np.asarray(is_parabolic & (expected < by_chance + _SAME) & (pool.nll[case] < math.inf))
 
 
 def _where_equivalent(cases: Cases, case: Indices, x: Floats, plain: Floats) -> Floats:
