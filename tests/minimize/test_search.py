@@ -330,6 +330,18 @@ def test_an_amplitude_beside_a_larger_or_a_smaller_one(size, phase):
     assert Fitter.of(hp.Model([hp.TemplateChannel("c", data, samples)])).minimize().nll == pytest.approx(0, abs=1e-5)
 
 
+@pytest.mark.parametrize("held", range(3))
+def test_a_held_yield_takes_the_exponential_that_it_fits(held):
+    """All three components are precise in any role, so only the poor fit tells that the roles are wrong."""
+    x, edges = hp.Observable("x", 0, 10), np.linspace(0, 10, 81)
+    slopes, yields = np.array([-4.0, -1.0, -0.1]), np.array([2e6, 6e6, 1.1e7])
+    shares = np.diff(np.exp(slopes[:, None] * edges)) / np.expm1(10 * slopes[:, None])
+    shapes = (hp.shapes.Exponential(x, hp.Parameter(f"k{k}", start)) for k, start in enumerate([-2.0, -0.3, -1.2]))
+    components = [hp.Component(f"e{k}", shape, hp.Parameter(f"n{k}", 5e6)) for k, shape in enumerate(shapes)]
+    model = hp.Model([hp.BinnedChannel("c", yields @ shares, components, edges=edges)])
+    assert hp.fit(model, fix={"n0": yields[held]}).values["k0"] == pytest.approx(slopes[held], abs=1e-3)
+
+
 @pytest.mark.parametrize("events", [30, 3e3, 3e6])
 def test_a_dip_to_half_the_yield_has_its_second_solution(events):
     """Far beyond it, -ln L is by chance the same parabola as at the first."""

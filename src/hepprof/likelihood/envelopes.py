@@ -81,6 +81,8 @@ class Envelopes:
 class EnvelopeEvaluator(Evaluator):
     """A channel with envelopes: passes everything on to the evaluator of the chosen functions."""
 
+    measured_numbers = None  # it has poor functions on purpose
+
     def __init__(self, channel: Part, position: Mapping[str, int], envelopes: Envelopes) -> None:
         assert isinstance(channel, ParametricChannel)
         self._channel = channel

@@ -103,6 +103,8 @@ class Evaluator(ABC):
     """The positions in `x` that it depends on."""
     is_density = True
     """Whether it is the very density that `batch_sampler` draws from, so that toys can be reweighted with it."""
+    measured_numbers: int | None = 0
+    """How many bins or points it has, if its value is 0 where all are met exactly; None if it has no such floor."""
 
     @abstractmethod
     def observed(self) -> Any:

@@ -176,6 +176,12 @@ class Likelihood:
         return total
 
     @property
+    def measured_numbers(self) -> int:
+        """The bins and points, each of which adds about a half to -ln L in a good fit; 0 if that is not known."""
+        sizes = [part.measured_numbers for part in self.evaluators]
+        return 0 if None in sizes else sum(filter(None, sizes))
+
+    @property
     def is_simulated(self) -> bool:
         """Whether a shape is normalised on a simulated sample, whose error -ln L itself does not hold."""
         return any(getattr(getattr(part, "expectation", None), "is_simulated", False) for part in self.parts)

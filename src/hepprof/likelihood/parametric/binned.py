@@ -106,6 +106,7 @@ class BinnedEvaluator(ParametricEvaluator):
     def __init__(self, channel: BinnedChannel, position: Mapping[str, int]) -> None:
         sums, self._loss, self._mean, fixed = _layout(channel.expectation, tuple(axis.name for axis in channel.axes))
         super().__init__(channel, sums, position)
+        self.measured_numbers = None if channel.expectation.at_centres else len(channel.data.values)
         self._bins = self._kept("bins", partial(cell_columns, channel.axes, channel.edges, channel.fitted))
         self._columns = self._kept("columns", partial(fixed.extended, self._bins, "numpy"))
 

@@ -71,7 +71,7 @@ class CurveEvaluator(Evaluator):
     """Correlated points, or points with a formula each. The others are summed by compiled loops."""
 
     def __init__(self, channel: Any, position: Mapping[str, int]) -> None:
-        self._channel, is_listed = channel, len(channel.predictions) > 1
+        self._channel, self.measured_numbers, is_listed = channel, channel.size, len(channel.predictions) > 1
         self.means = ParameterFunctions(channel.predictions, position) if is_listed else Predictions(channel, position)
         self.parameters = self.means.parameters
 

@@ -140,6 +140,8 @@ _layout = lru_cache(maxsize=1024)(_Layout)
 class UnbinnedEvaluator(ParametricEvaluator):
     """Its data are `Events`."""
 
+    measured_numbers = None
+
     def __init__(self, channel: UnbinnedChannel, position: Mapping[str, int]) -> None:
         self._layout, self._extended = _layout(channel.expectation), channel.expectation.extended
         super().__init__(channel, self._layout.sums, position)

@@ -50,6 +50,7 @@ class TemplateEvaluator(Evaluator):
             local,
         )
         self.edges = np.cumsum([0, *(channel.counts.size for channel in channels)])
+        self.measured_numbers = int(self.edges[-1])
         self.counts_per_unit = np.concatenate([channel.counts_per_unit for channel in channels])
         self.local_bins = np.array(list(local.values()), dtype=np.intp)
         names = set().union(*(channel.parameter_names() for channel in channels))

@@ -15,7 +15,7 @@ from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.local.many import fit_many
 from hepprof.minimize.search.forms import degree_of
 from hepprof.minimize.search.pool import Cases, Moves, Pool, changed
-from hepprof.minimize.search.scatter import STRATA, Afresh, Scatter, bell
+from hepprof.minimize.search.scatter import STRATA, Scatter, bell
 
 # The other minimum of a parabola is twice as far as its vertex, so steps of less than a factor 2 find it.
 _LADDER = 0.5 * 1.8 ** np.arange(30)
@@ -74,11 +74,6 @@ class Couplings(Scatter):
                 starts[case[known.is_tame[case] & (pool.misfit(case) < _GOOD_FIT)]] = _FEW_STARTS
         if len(free) > 1:
             yield from self.scatter(pool, np.arange(len(starts)), starts)
-        likelihood = pool.cases.likelihood
-        afresh = pool.notes.setdefault(
-            Afresh, Afresh(np.flatnonzero(~likelihood.constraints.constrained[: likelihood.outer]))
-        )
-        yield from afresh.moves(pool)
 
     def _mirrored(self, pool: Pool, rows: Indices, free: Indices, known: _Spreads) -> Iterator[Moves]:
         """Starts beyond a ridge in one parameter, or in all. It fills in what is `known` of these improved cases."""

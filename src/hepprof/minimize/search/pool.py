@@ -176,11 +176,9 @@ class Pool:
         return np.where(usable & (variances > 0.5), scale * np.sqrt(abs(variances) * max([1.0, *weights])), 1e100)
 
     def misfit(self, case: Indices) -> Floats:
-        """How far -ln L is above what a good fit to templates or points leaves, which another minimum might gain."""
-        likelihood = self.cases.likelihood
-        size = sum(getattr(part, "size", 0) for part in likelihood.parts)
-        size += len(likelihood.data.parts[0]) if likelihood.templates else 0
-        return (self.nll[case] - size / 2).clip(0) if size and not likelihood.components else np.zeros(len(case))
+        """How far -ln L is above what a good fit to bins or points leaves, which another minimum might gain; else 0."""
+        size = self.cases.likelihood.measured_numbers
+        return (self.nll[case] - size / 2).clip(0) if size else np.zeros(len(case))
 
     def carried(self, x: Floats) -> Floats:
         """`x` with the parameters of the functions not chosen at their own minima, as starts for the next fit."""

@@ -25,7 +25,7 @@ from hepprof.minimize.search.forms import (
 )
 from hepprof.minimize.search.frequencies import Screen
 from hepprof.minimize.search.pool import Cases, Proposer
-from hepprof.minimize.search.scatter import Feasible
+from hepprof.minimize.search.scatter import Afresh, Feasible
 from hepprof.model.parameters import parameters_in
 from hepprof.model.parts import Term
 from hepprof.model.restarts import Restarted
@@ -141,6 +141,7 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
     # Beyond a ridge of a periodic function lie only its repeats.
     if turning := {name for name in turning if not rates.get(name)}:
         yield Couplings(np.array(sorted(position[name] for name in turning)))
+        yield Afresh(np.flatnonzero(~constrained[: likelihood.outer]), along_profiles=True)
 
 
 @lru_cache(maxsize=256)
@@ -208,3 +209,5 @@ def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
         nonlinear[proposer.coordinates] &= not hasattr(proposer, "coefficients")  # those of amplitudes have their own
     if (nonlinear := nonlinear & ~restarted & ~likelihood.fixed).any():
         found.of_functions.append(Shapes(likelihood, nonlinear, peaks))
+        if likelihood.measured_numbers:
+            found.of_functions.append(Afresh(np.flatnonzero(nonlinear), along_profiles=False))

@@ -75,16 +75,18 @@ def bell(shares: Floats) -> Floats:
 
 
 class Afresh(Scatter):
-    """Where a fit is far too poor, and need not be convex, starts all unconstrained parameters anew.
+    """Where a fit is far too poor, and need not be convex, starts some parameters anew, and resets the others.
 
     They go as far from their start values as the false minimum has gone, or by 1, within a factor 10 either way.
+    Unless `along_profiles`, it leaves out the conditional fits of a searched minimum: far out they are all poor.
     """
 
-    def __init__(self, indices: Indices) -> None:
-        self.indices = indices
+    def __init__(self, indices: Indices, along_profiles: bool) -> None:
+        self.indices, self._along_profiles = indices, along_profiles
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        if pool.round < _ROUNDS_AFRESH and len(case := np.flatnonzero(pool.nll < math.inf)):
+        if pool.round < _ROUNDS_AFRESH and (self._along_profiles or not pool.cases.is_conditional):
+            case = (pool.nll < math.inf).nonzero()[0]
             yield from self.scatter(pool, case, STRATA * (pool.misfit(case) > _FAR_TOO_POOR))
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
