@@ -33,7 +33,8 @@ KINDS = {
     "peaks": (search_models.floating_peaks, 0.23, 80),
     "categories": (search_models.categories, 0.05, 60),
     "frequencies": (search_models.frequencies, 0.08, 60),
-    "eft": (search_models.effective_theory, 0.12, 80),
+    "eft": (search_models.effective_theory, 0.08, 80),
+    "precise": (search_models.precise_theory, 0.04, 40),
 }
 OUTCOMES = ("failed", "above", "above by 0.5", "conditional above by 0.5", "changed by renaming", "by 0.5")
 TOLERANCE = 0.01  # in -ln L

@@ -119,6 +119,25 @@ def effective_theory(seed, size=None):
     return model, {parameter.name: value for parameter, value in zip(c[1:], true[1:], strict=True)}
 
 
+def precise_theory(seed):
+    """Up to ten million events in a bin, and 1 to 12 coefficients that can nearly turn one amplitude round."""
+    random = np.random.default_rng(seed)
+    size, ranks = int(random.integers(1, 13)), int(random.integers(1, 4))
+    bins, units = int(size * random.uniform(1.5, 8)) + 2, 10 ** random.uniform(-1.5, 0.3, size)
+    slopes, far = random.normal(size=(bins, ranks, size)), random.normal(size=size)
+    turned = np.arange(ranks) < random.integers(1, ranks + 1)
+    wanted = -2 * turned * random.normal(1, 10 ** random.uniform(-4, -1), (bins, ranks))
+    slopes += (wanted - slopes @ far)[..., None] * far / (far @ far)
+    amplitudes = np.concatenate([np.ones((bins, ranks, 1)), slopes * units], axis=2)
+    form = amplitudes.swapaxes(1, 2) @ amplitudes
+    form[:, 0, 0] += 10 ** random.uniform(-2, 1)
+    form *= 10 ** random.uniform(2, 7) * np.exp(-3 * random.random((bins, 1, 1)))
+    true, c = np.append(1, far / units * random.choice([0, 1, 1])), [hp.Parameter(f"c{k}", 0.0) for k in range(size)]
+    sample = hp.Sample("all", form[:, 0, 0], systematics=[hp.Quadratic.from_matrices(c, form)])
+    model = hp.Model([hp.TemplateChannel("c", random.poisson(form @ true @ true), [sample])], poi="c0")
+    return model, {parameter.name: value for parameter, value in zip(c, true[1:], strict=True)}
+
+
 def mirrored(name):
     """A name that sorts the other way round."""
     letters = "abcdefghijklmnopqrstuvwxyz"

@@ -15,7 +15,6 @@ from hepprof.model.histograms import Histogram, SummedSWeights
 # Every sWeight ends in these bits, which changes it by less than 1e-12. They go wherever the numbers go.
 _LAST_BITS, _MARK = 0xFFF, 0xA53
 _MANY_NEGATIVE_WEIGHTS = 20  # different ones; a generator has few
-_ENOUGH_ROWS = 10_000
 
 
 class EstimatedWeights(np.ndarray[Any, np.dtype[np.float64]]):
@@ -145,24 +144,4 @@ def refuse_lost_sweights(table: Any, weights: Any, owner: str) -> None:
 def _are_sweights(weights: Floats) -> bool:
     # One number in 4096 has the mark by chance. Some readers of text get the last bit of many numbers wrong.
     marked = np.unique(weights[weights.view(np.int64) & _LAST_BITS == _MARK])
-    if len(marked) > 4 + len(weights) / 500:
-        return True
-    sample = weights[:: 1 + len(weights) // _ENOUGH_ROWS]
-    return has_many_negative_values(sample) and _are_rounded(sample[sample < 0][:50]) and _pile_up(np.sort(sample))
-
-
-def _are_rounded(numbers: Floats) -> bool:
-    """Whether they have been through 32 bits or short text, which no mark survives."""
-    as_text = [float(f"{number:.14g}") for number in numbers]
-    return any(np.allclose(numbers, rounded, rtol=5e-16, atol=0) for rounded in (as_text, numbers.astype(np.float32)))
-
-
-def _pile_up(ordered: Floats) -> bool:
-    """sWeights run smoothly from the sidebands' value to the peak's, and crowd at those two ends.
-
-    A generator's weights thin out at their ends, or leave a gap around 0, or are a sign times one distribution.
-    """
-    low, high = ordered[0], ordered[-1]
-    margin = (high - low) / 20
-    at_ends = np.mean((ordered < low + margin) | (ordered > high - margin))
-    return bool(at_ends > 0.25 and np.diff(ordered).max() < margin and abs(low + high) > margin / 2)
+    return len(marked) > 4 + len(weights) / 500

@@ -50,7 +50,19 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
+ROUNDED = ["six digits", "32 bits"]
+
+
+@pytest.mark.parametrize("way", ROUNDED)
+def test_rounded_sweights_count_as_exact_like_those_of_other_programs(first, way, tmp_path):
+    frame = WAYS[way](first[0], tmp_path)
+    channel = hp.UnbinnedChannel("c", frame, DECAY, weights="sw")
+    fit = hp.fit(hp.Model([channel]), minimizer="local")
+    assert fit.errors["n"] == pytest.approx(np.linalg.norm(frame.sw), rel=1e-3)
+    assert "known_weights" in [notice.code for notice in fit.warnings]
+
+
+@pytest.mark.parametrize("way", [way for way in WAYS if way not in ROUNDED])
 def test_sweights_without_their_fit_are_refused(first, way, tmp_path):
     frame = WAYS[way](first[0], tmp_path)
     with pytest.raises(hp.ModelError, match=r"without the record of their fit.*weights_of"):
