@@ -152,7 +152,7 @@ def toy(
     """
     ToySettings(None, seed, nuisances, Workers())  # checks them
     if not blind:
-        refuse_free_jumps(checked_model(model), [*(truth or ()), *(fix or ())])
+        refuse_free_jumps(checked_model(model), [*dict_of(truth, "truth"), *dict_of(fix, "fix")])
     source, fitter = toy_source(model, truth, blind, fix, seed, nuisances), Fitter.of(model, fix)
     (dataset,) = source.datasets(fitter.likelihood, [whole_number(index, "index")], fitter.held)
     return holding(model, fitter.likelihood, dataset)
