@@ -48,27 +48,35 @@ def minos(nll, count):
     return best, best[:, None] + [(error.lower, error.upper) for error in minuit.merrors.values()]
 
 
+def fastest(repeats, function, *arguments, **options):
+    """The least CPU time, and the answer."""
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        found = function(*arguments, **options)
+        times.append(time.process_time() - start)
+    return min(times), found
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coefficients", type=int, default=30)
     parser.add_argument("--bins", type=int, default=200)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3, help="of each tool; the fastest counts")
     options = parser.parse_args(arguments)
     ours(*spectrum(3, 20, 0))  # loads the kernels
-    print("| Seed | Fit | CPU s | Times faster than MINOS | -ln L above Minuit's | Largest difference, in errors |")
+    print("| Seed | Fit | CPU ms | Times faster than MINOS | -ln L above Minuit's | Largest difference, in errors |")
     print("|---|---|---|---|---|---|")
     for seed in range(options.seeds):
         problem = spectrum(options.coefficients, options.bins, seed)
-        nll, start = likelihood(*problem), time.process_time()
-        their_best, their_ends = minos(nll, options.coefficients)
-        theirs = time.process_time() - start
-        print(f"| {seed} | MINOS | {theirs:.2f} | | | |")
+        nll = likelihood(*problem)
+        theirs, (their_best, their_ends) = fastest(options.repeats, minos, nll, options.coefficients)
+        print(f"| {seed} | MINOS | {1e3 * theirs:.0f} | | | |")
         for name, more in (("hepprof, nearest minimum", {"minimizer": "local"}), ("hepprof, with its search", {})):
-            start = time.process_time()
-            best, ends = ours(*problem, **more)
-            seconds, rise = time.process_time() - start, nll(best) - nll(their_best)
-            difference = (2 * abs(ends - their_ends) / np.diff(ends)).max()
-            print(f"| {seed} | {name} | {seconds:.2f} | {theirs / seconds:.2f} | {rise:.1e} | {difference:.3f} |")
+            seconds, (best, ends) = fastest(options.repeats, ours, *problem, **more)
+            rise, difference = nll(best) - nll(their_best), (2 * abs(ends - their_ends) / np.diff(ends)).max()
+            print(f"| {seed} | {name} | {1e3 * seconds:.1f} | {theirs / seconds:.1f} | {rise:.1e} | {difference:.3f} |")
             if rise > 1e-3:
                 sys.exit("our minimum is higher than Minuit's")
 

@@ -63,15 +63,15 @@ def _contents(source: Any, what: str) -> Histogram:
     return source.made_as
 
 
-def float_array(values: Any, what: str) -> Floats:
-    """A read-only float64 copy with at least one dimension and only finite entries."""
+def float_array(values: Any, what: str, copy: bool = True) -> Floats:
+    """A read-only float64 array with at least one dimension and only finite entries. Only a `copy` may be kept."""
     if type(values) is not np.ndarray and np.ma.is_masked(values):
         raise ModelError(f"{what} has masked entries; fill or remove them first")
     try:
         given = np.asarray(values)
         if given.dtype.kind not in "biufO":
             raise TypeError
-        array = np.array(given, dtype=np.float64, ndmin=1, order="C")
+        array = np.array(given if copy else given.view(), dtype=np.float64, ndmin=1, order="C", copy=copy or None)
     except (TypeError, ValueError, OverflowError):
         raise ModelError(f"{what} must be an array of numbers, not {_brief(values)}") from None
     if array.size == 0:

@@ -190,12 +190,11 @@ class LayoutBuilder:
         self._sample_count += 1
 
     def _quadratic(self, sample: Sample) -> tuple[list[int], list[Floats]]:
-        """The inputs of the sample's `Quadratic`, and by bin its linear terms and its second derivatives."""
+        """The inputs of the sample's `Quadratic`, and by bin its linear terms and each row of its triangle."""
         for item in [item for item in tables_of(sample).others if type(item) is Quadratic]:
-            form, triangle = [item.linear], np.flatnonzero(np.tri(len(item.coefficients)))
+            form = [item.linear]
             if item.quadratic is not None:
-                form.append(item.quadratic.reshape(self._size, -1).take(triangle, axis=1))
-                form[1] *= 2
+                form += [item.quadratic[:, a, : a + 1] for a in range(len(item.coefficients))]
             return self._numbered(item.coefficients), form
         return [], []
 

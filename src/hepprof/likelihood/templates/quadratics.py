@@ -1,7 +1,7 @@
 """Rows whose cells have a factor that is quadratic in some inputs, the row's *terms*.
 
 A row's *form* has a line for each term's linear part and, if it has `squares`, for each entry of the lower triangle
-of the second derivative. Cells run along a line, `stride` numbers from line to line, so all loops over them vectorise.
+of their matrix. Cells run along a line, `stride` numbers from line to line, so all loops over them vectorise.
 The factors' `slopes` are laid out alike, with a last line of working space.
 """
 
@@ -49,13 +49,13 @@ def _add_square(rows: Any, columns: Any, upper: Any, lower: Any, by_row: Floats,
 @helper
 def apply_quadratic(layout: Layout, work: Work, r: int) -> None:
     """Multiply each cell's unit by its factor, and keep that factor's gradient."""
-    row, values = layout.rows[r], work.term_values
+    row, values = layout.rows[r], work.term_values  # twice the terms, as the gradient needs them
     count, cells = as_int(row.terms), as_int(row.cells)
     form = array_at(layout.shifts.ctypes.data + 8 * row.form, (count * (count + 3) // 2, row.stride), np.float64)
     slopes = array_at(_slopes_of(work, row), (count + 1, _rounded_up(as_int(row.cells), VECTOR)), np.float64)
     factors = slopes[count]
     for a in range(count):
-        values[a], own, linear = work.values[layout.factors[row.term + a]], slopes[a], form[a]
+        values[a], own, linear = 2 * work.values[layout.factors[row.term + a]], slopes[a], form[a]
         for i in range(cells):
             own[i] = linear[i]
     for a in range(count * row.squares):
@@ -76,7 +76,7 @@ def apply_quadratic(layout: Layout, work: Work, r: int) -> None:
         for i in range(cells):
             own[i] += value * second[i]
     for a in range(count):
-        own, linear, weight = slopes[a], form[a], 0.5 * values[a]
+        own, linear, weight = slopes[a], form[a], 0.25 * values[a]
         for i in range(cells):
             factors[i] = (factors[i] if a else 1.0) + weight * (linear[i] + own[i])
     for i in range(cells):
@@ -105,7 +105,7 @@ def add_quadratic_derivatives(layout: Layout, work: Work, r: int, jacobian: Floa
         for q in range(len(half)):
             half[inputs[a], q] += total * work.partner[q]
         for b in range((a + 1) * row.squares if len(half) else 0):
-            half[inputs[a], inputs[b]] += (scale if b < a else scale / 2) * _dot(weights, form[number])
+            half[inputs[a], inputs[b]] += (2 * scale if b < a else scale) * _dot(weights, form[number])
             number += 1
     for k in range(morphs if len(half) else 0):
         for i in range(row.cells):

@@ -45,7 +45,7 @@ class Quadratic(Modifier):
         count, first = len(coefficients), float_array(linear, "the linear terms")
         if first.ndim < 2 or first.shape[-1] != count:
             raise ModelError(f"the linear terms need {count} number(s) for each bin, but have the shape {first.shape}")
-        second = None if quadratic is None else float_array(quadratic, "the quadratic terms")
+        second = None if quadratic is None else float_array(quadratic, "the quadratic terms", copy=False)
         if second is not None:
             if second.shape != (wanted := (*first.shape, count)):
                 raise ModelError(f"the quadratic terms need the shape {wanted}, but have {second.shape}")
@@ -64,7 +64,7 @@ class Quadratic(Modifier):
         Returns:
             The modifier.
         """
-        given, size = float_array(matrices, "the matrices"), len(_checked(coefficients)) + 1
+        given, size = float_array(matrices, "the matrices", copy=False), len(_checked(coefficients)) + 1
         if given.ndim < 3 or given.shape[-2:] != (size, size):
             raise ModelError(f"each bin needs a {size}x{size} matrix, but the matrices have the shape {given.shape}")
         given = given.reshape(-1, size, size)
