@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
+from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.evaluation import GRADIENT, Evaluation
 from hepprof.minimize.covariance import Covariance
 from hepprof.minimize.fitter import Attempt, Fitter
 from hepprof.minimize.local import migrad
 from hepprof.minimize.local.local import Minimum
-from hepprof.minimize.local.many import fit_many, minima
-from hepprof.minimize.local.metric import RestrictedMetric, reused_metric
+from hepprof.minimize.local.many import fit_many, gradients_at, minima
+from hepprof.minimize.local.metric import Metric, RestrictedMetric, reused_metric
 from hepprof.minimize.problem import Problem
 
 MOST_OUTER = 600  # parameters, since the steps take the whole inverse curvature
@@ -55,16 +55,7 @@ def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts
     easy, hard = _arrivals(fitter, best, covariance, shifts)
     starts = np.reshape([point.x for point in hard.values()], (len(hard), len(best.x)))
     found = dict(zip(hard, minima(likelihood, starts, held[list(hard)], *bounds, guide=best), strict=True))
-    for index in set(shifts.indices[list(easy)].tolist()):
-        rows = [row for row in np.flatnonzero(shifts.indices == index).tolist() if row in easy]
-        problem = Problem.of(likelihood, held[rows[0]], *bounds, best.x)
-        pinned = problem.held | best.metric.pinned
-        metric = reused_metric(best.metric, best.curvature, pinned) if best.metric.regular else None
-        metric = metric or RestrictedMetric(best.metric, pinned, np.flatnonzero(pinned & ~best.metric.pinned))
-        for row in rows:
-            end, valid, edm = migrad.finish(problem, easy[row], metric)
-            end = problem.evaluate(end.x, GRADIENT) if end is easy[row] else end  # a batch does not tell its barrier
-            found[row] = Minimum(problem, end, best.curvature, metric, valid and problem.contains(end.x), edm)
+    found |= _finished(fitter, best, shifts.indices, held, easy)
     attempts = {
         row: Attempt({index: minimum.x[index]}, minimum.x, minimum)
         for row, index in enumerate(shifts.indices.tolist())
@@ -77,6 +68,28 @@ def shifted_minima(fitter: Fitter, best: Minimum, covariance: Covariance, shifts
         if isinstance(minimum, Minimum)
         and not ((level := shifts.levels[row]) and abs((minimum.nll - best.nll) / level - level / 2) > 2 * _ON_LEVEL)
     }
+
+
+def _finished(
+    fitter: Fitter, best: Minimum, indices: Indices, held: Mask, easy: dict[int, Evaluation]
+) -> dict[int, Minimum]:
+    """MIGRAD's minimum from each of the easy points. The passes for its first steps are made in one batch."""
+    shared, found = dict[int, tuple[Problem, Metric]](), dict[int, Minimum]()
+    for row in (row for row in easy if indices[row] not in shared):
+        problem = Problem.of(fitter.likelihood, held[row], fitter.lower, fitter.upper, best.x)
+        pinned = problem.held | best.metric.pinned
+        metric = reused_metric(best.metric, best.curvature, pinned) if best.metric.regular else None
+        metric = metric or RestrictedMetric(best.metric, pinned, np.flatnonzero(pinned & ~best.metric.pinned))
+        shared[indices[row]] = problem, metric
+    trials = {row: x for row in easy if (x := migrad.first_trial(easy[row], shared[indices[row]][1])) is not None}
+    points = np.reshape(list(trials.values()), (len(trials), len(best.x)))
+    known = dict(zip(trials, gradients_at(fitter.likelihood, points, held[list(trials)]), strict=True))
+    for row, start in easy.items():
+        problem, metric = shared[indices[row]]
+        end, valid, edm = migrad.finish(problem, start, metric, known.get(row))
+        end = problem.evaluate(end.x, GRADIENT) if end is start else end  # a fit of many does not tell its barrier
+        found[row] = Minimum(problem, end, best.curvature, metric, valid and problem.contains(end.x), edm)
+    return found
 
 
 @np.errstate(all="ignore")  # a row that is not finite drops out

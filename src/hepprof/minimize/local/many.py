@@ -120,8 +120,7 @@ def minima(
         if (problem := problems.get(key := own.tobytes())) is None:
             problem = problems[key] = Problem.of(likelihood, own, lower, upper, b.x[row])
         if b.status[row] == CONVERGED:
-            point = Evaluation(b.x[row], likelihood.data.centres, outer, HESSIAN, problem.profiled)
-            point.value, point.barrier, point.gradient = float(b.nll[row]), float(b.barrier[row]), b.gradient[row]
+            point = rows.evaluation(row, HESSIAN)
             point.curvature = b.curvature[row * outer : (row + 1) * outer]
         else:
             earlier = found[b.after[row]] if b.after[row] >= 0 else None
@@ -141,6 +140,15 @@ def finish(
     (minimum,) = minima(likelihood, x[None], held, lower, upper, guide=guide)
     assert minimum is not None
     return minimum
+
+
+def gradients_at(likelihood: Likelihood, points: Floats, held: Mask) -> list[Evaluation]:
+    """The objective of a fit, with its gradient, at each row of `points`. Of `held`, only the bins' own count."""
+    held = held | (np.arange(points.shape[1]) < likelihood.outer)
+    rows = _Rows(likelihood, points, held, likelihood.lower, likelihood.upper, None, None, None, GRADIENT, 0, 0, False)
+    for row in rows.left_by_compiled():
+        rows.in_python(row, row, None)
+    return [rows.evaluation(row, GRADIENT) for row in range(len(points))]
 
 
 def values_at(
@@ -223,6 +231,13 @@ class _Rows:
             yield row
             batch.next_row[0] += 1
 
+    def evaluation(self, row: int, order: int) -> Evaluation:
+        """The end of a row, without its curvature."""
+        b, outer = self.batch, self.likelihood.outer
+        point = Evaluation(b.x[row], self.likelihood.data.centres, outer, order, ~self.held[row, outer:])
+        point.value, point.barrier, point.gradient = float(b.nll[row]), float(b.barrier[row]), b.gradient[row]
+        return point
+
     def origin(self, row: int) -> int:
         """The row that has this one's start."""
         earlier = int(self.batch.after[row])
@@ -247,7 +262,7 @@ class _Rows:
             if not arrived and point.value - fall <= b.rivals[row] and b.tolerance <= HANDOVER[0]:
                 minimum = local_minimum(problem, point, guide)
                 point, arrived, fall = first_point(problem, minimum.x, HESSIAN, guide), minimum.valid, minimum.edm
-        b.x[row], b.gradient[row] = point.x, point.gradient
+        b.x[row], b.gradient[row], b.barrier[row] = point.x, point.gradient, point.barrier
         if point.value < math.inf and not problem.is_through_barrier(point):
             b.nll[row], b.edm[row], b.status[row] = point.value, fall, CONVERGED if arrived else SETTLED
             if len(b.curvature):

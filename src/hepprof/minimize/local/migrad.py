@@ -40,10 +40,19 @@ class _Quietly:
         MnPrint.global_level = self._level
 
 
-def finish(problem: Problem, start: Evaluation, metric: Metric) -> Verdict:
+def first_trial(start: Evaluation, metric: Metric) -> Floats | None:
+    """Where `finish` will first evaluate -ln L, if that can be told: after a Newton step."""
+    if not 0 < metric.dimension <= 3 * _MOST_AXES:
+        return None
+    x = start.x.copy()
+    x[: start.size] += metric.step((_ORIGIN - metric.whiten(start.gradient[: start.size])) - _ORIGIN)
+    return x
+
+
+def finish(problem: Problem, start: Evaluation, metric: Metric, known: Evaluation | None = None) -> Verdict:
     """MIGRAD in the metric's whitened coordinates, where it starts out knowing the curvature.
 
-    Those coordinates have no bounds: the caller checks them.
+    Those coordinates have no bounds: the caller checks them. A `known` point is not evaluated again.
     """
     if not metric.dimension:
         return _per_bin_verdict(problem, start)
@@ -51,7 +60,8 @@ def finish(problem: Problem, start: Evaluation, metric: Metric) -> Verdict:
     def moved(whitened: Floats) -> Evaluation:
         x = start.x.copy()
         x[: start.size] += metric.step(whitened)
-        return problem.evaluate(x, GRADIENT)
+        is_known = known is not None and known.x[: start.size].tobytes() == x[: start.size].tobytes()
+        return known if known and is_known else problem.evaluate(x, GRADIENT)
 
     return _migrad(start, metric.dimension, moved, lambda point: metric.whiten(point.gradient[: start.size]))
 
