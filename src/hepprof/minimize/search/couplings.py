@@ -116,7 +116,8 @@ class Couplings(Scatter):
         near = way * known.near[case] * _FURTHEST ** (kind % 1)
         way *= (0.7 + kind % 1) / np.linalg.norm(way, axis=1, keepdims=True)
         far = known.centres[case] + (known.axes[case] @ way[..., None])[..., 0]
-        x[:, free] += np.where(known.is_tame[case, None] | (64 * kind % 1 < 0.5), far, near)
+        is_far = known.is_tame[case, None] | (64 * kind % 1 < 0.5)  # later digits are as good as another draw
+        x[:, free] += np.where(is_far, far, near)
         return Moves(case, x)
 
     def _is_calm(self, pool: Pool, free: Indices) -> Mask:
