@@ -116,7 +116,9 @@ class Couplings(Scatter):
         near = way * known.near[case] * _FURTHEST ** (kind % 1)
         way *= (0.7 + kind % 1) / np.linalg.norm(way, axis=1, keepdims=True)
         far = known.centres[case] + (known.axes[case] @ way[..., None])[..., 0]
-        is_far = known.is_tame[case, None] | (64 * kind % 1 < 0.5)  # later digits are as good as another draw
+        # Where near starts get as far, they find more. Later digits of a draw are as good as another one.
+        is_beyond = (np.linalg.norm(known.axes, axis=2) > _FURTHEST / 2 * known.near).any(axis=1)
+        is_far = known.is_tame[case, None] | (is_beyond[case, None] & (64 * kind % 1 < 0.5))
         x[:, free] += np.where(is_far, far, near)
         return Moves(case, x)
 
