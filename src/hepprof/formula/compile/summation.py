@@ -9,9 +9,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from hepprof.formula.nodes import Call, Constant, Formula, Symbol, constant_value, walk
+from hepprof.formula.polynomials import Polynomial, multiplied_out
 
 # The factor of each product of formulas that vary with the row, which are given by their sorted positions in a list.
-_Polynomial = dict[tuple[int, ...], Formula]
 _MOST_TERMS = 32
 _COST_OF_A_SUM = 2  # in operations: it is loaded and stored
 _ZERO, _ONE = Constant(0), Constant(1)
@@ -47,7 +47,7 @@ class _Expansion:
     """All outputs but the first, multiplied out. What that computes anyway is left whole, such as x - mean."""
 
     def __init__(self, outputs: Sequence[Formula], varying: set[Formula]) -> None:
-        self._varying, self._factors, self._found = varying, list[Formula](), dict[Formula, _Polynomial]()
+        self._varying, self._factors, self._found = varying, list[Formula](), dict[Formula, Polynomial]()
         self._products: dict[tuple[int, ...], Formula] = {(): _ONE}
         self._uses = Counter[int]()
         addends = {term: None for output in outputs[1:] for term in _addends(output) if _is(term, "mul")}
@@ -64,31 +64,34 @@ class _Expansion:
         self.rows = list(map(self._product, places))
         self.terms = [[(factor, places[key]) for key, factor in own.items()] for own in polynomials]
 
-    def _of(self, node: Formula) -> _Polynomial:
+    def _of(self, node: Formula) -> Polynomial:
         return self._found[node] if node in self._varying else {(): node}
 
-    def _factor(self, node: Formula, scale: Formula = _ONE) -> _Polynomial:
+    def _factor(self, node: Formula, scale: Formula = _ONE) -> Polynomial:
         self._factors.append(node)
         return {(len(self._factors) - 1,): scale}
 
-    def _expanded(self, node: Formula, is_whole: bool) -> _Polynomial | None:
+    def _expanded(self, node: Formula, is_whole: bool) -> Polynomial | None:
         if not isinstance(node, Call):
             return None
         first, last = node.operands[0], node.operands[-1]
         if node.operation == "neg":
-            return _times(self._of(first), {(): -_ONE})
+            return multiplied_out(self._of(first), {(): -_ONE})
         if node.operation == "div" and last not in self._varying:
-            return _times(self._of(first), {(): 1 / last})
+            return multiplied_out(self._of(first), {(): 1 / last})
         if node.operation == "mul" and not (is_whole and first in self._varying and last in self._varying):
             left, right = self._of(first), self._of(last)
-            return _times(left, right) if len(left) * len(right) <= _MOST_TERMS else None
+            return multiplied_out(left, right) if len(left) * len(right) <= _MOST_TERMS else None
         if node.operation in ("add", "sub") and not is_whole:
-            left, right = self._of(first), _times(self._of(last), {(): _ONE if node.operation == "add" else -_ONE})
+            left, right = (
+                self._of(first),
+                multiplied_out(self._of(last), {(): _ONE if node.operation == "add" else -_ONE}),
+            )
             total = left | {key: left[key] + factor if key in left else factor for key, factor in right.items()}
             return {key: factor for key, factor in total.items() if constant_value(factor) != 0}
         return None
 
-    def _gathered(self, polynomial: _Polynomial) -> _Polynomial:
+    def _gathered(self, polynomial: Polynomial) -> Polynomial:
         """As one factor, with a common number taken out."""
         self._uses.update(index for key in polynomial for index in set(key))
         number = constant_value(next(iter(polynomial.values()))) or 1.0
@@ -106,15 +109,6 @@ class _Expansion:
             if key[:count] not in self._products:
                 self._products[key[:count]] = self._products[key[: count - 1]] * self._factors[key[count - 1]]
         return self._products[key]
-
-
-def _times(first: _Polynomial, second: _Polynomial) -> _Polynomial:
-    terms: _Polynomial = {}
-    for left, a in first.items():
-        for right, b in second.items():
-            key = tuple(sorted(left + right))
-            terms[key] = terms[key] + a * b if key in terms else a * b
-    return terms
 
 
 def _varying(formulas: Sequence[Formula], columns: Collection[str]) -> set[Formula]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from hepprof.formula.nodes import Call, Formula, Symbol, walk
+from hepprof.formula.polynomials import Polynomial, multiplied_out
 from hepprof.formula.structure import argument, small_whole_number
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import Parameter
@@ -12,7 +13,6 @@ from hepprof.model.shapes.density import ONE
 
 _MAX_TERMS = 2000
 # The coefficient of each product of functions, which are given by their sorted positions in a list.
-_Terms = dict[tuple[int, ...], Formula]
 
 
 def separated(formula: Formula, *axes: Observable) -> list[tuple[Formula, Formula]] | None:
@@ -25,8 +25,8 @@ class _Separation:
         self._names = {x.name for x in axes}
         middles = [(x, argument((x.lower + x.upper) / 2)) for x in axes if x.is_finite]
         self._functions: list[Formula] = [x - middle for x, middle in middles]
-        self._centred_axes: dict[str, _Terms] = {x.name: {(i,): ONE, (): m} for i, (x, m) in enumerate(middles)}
-        self._found: dict[int, _Terms] = {}  # only for the nodes that hold an axis
+        self._centred_axes: dict[str, Polynomial] = {x.name: {(i,): ONE, (): m} for i, (x, m) in enumerate(middles)}
+        self._found: dict[int, Polynomial] = {}  # only for the nodes that hold an axis
 
     def of(self, formula: Formula) -> list[tuple[Formula, Formula]] | None:
         held: dict[int, frozenset[str | None]] = {}  # the columns in each node, and None for any parameter
@@ -47,49 +47,40 @@ class _Separation:
             for key, coefficient in self._terms(formula).items()
         ]
 
-    def _terms(self, node: Formula) -> _Terms:
+    def _terms(self, node: Formula) -> Polynomial:
         return self._found.get(id(node), {(): node})
 
-    def _centred(self, node: Formula) -> _Terms:
+    def _centred(self, node: Formula) -> Polynomial:
         """The observable is measured from the middle of its range, or powers of x - mu would lose their digits."""
         return self._centred_axes.get(getattr(node, "name", "")) or self._terms(node)
 
-    def _expanded(self, node: Formula) -> _Terms | None:
+    def _expanded(self, node: Formula) -> Polynomial | None:
         if not isinstance(node, Call):
             return None
         first, last = node.operands[0], node.operands[-1]
         match node.operation:
             case "neg":
-                return _product(self._terms(first), {(): -ONE})
+                return multiplied_out(self._terms(first), {(): -ONE})
             case "add":
                 return _sum(self._centred(first), self._centred(last))
             case "sub":
-                return _sum(self._centred(first), _product(self._centred(last), {(): -ONE}))
+                return _sum(self._centred(first), multiplied_out(self._centred(last), {(): -ONE}))
             case "mul" if len(self._terms(first)) * len(self._terms(last)) <= 4 * _MAX_TERMS:
-                return _product(self._terms(first), self._terms(last))
+                return multiplied_out(self._terms(first), self._terms(last))
             case "div" if len(below := self._terms(last)) == 1:
                 ((key, coefficient),) = below.items()
                 inverse = tuple(range(len(self._functions), len(self._functions) + len(key)))
                 self._functions += [1 / self._functions[index] for index in key]
-                return _product(self._terms(first), {inverse: 1 / coefficient})
+                return multiplied_out(self._terms(first), {inverse: 1 / coefficient})
             case "pow" if (power := small_whole_number(last) or 0) > 0:
                 terms = base = self._terms(first)
                 for _ in range(power - 1):
                     if len(terms) * len(base) > 4 * _MAX_TERMS:
                         return None
-                    terms = _product(terms, base)
+                    terms = multiplied_out(terms, base)
                 return terms
         return None
 
 
-def _sum(first: _Terms, second: _Terms) -> _Terms:
+def _sum(first: Polynomial, second: Polynomial) -> Polynomial:
     return first | {key: first[key] + value if key in first else value for key, value in second.items()}
-
-
-def _product(first: _Terms, second: _Terms) -> _Terms:
-    terms: _Terms = {}
-    for left, a in first.items():
-        for right, b in second.items():
-            key = tuple(sorted(left + right))
-            terms[key] = terms[key] + a * b if key in terms else a * b
-    return terms
