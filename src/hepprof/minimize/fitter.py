@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Literal, NamedTuple, Self, get_args
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -122,11 +122,11 @@ class Fitter:
 
     def nearest(self, fix: Mapping[int, float], near: Sequence[Floats] = (), guide: Minimum | None = None) -> Attempt:
         """A local fit from each guess in turn, and last from the start, until one converges."""
-        held, start, failed = self.held.copy(), self.start.copy(), None
-        held[list(fix)], start[list(fix)] = True, list(fix.values())
-        guesses = [np.where(held, start, np.minimum(np.maximum(x, self.lower), self.upper)) for x in (*near, start)]
-        for count, x in enumerate(guesses):
-            is_last = count == len(near)
+        (held, start), failed, first = self.holding(fix), None, None
+        for count, guess in enumerate((*near, start)):
+            x, is_last = np.minimum(np.maximum(guess, self.lower), self.upper), count == len(near)
+            np.copyto(x, start, where=held)
+            first = x if first is None else first
             (minimum,) = self._local(x[None], held, guide, near=not is_last)
             if minimum is None and is_last and failed is None:
                 problem = Problem.of(self.likelihood, held, self.lower, self.upper, x)
@@ -135,12 +135,20 @@ class Fitter:
             if minimum is None:
                 continue
             if minimum.problem.is_through_barrier(minimum.point):
-                guesses[0] = minimum.x if is_last and failed is None else guesses[0]
+                first = minimum.x if is_last and failed is None else first
             elif minimum.valid and (failed is None or minimum.nll < failed.nll + _UNSETTLED):
                 return Attempt(fix, x, minimum)
             elif failed is None or minimum.nll < failed.nll:
                 failed = minimum
-        return Attempt(fix, guesses[0], failed)
+        assert first is not None
+        return Attempt(fix, first, failed)
+
+    def holding(self, fix: Mapping[int, float]) -> tuple[Mask, Floats]:
+        """The held parameters and the start, with those at these positions held too."""
+        held, start = self.held.copy(), self.start.copy()
+        for index, value in fix.items():
+            held[index], start[index] = True, value
+        return held, start
 
     def along(self, index: int, values: Sequence[float], guide: Minimum) -> list[Attempt]:
         """Local fits in one batch with a parameter held at each value, each from the one before or from the guide."""
@@ -177,7 +185,9 @@ class Fitter:
         search(pool, proposers, [Moves(case, np.where(cases.held, cases.starts[case], other)) for case, other in seeds])
         # MIGRAD finishes each lowest minimum that it has not seen.
         new = np.flatnonzero(pool.moved | [attempt.nll < math.inf for attempt in attempts])
-        for case, minimum in zip(new, self._local(pool.x[new], cases.held_in(new), guide), strict=True):
+        for case, minimum in zip(
+            new, self._local(pool.x[new], cases.held_in(new), guide) if len(new) else (), strict=True
+        ):
             first = firsts[case]  # it stands unless the search found a valid minimum, or a clearly lower place
             if not (first and first.valid and minimum and not minimum.valid and minimum.nll > first.nll - _UNSETTLED):
                 firsts[case] = minimum
@@ -250,8 +260,8 @@ class Fitter:
         return Cases(self.likelihood, starts, held, self.lower, self.upper, data, rows, by_migrad, own=own)
 
     def _local(self, x: Floats, held: Mask, guide: Minimum | None, near: bool = True) -> list[Minimum | None]:
-        options: dict[str, Any] = {"near": near, "guide": guide, "by_migrad": self.minimizer == "migrad"}
-        return minima(self.likelihood, x, held, self.lower, self.upper, **options) if len(x) else []
+        by_migrad = self.minimizer == "migrad"
+        return minima(self.likelihood, x, held, self.lower, self.upper, near=near, guide=guide, by_migrad=by_migrad)
 
     def _reported(
         self, pool: Pool, case: int, attempt: Attempt, minimum: Minimum | None, others: tuple[Alternative, ...]

@@ -29,10 +29,10 @@ class Goal(NamedTuple):
 
 @entry
 def descend(address: int, arguments: int) -> float:
-    """Returns how it ends. The solver's `result` gets the value and the estimated fall."""
+    """Returns how it ends, and fills in the solver's `result`."""
     s, g, fisher_steps, fall = unpack(address, Solver), unpack(arguments, Goal), 0.0, math.inf
     order, goal, rival, may_jam, status = g.order, g.fall, g.rival, g.may_jam > 0, UNSETTLED
-    value = call_entry(s.run_pass, s.tables, order)
+    value, s.result[2] = call_entry(s.run_pass, s.tables, order), 0.0
     for _ in range(MAX_STEPS):
         if value == math.inf or s.state[REQUEST]:
             break
@@ -76,6 +76,7 @@ def descend(address: int, arguments: int) -> float:
             order, fisher_steps, value = HESSIAN, FISHER_STEPS, call_entry(s.run_pass, s.tables, HESSIAN)
         else:
             status = CONVERGED if fall <= max(goal, 1e-7) else UNSETTLED
+            s.result[2] = count * (is_regular and fall <= enough)
             break
     s.result[0], s.result[1] = value, fall
     return SETTLED if status == UNSETTLED and value - min(fall, _HOPELESS) > rival else status

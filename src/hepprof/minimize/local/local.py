@@ -69,12 +69,16 @@ class Minimum:
         heights, points = zip((self.nll, self.x), *self.alternatives, strict=True)
         chosen = np.array(points)[:, envelopes.positions].astype(np.intp)
         np.minimum.at(lowest, (rows, chosen), np.array(heights)[:, None])
-        return lowest
+        return np.maximum(lowest, self.nll)
 
 
-def local_minimum(problem: Problem, start: Evaluation, guide: Guide | None = None) -> Minimum:
-    """The nearest minimum from a `first_point`, with MIGRAD's verdict."""
-    minimum, settled = across_kinks(problem, start, lambda sided, point: _smooth_minimum(sided, point, guide))
+def local_minimum(
+    problem: Problem, start: Evaluation, guide: Guide | None = None, metric: Metric | None = None
+) -> Minimum:
+    """The nearest minimum from a `first_point`, with MIGRAD's verdict. With a `metric`, the steps have arrived."""
+    minimum, settled = across_kinks(
+        problem, start, lambda sided, point: _smooth_minimum(sided, point, guide, metric if point is start else None)
+    )
     if not settled:
         return migrad_minimum(problem, minimum.x)
     return minimum if minimum.problem is problem else replace(minimum, problem=problem)
@@ -120,8 +124,8 @@ def migrad_minimum(problem: Problem, x: Floats) -> Minimum:
     return Minimum(problem, point, point.curvature, metric, verdict.valid, verdict.edm)
 
 
-def _smooth_minimum(problem: Problem, start: Evaluation, guide: Guide | None) -> Minimum:
-    minimum = _newton_then_migrad(problem, start, guide)
+def _smooth_minimum(problem: Problem, start: Evaluation, guide: Guide | None, metric: Metric | None) -> Minimum:
+    minimum = _newton_then_migrad(problem, start, guide, metric)
     if minimum.valid or np.count_nonzero(~problem.held) > _MAX_FOR_WHOLE_FIT:
         return minimum
     for x in (minimum.x, start.x):
@@ -136,9 +140,12 @@ def _smooth_minimum(problem: Problem, start: Evaluation, guide: Guide | None) ->
     return minimum
 
 
-def _newton_then_migrad(problem: Problem, point: Evaluation, guide: Guide | None = None) -> Minimum:
+def _newton_then_migrad(
+    problem: Problem, point: Evaluation, guide: Guide | None = None, known: Metric | None = None
+) -> Minimum:
     for goal in HANDOVER:
-        point, metric, arrived = descend(problem, point, goal, guide=guide)
+        point, metric, arrived = (point, known, True) if known else descend(problem, point, goal, guide=guide)
+        known = None
         if not arrived:
             break
         end, valid, edm = migrad.finish(problem, point, metric)
@@ -156,8 +163,7 @@ def _newton_then_migrad(problem: Problem, point: Evaluation, guide: Guide | None
 
 def _released(problem: Problem, end: Evaluation, curvature: Curvature, metric: Metric) -> bool:
     """Whether a parameter that was pressed against its bound now has something to gain by leaving it."""
-    loose = metric.pinned & ~problem.pinned(end)
-    if not np.count_nonzero(loose):
+    if metric.pinned.tobytes() == problem.held.tobytes() or not (loose := metric.pinned & ~problem.pinned(end)).any():
         return False
     slopes, room = abs(end.gradient[: end.size][loose]), (problem.upper - problem.lower)[loose]
     is_sloped = slopes**2 > 1e-12 * abs(curvature.diagonal()[loose])

@@ -9,18 +9,21 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.formula.compile.packing import pack
-from hepprof.likelihood.compiled.passes import REQUEST
 from hepprof.likelihood.datasets import Datasets
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN, VALUE, Evaluation
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.descent import CONVERGED, SETTLED, UNSETTLED
 from hepprof.minimize.local.local import HANDOVER, Minimum, across_kinks, local_minimum, migrad_minimum
+from hepprof.minimize.local.metric import CholeskyMetric, Metric
 from hepprof.minimize.local.migrad import EDM_GOAL
-from hepprof.minimize.local.newton import Guide, descend, first_point
-from hepprof.minimize.local.rows import Batch, fit_rows, solver_of
+from hepprof.minimize.local.newton import Descent, Guide, descend, first_point
+from hepprof.minimize.local.rows import ROW, Batch, fit_rows, solver_of
 from hepprof.minimize.problem import Problem
 
 _CLOSE_ENOUGH = 1e-5  # for MIGRAD, whose first step is a Newton step anyway
+_CURVATURE, _FACTOR = 1, 2  # what is wanted of each fit besides its gradient
+_NEW_ROW = np.array([(0, -1, False, UNSETTLED, 0, math.inf, math.inf, math.inf, 0.0)], ROW)
+_NO_CURVATURE, _NO_FACTORS = np.zeros((0, 0, 0)), (np.zeros((0, 0)), np.zeros((0, 0), np.intp))
 
 
 class Fits(NamedTuple):
@@ -83,14 +86,14 @@ def fit_many(
         guide: A minimum nearby, whose curvature serves the fits of a large model.
     """
     order = HESSIAN if near else FISHER
-    fits = _Rows(likelihood, starts, held, lower, upper, data, which, after, order, tolerance, rivals, curvature)
+    fits = _Rows(likelihood, starts, held, lower, upper, order, tolerance, data, which, after, _CURVATURE * curvature)
+    batch, rows = fits.batch, fits.rows
+    rows["rival"] = rivals
     for row in fits.left_by_compiled():
         fits.in_python(row, fits.origin(row), guide)
-    batch, outer = fits.batch, likelihood.outer
-    for row in (batch.status == UNSETTLED).nonzero()[0].tolist() if fallback else ():
+    for row in (rows["status"] == UNSETTLED).nonzero()[0].tolist() if fallback else ():
         fits.in_python(row, row, guide)
-    hessians = batch.curvature.reshape(len(starts) * curvature, outer, outer)
-    return Fits(batch.x, batch.nll, batch.edm, batch.status == CONVERGED, batch.gradient, hessians)
+    return Fits(batch.x, rows["nll"], rows["edm"], rows["status"] == CONVERGED, batch.gradient, batch.curvature)
 
 
 def minima(
@@ -111,26 +114,36 @@ def minima(
     """
     is_compiled = likelihood.is_small and not by_migrad and likelihood.compiled is not None
     order = HESSIAN if near else FISHER
-    rows = _Rows(likelihood, starts, held, lower, upper, None, None, after, order, _CLOSE_ENOUGH, math.inf, is_compiled)
-    b, outer = rows.batch, likelihood.outer
-    for row in rows.left_by_compiled() if is_compiled else ():
-        b.nll[row] = math.inf
+    fits = _Rows(likelihood, starts, held, lower, upper, order, _CLOSE_ENOUGH, after=after, wants=_FACTOR * is_compiled)
+    for _ in fits.left_by_compiled() if is_compiled else ():
+        pass
     problems, found = dict[bytes, Problem](), list[Minimum | None]()
-    for row, own in enumerate(rows.held):
+    for row, own in enumerate(fits.held):
         if (problem := problems.get(key := own.tobytes())) is None:
-            problem = problems[key] = Problem.of(likelihood, own, lower, upper, b.x[row])
-        if b.status[row] == CONVERGED:
-            point = rows.evaluation(row, HESSIAN)
-            point.curvature = b.curvature[row * outer : (row + 1) * outer]
-        else:
-            earlier = found[b.after[row]] if b.after[row] >= 0 else None
+            problem = problems[key] = Problem.of(likelihood, own, lower, upper, starts[row])
+        point, metric = fits.end(row)
+        if point is None:
+            earlier = found[after[row]] if after is not None and after[row] >= 0 else None
             x = np.where(own, starts[row], np.minimum(np.maximum(earlier.x if earlier else starts[row], lower), upper))
             point = first_point(problem, x, HESSIAN if earlier else order, guide)
         if point.value == math.inf:
             found.append(None)
         else:
-            found.append(migrad_minimum(problem, point.x) if by_migrad else local_minimum(problem, point, guide))
+            found.append(
+                migrad_minimum(problem, point.x) if by_migrad else local_minimum(problem, point, guide, metric)
+            )
     return found
+
+
+def plain_descent(
+    likelihood: Likelihood, start: Floats, held: Mask, lower: Floats, upper: Floats, tolerance: float
+) -> Descent | None:
+    """The compiled solver's fit from a start nearby, if it ends where the curvature is safely positive."""
+    fits = _Rows(likelihood, start[None], held, lower, upper, HESSIAN, tolerance, wants=_FACTOR)
+    for _ in fits.left_by_compiled():
+        return None
+    point, metric = fits.end(0)
+    return point and metric and Descent(point, metric, arrived=True)
 
 
 def finish(
@@ -145,7 +158,7 @@ def finish(
 def gradients_at(likelihood: Likelihood, points: Floats, held: Mask) -> list[Evaluation]:
     """The objective of a fit, with its gradient, at each row of `points`. Of `held`, only the bins' own count."""
     held = held | (np.arange(points.shape[1]) < likelihood.outer)
-    rows = _Rows(likelihood, points, held, likelihood.lower, likelihood.upper, None, None, None, GRADIENT, 0, 0, False)
+    rows = _Rows(likelihood, points, held, likelihood.lower, likelihood.upper, GRADIENT)
     for row in rows.left_by_compiled():
         rows.in_python(row, row, None)
     return [rows.evaluation(row, GRADIENT) for row in range(len(points))]
@@ -166,15 +179,13 @@ def values_at(
     held, bounds = np.ones(points.shape, dtype=bool), (likelihood.lower, likelihood.upper)
     if profiled is not None:
         held[:, likelihood.outer :] = ~profiled[..., likelihood.outer :]
-    width = float(profiled is not None)
-    rows = _Rows(likelihood, points, held, *bounds, data, which, None, VALUE, 0.0, math.inf, False, width)
-    for row in rows.left_by_compiled():
+    fits = _Rows(likelihood, points, held, *bounds, VALUE, 0.0, data, which, barrier_width=float(profiled is not None))
+    for row in fits.left_by_compiled():
         if profiled is None:
-            own = likelihood.with_data(rows.data[rows.batch.which[row]])
-            rows.batch.nll[row] = own.evaluate(points[row], VALUE).value
+            fits.rows[row]["nll"] = fits.likelihood_of(row).evaluate(points[row], VALUE).value
         else:
-            rows.in_python(row, row, None)
-    return rows.batch.nll
+            fits.in_python(row, row, None)
+    return fits.rows["nll"]
 
 
 class _Rows:
@@ -187,83 +198,95 @@ class _Rows:
         held: Mask,
         lower: Floats,
         upper: Floats,
-        data: Datasets | None,
-        which: Indices | None,
-        after: Indices | None,
         order: int,
-        tolerance: float,
-        rivals: Floats | float,
-        curvature: bool,
+        tolerance: float = 0.0,
+        data: Datasets | None = None,
+        which: Indices | None = None,
+        after: Indices | None = None,
+        wants: int = 0,
         barrier_width: float = 1.0,
     ) -> None:
         self.likelihood, self.data = likelihood, likelihood.datasets if data is None else data
-        x, rows, outer = np.array(starts, np.float64, order="C"), len(starts), likelihood.outer
-        self.held, numbers, indices = np.empty(x.shape, bool), np.empty((4, rows)), np.zeros((3, rows), np.intp)
+        x, count, outer = np.array(starts, np.float64, order="C"), len(starts), likelihood.outer
+        self.held, self.rows = np.empty(x.shape, bool), _NEW_ROW.repeat(count)
         self.held[:] = held if likelihood.envelopes is None else held | likelihood.envelopes.held(x)
-        numbers[0], indices[1] = rivals, -1 if after is None else after
-        if data is not None:
-            indices[0] = np.arange(rows) if which is None else which
         # Machine code checks nothing itself.
-        in_range = data is None or not rows or 0 <= indices[0].min() <= indices[0].max() < len(data)
-        sizes = {x.shape[1], len(lower), len(upper), self.data.centres.shape[1], len(likelihood.names)}
-        if len(sizes) > 1 or not in_range or (after is not None and (after >= np.arange(rows)).any()):
+        is_sound = x.shape[1] == len(lower) == len(upper) == self.data.centres.shape[1] == len(likelihood.names)
+        if data is not None and count:
+            self.rows["which"] = which = np.arange(count) if which is None else which
+            is_sound &= 0 <= which.min() <= which.max() < len(data)
+        if after is not None:
+            self.rows["after"], is_sound = after, is_sound and (after < np.arange(count)).all()
+        if not is_sound:
             raise ValueError("the rows do not match the likelihood, their data or each other")
         self.compiled = likelihood.compiled if likelihood.is_small or self.held[:, :outer].all() else None
-        spans = self.data.spans(likelihood.evaluators).reshape(-1) if self.compiled else indices[0]
+        spans = self.data.spans(likelihood.evaluators).ravel() if self.compiled else np.zeros(0, np.intp)
+        curvature = np.zeros((count, outer, outer)) if wants else _NO_CURVATURE
+        factors = (np.zeros((count, outer**2)), np.zeros((count, outer), np.intp)) if wants == _FACTOR else _NO_FACTORS
         self.batch = Batch(
-            np.zeros(1, np.intp), tolerance, barrier_width, order, self.held.reshape(-1),
+            tolerance, barrier_width, order, self.held.ravel(),
             np.ascontiguousarray(lower, float), np.ascontiguousarray(upper, float), self.data.centres, spans,
-            indices[0], indices[1], numbers[0], x, numbers[1], numbers[2], numbers[3], indices[2],
-            np.zeros(x.shape), np.zeros((rows * outer * curvature, outer)),
+            self.rows, x, np.zeros(x.shape), curvature, *factors,
         )  # fmt: skip
 
     def left_by_compiled(self) -> Iterator[int]:
         """Fits each row in turn in compiled code, and stops at each one that needs Python."""
-        batch, compiled, rows = self.batch, self.compiled, len(self.batch.x)
-        if compiled is not None:
-            solver, packed = compiled.own(solver_of, self.likelihood)[0], pack(batch)
-        while (row := int(batch.next_row[0])) < rows:
-            if compiled is not None:
-                fit_rows(solver.address, packed.address)
-                if not solver.source.state[REQUEST] or compiled.serve(solver.source.state):
-                    continue
-                row = int(batch.next_row[0])
-            yield row
-            batch.next_row[0] += 1
+        if (compiled := self.compiled) is None:
+            yield from range(len(self.rows))
+            return
+        solver, packed = compiled.own(solver_of, self.likelihood)[0], pack(self.batch)
+        while (row := int(fit_rows(solver.address, packed.address))) < len(self.rows):
+            if not compiled.serve(solver.source.state):
+                yield row
+                self.rows[row]["is_done"] = True
 
     def evaluation(self, row: int, order: int) -> Evaluation:
         """The end of a row, without its curvature."""
         b, outer = self.batch, self.likelihood.outer
         point = Evaluation(b.x[row], self.likelihood.data.centres, outer, order, ~self.held[row, outer:])
-        point.value, point.barrier, point.gradient = float(b.nll[row]), float(b.barrier[row]), b.gradient[row]
+        *_, point.value, _, point.barrier = self.rows.item(row)
+        point.gradient = b.gradient[row]
         return point
+
+    def end(self, row: int) -> tuple[Evaluation | None, Metric | None]:
+        """Where the compiled solver converged, if it did; and the factor of the curvature, if that is safely positive."""
+        b, (_, _, _, status, size, *_) = self.batch, self.rows.item(row)
+        if status != CONVERGED:
+            return None, None
+        point = self.evaluation(row, HESSIAN)
+        point.curvature = b.curvature[row]
+        if not size:
+            return point, None
+        return point, CholeskyMetric(b.roots[row, : size**2].reshape(size, size).T, b.moving[row, :size], point.size)
 
     def origin(self, row: int) -> int:
         """The row that has this one's start."""
-        earlier = int(self.batch.after[row])
-        return earlier if earlier >= 0 and self.batch.nll[earlier] < math.inf else row
+        earlier = int(self.rows[row]["after"])
+        return earlier if earlier >= 0 and self.rows[earlier]["nll"] < math.inf else row
+
+    def likelihood_of(self, row: int) -> Likelihood:
+        return self.likelihood.with_data(self.data[self.rows[row]["which"]])
 
     def in_python(self, row: int, origin: int, guide: Guide | None) -> None:
         """The safeguarded descent from where the row `origin` is, and MIGRAD if that does not arrive."""
-        b, held, outer = self.batch, self.held[row], self.likelihood.outer
-        own = self.likelihood.with_data(self.data[b.which[row]])
+        b, own, held, outer = self.batch, self.rows[row], self.held[row], self.likelihood.outer
         x = b.x[row] = np.where(held, b.x[row], b.x[origin].clip(b.lower, b.upper))
-        b.status[row], b.nll[row], b.edm[row] = SETTLED, math.inf, math.inf
-        problem, arrived, fall = Problem.of(own, held, b.lower, b.upper, x), True, 0.0
+        own["status"], own["nll"], own["edm"] = SETTLED, math.inf, math.inf
+        problem, arrived, fall = Problem.of(self.likelihood_of(row), held, b.lower, b.upper, x), True, 0.0
         if problem.held.all():
             point = problem.evaluate(x, HESSIAN if len(b.curvature) else min(b.order, GRADIENT))
         elif (point := first_point(problem, x, FISHER, guide)).value < math.inf:
-            descent = partial(descend, goal=b.tolerance, rival=b.rivals[row], guide=guide)
+            descent = partial(descend, goal=b.tolerance, rival=own["rival"], guide=guide)
             (point, metric, arrived), settled = across_kinks(problem, point, descent)
             arrived = arrived and settled
             whitened = metric.whiten(point.gradient[:outer])
             fall = 0.5 * float(whitened @ whitened)
             # A screened start that is worth a rescue gets it when it is refined.
-            if not arrived and point.value - fall <= b.rivals[row] and b.tolerance <= HANDOVER[0]:
+            if not arrived and point.value - fall <= own["rival"] and b.tolerance <= HANDOVER[0]:
                 minimum = local_minimum(problem, point, guide)
                 point, arrived, fall = first_point(problem, minimum.x, HESSIAN, guide), minimum.valid, minimum.edm
-        b.x[row], b.gradient[row], b.barrier[row] = point.x, point.gradient, point.barrier
+        b.x[row], b.gradient[row], own["barrier"] = point.x, point.gradient, point.barrier
         if point.value < math.inf and not problem.is_through_barrier(point):
-            b.nll[row], b.edm[row], b.status[row] = point.value, fall, CONVERGED if arrived else SETTLED
+            own["nll"], own["edm"], own["status"] = point.value, fall, CONVERGED if arrived else SETTLED
             if len(b.curvature):
-                b.curvature[row * outer : (row + 1) * outer] = point.curvature
+                b.curvature[row] = point.curvature

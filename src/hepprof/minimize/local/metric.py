@@ -79,7 +79,7 @@ def cholesky_metric(curvature: Curvature, pinned: Mask, ridge: float = 0.0) -> M
     if ridge:
         diagonal *= 1 + ridge
     root = _cholesky(matrix, diagonal)
-    return None if root is None else CholeskyMetric(root, pinned, free)
+    return None if root is None else CholeskyMetric(root, free, len(pinned))
 
 
 def eigen_metric(curvature: Curvature, pinned: Mask, gradient: Floats | None = None) -> Metric:
@@ -106,10 +106,12 @@ def reused_metric(metric: Metric, curvature: Curvature, pinned: Mask) -> Metric 
 
 
 class CholeskyMetric(Metric):
-    """A dense curvature that is safely positive."""
+    """A dense curvature that is safely positive, from its lower root over the `free` parameters, in any order."""
 
-    def __init__(self, root: Floats, pinned: Mask, free: Indices) -> None:
-        self._root, self.pinned, self._free = root, pinned, free
+    def __init__(self, root: Floats, free: Indices, size: int) -> None:
+        self._root, self.pinned, self._free = root, np.empty(size, dtype=bool), free
+        self.pinned.fill(True)
+        self.pinned[free] = False
         self.dimension = self.rank = self.coupled = len(free)
 
     def step(self, whitened: Floats) -> Floats:
@@ -125,7 +127,7 @@ class CholeskyMetric(Metric):
         triangle = dpotri(_copy(self._root.T).T, 1, 1)[0]  # lower, in place
         inverse: Floats = np.add(triangle, triangle.T, out=zeros(*triangle.shape))
         inverse.reshape(-1)[:: self.dimension + 1] /= 2
-        if self.dimension == len(self.pinned):
+        if self.dimension == len(self.pinned) and (self._free[1:] > self._free[:-1]).all():
             return inverse
         whole = np.zeros((len(self.pinned), len(self.pinned)))
         whole[self._free[:, None], self._free] = inverse

@@ -1,11 +1,11 @@
 """The compiled solver: one fit after another, each with its kinks and barriers."""
 
 import math
-from typing import NamedTuple
+from typing import Annotated, Final, NamedTuple
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices, Mask
+from hepprof.arrays import Floats, Indices, Mask, Records
 from hepprof.formula.compile.jit import call_entry, entry, helper, unpack
 from hepprof.formula.compile.packing import Matrix, Packed, pack
 from hepprof.likelihood.compiled.passes import BARRIER, REQUEST, SOFTNESS, Pass, run_pass
@@ -18,12 +18,18 @@ from hepprof.minimize.local.steps import Solver
 
 # The smallest distance from a kink that still tells its sides apart.
 KINK = 1e-100
+# The arguments and results of a fit that are single numbers. `factored` is the size of its factor, if it has one.
+_COUNTS, _NUMBERS = ("which", "after", "is_done", "status", "factored"), ("rival", "nll", "edm", "barrier")
+ROW: Final = np.dtype([*((name, np.intp) for name in _COUNTS), *((name, np.float64) for name in _NUMBERS)])
 
 
 class Batch(NamedTuple):
-    """The arguments of `fit_many`, with `held` flat, then its results. `x` has the starts until their fits end."""
+    """The arguments of `fit_many`, with `held` flat, then its results. `x` has the starts until their fits end.
 
-    next_row: Indices
+    The last three are empty unless they are wanted. A row of `roots` has the columns of the lower Cholesky factor of
+    the curvature, for the parameters in that row of `moving`.
+    """
+
     tolerance: float
     barrier_width: float
     order: int
@@ -32,30 +38,28 @@ class Batch(NamedTuple):
     upper: Floats
     centres: Matrix
     spans: Indices
-    which: Indices
-    after: Indices
-    rivals: Floats
+    rows: Annotated[Records, ROW]
     x: Matrix
-    nll: Floats
-    edm: Floats
-    barrier: Floats
-    status: Indices
     gradient: Matrix
-    curvature: Matrix
+    curvature: Annotated[Floats, 3]
+    roots: Matrix
+    moving: Annotated[Indices, 2]
 
 
 @entry
 def fit_rows(address: int, arguments: int) -> float:
-    """From `next_row` on, until the last row or a request for Python."""
+    """Fits the rows that are not done. Returns the first that makes a request for Python, or else their number."""
     s, b = unpack(address, Solver), unpack(arguments, Batch)
     p, x, size, outer = unpack(s.tables, Pass), s.x, len(s.x), len(s.step)
-    for row in range(b.next_row[0], len(b.x)):
-        earlier, free = b.after[row], 0
-        earlier = earlier if earlier >= 0 and b.nll[earlier] < math.inf else row
+    for row in range(len(b.x)):
+        own, free = b.rows[row], 0
+        if own.is_done:
+            continue
+        earlier = own.after if own.after >= 0 and b.rows[own.after].nll < math.inf else row
         for i in range(size):
             held = b.held[row * size + i]
             x[i] = b.x[row, i] if held else min(max(b.x[earlier, i], b.lower[i]), b.upper[i])
-            p.centres[i] = b.centres[b.which[row], i]
+            p.centres[i] = b.centres[own.which, i]
             if i < outer:
                 s.held[i], s.lower[i], s.upper[i] = (
                     held,
@@ -66,26 +70,31 @@ def fit_rows(address: int, arguments: int) -> float:
             else:
                 p.profiled[i - outer] = not held
         for k in range(len(p.spans)):
-            p.spans[k] = b.spans[b.which[row] * len(p.spans) + k]
-        s.state[SOFTNESS] = b.barrier_width
+            p.spans[k] = b.spans[own.which * len(p.spans) + k]
+        s.state[SOFTNESS], count = b.barrier_width, 0
         if free:
-            goal = Goal(b.order if earlier == row else HESSIAN, b.tolerance, b.rivals[row], 0)
+            goal = Goal(b.order if earlier == row else HESSIAN, b.tolerance, own.rival, 0)
             status, value, fall = int(call_entry(s.fit_one, address, goal)), s.result[0], s.result[1]
+            count = int(s.result[2]) if len(b.roots) else 0
         else:
             order = HESSIAN if len(b.curvature) else min(b.order, GRADIENT)
             status, value, fall = CONVERGED, call_entry(s.run_pass, s.tables, order), 0.0
         if s.state[REQUEST]:
-            break
+            return row
         if value == math.inf or (status != UNSETTLED and b.barrier_width and s.state[BARRIER] > 1):
             status, value, fall = SETTLED, math.inf, math.inf
-        b.status[row], b.nll[row], b.edm[row], b.barrier[row] = status, value, fall, s.state[BARRIER]
+        own.is_done, own.status, own.factored = 1, status, count
+        own.nll, own.edm, own.barrier = value, fall, s.state[BARRIER]
         for i in range(size):
             b.x[row, i], b.gradient[row, i] = x[i], s.gradient[i]
         for i in range(outer if len(b.curvature) else 0):
             for j in range(outer):
-                b.curvature[row * outer + i, j] = s.curvature[i, j]
-        b.next_row[0] = row + 1
-    return 0.0
+                b.curvature[row, i, j] = s.curvature[i, j]
+        for j in range(count):
+            b.moving[row, j] = s.moving[j]
+            for i in range(j, count):
+                b.roots[row, j * count + i] = s.root[i, j]
+    return len(b.x)
 
 
 @entry
@@ -150,7 +159,7 @@ def solver_of(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Pac
     p, kinked = work.source, likelihood.templates.kinked if likelihood.templates else ()
     lower, upper, far, origin, step, vector = np.zeros((6, outer))
     solver = Solver(
-        run_pass.address, work.address, descend.address, fit_one.address, np.zeros(2),
+        run_pass.address, work.address, descend.address, fit_one.address, np.zeros(3),
         p.x, p.gradient, p.curvature, p.state,
         likelihood.constraints.precision, np.array(kinked, np.intp), np.zeros(outer, bool),
         lower, upper, far, origin, step, vector, np.zeros(outer, np.intp), np.zeros((outer, outer)),

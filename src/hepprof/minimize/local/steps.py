@@ -15,7 +15,8 @@ class Solver(NamedTuple):
 
     `run_pass` and `tables` evaluate the likelihood at `x`, into `gradient`, `curvature` and `state`. A held
     parameter has infinite bounds here, and one with a kink has the bound beyond that in `far`.
-    `root` factorises the curvature of the parameters listed in `moving`.
+    `root` factorises the curvature of the parameters listed in `moving`. `result` has the value at the end, the
+    estimated fall, and the size of that factor if it is of the exact curvature there and safely positive, or else 0.
     """
 
     run_pass: int
@@ -53,7 +54,7 @@ def list_moving(s: Solver) -> int:
             continue
         matters = slope != 0
         for j in range(0 if matters else len(s.step)):
-            matters |= s.curvature[i, j] != 0
+            matters |= s.curvature[i, j] != 0 and not s.held[j]
         if matters:
             place, size = count, abs(s.curvature[i, i])
             while place and abs(s.curvature[s.moving[place - 1], s.moving[place - 1]]) < size:

@@ -56,10 +56,6 @@ class AsimovProfile(Profile):
 
     def _continues(self, outer: Minimum, inner: Minimum) -> bool:
         """Whether the way back from a minimum leads to a nearer one. On the way out, local fits may change valleys."""
-        value, held = float(inner.x[self.index]), self.fitter.held.copy()
-        start, held[self.index] = outer.x.copy(), True
-        start[self.index] = value
-        back = (self._is_quick and self._rough(start, held)) or self.fitter.nearest(
-            {self.index: value}, [start], outer
-        ).minimum
+        fix = {self.index: float(inner.x[self.index])}
+        back = self._rough(outer.x, fix) or self.fitter.nearest(fix, [outer.x], outer).minimum
         return back is not None and abs(back.nll - inner.nll) < _SAME

@@ -1,23 +1,21 @@
 """The conditional minima along one parameter, each fit starting from what the earlier ones predict."""
 
-import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from hepprof.arrays import Floats, Mask
+from hepprof.arrays import Floats
 from hepprof.errors import FitError, ZeroLikelihoodError
 from hepprof.likelihood.curvature import Curvature
-from hepprof.likelihood.evaluation import HESSIAN
+from hepprof.likelihood.evaluation import HESSIAN, Evaluation
 from hepprof.minimize.fitter import Attempt, Fitter
 from hepprof.minimize.local.local import Alternative, Minimum
-from hepprof.minimize.local.many import fit_many
-from hepprof.minimize.local.metric import FLAT, Metric, cholesky_metric
-from hepprof.minimize.local.rows import KINK
+from hepprof.minimize.local.many import plain_descent
+from hepprof.minimize.local.metric import FLAT, Metric
 
 T = TypeVar("T")
 # A conditional fit may end this far below the global one through rounding and the fits' tolerance alone.
@@ -101,7 +99,7 @@ class ProfilePoints:
 
     def _follow(self, x: Floats) -> None:
         """A valley that only a conditional search has met may lead below the best fit."""
-        floor = self._rough(x, self.fitter.held) if self._is_quick else None
+        floor = self._rough(x, {})
         if floor is not None and floor.nll < self.best.nll - _BESIDE:
             with suppress(FitError):
                 self._keep(self.fitter.minimize({self.index: floor.value}, [floor.x], self.best))
@@ -176,14 +174,7 @@ class ProfilePoints:
     def local(self, value: float) -> tuple[float, float]:
         """`twice_delta` from a local fit alone, where that converges. It only shows where to search."""
         if value not in self._points:
-            point = None
-            if self._is_quick:
-                held, x = (
-                    self.fitter.held.copy(),
-                    np.where(self.fitter.held, self.fitter.start, self._guesses(value)[0]),
-                )
-                held[self.index], x[self.index] = True, value
-                point = self._rough(x, held)
+            point = self._rough(self._guesses(value)[0], {self.index: value})
             if point is None and (minimum := self._nearest(value).minimum) and minimum.valid:
                 point = self.point_of(minimum)
             if point is None or point.nll < self.best.nll - NOISE:
@@ -193,18 +184,15 @@ class ProfilePoints:
         point = self._points[value]
         return 2 * self.calibration * max(point.nll - self.best.nll, 0.0), 2 * self.calibration * point.slope
 
-    def _rough(self, start: Floats, held: Mask) -> ProfilePoint | None:
-        """The nearest minimum without MIGRAD's verdict, if it is a plain one."""
-        likelihood, lower, upper = self.fitter.likelihood, self.fitter.lower, self.fitter.upper
-        options: dict[str, Any] = {"near": True, "tolerance": NOISE / 10, "curvature": True, "fallback": False}
-        fits = fit_many(likelihood, start[None], held, lower, upper, **options)
-        x, curvature = fits.x[0], fits.curvature[0]
-        pinned = (held | (x <= lower) | (x >= upper) | (abs(x) == KINK))[: likelihood.outer] | (
-            curvature.diagonal() == 0
-        )
-        if not fits.converged[0] or (metric := cholesky_metric(curvature, pinned)) is None:
+    def _rough(self, near: Floats, fix: Mapping[int, float]) -> ProfilePoint | None:
+        """The nearest minimum without MIGRAD's verdict, if it is quick to find and a plain one."""
+        if not self._is_quick:
             return None
-        return self._point(x, float(fits.nll[0]), fits.gradient[0], curvature, metric, self._lowest.functions)
+        fitter, (held, start) = self.fitter, self.fitter.holding(fix)
+        np.copyto(start, near, where=~held)
+        if (end := plain_descent(fitter.likelihood, start, held, fitter.lower, fitter.upper, NOISE / 10)) is None:
+            return None
+        return self._point(end.point, end.point.curvature, end.metric, self._lowest.functions)
 
     def revisit(self, value: float, neighbour: float) -> bool:
         """Refit at `value` from the minimum at `neighbour`, if that may lie in another, lower valley."""
@@ -258,13 +246,10 @@ class ProfilePoints:
             self.calibration = curvature / (curvature + float(tangent @ excess @ tangent)) if curvature > 0 else 1.0
 
     def point_of(self, minimum: Minimum) -> ProfilePoint:
-        functions = np.maximum(minimum.by_function(), minimum.nll)
-        return self._point(minimum.x, minimum.nll, minimum.point.gradient, minimum.curvature, minimum.metric, functions)
+        return self._point(minimum.point, minimum.curvature, minimum.metric, minimum.by_function())
 
-    def _point(
-        self, x: Floats, nll: float, gradient: Floats, hessian: Curvature, metric: Metric, functions: Floats
-    ) -> ProfilePoint:
-        index, size = self.index, self.fitter.likelihood.outer
+    def _point(self, end: Evaluation, hessian: Curvature, metric: Metric, functions: Floats) -> ProfilePoint:
+        index, x, size = self.index, end.x, end.size
         tangent, curvature, stiffness = np.zeros(len(x)), math.nan, 0.0
         tangent[index] = 1.0
         if index < size:
@@ -279,11 +264,11 @@ class ProfilePoints:
         elif own := self.fitter.likelihood.parameters[self.fitter.likelihood.names[index]].constraint:
             curvature = own.width**-2  # a fit has none for a bin's own parameter, and most of it is the constraint's
         # Along the tangent, what is left of the other parameters' gradient cancels.
-        slope = float(gradient.dot(tangent))
-        return ProfilePoint(float(x[index]), nll, slope, curvature, stiffness, tangent, x, functions)
+        slope = float(end.gradient.dot(tangent))
+        return ProfilePoint(float(x[index]), end.value, slope, curvature, stiffness, tangent, x, functions)
 
     def _guesses(self, value: float) -> list[Floats]:
-        nearest, *others = heapq.nsmallest(2, self._points.values(), key=lambda point: abs(point.value - value))
+        nearest, *others = (self._points[own] for own in sorted(self._points, key=lambda own: abs(own - value))[:2])
         step = value - nearest.value
         predicted = nearest.x + step * nearest.tangent
         choices = self.fitter.likelihood.choices
