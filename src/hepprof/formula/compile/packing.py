@@ -10,7 +10,7 @@ import numpy as np
 from hepprof.arrays import Floats
 
 Matrix = Annotated[Floats, 2]
-_word_at, _HEADER = ctypes.c_ssize_t.from_address, object.__basicsize__
+_AFTER_HEADER = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_ssize_t))  # by an object's address in words
 
 
 class Field(NamedTuple):
@@ -44,7 +44,8 @@ def _format(kind: type) -> struct.Struct:
 
 def address_of(array: np.ndarray) -> int:
     """That of its data, which NumPy's C structure has right after the object's header. `array.ctypes` is far slower."""
-    return _word_at(id(array) + _HEADER).value
+    address: int = _AFTER_HEADER[id(array) // 8]
+    return address
 
 
 class Packed:
@@ -55,12 +56,14 @@ class Packed:
     def __init__(self, source: Any) -> None:
         kind: type = type(source)
         words = []
-        for name, value, (dtype, axes) in zip(source._fields, source, fields_of(kind), strict=True):
+        for value, (dtype, axes) in zip(source, fields_of(kind), strict=True):
             if not axes:
                 words.append(value)
-            elif value.dtype == dtype and value.ndim == axes and value.flags.c_contiguous:
-                words += (address_of(value), *value.shape)
+            elif (value.dtype is dtype or value.dtype == dtype) and value.ndim == axes and value.flags.c_contiguous:
+                words.append(_AFTER_HEADER[id(value) // 8])
+                words += value.shape
             else:  # machine code checks nothing itself
+                name = next(name for name, own in source._asdict().items() if own is value)
                 raise TypeError(f"{kind.__name__}.{name} must be a contiguous array of {dtype} with {axes} axes")
         self.source, self._words = source, bytearray(_format(kind).pack(*words))
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._words))

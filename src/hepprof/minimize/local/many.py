@@ -143,7 +143,7 @@ def plain_descent(
     for _ in fits.left_by_compiled():
         return None
     point, metric = fits.end(0)
-    return point and metric and Descent(point, metric, arrived=True)
+    return Descent(point, metric, arrived=True) if point and metric else None
 
 
 def finish(
@@ -249,7 +249,7 @@ class _Rows:
         return point
 
     def end(self, row: int) -> tuple[Evaluation | None, Metric | None]:
-        """Where the compiled solver converged, if it did; and the factor of the curvature, if that is safely positive."""
+        """Where the compiled solver converged, if it did; and the curvature's factor, if it is safely positive."""
         b, (_, _, _, status, size, *_) = self.batch, self.rows.item(row)
         if status != CONVERGED:
             return None, None
