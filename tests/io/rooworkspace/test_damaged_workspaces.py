@@ -67,8 +67,7 @@ def everything_in(stream):
             pending += value
         elif isinstance(value, records.Record) and value not in seen:
             seen.add(value)
-            described = stream.described(value.kind)
-            for name in (*described.members, *described.hidden):
+            for name in stream.described(value.kind):
                 try:
                     pending.append(value.get(name))
                 except records.Damaged:

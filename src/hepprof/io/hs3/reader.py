@@ -75,7 +75,7 @@ def hs3_workspace(content: Any) -> Workspace:
         ]
         variables = (node for node in reached([nodes[name]]) if node.kind == VARIABLE)
         implied = [node.name for node in variables if node.name.startswith(IMPLIED) and node["constant"]]
-        return Setup(name, name, analysis.get("parameters_of_interest") or (), (), [*listed, *implied], (), constraints)
+        return Setup(name, name, analysis.get("parameters_of_interest") or (), [*listed, *implied], (), constraints)
 
     snapshots = {
         name: {

@@ -102,7 +102,7 @@ def reached(nodes: Iterable[Node]) -> list[Node]:
     return found
 
 
-def _setup(workspace: Workspace, options: WorkspaceOptions, variables: Variables) -> Setup:
+def _setup(workspace: Workspace, options: WorkspaceOptions) -> Setup:
     setups = {name: setup for name, setup in workspace.setups.items() if setup.pdf in workspace.nodes}
     if options.pdf is not None:
         pdfs = (name for name, node in workspace.nodes.items() if node.is_pdf)
@@ -116,7 +116,7 @@ def _setup(workspace: Workspace, options: WorkspaceOptions, variables: Variables
         return setups[names[0]] if len({setups[name].pdf for name in names}) == 1 else choose("pdf", names, "models")
     data = workspace.data.values() if options.data is None else [workspace.data[options.data]]
     columns = {name for dataset in data for name in dataset.columns}
-    names = [pdf.name for pdf in top_pdfs(workspace) if not columns.isdisjoint(variables.leaves(pdf))]
+    names = [pdf.name for pdf in top_pdfs(workspace) if not columns.isdisjoint(pdf.leaves)]
     if not names:
         raise InputError("it has no pdf of the variables in its data; if it is the input of a datacard, read that")
     return Setup(names[0]) if len(names) == 1 else choose("pdf", names, "pdfs and no ModelConfig")
@@ -127,9 +127,9 @@ def _preferred(names: list[str], usual: Sequence[str], unwanted: str) -> list[st
     return [name for name in usual if name in names][:1] or others or names
 
 
-def _data(workspace: Workspace, name: str | None, pdf: Node, variables: Variables) -> Data:
+def _data(workspace: Workspace, name: str | None, pdf: Node) -> Data:
     names = [name] if name else _preferred(list(workspace.data), _OBSERVED, "asimov")
-    shared = {own: len(variables.leaves(pdf).intersection(workspace.data[own].columns)) for own in names}
+    shared = {own: len(pdf.leaves.intersection(workspace.data[own].columns)) for own in names}
     usable = [own for own in names if shared[own] == max(1, *shared.values())]
     if not usable:
         raise InputError(f"{pdf} depends on no variable of {names[0]!r}; choose others with pdf= and data=")
@@ -143,16 +143,16 @@ def model_of(workspace: Workspace, options: WorkspaceOptions, prefix: str = "") 
     if options.data is not None:
         check_choice("dataset", options.data, workspace.data)
     variables = variables_for(options)
-    setup = _setup(workspace, options, variables)
+    setup = _setup(workspace, options)
     pdf = workspace.nodes[setup.pdf]
-    data = _data(workspace, options.data or setup.data, pdf, variables)
+    data = _data(workspace, options.data or setup.data, pdf)
     external = [workspace.nodes[name] for name in setup.constraints]
     nodes = reached([pdf, *external])
     if moving := [x for x in nodes if x.kind == VARIABLE and x.name in data.columns and x.get("ends")]:
-        before = variables.leaves(pdf)
+        before = pdf.leaves
         for x in moving:
-            pdf = truncated(pdf, x, variables)
-        ends = sorted(variables.leaves(pdf) - before)  # RooFit takes these from the data, or else as they are stored
+            pdf = truncated(pdf, x)
+        ends = sorted(pdf.leaves - before)  # RooFit takes these from the data, or else as they are stored
         variables.settings = {name: {"constant": True} for name in ends} | variables.settings
         setup = replace(setup, conditional=(*setup.conditional, *ends))
         nodes = [widest(node) if node in moving else node for node in reached([pdf, *external])]
@@ -166,7 +166,7 @@ def model_of(workspace: Workspace, options: WorkspaceOptions, prefix: str = "") 
     _settle(variables, workspace, options, data, measured, named)
     scope = Scope(variables, dict.fromkeys(observed, Constant(math.nan)))
     constraints = list({node.name: node for node in (*constraints_in(scope, pdf), *external)}.values())
-    variables.kept |= _kept(variables, nodes, constraints, scope) - set(measured)
+    variables.kept |= _kept(nodes, constraints, scope) - set(measured)
     if options.fit_range is not None:
         check_ranges(observed.values(), options.fit_range)
     parts: list[Part] = []
@@ -219,12 +219,12 @@ def _settle(
     variables.kept.update(pois)
 
 
-def _kept(variables: Variables, nodes: Sequence[Node], constraints: Sequence[Node], scope: Scope) -> set[str]:
+def _kept(nodes: Sequence[Node], constraints: Sequence[Node], scope: Scope) -> set[str]:
     """The constants that stay as fixed parameters: those that are constrained, and those that morph templates."""
     inside = set(constraints)
-    if kept := {name for node in constraints for name in variables.leaves(node)}:
+    if kept := {name for node in constraints for name in node.leaves}:
         outside = (node for node in nodes if node not in inside and node.kind != "RooProdPdf" and scope.varies(node))
-        kept &= set().union(*{variables.leaves(a) for node in outside for a in node.arguments if not a.is_pdf})
+        kept &= set().union(*{a.leaves for node in outside for a in node.arguments if not a.is_pdf})
     return kept | morphing_names(nodes)
 
 
@@ -279,7 +279,7 @@ def _channels(
     setup: Setup,
     options: WorkspaceOptions,
 ) -> list[Channel]:
-    leaves = variables.leaves(pdf)
+    leaves = pdf.leaves
     own = {key: node for key, node in observed.items() if key in leaves and key not in states}
     single = {key: node["value"] for key, node in own.items() if node.kind == CATEGORY and len(node["states"]) < 2}
     own = {key: node for key, node in own.items() if key not in single}

@@ -12,9 +12,8 @@ from hepprof.formula.functions import erfc, log
 from hepprof.formula.nodes import Formula, constant_value, symbols
 from hepprof.io.rooworkspace.channels import counting_channel
 from hepprof.io.rooworkspace.classes.roofit import log_normal_arguments
-from hepprof.io.rooworkspace.graph import CONSTANT, VARIABLE, Node
+from hepprof.io.rooworkspace.graph import CONSTANT, INTEGRATED, VARIABLE, Node
 from hepprof.io.rooworkspace.scope import (
-    INTEGRATED,
     Members,
     Scope,
     Variables,

@@ -5,8 +5,7 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
-from operator import itemgetter
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,11 +27,11 @@ from hepprof.io.rooworkspace.graph import (
     histogram_data,
     stacked,
 )
-from hepprof.io.rooworkspace.streams.records import MAX_BYTES, Damaged, Layouts, Record, Stream, layouts_of
+from hepprof.io.rooworkspace.streams.records import CODED, MAX_BYTES, Damaged, Layouts, Record, Stream, layouts_of
 from hepprof.io.rooworkspace.streams.tables import MAX_NAME
 
 _OLD_INFINITY = 1e30
-_PROXY = re.compile(r"Roo(Real|Template|Category|List|Set|Collection|Arg)Proxy")
+_PROXIES = tuple(f"Roo{kind}Proxy" for kind in ("Real", "Template", "Category", "List", "Set", "Collection", "Arg"))
 _BRANCH_NAMES = str.maketrans("/-+*[]()", "DMPXLRLR")
 
 
@@ -73,7 +72,9 @@ class WorkspaceFile:
                 raise InputError(f"{self.path}: {unknown_name('workspace', name, self.names)}")
             with reading(self.path):
                 stream = Stream(self._keys, max(cycles, key=lambda key: key.cycle), self._layouts, "RooWorkspace")
-            self._open[name] = _Decoder(self.path, self._files, name).workspace(stream.top)
+            decoder = _Decoder(self.path, self._files, name, stream)
+            self._files.callback(decoder.close)
+            self._open[name] = decoder.workspace()
         return self._open[name]
 
 
@@ -101,28 +102,36 @@ def _symmetric(upper: Floats) -> Floats:
 
 
 class _Class(NamedTuple):
-    """How the objects of a class become nodes. Only `proxies` lead to arguments, so that histograms stay undecoded."""
+    """How the objects of a class become nodes. Only `proxies` lead to arguments, so that histograms stay undecoded.
+
+    A member without a reader of its own is taken as it is stored.
+    """
 
     kind: str
     is_pdf: bool
-    readers: Mapping[str, Callable[[Record], Any]]
+    readers: Mapping[str, Callable[[Record], Any] | None]
     proxies: Sequence[str] = ()
 
 
 class _StoredNode(Node):
-    def __init__(self, record: Record, of: _Class) -> None:
-        self.name, self.kind, self.is_pdf, self._record, self._class = record.name, of.kind, of.is_pdf, record, of
-        self._known: dict[str, Any] = {}
+    _members: dict[str, Any]  # those that have been read
+
+    def __init__(self, record: Record, of: _Class, plain: Callable[[Any], Any]) -> None:
+        Node.__init__(self, record.name, of.kind, {}, of.is_pdf)
+        self._record, self._class, self._plain = record, of, plain
 
     @property
     def members(self) -> Mapping[str, Any]:
         return Lazy({name: name for name in self._class.readers}, self.__getitem__)
 
     def __getitem__(self, member: str) -> Any:
-        known = self._known
-        if member not in known:
-            known[member] = (self._class.readers.get(member) or self._refuse(member))(self._record)
-        return known[member]
+        if member in (known := self._members):
+            return known[member]
+        if member not in (readers := self._class.readers):
+            self._refuse(member)
+        read = readers[member]
+        value = known[member] = read(self._record) if read else self._plain(self._record.coded(member))
+        return value
 
     def get(self, member: str, default: Any = None) -> Any:
         value = self[member] if member in self._class.readers else None
@@ -133,20 +142,27 @@ class _StoredNode(Node):
 
 
 class _Decoder:
-    def __init__(self, path: PathLike, files: RootFiles, name: str) -> None:
-        self._path, self._files, self._name = path, files, name
-        self._nodes: dict[Record, Node] = {}
+    def __init__(self, path: PathLike, files: RootFiles, name: str, stream: Stream) -> None:
+        self._path, self._files, self._name, self._stream = path, files, name, stream
+        self._nodes: dict[int, Node] = {}  # by tag
         self._data: dict[Record, Data] = {}
         self._classes: dict[str, _Class] = {}
         self._converters: dict[str, Callable[[Record], Any]] = {}
 
-    def workspace(self, top: Record) -> Workspace:
+    def close(self) -> None:
+        """Lets go of all that refers back to it; the cycle collector would take a tenth of the time of reading."""
+        for made in (self._nodes, self._data, self._classes, self._converters):
+            made.clear()
+        self._stream.close()
+
+    def workspace(self) -> Workspace:
+        top = self._stream.top
         sets = Lazy(dict(top.get("_namedSets") or ()), lambda members: list(_by_name(members)))
         stored = (_items(item) if item.kind == "RooTObjWrap" else [item] for item in _items(top.get("_genObjects")))
         configs = {item.name: item for items in stored for item in items if item.kind == "RooStats::ModelConfig"}
 
         def setup(config: Record) -> Setup:
-            named = ("fPOIName", "fNuisParamsName", "fGlobalObsName", "fConditionalObsName", "fExtConstraintsName")
+            named = ("fPOIName", "fGlobalObsName", "fConditionalObsName", "fExtConstraintsName")
             return Setup(config["fPdfName"], "", *(sets.get(config.get(member, ""), []) for member in named))
 
         snapshots = {snapshot["_name"]: snapshot for snapshot in _items(top.get("_snapshots"))}
@@ -159,23 +175,28 @@ class _Decoder:
         )
 
     def plain(self, value: Any) -> Any:
-        """A member in Python's types."""
-        if type(value) is Record:
+        """A member, coded or resolved, in Python's types."""
+        if (form := type(value)) is tuple and (node := self._nodes.get(value[0])) is not None:
+            return node
+        if form is not list and form in CODED:
+            form = type(value := self._stream.resolved(value))
+        if form is Record:
             if value.kind not in self._converters:
-                self._converters[value.kind] = self._converter(value.kind, value.stream.described(value.kind).ancestors)
+                self._converters[value.kind] = self._converter(value)
             return self._converters[value.kind](value)
-        if isinstance(value, np.ndarray):
-            return _floats(value)
-        return [self.plain(item) for item in value] if isinstance(value, (list, tuple)) else value
+        if form is list:
+            return list(map(self.plain, value))
+        return _floats(value) if form is np.ndarray else value
 
-    def _converter(self, kind: str, ancestors: frozenset[str]) -> Callable[[Record], Any]:
-        if "RooArgProxy" in ancestors:
-            return lambda proxy: None if (target := proxy["_arg"]) is None else self.node(target)
-        if "RooAbsArg" in ancestors:
+    def _converter(self, record: Record) -> Callable[[Record], Any]:
+        kind = record.kind
+        if kind in (VARIABLE, CONSTANT) or record.is_a("RooAbsArg"):
             return self.node
-        if "RooAbsData" in ancestors:
+        if record.is_a("RooArgProxy"):
+            return lambda proxy: None if (target := proxy["_arg"]) is None else self.node(target)
+        if record.is_a("RooAbsData"):
             return self.data
-        if not ancestors.isdisjoint(("RooAbsCollection", "RooLinkedList", "TList")):
+        if any(map(record.is_a, ("RooAbsCollection", "RooLinkedList", "TList"))):
             return lambda collection: list(map(self.plain, _items(collection)))
         if kind.startswith("TMatrixTSym"):
             return lambda matrix: _symmetric(matrix["fArray"])
@@ -185,30 +206,32 @@ class _Decoder:
             return lambda vector: _floats(vector["fElements"])
         if kind == "TNamed":
             return lambda named: named.name
-        return lambda record: Lazy(self._class_of(record).readers, lambda read: read(record))
+        return lambda other: _StoredNode(other, self._class_of(other), self.plain).members
 
     def node(self, record: Record) -> Node:
-        if (node := self._nodes.get(record)) is None:
-            node = self._nodes[record] = _StoredNode(record, self._classes.get(record.kind) or self._class_of(record))
+        if (node := self._nodes.get(record.tag)) is None:
+            node = _StoredNode(record, self._classes.get(record.kind) or self._class_of(record), self.plain)
+            if record.tag:
+                self._nodes[record.tag] = node
         return node
 
     def _class_of(self, record: Record) -> _Class:
         if record.kind not in self._classes:
-            self._classes[record.kind] = self._new_class(record, record.stream.described(record.kind).ancestors)
+            self._classes[record.kind] = self._new_class(record)
         return self._classes[record.kind]
 
-    def _new_class(self, record: Record, ancestors: frozenset[str]) -> _Class:
-        if VARIABLE in ancestors:
-            return _Class(VARIABLE, False, _VARIABLE_MEMBERS | {"ends": lambda x: self.plain(x["_binning"].get("_lp"))})
-        if CATEGORY in ancestors:
-            return _Class(CATEGORY, False, _CATEGORY_MEMBERS)
+    def _new_class(self, record: Record) -> _Class:
         if record.kind == CONSTANT:
-            return _Class(CONSTANT, False, {"value": itemgetter("_value")})
+            return _Class(CONSTANT, False, {"value": _value})
+        if record.is_a(VARIABLE):
+            return _Class(VARIABLE, False, _VARIABLE_MEMBERS | {"ends": lambda x: self.plain(x["_binning"].get("_lp"))})
+        if record.is_a(CATEGORY):
+            return _Class(CATEGORY, False, _CATEGORY_MEMBERS)
         # One program wrote the whole key, so all objects of a class have the same version.
-        types = {name: kind for name, kind in record.stream.described(record.kind).members.items() if record.has(name)}
-        readers: dict[str, Callable[[Record], Any]] = {name: partial(self._member, name) for name in types}
-        proxies = [name for name, kind in types.items() if _PROXY.match(kind)]
-        if "RooAbsCategory" in ancestors:
+        types = self._stream.described(record.kind)
+        readers: dict[str, Any] = {name: None for name, kind in types.items() if type(kind) is str and record.has(name)}
+        proxies = [name for name in readers if types[name].startswith(_PROXIES)]
+        if record.is_a("RooAbsCategory"):
             readers["states"] = _states
         if "_pdfNSetList" in readers:
             readers["_pdfNSetList"] = lambda pdf: [(s["_name"], list(_by_name(s))) for s in _items(pdf["_pdfNSetList"])]
@@ -216,10 +239,7 @@ class _Decoder:
             readers["labels"] = lambda pdf: [proxy.name for proxy in _items(pdf["_pdfProxyList"])]
             readers["components"] = lambda pdf: self.plain(_items(pdf["_pdfProxyList"]))
             proxies.append("components")
-        return _Class(record.kind, "RooAbsPdf" in ancestors, readers, proxies)
-
-    def _member(self, name: str, record: Record) -> Any:
-        return self.plain(record[name])
+        return _Class(record.kind, record.is_a("RooAbsPdf"), readers, proxies)
 
     def data(self, record: Record) -> Data:
         if record not in self._data:
@@ -324,12 +344,16 @@ def _ranges(variable: Record) -> Mapping[str, Binning]:
     return Lazy({name: binning for name, binning in pairs if binning}, _binning)
 
 
+def _value(record: Record) -> Any:
+    return record["_value"]
+
+
 def _is_constant(record: Record) -> bool:
     return "Constant" in record["_boolAttrib"]
 
 
 _VARIABLE_MEMBERS = {
-    "value": lambda record: record["_value"],
+    "value": _value,
     "constant": _is_constant,
     "binning": lambda record: _binning(record["_binning"]),
     "ranges": _ranges,

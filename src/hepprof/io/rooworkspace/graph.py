@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
@@ -14,6 +15,9 @@ from hepprof.errors import InputError
 T = TypeVar("T")
 MAX_BINS = 10_000_000
 VARIABLE, CONSTANT, CATEGORY = "RooRealVar", "RooConstVar", "RooCategory"
+# The members that list the variables which a class integrates over.
+INTEGRATED = {"RooRealIntegral": ("_intList", "_anaList", "_facList"), "RooProjectedPdf": ("intobs",)}
+_NO_NAMES, _leaves_of = frozenset[str](), attrgetter("leaves")
 
 
 class Lazy(Mapping[str, T], Generic[T]):
@@ -70,10 +74,10 @@ class Node:
     has `value`, `constant`, `states` (indices by label) and `ranges` (indices by name); a constant has `value`.
     """
 
-    _arguments: list["Node"] | None = None
-
     def __init__(self, name: str, kind: str, members: Mapping[str, Any], is_pdf: bool = False) -> None:
         self.name, self.kind, self._members, self.is_pdf = name, kind, members, is_pdf
+        if kind in (VARIABLE, CATEGORY, CONSTANT):
+            self.arguments, self.leaves = (), _NO_NAMES if kind == CONSTANT else frozenset([name])
 
     @property
     def members(self) -> Mapping[str, Any]:
@@ -92,21 +96,27 @@ class Node:
         value = self._members.get(member)
         return default if value is None else value
 
-    @property
-    def arguments(self) -> list["Node"]:
+    @cached_property
+    def arguments(self) -> Sequence["Node"]:
         """The nodes that it is computed from."""
-        if self._arguments is None:
-            found = []
-            for name in self._argument_names():
-                if isinstance(member := self[name], list):
-                    found += [item for item in member if isinstance(item, Node)]
-                elif isinstance(member, Node):
-                    found.append(member)
-            self._arguments = found
-        return self._arguments
+        found = []
+        for name in self._argument_names():
+            if isinstance(member := self[name], Node):
+                found.append(member)
+            elif isinstance(member, list):
+                found += [item for item in member if isinstance(item, Node)]
+        return found
+
+    @cached_property
+    def leaves(self) -> frozenset[str]:
+        """The names of the variables and categories that it depends on."""
+        found = _NO_NAMES.union(*map(_leaves_of, self.arguments))
+        if self.kind in INTEGRATED:
+            return found - {x.name for member in INTEGRATED[self.kind] for x in self[member]}
+        return found
 
     def _argument_names(self) -> Iterable[str]:
-        return () if self.kind in (VARIABLE, CONSTANT, CATEGORY) else self._members
+        return self._members
 
     def __repr__(self) -> str:
         return f"{self.kind} {self.name!r}"
@@ -174,7 +184,6 @@ class Setup:
     pdf: str
     data: str = ""
     pois: Sequence[str] = ()
-    nuisances: Sequence[str] = ()
     global_observables: Sequence[str] = ()
     conditional: Sequence[str] = ()
     constraints: Sequence[str] = ()

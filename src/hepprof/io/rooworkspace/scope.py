@@ -20,9 +20,7 @@ from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.marginals import Region
 
 MAX_SHAPES = 20_000  # in one pdf, with every shared part written out
-# The members that list the variables which a class integrates over.
-INTEGRATED = {"RooRealIntegral": ("_intList", "_anaList", "_facList"), "RooProjectedPdf": ("intobs",)}
-_LEAVES, _NONE = (VARIABLE, CATEGORY), frozenset[str]()
+_LEAVES = (VARIABLE, CATEGORY)
 Definition = Callable[["Members"], Shape | Formula | float | None]
 
 
@@ -84,7 +82,6 @@ class Variables:
     values: dict[Node, Formula] = field(default_factory=dict)
     trees: dict[str, Any] = field(default_factory=dict)  # for `root_formula`
     _in_formulas: set[str] = field(default_factory=set)
-    _leaves: dict[Node, frozenset[str]] = field(default_factory=dict)
 
     def member(self, node: Node, name: str) -> Any:
         changed = self.settings.get(node.name)
@@ -114,18 +111,6 @@ class Variables:
     def _refuse_index_in_formula(self, name: str) -> None:
         if name in self._in_formulas and name in self.choices and not self.choices[name].fixed:
             raise InputError(f"{name!r} chooses among the pdfs of an envelope, so no function can depend on it")
-
-    def leaves(self, node: Node) -> frozenset[str]:
-        """The names of the variables and categories that a node depends on."""
-        if (found := self._leaves.get(node)) is None:
-            if node.kind in _LEAVES:
-                found = frozenset([node.name])
-            else:
-                found = _NONE.union(*[self._leaves.get(a) or self.leaves(a) for a in node.arguments])
-            if node.kind in INTEGRATED:
-                found -= {x.name for member in INTEGRATED[node.kind] for x in node[member]}
-            self._leaves[node] = found
-        return found
 
     def add_envelope(self, index: Node, labels: Sequence[str], penalties: Sequence[float]) -> tuple[str, ...]:
         """Notes an envelope's penalties, and returns the labels that all envelopes of its index use."""
@@ -168,10 +153,10 @@ class Scope:
         self._shapes: dict[tuple[Node, frozenset[str]], Shape] = {}
 
     def varies(self, node: Node) -> bool:
-        return not self._names.isdisjoint(self.variables.leaves(node))
+        return not self._names.isdisjoint(node.leaves)
 
     def observables_of(self, node: Node, given: Collection[str] = ()) -> list[Observable]:
-        leaves = self.variables.leaves(node)
+        leaves = node.leaves
         pairs = self.observables.items()
         return [x for name, x in pairs if name in leaves and name not in given and isinstance(x, Observable)]
 
@@ -205,7 +190,7 @@ class Scope:
 
     def shape(self, node: Node, given: Iterable[str] = ()) -> Shape:
         """A pdf as a density of the observables that it depends on, but for the `given` ones."""
-        key = node, frozenset(given) & self.variables.leaves(node)
+        key = node, frozenset(given) & node.leaves
         if key not in self._shapes:
             own = self.observables_of(node, key[1])
             with blamed_on(node):

@@ -19,9 +19,9 @@ from hepprof.formula.nodes import Call, Constant, Formula, constant_value
 from hepprof.io.rooworkspace.classes import steps
 from hepprof.io.rooworkspace.classes.composites import factors, is_extended, process_name
 from hepprof.io.rooworkspace.classes.roofit import REAL_SUMS, with_last
-from hepprof.io.rooworkspace.graph import CATEGORY, MAX_BINS, VARIABLE, Node
+from hepprof.io.rooworkspace.graph import CATEGORY, INTEGRATED, MAX_BINS, VARIABLE, Node
 from hepprof.io.rooworkspace.samples import Norm, Template, Variation
-from hepprof.io.rooworkspace.scope import INTEGRATED, Members, Scope, as_linear, blamed_on, has_external
+from hepprof.io.rooworkspace.scope import Members, Scope, as_linear, blamed_on, has_external
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE, total

@@ -57,7 +57,7 @@ def factors(scope: Scope, node: Node, given: Given = frozenset()) -> list[tuple[
     found, pdfs = [], node["_pdfList"]
     for pdf, (kind, names) in zip(pdfs, node.get("_pdfNSetList") or [("", [])] * len(pdfs), strict=True):
         conditions = set(names) if kind == "cset" or not names else set(scope.observables) - set(names)
-        found += factors(scope, pdf, (given | conditions) & scope.variables.leaves(pdf))
+        found += factors(scope, pdf, (given | conditions) & pdf.leaves)
     for term in (pdf for pdf in pdfs if pdf.kind == "RooExtendedTerm" and found):
         found[0] = Node(term.name, "RooExtendPdf", {"_pdf": found[0][0], "_n": term["_n"]}, True), found[0][1]
     return found
@@ -129,7 +129,7 @@ def _summed(scope: Scope, node: Node, given: Given) -> Processes:
         whole = Scope(scope.variables, scope.observables) if scope.fitted else scope  # as for coefficients
         terms = [term for pdf in pdfs for term in processes(whole, pdf, given).terms]
         return Processes([term._replace(shape=padded(term.shape, own)) for term in terms], True)
-    reference = {x.name for x in node.get("_refCoefNorm", [])} & scope.variables.leaves(node)
+    reference = {x.name for x in node.get("_refCoefNorm", [])} & node.leaves
     if reference and reference != {x.name for x in own}:
         raise InputError("coefficients that refer to other observables than the fitted ones are not supported")
     terms = []

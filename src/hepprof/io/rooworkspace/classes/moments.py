@@ -72,7 +72,7 @@ def _edges_along(m: Members, part: Node, name: str) -> Floats | None:
         if own := [edges for x, edges in axes or () if x.name == name]:
             found += own
         elif node.kind in _KEEP_BINS:
-            pending += [a for a in node.arguments if name in m.scope.variables.leaves(a) and a not in pending]
+            pending += [a for a in node.arguments if name in a.leaves and a not in pending]
         else:
             return None
     return np.concatenate(found) if found else None

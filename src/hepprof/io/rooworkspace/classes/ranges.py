@@ -7,7 +7,7 @@ from hepprof.errors import InputError
 from hepprof.io.rooworkspace.classes import decays
 from hepprof.io.rooworkspace.classes.roofit import REAL_SUMS
 from hepprof.io.rooworkspace.graph import CONSTANT, VARIABLE, Binning, Node
-from hepprof.io.rooworkspace.scope import Definition, Members, Variables
+from hepprof.io.rooworkspace.scope import Definition, Members
 from hepprof.model import shapes
 from hepprof.model.shapes import Shape
 
@@ -21,17 +21,17 @@ _PARTS = {
 }
 
 
-def truncated(node: Node, x: Node, variables: Variables) -> Node:
+def truncated(node: Node, x: Node) -> Node:
     """The pdf with each of its shapes normalised between the `ends` of `x`."""
-    if x.name not in variables.leaves(node):
+    if x.name not in node.leaves:
         return node
     if (member := _PARTS.get(node.kind)) is None:
-        holds_pdfs = any(a.is_pdf and x.name in variables.leaves(a) for a in node.arguments)
+        holds_pdfs = any(a.is_pdf and x.name in a.leaves for a in node.arguments)
         if node.kind in REAL_SUMS or (holds_pdfs and node.kind not in decays.SHAPES):
             raise InputError(f"{node} cannot be normalised on the range of {x.name!r}, which depends on variables")
         return Node(node.name, _TRUNCATED, {"pdf": node, "x": x, "ends": x["ends"]}, True)
     parts = node[member]
-    cut = [truncated(p, x, variables) for p in parts] if isinstance(parts, list) else truncated(parts, x, variables)
+    cut = [truncated(p, x) for p in parts] if isinstance(parts, list) else truncated(parts, x)
     return Node(node.name, node.kind, {**node.members, member: cut}, True)
 
 

@@ -16,8 +16,8 @@ from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value, 
 from hepprof.formula.special_functions import log_gamma
 from hepprof.io.root.formulas import root_formula
 from hepprof.io.rooworkspace.classes import steps
-from hepprof.io.rooworkspace.graph import MAX_BINS, Node
-from hepprof.io.rooworkspace.scope import INTEGRATED, Definition, Members, Scope, intervals, observable
+from hepprof.io.rooworkspace.graph import INTEGRATED, MAX_BINS, Node
+from hepprof.io.rooworkspace.scope import Definition, Members, Scope, intervals, observable
 from hepprof.model import shapes
 from hepprof.model.observables import Category, Observable, limit
 from hepprof.model.shapes import Shape
@@ -203,7 +203,7 @@ def _integral(m: Members) -> Formula:
     if (name := node.get("_rangeName")) and not any(set(name.split(",")) & set(x["ranges"]) for x in over.values()):
         raise InputError(f"the file lacks its range {name!r}; ROOT stores none that depends on variables, as of a CDF")
     normalised = {x.name: x for x in node.get("_funcNormSet") or ()} if node["_function"].is_pdf else {}
-    if any(name not in over for name in normalised if name in m.scope.variables.leaves(node["_function"])):
+    if any(name not in over for name in normalised if name in node["_function"].leaves):
         raise InputError("an integral over only some of the observables that normalise it is not supported")
     scope = Scope(m.scope.variables, {**m.scope.observables, **{name: observable(x) for name, x in over.items()}})
     shape = scope.shape(node["_function"], set(m.scope.observables) - set(over))

@@ -5,6 +5,7 @@ cycles, and leaves alone whatever the model does not reach.
 """
 
 import marshal
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +22,11 @@ MAX_BYTES = 1_000_000_000
 # Real workspaces shrink about 10-fold; zlib reaches 1000-fold on zeros.
 MAX_EXPANSION, ALWAYS_UNPACKED = 400, 50_000_000
 _FIRST_ROOM, _MOST_ROOM = 1 << 16, 16  # for one object's values: in bytes, and for each byte of its key
+_TOP = 1  # the tag of a key's own object
 _LEAST_ELEMENT = 40  # bytes in the description of a member
 _BUDGET = list(c.STATE.names or ()).index("budget")
 _DTYPES = {code: np.dtype(f">{letter}") for code, letter in enumerate(c.LETTERS) if letter != " "}
-_CODED = frozenset([tuple, list, dict, bytes])
-_MISSING = object()
+CODED = frozenset([tuple, list, dict, bytes])
 
 
 class Damaged(Exception):
@@ -41,47 +42,42 @@ class Layouts(NamedTuple):
     buckets: Indices
 
 
-class Class(NamedTuple):
-    """`ancestors` include the class itself. `members` are types by name, without RooFit's bookkeeping."""
-
-    ancestors: frozenset[str]
-    members: dict[str, str]
-    hidden: frozenset[str]
-
-
 class Record:
-    """One object. `name` is that of anything whose first bases lead to TNamed."""
+    """One object. `name` is that of anything whose first bases lead to TNamed. One inside another has no `tag`."""
 
-    __slots__ = ("_members", "at", "kind", "name", "stream")
+    __slots__ = ("_members", "at", "kind", "name", "stream", "tag")
 
-    def __init__(self, stream: "Stream", at: int, kind: str, name: str | bytes, members: Any = None) -> None:
-        self.stream, self.at, self.kind, self._members = stream, at, kind, members
+    def __init__(self, stream: "Stream", tag: int, at: int, kind: str, name: str | bytes, members: Any = None) -> None:
+        self.stream, self.tag, self.at, self.kind, self._members = stream, tag, at, kind, members
         self.name: str = name if type(name) is str else stream.resolved(name)
 
     def is_a(self, kind: str) -> bool:
-        return kind in self.stream.described(self.kind).ancestors
+        return kind == self.kind or self.stream.described(self.kind).get(kind, "") is None
 
     def has(self, name: str) -> bool:
         """Whether this version of its class has the member; also if damage hides that."""
         members = self._members or self._decoded()
         return name in members or c.DAMAGED_BASE in members
 
+    def coded(self, name: str) -> Any:
+        """A member as the decoder has written it, for `Stream.resolved`."""
+        members = self._members or self._decoded()
+        return members[name] if name in members else self[name]
+
     def get(self, name: str, default: Any = None) -> Any:
         members = self._members or self._decoded()
-        if type(value := members.get(name, _MISSING)) in _CODED:
-            value = members[name] = self.stream.resolved(value)
-        if value is not _MISSING:
-            return value
-        if c.DAMAGED_BASE in members:
-            described = self.stream.described(self.kind)
-            if name in described.members or name in described.hidden:
-                self.stream.resolved(members[c.DAMAGED_BASE])
+        if name in members:
+            return self.stream.resolved(value) if type(value := members[name]) in CODED else value
+        if c.DAMAGED_BASE in members and self.stream.described(self.kind).get(name) is not None:
+            self.stream.resolved(members[c.DAMAGED_BASE])
         return default
 
     def __getitem__(self, name: str) -> Any:
-        if (value := self.get(name, _MISSING)) is _MISSING:
-            raise Damaged(f"a {self.kind[:60]} has no member {name!r}")
-        return value
+        members = self._members or self._decoded()
+        if name in members:
+            return self.stream.resolved(value) if type(value := members[name]) in CODED else value
+        self.get(name)
+        raise Damaged(f"a {self.kind[:60]} has no member {name!r}")
 
     def _decoded(self) -> Any:
         self._members = self.stream.ask(c.DECODE, self.kind, self.at) or {c.KIND: self.kind}
@@ -89,18 +85,26 @@ class Record:
 
 
 class Stream:
-    """The unpacked bytes of a key. `top` is the object that it holds."""
+    """The unpacked bytes of a key."""
 
     def __init__(self, keys: KeyIndex, key: Key, layouts: Layouts, kind: str) -> None:
         _check_size(key)
         self.bytes, self.shift, self._layouts = keys.unpacked(key), key.header_size + 2, layouts
-        self.top = Record(self, 0, kind, "")
-        self._objects: dict[int, Record] = {1: self.top}
-        self._classes: dict[str, Class] = {}
+        self._objects = {_TOP: Record(self, _TOP, 0, kind, "")}
+        self._classes: dict[str, dict[str, Any]] = {}
         self.state = np.zeros(1, c.STATE)
         self.state["budget"] = len(self.bytes) + 10_000
         self._counts = self.state.view(np.int64).data
         self._make_room(_FIRST_ROOM)
+
+    @property
+    def top(self) -> Record:
+        """The object that the key holds."""
+        return self._objects[_TOP]
+
+    def close(self) -> None:
+        """Lets go of the records, which refer back to it, so that they are freed without the cycle collector."""
+        self._objects.clear()
 
     def _make_room(self, size: int) -> None:
         out, address, (text, words, rows, buckets) = np.empty(size, np.uint8), np.zeros(1, np.intp), self._layouts
@@ -122,14 +126,10 @@ class Stream:
         answer = marshal.loads(self._out[:size])  # only plain values, which the decoder has written itself
         return self.resolved(answer) if type(answer) is tuple else answer
 
-    def described(self, kind: str) -> Class:
+    def described(self, kind: str) -> Mapping[str, Any]:
+        """By name, what any version of a class has: None for a base, a member's type, or False for bookkeeping."""
         if kind not in self._classes:
-            rows = self.ask(c.DESCRIBE, kind).items()
-            self._classes[kind] = Class(
-                frozenset([kind, *[name for name, written in rows if written is None]]),
-                {name: written for name, written in rows if type(written) is str},
-                frozenset([name for name, written in rows if written is False]),
-            )
+            self._classes[kind] = self.ask(c.DESCRIBE, kind)
         return self._classes[kind]
 
     def resolved(self, value: Any) -> Any:
@@ -139,12 +139,12 @@ class Stream:
                 return record
             if tag < 0:
                 return self._not_an_object(*value)
-            record = self._objects[tag] = Record(self, value[1], value[2], value[3])
+            record = self._objects[tag] = Record(self, tag, value[1], value[2], value[3])
             return record
         if form is list:
-            return [self.resolved(item) if type(item) in _CODED else item for item in value]
+            return [self.resolved(item) if type(item) in CODED else item for item in value]
         if form is dict:
-            return Record(self, -1, value[c.KIND], value.get("fName", ""), value)
+            return Record(self, 0, -1, value[c.KIND], value.get("fName", ""), value)
         return value.decode(errors="replace")
 
     def _not_an_object(self, form: int, first: int, second: Any, third: Any) -> Any:
@@ -182,6 +182,7 @@ def layouts_of(keys: KeyIndex) -> Layouts:
     )
     own.text[: len(text)], own.words[: len(words)], own.rows[: len(rows)] = text, words, rows
     stream = Stream(keys, key, own, "TList")
-    stream.state[["text", "words", "rows"]] = len(text), len(words), len(rows)
+    stream.state["text"], stream.state["words"], stream.state["rows"] = len(text), len(words), len(rows)
     stream.ask(c.INDEX, "")
+    stream.close()
     return own._replace(words=own.words[: stream.state["words"][0]])
