@@ -1,6 +1,5 @@
 """Checks of plain arguments, with errors that say whose argument it was."""
 
-import copy
 import math
 import numbers
 from collections import Counter
@@ -21,8 +20,8 @@ def settle(frozen: object, **attributes: Any) -> None:
 
 def copy_with(frozen: T, **attributes: Any) -> T:
     """A copy with other attributes, which are not checked again."""
-    changed = copy.copy(frozen)
-    settle(changed, **attributes)
+    changed = object.__new__(type(frozen))  # as copy.copy would, which is several times slower
+    vars(changed).update(frozen.__getstate__() or {}, **attributes)  # type: ignore[call-overload]
     return changed
 
 

@@ -10,6 +10,7 @@ from hepprof.model.checks import checked_name, tuple_of
 
 Names = str | Sequence[str]
 _PER_BIN = re.compile(r"\[\d+\]$|_bin_?\d+(_|$)")
+_DIGITS = re.compile(r"(\d+)")
 T = TypeVar("T")
 
 
@@ -43,7 +44,7 @@ def in_natural_order(patterns: Names, known: Collection[str], kind: str) -> list
     """Like `selected`, but in the order of the patterns, and within each with `r2` before `r10`."""
 
     def key(name: str) -> list[str]:
-        return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
+        return [piece.zfill(20) if piece.isdigit() else piece for piece in _DIGITS.split(name)]
 
     listed = [patterns] if isinstance(patterns, str) else tuple_of(patterns, str, f"the {kind} names")
     return list(dict.fromkeys(name for one in listed for name in sorted(selected(one, known, kind), key=key)))

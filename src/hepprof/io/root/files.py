@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from io import FileIO
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
@@ -137,8 +138,9 @@ class RootFiles(ExitStack):
     def _map(self, path: PathLike) -> _MappedFile:
         if path not in self._mapped:
             _note_existing(Path(path))
-            with reading(path), Path(path).open("rb") as file:
-                modified, content = _modified(path), self.enter_context(mmap(file.fileno(), 0, access=ACCESS_READ))
+            with reading(path), FileIO(path) as file:
+                modified = os.fstat(file.fileno()).st_ctime_ns
+                content = self.enter_context(mmap(file.fileno(), 0, access=ACCESS_READ))
                 self._mapped[path] = _MappedFile(content, modified, KeyIndex(content))
         return self._mapped[path]
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -60,9 +62,8 @@ def channels_of(name: str, scope: Scope, pdf: Node, data: Data, fitted: Fitted) 
         if isinstance(channel, UnbinnedChannel):
             raise InputError(f"{terms[0][0]} averages over bins, but {data.name!r} is not binned")
         return [channel]
-    groups = [terms] if is_extended(scope, pdf) else independent(scope, terms, True)
-    if len(data) > 1 and not any(node.kind == "RooPoisson" for node, _ in terms):
-        groups = [terms]
+    is_whole = is_extended(scope, pdf) or (len(data) > 1 and not any(node.kind == "RooPoisson" for node, _ in terms))
+    groups = [terms] if is_whole else independent(scope, terms, True)
     names = [name] if len(groups) == 1 else distinct(_factor_name(name, pdf, group[0][0]) for group in groups)
     return [_channel(own, scope, group, data, fitted) for own, group in zip(names, groups, strict=True)]
 
@@ -132,13 +133,11 @@ def template_channel(
     """Where the density is constant within bins, events count only through the bin that they lie in."""
     observables: Any = {key: scope.observables[key] for key in templates.edges}
     ranges = {key: fitted.ranges.get(key, [(x.lower, x.upper)]) for key, x in observables.items()}
-    inside = data.where(np.all([within(data.columns[key], ranges[key]) for key in ranges], axis=0))
+    inside = data.where(reduce(and_, [within(data.columns[key], ranges[key]) for key in ranges]))
     columns = [inside.columns[key] for key in ranges]
     counts = np.histogramdd(columns, list(templates.edges.values()), weights=inside.weights)[0]
-    if not abs(counts.sum() - inside.total) <= 1e-8 + 1e-9 * abs(inside.total):
-        raise InputError(
-            f"{data.name!r} has {inside.total - counts.sum():g} events beyond the bins of channel {name!r}"
-        )
+    if not abs(beyond := (events := inside.total) - counts.sum()) <= 1e-8 + 1e-9 * abs(events):
+        raise InputError(f"{data.name!r} has {beyond:g} events beyond the bins of channel {name!r}")
     if cut := [key for key in ranges if key in fitted.ranges]:
         for key in cut:
             bins_inside(templates.edges[key], ranges[key], observables[key], f"channel {name!r}")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -151,16 +151,18 @@ class Data:
 
 
 def histogram_data(name: str, binnings: Mapping[str, Binning], contents: Floats, variances: Floats | None) -> Data:
-    sizes = [len(binning.edges) - 1 for binning in binnings.values()]
-    if math.prod(sizes) != contents.size:
-        raise InputError(f"the histogram {name!r} has {contents.size} contents for {math.prod(sizes)} bins")
+    edges = [binning.edges for binning in binnings.values()]
+    if (size := math.prod([len(along) - 1 for along in edges])) != contents.size:
+        raise InputError(f"the histogram {name!r} has {contents.size} contents for {size} bins")
+    centres = Lazy({key: axis for axis, key in enumerate(binnings)}, partial(centres_along, edges))
+    return Data(name, centres, contents, binnings, True, variances)
 
-    def centres(axis: int) -> Floats:
-        edges = list(binnings.values())[axis].edges
-        along = ((edges[1:] + edges[:-1]) / 2).repeat(math.prod(sizes[axis + 1 :]))
-        return np.tile(along, math.prod(sizes[:axis]))
 
-    return Data(name, Lazy({n: i for i, n in enumerate(binnings)}, centres), contents, binnings, True, variances)
+def centres_along(edges: Sequence[Floats], axis: int) -> Floats:
+    """One coordinate of each bin of a grid, whose last axis runs fastest."""
+    sizes = [len(along) - 1 for along in edges]
+    centres = ((edges[axis][1:] + edges[axis][:-1]) / 2).repeat(math.prod(sizes[axis + 1 :]))
+    return np.tile(centres, math.prod(sizes[:axis])) if axis else centres
 
 
 def stacked(name: str, index: str, parts: Mapping[int, Data]) -> Data:

@@ -48,6 +48,12 @@ class NodeError(InputError):
     """An error that already names the node at fault."""
 
 
+def _naming(node: Node, error: HepprofError) -> NodeError:
+    if isinstance(error, NodeError):
+        return error
+    return NodeError(str(error) if str(error).startswith(str(node)) else f"{node}: {error}")
+
+
 class blamed_on:
     """Names the node in an error that names none yet."""
 
@@ -60,9 +66,8 @@ class blamed_on:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None and isinstance(error, HepprofError) and not isinstance(error, NodeError):
-            name = str(self._node)
-            raise NodeError(str(error) if str(error).startswith(name) else f"{name}: {error}") from None
+        if error is not None and isinstance(error, HepprofError):
+            raise _naming(self._node, error) from None
 
 
 @dataclass
@@ -164,13 +169,15 @@ class Scope:
         """The value of a function, or that of a pdf before normalisation."""
         if (found := self._values.get(node)) is None:
             if node.kind == CONSTANT:
-                return Constant(node["value"])
-            if node.kind in _LEAVES and node.name in self._names:
-                return self.observables[node.name]
-            known = self._values if node.kind not in _LEAVES and self.varies(node) else self.variables.values
-            if (found := known.get(node)) is None:
-                with blamed_on(node):
-                    found = known[node] = self._new_value(node)
+                found = Constant(node["value"])
+            elif (is_leaf := node.kind in _LEAVES) and node.name in self._names:
+                found = self.observables[node.name]
+            else:
+                known = self.variables.values if is_leaf or self._names.isdisjoint(node.leaves) else self._values
+                try:  # cheaper than `blamed_on`, and every node passes here
+                    found = known[node] = known[node] if node in known else self._new_value(node)
+                except HepprofError as error:
+                    raise _naming(node, error) from None
             self._values[node] = found
         return found
 

@@ -19,7 +19,7 @@ from hepprof.formula.nodes import Call, Constant, Formula, constant_value
 from hepprof.io.rooworkspace.classes import steps
 from hepprof.io.rooworkspace.classes.composites import factors, is_extended, process_name
 from hepprof.io.rooworkspace.classes.roofit import REAL_SUMS, with_last
-from hepprof.io.rooworkspace.graph import CATEGORY, INTEGRATED, MAX_BINS, VARIABLE, Node
+from hepprof.io.rooworkspace.graph import CATEGORY, INTEGRATED, MAX_BINS, VARIABLE, Node, centres_along
 from hepprof.io.rooworkspace.samples import Norm, Template, Variation
 from hepprof.io.rooworkspace.scope import Members, Scope, as_linear, blamed_on, has_external
 from hepprof.model.observables import Observable
@@ -28,6 +28,7 @@ from hepprof.model.shapes.density import ONE, total
 from hepprof.model.templates.modifiers import BinFactors, Morphing
 
 _SMOOTHED = ("RooFFTConvPdf", "RooNumConvPdf", "RooMomentMorph", "RooParametricShapeBinPdf")
+_WITHOUT_STEPS = {VARIABLE, CATEGORY, "RooMultiPdf", *INTEGRATED, *_SMOOTHED}
 _HISTO_CODES = {0: "linear", 2: "quadratic", 3: "quadratic", 4: "polynomial"}
 _NORM_CODES = {1: "exponential", 4: "polynomial", 5: "polynomial"}
 _Factor = tuple[float, tuple[Formula, ...], tuple[Norm, ...]]  # a number, times scales and norms
@@ -42,7 +43,7 @@ def edges_of(scope: Scope, pdf: Node) -> dict[str, Floats] | None:
     found: dict[str, dict[bytes, Floats]] = {}
     pending, seen = [pdf], {pdf}
     for node in pending:
-        if node.kind in (VARIABLE, CATEGORY, "RooMultiPdf", *INTEGRATED, *_SMOOTHED):
+        if node.kind in _WITHOUT_STEPS:
             return None
         with blamed_on(node):
             axes = steps.axes_of(node)
@@ -58,8 +59,10 @@ def edges_of(scope: Scope, pdf: Node) -> dict[str, Floats] | None:
 
 
 def merged_edges(binnings: list[Floats], x: Observable) -> Floats:
-    edges = np.unique(np.concatenate([[], *binnings]).clip(x.lower, x.upper))
-    return edges[np.diff(edges, prepend=-np.inf) > 1e-7 * np.ptp(edges)] if len(edges) else edges
+    edges = np.sort(np.concatenate([[], *binnings])).clip(x.lower, x.upper)
+    is_new = np.ones(len(edges), dtype=bool)
+    is_new[1:] = edges[1:] - edges[:-1] > 1e-7 * (edges[-1:] - edges[:1])
+    return edges[is_new]
 
 
 class Templates:
@@ -70,10 +73,8 @@ class Templates:
         self.size = size * math.prod(len(along) - 1 for along in edges.values())
         if self.size > MAX_BINS:
             raise InputError(f"{self.size:,} bins are over the limit of {MAX_BINS:,}")
-        centres = np.meshgrid(*((along[1:] + along[:-1]) / 2 for along in edges.values()), indexing="ij")
-        self.centres = {name: grid.ravel() for name, grid in zip(edges, centres, strict=True)}
-        self._ones = np.ones(self.size)
-        self._volumes = reduce(np.multiply.outer, map(np.diff, edges.values()), np.ones(size)).ravel()
+        self.centres = {name: centres_along(list(edges.values()), axis) for axis, name in enumerate(edges)}
+        self._ones, self._volumes = np.ones(self.size), steps.volumes(list(edges.items())).repeat(size)
         self.pooled: list[Parameter | None] | None = None
         self._heights: dict[Node, list[Template]] = {}
         self._factors: dict[Node, _Factor] = {}
@@ -142,7 +143,7 @@ class Templates:
         """A function of parameters alone, term by term."""
         if node.kind == "RooAddition" and "_set" in node.members:
             return [term for part in node["_set"] for term in self.summands(part)]
-        return [replace(self.factor(node), name=process_name(node, node))]
+        return [self.factor(node, process_name(node, node))]
 
     def heights(self, node: Node) -> list[Template]:
         """Terms that add up to a node's value in each bin."""
@@ -174,11 +175,12 @@ class Templates:
 
     def _named(self, function: Node, coefficient: Node) -> Iterator[Template]:
         name = re.sub(r"^L_x_|_(overallSyst_x_.*|shapes)$", "", process_name(function, coefficient))
-        weight = replace(self.factor(coefficient), name="" if function.kind in steps.SUMMED else name)
+        weight = self.factor(coefficient, "" if function.kind in steps.SUMMED else name)
         return (weight * term for term in self.heights(function))
 
     def _product(self, parts: list[list[Template]]) -> list[Template] | None:
-        if sum(any(term.is_morphed for term in terms) for terms in parts) > 1 or sum(len(t) > 1 for t in parts) > 1:
+        morphed = {place for place, terms in enumerate(parts) for term in terms if term.is_morphed}
+        if len(morphed) > 1 or sum([len(terms) > 1 for terms in parts]) > 1:
             return None
         return [reduce(Template.__mul__, terms) for terms in product(*parts)]
 
@@ -254,7 +256,7 @@ class Templates:
                 raise InputError("its morphing and bin parameters must be plain variables")
             term = replace(term, shifts=((shifts, term.errors),) if shifts else (), factors=factor.factors)
             term = term if any(p is not None for p in pooled) else replace(term, errors=None)
-            weight = replace(self.factor(coefficient), name=process_name(coefficient, coefficient))
+            weight = self.factor(coefficient, process_name(coefficient, coefficient))
             terms += [weight * part for part in self._with_external(term, given)]
         self.pooled = pooled if any(parameter is not None for parameter in pooled) else None
         return terms
@@ -263,12 +265,12 @@ class Templates:
         size, scales, _ = _as_factor(scale)
         return Template(self._ones * size, scales=scales)
 
-    def factor(self, node: Node) -> Template:
+    def factor(self, node: Node, name: str = "") -> Template:
         """A function of parameters alone."""
         if self._scope.varies(node):
             raise NeedsShapes
         size, scales, norms = self._factor(node)
-        return Template(self._ones * size, scales=scales, norms=norms)
+        return Template(self._ones * size, name, scales, norms)
 
     def _factor(self, node: Node) -> _Factor:
         if node not in self._factors:
@@ -305,11 +307,12 @@ class Templates:
     def _spread(self, node: Node, values: Floats) -> Floats:
         """The values in a step function's own bins, on the grid; 0 beyond its edges."""
         axes = steps.axes_of(node) or ()
-        if (key := tuple((x.name, edges.tobytes()) for x, edges in axes)) not in self._places:
-            places = [edges.searchsorted(self.centres[x.name], "right") - 1 for x, edges in axes]
-            sizes = [len(edges) - 1 for _, edges in axes]
-            inside = np.all([(place >= 0) & (place < size) for place, size in zip(places, sizes, strict=True)], axis=0)
-            self._places[key] = np.ravel_multi_index(places, sizes, mode="clip"), inside
+        if (key := tuple([(x.name, edges.tobytes()) for x, edges in axes])) not in self._places:
+            flat, inside = 0, True
+            for x, edges in axes:
+                place = edges.searchsorted(self.centres[x.name], "right") - 1
+                flat, inside = flat * (len(edges) - 1) + place, inside & (place >= 0) & (place < len(edges) - 1)
+            self._places[key] = flat * inside, inside
         flat, inside = self._places[key]
         return np.where(inside, values[flat], 0.0)
 

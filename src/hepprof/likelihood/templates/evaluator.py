@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from hepprof.likelihood.templates.kernel import add_templates
 from hepprof.likelihood.templates.layout import LayoutBuilder
 from hepprof.likelihood.templates.pieces import Piece, stacked
 from hepprof.likelihood.templates.rates import Rates
-from hepprof.likelihood.templates.records import EXPONENTIAL, LINEAR, PENDING, TRIAL_VALUES, Layout, with_work_space
+from hepprof.likelihood.templates.records import PENDING, TRIAL_VALUES, Layout, with_work_space
 from hepprof.likelihood.templates.trials import Trials, try_values
 from hepprof.model.histograms import bin_name
 from hepprof.model.parameters import Parameter
@@ -43,38 +44,23 @@ class TemplateEvaluator(Evaluator):
     ) -> None:
         built = LayoutBuilder(channels, parameters, position, local)
         self.channels, self.layout, self.cells, self.outer = channels, built.layout, built.cells, built.outer
-        self._formulas, self._parameters, self._position, self._local = (
-            built.formulas,
-            dict(parameters),
-            position,
-            local,
-        )
-        self.edges = np.cumsum([0, *(channel.counts.size for channel in channels)])
+        self._formulas, self._parameters = built.formulas, dict(parameters)
+        self._position, self._local = position, local
+        self.edges = np.array(list(accumulate((channel.counts.size for channel in channels), initial=0)))
         self.measured_numbers = int(self.edges[-1])
         self.counts_per_unit = np.concatenate([channel.counts_per_unit for channel in channels])
         self.local_bins = np.array(list(local.values()), dtype=np.intp)
         names = set().union(*(channel.parameter_names() for channel in channels))
-        self.parameters = np.array(sorted(position[name] for name in names), dtype=np.intp)
-        (norms, of_norms, _), (morphs, of_morphs, place) = self._modifiers("norm"), self._modifiers("morph")
-        has_even_part = place < self.layout.rows["evens"].repeat(self.layout.rows["morphs"])
-        is_skewed = norms["log_up"] != -norms["log_down"]
-        two_slopes = (norms["kind"] == LINEAR) | ((norms["kind"] == EXPONENTIAL) & is_skewed)
-        self.kinked = np.union1d(of_norms[two_slopes], of_morphs[(morphs["kind"] == LINEAR) & has_even_part])
-        self.interpolated = np.union1d(of_norms, of_morphs)
-        self._is_low_rank = self.outer >= LARGE and self._gains_from_low_rank(np.setdiff1d(of_norms, of_morphs))
+        self.parameters, self.interpolated, self.kinked = (
+            np.array(sorted(map(position.__getitem__, own)), dtype=np.intp)
+            for own in (names, built.normed | built.morphed, built.kinked)
+        )
+        self._is_low_rank = self.outer >= LARGE and self._gains_from_low_rank(len(built.normed - built.morphed))
 
-    def _gains_from_low_rank(self, only_norms: Indices) -> bool:
+    def _gains_from_low_rank(self, only_norms: int) -> bool:
         """Whether the form of `Rates` takes under half as many numbers as the whole curvature, or as its blocks."""
-        rank = self.outer - len(only_norms) + sum(len(channel.samples) for channel in self.channels)
+        rank = self.outer - only_norms + sum(len(channel.samples) for channel in self.channels)
         return bool(2 * rank * self.outer < min(self.outer**2, np.sum(self.layout.blocks["inputs"] ** 2.0)))
-
-    def _modifiers(self, kind: str) -> tuple[Records, Indices, Indices]:
-        """The norms or morphs of each row in turn: their records, their parameters, and their places in the row."""
-        rows, blocks, counts = self.layout.rows, self.layout.blocks, self.layout.rows[f"{kind}s"].astype(np.intp)
-        place = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-        records = getattr(self.layout, f"{kind}s")[rows[kind].repeat(counts) + place]
-        first_input = blocks["input"].repeat(blocks["rows"]).repeat(counts)
-        return records, self.layout.inputs[first_input + records["input"]], place
 
     def piece_of(self, layout: Layout) -> Piece:
         """All blocks of a layout that has this one's inputs."""
@@ -92,8 +78,12 @@ class TemplateEvaluator(Evaluator):
 
     @cached_property
     def _rates(self) -> Rates:
-        rows = self.layout.rows
-        samples, parameters = self.cells.sample[rows["cell"]].repeat(rows["norms"]), self._modifiers("norm")[1]
+        rows, blocks, counts = self.layout.rows, self.layout.blocks, self.layout.rows["norms"]
+        records = np.arange(counts.sum(dtype=np.intp)) + (rows["norm"].astype(np.intp) - rows["norm_state"]).repeat(
+            counts
+        )
+        inputs = blocks["input"].repeat(blocks["rows"]).repeat(counts) + self.layout.norms["input"][records]
+        samples, parameters = self.cells.sample[rows["cell"]].repeat(counts), self.layout.inputs[inputs]
         # A sample with several rows has its norms in each.
         places = np.unique(samples * self.outer + parameters, return_index=True)[1]
         norms = np.array([samples[places], parameters[places], places])
@@ -197,14 +187,16 @@ class TemplateEvaluator(Evaluator):
         whole, held = self._whole, np.zeros(x.shape[1] - self.outer, dtype=bool)
         point = Evaluation(x[0].copy(), centres[0], self.outer, GRADIENT, held)
         call = pack(whole.call(point, counts[0].copy(), self._scratch()))
-        scales = [np.broadcast_to(scale, len(x)) for scale in self._scales(x.T)]
-        inputs = np.column_stack([x[:, : self.outer], *scales])
-        arrays = np.ascontiguousarray(inputs), x[:, self.outer :].copy(), np.ascontiguousarray(counts)
+        inputs = np.empty((len(x), whole.size))
+        inputs[:, : self.outer] = x[:, : self.outer]
+        for index, scale in enumerate(self._scales(x.T) if self._formulas else (), self.outer):
+            inputs[:, index] = scale
+        arrays = inputs, x[:, self.outer :].copy(), np.ascontiguousarray(counts)
         changes = np.zeros((len(x), whole.size, len(TRIAL_VALUES)))
         tables = self._trial_norms, changes[0].copy(), np.zeros(whole.size, PENDING), changes.ravel()
         trials = pack(Trials(add_templates.address, call.address, *arrays, *tables))
         try_values(whole.packed.address, trials.address)
-        return changes[:, self.interpolated]
+        return changes.take(self.interpolated, axis=1)
 
     def local_response(self, point: Evaluation, data: Floats) -> LocalResponse:
         """How the local parameters follow the outer ones at a minimum, and how they scatter about that."""

@@ -17,7 +17,7 @@ _ROUNDING = 1e-15  # a smaller relative shift counts as none
 _CHUNK = 60_000  # bins of variations at a time, which stay in the cache
 _POWERS = np.arange(1.0, 7.0)
 _AT_PLUS = np.array([np.ones(6), _POWERS, _POWERS * (_POWERS - 1)])  # the powers and their two derivatives, at 1
-_MATCHING = np.linalg.inv(np.vstack([_AT_PLUS, _AT_PLUS * (-1.0) ** (_POWERS - np.arange(3)[:, None])]))
+_MATCHING = np.linalg.inv(np.hstack([_AT_PLUS, _AT_PLUS * (-1.0) ** _POWERS]).reshape(6, 6)).T  # also by -x, at -1
 
 
 def morph_shifts(nominal: Floats, sides: Sequence[Any] | Floats, logarithmic: bool) -> tuple[list[int], list[Floats]]:
@@ -27,16 +27,14 @@ def morph_shifts(nominal: Floats, sides: Sequence[Any] | Floats, logarithmic: bo
         return [], []
     step = 1 + _CHUNK // len(nominal)
 
-    def split(start: int) -> tuple[list[int], list[int], Floats, Floats, Floats]:
+    def split(start: int) -> tuple[Any, ...]:
         parts = _odd_and_even(nominal, sides[2 * start : 2 * (start + step)], logarithmic)
         changing = np.logical_or.reduce(abs(parts) > _ROUNDING * (1 if logarithmic else abs(nominal)), axis=1)
         uneven, odd = changing[1::2].nonzero()[0], (changing[::2] > changing[1::2]).nonzero()[0]
         return (
             (start + uneven).tolist(),
             (start + odd).tolist(),
-            parts[::2][uneven],
-            parts[::2][odd],
-            parts[1::2][uneven],
+            *(parts.take(rows, axis=0) for rows in (2 * uneven, 2 * odd, 2 * uneven + 1)),
         )
 
     by_kind: list[Any] = list(zip(*in_order(split, range(0, len(sides) // 2, step)), strict=True))
@@ -54,27 +52,24 @@ def _odd_and_even(nominal: Floats, sides: Sequence[Any] | Floats, logarithmic: b
         parts -= nominal
     for k in mirrored:
         parts[k] = -parts[k ^ 1]
-    parts[1::2] = (parts[::2] + parts[1::2]) / 2
-    parts[::2] -= parts[1::2]
+    odd, even = parts[::2], parts[1::2]
+    even += odd
+    even /= 2
+    odd -= even
     return parts
 
 
 def norm_records(norms: Sequence[tuple[int, int, float, float]]) -> Records:
     """From the input, the interpolation, and the factors up and down."""
     records = np.zeros(len(norms), dtype=NORM)
-    records["input"], records["kind"], up, down = np.fromiter(chain.from_iterable(norms), float).reshape(-1, 4).T
-    records["log_up"], records["log_down"] = np.log(up), np.log(down)
-    smooth = np.flatnonzero(records["kind"] == POLYNOMIAL)
-    for power, coefficients in enumerate(_matching_polynomials(np.log(up[smooth]), np.log(down[smooth])), start=1):
-        records[f"c{power}"][smooth] = coefficients
+    if norms:
+        given = np.fromiter(chain.from_iterable(norms), float).reshape(-1, 4)
+        numbers, sides = records.view(np.float64).reshape(len(norms), -1), given[:, 2:]
+        records["input"], records["kind"] = given[:, 0], given[:, 1]  # together they are the first of `numbers`
+        numbers[:, 1:3] = logs = np.log(sides)
+        # The polynomial is 1 at 0, and joins up**x and down**-x at ±1 to second order.
+        numbers[:, 3:] = np.concatenate([sides - 1, sides * logs, sides * logs * logs], axis=1) @ _MATCHING
     return records
-
-
-def _matching_polynomials(log_up: Floats, log_down: Floats) -> Floats:
-    """Coefficients 1 to 6 of the polynomials that are 1 at 0, and join up**x and down**-x at ±1 to second order."""
-    up, down = np.exp(log_up), np.exp(log_down)
-    targets = [np.expm1(log_up), up * log_up, up * log_up**2, np.expm1(log_down), -down * log_down, down * log_down**2]
-    return np.asarray(_MATCHING @ np.array(targets))
 
 
 @helper

@@ -1,7 +1,10 @@
 """Flattening template channels into the arrays of `records.Layout`."""
 
+import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -72,17 +75,21 @@ class _Template(NamedTuple):
     """A sample's nominal histogram, one of its per-bin shifts, or its variances. It becomes one or more rows."""
 
     start: int  # of its bins among those of all templates
+    sample: int
     factors: list[int]
     own: dict[int, list[Formula]]  # the factors of single bins
     fields: tuple[Any, ...]  # those of its rows, from `norm` on
+    norms: int
     width: int  # the numbers in each bin at `shift`
+    terms: int
     keeps_total: bool
 
 
 class LayoutBuilder:
     """`position` gives each parameter's index: the outer ones first, then those of `local` in order.
 
-    The layout's inputs are the outer parameters, followed by `formulas`.
+    The layout's inputs are the outer parameters, followed by `formulas`. `normed` and `morphed` name the parameters
+    of `NormSys` and `HistoSys`, and `kinked` those with a kink at 0.
     """
 
     def __init__(
@@ -98,10 +105,12 @@ class LayoutBuilder:
         self._local = {name: index for index, name in enumerate(local)}
         self._locals = np.array([_local_record(parameters[name]) for name in local], dtype=LOCAL)
         self._tables: dict[str, list[Any]] = defaultdict(list)
+        self._local_bins, self._used = list(local.values()), (0, 0, 0, 0)  # the first four fields of the next row
         self._bin_count = self._sample_count = self._template_bins = self._shift_count = 0
+        self.normed, self.morphed, self.kinked = set[str](), set[str](), set[str]()
         for channel in channels:
             self._add_channel(channel)
-        self.layout, self.cells = self._finish(np.searchsorted(list(local.values()), np.arange(self._bin_count + 1)))
+        self.layout, self.cells = self._finish()
 
     def _add_channel(self, channel: TemplateChannel) -> None:
         size, tables, shared = channel.counts.size, self._tables, dict[str | int, int]()
@@ -112,13 +121,18 @@ class LayoutBuilder:
         step = max(_BINS_PER_BLOCK, len(shared) // 3) if any(template.own for template in templates) else size
         for start in range(0, size, step):
             self._number, stop, first_row = dict(shared), min(start + step, size), len(tables["rows"])
+            first_bin = self._bin_count + start
+            first, last = (bisect_left(self._local_bins, self._bin_count + end) for end in (start, stop))
+            columns = stop - start + last - first
+            self._locals["column"][first:last] = np.arange(stop - start, columns)
             for template in templates:
                 singles = [i for i in range(start, stop) if i in template.own] if template.own else []
                 for low, high in pairwise(sorted({start, stop, *singles, *(i + 1 for i in singles)})):
-                    self._add_row(template, low, high)
+                    self._add_row(template, low, high, start)
             rows, inputs = len(tables["rows"]) - first_row, [self._input[key] for key in self._number]
-            block = (self._bin_count + start, stop - start, first_row, rows, len(tables["inputs"]), len(inputs), 0)
-            tables["blocks"].append(block)
+            tables["blocks"].append(
+                (first_bin, stop - start, first_row, rows, len(tables["inputs"]), len(inputs), columns)
+            )
             tables["inputs"] += inputs
         self._bin_count += size
 
@@ -126,12 +140,15 @@ class LayoutBuilder:
         per_bin, number, tables = channel.bin_parameters, self._number, self._tables
         constant, factors = factors_of(sample.scale)
         rates, shapes, _ = tables_of(sample)
-        norms = [
-            (number.setdefault(name, len(number)), INTERPOLATIONS[how], up, down)
-            for name, how, up, down in zip(rates.names, rates.interpolations, *[iter(rates.sides)] * 2, strict=True)
-            if not up == down == 1
-        ]
-        unit, local = channel.counts_per_unit, np.full(self._size, -1)
+        listed = zip(rates.names, rates.interpolations, *[iter(rates.sides)] * 2, strict=True)
+        norms = []
+        for name, how, up, down in listed:
+            if not up == down == 1:
+                norms.append((number.setdefault(name, len(number)), INTERPOLATIONS[how], up, down))
+                self.normed.add(name)
+                if how == "linear" or (how == "exponential" and math.log(up) != -math.log(down)):
+                    self.kinked.add(name)
+        unit, local = channel.counts_per_unit, self._sort(())[0]
         own: dict[int, list[Formula]] = {}
         scales: dict[int, list[Formula]] = {}  # they also multiply what is added to the sample
         for factor in per_bin.factors[sample.name]:
@@ -151,24 +168,28 @@ class LayoutBuilder:
             floor, width = -np.inf if morphing.floor is None else morphing.floor, sum(map(len, shifts))
             rounding, keeps_total = np.zeros(len(values)), morphing.keep_total and bool(width or values.min() < floor)
             if morphing.floor is not None and width and not morphing.logarithmic:  # it never reaches the nominal
-                largest = np.max([abs(chunk).max(axis=0) for chunk in shifts], axis=0)
+                largest = reduce(np.maximum, [abs(chunk).max(axis=0) for chunk in shifts])
                 rounding = np.minimum(_ROUNDING * largest, np.where(values > floor, values - floor, np.inf))
             terms, form = self._quadratic(sample) if morphed else ([], [])
+            evens, names = width - len(variations), [shapes.names[k] for k in variations]
+            self.morphed.update(names)
+            self.kinked.update(shapes.names[k] for k in variations[:evens] if shapes.interpolations[k] == "linear")
             fields = (
-                *(len(tables["norms"]), power * len(norms), len(tables["morphs"]), len(variations)),
-                *(width - len(variations), 0, 0, len(tables["factors"]), len(terms), 0, len(form) > 1, len(values)),
+                *(len(tables["norms"]), power * len(norms), len(tables["morphs"]), len(variations), evens),
+                *(len(tables["factors"]), len(terms), len(form) > 1, len(values)),
                 *(constant**power, floor, values.sum() if keeps_total else 0.0),
                 *(self._store(len(values), shifts), self._store_lines(form), morphing.logarithmic),
             )
             tables["factors"] += terms
             tables["norms"] += power * norms
-            tables["morphs"] += [number.setdefault(shapes.names[k], len(number)) for k in variations]
+            tables["morphs"] += [number.setdefault(name, len(number)) for name in names]
             tables["kinds"] += [INTERPOLATIONS[shapes.interpolations[k]] for k in variations]
             tables["widths"] += [shapes.widths[k] for k in variations]
-            tables["bins"].append((values, unit, rounding, local, self._bin_count, self._sample_count))
+            tables["bins"].append((values, unit, rounding, local))
             self._template_bins += len(values)
             inputs, own = power * self._numbered(factors), {i: power * items for i, items in own.items()}
-            return _Template(self._template_bins - len(values), inputs, own, fields, width, keeps_total)
+            start, sizes = self._template_bins - len(values), (power * len(norms), width, len(terms))
+            return _Template(start, self._sample_count, inputs, own, fields, *sizes, keeps_total)
 
         yield template(sample.nominal, unit, local, own, 1, morphed=True)
         added = [(shift.parameters, shift.sizes, 1) for shift in per_bin.shifts[sample.name]]
@@ -226,7 +247,7 @@ class LayoutBuilder:
         keys = (factor.name if isinstance(factor, Symbol) else id(factor) for factor in factors)
         return [self._number.setdefault(key, len(self._number)) for key in keys]
 
-    def _add_row(self, template: _Template, low: int, high: int) -> None:
+    def _add_row(self, template: _Template, low: int, high: int, block_start: int) -> None:
         # The rescaling to the total needs every bin, so the others are there with no weight.
         first, count = (0, self._size) if template.keeps_total else (low, high - low)
         factors, tables = template.factors, self._tables
@@ -234,34 +255,36 @@ class LayoutBuilder:
             factors = factors + self._numbered(template.own[low])
         *fields, shift, form, logarithmic = template.fields
         places = shift + first * template.width, form + first
-        tables["rows"].append((0, count, len(tables["factors"]), len(factors), *fields, *places, logarithmic))
-        tables["runs"].append((template.start, first, low, high))
+        tables["rows"].append((*self._used, count, len(tables["factors"]), len(factors), *fields, *places, logarithmic))
+        cell, norms, sums, slopes = self._used
+        tables["runs"].append((first - cell, template.start, low, high, self._bin_count, block_start, template.sample))
+        self._used = (
+            cell + count,
+            norms + template.norms,
+            sums + template.width,
+            slopes + slope_words(count, template.terms),
+        )
         tables["factors"] += factors
 
-    def _finish(self, first_local: Indices) -> tuple[Layout, Cells]:
+    def _finish(self) -> tuple[Layout, Cells]:
         tables = self._tables
         rows, blocks = np.array(tables["rows"], dtype=ROW), np.array(tables["blocks"], dtype=BLOCK)
-        counts = {"cell": rows["cells"], "norm_state": rows["norms"], "sums": rows["morphs"] + rows["evens"]}
-        counts["term_state"] = slope_words(rows)
-        for first, count in counts.items():
-            rows[first] = count.cumsum() - count
-        # A local parameter's column is its index plus this.
-        shift = blocks["bins"] - first_local[blocks["bin"]]
-        blocks["columns"] = shift + first_local[blocks["bin"] + blocks["bins"]]
-        self._locals["column"] = np.arange(first_local[-1]) + shift.repeat(blocks["columns"] - blocks["bins"])
-
-        row = np.arange(len(rows)).repeat(rows["cells"])
-        start, first, low, high = np.array(tables["runs"])[row].T
-        index = first + np.arange(len(row)) - rows["cell"][row]
-        *arrays, first_bins, samples = zip(*tables["bins"], strict=True)
-        nominal, unit, rounding, local = (np.concatenate(pieces)[start + index] for pieces in arrays)
-        sizes, inside = [len(values) for values in arrays[0]], (low <= index) & (index < high)
-        first_bin, sample = (np.repeat(numbers, sizes)[start] for numbers in (first_bins, samples))
-        owners = Cells(first_bin + np.where(inside, index, low), sample, np.where(inside, local, -1))
-        block = np.arange(len(blocks)).repeat(blocks["rows"])[row]
-        cells = np.zeros(len(row), dtype=CELL)
-        cells["nominal"], cells["unit"], cells["rounding"] = nominal, unit * inside, rounding
-        cells["column"] = np.where(owners.local < 0, owners.bin - blocks["bin"][block], owners.local + shift[block])
+        index, start, low, high, first_bin, block_start, sample = np.array(tables["runs"]).T.repeat(
+            rows["cells"], axis=1
+        )
+        index += np.arange(len(index))  # each cell's bin in its channel
+        inside, start = (low <= index) & (index < high), start + index
+        nominal, unit, rounding, local = (np.concatenate(pieces)[start] for pieces in zip(*tables["bins"], strict=True))
+        index, local = np.where(inside, index, low), np.where(inside, local, -1)
+        cells, has_local = np.zeros(len(index), dtype=CELL), local >= 0
+        cells["nominal"], cells["unit"], cells["rounding"], cells["column"] = (
+            nominal,
+            unit * inside,
+            rounding,
+            index - block_start,
+        )
+        cells["column"][has_local] = self._locals["column"][local[has_local]]
+        first_local = np.array(self._local_bins).searchsorted(np.arange(self._bin_count + 1))
 
         shifts = zeros(self._shift_count)
         for at, size, width, chunks in tables["shifts"]:
@@ -275,7 +298,7 @@ class LayoutBuilder:
             *(norm_records(tables["norms"]), morphs, shifts),
             *(first_local.astype(INDEX), self._locals, np.empty(0, dtype=np.intp)),
         )
-        return layout, owners
+        return layout, Cells(first_bin + index, sample.copy(), local)
 
 
 def _local_record(parameter: Parameter) -> tuple[Any, ...]:

@@ -1,6 +1,8 @@
 """The flat arrays that describe a model's template channels to the kernel, and the kernel's working space."""
 
 from collections.abc import Callable
+from itertools import accumulate
+from operator import mul
 from typing import Annotated, Any, Final, NamedTuple
 
 import numpy as np
@@ -32,7 +34,7 @@ BLOCK: Final = _record("bin bins row rows input inputs columns")
 # Its first `evens` morphs are asymmetric. `total` is the sum to rescale to, or 0. Its `terms`, among the `factors`,
 # are the coefficients of a `Quadratic`, whose `form` is among the `shifts`; see `quadratics`.
 ROW: Final = _record(
-    "cell cells factor factors norm norms morph morphs evens norm_state sums term terms term_state squares stride",
+    "cell norm_state sums term_state cells factor factors norm norms morph morphs evens term terms squares stride",
     "scale floor total",
     shift=np.int64,
     form=np.int64,
@@ -102,31 +104,32 @@ class Work(NamedTuple):
     product: Floats
 
 
-_FIELDS = fields_of(Work)
+_FIELDS, _SIZES_OF_ROWS = fields_of(Work), ("cells", "morphs", "norms", "evens", "terms")
+_WORDS = [field.dtype.itemsize // 8 for field in _FIELDS]
 _WORTH_BLAS = 5e3  # multiplications in one product
 
 
-def slope_words(rows: Records) -> Indices:
-    """Each row's share of `Work.term_slopes`, whose lines start on whole vectors."""
-    return np.asarray(((rows["cells"] + VECTOR - 1) // VECTOR * VECTOR) * (rows["terms"] + (rows["terms"] > 0)))
+def slope_words(cells: int, terms: int) -> int:
+    """A row's share of `Work.term_slopes`, whose lines start on whole vectors."""
+    return terms and (cells + VECTOR - 1) // VECTOR * VECTOR * (terms + 1)
 
 
 def with_work_space(layout: Layout, curvature: bool = True) -> Layout:
     """The layout with its `spans`, with or without room for a curvature, and with BLAS if that repays loading it."""
-    cells, morphs, norms, evens = (layout.rows[name].astype(np.intp) for name in ("cells", "morphs", "norms", "evens"))
-    columns, inputs = (layout.blocks[name].astype(np.intp) for name in ("columns", "inputs"))
-    terms = layout.rows["terms"].astype(np.intp)
-    width = max(inputs.max(), morphs.max(), terms.max())
-    of_row, of_block, square = (cells * morphs).max(), (columns * inputs).max(), width**2 * curvature
-    lengths: list[Any] = [
-        *(len(layout.first_local) - 1, len(layout.locals), len(cells), len(layout.cells), norms.sum()),
-        *((morphs + evens).sum(), slope_words(layout.rows).sum() + VECTOR, *[width] * 7, *[columns.max()] * 3),
-        *(cells.max(), 2 * width, width),
+    cells, morphs, norms, evens, terms = (layout.rows[name].tolist() for name in _SIZES_OF_ROWS)
+    columns, inputs = layout.blocks["columns"].tolist(), layout.blocks["inputs"].tolist()
+    of_rows, of_blocks = list(map(mul, cells, morphs)), list(map(mul, columns, inputs))
+    width, of_row, of_block = max(inputs + morphs + terms), max(of_rows), max(of_blocks)
+    square = width**2 * curvature
+    lengths = [
+        *(len(layout.first_local) - 1, len(layout.locals), len(cells), len(layout.cells), sum(norms)),
+        *(sum(morphs + evens), sum(map(slope_words, cells, terms)) + VECTOR, *[width] * 7, *[max(columns)] * 3),
+        *(max(cells), 2 * width, width),
         *(of_row, of_block, square, min(max(of_row, of_block), RANK * width), square),
     ]
-    words = [length * field.dtype.itemsize // 8 for length, field in zip(lengths, _FIELDS, strict=True)]
-    spans = np.column_stack([np.cumsum([2 * len(words), *words]), [*lengths, 0]]).ravel()[:-1].astype(np.intp)
-    if max((cells * morphs**2).max(), (columns * inputs**2).max()) < _WORTH_BLAS:
+    spans = np.empty(2 * len(lengths) + 1, dtype=np.intp)
+    spans[::2], spans[1::2] = list(accumulate(map(mul, lengths, _WORDS), initial=2 * len(lengths))), lengths
+    if max(map(mul, of_rows + of_blocks, morphs + inputs)) < _WORTH_BLAS:
         return layout._replace(spans=spans)
     return layout._replace(spans=spans, gemv=blas_address("dgemv"), syrk=blas_address("dsyrk"))
 

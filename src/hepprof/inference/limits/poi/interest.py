@@ -183,12 +183,12 @@ def _signs(scales: Scales, null: float, alternative: Alternative) -> tuple[list[
 def _removed_share(scales: Scales, null: float) -> float:
     """Of the events that the parameter adds or removes as it rises through the null, the share that it removes. NaN if
     it is no strength of any kind."""
-    trend = trends(scales.table[:, scales.within_bounds(scales.grid)])
-    if scales.in_shapes or not _is_natural(scales, null) or not trend.all():
+    if scales.in_shapes or not _is_natural(scales, null) or not scales.trend.all():
         return math.nan
     signals = vanishing(scales, null)
     signals |= not signals.any()
-    added, removed = np.where(trend > 0, [scales.added, scales.removed], [scales.removed, scales.added])[:, signals]
+    changes = scales.changes()
+    added, removed = np.where(scales.trend > 0, changes, changes[::-1])[:, signals]
     return float(removed.sum() / ((added + removed).sum() or 1.0))
 
 
@@ -196,20 +196,19 @@ def _side(scales: Scales, null: float, sign: float) -> Side:
     """A limit is never the edge of a range, so the stated bound is lifted as far as the scales keep their trend."""
     values, bound = scales.outwards(null, sign), scales.upper if sign > 0 else scales.lower
     table, stated = scales.at(values), max(int(np.count_nonzero(sign * values <= sign * bound)), 2)
-    last = stated - 1
+    last, steady = stated - 1, monotonic_length(table)
     if _is_natural(scales, null) and not scales.in_shapes:
-        last = max(last, monotonic_length(table) - 1)
-        if monotonic_length(table[:, stated - 1 :]) == len(values) - stated + 1:
+        last = max(last, steady - 1)
+        if last < len(values) - 1 and monotonic_length(table[:, stated - 1 :]) == len(values) - stated + 1:
             last = len(values) - 1
-        if trends(table[:, : last + 1]).all():  # a share that is taken from a sample ends where none of that is left
-            is_overdrawn = ((table < 0) & (table[:, :1] > 0)).any(axis=0)
-            last = min(last, max(int(np.flatnonzero(is_overdrawn).min(initial=len(values))), stated) - 1)
-    is_open = last == len(values) - 1 and math.isinf(scales.domain[sign > 0])
-    signs = steps(table[:, : last + 1])
-    if is_open and (signs[:, 1:] * signs[:, :-1] < 0).sum(axis=1).max(initial=0) > _MOST_TURNS:
-        raise ModelError(f"the model is periodic in {scales.name!r}, which has no bound; bound it to one period")
-    edge = sign * math.inf if is_open else float(values[last])
-    table = table[:, : last + 1]
-    return Side(
-        sign, edge, not (scales.in_shapes or scales.in_terms) and bool(trends(table).all()) and is_one_line(table)
-    )
+        # A share that is taken from a sample ends where none of that is left.
+        overdrawn = ((table < 0) & (table[:, :1] > 0)).any(axis=0).nonzero()[0]
+        if len(overdrawn) and trends(table[:, : last + 1]).all():
+            last = min(last, max(int(overdrawn[0]), stated) - 1)
+    is_open, table = last == len(values) - 1 and math.isinf(scales.domain[sign > 0]), table[:, : last + 1]
+    if is_open and steady <= last:
+        signs = steps(table)
+        if (signs[:, 1:] * signs[:, :-1] < 0).sum(axis=1).max() > _MOST_TURNS:
+            raise ModelError(f"the model is periodic in {scales.name!r}, which has no bound; bound it to one period")
+    is_linear = not (scales.in_shapes or scales.in_terms) and bool(trends(table).all()) and is_one_line(table)
+    return Side(sign, sign * math.inf if is_open else float(values[last]), is_linear)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hepprof.errors import ModelError
-from hepprof.inference.limits.poi.scales import Scales, monotonic_length, trends
+from hepprof.inference.limits.poi.scales import Scales, monotonic_length
 
 _NOTHING = 1e-12  # of a factor's size: what counts as zero
 
@@ -16,15 +16,15 @@ def null_of(scales: Scales) -> float:
     if not scales.factors:
         return _zero_within_bounds(scales)
     at_zero, at_minus_infinity = scales.at(np.array([0.0, -math.inf])).T
-    trend = trends(scales.table[:, scales.within_bounds(scales.grid)])
-    if scales.is_only_in_scales or not scales.is_measured:
-        settles = scales.domain[0] == -math.inf and np.isfinite(at_minus_infinity).all()
-        if settles and (vanishing(scales, -math.inf) & (trend > 0)).any():  # such as 10**x
+    settles = np.isfinite(at_minus_infinity).all() and scales.domain[0] == -math.inf
+    if settles and (scales.is_only_in_scales or not scales.is_measured):
+        if (vanishing(scales, -math.inf) & (scales.trend > 0)).any():  # such as 10**x
             return -math.inf
-        if settles and ((at_zero == 0) & (trend < 0) & (at_minus_infinity > 0)).all():  # such as 1 - 10**x
+        if ((at_zero == 0) & (scales.trend < 0) & (at_minus_infinity > 0)).all():  # such as 1 - 10**x
             raise _ambiguous(name, 0.0, -math.inf)
-    if vanishing(scales, 0.0).any():
+    if not at_zero.all():
         return 0.0
+    trend = scales.trend
     is_shared_trend = abs(trend.sum()) == len(trend)
     root = _root(scales, float(trend[0])) if is_shared_trend else None
     if root is None or scales.is_measured or scales.in_shapes:

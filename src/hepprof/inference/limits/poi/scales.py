@@ -1,5 +1,6 @@
 """The scales of a model's samples and components, as functions of the parameter of interest alone."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from hepprof.model.model import Model
 from hepprof.model.parts import Channel, Part, Term, counts_events
 from hepprof.model.templates.channel import TemplateChannel
 
-_MAGNITUDES = np.geomspace(1e-20, 1e20, 1201)
+_LARGEST = 1e20
+_MAGNITUDES, _ONE_EVENT = np.geomspace(1 / _LARGEST, _LARGEST, 1201), np.ones(1)
 _ROUNDING = 1e-12
 
 
@@ -30,7 +32,8 @@ class Scales:
     """The distinct factors through which one parameter scales expected events, on a grid of its values.
 
     Other parameters keep their start values. The grid is the stretch around the start on which all factors are
-    finite. It covers forty orders of magnitude, so that nothing depends on the parameter's unit.
+    finite. It covers forty orders of magnitude, so that nothing depends on the parameter's unit, and is fine only if
+    a factor can bend.
     """
 
     def __init__(self, model: Model, fitter: Fitter, index: int) -> None:
@@ -42,23 +45,34 @@ class Scales:
         self.is_measured = model.parameters[self.name].constraint is not None
         self.fills_a_channel = False  # some channel has no sample without it
         self.is_only_in_scales = not (self.is_measured or self.in_shapes)
-        uses = [use for part in model.parts if part.name not in model.masked for use in self._uses(part)]
-        factors = simplified([use.factor for use in uses])
-        row = {key: row for row, key in enumerate(dict.fromkeys(map(id, factors)))}
-        self.factors = list({id(factor): factor for factor in factors}.values())
-        self.added, self.removed = np.zeros((2, len(row)))  # the events that one unit of each factor adds and removes
-        for use, factor in zip(uses, factors, strict=True):
-            self.added[row[id(factor)]] += use.events.clip(0).sum()
-            self.removed[row[id(factor)]] -= use.events.clip(max=0).sum()
+        self._found = [use for part in model.parts if part.name not in model.masked for use in self._uses(part)]
+        self._factor_of = simplified([use.factor for use in self._found])
+        self.factors = list({id(factor): factor for factor in self._factor_of}.values())
+        self.can_bend = not all(isinstance(factor, Symbol) for factor in self.factors)
         self.grid, self.table = self._tabulated()
 
     def at(self, values: Floats | float, formulas: Sequence[Formula] | None = None) -> Floats:
         """A row for each factor, or for each of `formulas`, and a column for each value."""
-        values = np.atleast_1d(np.asarray(values, dtype=np.float64))
+        values = np.array(values, dtype=np.float64, ndmin=1)
         program, names = self._program if formulas is None else _program_of(formulas)
         start, position = self._fitter.start, self._fitter.likelihood.position
         rows = program([values if name == self.name else start[position[name]] for name in names])
-        return np.array([np.broadcast_to(row, values.shape) for row in rows]).reshape(len(rows), len(values))
+        table = np.empty((len(rows), len(values)))
+        for index, row in enumerate(rows):
+            table[index] = row
+        return table
+
+    def changes(self) -> Floats:
+        """The events that one unit of each factor adds, and in a second row those that it removes."""
+        row = {id(factor): index for index, factor in enumerate(self.factors)}
+        rows = np.repeat([row[id(factor)] for factor in self._factor_of], [len(use.events) for use in self._found])
+        events = np.concatenate([[], *(use.events for use in self._found)])
+        return np.array([np.bincount(rows.astype(int), np.maximum(side, 0), len(row)) for side in (events, -events)])
+
+    @cached_property
+    def trend(self) -> Floats:
+        """The `trends` of the factors within the bounds."""
+        return trends(self.table[:, self.within_bounds(self.grid)])
 
     def is_constant(self, symbol: Symbol) -> bool:
         return symbol.name != self.name and bool(self._fitter.held[self._fitter.likelihood.position[symbol.name]])
@@ -72,17 +86,19 @@ class Scales:
         """Whether the factors are more than straight functions of one, so that the expectation follows a curve."""
         return not is_one_line(self.table[:, self.within_bounds(self.grid)])
 
-    @property
+    @cached_property
     def domain(self) -> tuple[float, float]:
         """The range on which the factors are defined, to the precision of the grid."""
+        if not self.can_bend:
+            return -math.inf, math.inf
         ends = self.grid[[0, -1]]
-        goes_on = (abs(ends) >= _MAGNITUDES[-1]) | np.isinf(self.at(1.1 * ends)).any(axis=0)  # or merely overflows
+        goes_on = (abs(ends) >= _LARGEST) | np.isinf(self.at(1.1 * ends)).any(axis=0)  # or merely overflows
         lower, upper = np.where(goes_on, [-np.inf, np.inf], ends * (abs(ends) > _MAGNITUDES[0])).tolist()
         return lower, upper
 
     def outwards(self, origin: float, sign: float) -> Floats:
         """The grid's values from `origin` on, in the direction of `sign`."""
-        gap = _ROUNDING * abs(origin) if np.isfinite(origin) else 0.0
+        gap = _ROUNDING * abs(origin) if math.isfinite(origin) else 0.0
         beyond = self.grid[sign * self.grid > sign * origin + gap]
         return np.concatenate([[origin], beyond[:: int(sign)]])
 
@@ -94,7 +110,10 @@ class Scales:
         return _program_of(self.factors)
 
     def _tabulated(self) -> tuple[Floats, Floats]:
-        special = [value for value in (0.0, self.start, self.lower, self.upper) if np.isfinite(value)]
+        special = [value for value in (0.0, self.start, self.lower, self.upper) if math.isfinite(value)]
+        if not self.can_bend:
+            grid = np.array(sorted({-_LARGEST, *special, _LARGEST}))
+            return grid, grid[None].repeat(len(self.factors), axis=0)
         even = np.linspace(self.lower, self.upper, 401) if np.isfinite(self.upper - self.lower) else np.empty(0)
         grid = np.unique(np.concatenate([-_MAGNITUDES, _MAGNITUDES, special, even]))
         table, start = self.at(grid), grid.searchsorted(self.start)
@@ -122,25 +141,25 @@ class Scales:
 
         assert isinstance(channel, ParametricChannel)
         for component in channel.components:
-            weights: list[Formula] = [Constant(1)]
+            yields = [component.events]
             if self._is_in(component.shape.symbols):
                 self.is_only_in_scales = False
                 if any(isinstance(shape, Envelope) for shape in component.shape.walk()):
                     self.in_shapes = True
                 else:  # a fraction of a sum of shapes is a scale too
                     terms = component.shape.terms()
-                    weights = [term.weight for term in terms]
+                    yields = [component.events * term.weight for term in terms]
                     self.in_shapes |= any(self._is_in(shape.symbols) for term in terms for shape in term.factors)
-            for weight in weights:
-                yield component.events * weight, np.ones(1)
+            for events in yields:
+                yield events, _ONE_EVENT
 
     def _is_in(self, found: Sequence[Symbol]) -> bool:
-        return any(symbol.name == self.name for symbol in found)
+        return self.name in [symbol.name for symbol in found]
 
 
 def steps(table: Floats) -> Floats:
     """+1, -1 or 0 for each step along each row: it rises, falls, or is level to rounding."""
-    change = np.diff(table)
+    change = table[..., 1:] - table[..., :-1]
     found: Floats = np.sign(change) * (abs(change) > _ROUNDING * abs(table[..., 1:]))
     return found
 
@@ -148,7 +167,7 @@ def steps(table: Floats) -> Floats:
 def trends(table: Floats) -> Floats:
     """For each row, +1 if it only rises, -1 if it only falls, and else 0."""
     signs = steps(table)
-    return np.asarray((signs > 0).any(axis=-1) * 1.0 - (signs < 0).any(axis=-1))
+    return np.asarray(np.fmax.reduce(signs, axis=-1, initial=0) + np.fmin.reduce(signs, axis=-1, initial=0))
 
 
 def is_one_line(table: Floats) -> bool:
@@ -165,8 +184,8 @@ def is_one_line(table: Floats) -> bool:
 def monotonic_length(table: Floats) -> int:
     """The number of leading columns over which no row turns back."""
     signs = steps(table)
-    has_turned = (np.maximum.accumulate(signs, axis=1) > 0) & (np.minimum.accumulate(signs, axis=1) < 0)
-    return int(np.flatnonzero(has_turned.any(axis=0)).min(initial=signs.shape[1])) + 1
+    has_turned = np.fmax.accumulate(signs, axis=1) - np.fmin.accumulate(signs, axis=1) == 2
+    return signs.shape[1] + 1 - int(np.count_nonzero(has_turned.any(axis=0)))
 
 
 def depending_on(formulas: Sequence[Formula], name: str) -> set[int]:
@@ -185,8 +204,9 @@ def _program_of(formulas: Sequence[Formula]) -> tuple[Program, list[str]]:
 
 def _use_of(scale: Formula, events: Floats, name: str) -> _Use | None:
     """Takes a product apart. Its factors of other parameters, such as a luminosity, are taken to be positive."""
-    if isinstance(scale, Constant) or id(scale) not in (dependent := depending_on([scale], name)):
+    if name not in [symbol.name for symbol in symbols([scale])]:
         return None
+    dependent = depending_on([scale], name)
     coefficient, factors, pending = 1.0, [], [scale]
     while pending:
         node = pending.pop()

@@ -67,7 +67,7 @@ class Strength:
 def strength_of(model: Model, scales: Scales, null: float, sign: float) -> Strength | None:
     """None unless the scales hold the parameter only through powers of one function, which rises from 0 at the
     null. Also None if that function is the distance from the null already."""
-    if not scales.is_only_in_scales or all(isinstance(factor, Symbol) for factor in scales.factors):
+    if not scales.is_only_in_scales or not scales.can_bend:
         return None
     values = scales.outwards(null, sign)
     stated = values[: np.flatnonzero(scales.within_bounds(values)).max(initial=1) + 1]

@@ -20,7 +20,7 @@ from hepprof.model.shapes.density import ONE, total
 from hepprof.model.shapes.marginals import marginal
 
 Given = frozenset[str]
-_SIMULTANEOUS = "RooSimultaneous"
+_SIMULTANEOUS, _YIELD = "RooSimultaneous", re.compile(r"n_exp_.*?_proc_(.+)$")
 
 
 class Process(NamedTuple):
@@ -38,7 +38,7 @@ class Processes(NamedTuple):
 
 def process_name(pdf: Node, coefficient: Node | None = None) -> str:
     """Combine puts the process's name at the end of its coefficient's."""
-    found = coefficient and re.search(r"^n_exp_.*?_proc_(.+)$", coefficient.name)
+    found = coefficient and _YIELD.match(coefficient.name)
     return found[1] if found else pdf.name
 
 
@@ -56,6 +56,8 @@ def factors(scope: Scope, node: Node, given: Given = frozenset()) -> list[tuple[
         return [(node, given)] if scope.observables_of(node, given) else []
     found, pdfs = [], node["_pdfList"]
     for pdf, (kind, names) in zip(pdfs, node.get("_pdfNSetList") or [("", [])] * len(pdfs), strict=True):
+        if not scope.varies(pdf):
+            continue
         conditions = set(names) if kind == "cset" or not names else set(scope.observables) - set(names)
         found += factors(scope, pdf, (given | conditions) & pdf.leaves)
     for term in (pdf for pdf in pdfs if pdf.kind == "RooExtendedTerm" and found):
@@ -169,14 +171,16 @@ def padded(shape: Shape | None, observables: Sequence[Observable]) -> Shape:
 
 
 def multiplied(scope: Scope, terms: Sequence[tuple[Node, Given]]) -> Processes:
-    """A product's processes are those of its extended factor, or of its only one, times the other factors."""
+    """A product's processes are those of its only factor, or those of its extended one times the others."""
+    if len(terms) == 1:
+        return processes(scope, *terms[0])
     extended = [term for term in terms if is_extended(scope, term[0])]
     if len(extended) > 1:
         raise InputError(f"several of its factors are extended: {extended[0][0]} and {extended[1][0]}")
     groups = independent(scope, terms, False)
-    if not extended and len(terms) > 1:
+    if not extended and terms:
         return Processes([Process("model", _product([_joint(scope, group) for group in groups]), ONE)], False)
-    leading = (extended or terms)[0]
+    leading = extended[0]
     inner = processes(scope, *leading)
     others = [_joint(scope, group) for group in groups if group != [leading]]
     if [leading] not in groups:

@@ -110,7 +110,7 @@ def histogram_axes(node: Node) -> Axes:
 def volumes(axes: Sequence[tuple[Any, Floats]]) -> Floats:
     result = np.ones(1)
     for _, edges in axes:
-        result = np.outer(result, np.diff(edges)).ravel()
+        result = (result[:, None] * (edges[1:] - edges[:-1])).ravel()
     return result
 
 

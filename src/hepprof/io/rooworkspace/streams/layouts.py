@@ -41,8 +41,8 @@ def _classes() -> Iterator[tuple[str, tuple[int, int], Sequence[_Row]]]:
     yield "RooRealVar", (3, 3), [*variable, _Row("shared", c.POINTER)]
     yield "RooRealVar", (4, 0xFFFF), [*variable, _Row("shared", c.INLINE, "RooRealVarSharedProperties")]
     yield "RooCategory", (0, 2), [_base("RooAbsCategoryLValue"), rest]
-    yield "RooAbsBinning", _EVERY_VERSION, [rest]
-    yield "RooSharedProperties", _EVERY_VERSION, [rest]
+    for kind in ("RooAbsBinning", "RooSharedProperties", "RooAbsPdf"):  # nothing in these bases is ever needed
+        yield kind, _EVERY_VERSION, [rest]
     linked = [t_object, _Row("items", c.POINTERS, use=c.SOLE)]
     yield "RooLinkedList", _EVERY_VERSION, linked
     yield "RooLinkedList", (2, 3), [*linked, _Row("_name", c.TEXT)]
