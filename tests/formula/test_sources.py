@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.external import External
 from hepprof.formula.hoisting import Hoisted
 from hepprof.formula.nodes import Call, Constant, Symbol, sources_of, substitute, symbols, walk
@@ -30,8 +31,8 @@ def test_substituting_and_hoisting_do_not_depend_on_what_is_remembered():
             nodes.append(Call("sin", (first,)) if random.random() < 0.4 else Call("mul", (first, second)))
         for index in asked:
             sources_of(nodes[index])
-        hoisted = Hoisted(nodes[:-4:-1], lambda symbol: symbol.name in "ab")
-        return record([substitute(nodes[-1], {"x": 3}), *hoisted.formulas]).tape, hoisted.names
+        hoisted = Hoisted(Graph(nodes[:-4:-1]), lambda symbol: symbol.name in "ab")
+        return record([substitute(nodes[-1], {"x": 3})]).tape, hoisted.graph.structure.tape, hoisted.names
 
     for seed in range(200):
         assert outcome(seed, np.random.default_rng(seed).integers(17, size=8)) == outcome(seed, [])

@@ -1,15 +1,17 @@
 """The costly parts of formulas that no parameter changes, as columns that are computed once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from hepprof.arrays import Floats
-from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.compile.kernel import Graph, Structure
 from hepprof.formula.external import External, Route
-from hepprof.formula.nodes import Formula, Symbol, walk
-from hepprof.formula.structure import record, small_whole_number
+from hepprof.formula.nodes import Formula, Symbol, sources_of, walk
+from hepprof.formula.structure import replay, small_whole_number
 
 # In multiplications, for a row in compiled code. Operations that are not listed call the C library.
 _COSTS = {
@@ -24,27 +26,19 @@ _WORTH_A_COLUMN, _WORTH_A_PASS = 16, 50
 
 
 class Hoisted:
-    """`formulas` with a new symbol for each such part. `changes` tells which symbols are no columns."""
+    """`graph` has a new symbol for each such part of its first `count` formulas, or of all.
 
-    def __init__(self, formulas: Sequence[Formula], changes: Callable[[Symbol], bool]) -> None:
-        nodes = walk(formulas, changes)
-        costs = _costs(nodes, changes)
-        self.formulas, self.names, self._graph = list(formulas), list[str](), None
-        if max(costs.values(), default=0) < _WORTH_A_PASS:
-            return
-        users = [node for node in nodes if id(node) not in costs]
-        largest = (part for part in (*formulas, *(o for node in users for o in node.operands)) if id(part) in costs)
-        chosen = [part for part in largest if costs[id(part)] >= _WORTH_A_COLUMN]
-        columns: dict[int, tuple[Symbol, Formula]] = {}  # equal parts share one
-        rebuilt: dict[int, Formula] = {}
-        for part, place in zip(chosen, record(chosen).tape.outputs, strict=True):
-            rebuilt[id(part)] = columns.setdefault(place, (Symbol(f"\0term {len(columns)}"), part))[0]
-        for node in users:
-            if any(id(operand) in rebuilt for operand in node.operands):
-                rebuilt[id(node)] = node.with_operands([rebuilt.get(id(o), o) for o in node.operands])
-        self.formulas = [rebuilt.get(id(formula), formula) for formula in formulas]
-        self.names = [symbol.name for symbol, _ in columns.values()]
-        self._graph = Graph([part for _, part in columns.values()])
+    `changes` tells which symbols are no columns.
+    """
+
+    def __init__(self, graph: Graph, changes: Callable[[Symbol], bool], count: int | None = None) -> None:
+        is_column = tuple([isinstance(node, Symbol) and not changes(node) for node in graph.inputs])
+        is_number = tuple([not sources_of(node) for node in graph.inputs])
+        self.graph, self._graph, self.names = graph, None, list[str]()
+        if split := _split(graph.structure, is_column, is_number, count):
+            inputs = {str(index): node for index, node in enumerate(graph.inputs)}
+            self.graph, self._graph = (part.substituted(inputs, graph.functions) for part in split[:2])
+            self.names = split[2]
 
     def extended(self, columns: Mapping[str, Any], route: Route = "compiled") -> dict[str, Floats]:
         """The columns, and the new ones."""
@@ -55,21 +49,33 @@ class Hoisted:
         return {**columns, **dict(zip(self.names, np.broadcast_to(found, (len(found), rows)), strict=True))}
 
 
-def _costs(nodes: Sequence[Formula], changes: Callable[[Symbol], bool]) -> dict[int, int]:
-    """For each node that holds a column and nothing that changes. The walk has left out only what changes."""
-    costs: dict[int, int] = {}
-    changing: set[int] = set()
-    listed: set[int] = set()
+@lru_cache(maxsize=512)
+def _split(
+    structure: Structure, is_column: tuple[bool, ...], is_number: tuple[bool, ...], count: int | None
+) -> tuple[Graph, Graph, list[str]] | None:
+    """What is left, the parts, and their names. Inputs and functions are named by their positions."""
+    inputs = [Symbol(str(index)) for index in range(len(is_column))]
+    everything = replay(structure.tape, inputs, range(len(structure.tape.steps)))
+    nodes = walk(formulas := everything[:count])
+    costs = dict.fromkeys(map(id, compress(inputs, is_column)), 0)  # of what holds a column and nothing that changes
+    changing = set(map(id, inputs)).difference(costs, map(id, compress(inputs, is_number)))
     for node in nodes:
-        listed.add(id(node))
-        if not node.operands:
-            if isinstance(node, Symbol):
-                changing.add(id(node)) if changes(node) else costs.setdefault(id(node), 0)
-        elif not (changing.isdisjoint(operands := [*map(id, node.operands)]) and listed.issuperset(operands)):
+        if not changing.isdisjoint(operands := [*map(id, node.operands)]):
             changing.add(id(node))
         elif not costs.keys().isdisjoint(operands):
             costs[id(node)] = min(_cost(node, costs) + sum([costs.get(own, 0) for own in operands]), _WORTH_A_PASS)
-    return costs
+    if max(costs.values(), default=0) < _WORTH_A_PASS:
+        return None
+    users = [node for node in nodes if id(node) not in costs]
+    used = (*formulas, *(operand for node in users for operand in node.operands))
+    parts = list(dict.fromkeys(part for part in used if costs.get(id(part), 0) >= _WORTH_A_COLUMN))
+    names = [f"\0term {index}" for index in range(len(parts))]
+    rebuilt: dict[int, Formula] = {id(part): Symbol(name) for part, name in zip(parts, names, strict=True)}
+    for node in users:
+        if any(id(operand) in rebuilt for operand in node.operands):
+            rebuilt[id(node)] = node.with_operands([rebuilt.get(id(o), o) for o in node.operands])
+    left = [rebuilt.get(id(formula), formula) for formula in formulas]
+    return Graph([*left, *everything[len(left) :]]), Graph(parts), names
 
 
 def _cost(node: Formula, costs: Mapping[int, int]) -> int:

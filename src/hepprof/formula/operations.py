@@ -75,11 +75,11 @@ OPERATIONS: dict[str, Operation] = {
     "where": Operation(3, "where({0} != 0, {1}, {2})"),  # `derivatives` follows the branches itself
     "floor": Operation(1, "floor({0})"),
     "sign": Operation(1, "copysign(1.0, {0})"),
-    "less": Operation(2, "({0} < {1}) * 1.0"),
-    "less_equal": Operation(2, "({0} <= {1}) * 1.0"),
-    "equal": Operation(2, "({0} == {1}) * 1.0"),
-    "not_equal": Operation(2, "({0} != {1}) * 1.0"),
-    "and": Operation(2, "(({0} != 0) & ({1} != 0)) * 1.0"),
-    "or": Operation(2, "(({0} != 0) | ({1} != 0)) * 1.0"),
-    "not": Operation(1, "({0} == 0) * 1.0"),
+    "less": Operation(2, "truth({0} < {1})"),
+    "less_equal": Operation(2, "truth({0} <= {1})"),
+    "equal": Operation(2, "truth({0} == {1})"),
+    "not_equal": Operation(2, "truth({0} != {1})"),
+    "and": Operation(2, "truth(({0} != 0) & ({1} != 0))"),
+    "or": Operation(2, "truth(({0} != 0) | ({1} != 0))"),
+    "not": Operation(1, "truth({0} == 0)"),
 }

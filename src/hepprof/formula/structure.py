@@ -1,22 +1,13 @@
 """What is left of formulas without their names and numbers. Generated code is shared by structure."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from hepprof.formula.external import External
-from hepprof.formula.nodes import Call, Constant, Formula, Operand, Symbol, as_formula, call, constant_value, walk
+from hepprof.formula.nodes import Call, Constant, Formula, Operand, Symbol, as_formula, call, constant_value
 
-
-class Step(NamedTuple):
-    """One node. `detail` is an input's position, a constant in hex, or an external's (position, partial)."""
-
-    operation: str
-    detail: Any
-    operands: tuple[int, ...]
-
-
-_step = partial(tuple.__new__, Step)  # twice as fast as the constructor
+# One node: its operation; an input's position, a constant in hex, or an external's (position, partial); its operands.
+Step = tuple[str, Any, tuple[int, ...]]
 
 
 class Tape(NamedTuple):
@@ -37,20 +28,6 @@ def argument(value: Operand) -> Formula:
     return Call("argument", (as_formula(value),))
 
 
-def with_arguments(formula: Formula, varies: Callable[[Symbol], bool]) -> Formula:
-    """The formula with its largest parts that hold no varying symbol marked as arguments."""
-    rebuilt: dict[int, Formula] = {}  # only what varies
-    for node in walk([formula]):
-        if isinstance(node, Symbol) and varies(node):
-            rebuilt[id(node)] = node
-        elif not rebuilt.keys().isdisjoint(map(id, node.operands)):
-            operands = [rebuilt[id(o)] if id(o) in rebuilt else argument(o) for o in node.operands]
-            if isinstance(node, Call) and node.operation == "pow" and small_whole_number(node.operands[1]) is not None:
-                operands[1] = node.operands[1]  # stays in the code, where it becomes a product
-            rebuilt[id(node)] = node.with_operands(operands)
-    return rebuilt[id(formula)] if id(formula) in rebuilt else argument(formula)
-
-
 def small_whole_number(formula: Formula) -> int | None:
     value = constant_value(formula)
     return int(value) if value is not None and abs(value) <= 12 and value.is_integer() else None
@@ -60,7 +37,7 @@ def record(formulas: Sequence[Formula]) -> Recording:
     """The tape, with the symbols and arguments that are its inputs and the functions of its externals."""
     inputs: dict[object, tuple[int, Formula]] = {}
     functions: dict[Any, int] = {}
-    steps: dict[tuple[str, Any, tuple[int, ...]], int] = {}
+    steps: dict[Step, int] = {}
     place: dict[int, int] = {}
     parents: list[Any] = []
     pending: list[Iterator[Any]] = [iter(formulas)]
@@ -90,7 +67,7 @@ def record(formulas: Sequence[Formula]) -> Recording:
             else:
                 detail = functions.setdefault(node.function, len(functions)), node.by
                 place[id(node)] = steps.setdefault(("external", detail, operands), len(steps))
-    tape = Tape(tuple(map(_step, steps)), tuple([place[id(formula)] for formula in formulas]))
+    tape = Tape(tuple(steps), tuple([place[id(formula)] for formula in formulas]))
     return Recording(tape, [inner for _, inner in inputs.values()], list(functions))
 
 

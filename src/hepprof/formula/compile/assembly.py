@@ -274,7 +274,7 @@ class _Writer:
 
     def scaled(self, total: str, place: int) -> str:
         product = self.emit(self.after, f"fmul contract double {self.value(place, False)}, {total}")
-        if self.steps[place].operation == "constant":
+        if self.steps[place][0] == "constant":
             return product
         is_empty = self.emit(self.after, f"fcmp oeq double {total}, 0.0")  # a sum without rows, whatever its factor
         return self.emit(self.after, f"select i1 {is_empty}, double 0.0, double {product}")

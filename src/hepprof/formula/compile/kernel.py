@@ -1,6 +1,6 @@
 """Formulas over many rows, run by NumPy or as machine code."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +11,7 @@ from hepprof.formula.compile.program import Program
 from hepprof.formula.compile.staged import Routine, spline_routine, staged
 from hepprof.formula.compile.threads import in_order
 from hepprof.formula.external import External, Partial, Route, Spline
-from hepprof.formula.nodes import Formula, Symbol, symbols, walk
+from hepprof.formula.nodes import Formula, Symbol, substitute, symbols, walk
 from hepprof.formula.structure import Tape, record, replay, simplified
 from hepprof.garbage import collection_paused
 
@@ -74,6 +74,21 @@ class Graph:
     def __init__(self, formulas: Sequence[Formula]) -> None:
         tape, self.inputs, self.functions = record(formulas)
         self.structure = _structure(tape)
+
+    def substituted(self, replacements: Mapping[str, Formula], functions: Sequence[Any] | None = None) -> "Graph":
+        """With other inputs in place of the named symbols. `functions` replace those that are given as positions."""
+        graph = object.__new__(Graph)
+        graph.structure = self.structure
+        graph.inputs = [
+            replacements.get(node.name, node)
+            if isinstance(node, Symbol)
+            else substitute(node, replacements)
+            if node.operands
+            else node
+            for node in self.inputs
+        ]
+        graph.functions = self.functions if functions is None else [functions[index] for index in self.functions]
+        return graph
 
     def run(self, inputs: Sequence[Any], route: Route, recipe: Recipe = as_they_are, *options: Hashable) -> Floats:
         """A kernel's outputs, for a number or a flat array in place of each input."""
@@ -232,7 +247,8 @@ class Kernel:
 
     @cached_property
     def _program(self) -> Program:
-        return Program([*self._outputs.per_row, *(self._outputs.once or ())], [*self._scalars, *self._columns])
+        formulas = [*self._outputs.per_row, *(self._outputs.once or ())]
+        return Program(formulas, [*self._scalars, *self._columns], walks=0)  # a walk would keep every column
 
     def _interpret(self, scalars: Floats, columns: Sequence[Floats], rows: int, first: bool) -> Floats:
         results = self._program([*scalars, *columns])

@@ -15,7 +15,7 @@ from hepprof.formula.compile.jit import array_at, call_loop, entry, helper, stac
 from hepprof.formula.compile.packing import pack
 from hepprof.formula.compile.scalars import scalar_loop
 from hepprof.formula.compile.staged import Routine
-from hepprof.formula.nodes import Constant, Formula, Symbol, symbols
+from hepprof.formula.nodes import Constant, Formula, Symbol, sources_of, symbols
 from hepprof.formula.structure import argument
 from hepprof.formula.sums import LONG_SUM, summands, without_long_sums
 
@@ -67,11 +67,10 @@ _piece_loop = lru_cache(maxsize=4096)(scalar_loop)  # one interpolation of a par
 @lru_cache(maxsize=1024)
 def scalar_routine(formula: Formula) -> ScalarRoutine | None:
     """None if the formula calls Python, or is too large even in pieces."""
-    names = list(dict.fromkeys(symbol.name for symbol in symbols([formula])))
-    if len(names) <= LONG_SUM or not without_long_sums([argument(formula)])[1]:
+    if len(sources_of(formula)) <= LONG_SUM or not without_long_sums([argument(formula)])[1]:
         found = scalar_loop(formula)
         return found and ScalarRoutine(Routine(found.loop.address, 0, found.loop), *found[1:])
-    builder = _Builder(names)
+    builder = _Builder(names := list(dict.fromkeys(symbol.name for symbol in symbols([formula]))))
     if builder.add(argument(formula)) is None or len(builder.memory) + builder.slopes > _MOST_SPACE:
         return None
     lists = (builder.pieces, _PIECE), (builder.links, _LINK), (builder.terms, _TERM), (builder.pairs, _PAIR)

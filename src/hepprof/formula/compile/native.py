@@ -73,7 +73,7 @@ class NativeLoop:
         tape, inputs, _ = record([*outputs, *(once or ())])
         places = {name: (kind, i) for kind, names in enumerate((scalars, columns)) for i, name in enumerate(names)}
         bound = [places[node.name] if isinstance(node, Symbol) else None for node in inputs]
-        key = marshal.dumps((list(map(tuple, tape.steps)), tape.outputs, bound, len(outputs), self._sums), 2)
+        key = marshal.dumps((tape.steps, tape.outputs, bound, len(outputs), self._sums), 2)
         source = _writer_digest() + hashlib.sha256(key).hexdigest()
         code = cached(source, lambda: _code(loop_assembly(outputs, once, scalars, columns)))
         self._engine, self.address = load(code, "loop")

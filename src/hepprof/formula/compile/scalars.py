@@ -4,9 +4,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from hepprof.formula.derivatives import gradient
-from hepprof.formula.external import External
 from hepprof.formula.nodes import Call, Constant, Formula, Symbol, walk
-from hepprof.formula.structure import Tape, argument, record, replay, small_whole_number
+from hepprof.formula.structure import Step, Tape, replay, small_whole_number
 
 if TYPE_CHECKING:
     from hepprof.formula.compile.native import NativeLoop
@@ -28,31 +27,39 @@ class ScalarLoop(NamedTuple):
 
 def scalar_loop(formula: Formula) -> ScalarLoop | None:
     """None if the formula is too large, or calls Python. Those that differ only in their numbers share their code."""
-    rebuilt: dict[int, Formula] = {}
+    steps, place, names, numbers = list[Step](), dict[int, int](), dict[str, int](), list[float]()
     for node in walk([formula]):
-        if isinstance(node, External):
-            return None
-        rebuilt[id(node)] = argument(node) if isinstance(node, Constant) else node
         if isinstance(node, Call):
-            operands = [rebuilt[id(operand)] for operand in node.operands]
-            if node.operation == "pow" and small_whole_number(node.operands[1]) is not None:
-                operands[1] = node.operands[1]
-            rebuilt[id(node)] = operands[0] if node.operation == "argument" else Call(node.operation, tuple(operands))
-    tape, inputs, _ = record([rebuilt[id(formula)]])
-    names = [node.name for node in inputs if isinstance(node, Symbol)]
+            operands = [place[id(operand)] for operand in node.operands]
+            if node.operation == "argument":
+                place[id(node)] = operands[0]
+                continue
+            if node.operation == "pow" and (power := small_whole_number(node.operands[1])) is not None:
+                operands[1] = len(steps)
+                steps.append(("constant", float(power).hex(), ()))
+            steps.append((node.operation, None, tuple(operands)))
+        elif isinstance(node, Constant):
+            numbers.append(node.value)
+            steps.append(("input", -len(numbers), ()))
+        elif isinstance(node, Symbol):
+            steps.append(("input", names.setdefault(node.name, len(names)), ()))
+        else:
+            return None
+        place[id(node)] = len(steps) - 1
     if len(names) > _MOST_SYMBOLS:
         return None
-    loop, pairs = _derived(tape, tuple(isinstance(node, Symbol) for node in inputs))
-    return ScalarLoop(loop, names, [node.value for node in inputs if isinstance(node, Constant)], pairs)
+    loop, pairs = _derived(Tape(tuple(steps), (place[id(formula)],)), len(names), len(numbers))
+    return ScalarLoop(loop, list(names), numbers[::-1], pairs)
 
 
 @lru_cache(maxsize=1024)
-def _derived(tape: Tape, is_symbol: tuple[bool, ...]) -> tuple["NativeLoop", list[tuple[int, int]]]:
+def _derived(tape: Tape, symbols: int, constants: int) -> tuple["NativeLoop", list[tuple[int, int]]]:
+    """The tape counts the inputs that are constants from the end."""
     from hepprof.formula.compile.native import NativeLoop
 
     zero = Constant(0)
-    (formula,) = replay(tape, [Symbol(str(index)) for index in range(len(is_symbol))], ())
-    names, numbers = ([str(i) for i, kind in enumerate(is_symbol) if kind == wanted] for wanted in (True, False))
+    inputs = [str(index) for index in range(symbols + constants)]
+    (formula,), names = replay(tape, list(map(Symbol, inputs)), ()), inputs[:symbols]
     found = gradient(formula)
     first = [found.get(name, zero) for name in names]
     second = {
@@ -62,4 +69,4 @@ def _derived(tape: Tape, is_symbol: tuple[bool, ...]) -> tuple["NativeLoop", lis
         if names[j] in row
     }
     outputs = [formula, *first, *second.values()]
-    return NativeLoop([zero] * len(outputs), outputs, [*names, *numbers], []), list(second)
+    return NativeLoop([zero] * len(outputs), outputs, inputs, []), list(second)

@@ -143,7 +143,7 @@ class PointSum:
         return np.asarray(blend)
 
     def _summed(self, rule: Rule, named: Named, count: int, partials: tuple[Partial, ...], route: Route) -> Floats:
-        graph = self._graph
+        graph = self._hoisted.graph
         own = at_rows(named, rule.rows) | rule.columns | dict(zip(_WEIGHTS, (rule.weights, *rule.checks), strict=True))
         places = {getattr(node, "name", ""): index for index, node in enumerate(graph.inputs)}
         wanted = tuple(tuple(places.get(self._names[index], -1) for index in by) for by in partials)
@@ -185,11 +185,8 @@ class PointSum:
 
     @cached_property
     def _hoisted(self) -> Hoisted:
-        return Hoisted([self._integrand], lambda symbol: symbol.name in self._starts)
-
-    @cached_property
-    def _graph(self) -> Graph:
-        return Graph([*self._hoisted.formulas, *map(Symbol, _WEIGHTS)])
+        graph = Graph([self._integrand, *map(Symbol, _WEIGHTS)])
+        return Hoisted(graph, lambda symbol: symbol.name in self._starts, 1)
 
 
 def _roughness(sums: Floats) -> float:

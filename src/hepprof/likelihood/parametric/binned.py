@@ -1,6 +1,6 @@
 """Shapes integrated over bins."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
-from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.compile.kernel import Graph, Outputs
 from hepprof.formula.functions import log, maximum, where
 from hepprof.formula.hoisting import Hoisted
 from hepprof.formula.nodes import Formula, Symbol, as_formula, call
@@ -22,6 +22,7 @@ from hepprof.likelihood.parametric.tables import TOTAL, WIDTH, entries_of
 from hepprof.model.parameters import Parameter
 from hepprof.model.parametric.channel import BinnedChannel, Expectation
 from hepprof.model.parametric.events import Counts, without_traces
+from hepprof.model.parametric.outline import outlined
 from hepprof.model.parametric.tails import far_bin
 from hepprof.model.shapes.density import ONE, ZERO
 from hepprof.model.shapes.marginals import cell_columns, marginal
@@ -77,22 +78,33 @@ def _scatter(mean: Formula, count: Formula, variance: Formula, *unused: Formula)
     return Loss(ZERO, mean, where(variance > 0, 1 / mean, 0), ZERO, ZERO, information=variance)
 
 
+def _mean(formulas: Sequence[Formula]) -> Outputs:
+    return Outputs([formulas[6]])
+
+
 @lru_cache(maxsize=1024)
-def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, LossOf, Graph, Hoisted]:
-    """The sums and their loss, the expected counts, and the parts of those that no parameter changes."""
+def _formulas(expectation: Expectation, axes: tuple[str, ...]) -> tuple[Graph, LossOf]:
     means = (term.weight * expectation.cell_share(term, axes) for term in expectation.mixture.terms())
-    tail = far_bin(expectation)
-    fixed = Hoisted([sum(means, ZERO), *(tail or ())], lambda symbol: isinstance(symbol, Parameter))
     scale = ONE if expectation.extended else TOTAL * expectation.per_fitted_event
-    mean, total = fixed.formulas[0] * scale, as_formula(TOTAL)
+    mean, total = sum(means, ZERO) * scale, as_formula(TOTAL)
     if expectation.extended and expectation.at_centres:
         total = marginal(expectation.mixture, expectation.region)
-    loss, others = _at_centres if expectation.at_centres else _poisson, [_COUNT, _VARIANCE, WIDTH, total, TOTAL]
-    if tail is None:
-        return RowSums([mean, *others]), loss, Graph([mean]), fixed
+    loss, others = _at_centres if expectation.at_centres else _poisson, [_COUNT, _VARIANCE, WIDTH, total, TOTAL, mean]
+    if (tail := far_bin(expectation)) is None:
+        return Graph([mean, *others]), loss
     is_far = (abs(mean) < _UNDERFLOW) & call("not_equal", _COUNT, 0)
-    factor, level = where(is_far, fixed.formulas[1] * scale, mean), where(is_far, fixed.formulas[2], 0)
-    return RowSums([factor, *others, level]), _WITH_TAILS[loss], Graph([mean]), fixed
+    return Graph([where(is_far, tail[0] * scale, mean), *others, where(is_far, tail[1], 0)]), _WITH_TAILS[loss]
+
+
+@lru_cache(maxsize=1024)
+def _layout(expectation: Expectation, axes: tuple[str, ...]) -> tuple[RowSums, LossOf, Hoisted]:
+    """The sums and their loss, and the parts of those that no parameter changes."""
+    outline, arguments = outlined(expectation)
+    graph, loss = _formulas(outline, axes)
+    fixed = Hoisted(
+        graph.substituted(arguments), lambda s: isinstance(s, Parameter) or s in (_COUNT, _VARIANCE, WIDTH, TOTAL)
+    )
+    return RowSums(fixed.graph), loss, fixed
 
 
 def _counts(weight: float | None, flat: Floats) -> Counts:
@@ -104,7 +116,7 @@ class BinnedEvaluator(ParametricEvaluator):
     """Its data are `Counts`."""
 
     def __init__(self, channel: BinnedChannel, position: Mapping[str, int]) -> None:
-        sums, self._loss, self._mean, fixed = _layout(channel.expectation, tuple(axis.name for axis in channel.axes))
+        sums, self._loss, fixed = _layout(channel.expectation, tuple(axis.name for axis in channel.axes))
         super().__init__(channel, sums, position)
         self.measured_numbers = None if channel.expectation.at_centres else len(channel.data.values)
         self._bins = self._kept("bins", partial(cell_columns, channel.axes, channel.edges, channel.fitted))
@@ -133,7 +145,7 @@ class BinnedEvaluator(ParametricEvaluator):
         return self._sums(_scatter, FISHER, arguments, self._named(data) | {_VARIANCE.name: data.variances}, "auto")
 
     def _means(self, x: Floats, data: Counts) -> Floats:
-        return np.asarray(self._mean.values(self._values(x) | self._named(data))[0])
+        return np.asarray(self._sums.values(_mean, self._arguments(x), self._named(data))[0])
 
     def _possible_means(self, x: Floats) -> Floats:
         means = self._means(x, self.observed())

@@ -8,6 +8,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
+from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.nodes import Formula, Symbol
 from hepprof.formula.rows import FormulaRows
 from hepprof.likelihood.datasets import FlatBatch
@@ -147,7 +148,7 @@ class _Compiled(ParametricEvaluator, CurveEvaluator):
     def __init__(self, channel: Any, position: Mapping[str, int]) -> None:
         CurveEvaluator.__init__(self, channel, position)
         (mean, self._columns), self._are_trials = channel.mean(), isinstance(channel, EfficiencyChannel)
-        ParametricEvaluator.__init__(self, channel, RowSums([mean, _FIRST, _SECOND, WIDTH, TOTAL]), position)
+        ParametricEvaluator.__init__(self, channel, RowSums(Graph([mean, _FIRST, _SECOND, WIDTH, TOTAL])), position)
         self._loss: LossOf = _binomial if self._are_trials else _gaussian
         self._own = [_FIRST.name, _SECOND.name] if self._are_trials else [_FIRST.name]
         self._columns = self._columns | ({} if self._are_trials else {_SECOND.name: 1 / channel.data.variances})

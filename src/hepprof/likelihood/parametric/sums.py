@@ -47,9 +47,8 @@ LossOf = Callable[..., Loss]
 class RowSums:
     """A channel's formulas. Their `arguments` hold the parameters `names`; other symbols are numbers or columns."""
 
-    def __init__(self, formulas: Sequence[Formula]) -> None:
-        self.graph = Graph(formulas)
-        inputs = self.graph.inputs
+    def __init__(self, graph: Graph) -> None:
+        self.graph, inputs = graph, graph.inputs
         self._named = [
             (i, f.name) for i, f in enumerate(inputs) if isinstance(f, Symbol) and not isinstance(f, Parameter)
         ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
-from hepprof.formula.compile.kernel import Column, Outputs
+from hepprof.formula.compile.kernel import Column, Graph, Outputs
 from hepprof.formula.compile.program import Program
 from hepprof.formula.functions import exp, log, where
 from hepprof.formula.hoisting import Hoisted
@@ -27,10 +27,11 @@ from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALT
 from hepprof.likelihood.parametric.sums import Loss, RowSums
 from hepprof.likelihood.parametric.tables import TOTAL, WIDTH, Tests, entries_of
 from hepprof.model.observables import Category, observables_in
-from hepprof.model.parameters import Parameter, parameters_in
+from hepprof.model.parameters import Parameter
 from hepprof.model.parametric.channel import Expectation, UnbinnedChannel
 from hepprof.model.parametric.events import Events, refuse_discrete
 from hepprof.model.parametric.grids import Grids, crossed, fixed_centres
+from hepprof.model.parametric.outline import is_fitted, outlined
 from hepprof.model.shapes.curves import Intervals, at_rows
 from hepprof.model.shapes.density import ONE, ZERO, total
 from hepprof.model.shapes.marginals import marginal
@@ -41,8 +42,8 @@ _WEIGHT = Symbol("\0weight")
 _NO_ROWS = np.empty(0)
 
 
-def _events(factor: Formula, exponent: Formula, weight: Formula, *others: Formula) -> Loss:
-    offset, count, _, _, _, _, _, _, *checks = others
+def _events(factor: Formula, exponent: Formula, *others: Formula) -> Loss:
+    _, _, weight, offset, count, _, _, _, _, *checks = others
     value = -weight * log(factor * exp(-offset)) + -weight * exponent
     extras = [(ZERO, ZERO), *((ZERO, check) for check in checks)]  # events add nothing to the barrier
     inner, common = _without_common_factors(factor)
@@ -68,7 +69,7 @@ def _without_common_factors(factor: Formula) -> tuple[Formula, Formula]:
 
 def _barrier(*formulas: Formula) -> Loss:
     """Here a row is a test point, and its weight turns the density into events."""
-    _, _, weight, _, _, scale, width, factor, exponent, *_ = formulas
+    _, _, factor, exponent, weight, _, _, scale, width, *_ = formulas
     events = weight * scale * factor * exp(exponent)
     below = events < 0
     deficit, stiffness = where(below, events, 0), below / width
@@ -83,7 +84,7 @@ def _densities(formulas: Sequence[Formula]) -> Outputs:
 
 def _checks(formulas: Sequence[Formula]) -> Outputs:
     """The expected events less the observed ones, whether the density may be negative, and the peaks' centres."""
-    return Outputs([formulas[4], *formulas[11:]])
+    return Outputs([formulas[6], *formulas[11:]])
 
 
 def _inside(centre: Formula, intervals: Intervals) -> Formula:
@@ -93,16 +94,16 @@ def _inside(centre: Formula, intervals: Intervals) -> Formula:
     return where(reduce(or_, ((centre >= low) & (centre <= high) for low, high in ends)), centre, argument(end))
 
 
-class _Layout:
-    """All that follows from the components alone."""
+class _Outline:
+    """All that follows from the components but for their arguments."""
 
     def __init__(self, expectation: Expectation) -> None:
-        self.expectation, mixture, extended = expectation, expectation.mixture, expectation.extended
+        self._expectation, mixture, extended = expectation, expectation.mixture, expectation.extended
         density = mixture.density() if extended else mixture.density().scaled(expectation.per_fitted_event)
         # A narrow negative peak could slip between fixed test points, so its centre is one too.
         x = mixture.observables[0]
         centres = fixed_centres(expectation, x) if len(mixture.observables) == 1 else []
-        centres = [_inside(centre, expectation.intervals(x)) for centre in centres if parameters_in([centre])]
+        centres = [_inside(centre, expectation.intervals(x)) for centre in centres if is_fitted(centre)]
         never_negative = mixture.never_negative()
         needs_test = ONE if observables_in([never_negative]) else ~never_negative
         self.needs_test = None if symbols([needs_test]) else bool(Program([needs_test], [])([])[0])  # if it is known
@@ -112,26 +113,45 @@ class _Layout:
         count, scale = (marginal(mixture, expectation.region) - TOTAL, ONE) if extended else (ZERO, TOTAL)
         # Every observable is an input even if the density ignores it, because the flat data have all.
         self.x, self.names = x.name, sorted(o.name for o in (*expectation.observables, *expectation.conditional))
-        self.terms, self.peaks = (
-            Hoisted(density, lambda s: expectation.is_chosen or isinstance(s, Parameter)),
-            len(centres),
+        inputs, self.peaks = total(map(Symbol, self.names)), len(centres)
+        self.graph = Graph(
+            [*density, *density, _WEIGHT, offset, count, scale, WIDTH, TOTAL, inputs, needs_test, *centres]
         )
-        self.columns, fast = [*self.names, *self.terms.names], self.terms.formulas
-        tested, inputs = density if centres else fast, total(map(Symbol, self.columns))  # the centres move
-        self.sums = RowSums([*fast, _WEIGHT, offset, count, scale, WIDTH, *tested, TOTAL, inputs, needs_test, *centres])
-        self.flat: WeakKeyDictionary[Events, Floats] = WeakKeyDictionary()
 
     @cached_property
     def grids(self) -> Grids:
-        return Grids(self.expectation)
-
-    def test_points(self, data: Events) -> dict[str, Any]:
-        points = self.grids.test_points(data)
-        return {**points.with_terms(self.terms), _WEIGHT.name: points.weights}
+        return Grids(self._expectation)
 
     @cached_property
     def sampler(self) -> Sampler:
-        return Sampler(self.expectation.mixture, dict(self.expectation.ranges))
+        return Sampler(self._expectation.mixture, dict(self._expectation.ranges))
+
+
+_outline = lru_cache(maxsize=1024)(_Outline)
+
+
+class _Layout:
+    """All that follows from the components alone."""
+
+    def __init__(self, expectation: Expectation) -> None:
+        outline, self._arguments = outlined(expectation)
+        self.outline, self._expectation, self._tests = _outline(outline), expectation, list[Events]()
+        graph, count = self.outline.graph.substituted(self._arguments), 2 if self.outline.peaks else 4  # centres move
+        self.terms = Hoisted(graph, lambda s: expectation.is_chosen or isinstance(s, Parameter), count)
+        self.columns, self.sums = [*self.outline.names, *self.terms.names], RowSums(self.terms.graph)
+        self.flat: WeakKeyDictionary[Events, Floats] = WeakKeyDictionary()
+
+    def values(self, named: dict[str, float]) -> dict[str, float]:
+        """With those of the outline's parameters."""
+        found = Program(list(self._arguments.values()), list(named))(np.array(list(named.values())))
+        return named | dict(zip(self._arguments, found, strict=True))
+
+    def test_points(self, data: Events) -> dict[str, Any]:
+        expectation = self._expectation
+        if not self._tests or expectation.conditional or not all(x.is_finite for x in expectation.observables):
+            starts = {p.name: p.value for component in expectation.components for p in component.parameters}
+            self._tests = [self.outline.grids.test_points(data, self.values(starts))]  # the data seldom have a say
+        return {**self._tests[0].with_terms(self.terms), _WEIGHT.name: self._tests[0].weights}
 
 
 _layout = lru_cache(maxsize=1024)(_Layout)
@@ -144,6 +164,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def __init__(self, channel: UnbinnedChannel, position: Mapping[str, int]) -> None:
         self._layout, self._extended = _layout(channel.expectation), channel.expectation.extended
+        self._outline = self._layout.outline
         super().__init__(channel, self._layout.sums, position)
         self.is_density &= not channel.expectation.is_simulated  # each toy has a bootstrap of the sample
 
@@ -156,7 +177,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def _pass(self, arguments: Floats, data: Events, order: int, width: float = BARRIER) -> tuple[Floats, float]:
         sums = self._sums(_events, order, arguments, self._named(data, data.weights, width), "compiled")
-        needs_test, *centres = sums[-1 - self._layout.peaks :]
+        needs_test, *centres = sums[-1 - self._outline.peaks :]
         if not (needs_test and math.isfinite(sums[0])):
             return sums, 0.0
         named = self._named(data, None, width) | self._test_points(centres)
@@ -168,7 +189,10 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def entries(self, data: Events) -> list[Entry] | None:
         layout = self._layout
-        own, tests = [*layout.columns, _WEIGHT.name], Tests(self._fixed_test_points, layout.peaks, layout.x)
+        own, tests = (
+            [*layout.columns, _WEIGHT.name],
+            Tests(self._fixed_test_points, layout.outline.peaks, layout.outline.x),
+        )
         losses = _events, _barrier
         return self._kept("entries", lambda: entries_of(self._sums, losses, self._named(data, _NO_ROWS), own, tests))
 
@@ -182,21 +206,21 @@ class UnbinnedEvaluator(ParametricEvaluator):
     def with_terms(self, toys: FlatBatch) -> FlatBatch:
         if not (layout := self._layout).terms.names:
             return toys
-        names, header = [*layout.names, _WEIGHT.name], toys.numbers[[toys.starts, toys.starts + 1]]
+        names, header = [*layout.outline.names, _WEIGHT.name], toys.numbers[[toys.starts, toys.starts + 1]]
         first, step = event_places(toys.starts, sizes := (toys.sizes - HEADER) // len(names))
         columns = layout.terms.extended({name: toys.numbers[first + index * step] for index, name in enumerate(names)})
         return FlatBatch(*packed(header, sizes, [*layout.columns, _WEIGHT.name], columns))
 
     def _penalty(self, x: Floats, data: Events) -> float:
-        if self._layout.needs_test is False:
+        if self._outline.needs_test is False:
             return 0.0
         named = self._tests(arguments := self._arguments(x), data)
         return 0.0 if named is None else float(self._sums(_barrier, VALUE, arguments, named, "compiled")[0])
 
     def _tests(self, arguments: Floats, data: Events) -> dict[str, Any] | None:
         """The inputs of the barrier; None if the density is sure not to be negative."""
-        needs_test, centres = self._layout.needs_test, list[float]()
-        if needs_test is None or self._layout.peaks:
+        needs_test, centres = self._outline.needs_test, list[float]()
+        if needs_test is None or self._outline.peaks:
             _, needs_test, *centres = self._sums.values(_checks, arguments, self._numbers)[:, 0].tolist()
         return self._named(data, None) | self._test_points(centres) if needs_test else None
 
@@ -206,7 +230,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return dict.fromkeys([*self._layout.columns, _WEIGHT.name, TOTAL.name, WIDTH.name], 0.0)
 
     def _densities(self, arguments: Floats, columns: Mapping[str, Floats]) -> Floats:
-        own = {name: columns[name] for name in self._layout.names}
+        own = {name: columns[name] for name in self._outline.names}
         return self._sums.values(_densities, arguments, self._numbers | self._layout.terms.extended(own, "numpy"))
 
     @property
@@ -214,7 +238,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return self._kept("test points", lambda: cache(partial(self._layout.test_points, self.observed())))
 
     def _test_points(self, centres: list[float]) -> dict[str, Floats]:
-        x, points = self._layout.x, self._fixed_test_points()
+        x, points = self._outline.x, self._fixed_test_points()
         if not centres:
             return points
         return {name: np.append(own, centres if name == x else own[: len(centres)]) for name, own in points.items()}
@@ -236,7 +260,7 @@ class UnbinnedEvaluator(ParametricEvaluator):
         count, observed, values = self._count(x), self.observed(), self._values(x)
         if count == 0:
             return Events(at_rows(observed.columns, slice(0)))
-        axes = self._layout.grids.nodes(values, observed)
+        axes = self._outline.grids.nodes(self._layout.values(values), observed)
         columns, volumes = crossed(axes)
         weights = volumes * self._densities(self._arguments(x), columns)[0] * (1 if self._extended else count)
         if np.isnan(weights).any():
@@ -270,8 +294,8 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return round(self._count(x) / (self.observed().typical_weight or 1.0)) * (len(self._layout.columns) + 1)
 
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], FlatBatch]:
-        expected, observed, names = self._count(x), self.observed(), self._layout.names
-        source = self._layout.sampler.at(self._values(x), "compiled") if expected else None
+        expected, observed, names = self._count(x), self.observed(), self._outline.names
+        source = self._outline.sampler.at(self._layout.values(self._values(x)), "compiled") if expected else None
         weight = observed.typical_weight
         mean = expected / (weight or 1.0)
         conditions = {o.name: observed.columns[o.name] for o in self._channel.expectation.conditional}
@@ -285,11 +309,11 @@ class UnbinnedEvaluator(ParametricEvaluator):
             elif given:
                 rows = len(observed)
                 given = at_rows(given, random.integers(rows, size=size) if self._extended else np.arange(size) % rows)
-            if self._layout.sampler.whole is None:
+            if self._outline.sampler.whole is None:
                 return source.toys(sizes, random, given) | given
             unused = np.arange(sizes.max()) >= sizes[:, None]
             shares = np.sort(random.random(unused.shape) + 2.0 * unused)[~unused]  # in order, the table is read faster
-            return {self._layout.x: source.quantiles(shares)} | given
+            return {self._outline.x: source.quantiles(shares)} | given
 
         def draw(random: np.random.Generator, count: int) -> FlatBatch:
             sizes = random.poisson(mean, count) if self._extended else np.full(count, max(round(mean), 1))

@@ -75,6 +75,11 @@ class Expectation:
     at_centres: bool = False
     is_chosen: bool = False  # one of an envelope's variants, which all read the same columns
 
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """All its fields but the components."""
+        return self.observables, self.conditional, self.extended, self.ranges, self.at_centres, self.is_chosen
+
     @cached_property
     def mixture(self) -> Mixture:
         return Mixture([c.shape for c in self.components], [c.events for c in self.components])

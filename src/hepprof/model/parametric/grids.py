@@ -67,7 +67,6 @@ class Grids:
         factors = list(dict.fromkeys(factor for term in terms for factor in term.factors))
         self._curves: dict[str, Curve] = {}
         self._domains = [f.domain for term in multiplied_out(terms) for f in term.factors if isinstance(f, Whole)]
-        self._tests: Events | None = None
         # Every shape counts alike, since the data may be fitted with a signal that their truth lacks.
         for x in expectation.observables:
             own = total(abs(factor.density().value) for factor in factors if factor.x.name == x.name)
@@ -146,10 +145,8 @@ class Grids:
         )
         return columns, importance[importance > 0] / (size * graph.values({**values, **columns}, "auto")[0])
 
-    def test_points(self, observed: Events) -> Events:
+    def test_points(self, observed: Events, starts: Mapping[str, float]) -> Events:
         """Points that do not move during a fit, weighted by the volume that a fit's barrier gives each."""
-        if self._tests is not None:
-            return self._tests
         grids = [typical_conditions(self._expectation, observed, 3)] if self._expectation.conditional else []
         dimensions = len(self._continuous) or 1
         count = max(round((_TEST_POINTS * dimensions**2) ** (1 / dimensions)), 3)
@@ -160,7 +157,7 @@ class Grids:
                 for low, high in self._expectation.intervals(x)
             ]
             volume *= sum(part[-1] - part[0] for part in parts)
-            points = np.concatenate([*parts, self._declared_centres(x)])
+            points = np.concatenate([*parts, self._declared_centres(x, starts)])
             axes.append(({x.name: points}, np.ones(len(points))))
         simulated = [domain for domain in self._domains if domain.simulation]
         if dimensions <= _MOST_CROSSED and not simulated:
@@ -173,14 +170,10 @@ class Grids:
                 columns |= {name: np.resize(column, _SCATTERED_TESTS) for name, column in domain.probes.items()}
             inside = np.all([within(columns[x.name], self._expectation.intervals(x)) for x in self._axes], axis=0)
             columns = at_rows(columns, inside)
-        tests = Events(columns, np.full(len(columns[self._axes[0].name]), volume))
-        if not self._expectation.conditional and all(x.is_finite for x in self._axes):  # the data had no say
-            self._tests = tests
-        return tests
+        return Events(columns, np.full(len(columns[self._axes[0].name]), volume))
 
-    def _declared_centres(self, x: Observable) -> Floats:
+    def _declared_centres(self, x: Observable, starts: Mapping[str, float]) -> Floats:
         """Where the peaks are at the parameters' declared values. A coarse grid would miss a narrow one."""
-        starts = {p.name: p.value for component in self._expectation.components for p in component.parameters}
         centres = Graph(fixed_centres(self._expectation, x)).values(starts)[:, 0]
         return np.unique(centres[within(centres, self._expectation.intervals(x))])
 

@@ -61,6 +61,8 @@ class Distribution(ABC):
     children: tuple[Self, ...] = ()
     formulas: tuple[Formula, ...] = ()
     """Its own arguments, without its children's."""
+    shown_as = ""
+    """What messages call it, if not by its class."""
 
     @abstractmethod
     def density(self) -> Density:
@@ -106,7 +108,9 @@ class Distribution(ABC):
         return {k: v for k, v in vars(self).items() if not isinstance(getattr(type(self), k, None), cached)}
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(observable.name for observable in self.observables)})"
+        return (
+            f"{self.shown_as or type(self).__name__}({', '.join(observable.name for observable in self.observables)})"
+        )
 
 
 class Factor(Distribution):
@@ -232,16 +236,8 @@ class Factor(Distribution):
 
     def _argument(self, name: str, value: Operand, *, may_hold_x: bool = False) -> Formula:
         """Check and register an argument. The result is for use in `curve` and `area`."""
-        formula = value if isinstance(value, Formula) else as_formula(finite(value, f"{name} of {self!r}"))
-        for symbol in symbols([formula]):
-            if not isinstance(symbol, (Parameter, Observable)):
-                raise ModelError(
-                    f"{name} of {self!r} holds {symbol.name!r}, which is neither a parameter nor an observable"
-                )
-            if symbol.name == self.x.name and not (may_hold_x and isinstance(symbol, Observable)):
-                raise ModelError(f"{name} of {self!r} cannot depend on {symbol.name!r}, the shape's own observable")
-        self.formulas += (formula,)
-        return marked(formula)
+        self.formulas += (checked_argument(self, name, value, self.x, may_hold_x=may_hold_x),)
+        return marked(self.formulas[-1])
 
     def _positive(self, name: str, value: Operand) -> Formula:
         formula = self._argument(name, value)
@@ -258,6 +254,18 @@ class Factor(Distribution):
     def _need_finite_range(self) -> None:
         if not self.x.is_finite:
             raise ModelError(f"{self!r} needs an observable with a finite range")
+
+
+def checked_argument(shape: Distribution, name: str, value: Operand, x: Observable, *, may_hold_x: bool) -> Formula:
+    formula = value if isinstance(value, Formula) else as_formula(finite(value, f"{name} of {shape!r}"))
+    for symbol in symbols([formula]):
+        if not isinstance(symbol, (Parameter, Observable)):
+            raise ModelError(
+                f"{name} of {shape!r} holds {symbol.name!r}, which is neither a parameter nor an observable"
+            )
+        if symbol.name == x.name and not (may_hold_x and isinstance(symbol, Observable)):
+            raise ModelError(f"{name} of {shape!r} cannot depend on {symbol.name!r}, the shape's own observable")
+    return formula
 
 
 def marked(formula: Formula) -> Formula:

@@ -14,13 +14,14 @@ from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.structure import small_whole_number
 from hepprof.model.observables import Category, Observable, observables_in
 from hepprof.model.parameters import Parameter
-from hepprof.model.shapes.base import Shape, on_simulation
+from hepprof.model.shapes.base import Shape, Univariate, on_simulation
 from hepprof.model.shapes.curves import landmarks_of
 from hepprof.model.shapes.density import ONE, ZERO
-from hepprof.model.shapes.distribution import Factor, landmarks_in, marked
+from hepprof.model.shapes.distribution import Factor, checked_argument, landmarks_in, marked
 from hepprof.model.shapes.domains.domain import Domain
 from hepprof.model.shapes.domains.options import checked_refine, checked_region, checked_simulation, need_finite_ranges
 from hepprof.model.shapes.joint.chain import Expression, Integrated, Joint, on_domain
+from hepprof.model.shapes.joint.recognition import recognised
 from hepprof.model.shapes.separation import separated
 
 MAX_OBSERVABLES = 30
@@ -29,6 +30,7 @@ MAX_OBSERVABLES = 30
 class Formula(Joint):
     """Any expression of one or several observables and of parameters, normalised numerically.
 
+    A straight line, a power, an exponential or a Gaussian of one observable gets its closed integral.
     With several observables, a sum of terms (formula of parameters) * (formula of observables) is integrated only
     once. Any other expression is summed over a grid at each step of a fit.
 
@@ -77,10 +79,10 @@ class Formula(Joint):
             efficiency = efficiency.density().value
         expression = expression if nodes.constant_value(nodes.as_formula(efficiency)) == 1 else expression * efficiency
         # Categories are summed first: they are quick to draw for each event, and one integral serves all values.
-        first, *self._others = list[Observable]([*self._categories, *self._continuous])
-        self._first = Expression(first, expression, separates=bool(self._others))
+        self._first, *self._others = list[Observable]([*self._categories, *self._continuous])
+        expression = checked_argument(self, "the expression", expression, self._first, may_hold_x=True)
         self.region, self._refine = checked_region(region, repr(self)), checked_refine(refine, repr(self))
-        self.formulas = self._first.formulas + (() if self.region is None else (self.region,))
+        self.formulas = (expression,) if self.region is None else (expression, self.region)
         self.simulation = checked_simulation(simulation, weights, self.observables, self.region, repr(self))
         if self.simulation is None and (
             self.region is not None or (len(self._continuous) > MOST_AXES and not self._separates)
@@ -95,12 +97,25 @@ class Formula(Joint):
         return ONE if self.region is None else self.region
 
     @cached_property
+    def built_in(self) -> Univariate | None:
+        """The shape that it is, if any."""
+        if self._others or self._categories or self.region is not None or self.simulation is not None:
+            return None
+        if shape := recognised(self.formulas[0], self._first):
+            shape.shown_as = type(self).__name__
+        return shape
+
+    @cached_property
+    def _marked(self) -> nodes.Formula:
+        return marked(self.formulas[0])
+
+    @cached_property
     def domain(self) -> Domain:
         """Where it lives, and the points that cover that."""
         terms = self._given[1].terms() if isinstance(self._given[1], Shape) else []
         breaks = {x.name: (landmarks_in(self.formulas[0], x) | landmarks_of(terms, x)).breaks for x in self._continuous}
         region = ONE if self.region is None else marked(self.region)
-        return Domain(self.observables, marked(self.formulas[0]), region, self.simulation, self._refine, breaks)
+        return Domain(self.observables, self._marked, region, self.simulation, self._refine, breaks)
 
     def on_points(self) -> Domain:
         """The `domain`, for integrals that need its points."""
@@ -111,7 +126,7 @@ class Formula(Joint):
     @cached_property
     def _separates(self) -> bool:
         """Whether it is a sum of products of formulas that each hold only parameters or one continuous observable."""
-        names, expression = {x.name for x in self._continuous}, marked(self.formulas[0])
+        names, expression = {x.name for x in self._continuous}, self._marked
         for x in self._continuous:
             if not x.is_finite or (terms := separated(expression, x)) is None:
                 return False
@@ -121,19 +136,23 @@ class Formula(Joint):
 
     @cached_property
     def _factors(self) -> list[Factor]:  # type: ignore[override]
+        if self.built_in:
+            return [self.built_in]
         is_flat = len(self._continuous) < 2 or not all(x.is_finite for x in self._continuous)
         # Integrals for each event are left to quadrature, which shares them between similar events.
         is_shared = all(isinstance(x, Category) for x in self.given) or len(self._continuous) > MOST_AXES
         has_points = not is_flat and is_shared
         if self.region is not None or self.simulation is not None or (has_points and not self._separates):
             return on_domain(self.domain, self.formulas, None if self._has_peaks else no_landmarks)
-        factors: list[Factor] = [first := Expression(self._first.x, self.formulas[0], separates=bool(self._others))]
+        factors: list[Factor] = [first := Expression(self._first, self.formulas[0], separates=bool(self._others))]
         first.domain = self.domain if has_points else None
         for x in self._others:
             factors.append(Integrated(x, factors[-1]))
         return factors
 
     def never_negative(self) -> nodes.Formula:
+        if self.built_in:
+            return self.built_in.never_negative()
         has_probes = self.simulation is not None or all(x.is_finite for x in self.observables)
         return ONE if has_probes and (self._others or self.region is not None) and self._is_of_squares else ZERO
 
