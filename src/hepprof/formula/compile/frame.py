@@ -9,13 +9,13 @@ LANES = 8
 VECTOR, MASK, WHOLE = (f"<{LANES} x {kind}>" for kind in ("double", "i1", "i64"))
 _LOAD, _STORE = (f"@llvm.masked.{verb}.v{LANES}f64.p0" for verb in ("load", "store"))
 
-_FRAME = """
-declare {vector} {load}(ptr, i32, {mask}, {vector})
-declare void {store}({vector}, ptr, i32, {mask})
-define void @loop(ptr %scalars, ptr %columns, i64 %rows, i64 %first, ptr noalias %out) nounwind {{
+_HEAD = """
+define void @loop(ptr %scalars, ptr %columns, i64 %rows, i64 %first, ptr noalias %out) nounwind {
 start:
-%padded.out = alloca {vector}, i64 {stored}
 %is_first = icmp ne i64 %first, 0
+"""
+_FRAME = """
+%padded.out = alloca {vector}, i64 {stored}
 %left = and i64 %rows, {last_lane}
 %whole = sub i64 %rows, %left
 %left.0 = insertelement {whole} poison, i64 %left, i32 0
@@ -115,6 +115,12 @@ class Blocks:
 
     def text(self, stored: int) -> str:
         """For so many outputs with a value for each row."""
+        if not self.body:
+            return "\n".join([*self.declared, _HEAD, *self.before, *self.after, "ret void", "}"])
+        masked = (
+            f"declare {VECTOR} {_LOAD}(ptr, i32, {MASK}, {VECTOR})",
+            f"declare void {_STORE}({VECTOR}, ptr, i32, {MASK})",
+        )
         branch = [
             f"%lanes = bitcast {MASK} {self.goes_on} to i{LANES}",
             f"%goes_on = icmp eq i{LANES} %lanes, -1",
@@ -124,7 +130,7 @@ class Blocks:
         ]
         body = [*self.body, *(branch if self.goes_on else ()), "br label %latch"]
         blocks = {"before": self.before, "run": self.run, "body": body, "rest": self.rest, "after": self.after}
-        return "\n".join(self.declared) + _FRAME.format(
+        return "\n".join([*self.declared, *masked, _HEAD]) + _FRAME.format(
             **{name: "\n".join(lines) for name, lines in (blocks | self._carried).items()},
             vector=VECTOR, mask=MASK, whole=WHOLE, load=_LOAD, store=_STORE, lanes=LANES, last_lane=LANES - 1,
             stored=stored, has_stored=int(stored > 0),

@@ -11,7 +11,7 @@ from hepprof.formula.compile.program import Program
 from hepprof.formula.compile.staged import Routine, spline_routine, staged
 from hepprof.formula.compile.threads import in_order
 from hepprof.formula.external import External, Partial, Route, Spline
-from hepprof.formula.nodes import Formula, Symbol, substitute, symbols, walk
+from hepprof.formula.nodes import Constant, Formula, Symbol, substitute, symbols, walk
 from hepprof.formula.structure import Tape, record, replay, simplified
 from hepprof.garbage import collection_paused
 
@@ -243,7 +243,11 @@ class Kernel:
     def _operand_loops(self) -> "list[NativeLoop]":
         from hepprof.formula.compile.native import NativeLoop
 
-        return [NativeLoop(stage.formulas, None, self._scalars, self._columns) for stage in self._stages]
+        parts = (
+            Outputs(stage.formulas) if stage.varies else Outputs([Constant(0)] * len(stage.formulas), stage.formulas)
+            for stage in self._stages
+        )
+        return [NativeLoop(*outputs, self._scalars, self._columns) for outputs in parts]
 
     @cached_property
     def _program(self) -> Program:

@@ -36,15 +36,22 @@ def target_machines() -> Callable[..., Any]:
 def load(code: bytes, name: str) -> tuple[Any, int]:
     """The engine that holds an object file's code, and the address of one of its functions."""
     with COMPILING:
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machines()())
+        # The engine only links, and a machine for the plainest processor is far quicker to make.
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machines()(cpu="", features="", opt=0))
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         return engine, engine.get_function_address(name)
 
 
+@cache
+def _machine(is_optimising: bool) -> Any:
+    return target_machines()(opt=int(is_optimising))
+
+
 def _compile(text: str) -> bytes:
+    """Code without a loop is not worth the optimiser, which takes four fifths of the time."""
     with COMPILING:
-        machine, module = target_machines()(), llvm.parse_assembly(text)
+        machine, module = _machine("\nbody:" in text), llvm.parse_assembly(text)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         return bytes(machine.emit_object(module))
 

@@ -11,8 +11,9 @@ from hepprof.errors import ModelError
 from hepprof.formula.functions import where
 from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.integrate.interpolated import interpolated
-from hepprof.formula.nodes import Formula, Operand, constant_value, symbols
-from hepprof.model.observables import Category, Observable, distinct_observables
+from hepprof.formula.nodes import Formula, Operand, constant_value, substitute, symbols
+from hepprof.formula.structure import argument
+from hepprof.model.observables import Category, Observable, distinct_observables, observables_in
 from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.base import Univariate
 from hepprof.model.shapes.density import ONE, ZERO, Density, all_of, mixture, total
@@ -25,6 +26,7 @@ MAX_GAUSSIANS = 6
 _TRIALS = 200
 _TOLERANCE = 1e-11  # an error of the normalisation is the same in many events, so it does not average out
 _TERMS = ("delta_m", "delta_gamma", "cosh", "sinh", "cos", "sin")
+_WIDTH = Parameter("\0width", 1.0)
 
 
 class Decay(Joint):
@@ -147,21 +149,31 @@ class _DecayTime(Univariate):
         parts = []
         is_fixed = all(isinstance(symbol, Parameter) for symbol in symbols([lower, upper]))
         for side, width, frequency, coefficients in self._rates:
+            # The code of a table serves every decay width, and both parts of a complex term.
+            own = width if observables_in([width]) else _WIDTH
             areas = [
-                SmearedExponential(width, frequency, bias, sigma, side).area(lower, upper, self._acceptance)
+                SmearedExponential(own, frequency, bias, sigma, side).area(lower, upper, self._acceptance)
                 for _, bias, sigma in self._gaussians
             ]
-            for coefficient, own in zip(coefficients, zip(*areas, strict=True), strict=True):
-                area = total(share * part for (share, _, _), part in zip(self._gaussians, own, strict=True))
-                parts.append(coefficient * (self._shared(area) if is_fixed else area))
+            real, imag = (
+                total(share * part for (share, _, _), part in zip(self._gaussians, one, strict=True))
+                for one in zip(*areas, strict=True)
+            )
+            for is_real, coefficient in zip((1, 0), coefficients, strict=True):
+                area = real if is_real else imag
+                if is_fixed and coefficient is not ZERO:
+                    is_apart = frequency is ZERO or self._acceptance is not None  # then each part has its own cost
+                    table = self._shared(area if is_apart else where(argument(is_real), real, imag))
+                    area = area if table is None else table
+                parts.append(coefficient * substitute(area, {_WIDTH.name: width}))
         return total(parts)
 
-    def _shared(self, area: Formula) -> Formula:
+    def _shared(self, area: Formula) -> Formula | None:
         """Events that differ only in their resolution read their integrals from one table."""
         varying = {symbol.name: symbol for symbol in symbols([area]) if not isinstance(symbol, Parameter)}
         error = next(iter(varying.values()), None)
         if len(varying) != 1 or not isinstance(error, Observable) or isinstance(error, Category) or not error.is_finite:
-            return area
+            return None
         defined = where(all_of(sigma > 0 for _, _, sigma in self._gaussians), area, math.nan)
         return interpolated(defined, error, (error.lower, error.upper), tolerance=_TOLERANCE)
 
