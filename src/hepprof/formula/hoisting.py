@@ -10,7 +10,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.formula.compile.kernel import Graph, Structure
 from hepprof.formula.external import External, Route
-from hepprof.formula.nodes import Formula, Symbol, sources_of, walk
+from hepprof.formula.nodes import Formula, Symbol, walk
 from hepprof.formula.structure import replay, small_whole_number
 
 # In multiplications, for a row in compiled code. Operations that are not listed call the C library.
@@ -33,7 +33,7 @@ class Hoisted:
 
     def __init__(self, graph: Graph, changes: Callable[[Symbol], bool], count: int | None = None) -> None:
         is_column = tuple([isinstance(node, Symbol) and not changes(node) for node in graph.inputs])
-        is_number = tuple([not sources_of(node) for node in graph.inputs])
+        is_number = tuple([index not in graph.open for index in range(len(graph.inputs))])
         self.graph, self._graph, self.names = graph, None, list[str]()
         if split := _split(graph.structure, is_column, is_number, count):
             inputs = {str(index): node for index, node in enumerate(graph.inputs)}

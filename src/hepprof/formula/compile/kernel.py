@@ -1,6 +1,6 @@
 """Formulas over many rows, run by NumPy or as machine code."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +11,7 @@ from hepprof.formula.compile.program import Program
 from hepprof.formula.compile.staged import Routine, spline_routine, staged
 from hepprof.formula.compile.threads import in_order
 from hepprof.formula.external import External, Partial, Route, Spline
-from hepprof.formula.nodes import Constant, Formula, Symbol, substitute, symbols, walk
+from hepprof.formula.nodes import Constant, Formula, Symbol, constant_value, sources_of, substitute, symbols, walk
 from hepprof.formula.structure import Tape, record, replay, simplified
 from hepprof.garbage import collection_paused
 
@@ -92,22 +92,53 @@ class Graph:
 
     def run(self, inputs: Sequence[Any], route: Route, recipe: Recipe = as_they_are, *options: Hashable) -> Floats:
         """A kernel's outputs, for a number or a flat array in place of each input."""
-        varying = tuple([isinstance(value, np.ndarray) and value.ndim > 0 for value in inputs])
-        scalars = np.array([value for value, varies in zip(inputs, varying, strict=True) if not varies], np.float64)
-        columns = [value for value, varies in zip(inputs, varying, strict=True) if varies]
+        varying, scalars, columns = _split(np.empty(len(inputs)), enumerate(inputs))
         return self.structure.kernel(varying, recipe, *options)(scalars, columns, self.functions, route)
 
     def values(self, named: Any, route: Route = "numpy", recipe: Recipe = as_they_are, *options: Hashable) -> Floats:
         """`run`, for a number or a flat array under the name of each symbol."""
-        return self.run(self._program([np.float64(named[name]) for name in self.names]), route, recipe, *options)
+        varying, scalars, columns = self.bound(self._program([np.float64(named[name]) for name in self.names]))
+        return self.structure.kernel(varying, recipe, *options)(scalars, columns, self.functions, route)
+
+    def bound(self, values: Iterable[Any]) -> tuple[tuple[bool, ...], Floats, list[Floats]]:
+        """For these values of the `open` inputs: which of all inputs are columns, the others, and the columns."""
+        return _split(self._numbers.copy(), zip(self.open, values, strict=True))
+
+    @cached_property
+    def open(self) -> dict[int, Formula]:
+        """By position, the inputs that hold a symbol."""
+        return {i: node for i, node in enumerate(self.inputs) if any(isinstance(s, Symbol) for s in sources_of(node))}
 
     @cached_property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(symbol.name for symbol in symbols(self.inputs)))
+        return list(dict.fromkeys(symbol.name for symbol in symbols(self.open.values())))
+
+    @cached_property
+    def _numbers(self) -> Floats:
+        numbers = np.array([constant_value(node) or 0.0 for node in self.inputs])
+        if computed := {i: node for i, node in enumerate(self.inputs) if node.operands and i not in self.open}:
+            numbers[list(computed)] = Program(list(computed.values()), [])([])
+        return numbers
 
     @cached_property
     def _program(self) -> Program:
-        return Program(self.inputs, self.names)
+        return Program(list(self.open.values()), self.names)
+
+
+def _split(numbers: Floats, values: Iterable[tuple[int, Any]]) -> tuple[tuple[bool, ...], Floats, list[Floats]]:
+    columns = {}
+    for index, value in values:
+        if isinstance(value, np.ndarray) and value.ndim:
+            columns[index] = value
+        else:
+            numbers[index] = value
+    varying, scalars = _places(len(numbers), *columns)
+    return varying, numbers[scalars], list(columns.values())
+
+
+@lru_cache(maxsize=1024)
+def _places(size: int, *columns: int) -> tuple[tuple[bool, ...], Indices]:
+    return tuple(index in columns for index in range(size)), np.delete(np.arange(size), np.array(columns, np.intp))
 
 
 class _Stage(NamedTuple):

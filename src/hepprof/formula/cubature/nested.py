@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -10,6 +11,7 @@ from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.cubature.crossings import Crossings, switches
 from hepprof.formula.cubature.rule import Axis, Named, Rule, at_rows, summed, table
+from hepprof.formula.external import Route
 from hepprof.formula.integrate.quadrature import Panels, gauss_rule
 from hepprof.formula.nodes import Call, Formula, as_formula, symbols
 
@@ -21,8 +23,11 @@ _ROUNDS, _POINTS_AT_ONCE = 40, 200_000
 _NODES, _WEIGHTS = gauss_rule(10)
 _ENDS = np.array([1e-7, 1 - 1e-7])  # an end itself may belong to the next piece
 _POLYNOMIALS = legendre.legvander(2 * _NODES - 1, len(_NODES) - 1)
-_MISSES = np.vstack([(legendre.legvander(2 * _ENDS - 1, len(_NODES) - 1) @ np.linalg.inv(_POLYNOMIALS)).T, -np.eye(2)])
+_MISSES = np.hstack([(legendre.legvander(2 * _ENDS - 1, len(_NODES) - 1) @ np.linalg.inv(_POLYNOMIALS)), -np.eye(2)])
 _PROBES = np.concatenate([_NODES, _ENDS])
+
+# Panels along several axes in turn. The rows of each are the nodes of the panels before, counted through.
+Levels = list[Panels]
 
 
 class NestedGrid:
@@ -58,7 +63,9 @@ class NestedGrid:
                 rows, places = self._values(depth, own, size)
                 rule = rule.only(rows)
             else:
-                rows, lower, upper = self._panels(depth, own, size, variants)[0]
+                if depth == len(self._axes) - self.dimensions:
+                    levels = iter(self._panels(depth, own, size, variants)[0])
+                rows, lower, upper = next(levels)
                 places = (lower[:, None] + (upper - lower)[:, None] * _NODES).ravel()
                 rule, widths = rule.only(rows.repeat(len(_NODES))), ((upper - lower)[:, None] * _WEIGHTS).ravel()
                 # The two highest Legendre terms of each panel, with signs that keep neighbours from cancelling.
@@ -89,42 +96,70 @@ class NestedGrid:
         panels = panels.only(panels.upper - panels.lower > 1e-12 * (axis.upper - axis.lower))  # a new row starts lower
         return panels.only(self._holds(depth, named, panels.rows, (panels.lower + panels.upper) / 2))
 
-    def _panels(self, depth: int, named: Named, count: int, variants: Sequence[Named]) -> tuple[Panels, Floats]:
-        """The panels along one axis, and for each row the integral and that of the magnitude."""
-        panels = self._first_panels(depth, named, count)
-        settled, totals = [panels.only(panels.rows[:0])], np.zeros((2, count))
+    def _panels(self, depth: int, named: Named, count: int, variants: Sequence[Named]) -> tuple[Levels, Floats]:
+        """The panels along this axis and the later ones, and for each row the integral and that of the magnitude."""
+        panels, totals = self._first_panels(depth, named, count), np.zeros((2, count))
+        settled = [[panels.only(panels.rows[:0])] * (len(self._axes) - depth)]
         room = self._most - np.minimum(np.bincount(panels.rows, minlength=count), self._most // 2)
         for rounds_left in reversed(range(_ROUNDS if len(panels.rows) else 0)):
             rows, lower, upper = panels
-            values = self._along(depth, named, panels, variants) * (upper - lower)[:, None]
-            areas, misses = values[:, :, : len(_NODES)] @ _WEIGHTS, abs(values[0] @ _MISSES).max(axis=1)
+            later, values = self._along(depth, named, panels, variants)
+            areas = values[:, :, : len(_NODES)] @ _WEIGHTS * (width := upper - lower)
+            misses = np.maximum(*abs(_MISSES @ values[0].T)) * width
             rough = misses > self.tolerance * (totals[1] + np.bincount(rows, areas[1], count))[rows]
             rough &= (room[rows] > 0) & (rounds_left > 0)
-            settled.append(panels.only(~rough))
-            totals += [np.bincount(rows[~rough], own[~rough], count) for own in areas]
-            if not rough.any():
+            settled.append(_only([panels, *later], smooth := np.flatnonzero(~rough)))
+            for total, own in zip(totals, areas, strict=True):
+                total += np.bincount(rows[smooth], own[smooth], count)
+            if len(smooth) == len(rows):
                 break
-            room -= np.bincount(rows[rough], minlength=count)
             rows, lower, upper = panels.only(rough)
-            panels = Panels.joined([Panels(rows, lower, (lower + upper) / 2), Panels(rows, (lower + upper) / 2, upper)])
-        return Panels.joined(settled), totals
+            room, middle = room - np.bincount(rows, minlength=count), (lower + upper) / 2
+            panels = Panels.joined([Panels(rows, lower, middle), Panels(rows, middle, upper)])
+        return _joined(settled), totals
 
-    def _along(self, depth: int, named: Named, panels: Panels, variants: Sequence[Named]) -> Floats:
-        """By (panel, probe), the integral over the later axes and that of the magnitude."""
+    def _along(self, depth: int, named: Named, panels: Panels, variants: Sequence[Named]) -> tuple[Levels, Floats]:
+        """The panels along the later axes; and by (panel, probe), the integral over those and that of the magnitude."""
         rows = panels.rows.repeat(len(_PROBES))
         places = (panels.lower[:, None] + (panels.upper - panels.lower)[:, None] * _PROBES).ravel()
-        later = len(self._axes) - 1 - depth
+        later, parts = len(self._axes) - 1 - depth, list[Levels]()
         step, found = max(_POINTS_AT_ONCE // (2 * self._first * len(_PROBES)) ** later, 1), np.empty((2, len(rows)))
         for part in (slice(start, start + step) for start in range(0, len(rows), step)):
             own, size = at_rows(named, rows[part]) | {self._axes[depth].name: places[part]}, len(rows[part])
             if later:
-                found[:, part] = self._panels(depth + 1, own, size, variants)[1]
+                (first, *others), found[:, part] = self._panels(depth + 1, own, size, variants)
+                panel, probe = np.divmod(first.rows + part.start, len(_PROBES))
+                first = first._replace(rows=panel * len(_NODES) + probe)
+                parts.append(_only([first, *others], np.flatnonzero(probe < len(_NODES))))
             else:
-                found[0, part] = summed(
-                    self._integrand, own, size, variants, "compiled" if self.dimensions > 1 else "auto"
-                )
-                found[1, part] = abs(found[0, part])
-        return found.reshape(2, -1, len(_PROBES))
+                route: Route = "compiled" if self.dimensions > 1 else "auto"
+                np.abs(values := summed(self._integrand, own, size, variants, route), out=found[1, part])
+                found[0, part] = values
+        return _joined(parts) if parts else [], found.reshape(2, -1, len(_PROBES))
+
+
+def _only(levels: Levels, chosen: Indices) -> Levels:
+    """These panels of the first axis, with those that start from their nodes."""
+    first, *later = levels
+    if not later:
+        return [first.only(chosen)]
+    place = np.full(len(first.rows), -1)
+    place[chosen] = np.arange(len(chosen))
+    panel, node = np.divmod(later[0].rows, len(_NODES))
+    later[0] = later[0]._replace(rows=place[panel] * len(_NODES) + node)
+    return [first.only(chosen), *_only(later, np.flatnonzero(later[0].rows >= 0))]
+
+
+def _joined(parts: Sequence[Levels]) -> Levels:
+    levels, starts = [], [0] * len(parts)
+    for own in zip(*parts, strict=True):
+        levels.append(
+            Panels.joined(
+                p._replace(rows=p.rows + start) if start else p for p, start in zip(own, starts, strict=False)
+            )
+        )
+        starts = [0, *accumulate(len(panels.rows) * len(_NODES) for panels in own)]
+    return levels
 
 
 def _conjuncts(condition: Formula) -> Iterator[Formula]:

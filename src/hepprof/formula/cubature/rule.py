@@ -1,6 +1,7 @@
 """Weighted points, and the variables that they cover."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,10 +45,10 @@ def at_rows(named: Named, rows: Any) -> dict[str, Any]:
 def table(graph: Graph, named: Named, size: int, route: Route = "auto") -> Floats:
     """A graph's values as (formula, row), also if it holds no column."""
     values = graph.values(named, route) if size else np.empty((len(graph.structure.tape.outputs), 0))
-    return np.broadcast_to(values, (len(values), size))
+    return values if values.shape[1] == size else np.broadcast_to(values, (len(values), size))
 
 
 def summed(graph: Graph, named: Named, size: int, variants: Sequence[Named], route: Route = "auto") -> Floats:
     """A formula's values, added over several settings of its other symbols; 0 where it is undefined."""
-    values = sum(table(graph, {**named, **variant}, size, route)[0] for variant in variants)
+    values = reduce(np.add, (table(graph, {**named, **variant}, size, route)[0] for variant in variants))
     return np.asarray(np.where(np.isfinite(values), values, 0.0))

@@ -13,11 +13,11 @@ from hepprof.formula.compile.staged import Routine
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import External, Partial, Route
 from hepprof.formula.integrate.compiled import Rule, quadrature_routine
-from hepprof.formula.integrate.quadrature import TOLERANCE, first_panels, integrate
-from hepprof.formula.nodes import Constant, Formula, Operand, Symbol, call
+from hepprof.formula.integrate.quadrature import TOLERANCE, Panels, first_panels, integrate
+from hepprof.formula.nodes import Constant, Formula, Operand, Symbol, as_formula, call
 from hepprof.formula.structure import argument, simplified
 
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE, _SIDE_BY_SIDE = 256, 6
 _INTERPOLATION_SIZES = (24, 48, 96)
 
 
@@ -43,6 +43,30 @@ def integral(integrand: Formula, variable: Symbol, lower: Operand, upper: Operan
     guides = [lower, upper, *(centre for centre, _ in landmarks.peaks), *(width for _, width in landmarks.peaks)]
     function = _Integral(graph, is_variable.index(True) if any(is_variable) else None, np.unique(landmarks.breaks))
     return External(function, [*others, *(call("frozen", guide) for guide in guides)])
+
+
+def fixed_integrals(
+    integrands: Sequence[Formula], variable: Symbol, lower: Operand, upper: Operand, landmarks: Landmarks
+) -> Floats:
+    """The values of the `integral` of each, where nothing holds another symbol. They are divided side by side."""
+    parts = lower, upper, *(centre for centre, _ in landmarks.peaks), *(width for _, width in landmarks.peaks)
+    guides, totals = Graph(list(map(as_formula, parts))).values({}), list[Floats]()
+    for start in range(0, len(integrands), _SIDE_BY_SIDE):
+        graph = Graph([*(own := integrands[start : start + _SIDE_BY_SIDE]), variable])
+
+        def integrand(points: Floats, rows: Indices, graph: Graph = graph) -> Floats:
+            values = graph.values({variable.name: points})
+            return values.reshape(len(values), len(rows), -1)[rows, np.arange(len(rows))].reshape(1, -1)
+
+        with np.errstate(all="ignore"):
+            panels = _first_panels(guides.repeat(len(own), axis=1), np.array(landmarks.breaks))
+            totals.append(integrate(integrand, panels, len(own)).totals[0] if len(panels.rows) else np.zeros(len(own)))
+    return np.concatenate(totals)
+
+
+def _first_panels(guides: Floats, breaks: Floats) -> Panels:
+    """For rows of the limits, the centres and the widths."""
+    return first_panels(guides[0], guides[1], breaks, *guides[2:].reshape(2, -1, guides.shape[1]))
 
 
 def only_partials(formulas: Sequence[Formula], wanted: tuple[Partial, ...]) -> Outputs:
@@ -107,8 +131,7 @@ class _Integral:
         guides = np.empty((len(operands) - size, count))
         for index, guide in enumerate(operands[size:]):
             guides[index] = guide
-        peaks = len(guides) // 2 - 1
-        panels = first_panels(guides[0], guides[1], self._breaks, guides[2 : 2 + peaks], guides[2 + peaks :])
+        panels = _first_panels(guides, self._breaks)
         if not len(panels.rows):
             return np.zeros((1 + len(wanted), count))
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.kernel import Graph, Outputs, Recipe
-from hepprof.formula.compile.program import Program
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import Route, Spline
-from hepprof.formula.nodes import Formula, Symbol, constant_value, symbols
+from hepprof.formula.nodes import Formula, Symbol, symbols
 from hepprof.formula.structure import simplified
 from hepprof.likelihood.evaluation import FISHER, GRADIENT, HESSIAN
 from hepprof.model.parameters import Parameter
@@ -48,19 +47,13 @@ class RowSums:
     """A channel's formulas. Their `arguments` hold the parameters `names`; other symbols are numbers or columns."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, inputs = graph, graph.inputs
-        self._named = [
-            (i, f.name) for i, f in enumerate(inputs) if isinstance(f, Symbol) and not isinstance(f, Parameter)
-        ]
-        beneath = [symbols([formula]) if formula.operands else [formula] for formula in inputs]
-        self.variables = tuple(i for i, own in enumerate(beneath) if any(isinstance(s, Parameter) for s in own))
-        self.arguments = [inputs[index] for index in self.variables]
-        self.names = list(dict.fromkeys(getattr(s, "name", "") for index in self.variables for s in beneath[index]))
-        self._numbers = np.array([constant_value(formula) or 0.0 for formula in inputs])
-        if computed := [index for index, own in enumerate(beneath) if not own]:
-            self._numbers[computed] = Program([inputs[index] for index in computed], [])([])
-        self._places = np.array(self.variables, dtype=np.intp)
-        self._layouts: dict[tuple[int, ...], tuple[tuple[bool, ...], Any]] = {}
+        self.graph = graph
+        self._named = {
+            i: f.name for i, f in graph.open.items() if isinstance(f, Symbol) and not isinstance(f, Parameter)
+        }
+        self.variables = tuple([index for index in graph.open if index not in self._named])
+        self.arguments = [graph.inputs[index] for index in self.variables]
+        self.names = list(dict.fromkeys(symbol.name for symbol in symbols(self.arguments)))
 
     def __call__(self, loss: LossOf, order: int, arguments: Floats, named: Mapping[str, Any], route: Route) -> Floats:
         """The value, the gradient and flat curvature by the arguments if `order` asks for them, and the extras."""
@@ -94,26 +87,15 @@ class RowSums:
 
     def slots(self, named: Mapping[str, Any], *names: str) -> tuple[tuple[bool, ...], Floats, Indices, list[str]]:
         """Which inputs are columns; the rest; the places there of the arguments and `names`; the columns' names."""
-        varying, scalars, _ = self._inputs(self._numbers[self._places], named)
+        varying, scalars, _ = self._inputs(np.zeros(len(self.variables)), named)
         place = [count - 1 for count in accumulate(not varies for varies in varying)]
-        by_name = {name: index for index, name in self._named}
+        by_name = {name: index for index, name in self._named.items()}
         slots = np.array([place[index] for index in (*self.variables, *(by_name[name] for name in names))])
-        return varying, scalars, slots, [name for index, name in self._named if varying[index]]
+        return varying, scalars, slots, [name for index, name in self._named.items() if varying[index]]
 
     def _inputs(self, arguments: Floats, named: Mapping[str, Any]) -> tuple[tuple[bool, ...], Floats, list[Floats]]:
-        inputs, columns, places = self._numbers.copy(), [], []
-        inputs[self._places] = arguments
-        for index, name in self._named:
-            if isinstance(value := named[name], np.ndarray):
-                columns.append(value)
-                places.append(index)
-            else:
-                inputs[index] = value
-        if (key := tuple(places)) not in self._layouts:
-            varying = tuple(index in places for index in range(len(inputs)))
-            self._layouts[key] = varying, np.flatnonzero(~np.array(varying))
-        varying, scalars = self._layouts[key]
-        return varying, inputs[scalars], columns
+        own, names = iter(arguments.tolist()), self._named
+        return self.graph.bound([named[names[index]] if index in names else next(own) for index in self.graph.open])
 
 
 class _Slopes:

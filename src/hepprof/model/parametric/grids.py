@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import count as counting
 from typing import Any, cast
 
@@ -99,7 +100,7 @@ class Grids:
                 cuts = np.unique(np.concatenate([self._cuts(x, {**values, **row}) for row in self._settings(x, grids)]))
                 inside = within((cuts[1:] + cuts[:-1]) / 2, self._expectation.intervals(x))
                 grids.append(_rule(x, cuts[:-1][inside], cuts[1:][inside], 12 if dimensions == 1 else 5))
-            if np.prod([len(volumes) for _, volumes in grids]) <= 2 * _SCATTERED_NODES:
+            if math.prod(len(volumes) for _, volumes in grids) <= 2 * _SCATTERED_NODES:
                 return grids
         return [self._scattered(values, observed)]
 
@@ -232,10 +233,11 @@ def crossed(grids: Sequence[Grid]) -> Grid:
     if len(grids) == 1:
         return grids[0]
     sizes = [len(volumes) for _, volumes in grids]
-    if np.prod(sizes, dtype=float) > _MAX_NODES:
+    if math.prod(sizes) > _MAX_NODES:
         raise ModelError(f"a grid over {len(sizes)} observables would have over {_MAX_NODES:,} points")
-    places = np.indices(sizes).reshape(len(sizes), -1)
     columns = {
-        name: column[place] for (own, _), place in zip(grids, places, strict=True) for name, column in own.items()
+        name: np.tile(column.repeat(math.prod(sizes[axis + 1 :])), math.prod(sizes[:axis]))
+        for axis, (own, _) in enumerate(grids)
+        for name, column in own.items()
     }
-    return columns, np.prod([volumes[place] for (_, volumes), place in zip(grids, places, strict=True)], axis=0)
+    return columns, reduce(np.multiply.outer, [volumes for _, volumes in grids]).ravel()

@@ -213,8 +213,11 @@ class Factor(Distribution):
             if lower is self.x.ends[0] and upper is self.x.ends[1]:
                 return total(parts.values())
             return total(where((lower <= value) & (upper >= value), part, 0) for value, part in parts.items())
-        grid = Landmarks(tuple(even_breaks(self.x.lower, self.x.upper)))
-        return integral(integrand, self.x, lower, upper, grid | self.landmarks())
+        return integral(integrand, self.x, lower, upper, self._guides())
+
+    def _guides(self) -> Landmarks:
+        """Where a quadrature starts to divide its range."""
+        return Landmarks(tuple(even_breaks(self.x.lower, self.x.upper).tolist())) | self.landmarks()
 
     def density(self) -> Density:
         return self.curve().scaled(self.normalisation)

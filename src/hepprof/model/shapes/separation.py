@@ -12,7 +12,7 @@ from hepprof.model.parameters import Parameter
 from hepprof.model.shapes.density import ONE
 
 _MAX_TERMS = 2000
-# The coefficient of each product of functions, which are given by their sorted positions in a list.
+_PARAMETER, _AXIS, _COLUMN = 1, 2, 4
 
 
 def separated(formula: Formula, *axes: Observable) -> list[tuple[Formula, Formula]] | None:
@@ -29,15 +29,19 @@ class _Separation:
         self._found: dict[int, Polynomial] = {}  # only for the nodes that hold an axis
 
     def of(self, formula: Formula) -> list[tuple[Formula, Formula]] | None:
-        held: dict[int, frozenset[str | None]] = {}  # the columns in each node, and None for any parameter
+        held: dict[int, int] = {}  # the kinds of symbols in each node
         for node in walk([formula]):
-            own = [None if isinstance(node, Parameter) else node.name] if isinstance(node, Symbol) else []
-            names = held[id(node)] = frozenset(own).union(*(held[id(operand)] for operand in node.operands))
-            if self._names.isdisjoint(names):
+            kinds = 0
+            for operand in node.operands:
+                kinds |= held[id(operand)]
+            if isinstance(node, Symbol):
+                kinds = _PARAMETER if isinstance(node, Parameter) else _AXIS if node.name in self._names else _COLUMN
+            held[id(node)] = kinds
+            if not kinds & _AXIS:
                 continue
-            terms = self._expanded(node) if not names <= self._names else None
+            terms = self._expanded(node) if kinds != _AXIS else None
             if terms is None or len(terms) > _MAX_TERMS:
-                if None in names:
+                if kinds & _PARAMETER:
                     return None
                 terms = {(len(self._functions),): ONE}
                 self._functions.append(node)

@@ -27,7 +27,7 @@ from hepprof.model.shapes.separation import separated
 # For some observables, by name, the intervals to integrate over.
 Region = Mapping[str, Sequence[tuple[Formula, Formula]]]
 
-_PROBES, _BLOCK = 4096, 16384
+_PROBES = _BLOCK = 4096
 _WINDOWS = 50  # a curve through a sample averages over this share of the range
 
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from hepprof.errors import ModelError
 from hepprof.formula import nodes
-from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.functions import maximum, where
-from hepprof.formula.integrate.integral import Landmarks
+from hepprof.formula.integrate.integral import Landmarks, fixed_integrals
 from hepprof.formula.structure import argument
 from hepprof.model.checks import refuse_repeats, tuple_of
 from hepprof.model.observables import Category, Observable, observables_in
@@ -68,14 +67,15 @@ class _Separable(Univariate):
         may_separate = self._separates and self.x.is_finite and not isinstance(self.x, Category)
         if not may_separate or (parts := separated(integrand, self.x)) is None:
             return directly(integrand, lower, upper)
-        areas = [directly(part, lower, upper) for _, part in parts]
-        if fixed := [index for index, area in enumerate(areas) if not nodes.symbols([area])]:
-            numbers = Graph([areas[index] for index in fixed]).values({})[:, 0]
-            if not np.isfinite(numbers).all():  # singularities of the terms may cancel in their sum
-                return directly(integrand, lower, upper)
-            for index, number in zip(fixed, numbers.tolist(), strict=True):
-                areas[index] = argument(number)
-        return total(coefficient * area for (coefficient, _), area in zip(parts, areas, strict=True))
+        guides, areas = self._guides(), dict[nodes.Formula, nodes.Formula]()
+        is_fixed = not nodes.symbols([lower, upper, *(nodes.as_formula(p) for peak in guides.peaks for p in peak)])
+        if fixed := [
+            part for _, part in parts if is_fixed and {s.name for s in nodes.symbols([part])} <= {self.x.name}
+        ]:
+            if not np.isfinite(numbers := fixed_integrals(fixed, self.x, lower, upper, guides)).all():
+                return directly(integrand, lower, upper)  # singularities of the terms may cancel in their sum
+            areas = dict(zip(fixed, map(argument, numbers.tolist()), strict=True))
+        return total(own * (areas[part] if part in areas else directly(part, lower, upper)) for own, part in parts)
 
     def never_negative(self) -> nodes.Formula:
         return ZERO
