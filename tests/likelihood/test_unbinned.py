@@ -7,7 +7,7 @@ import tracemalloc
 import boost_histogram as bh
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import integrate, optimize, stats
 from support.shape_cases import FLAT, TEN, X, mass_and_time, p, peak_and_rest, single, toy
 
 import hepprof as hp
@@ -308,6 +308,44 @@ def test_replacing_a_shape_shares_the_events():
     changed = channel.replacing(list(channel.shapes())[1], shapes.Chebyshev(TEN, [p("a", 0.1)]))
     assert changed.data is channel.data
     assert hp.fit(hp.Model([changed])).values == pytest.approx({"a": 0, "b": 1000, "s": 0}, abs=0.02)
+
+
+@pytest.mark.parametrize(("same", "other"), [("m", "m"), ("m", "n"), (4.0, "n"), ("m", 6.5), (4.0, 6.5)])
+def test_channels_of_one_outline_keep_their_own_arguments(same, other):
+    values, channels, expected = {"m": 4.5, "n": 5.5, "c": -0.3}, [], np.zeros(2)
+    for index, (width, count) in enumerate([(0.5, 30.0), (2.0, 7.0)]):
+        first, second = (p(mean, values[mean]) if mean in values else mean for mean in (same, other))
+        peaks = shapes.Sum([shapes.Gaussian(TEN, first, width), shapes.Gaussian(TEN, second, 2 * width)], [0.25])
+        rest = shapes.Exponential(TEN, (1 + index) * p("c", -0.3))
+        components = [hp.Component("s", peaks, count * p("mu", 1)), hp.Component("b", rest, 50)]
+        channels.append(hp.UnbinnedChannel(f"c{index}", x := FLAT[index::50], components))
+        one, two = (
+            stats.truncnorm.pdf(x, -mean / sigma, (10 - mean) / sigma, mean, sigma)
+            for mean, sigma in ((values.get(same, same), width), (values.get(other, other), 2 * width))
+        )
+        falling = 50 * stats.truncexpon.pdf(x, 3 * (1 + index), scale=1 / (0.3 * (1 + index)))
+        expected += [mu * count - np.log(mu * count * (0.25 * one + 0.75 * two) + falling).sum() for mu in (1, 2)]
+    model = hp.Model(channels)
+    assert hp.nll(model, {"mu": 2}) - hp.nll(model) == pytest.approx(expected[1] - expected[0], rel=1e-11)
+
+
+@pytest.mark.parametrize("width", [0.002, 0.31, 0.32, 3])
+@pytest.mark.parametrize("ranges", [[(0, 10)], [(0, 2.3), (4, 9.1)]])
+def test_an_asimov_set_integrates_peaks_of_any_width(width, ranges):
+    components = [
+        hp.Component("s", shapes.Gaussian(TEN, 4.87, width), 1000 * p("mu", 1)),
+        hp.Component("b", shapes.Exponential(TEN, -2), 300),
+    ]
+    likelihood = likelihood_of(hp.Model([hp.UnbinnedChannel("c", [4.9], components, ranges=ranges)]))
+    (events,) = likelihood.expected(likelihood.start).parts
+    peak, rest = stats.truncnorm(-4.87 / width, 5.13 / width, 4.87, width), stats.truncexpon(20, scale=0.5)
+
+    def gain(x):
+        return np.log1p(1000 * peak.pdf(x) / (300 * rest.pdf(x)))
+
+    fine = [np.linspace(low, high, 100_001) for low, high in ranges]
+    exact = sum(integrate.simpson((1000 * peak.pdf(x) + 300 * rest.pdf(x)) * gain(x), x=x) for x in fine)
+    assert events.weights @ gain(events.columns[TEN.name]) == pytest.approx(exact, rel=1e-7)
 
 
 # Cost

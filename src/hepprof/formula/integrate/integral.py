@@ -13,7 +13,7 @@ from hepprof.formula.compile.staged import Routine
 from hepprof.formula.derivatives import tangents
 from hepprof.formula.external import External, Partial, Route
 from hepprof.formula.integrate.compiled import Rule, quadrature_routine
-from hepprof.formula.integrate.quadrature import TOLERANCE, Panels, first_panels, integrate
+from hepprof.formula.integrate.quadrature import TOLERANCE, first_panels, integrate
 from hepprof.formula.nodes import Constant, Formula, Operand, Symbol, as_formula, call
 from hepprof.formula.structure import argument, simplified
 
@@ -59,14 +59,9 @@ def fixed_integrals(
             return values.reshape(len(values), len(rows), -1)[rows, np.arange(len(rows))].reshape(1, -1)
 
         with np.errstate(all="ignore"):
-            panels = _first_panels(guides.repeat(len(own), axis=1), np.array(landmarks.breaks))
+            panels = first_panels(guides.repeat(len(own), axis=1), np.array(landmarks.breaks))
             totals.append(integrate(integrand, panels, len(own)).totals[0] if len(panels.rows) else np.zeros(len(own)))
     return np.concatenate(totals)
-
-
-def _first_panels(guides: Floats, breaks: Floats) -> Panels:
-    """For rows of the limits, the centres and the widths."""
-    return first_panels(guides[0], guides[1], breaks, *guides[2:].reshape(2, -1, guides.shape[1]))
 
 
 def only_partials(formulas: Sequence[Formula], wanted: tuple[Partial, ...]) -> Outputs:
@@ -131,7 +126,7 @@ class _Integral:
         guides = np.empty((len(operands) - size, count))
         for index, guide in enumerate(operands[size:]):
             guides[index] = guide
-        panels = _first_panels(guides, self._breaks)
+        panels = first_panels(guides, self._breaks)
         if not len(panels.rows):
             return np.zeros((1 + len(wanted), count))
 

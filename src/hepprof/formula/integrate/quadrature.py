@@ -75,16 +75,17 @@ def even_breaks(lower: float, upper: float, count: int = 32) -> Floats:
     return np.concatenate([origin - distances[::-1], [origin], origin + distances])
 
 
-def first_panels(lower: Floats, upper: Floats, breaks: Floats, centres: Floats, widths: Floats) -> Panels:
-    """Each row's range, divided at the breaks and around its peaks. `centres` and `widths` are (peak, row)."""
-    around = (centres.T[:, :, None] + widths.T[:, :, None] * AROUND_A_PEAK).reshape(len(lower), -1)
-    edges = np.empty((len(lower), 2 + len(breaks) + around.shape[1]))
-    edges[:, 0], edges[:, 1] = -HORIZON, HORIZON
-    edges[:, 2 : 2 + len(breaks)], edges[:, 2 + len(breaks) :] = breaks, around
-    edges = np.fmin(np.fmax(edges, np.fmax(lower, -HORIZON)[:, None]), np.fmin(upper, HORIZON)[:, None])
+def first_panels(guides: Floats, breaks: Floats) -> Panels:
+    """Each range, divided at the breaks and around its peaks. `guides` has rows of ends, centres and widths."""
+    count, peaks = guides.shape[1], len(guides) // 2 - 1
+    around = guides[2 : 2 + peaks].T[:, :, None] + guides[2 + peaks :].T[:, :, None] * AROUND_A_PEAK
+    edges = np.empty((count, 2 + len(breaks) + peaks * len(AROUND_A_PEAK)))
+    edges[:, :2] = -HORIZON, HORIZON
+    edges[:, 2 : 2 + len(breaks)], edges[:, 2 + len(breaks) :] = breaks, around.reshape(count, -1)
+    edges = np.fmin(np.fmax(edges, np.fmax(guides[:1].T, -HORIZON)), np.fmin(guides[1:2].T, HORIZON))
     edges.sort(axis=1)
-    rows, places = (edges[:, 1:] > edges[:, :-1]).nonzero()
-    return Panels(rows, edges[rows, places], edges[rows, places + 1])
+    lower, upper = edges[:, :-1], edges[:, 1:]
+    return Panels((is_wide := upper > lower).nonzero()[0], lower[is_wide], upper[is_wide])
 
 
 def integrate(integrand: Callable[[Floats, Indices], Floats], panels: Panels, count: int) -> Integrals:
@@ -104,9 +105,9 @@ def integrate(integrand: Callable[[Floats, Indices], Floats], panels: Panels, co
         magnitude = abs(areas[0])
         allowed = TOLERANCE * (size + np.bincount(rows, magnitude, count))[rows] + 1e-290
         rough = ~(abs(values[0] @ WEIGHTS[:, 1]) * width <= allowed) & (allowed < np.inf)
-        if (far := np.maximum(upper, -lower) >= HORIZON).any():
+        if np.count_nonzero(far := np.maximum(upper, -lower) >= HORIZON):
             failed[rows[far & (magnitude > allowed)]] = True
-        if not rough.any():
+        if not np.count_nonzero(rough):
             settled.append((areas, panels))
             break
         # Once rounding leaves no room to divide, a small error is accepted.

@@ -79,7 +79,8 @@ def entries_of(
     def supply(request: int) -> bool:
         if request != POINTS or tests is None:
             return loops.supply(request - 1, graph.functions)
-        owners.append(points := [np.ascontiguousarray(tests.points()[name], float) for name in names])
+        found = tests.points()
+        owners.append(points := [np.ascontiguousarray(found[name], float) for name in names])
         tables.test_columns[:], tables.test_rows[0] = [address_of(column) for column in points], len(points[0])
         return True
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, lru_cache, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from operator import or_
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -141,16 +141,17 @@ class _Layout:
         self.columns, self.sums = [*self.outline.names, *self.terms.names], RowSums(self.terms.graph)
         self.flat: WeakKeyDictionary[Events, Floats] = WeakKeyDictionary()
 
-    def values(self, named: dict[str, float]) -> dict[str, float]:
-        """With those of the outline's parameters."""
-        found = Program(list(self._arguments.values()), list(named))(np.array(list(named.values())))
-        return named | dict(zip(self._arguments, found, strict=True))
+    def at(self, named: dict[str, float]) -> tuple[Floats, dict[str, float]]:
+        """The arguments of the sums; and these values with those of the outline's parameters."""
+        formulas, size = [*self.sums.arguments, *self._arguments.values()], len(self.sums.arguments)
+        found = Program(formulas, list(named))(np.array(list(named.values())))
+        return np.array(found[:size]), named | dict(zip(self._arguments, found[size:], strict=True))
 
     def test_points(self, data: Events) -> dict[str, Any]:
         expectation = self._expectation
         if not self._tests or expectation.conditional or not all(x.is_finite for x in expectation.observables):
             starts = {p.name: p.value for component in expectation.components for p in component.parameters}
-            self._tests = [self.outline.grids.test_points(data, self.values(starts))]  # the data seldom have a say
+            self._tests = [self.outline.grids.test_points(data, self.at(starts)[1])]  # the data seldom have a say
         return {**self._tests[0].with_terms(self.terms), _WEIGHT.name: self._tests[0].weights}
 
 
@@ -188,12 +189,9 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return sums, penalty[0]
 
     def entries(self, data: Events) -> list[Entry] | None:
-        layout = self._layout
-        own, tests = (
-            [*layout.columns, _WEIGHT.name],
-            Tests(self._fixed_test_points, layout.outline.peaks, layout.outline.x),
-        )
-        losses = _events, _barrier
+        layout, outline, losses = self._layout, self._outline, (_events, _barrier)
+        tests = Tests(partial(layout.test_points, self.observed()), outline.peaks, outline.x)
+        own = [*layout.columns, _WEIGHT.name]
         return self._kept("entries", lambda: entries_of(self._sums, losses, self._named(data, _NO_ROWS), own, tests))
 
     def flat(self, data: Events) -> Floats:
@@ -233,12 +231,8 @@ class UnbinnedEvaluator(ParametricEvaluator):
         own = {name: columns[name] for name in self._outline.names}
         return self._sums.values(_densities, arguments, self._numbers | self._layout.terms.extended(own, "numpy"))
 
-    @property
-    def _fixed_test_points(self) -> Callable[[], dict[str, Any]]:
-        return self._kept("test points", lambda: cache(partial(self._layout.test_points, self.observed())))
-
     def _test_points(self, centres: list[float]) -> dict[str, Floats]:
-        x, points = self._outline.x, self._fixed_test_points()
+        x, points = self._outline.x, self._kept("test points", partial(self._layout.test_points, self.observed()))
         if not centres:
             return points
         return {name: np.append(own, centres if name == x else own[: len(centres)]) for name, own in points.items()}
@@ -246,28 +240,27 @@ class UnbinnedEvaluator(ParametricEvaluator):
     def _scatter(self, arguments: Floats, data: Events) -> Floats:
         return self._sums(_events, FISHER, arguments, self._named(data, data.variances), "auto")
 
-    def _count(self, x: Floats) -> float:
+    def _count(self, arguments: Floats) -> float:
         """The expected events in the fitted ranges. Raises if the density is no density."""
-        observed, arguments = self.observed(), self._arguments(x)
-        refuse_discrete(observed, self._channel.expectation.observables, f"channel {self._channel.name!r}")
+        refuse_discrete(self.observed(), self._channel.expectation.observables, f"channel {self._channel.name!r}")
         count, needs_test = self._sums.values(_checks, arguments, self._numbers)[:2, 0].tolist()
-        count, cause = count if self._extended else observed.total, self._why_negative(x) if needs_test else None
+        count = count if self._extended else self.observed().total
+        cause = self._why_negative(arguments) if needs_test else None
         if cause := cause or (None if count > -1 else f"it expects {count:g} events"):
             raise ModelError(f"channel {self._channel.name!r} can make no data at these parameter values: {cause}")
         return max(count, 0.0)
 
     def expected(self, x: Floats) -> Events:
-        count, observed, values = self._count(x), self.observed(), self._values(x)
-        if count == 0:
+        (arguments, values), observed = self._layout.at(self._values(x)), self.observed()
+        if (count := self._count(arguments)) == 0:
             return Events(at_rows(observed.columns, slice(0)))
-        axes = self._outline.grids.nodes(self._layout.values(values), observed)
-        columns, volumes = crossed(axes)
-        weights = volumes * self._densities(self._arguments(x), columns)[0] * (1 if self._extended else count)
-        if np.isnan(weights).any():
+        columns, volumes = crossed(axes := self._outline.grids.nodes(values, observed))
+        weights = volumes * self._densities(arguments, columns)[0]
+        if math.isnan(whole := weights.sum()):
             cause = why_undefined(self._channel.expectation.mixture, values | columns) or "its density is undefined"
             raise ModelError(f"channel {self._channel.name!r} can make no data at these parameter values: {cause}")
-        kept = weights > 1e-30 * count
-        weights = weights[kept] * (count / weights[kept].sum())
+        weights = weights[kept := weights > 1e-30 * whole]
+        weights *= count / weights.sum()
         rules = {name: (nodes, widths) for own, widths in axes if len(own) == 1 for name, nodes in own.items()}
         rules = {
             o.name: rules[o.name] for o in self._channel.observables if o.name in rules and not isinstance(o, Category)
@@ -291,11 +284,12 @@ class UnbinnedEvaluator(ParametricEvaluator):
         return np.asarray(weights * (1 + (scale * solution) @ scores).clip(0.01))
 
     def toy_size(self, x: Floats) -> int:
-        return round(self._count(x) / (self.observed().typical_weight or 1.0)) * (len(self._layout.columns) + 1)
+        events = self._count(self._arguments(x)) / (self.observed().typical_weight or 1.0)
+        return round(events) * (len(self._layout.columns) + 1)
 
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], FlatBatch]:
-        expected, observed, names = self._count(x), self.observed(), self._outline.names
-        source = self._outline.sampler.at(self._layout.values(self._values(x)), "compiled") if expected else None
+        (arguments, values), observed, names = self._layout.at(self._values(x)), self.observed(), self._outline.names
+        source = self._outline.sampler.at(values, "compiled") if (expected := self._count(arguments)) else None
         weight = observed.typical_weight
         mean = expected / (weight or 1.0)
         conditions = {o.name: observed.columns[o.name] for o in self._channel.expectation.conditional}
@@ -326,17 +320,17 @@ class UnbinnedEvaluator(ParametricEvaluator):
 
     def why_impossible(self, x: Floats, data: Events) -> str | None:
         named, owner = self._values(x) | data.columns, f"channel {self._channel.name!r}"
-        density, factor = self._densities(self._arguments(x), data.columns)
+        density, factor = self._densities(arguments := self._arguments(x), data.columns)
         if np.isnan(factor).any() and (cause := why_undefined(self._channel.expectation.mixture, named)):
             return f"{owner}: {cause}"
         for row in np.flatnonzero(~(factor > 0) | np.isnan(density))[:1]:
             return (
                 f"{owner} has an event at {_place(data.columns, row)}, where the expected density is {density[row]:g}"
             )
-        return f"{owner}: {cause}" if (cause := self._why_negative(x)) else None
+        return f"{owner}: {cause}" if (cause := self._why_negative(arguments)) else None
 
-    def _why_negative(self, x: Floats) -> str | None:
-        observed, arguments = self.observed(), self._arguments(x)
+    def _why_negative(self, arguments: Floats) -> str | None:
+        observed = self.observed()
         with np.errstate(all="ignore"):
             named = self._tests(arguments, observed)
             if named is None or self._sums(_barrier, VALUE, arguments, named, "numpy")[0] <= TOLERATED_PENALTY:

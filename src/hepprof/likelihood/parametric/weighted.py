@@ -34,10 +34,10 @@ class WeightedEvaluator(UnbinnedEvaluator):
         return 4 * int(self.observed().first_fit.slopes.size)
 
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Any]:
-        self._simulation.check(self._count(x))
+        self._simulation.check(count := self._count(self._arguments(x)))
         weight = self._simulation.signal_weight
         signal: Any = self._channel.with_data(replace(self.observed(), event_weight=weight, first_fit=None))
-        draw, expected = UnbinnedEvaluator(signal, self._position).batch_sampler(x), self._count(x) / weight
+        draw, expected = UnbinnedEvaluator(signal, self._position).batch_sampler(x), count / weight
 
         def toys(random: np.random.Generator, count: int) -> list[Events]:
             batch = draw(random, count)

@@ -135,7 +135,9 @@ def selected_events(
 def refuse_discrete(events: Events, observables: Sequence[Observable], owner: str) -> None:
     """Toys and Asimov sets would fill the whole range of an observable that the data show to be discrete."""
     for x in (o for o in observables if not isinstance(o, Category) and not events.rules):
-        values = np.unique(events.columns[x.name])
+        if len(set((column := events.columns[x.name])[: 2 * _FEW_VALUES].tolist())) > _FEW_VALUES:
+            continue
+        values = np.unique(column)
         if 2 <= len(values) <= min(_FEW_VALUES, len(events) // _ROWS_PER_VALUE):
             listed = ", ".join(f"{value:g}" for value in values)
             raise ModelError(

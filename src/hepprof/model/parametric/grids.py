@@ -12,7 +12,9 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.integrate.quadrature import gauss_rule
+from hepprof.formula.functions import where
+from hepprof.formula.integrate.integral import Landmarks
+from hepprof.formula.integrate.quadrature import even_breaks, gauss_rule
 from hepprof.formula.nodes import Formula, as_formula
 from hepprof.model.observables import Category, Observable, observables_in
 from hepprof.model.parametric.channel import Component, Expectation
@@ -71,7 +73,10 @@ class Grids:
         # Every shape counts alike, since the data may be fitted with a signal that their truth lacks.
         for x in expectation.observables:
             own = total(abs(factor.density().value) for factor in factors if factor.x.name == x.name)
-            self._curves[x.name] = Curve(own, x, landmarks_of(terms, x))
+            # The even panels are fine enough for a wide peak, and every node costs time in a fit.
+            (breaks, peaks), even = landmarks_of(terms, x), np.diff(even_breaks(x.lower, x.upper)).max()
+            narrow = tuple((centre, where(abs(as_formula(width)) < even, width, 0)) for centre, width in peaks)
+            self._curves[x.name] = Curve(own, x, Landmarks(breaks, narrow))
         self._needs = {x.name: {o.name for f in factors if f.x.name == x.name for o in f.given} for x in self._axes}
 
     @property
@@ -97,9 +102,8 @@ class Grids:
         if dimensions <= 2 and not any(domain.simulation or len(domain.names) > 1 for domain in self._domains):
             # An axis that depends on the other comes second, and is divided to suit several values of that.
             for x in sorted(self._continuous, key=lambda axis: len(self._needs[axis.name])):
-                cuts = np.unique(np.concatenate([self._cuts(x, {**values, **row}) for row in self._settings(x, grids)]))
-                inside = within((cuts[1:] + cuts[:-1]) / 2, self._expectation.intervals(x))
-                grids.append(_rule(x, cuts[:-1][inside], cuts[1:][inside], 12 if dimensions == 1 else 5))
+                panels = self._panels(x, [{**values, **row} for row in self._settings(x, grids)])
+                grids.append(_rule(x, *panels, 12 if dimensions == 1 else 5))
             if math.prod(len(volumes) for _, volumes in grids) <= 2 * _SCATTERED_NODES:
                 return grids
         return [self._scattered(values, observed)]
@@ -117,10 +121,16 @@ class Grids:
                 rows = [row | {o.name: value} for row in rows for value in np.unique(known[o.name]).tolist()]
         return rows
 
-    def _cuts(self, x: Observable, named: Mapping[str, float]) -> Floats:
-        totals, panels, areas = self._curves[x.name].refined(named, self._expectation.intervals(x))
-        needed = panels.only(areas > 1e-18 * totals[0, 0])
-        return np.concatenate([needed.lower, needed.upper])
+    def _panels(self, x: Observable, settings: Sequence[Mapping[str, float]]) -> tuple[Floats, Floats]:
+        """The ends of panels that suit each of the settings."""
+        intervals, ends = self._expectation.intervals(x), list[Floats]()
+        for totals, panels, areas in (self._curves[x.name].refined(named, intervals) for named in settings):
+            ends += panels.lower[needed := areas > 1e-18 * totals[0, 0]], panels.upper[needed]
+        if len(settings) == 1 and np.count_nonzero(needed) == len(needed):
+            return ends[0], ends[1]
+        cuts = np.unique(np.concatenate(ends))
+        inside = within((cuts[1:] + cuts[:-1]) / 2, intervals)
+        return cuts[:-1][inside], cuts[1:][inside]
 
     def _scattered(self, values: Mapping[str, float], observed: Events) -> Grid:
         """Quasi-random points from each shape, where no affordable product of rules resolves a peak or a boundary."""

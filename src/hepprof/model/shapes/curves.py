@@ -9,10 +9,13 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
+from hepprof.formula.compile.program import Program
+from hepprof.formula.cubature.rule import at_rows as at_rows
+from hepprof.formula.cubature.rule import table
 from hepprof.formula.external import Route
 from hepprof.formula.integrate.integral import Landmarks
 from hepprof.formula.integrate.quadrature import Integrals, Panels, even_breaks, first_panels, gauss_rule, integrate
-from hepprof.formula.nodes import Formula, as_formula
+from hepprof.formula.nodes import Formula, as_formula, symbols
 from hepprof.model.observables import Category, Observable
 from hepprof.model.shapes.distribution import Term
 
@@ -32,10 +35,6 @@ def landmarks_of(terms: Iterable[Term], x: Observable) -> Landmarks:
     return found
 
 
-def at_rows(named: Named, rows: Any) -> dict[str, Any]:
-    return {name: value[rows] if isinstance(value, np.ndarray) else value for name, value in named.items()}
-
-
 def values_within(category: Category, intervals: Intervals) -> Floats:
     return np.array([value for value in category.values if any(low <= value <= high for low, high in intervals)])
 
@@ -45,37 +44,45 @@ class Curve:
 
     def __init__(self, formula: Formula, x: Observable, landmarks: Landmarks) -> None:
         self.x, self._formula = x, formula
-        self.breaks = np.unique(np.concatenate([landmarks.breaks, even_breaks(x.lower, x.upper)]))
-        self._peaks = Graph([as_formula(peak[part]) for part in (0, 1) for peak in landmarks.peaks])
+        self.breaks = np.concatenate([landmarks.breaks, even_breaks(x.lower, x.upper)])
+        peaks = [as_formula(peak[part]) for part in (0, 1) for peak in landmarks.peaks]
+        self._names = list({symbol.name for symbol in symbols(peaks)})
+        self._peaks = Program(peaks, self._names)
 
     @cached_property
     def _graph(self) -> Graph:
         return Graph([self._formula])
 
     def __call__(self, named: Named, points: Floats, route: Route = "numpy") -> Floats:
-        return np.broadcast_to(self._graph.values({**named, self.x.name: points}, route)[0], points.shape)
+        return np.asarray(table(self._graph, {**named, self.x.name: points}, len(points), route)[0])
 
     def start(self, named: Named, intervals: Intervals, count: int = 1) -> Panels:
         """Panels that follow the landmarks."""
-        peaks = self._peaks.values(named)
-        centres, widths = np.broadcast_to(peaks, (len(peaks), count)).reshape(2, -1, count)
-        parts = [first_panels(np.full(count, a), np.full(count, b), self.breaks, centres, widths) for a, b in intervals]
-        return Panels.joined(parts)
+        peaks = self._peaks([np.float64(named[name]) for name in self._names])
+        guides, parts = np.empty((2 + len(peaks), count)), []
+        for row, peak in enumerate(peaks, 2):
+            guides[row] = peak
+        for guides[0], guides[1] in intervals:
+            parts.append(first_panels(guides, self.breaks))
+        return Panels.joined(parts) if len(parts) > 1 else parts[0]
 
+    @np.errstate(all="ignore")
     def refined(self, named: Named, intervals: Intervals, count: int = 1, route: Route = "numpy") -> Integrals:
         """Panels fine enough to integrate the curve's magnitude, in order."""
 
         def integrand(points: Floats, rows: Indices) -> Floats:
-            return abs(self(at_rows(named, rows.repeat(len(points) // len(rows))), points, route))[None]
+            own = at_rows(named, rows.repeat(len(points) // len(rows)) if count > 1 else 0)
+            return abs(self(own, points, route))[None]
 
-        with np.errstate(all="ignore"):
-            totals, panels, areas = integrate(integrand, self.start(named, intervals, count), count)
+        totals, panels, areas = found = integrate(integrand, first := self.start(named, intervals, count), count)
         self.check_totals(totals)
+        if panels is first and count == 1:
+            return found
         order = np.lexsort((panels.lower, panels.rows))
         return Integrals(totals, panels.only(order), areas[order])
 
     def check_totals(self, totals: Floats) -> None:
-        if not ((totals > 0) & (totals < np.inf)).all():
+        if np.count_nonzero((totals > 0) & (totals < np.inf)) < totals.size:
             raise ModelError(f"the density of {self.x.name!r} is undefined or empty at these parameter values")
 
     def cells(self, named: Named, lower: Floats, upper: Floats, count: int, route: Route) -> tuple[Floats, Floats]:

@@ -275,6 +275,8 @@ def marked(formula: Formula) -> Formula:
     """A user's formula, with its largest parts that hold no observable, table or integral marked as arguments."""
     if not formula.operands:
         return formula if isinstance(formula, Observable) else argument(formula)
+    if all(isinstance(source, Parameter) for source in sources_of(formula)):
+        return argument(formula)
     kept: dict[int, Formula] = {}
     for node in walk([formula]):
         if isinstance(node, Observable):

@@ -21,8 +21,10 @@ def recognised(expression: Formula, x: Observable) -> Univariate | None:
     if operation == "exp":
         return _gaussian(operands[0], x) if (slope := _slope(operands[0], x)) is None else Exponential(x, slope)
     if operation == "pow":
-        is_power = isinstance(operands[0], Symbol) and operands[0].name == x.name and not depends_on(operands[1], x)
-        return PowerLaw(x, operands[1]) if is_power and x.lower > 0 else None
+        base, power = operands
+        is_power = isinstance(base, Symbol) and base.name == x.name and x.lower > 0 and not depends_on(power, x)
+        # A whole power goes on below 0, from where a `Convolution` may smear it in.
+        return PowerLaw(x, power) if is_power and small_whole_number(power) is None else None
     if x.is_finite and _slope(expression, x) is not None:
         return Bernstein(x, [substitute(expression, {x.name: end}) for end in (x.lower, x.upper)])
     return None
