@@ -62,8 +62,12 @@ class KeyIndex:
         """The key of the list that describes the file's classes."""
         is_large = struct.unpack_from(">i", self._content, 4)[0] >= _LARGE_FILE
         (seek,) = struct.unpack_from(">45xq" if is_large else ">37xI", self._content)
+        return self.at(seek, b"TList")
+
+    def at(self, seek: int, class_name: bytes) -> Key:
+        """A key that no directory lists, by its place in the file."""
         stored_size, _, unpacked_size, header_size, cycle, _ = _KEY.unpack_from(self._content, seek)
-        return Key(b"TList", cycle, seek + header_size, seek + stored_size, unpacked_size, header_size)
+        return Key(class_name, cycle, seek + header_size, seek + stored_size, unpacked_size, header_size)
 
     def unpacked(self, key: Key) -> bytes:
         packed = self._content[key.start : key.stop]

@@ -27,8 +27,8 @@ from hepprof.io.rooworkspace.graph import (
     histogram_data,
     stacked,
 )
-from hepprof.io.rooworkspace.streams.records import CODED, MAX_BYTES, Damaged, Layouts, Record, Stream, layouts_of
-from hepprof.io.rooworkspace.streams.tables import MAX_NAME
+from hepprof.io.rooworkspace.streams.records import CODED, Damaged, Layouts, Record, Stream, layouts_of
+from hepprof.io.rooworkspace.streams.trees import column_of
 
 _OLD_INFINITY = 1e30
 _PROXIES = tuple(f"Roo{kind}Proxy" for kind in ("Real", "Template", "Category", "List", "Set", "Collection", "Arg"))
@@ -61,6 +61,7 @@ class WorkspaceFile:
         with reading(path):
             self.names = list(self._keys.names(b"RooWorkspace"))
         self._open: dict[str, Workspace] = {}
+        files.callback(self._open.clear)
 
     @cached_property
     def _layouts(self) -> Layouts:
@@ -68,14 +69,23 @@ class WorkspaceFile:
 
     def workspace(self, name: str) -> Workspace:
         if name not in self._open:
-            if name.partition(";")[0] not in self.names or not (cycles := self._keys.cycles(name)):
+            if name.partition(";")[0] not in self.names or not self._keys.cycles(name):
                 raise InputError(f"{self.path}: {unknown_name('workspace', name, self.names)}")
-            with reading(self.path):
-                stream = Stream(self._keys, max(cycles, key=lambda key: key.cycle), self._layouts, "RooWorkspace")
-            decoder = _Decoder(self.path, self._files, name, stream)
+            decoder = _Decoder(self, self.stream(name, "RooWorkspace"))
             self._files.callback(decoder.close)
-            self._open[name] = decoder.workspace()
+            self._open[name] = decoder.workspace(name)
         return self._open[name]
+
+    def stream(self, name: str, kind: str) -> Stream:
+        """That of the newest key of a name."""
+        if not (cycles := self._keys.cycles(name)):
+            raise Damaged(f"the file lacks its {kind} {name!r}")
+        with reading(self.path):
+            return Stream(self._keys, max(cycles, key=lambda key: key.cycle), self._layouts, kind)
+
+    def column(self, branch: Record) -> Floats:
+        with reading(self.path):
+            return column_of(branch, self._keys)
 
 
 def _items(collection: Any) -> list[Any]:
@@ -142,8 +152,8 @@ class _StoredNode(Node):
 
 
 class _Decoder:
-    def __init__(self, path: PathLike, files: RootFiles, name: str, stream: Stream) -> None:
-        self._path, self._files, self._name, self._stream = path, files, name, stream
+    def __init__(self, file: WorkspaceFile, stream: Stream) -> None:
+        self._file, self._stream = file, stream
         self._nodes: dict[int, Node] = {}  # by tag
         self._data: dict[Record, Data] = {}
         self._classes: dict[str, _Class] = {}
@@ -155,7 +165,7 @@ class _Decoder:
             made.clear()
         self._stream.close()
 
-    def workspace(self) -> Workspace:
+    def workspace(self, name: str) -> Workspace:
         top = self._stream.top
         sets = Lazy(dict(top.get("_namedSets") or ()), lambda members: list(_by_name(members)))
         stored = (_items(item) if item.kind == "RooTObjWrap" else [item] for item in _items(top.get("_genObjects")))
@@ -167,7 +177,7 @@ class _Decoder:
 
         snapshots = {snapshot["_name"]: snapshot for snapshot in _items(top.get("_snapshots"))}
         return Workspace(
-            self._name,
+            name,
             Lazy(_by_name(top["_allOwnedNodes"]), self.node),
             Lazy(_by_name(top["_dataList"]), self.data),
             Lazy(configs, setup),
@@ -278,20 +288,15 @@ class _Decoder:
         return columns, None if weight is None else columns[weight.name]
 
     def _tree(self, store: Record) -> Lazy[Floats]:
-        directory = self._files.file(self._path)
-        with reading(self._path):
-            if store["_tree"] is None:  # written as a key of its own
-                tree = directory[f"RooTreeDataStore_{store.name}_{re.sub('[ -]', '_', store['fTitle'])}"]
-            else:
-                tree = _embedded_tree(store["_tree"], directory.key(self._name))
-            branches = {branch.name: branch for branch in tree.branches}
-        if not 0 <= tree.num_entries <= MAX_BYTES // 8:
-            raise Damaged(f"a tree of {tree.num_entries:,} entries is over the limit of {MAX_BYTES // 8:,}")
+        if (tree := store["_tree"]) is None:  # written as a key of its own
+            tree = self._file.stream(
+                f"RooTreeDataStore_{store.name}_{re.sub('[ -]', '_', store['fTitle'])}", "TTree"
+            ).top
+        branches = _by_name(tree["fBranches"])
 
         def column(variable: Record) -> Floats:
-            branch = branches[variable.name.translate(_BRANCH_NAMES) + "_idx" * variable.is_a("RooAbsCategory")]
-            with reading(self._path):
-                return _floats(branch.array(library="np", array_cache=None) if tree.num_entries else [])
+            name = variable.name.translate(_BRANCH_NAMES) + "_idx" * variable.is_a("RooAbsCategory")
+            return self._file.column(branches[name])
 
         return Lazy(_by_name(store.get("_varsww") or store["_vars"]), column)
 
@@ -299,29 +304,6 @@ class _Decoder:
 def _vector(vector: Record) -> Floats:
     values = vector["_vec"]
     return _floats([state["_value"] for state in values] if isinstance(values, list) else values)
-
-
-def _embedded_tree(record: Record, key: Any) -> Any:
-    """A TTree inside a workspace, as uproot reads it once it can find the class names that came before."""
-    import uproot
-
-    stream, file = record.stream, key.file
-
-    class Tags(dict[int, Any]):
-        def __contains__(self, tag: Any) -> bool:
-            is_class = tag >= stream.shift and stream.bytes.startswith(b"\xff" * 4, tag - stream.shift)
-            return is_class or super().__contains__(tag)
-
-        def __missing__(self, tag: int) -> Any:
-            if tag not in self:
-                raise Damaged("an object has no class")
-            start = tag - stream.shift + 4
-            return file.class_named(stream.bytes[start : stream.bytes.index(0, start, start + MAX_NAME)].decode())
-
-    cursor = uproot.source.cursor.Cursor(record.at, origin=2 - stream.shift, refs=Tags())
-    context = {"breadcrumbs": (), "TKey": key}
-    chunk = uproot.source.chunk.Chunk.wrap(file.source, np.frombuffer(stream.bytes, np.uint8))
-    return file.class_named("TTree").read(chunk, cursor, context, file, file, key)
 
 
 def _binning(record: Record) -> Binning:

@@ -88,8 +88,7 @@ class Stream:
     """The unpacked bytes of a key."""
 
     def __init__(self, keys: KeyIndex, key: Key, layouts: Layouts, kind: str) -> None:
-        _check_size(key)
-        self.bytes, self.shift, self._layouts = keys.unpacked(key), key.header_size + 2, layouts
+        self.bytes, self.shift, self._layouts = unpacked(keys, key), key.header_size + 2, layouts
         self._objects = {_TOP: Record(self, _TOP, 0, kind, "")}
         self._classes: dict[str, dict[str, Any]] = {}
         self.state = np.zeros(1, c.STATE)
@@ -157,6 +156,11 @@ class Stream:
             return self.resolved(list(map(list, zip(*third.values(), strict=True))))
         rows = ({name: column[index] for name, column in third.items()} for index in range(first))
         return [self.resolved({**row.pop("TNamed", {}), **row, c.KIND: second}) for row in rows]
+
+
+def unpacked(keys: KeyIndex, key: Key) -> bytes:
+    _check_size(key)
+    return keys.unpacked(key)
 
 
 def _check_size(key: Key) -> None:
