@@ -1,8 +1,9 @@
 """Fit seeded models that are hard to fit, and hold each result against the best minimum known.
 
-Each model is fitted three times: as it is, with its parameter of interest held, and with its parameters renamed and
-its parts reordered. The best minimum known is the lowest of those fits and of local fits from the truth and from many
-random starts. With --known, that brute force is kept in a file, so that a second run costs only the fits under test.
+Each model is fitted as it is; with its parameter of interest held, afresh and as a point of a profile; and with its
+parameters renamed and its parts reordered. The best minimum known is the lowest of those fits and of local fits from
+the truth and from many random starts. With --known, that brute force is kept in a file, so that a second run costs
+only the fits under test.
 """
 
 import argparse
@@ -36,17 +37,16 @@ KINDS = {
     "eft": (search_models.effective_theory, 0.08, 80),
     "precise": (search_models.precise_theory, 0.04, 40),
 }
-OUTCOMES = ("failed", "above", "above by 0.5", "conditional above by 0.5", "changed by renaming", "by 0.5")
+OUTCOMES = ("failed", "above", "above by 0.5", "held, by 0.5", "in a profile", "changed by renaming", "by 0.5")
 TOLERANCE = 0.01  # in -ln L
 
 
-def lowest(model, fix):
+def lowest(fitter, *arguments):
+    """The -ln L, and the minimum if there is one."""
     try:
-        return Fitter.of(model, fix).minimize().nll
-    except hp.ZeroLikelihoodError:
-        return math.inf
-    except hp.FitError:
-        return math.nan
+        return (minimum := fitter.minimize(*arguments)).nll, minimum
+    except hp.FitError as error:
+        return math.inf if isinstance(error, hp.ZeroLikelihoodError) else math.nan, None
 
 
 def examined(kind, seed, known):
@@ -60,16 +60,18 @@ def examined(kind, seed, known):
     if not known or known[2] != mark:
         known = [*(search_models.brute_force(model, truth, fix, count) for fix in fixes), mark]
     start = time.process_time()
-    free, seconds = lowest(model, {}), time.process_time() - start
-    held, again = lowest(model, fixes[1]), lowest(search_models.renamed(model), {})
-    gaps = free - min(*known[:2], again, held), held - known[1] if held != known[1] else 0.0, abs(free - again)
-    failed = math.isnan(free + held + again)
-    flags = failed, gaps[0] > TOLERANCE, gaps[0] > 0.5, gaps[1] > 0.5, gaps[2] > TOLERANCE, gaps[2] > 0.5
+    (free, best), seconds = lowest(fitter := Fitter.of(model)), time.process_time() - start
+    held, again = lowest(Fitter.of(model, fixes[1]))[0], lowest(Fitter.of(search_models.renamed(model)))[0]
+    point = {fitter.likelihood.position[name]: value for name, value in fixes[1].items()}
+    guided = lowest(fitter, point, [best.x], best)[0] if best else held
+    floor = min(known[1], held, guided)
+    gaps = [free - min(known[0], floor, again), *(own - floor if own != floor else 0.0 for own in (held, guided))]
+    gaps.append(abs(free - again))
+    failed = math.isnan(free + held + guided + again)
+    flags = failed, gaps[0] > TOLERANCE, *(gap > 0.5 for gap in gaps[:3]), gaps[3] > TOLERANCE, gaps[3] > 0.5
     if failed or max(gaps) > 0.1:
-        print(
-            f"{kind} {seed}: above by {gaps[0]:.2f}; at {fixes[1]} by {gaps[1]:.2f}; renamed {gaps[2]:.2f}",
-            file=sys.stderr,
-        )
+        message = "above by {:.2f}; held by {:.2f}, in a profile by {:.2f}; renamed {:.2f}".format(*gaps)
+        print(f"{kind} {seed}, {fixes[1]}: {message}", file=sys.stderr)
     return [outcome for outcome, flag in zip(OUTCOMES, flags, strict=True) if flag], known, seconds
 
 

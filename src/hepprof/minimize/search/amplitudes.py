@@ -70,7 +70,7 @@ class Amplitudes(Proposer):
         units = {names[index]: zero + 1 for index, zero in zip(sizes, self.coefficients.zeros[is_size], strict=True)}
         ranges = {names[index]: (cases.lower[index], cases.upper[index]) for index in free}
         lines = list(promising_lines(cases.likelihood_of(pool.improved[row]), x, ranges, units))
-        errors = pool.errors(self.coordinates, np.array([row]))[0, is_size]
+        errors = pool.errors(self.coordinates)[row, is_size]
         pulls = np.where(cases.held[sizes], math.inf, abs(x[sizes] - self.coefficients.zeros[is_size]) / errors)
         by_name, highest = dict(zip(units, pulls, strict=True)), max((line.chi_squared for line in lines), default=0)
         return [
@@ -161,7 +161,7 @@ def _is_present(pool: Pool, few: Cases, scale: Floats, case: Indices, x: Floats,
     falls, rank = few.evaluate(own, pool.x).nll[case] - nll, np.arange(len(case)) - case.searchsorted(case)
     steps = np.zeros((len(own), rank.max(initial=0) + 1, outer))
     steps[case, rank] = (x - pool.x[case])[:, :outer]
-    expected = (steps @ pool.hessians(np.arange(outer), own) * steps).sum(axis=2)[case, rank] / 2
+    expected = (steps @ pool.hessians(np.arange(outer)) * steps).sum(axis=2)[case, rank] / 2
     by_chance = (scale[case] - 1) * (outer / 2 + 3 * math.sqrt(outer))
     is_parabolic = abs(falls - expected) < _PARABOLIC * expected + _SAME / 2
     return np.asarray(is_parabolic & (expected < by_chance + _SAME) & (pool.nll[case] < math.inf))

@@ -78,7 +78,7 @@ class Couplings(Scatter):
     def _mirrored(self, pool: Pool, rows: Indices, free: Indices, known: _Spreads) -> Iterator[Moves]:
         """Starts beyond a ridge in one parameter, or in all. It fills in what is `known` of these improved cases."""
         cases, case = pool.cases, pool.improved[rows]
-        x, curvatures = pool.x[case], abs(pool.hessians(free, rows).diagonal(axis1=1, axis2=2))
+        x, curvatures = pool.x[case], abs(pool.hessians(free).diagonal(axis1=1, axis2=2)[rows])
         is_curved = (curvatures > 1e-20) & (curvatures < 1e24)
         errors = np.where(is_curved, curvatures, 1.0) ** -0.5
         reaches, is_straight = np.maximum(abs(x[:, free]), 1.0) * _REACH, np.zeros(errors.shape, dtype=bool)
@@ -102,7 +102,7 @@ class Couplings(Scatter):
         known.is_tame[case] = is_straight.all(axis=1)
         known.is_precise[case] |= is_straight.any(axis=1) & (not pool.round)
         if known.is_tame[case].any():
-            known.is_tame[case] &= (pool.errors(free, rows) < _LOOSE * errors).all(axis=1)
+            known.is_tame[case] &= (pool.errors(free)[rows] < _LOOSE * errors).all(axis=1)
         # Squares do not know the sign of all parameters together, nor does an amplitude that they can turn round.
         yield Moves(case, np.where(np.isin(np.arange(len(cases.held)), free), -x, x))
         if not total:

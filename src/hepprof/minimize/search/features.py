@@ -16,7 +16,7 @@ from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.forms import forms_of
 from hepprof.minimize.search.frequencies import finite_range
 from hepprof.minimize.search.pool import changed
-from hepprof.model.parameters import Parameter, parameters_in
+from hepprof.model.parameters import Choice, Parameter, parameters_in
 from hepprof.model.parametric.channel import BinnedChannel, Component, Shaped
 from hepprof.model.parametric.envelope import Envelope
 from hepprof.model.shapes.base import Shape, Univariate
@@ -28,10 +28,11 @@ _PULL = 4.0  # how far a constrained position is screened, in widths of its cons
 def unconstrained(likelihood: Likelihood, found: Iterable[Symbol]) -> Mask:
     """A mask of the parameters among these symbols that have no constraint."""
     mask = np.zeros(len(likelihood.names), dtype=bool)
-    mask[[likelihood.position[symbol.name] for symbol in found if isinstance(symbol, Parameter)]] = True
-    if likelihood.envelopes is not None:
-        mask[likelihood.envelopes.positions] = False
-    return np.asarray(mask & ~likelihood.constraints.constrained)
+    for symbol in found:
+        if isinstance(symbol, Parameter) and not isinstance(symbol, Choice):
+            index = likelihood.position[symbol.name]
+            mask[index] = not likelihood.constraints.constrained[index]
+    return mask
 
 
 class Evaluated:
@@ -119,6 +120,8 @@ class Feature:
     def _at(self, formula: Formula, x: Floats) -> Floats:
         if isinstance(formula, Parameter):
             return x[:, self._likelihood.position[formula.name]]
+        if (value := constant_value(formula)) is not None:
+            return np.full(len(x), value)
         if id(formula) not in self._evaluated:
             self._evaluated[id(formula)] = Evaluated(formula)
         return self._evaluated[id(formula)](self._likelihood.position, x, self.typical)[:, 0]

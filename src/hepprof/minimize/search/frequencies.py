@@ -74,7 +74,7 @@ class Screen(Proposer):
             return
         is_confirmed = np.ones(len(case), dtype=bool)
         if self._far is not self._near:
-            errors = pool.errors(self.coordinates, np.arange(len(case)))[:, 0]
+            errors = pool.errors(self.coordinates)[:, 0]
             shifts = abs(pool.x[case, index] - cases.likelihood.start[index])
             is_confirmed = (errors * self._rate < _PRECISE) & (shifts * self._rate < math.pi)
         for own, grid in ((case[is_confirmed], self._near), (case[~is_confirmed], self._far)):
@@ -104,14 +104,14 @@ class Screen(Proposer):
 
 def finite_range(likelihood: Likelihood, observable: Observable) -> tuple[float, float]:
     """An observable's range, with an open end closed at the outermost event or bin."""
+    if observable.is_finite:
+        return observable.lower, observable.upper
     columns = [np.zeros(0)]
     for part in likelihood.parts:
         if observable.name in (events := getattr(getattr(part, "data", None), "columns", {})):
             columns.append(events[observable.name])
         pairs = zip(getattr(part, "axes", ()), getattr(part, "edges", ()), strict=False)
         columns += [edges[np.isfinite(edges)] for axis, edges in pairs if axis.name == observable.name]
-    if observable.is_finite:
-        return observable.lower, observable.upper
     seen = np.concatenate(columns)
     low, high = (float(seen.min()), float(seen.max())) if len(seen) else (0.0, 0.0)
     low = observable.lower if observable.lower > -math.inf else low

@@ -43,6 +43,8 @@ class _Grid(NamedTuple):
 class Peak(Proposer):
     """The features that one parameter moves, or that stay in place and share a free width."""
 
+    has_margin = True
+
     def __init__(self, likelihood: Likelihood, position: int | None, features: Sequence[Feature]) -> None:
         self.position, self.features, self._likelihood = position, features, likelihood
         self._widths = {feature.scale: feature for feature in features[::-1] if feature.scale is not None}
@@ -51,18 +53,22 @@ class Peak(Proposer):
         self.yields: Mask = np.logical_or.reduce([feature.yields for feature in features])
         self._strength: Mask = np.logical_or.reduce([feature.strength for feature in features])
         used = (p for feature in features for component in feature.channel.components for p in component.parameters)
-        self._measured = np.flatnonzero(unconstrained(likelihood, used))
+        self._measured = unconstrained(likelihood, used)
+        self._measured[self.coordinates] = True
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, case, first = pool.cases, pool.improved, self.features[0]
         if not len(case) or cases.held[self.coordinates].all():
             return
-        here, base = pool.x[case], cases.reset(pool.x[case], self.shaping | self.yields, self.yields)
+        here, is_held = pool.x[case], cases.held[self._strength].all()
+        if is_held and not (pool.derivatives[0][:, self.coordinates].any() or first.events(here).any()):
+            return
+        base = cases.reset(here, self.shaping | self.yields, self.yields)
         with np.errstate(all="ignore"):
             present = self._present_gain(pool)
             least = self._least_gain(cases, here, present)
             if not self._is_movable(cases):
-                yield self._other_widths(pool, base, least)
+                yield from self._other_widths(pool, base, least)
                 return
             rows, rankings = self._gains(cases, case, here, base, least)
         case, here, base, least, is_weak = case[rows], here[rows], base[rows], least[rows], present[rows] < _WEAK
@@ -76,11 +82,13 @@ class Peak(Proposer):
                 rankings.append(self._by_likelihood(cases, case, base, is_weak))
         yield from self._best_places(cases, case, rankings, least, base, _CANDIDATES)
 
-    def _other_widths(self, pool: Pool, base: Floats, least: Floats) -> Moves:
+    def _other_widths(self, pool: Pool, base: Floats, least: Floats) -> Iterator[Moves]:
         """A peak that stays in place gets each width if it is weak, and else those that the residuals favour."""
         cases, case, first, here = pool.cases, pool.improved, self.features[0], pool.x[pool.improved]
         away = np.exp(abs(np.log(first.width(self._scaled) / first.width(here)[:, None])))
         tried = ~(away < _OTHER_WIDTH) | (least == -math.inf)[:, None]
+        if not tried.any():
+            return
         if cases.held[self._strength].all():
             tried &= ((first.events(base) != 0) | pool.derivatives[0][:, self.coordinates].any(axis=1))[:, None]
         if len(strong := np.flatnonzero(tried.any(axis=1) & (least > -math.inf))):
@@ -90,22 +98,23 @@ class Peak(Proposer):
                 nearest = abs(self._grid.centres[own] - first.centre(here[rows])[:, None]).argmin(axis=1)
                 is_favoured[rows, column] |= gains[np.arange(len(rows)), own.start + nearest] > least[rows]
             tried[strong] &= is_favoured[strong]
-        rows, columns = tried.nonzero()
-        x, moved = base[rows], self.coordinates[~cases.held[self.coordinates]]
-        x[:, moved] = self._scaled[columns[:, None], moved]
+        (rows, columns), moved = tried.nonzero(), self.coordinates[~cases.held[self.coordinates]]
         # A broad peak may stand in for part of the background, which gives way only while the peak is kept large.
-        held = (columns == len(self._scaled) - 1)[:, None] & self._strength & ~cases.held
-        if len(broad := np.flatnonzero(held.any(axis=1))):
-            totals = np.array([data.total for data in cases.part(first.place, case[rows[broad]])])
-            x[broad] = first.with_events(x[broad], held[broad[0]], totals / 2)
-        return Moves(case[rows], np.where(cases.held, x, x.clip(cases.lower, cases.upper)), held | self.shaping)
+        strength = self._strength & ~cases.held
+        is_broad = (columns == len(self._scaled) - 1) & strength.any()
+        x = np.where(self.shaping | is_broad[:, None], base[rows], here[rows])
+        x[:, moved] = self._scaled[columns[:, None], moved].clip(cases.lower[moved], cases.upper[moved])
+        yield Moves(case[rows[~is_broad]], x[~is_broad], self.shaping, moved)
+        if len(case := case[rows[is_broad]]):
+            x = first.with_events(x[is_broad], strength, np.array([d.total / 2 for d in cases.part(first.place, case)]))
+            yield Moves(case, np.where(cases.held, x, x.clip(cases.lower, cases.upper)), strength | self.shaping)
 
     def _present_gain(self, pool: Pool) -> Floats:
         """What -ln L gains from the peak where it is. That is its width squared over the variance of its position."""
         cases, first, x = pool.cases, self.features[0], pool.x[pool.improved]
         index = self.coordinates[0 if self._is_movable(cases) else -1]
-        wanted = np.union1d(self._measured, self.coordinates)
-        step = pool.errors(wanted, np.arange(len(x)))[:, wanted.searchsorted(index)]
+        wanted = self._measured.nonzero()[0]
+        step = pool.errors(wanted)[:, wanted.searchsorted(index)]
         measure = first.centre if index == self.position else first.width
         width = first.width(x) if first.has_width else _UNKNOWN_WIDTHS[0] * (first.high - first.low)
         gain = (width / (measure(changed(x, index, x[:, index] + step)) - measure(x))) ** 2
@@ -216,15 +225,25 @@ class Peak(Proposer):
 
     @cached_property
     def _grid(self) -> _Grid:
-        blocks = list(self._places())
-        x, widths = (np.concatenate(column) for column in zip(*blocks, strict=True))
-        ends = np.cumsum([0, *(len(block) for block, _ in blocks)]).tolist()
+        first, (low, high) = self.features[0], self._range
+        widths = first.width(self._scaled) if first.has_width else _UNKNOWN_WIDTHS * (high - low)
+        steps = ((high - low) / (_STEP * widths)).clip(8, _MOST_POSITIONS).astype(np.intp) * (self.position is not None)
+        block = np.arange(len(widths)).repeat(steps + 1)
+        x = self._scaled[block % len(self._scaled)]
+        if self.position is not None:
+            shares = (np.arange(len(block)) - block.searchsorted(block)) / steps[block]
+            x = first.with_centre(x, self.position, low + shares * (high - low))
+            places = x[:, self.position] = x[:, self.position].clip(*first.limits(self.position))
+            is_new = shares == 0
+            is_new[1:] |= places[1:] != places[:-1]
+            x, block = x[is_new], block[is_new]
+        ends, widths = block.searchsorted(np.arange(len(widths) + 1)).tolist(), widths[block]
         windows: list[tuple[Projection, Indices, Indices]] = []
         for feature in {(one.place, one.x.name): one for one in self.features[::-1]}.values():
             sigmas = feature.width(x) if feature.has_width else widths
             projection = Projection(self._likelihood, feature, float(sigmas.min()))
             windows.insert(0, (projection, *projection.windows(feature.centre(x), sigmas)))
-        return _Grid(x, self.features[0].centre(x), list(map(slice, ends, ends[1:])), windows)
+        return _Grid(x, first.centre(x), list(map(slice, ends, ends[1:])), windows)
 
     @cached_property
     def _range(self) -> tuple[float, float]:
@@ -242,21 +261,8 @@ class Peak(Proposer):
             starts = feature.with_width(starts, index, _SCALES * feature.start_width)
         starts = starts.clip(likelihood.lower, likelihood.upper)
         shares = first.width(starts) / (self._range[1] - self._range[0])
-        starts = starts[(_SCALES == 1) | ((shares > _NARROWEST) & (shares < _WIDEST))]
-        return np.array(list({row.tobytes(): row for row in starts}.values()))
-
-    def _places(self) -> Iterator[tuple[Floats, Floats]]:
-        """For each width, the parameters at each position, and the widths there."""
-        first, (low, high), starts = self.features[0], self._range, self._scaled
-        widths = first.width(starts) if first.has_width else _UNKNOWN_WIDTHS * (high - low)
-        for start, width in zip(np.broadcast_to(starts, (len(widths), starts.shape[1])), widths, strict=True):
-            x = start[None]
-            if self.position is not None:
-                centres = np.linspace(low, high, int(np.clip((high - low) / (_STEP * width), 8, _MOST_POSITIONS)) + 1)
-                x = first.with_centre(x.repeat(len(centres), axis=0), self.position, centres)
-                x[:, self.position] = x[:, self.position].clip(*first.limits(self.position))
-                x = x[np.unique(x[:, self.position], return_index=True)[1]]
-            yield x, np.full(len(x), width)
+        kept = ((_SCALES == 1) | ((shares > _NARROWEST) & (shares < _WIDEST))).nonzero()[0].tolist()
+        return starts[list({starts[row].astype(np.float32).tobytes(): row for row in kept}.values())]
 
     def spurious(self, cases: Cases, case: Indices, x: Floats) -> Mask:
         """Where a width has collapsed onto an event, or onto a centre that stands for its bin, -ln L has no floor."""
@@ -268,7 +274,7 @@ class Peak(Proposer):
                 if feature.channel.expectation.at_centres and is_narrow.any():
                     found |= is_narrow & (widths < self._grid.windows[0][0].bin_width / 4)
                 continue
-            for row in np.flatnonzero(is_narrow):
+            for row in is_narrow.nonzero()[0]:
                 (events,) = cases.part(feature.place, case[row, None])
                 near = abs(events.columns[feature.x.name] - feature.centre(x[row, None])) < 3 * widths[row]
                 found[row] |= 0 < np.count_nonzero(near) <= _FEW_EVENTS

@@ -97,14 +97,20 @@ class Cases:
         return part.numbers[part.starts[self.which[case], None] + np.arange(part.sizes[0])]
 
     def centres(self, case: Indices) -> Floats:
-        """The auxiliary measurements: a row for each of the cases, or one for all."""
-        return self.likelihood.data.centres[None] if self.data is None else self.data.centres[self.which[case]]
+        """The auxiliary measurements, a row for each of the cases."""
+        if self.data is None:
+            return self.likelihood.data.centres[None].repeat(len(case), axis=0)
+        return self.data.centres[self.which[case]]
 
     def free(self, x: Floats) -> Mask:
         """For each row, the parameters that a fit with its envelopes' functions moves."""
-        if (envelopes := self.likelihood.envelopes) is None:
-            return np.broadcast_to(~self.held, x.shape)
-        return ~(self.held | envelopes.held(x))
+        envelopes = self.likelihood.envelopes
+        return ~(self.held | (np.zeros(x.shape, dtype=bool) if envelopes is None else envelopes.held(x)))
+
+    def have_same_functions(self, x: Floats, other: Floats) -> Mask:
+        """For each pair of rows, whether their envelopes have the same functions."""
+        choices = self.likelihood.envelopes.positions if self.likelihood.envelopes else slice(0)
+        return np.asarray((x[:, choices] == other[:, choices]).all(axis=1))
 
     def reset(self, x: Floats, wanted: Mask, yields: Mask | bool = False) -> Floats:
         """`x` with the wanted parameters, if free, at the model's own start values, and those of `yields` positive:
@@ -114,11 +120,15 @@ class Cases:
 
 
 class Moves(NamedTuple):
-    """A start `x` for each entry of `case`. The parameters `held_first` stay there until the others have settled."""
+    """A start `x` for each entry of `case`. The parameters `held_first` stay there until the others have settled.
+
+    If they are the rungs of a `ladder`, each case's starts are in order along the parameters at those positions.
+    """
 
     case: Indices
     x: Floats
     held_first: Mask | None = None
+    ladder: Indices | None = None
 
 
 class Pool:
@@ -140,6 +150,7 @@ class Pool:
         self.notes: dict[object, Any] = {}  # what proposers keep from round to round
         self._heights: list[tuple[Indices, Floats]] = []  # of all minima, however high
         self._met: list[tuple[Indices, Floats, Floats]] = []
+        self._errors: dict[bytes, Floats] = {}
 
     @property
     def fresh(self) -> Indices:
@@ -153,32 +164,36 @@ class Pool:
 
     def forget_derivatives(self) -> None:
         vars(self).pop("derivatives", None)
+        self._errors.clear()
 
-    def hessians(self, wanted: Indices, rows: Indices) -> Floats:
-        """At these of the `improved` minima, the curvature in some parameters."""
+    def hessians(self, wanted: Indices) -> Floats:
+        """At the `improved` minima, the curvature in some parameters."""
         if isinstance(whole := self.derivatives[1], np.ndarray):
-            return np.asarray(whole[rows[:, None, None], wanted[:, None], wanted])
-        return np.array([submatrix(whole[row], wanted) for row in rows])
+            return whole.take(wanted, axis=1).take(wanted, axis=2)
+        return np.array([submatrix(own, wanted) for own in whole])
 
-    def errors(self, wanted: Indices, rows: Indices) -> Floats:
-        """At these of the `improved` minima, the errors of some parameters with all others held, regardless of bounds.
+    def errors(self, wanted: Indices) -> Floats:
+        """At the `improved` minima, the errors of some parameters with all others held, regardless of bounds.
 
         They are huge for parameters that are degenerate or without effect, and wherever there is no minimum.
         """
-        hessian, case = self.hessians(wanted, rows), self.improved[rows]
-        diagonal = hessian.diagonal(axis1=1, axis2=2)
+        if (key := wanted.tobytes()) in self._errors:
+            return self._errors[key]
+        matrix, case, along = self.hessians(wanted), self.improved, np.arange(len(wanted))
+        diagonal = matrix[:, along, along]
         usable = self.cases.free(self.x[case])[:, wanted] & (diagonal > 0) & (self.nll[case, None] < math.inf)
-        scale = usable / np.sqrt(np.where(usable, diagonal, 1.0))
-        matrix = np.where(usable[:, None] & usable[..., None], hessian, 0.0) * scale[:, None] * scale[..., None]
-        matrix += np.eye(len(wanted)) * np.where(usable, _SINGULAR, 1.0)[:, None]
-        variances = np.linalg.inv(matrix).diagonal(axis1=1, axis2=2)
-        weights = [getattr(data, "typical_weight", None) or 1.0 for data in self.cases.likelihood.data.parts]
-        return np.where(usable & (variances > 0.5), scale * np.sqrt(abs(variances) * max([1.0, *weights])), 1e100)
+        scale = np.where(usable, diagonal, math.inf) ** -0.5
+        matrix = np.where(usable[:, None] & usable[..., None], matrix, 0.0) * scale[:, None] * scale[..., None]
+        matrix[:, along, along] = 1 + _SINGULAR
+        variances = np.linalg.inv(matrix)[:, along, along]
+        weight = max([getattr(data, "typical_weight", None) or 1.0 for data in self.cases.likelihood.data.parts] + [1])
+        self._errors[key] = np.where(usable & (variances > 0.5), scale * np.sqrt(abs(variances) * weight), 1e100)
+        return self._errors[key]
 
     def misfit(self, case: Indices) -> Floats:
         """How far -ln L is above what a good fit to bins or points leaves, which another minimum might gain; else 0."""
         size = self.cases.likelihood.measured_numbers
-        return (self.nll[case] - size / 2).clip(0) if size else np.zeros(len(case))
+        return np.maximum(self.nll[case] - size / 2, 0) if size else np.zeros(len(case))
 
     def carried(self, x: Floats) -> Floats:
         """`x` with the parameters of the functions not chosen at their own minima, as starts for the next fit."""
@@ -205,9 +220,7 @@ class Pool:
         if not self._met:
             return {}
         owners, x, nll = self.met()
-        choices = self.cases.likelihood.envelopes.positions if self.cases.likelihood.envelopes else owners[:0]
-        differs = x != self.x[owners]
-        rows = np.flatnonzero(differs.any(axis=1) & ~differs[:, choices].any(axis=1))
+        rows = ((x != self.x[owners]).any(axis=1) & self.cases.have_same_functions(x, self.x[owners])).nonzero()[0]
         rows, found = rows[np.lexsort((nll[rows], owners[rows]))], dict[int, tuple[Alternative, ...]]()
         for own in np.split(rows, np.flatnonzero(np.diff(owners[rows])) + 1) if len(rows) else ():
             case = int(owners[own[0]])
@@ -241,6 +254,8 @@ class Proposer(ABC):
     """Of equal minima, the one nearest to the start in these parameters counts as the lowest."""
     finds_minima = True
     """Whether it has starts for a case that already has a minimum."""
+    has_margin = False
+    """Whether a minimum for which it has no starts is so far ahead that conditional fits close by need none."""
 
     @abstractmethod
     def moves(self, pool: Pool) -> Iterator[Moves]:

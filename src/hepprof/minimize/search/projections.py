@@ -93,14 +93,15 @@ class Projection:
             self._low, self._high = low[self._firsts], np.maximum.reduceat(high, self._firsts)
         else:
             span = self.feature.high - self.feature.low
-            count = int(np.clip(1.4 * span / width, _FEWEST_BINS, _MOST_BINS))
-            edges = self._edges = np.linspace(self.feature.low, self.feature.high, count + 1)
+            count = int(min(max(1.4 * span / width, _FEWEST_BINS), _MOST_BINS))
+            edges = self._edges = self.feature.low + np.arange(count + 1) * (span / count)
+            edges[-1] = self.feature.high
             inside = [(edges[:-1] >= low) & (edges[1:] <= high) for low, high in channel.expectation.intervals(x)]
-            self._firsts = np.flatnonzero(np.any(inside, axis=0))
+            self._firsts = np.logical_or.reduce(inside).nonzero()[0]
             self._low, self._high = edges[self._firsts], edges[self._firsts + 1]
         # How far off a place may be: bins that were merged, or made for events, hide where the peak is within them.
         is_blurred = feature.is_unbinned or len(self._firsts) < len(low)
-        self.bin_width = float(np.median(self._high - self._low))
+        self.bin_width = float(np.sort(self._high - self._low)[len(self._low) // 2])
         self.blur = self.bin_width * is_blurred
         self._choices = [likelihood.position[envelope.name] for envelope in envelopes_in(channel)]
         self._expectations: dict[bytes, Expectation] = {}
@@ -120,7 +121,7 @@ class Projection:
         ((low, high),) = cell_region([name])[name]
         columns = {repr(low): self._low, repr(high): self._high, name: (self._low + self._high) / 2}
         for key in set(keys):
-            rows = np.flatnonzero([other == key for other in keys])
+            rows = [row for row, other in enumerate(keys) if other == key]
             if key not in self._expectations:
                 self._expectations[key] = with_choices(channel, self._likelihood.choices(x[rows[0]])).expectation
             in_bins = _in_bins(self._expectations[key], name, self.feature.is_unbinned)

@@ -28,7 +28,6 @@ from hepprof.minimize.search.pool import Cases, Proposer
 from hepprof.minimize.search.scatter import Afresh, Feasible
 from hepprof.model.parameters import parameters_in
 from hepprof.model.parts import Term
-from hepprof.model.restarts import Restarted
 
 _SAME = 0.01  # in -ln L
 _PULLS = np.linspace(-4, 4, 17)
@@ -84,12 +83,14 @@ def distinct(cases: Cases, x: Floats, nll: float, known: Sequence[Minimum]) -> b
 
 
 def _find(likelihood: Likelihood, is_local: bool) -> _Proposers:
-    found = _Proposers(np.zeros(len(likelihood.names), dtype=bool), [], [])
-    if not is_local:
-        found.of_channels.extend([*_of_formulas(likelihood), *_of_templates(likelihood)])
-        if likelihood.components:
-            _add_shapes(likelihood, found)
-    return found
+    taken = np.zeros(len(likelihood.names), dtype=bool)
+    found = [] if is_local else [*_of_formulas(likelihood, taken), *_of_templates(likelihood)]
+    if is_local or not np.count_nonzero(likelihood.in_shapes & ~likelihood.fixed & ~taken):
+        return _Proposers(taken & False, found, [])
+    from hepprof.minimize.search.shapes import proposers_of_shapes
+
+    exchangeable, of_channels, of_functions = proposers_of_shapes(likelihood, taken)
+    return _Proposers(exchangeable, found + of_channels, of_functions)
 
 
 def _of_templates(likelihood: Likelihood) -> Iterator[Proposer]:
@@ -102,7 +103,7 @@ def _of_templates(likelihood: Likelihood) -> Iterator[Proposer]:
     signed = {likelihood.names[index] for index in factors if likelihood.lower[index] < 0}
     varied, has_locals = templates.interpolated, likelihood.outer < len(likelihood.names)
     if len(varied) or (len(factors) > 1 and (has_locals or _are_multiplied(likelihood, signed))):
-        yield Variations(varied, np.setdiff1d(factors, varied))
+        yield Variations(varied, factors[(factors[:, None] != varied).all(axis=1)])
 
 
 def _are_multiplied(likelihood: Likelihood, names: set[str]) -> bool:
@@ -112,7 +113,8 @@ def _are_multiplied(likelihood: Likelihood, names: set[str]) -> bool:
     )
 
 
-def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
+def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
+    """It marks the coefficients of amplitudes as `taken`."""
     # A quadratic term, such as a chi-squared, has one minimum.
     parts = (part for part in likelihood.all_parts if not (isinstance(part, Term) and degree_of(part.formula) <= 2))
     scales = [formula for part in parts for formula in part.scales()]
@@ -133,8 +135,8 @@ def _of_formulas(likelihood: Likelihood) -> Iterator[Proposer]:
         from hepprof.minimize.search.amplitudes import Amplitudes
 
         yield (amplitudes := Amplitudes(likelihood, sums))
-        turning -= (taken := amplitudes.coefficients.names - in_scales.keys())
-        rates = {name: own for name, own in rates.items() if name not in taken}
+        taken[amplitudes.coordinates], names = True, amplitudes.coefficients.names - in_scales.keys()
+        turning, rates = turning - names, {name: own for name, own in rates.items() if name not in names}
     for name, own in rates.items():
         if not likelihood.fixed[position[name]]:
             yield Screen(likelihood, position[name], own)
@@ -172,42 +174,3 @@ def _monotonic(likelihood: Likelihood, formulas: Sequence[Formula], names: Seque
             steps = np.diff(Graph([formula]).values(named).reshape(len(own), -1))
             left.difference_update(np.array(own)[(steps > 0).any(axis=1) & (steps < 0).any(axis=1)].tolist())
     return left
-
-
-def _add_shapes(likelihood: Likelihood, found: _Proposers) -> None:
-    from hepprof.minimize.search.exchanges import Exchanges
-    from hepprof.minimize.search.features import Feature, features_of, unconstrained
-    from hepprof.minimize.search.peaks import Peak
-    from hepprof.minimize.search.shapes import Restarts, Shapes, is_linear
-    from hepprof.model.shapes import Bernstein, Chebyshev, Steps, Sum
-
-    groups: dict[tuple[int | None, int | None], list[Feature]] = {}
-    # The first of a group sets its grid, so no name may decide which that is.
-    features = [one for one in features_of(likelihood) if one.positions or one.anchors or one.scale is not None]
-    for feature in (features := sorted(features, key=lambda one: one.rank)):
-        for index in feature.positions:
-            groups.setdefault((index, None), []).append(feature)
-        if not feature.positions and feature.scale is not None:
-            groups.setdefault((None, feature.scale), []).append(feature)
-    peaks = [Peak(likelihood, position, own) for (position, _), own in groups.items()]
-    found.of_channels.extend([*peaks, exchanges] if (exchanges := Exchanges(peaks, features)).pairs else peaks)
-    starts: dict[tuple[str, int], Floats] = {}
-    restarted = np.zeros(len(likelihood.names), dtype=bool)
-    for index, name in enumerate(likelihood.names):
-        if isinstance(parameter := likelihood.parameters[name], Restarted):
-            restarted[index] = True
-            for count, value in enumerate(parameter.restarts):
-                starts.setdefault((parameter.function, count), np.full(len(restarted), np.nan))[index] = value
-    if starts:
-        found.of_functions.append(Restarts(np.array(list(starts.values()))))
-    components = likelihood.components
-    shapes = (shape for component in components for shape in component.shape.walk() if not shape.children)
-    curved = [shape for shape in shapes if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum)]
-    found.exchangeable[:] = unconstrained(likelihood, (symbol for shape in curved for symbol in shape.symbols))
-    nonlinear = unconstrained(likelihood, (s for shape in curved if not is_linear(shape) for s in shape.symbols))
-    for proposer in found.of_channels:
-        nonlinear[proposer.coordinates] &= not hasattr(proposer, "coefficients")  # those of amplitudes have their own
-    if (nonlinear := nonlinear & ~restarted & ~likelihood.fixed).any():
-        found.of_functions.append(Shapes(likelihood, nonlinear, peaks))
-        if likelihood.measured_numbers:
-            found.of_functions.append(Afresh(np.flatnonzero(nonlinear), along_profiles=False))

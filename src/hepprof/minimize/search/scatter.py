@@ -30,7 +30,8 @@ class Scatter(Proposer):
 
     def scatter(self, pool: Pool, doubted: Indices, needed: Indices) -> Iterator[Moves]:
         """The starts that are `needed` for each of the `doubted` cases, and those that new minima call for."""
-        if not (needed.any() or self in pool.notes) or not len(free := self.indices[~pool.cases.held[self.indices]]):
+        is_wanted = np.count_nonzero(needed) or (self.is_persistent and self in pool.notes)
+        if not is_wanted or not len(free := self.indices[~pool.cases.held[self.indices]]):
             return
         used, counts = pool.notes.setdefault(self, np.zeros(len(pool.x), np.intp)), np.zeros(len(pool.x), np.intp)
         counts[doubted] = needed
@@ -45,7 +46,7 @@ class Scatter(Proposer):
             numbers = np.arange(len(case)) + (used - counts.cumsum() + counts)[case]
             used += counts
             draws = _stratified(len(free), 1 << int(numbers.max() // STRATA).bit_length())
-            ranks = _ranks(pool, np.flatnonzero(counts), free).repeat(counts[counts > 0], axis=0)
+            ranks = _ranks(pool, counts.nonzero()[0], free).repeat(counts[counts > 0], axis=0)
             yield self.scattered(pool, case, free, draws[numbers[:, None], 0, ranks], draws[numbers[:, None], 1, ranks])
 
 
@@ -65,8 +66,8 @@ def _ranks(pool: Pool, case: Indices, free: Indices) -> Indices:
     beside = np.where(start == 0, 0.1, start).clip(cases.lower, cases.upper)
     found = cases.evaluate(case, np.where(cases.free(pool.x[case]), beside, pool.x[case]))
     slopes = np.where(found.nll[:, None] < math.inf, found.gradient[:, free], 0.0).astype(np.float32)  # less rounding
-    keys = np.broadcast_arrays(pool.x[case[:, None], free], slopes, cases.upper[free], cases.lower[free], start[free])
-    return np.lexsort(keys).argsort(axis=1)
+    fixed = (own[free][None].repeat(len(case), axis=0) for own in (cases.upper, cases.lower, start))
+    return np.lexsort((pool.x[case[:, None], free], slopes, *fixed)).argsort(axis=1)
 
 
 def bell(shares: Floats) -> Floats:
@@ -114,7 +115,7 @@ class Feasible(Scatter):
         self.indices, self._shaping = indices, shaping
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        if pool.round == 0 and len(case := np.flatnonzero(pool.nll == math.inf)):
+        if pool.round == 0 and len(case := (pool.nll == math.inf).nonzero()[0]):
             yield from self.scatter(pool, case, np.full(len(case), _DRAWS if self._shaping.any() else _DRAWS // 4))
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:

@@ -35,41 +35,43 @@ class Variations(Scatter):
     def __init__(self, varied: Indices, factors: Indices) -> None:
         self._varied, self._is_few = varied, len(varied) <= _FEW
         self._factors = factors if len(factors) <= _FEW else factors[:0]
-        self.indices = np.union1d(varied, self._factors)
+        self.indices = np.sort(np.concatenate([varied, self._factors]))
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        cases, case = pool.cases, pool.fresh
+        cases = pool.cases
+        if not len(case := pool.fresh):
+            return
         factors, free = self._factors[~cases.held[self._factors]], ~cases.held[self._varied]
-        x, doubt = pool.x[case[:, None], factors], np.zeros(len(case), dtype=bool)
-        if len(case) and free.any():
+        here, doubt = pool.x[case], np.zeros(len(case), dtype=bool)
+        if count := np.count_nonzero(free):
             assert cases.likelihood.templates is not None
-            here, varied = pool.x[case], self._varied[:, None]
-            centres = np.broadcast_to(cases.centres(case), here.shape).copy()
-            precision, squares = (
-                cases.likelihood.constraints.precision[varied],
-                (TRIAL_VALUES - here[:, varied]) ** 2 / 2,
-            )
+            varied = self._varied[:, None]
+            precision, pulls = cases.likelihood.constraints.precision[varied], here[:, varied]
+            squares = (TRIAL_VALUES - pulls) ** 2 / 2
             # By (case, parameter, trial value), what the variations' nonlinearity adds to -ln L.
-            nonlinear = cases.likelihood.templates.trial_changes_many(here, cases.counts(case), centres)
-            allowed = (TRIAL_VALUES * here[:, varied] <= 1e-6) & ~cases.held_in(case)[..., varied]
-            allowed &= (cases.lower[varied] <= TRIAL_VALUES) & (cases.upper[varied] >= TRIAL_VALUES)
+            nonlinear = cases.likelihood.templates.trial_changes_many(here, cases.counts(case), cases.centres(case))
             change = nonlinear + (precision - _MARGINS[pool.thorough]) * squares
-            yield from self._trials(pool, case, np.where(allowed, change, np.inf))
-            if self._is_few and free.sum() + (len(factors) > 1) > 1:
+            if np.count_nonzero(change < 0):
+                yield from self._trials(pool, case, change)
+            if self._is_few and count + (len(factors) > 1) > 1:
                 doubt = (abs(nonlinear) > _NONLINEARITY * precision * squares + 1e-6)[:, free].any(axis=(1, 2))
             elif self._is_few:  # where the data measure a lone systematic well, one side can hold two minima
                 doubt = (change < -1e-6)[:, free].any(axis=(1, 2))
-            doubt |= pool.thorough and free.sum() > 1
+            doubt |= pool.thorough and count > 1
         if len(factors) > 1:
+            x = here[:, factors]
             doubt |= (abs(x) > _RUNAWAY * np.maximum(abs(cases.likelihood.start[factors]), 1)).any(axis=1)
             doubt |= ((x <= cases.lower[factors]) | (x >= cases.upper[factors])).any(axis=1) & self._is_few
-        doubt &= (abs(pool.nll[case]) > _PERFECT) & (not cases.likelihood.is_large)
-        counts = np.where(pool.misfit(case) > _POOR, 5 * STRATA, STRATA) if self._is_few else 2
-        yield from self.scatter(pool, case, np.where(doubt, counts, 0))
+        if np.count_nonzero(doubt) and not cases.likelihood.is_large:
+            counts = np.where(pool.misfit(case) > _POOR, 5 * STRATA, STRATA) if self._is_few else 2
+            yield from self.scatter(pool, case, counts * (doubt & (abs(pool.nll[case]) > _PERFECT)))
 
     def _trials(self, pool: Pool, case: Indices, change: Floats) -> Iterator[Moves]:
         """The most promising parameters, each at the allowed value that is nearest to its mirror image."""
-        if not (allowed := change < 0).any():
+        cases, varied = pool.cases, self._varied[:, None]
+        allowed = (change < 0) & (TRIAL_VALUES * pool.x[case][:, varied] <= 1e-6) & ~cases.held_in(case)[..., varied]
+        allowed &= (cases.lower[varied] <= TRIAL_VALUES) & (cases.upper[varied] >= TRIAL_VALUES)
+        if not allowed.any():
             return
         if not self._is_few:
             yield self._together(pool, case)
@@ -92,12 +94,12 @@ class Variations(Scatter):
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
         """Pulls as large as the present ones. A factor stays, goes near its start, or is held on its bound at first;
         without a bound it changes its sign."""
-        cases, x, is_factor = pool.cases, pool.x[case], np.isin(free, self._factors)
+        cases, x, is_factor = pool.cases, pool.x[case], (free[:, None] == self._factors).any(axis=1)
         centres, lower, start = cases.centres(case)[:, free], cases.lower[free], cases.likelihood.start[free]
-        size = np.linalg.norm((x[:, free] - centres) * ~is_factor, axis=1, keepdims=True)
+        size = np.sqrt((x[:, free] - centres) ** 2 @ ~is_factor)[:, None]
         size = np.maximum(size, np.sqrt(pool.misfit(case).clip(9, 100))[:, None] / 2)
-        pulled = centres + bell(shares) * size / max(int(np.count_nonzero(~is_factor)), 1) ** 0.5
-        around, held = np.where(start == 0, 1.0, start) * np.exp(bell(shares)), np.zeros(x.shape, dtype=bool)
+        pulled = centres + (normal := bell(shares)) * size / max(int(np.count_nonzero(~is_factor)), 1) ** 0.5
+        around, held = np.where(start == 0, 1.0, start) * np.exp(normal), np.zeros(x.shape, dtype=bool)
         held[:, free] = is_factor & (kinds < 0.25)
         factors = np.where(kinds < 0.25, np.where(lower > -np.inf, lower, -around), around)
         stays = (kinds > 0.5) & (abs(x[:, free]) < _RUNAWAY * abs(around))
