@@ -32,6 +32,8 @@ KINDS = {
     "mixtures": (hard_models.hard_mixture, 0.04, 10),
     "envelopes": (hard_models.hard_envelopes, 0.04, 5),
     "peaks": (search_models.floating_peaks, 0.23, 80),
+    "tails": (search_models.tails, 0.04, 10),
+    "interference": (search_models.interference, 0.03, 30),
     "categories": (search_models.categories, 0.05, 60),
     "frequencies": (search_models.frequencies, 0.08, 60),
     "eft": (search_models.effective_theory, 0.08, 80),

@@ -138,6 +138,65 @@ def precise_theory(seed):
     return model, {parameter.name: value for parameter, value in zip(c, true[1:], strict=True)}
 
 
+def tails(seed):
+    """A peak with tails on a curved background, in a histogram of up to 100 million events, from poor starts."""
+    random, x, truth = np.random.default_rng(seed), hp.Observable("x", 1, 11), {}
+
+    def free(name, low, high, bounds):
+        truth[name], start = random.uniform(low, high), random.uniform(1.5 * low - 0.5 * high, 2 * high - low)
+        return hp.Parameter(name, float(np.clip(start, *bounds)), bounds=bounds)
+
+    def tail(side):
+        return free(f"alpha{side}", 0.8, 2.2, (0.2, 10)), free(f"n{side}", 2, 8, (1.05, 50))
+
+    mean, sigma = free("mean", 4.5, 7, (2, 10)), free("sigma", 0.25, 0.6, (0.05, 3))
+    peak = [
+        lambda: hp.shapes.CrystalBall(x, mean, sigma, *tail(0)),
+        lambda: hp.shapes.DoubleCrystalBall(x, mean, sigma, sigma, *tail(0), *tail(1)),
+        lambda: hp.shapes.JohnsonSU(x, mean, sigma, free("gamma", -0.5, 0.5, (-3, 3)), free("delta", 1, 2, (0.3, 9))),
+        lambda: hp.shapes.Sum(
+            [hp.shapes.Gaussian(x, mean, width) for width in (sigma, free("broad", 0.9, 1.5, (0.1, 5)))],
+            [free("core", 0.5, 0.8, (0, 1))],
+        ),
+    ][random.integers(4)]()
+    rest = [
+        lambda: hp.shapes.Exponential(x, free("slope", -0.5, -0.1, (-3, 1))),
+        lambda: hp.shapes.Chebyshev(x, [free(f"a{k}", -0.2, 0.15, (-1, 1)) for k in range(3)]),
+        lambda: hp.shapes.Formula(
+            x, hp.exp(free("tilt", -0.5, 0, (-3, 3)) * x + free("bend", -0.02, 0.01, (-1, 1)) * x * x)
+        ),
+        lambda: hp.shapes.Sum(
+            [hp.shapes.Exponential(x, free(name, 3 * c, c, (-5, 0))) for name, c in (("steep", -0.5), ("flat", -0.07))],
+            [free("share", 0.2, 0.6, (0, 1))],
+        ),
+    ][random.integers(4)]()
+    truth["rest"] = 10 ** random.uniform(6, 8)
+    truth["s"] = truth["rest"] * 10 ** random.uniform(-2.5, 0)
+    components = [
+        hp.Component(name, shape, hp.Parameter(name, truth[name] * 10 ** random.uniform(-1, 1), bounds=(0, None)))
+        for name, shape in (("s", peak), ("rest", rest))
+    ]
+    return hp.toy(
+        hp.Model([hp.BinnedChannel("c", np.ones(80), components)], poi="s"), truth, seed=seed, blind=True
+    ), truth
+
+
+def interference(seed):
+    """Two to five resonances in one spectrum, whose coefficients are polar or Cartesian and start anywhere."""
+    random, x, truth = np.random.default_rng(seed), hp.Observable("x", -1, 1), {}
+    size, is_polar, amplitudes = random.choice([2, 3, 3, 3, 4, 5]), random.random() < 0.5, {}
+    for tag, centre in enumerate(random.permutation(np.linspace(-0.6, 0.6, size)) + random.uniform(-0.1, 0.1, size)):
+        true, start = 10 ** random.uniform(-0.7, 0.3, 2) * np.exp(2j * np.pi * random.random(2))
+        parts = (np.abs, np.angle) if is_polar else (np.real, np.imag)
+        a, b = (hp.Parameter(f"{name}{tag}", part(start)) for name, part in zip("ab", parts, strict=True))
+        truth |= {own.name: part(true) for own, part in zip((a, b), parts, strict=True) if tag}
+        coefficient = 1 if not tag else a * hp.exp(1j * b) if is_polar else a + 1j * b
+        amplitudes[f"r{tag}"] = coefficient / (centre - x - 1j * random.uniform(0.06, 0.25))
+    shape = hp.shapes.CoherentSum(x, amplitudes)
+    events = shape.sample(int(10 ** random.uniform(2.7, 4.2)), seed, truth)
+    return hp.Model([hp.UnbinnedChannel("c", events, [hp.Component("all", shape, 1)], extended=False)], poi="a1"), truth
+
+
 def mirrored(name):
     """A name that sorts the other way round."""
     letters = "abcdefghijklmnopqrstuvwxyz"

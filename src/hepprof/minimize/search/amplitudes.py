@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -33,6 +33,15 @@ _ROUGH_THEN_EXACT = np.array([-math.inf, math.inf])  # a fit far above its rival
 _THINNED: WeakKeyDictionary[Events, dict[tuple[int, int], Events]] = WeakKeyDictionary()  # by step and seed
 
 
+class _Ends(NamedTuple):
+    """Fits to the thinned events, in order of case and height. Those of one height have one `level`."""
+
+    case: Indices
+    x: Floats
+    nll: Floats
+    level: Indices
+
+
 class Amplitudes(Proposer):
     """Fits from scattered phases until new minima stop appearing, on a part of the events if those are many."""
 
@@ -52,12 +61,19 @@ class Amplitudes(Proposer):
         if (known := pool.notes.get(self)) is None:  # with free line shapes, the integrals cost more than the events
             known = pool.notes[self] = _thinned(cases, max(free, 2), 0 if has_lines else _SAMPLES)
         few, scale = known
-        if ((plain := self._canonical(cases, x := pool.x[case])) != x).any():
-            pool.x[case] = plain = _where_equivalent(few, case, x, plain)
-            pool.moved[case] |= (plain != x).any(axis=1)
+        ends = self._minima(pool, few, scale, free, has_lines) if free and not pool.round else None
+        plain = self._canonical(cases, np.concatenate([x := pool.x[case], ends.x if ends else x[:0]]))
+        if np.count_nonzero(plain[: len(x)] != x):
+            pool.x[case] = _where_equivalent(few, case, x, plain[: len(x)])
+            pool.moved[case] |= (pool.x[case] != x).any(axis=1)
             pool.forget_derivatives()
-        if free and not pool.round:
-            yield from self._other_phases(pool, few, scale, free, has_lines)
+        if ends and len(rows := (~_is_present(pool, few, scale, ends._replace(x=plain[len(x) :]))).nonzero()[0]):
+            case, level = ends.case[rows], ends.level[rows]
+            x = _where_equivalent(few, case, ends.x[rows], plain[len(x) + rows])
+            # Minima of one height may be mirror images, so their places decide too.
+            first, present = level.searchsorted(level), np.where(pool.nll[:, None] < math.inf, pool.x, np.nan)[case]
+            kept = ((first == np.arange(len(x))) | self._differs(x, x[first])) & self._differs(x, present)
+            yield Moves(case[kept], x[kept])
         for row, own in enumerate(pool.improved.tolist() if has_lines and not cases.is_conditional else ()):
             if pool.nll[own] < math.inf:
                 yield from (self._moved_line(pool, few, own, line) for line in self._other_lines(pool, row))
@@ -91,24 +107,8 @@ class Amplitudes(Proposer):
         fits = few.fit(own, starts, self._lines, tolerance=_SAME, fallback=False)
         return Moves(own[:1], fits.x[[fits.nll.argmin()]])
 
-    def _other_phases(self, pool: Pool, few: Cases, scale: Floats, free: int, has_lines: bool) -> Iterator[Moves]:
-        case, x, nll, is_new = self._minima(pool, few, scale, free)
-        lowest, level = case.searchsorted(case), is_new.cumsum()
-        close = nll < nll[lowest] + KEPT * scale[case]
-        if has_lines:
-            close |= level < level[lowest] + _BENT
-        plain = self._canonical(few, x)
-        close &= ~_is_present(pool, few, scale, case, plain, nll)
-        if np.count_nonzero(close):
-            case, level, x = case[close], level[close], _where_equivalent(few, case[close], x[close], plain[close])
-            # Minima of one height may be mirror images, so their places decide too.
-            first = level.searchsorted(level)
-            present = np.where(pool.nll[:, None] < math.inf, pool.x, np.nan)[case]
-            kept = ((first == np.arange(len(x))) | self._differs(x, x[first])) & self._differs(x, present)
-            yield Moves(case[kept], x[kept])
-
-    def _minima(self, pool: Pool, few: Cases, scale: Floats, free: int) -> tuple[Indices, Floats, Floats, Mask]:
-        """The case, place and height of each start's end, in order of both; and whether it is of a new height."""
+    def _minima(self, pool: Pool, few: Cases, scale: Floats, free: int, has_lines: bool) -> _Ends:
+        """The ends of the starts that may compete."""
         count, found, case = _STARTS_PER_COEFFICIENT * free, list[Any](), np.arange(len(pool.x))
         most, more = _MOST_STARTS, max(_MORE_PER_COEFFICIENT * free, _FEWEST_MORE * (free > 1))
         if few.is_conditional:  # the minima of the free fit are starts already
@@ -124,7 +124,11 @@ class Amplitudes(Proposer):
             is_new[1:] = (owners[1:] > owners[:-1]) | (nll[1:] > nll[:-1] + _SAME)
             further = np.bincount(owners, is_new, len(pool.x))[case] - 1
             case = case[count * len(found) < np.minimum(count + more * further, most)]
-        return owners, x[order], nll, is_new
+        lowest, level = owners.searchsorted(owners), is_new.cumsum()
+        close = nll < nll[lowest] + KEPT * scale[owners]
+        if has_lines:
+            close |= level < level[lowest] + _BENT
+        return _Ends(owners[close], x[order[close]], nll[close], level[close])
 
     def _descended(self, few: Cases, cases: int, case: Indices, x: Floats, count: int) -> tuple[Floats, ...]:
         """The end, value and estimated fall of a fit from each start. Each of so many `cases` has `count` or none."""
@@ -154,11 +158,11 @@ class Amplitudes(Proposer):
         return plain
 
 
-def _is_present(pool: Pool, few: Cases, scale: Floats, case: Indices, x: Floats, nll: Floats) -> Mask:
+def _is_present(pool: Pool, few: Cases, scale: Floats, ends: _Ends) -> Mask:
     """The minima of the thinned events that are the pool's own, as most are. Thinning moves that by chance, but
     within its parabola: with a ridge in between, -ln L would fall by far less than the curvature says."""
-    outer, own = few.likelihood.outer, np.arange(len(pool.x))
-    falls, rank = few.evaluate(own, pool.x).nll[case] - nll, np.arange(len(case)) - case.searchsorted(case)
+    outer, own, (case, x, nll, _) = few.likelihood.outer, np.arange(len(pool.x)), ends
+    falls, rank = few.heights(own, pool.x)[case] - nll, np.arange(len(case)) - case.searchsorted(case)
     steps = np.zeros((len(own), rank.max(initial=0) + 1, outer))
     steps[case, rank] = (x - pool.x[case])[:, :outer]
     expected = (steps @ pool.hessians(np.arange(outer)) * steps).sum(axis=2)[case, rank] / 2
@@ -171,7 +175,7 @@ def _where_equivalent(cases: Cases, case: Indices, x: Floats, plain: Floats) -> 
     """`plain` where that has the same -ln L as `x`. A parameter may also act outside its coefficient."""
     if len(rows := (plain != x).any(axis=1).nonzero()[0]):
         both = np.concatenate([x[rows], plain[rows].clip(cases.lower, cases.upper)])
-        before, after = cases.evaluate(np.concatenate([case[rows]] * 2), both).nll.reshape(2, -1)
+        before, after = cases.heights(np.concatenate([case[rows]] * 2), both).reshape(2, -1)
         differs = rows[~(abs(after - before) < 1e-6)]
         plain[differs] = x[differs]
     return plain
