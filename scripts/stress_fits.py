@@ -40,7 +40,7 @@ KINDS = {
     "precise": (search_models.precise_theory, 0.04, 40),
 }
 OUTCOMES = ("failed", "above", "above by 0.5", "held, by 0.5", "in a profile", "changed by renaming", "by 0.5")
-TOLERANCE = 0.01  # in -ln L
+TOLERANCE, FAR = 0.01, 100.0  # in -ln L; no interval or limit depends on points of a profile that are far up
 
 
 def lowest(fitter, *arguments):
@@ -65,7 +65,7 @@ def examined(kind, seed, known):
     (free, best), seconds = lowest(fitter := Fitter.of(model)), time.process_time() - start
     held, again = lowest(Fitter.of(model, fixes[1]))[0], lowest(Fitter.of(search_models.renamed(model)))[0]
     point = {fitter.likelihood.position[name]: value for name, value in fixes[1].items()}
-    guided = lowest(fitter, point, [best.x], best)[0] if best else held
+    guided = lowest(fitter, point, [best.x], best)[0] if held < free + FAR else held
     floor = min(known[1], held, guided)
     gaps = [free - min(known[0], floor, again), *(own - floor if own != floor else 0.0 for own in (held, guided))]
     gaps.append(abs(free - again))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from hepprof.formula.nodes import Call, Formula, constant_value, walk
 from hepprof.model.parameters import Parameter
@@ -12,6 +13,11 @@ POLYNOMIAL: Form = ("polynomial",)
 TURNING: Form = ("turning",)
 PERIODIC = ("sin", "cos", "tan", "mod")
 _LINEAR = ("add", "sub", "neg", "mul", "div", "argument")
+
+
+def shapes_in(components: Iterable[Any]) -> list[Any]:
+    """All their shapes, the inner ones too. A user's formula counts as the built-in shape that it is, if any."""
+    return [getattr(shape, "built_in", None) or shape for one in components for shape in one.shape.walk()]
 
 
 def forms_of(formulas: Iterable[Formula]) -> dict[str, set[Form]]:

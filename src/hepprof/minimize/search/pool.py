@@ -192,8 +192,11 @@ class Pool:
 
     def misfit(self, case: Indices) -> Floats:
         """How far -ln L is above what a good fit to bins or points leaves, which another minimum might gain; else 0."""
-        size = self.cases.likelihood.measured_numbers
-        return np.maximum(self.nll[case] - size / 2, 0) if size else np.zeros(len(case))
+        if not (size := self.cases.likelihood.measured_numbers):
+            return np.zeros(len(case))
+        fitted = self.cases.free(self.x[case]) > self.cases.likelihood.constraints.constrained
+        mean = np.maximum(size - fitted.sum(axis=1), 0) / 2
+        return np.maximum(self.nll[case] - mean - np.sqrt(mean), 0)
 
     def carried(self, x: Floats) -> Floats:
         """`x` with the parameters of the functions not chosen at their own minima, as starts for the next fit."""

@@ -21,6 +21,7 @@ from hepprof.minimize.search.forms import (
     degree_of,
     forms_of,
     is_localised,
+    shapes_in,
     turns_back,
 )
 from hepprof.minimize.search.frequencies import Screen
@@ -118,7 +119,8 @@ def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
     # A quadratic term, such as a chi-squared, has one minimum.
     parts = (part for part in likelihood.all_parts if not (isinstance(part, Term) and degree_of(part.formula) <= 2))
     scales = [formula for part in parts for formula in part.scales()]
-    arguments = [f for component in likelihood.components for shape in component.shape.walk() for f in shape.formulas]
+    shapes = shapes_in(likelihood.components)
+    arguments = [formula for shape in shapes for formula in shape.formulas]
     constrained, position = likelihood.constraints.constrained, likelihood.position
     # Imported nuisance parameters' interpolations, and a shape's widths and squared coefficients, hide no other fit.
     in_scales = forms_of(scales)
@@ -131,7 +133,7 @@ def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
     for name, rate in (*_rates(scales), *periodic):
         if name in position and not constrained[position[name]]:
             rates.setdefault(name, []).append(rate)
-    if sums := [s for component in likelihood.components for s in component.shape.walk() if hasattr(s, "amplitudes")]:
+    if sums := [shape for shape in shapes if hasattr(shape, "amplitudes")]:
         from hepprof.minimize.search.amplitudes import Amplitudes
 
         yield (amplitudes := Amplitudes(likelihood, sums))

@@ -9,7 +9,7 @@ from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.exchanges import Exchanges
 from hepprof.minimize.search.features import Feature, features_of, unconstrained, weights_of
-from hepprof.minimize.search.forms import degree_of
+from hepprof.minimize.search.forms import degree_of, shapes_in
 from hepprof.minimize.search.peaks import Peak
 from hepprof.minimize.search.pool import KEPT, Cases, Moves, Pool, Proposer
 from hepprof.minimize.search.scatter import Afresh, Scatter
@@ -26,7 +26,8 @@ _MANY = 50  # parameters that make a start dear, as Python does
 _FEW = 6, 2  # dear starts of a global and of a conditional fit
 _RUNGS = 5  # for a lone parameter in doubt
 _SAME = 0.05  # a minimum that is lower by less takes no starts of its own
-_STAYING, _AT_END, _STAGED = 0.25, 0.1, 0.25  # shares of a parameter's draws
+_STAYING, _AT_END = 0.25, 0.1  # shares of a parameter's draws
+_CLOSE, _STAGED = 0.35, 0.5  # shares of the starts
 
 
 def proposers_of_shapes(likelihood: Likelihood, taken: Mask) -> tuple[Mask, list[Proposer], list[Proposer]]:
@@ -48,7 +49,7 @@ def proposers_of_shapes(likelihood: Likelihood, taken: Mask) -> tuple[Mask, list
             for count, value in enumerate(parameter.restarts):
                 starts.setdefault((parameter.function, count), np.full(len(taken), np.nan))[index] = value
     of_functions: list[Proposer] = [Restarts(np.array(list(starts.values())))] if starts else []
-    leaves = (shape for component in likelihood.components for shape in component.shape.walk() if not shape.children)
+    leaves = (shape for shape in shapes_in(likelihood.components) if not shape.children)
     curved = [shape for shape in leaves if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum)]
     symbols = (symbol for shape in curved if not _is_linear(shape) for symbol in shape.symbols)
     if (nonlinear := unconstrained(likelihood, symbols) & ~taken).any():
@@ -59,12 +60,10 @@ def proposers_of_shapes(likelihood: Likelihood, taken: Mask) -> tuple[Mask, list
     return exchangeable, [*peaks, pairs] if (pairs := Exchanges(peaks, features)).pairs else [*peaks], of_functions
 
 
-def _is_linear(shape: Shape, inside: str = "") -> bool:
-    """Whether it is a user's formula that is linear in its parameters, as a polynomial is; or `inside` a function."""
-    if type(shape) is not custom.Formula or (inside and getattr(shape.formulas[0], "operation", "") != inside):
-        return False
-    expression, *region = shape.formulas
-    return degree_of(expression.operands[0] if inside else expression) <= 1 and not any(map(degree_of, region))
+def _is_linear(shape: Shape) -> bool:
+    """Whether it is a user's formula that is linear in its parameters, as a polynomial is."""
+    degrees = map(degree_of, shape.formulas)  # of its expression, then of its region
+    return type(shape) is custom.Formula and next(degrees) <= 1 and not any(degrees)
 
 
 class Restarts(Proposer):
@@ -113,11 +112,11 @@ class Shapes(Scatter):
         channels = []
         for part in (part for part in likelihood.parts if hasattr(part, "components")):
             slopes = []
-            for shape in (shape for one in part.components for shape in one.shape.walk() if not shape.children):
+            for shape in (shape for shape in shapes_in(part.components) if not shape.children):
                 own = unconstrained(likelihood, shape.symbols) & ~likelihood.fixed
-                if is_lone := np.count_nonzero(own) == 1:
+                if np.count_nonzero(own) == 1:
                     self._drawn |= own
-                if isinstance(shape, Exponential | PowerLaw) or (is_lone and _is_linear(shape, "exp")):
+                if isinstance(shape, Exponential | PowerLaw):
                     slopes.append(own)
             for own in slopes if len(slopes) == 1 or envelopes_in(part) else ():
                 self._slopes |= own
@@ -208,15 +207,19 @@ class Shapes(Scatter):
         return np.asarray(imprecise | (moving & (_SIGNIFICANT * errors >= abs(x))) @ self._yields.T @ self._shapes)
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
-        """Each parameter in doubt stays, or is anywhere in its range or at an end. The others come from their starts,
-        and in some fits settle first."""
+        """Each parameter in doubt stays, or is anywhere in its range or at an end. In some fits the others settle first.
+
+        Those come from their starts, which a false minimum has not bent; or stay close, since from far off the first
+        steps would throw a tail back onto its plateau.
+        """
         cases, here, doubtful = pool.cases, pool.x[case], pool.notes["doubtful"][case]
         low, high = (ends[free] for ends in self._ranges(cases))
         anywhere = _within(low, high, ((1 + 2 * _AT_END) * shares - _AT_END).clip(0, 1))
-        x = cases.reset(here, cases.free(here), np.asarray(self._yields.any(axis=0)))
+        kind = kinds.sum(axis=1, keepdims=True) % 1
+        x = cases.reset(here, cases.free(here) & (doubtful | (kind > _CLOSE)), np.asarray(self._yields.any(axis=0)))
         drawn = np.where((kinds > _STAYING) | (doubtful.sum(axis=1, keepdims=True) == 1), anywhere, here[:, free])
         x[:, free] = np.where((doubtful & self._drawn)[:, free], drawn, x[:, free])
-        return Moves(case, x, doubtful & (kinds.sum(axis=1, keepdims=True) % 1 < _STAGED))
+        return Moves(case, x, doubtful & (kind < _STAGED))
 
     def _ranges(self, cases: Cases) -> tuple[Floats, Floats]:
         """Each parameter's bounds; else the places screened for a position, and values around the start for others."""
