@@ -161,6 +161,27 @@ CASES = {
     ],
     "correlated": [X, PEAK, FALL, "SUM::events(s[40,0,200]*peak,b[110,0,500]*fall)"],
     "own_class": [X, "mu[5,4,6]", "width[0.5]", FALL],
+    "measured_in_formulas": [
+        X,
+        PEAK,
+        FALL,
+        "SUM::events(prod::s(r[1,0,5],40,k1[1,0.1,3])*peak,prod::b(110,k2[1,0.1,3])*fall)",
+        "Gaussian::c0(prod::twice(2,g1[0.5,0,0.8]),k1,0.5)",
+        "Gaussian::c1(expr::root('sqrt(@0)',g2[1,0.1,3]),k2,0.4)",
+        "PROD::model(events,c0,c1)",
+    ],
+    "vanishing_variation": [X, PEAK, FALL, "alpha_all[-0.1,-5,5]", "alpha_code[-0.1,-5,5]"],
+}
+CASES["renumbered_states"] = CASES["simultaneous"]
+# Those whose likelihood is not RooFit's, which the reader must say.
+UNLIKE = {
+    "cut_counts": ["Poisson::model(n[14,0,20],sum::total(prod::s(r[1,0,9],5),8))"],
+    "unmeasured": [
+        *SUM[:-1],
+        "SUM::events(s[40,0,200]*peak,b[110,0,500]*fall)",
+        "BreitWigner::c0(mu,centre[5,4,6],0.5)",
+        "PROD::model(events,c0)",
+    ],
 }
 OWN_CLASS = """
 struct SechPdf : RooAbsPdf {
@@ -179,6 +200,7 @@ GLOBALS = {
     "counting": ["eff0"],
     "constraints": ["shift0", "g1", "g2", "g3", "g4", "g5", "g6"],
     "correlated": ["mu0", "sigma0"],
+    "measured_in_formulas": ["g1", "g2"],
 }
 OPTIONS = {"sidebands": {"fit_range": "low,high"}, "snapshot": {"snapshot": "moved"}}
 AS_HS3 = [
@@ -245,6 +267,13 @@ def finish(name, w):
         for index, edge in enumerate([1, 3, 6, 9]):
             limits[index] = edge
         w.Import(ROOT.RooParametricStepFunction("model", "", x, heights, limits, 3), RecycleConflictNodes=True)
+    if name == "vanishing_variation":
+        sides = (ROOT.std.vector["double"](side) for side in ([0.0, 0.8], [2.0, 0.0]))
+        factor = ROOT.RooStats.HistFactory.FlexibleInterpVar("factor", "", [w["alpha_all"], w["alpha_code"]], 1, *sides)
+        factor.setInterpCode(w["alpha_all"], 4)
+        factor.setInterpCode(w["alpha_code"], 1)
+        w.Import(factor, RecycleConflictNodes=True)
+        w.factory("SUM::model(prod::s(r[1,0,5],40,factor)*peak,b[110,0,500]*fall)")
     if name == "correlated":
         matrix = ROOT.TMatrixDSym(2)
         matrix[0][0], matrix[0][1], matrix[1][0], matrix[1][1] = 0.04, 0.01, 0.01, 0.01
@@ -256,7 +285,7 @@ def finish(name, w):
 
 
 def dataset(name, w, pdf, observables):
-    if name == "counting":
+    if name in ("counting", "cut_counts"):
         data = ROOT.RooDataSet("data", "", observables)
         data.add(observables)
         return data
@@ -264,6 +293,14 @@ def dataset(name, w, pdf, observables):
         w["x"].setBins(16)
         return pdf.generateBinned(observables, 150)
     data = pdf.generate(observables, 150)
+    if name == "renumbered_states":
+        region = ROOT.RooCategory("region", "", {"one": 1, "two": 0})
+        own = ROOT.RooDataSet("data", "", [w["x"], region])
+        for row in map(data.get, range(data.numEntries())):
+            region.setLabel(row["region"].getLabel())
+            w["x"].setVal(row["x"].getVal())
+            own.add([w["x"], region])
+        return own
     if name != "weighted":
         return data
     weighted = ROOT.RooDataSet("data", "", observables, WeightVar="weight")
@@ -309,7 +346,7 @@ def plain_case(name, commands):
             w["x"].setRange("high", 6, 9)
     finish(name, w)
     pdf = w.pdf("extended") or w["model"]
-    names = ["n", "m"] if name == "counting" else [key for key in ("x", "y", "region", "year") if w.arg(key)]
+    names = [key for key in (("x", "y", "region", "year") if w.var("x") else ("n", "m")) if w.arg(key)]
     observables = ROOT.RooArgSet([w[key] for key in names])
     measured = ROOT.RooArgSet([w[key] for key in GLOBALS.get(name, [])])
     for variable in measured:
@@ -454,9 +491,10 @@ def main():
     os.chdir(tempfile.mkdtemp())
     made = {name: plain_case(name, commands) for name, commands in CASES.items()}
     made |= {name: histfactory(name) for name in ("histfactory", "histfactory_codes")}
+    unlike = {name: plain_case(name, commands) for name, commands in UNLIKE.items()}
     os.chdir(HERE)  # a ROOT file records the path that it was opened with
     with ROOT.TFile("cases.root", "RECREATE") as file:
-        for name, (w, _) in made.items():
+        for name, (w, _) in (made | unlike).items():
             file.WriteObject(w, name)
     cases = {name: {"options": OPTIONS.get(name, {}), "points": points} for name, (_, points) in made.items()}
     (HERE / "expected.json").write_text(json.dumps({"cases": cases, "diphoton": diphoton()}) + "\n")

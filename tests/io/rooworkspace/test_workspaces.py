@@ -29,6 +29,15 @@ def test_likelihood_is_roofits(name):
     assert {name for name, p in model.parameters.items() if not p.fixed} == set(case["points"][0]["values"])
 
 
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("cut_counts", r"cuts it off at the ends of 'n', \[0, 20\]"), ("unmeasured", "normalises it over mu")],
+)
+def test_a_departure_from_roofit_is_named(name, message):
+    with pytest.warns(hp.InputWarning, match=message):
+        hp.read(FILE, workspace=name)
+
+
 def test_histfactory_becomes_templates_with_their_names_and_constraints():
     model = hp.read(FILE, workspace="histfactory")
     assert model.poi == "mu"

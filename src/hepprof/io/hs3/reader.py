@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from hepprof.errors import InputError, check_choice
@@ -9,9 +10,9 @@ from hepprof.files import PathLike
 from hepprof.io.hs3.document import Document, Entry, data_of, named, within
 from hepprof.io.hs3.histfactory import IMPLIED, histfactory_node
 from hepprof.io.pyhf.schema import load_json
-from hepprof.io.rooworkspace.assembly import model_of, reached
+from hepprof.io.rooworkspace.assembly import model_of
 from hepprof.io.rooworkspace.decoding import blaming
-from hepprof.io.rooworkspace.graph import CATEGORY, VARIABLE, Data, Lazy, Node, Setup, Workspace, stacked
+from hepprof.io.rooworkspace.graph import CATEGORY, VARIABLE, Data, Lazy, Node, Setup, Workspace, reached, stacked
 from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.model.model import Model
 
@@ -64,7 +65,8 @@ def hs3_workspace(content: Any) -> Workspace:
         index, parts = datasets[name]
         for part in parts.values():
             check_choice("dataset", part, data)
-        return stacked(name, index, {state: data[parts[label]] for label, state in _states(parts).items()})
+        whole = stacked(name, index, {state: data[parts[label]] for label, state in _states(parts).items()})
+        return replace(whole, states={index: _states(parts)})
 
     nodes: Mapping[str, Node] = ChainMap(Lazy({name: name for name in pdfs}, simultaneous), document.nodes)  # type: ignore[arg-type]
 

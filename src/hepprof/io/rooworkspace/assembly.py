@@ -18,7 +18,7 @@ from hepprof.io.rooworkspace.classes import composites
 from hepprof.io.rooworkspace.classes.known import SHAPES, VALUES
 from hepprof.io.rooworkspace.classes.ranges import truncated, widest
 from hepprof.io.rooworkspace.constraints import Measurements, constraints_in
-from hepprof.io.rooworkspace.graph import CATEGORY, VARIABLE, Binning, Data, Node, Setup, Workspace
+from hepprof.io.rooworkspace.graph import CATEGORY, VARIABLE, Binning, Data, Node, Setup, Workspace, reached
 from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.io.rooworkspace.scope import (
     Classes,
@@ -88,18 +88,6 @@ def top_pdfs(workspace: Workspace) -> list[Node]:
     pdfs = [node for node in workspace.nodes.values() if node.is_pdf]
     used = {node.name for node in reached(argument for pdf in pdfs for argument in pdf.arguments)}
     return [pdf for pdf in pdfs if pdf.name not in used]
-
-
-def reached(nodes: Iterable[Node]) -> list[Node]:
-    """The nodes and all that they are computed from."""
-    found = list(dict.fromkeys(nodes))
-    seen = set(found)
-    for node in found:
-        for argument in node.arguments:
-            if argument not in seen:
-                seen.add(argument)
-                found.append(argument)
-    return found
 
 
 def _setup(workspace: Workspace, options: WorkspaceOptions) -> Setup:
@@ -180,6 +168,7 @@ def model_of(workspace: Workspace, options: WorkspaceOptions, prefix: str = "") 
     if not parts:
         raise InputError(f"it has no data: {data.name!r} is empty, and {pdf} is not extended")
     measurements = Measurements(variables, constraints, measured)
+    measurements.note_own_parameters(parts)
     parts += [_prefixed(part, prefix) for part in measurements.parts]
     return _model(parts, measurements.constrained, variables, named, prefix).mask(*masked)
 
@@ -261,7 +250,10 @@ def _split(
         if not scope.varies(component):
             cause = f"channels, but {data.name!r} lacks the observables of {component}"
             choose("pdf", [component.name for component in inner["components"]], cause)
-        rows = data.where(reduce(np.logical_and, [data.columns[key] == state for key, state in own.items()]))
+        # The rows go by label: the data's own category may number its states otherwise.
+        pairs = zip(parts, labels, strict=True)
+        stored = {c.name: data.states.get(c.name, c["states"]).get(part, math.nan) for c, part in pairs}
+        rows = data.where(reduce(np.logical_and, [data.columns[key] == state for key, state in stored.items()]))
         is_masked = bool(masks) and bool(masks[own[index.name]].get("value"))
         for *found, within in _split(
             scope, component, rows, "_".join([name] * bool(states) + labels), {**states, **own}

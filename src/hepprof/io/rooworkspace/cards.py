@@ -10,13 +10,13 @@ from hepprof.files import PathLike
 from hepprof.formula.interpolation import norm_factor
 from hepprof.formula.nodes import Formula
 from hepprof.io.root.files import RootFiles
-from hepprof.io.rooworkspace.assembly import reached, variables_for
+from hepprof.io.rooworkspace.assembly import variables_for
 from hepprof.io.rooworkspace.channels import Fitted, shape_channel, template_channel
 from hepprof.io.rooworkspace.classes import steps
 from hepprof.io.rooworkspace.classes.composites import Process, Processes, padded
 from hepprof.io.rooworkspace.constraints import Measurements, constraints_in
 from hepprof.io.rooworkspace.decoding import WorkspaceFile, blaming
-from hepprof.io.rooworkspace.graph import VARIABLE, Binning, Data, Node, histogram_data
+from hepprof.io.rooworkspace.graph import VARIABLE, Binning, Data, Node, histogram_data, reached
 from hepprof.io.rooworkspace.options import WorkspaceOptions
 from hepprof.io.rooworkspace.scope import Scope, observable
 from hepprof.io.rooworkspace.templates import NeedsShapes, Templates, edges_of, merged_edges

@@ -11,6 +11,7 @@ import numpy as np
 
 from hepprof.arrays import Floats
 from hepprof.errors import InputError
+from hepprof.io.lines import notice
 from hepprof.io.rooworkspace.classes.composites import (
     Process,
     Processes,
@@ -37,6 +38,8 @@ from hepprof.model.shapes.sampling import within
 from hepprof.model.templates.channel import TemplateChannel
 from hepprof.model.templates.modifiers import BinFactors
 from hepprof.model.templates.samples import Sample
+
+_POISSON_REACH = 5.0  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -103,12 +106,22 @@ def _channel(
         if len(terms) == 1 and pdf.kind == "RooPoisson" and pdf["x"].name in scope.observables:
             if data.weights is not None and (data.weights != 1).any():
                 raise InputError(f"the counts in {data.name!r} cannot have weights")
-            return counting_channel(name, scope, pdf, data.columns[pdf["x"].name])
+            _note_cut_counts(pdf, counts := data.columns[pdf["x"].name])
+            return counting_channel(name, scope, pdf, counts)
         if len(terms) == 1 and not given and is_extended(scope, pdf) and (edges := edges_of(scope, pdf)):
             with suppress(NeedsShapes):
                 templates = Templates(scope, edges)
                 return template_channel(name, scope, templates, templates.counts(pdf), data, fitted)
         return shape_channel(name, multiplied(scope, terms), data, fitted)
+
+
+def _note_cut_counts(poisson: Node, counts: Floats) -> None:
+    binning, reach = poisson["x"]["binning"], _POISSON_REACH * np.sqrt(counts + 1)
+    if (counts + reach > binning.high).any() or (binning.low >= 1 and (counts - reach < binning.low).any()):
+        notice(
+            f"{poisson} is taken as a whole Poisson distribution. RooFit cuts it off at the ends of "
+            f"{poisson['x'].name!r}, [{binning.low:g}, {binning.high:g}], which are near the data, so its results differ"
+        )
 
 
 def counting_channel(name: str, scope: Scope, poisson: Node, counts: Floats) -> TemplateChannel:

@@ -10,9 +10,10 @@ import numpy as np
 from hepprof.errors import InputError
 from hepprof.formula.functions import erfc, log
 from hepprof.formula.nodes import Formula, constant_value, symbols
+from hepprof.io.lines import notice
 from hepprof.io.rooworkspace.channels import counting_channel
 from hepprof.io.rooworkspace.classes.roofit import log_normal_arguments
-from hepprof.io.rooworkspace.graph import CONSTANT, INTEGRATED, VARIABLE, Node
+from hepprof.io.rooworkspace.graph import CONSTANT, INTEGRATED, VARIABLE, Node, reached
 from hepprof.io.rooworkspace.scope import (
     Members,
     Scope,
@@ -86,9 +87,11 @@ class Measurements:
         if not used or node.kind == "RooUniform":
             return
         parameter, constraint = _simple(m) or (used[0], None)
-        if constraint is not None and parameter.name not in self.constrained:
+        cuts = None if constraint is None else self._cuts(m)
+        if constraint is not None and cuts is not None and parameter.name not in self.constrained:
             if not parameter.fixed:
-                self._truncate(m, parameter, constraint)
+                for cut in cuts:
+                    self._truncate(*cut, abs(m.sigma.value), parameter, constraint)
                 if isinstance(constraint, Poisson | LogNormal) and parameter.value < 0:
                     parameter = replace(parameter, value=0.0)
             elif abs(parameter.value - constraint.centre) > 10 * constraint.width:
@@ -97,22 +100,49 @@ class Measurements:
         elif not all(parameter.fixed for parameter in used):
             self.parts.append(self._part(m))
 
-    def _truncate(self, m: Members, parameter: Parameter, constraint: Constraint) -> None:
-        """RooFit normalises a Gaussian over the range of its global observable, which may cut off a tail."""
-        if m.source.kind != "RooGaussian":
-            return
-        for measured, other in (("x", "mean"), ("mean", "x")):
-            if m.source[measured].kind == VARIABLE and m.source[measured].name in self._globals:
-                binning, mean, sigma = m.source[measured]["binning"], getattr(m, other), abs(m.sigma.value)
-                _, slope, offset = as_linear(mean) or (None, 1.0, 0.0)
-                (lowest, highest), reach = parameter.limits, _REACH * constraint.width
-                reached = (min(max(constraint.centre + side, lowest), highest) for side in (-reach, reach))
-                ends = sorted(offset + slope * value for value in reached)
-                scale, nearest = math.sqrt(0.5) / sigma, min(ends[0] - binning.low, binning.high - ends[1])
-                if 0.5 * math.erfc(nearest * scale) > _NEGLIGIBLE_TAIL:
-                    sides = ((binning.low, 1), (binning.high, -1))
-                    tails = (erfc((mean - end) * (sign * scale)) for end, sign in sides if math.isfinite(end))
-                    self._truncations.append(log(1 - 0.5 * total(tails)))
+    def note_own_parameters(self, channels: Collection[Part]) -> None:
+        """Tells of a constraint whose parameters are not all used elsewhere, if it has no global observable."""
+        for term in (part for part in self.parts if type(part) is Term):
+            others = (part.parameter_names() for part in (*channels, *self.parts) if part is not term)
+            free = {parameter.name for parameter in term.declared_parameters() if not parameter.fixed}
+            if (own := free.difference(self.constrained, *others)) and own != free:
+                notice(
+                    f"{term.name!r} holds no variable of the data, so it is taken as a constraint, as it stands. RooFit "
+                    f"normalises it over {', '.join(sorted(free - own))}, which changes how it depends on {min(own)!r}"
+                )
+
+    def _cuts(self, m: Members) -> list[tuple[list[float], Formula]] | None:
+        """RooFit normalises a Gaussian over the range of its global observable, which may cut off a tail.
+
+        This gives that range, in the argument that holds it, and the other argument; None if it is no linear function.
+        """
+        node, variables = m.source, self._scope.variables
+        if node.kind != "RooGaussian" or not (measured := _variables_in(node, self._globals)):
+            return []
+        (name, variable), *others = measured.items()
+        holders = [member for member in ("x", "mean", "sigma") if name in node[member].leaves]
+        if others or holders not in (["x"], ["mean"]):
+            return None
+        ends = [variable["binning"].low, variable["binning"].high]
+        if node[holders[0]] is not variable:
+            line = as_linear(Scope(variables, {name: Parameter(name, 0.0)}).value(node[holders[0]]))
+            if line is None:
+                return None
+            ends = sorted(line[1] * end + line[2] for end in ends)
+        return [(ends, m.mean if holders == ["x"] else m.x)]
+
+    def _truncate(
+        self, ends: list[float], mean: Formula, sigma: float, parameter: Parameter, constraint: Constraint
+    ) -> None:
+        _, slope, offset = as_linear(mean) or (None, 1.0, 0.0)
+        (lowest, highest), reach = parameter.limits, _REACH * constraint.width
+        reached = (min(max(constraint.centre + side, lowest), highest) for side in (-reach, reach))
+        low, high = sorted(offset + slope * value for value in reached)
+        scale, nearest = math.sqrt(0.5) / sigma, min(low - ends[0], ends[1] - high)
+        if 0.5 * math.erfc(nearest * scale) > _NEGLIGIBLE_TAIL:
+            sides = zip(ends, (scale, -scale), strict=True)
+            tails = (erfc((mean - end) * factor) for end, factor in sides if math.isfinite(end))
+            self._truncations.append(log(1 - 0.5 * total(tails)))
 
     def _part(self, m: Members) -> Part:
         node, variables = m.source, self._scope.variables
@@ -133,11 +163,7 @@ class Measurements:
 
 
 def _variables_in(node: Node, names: Collection[str]) -> dict[str, Node]:
-    pending, seen = [node], {node}
-    for inner in pending:
-        pending += (fresh := [argument for argument in inner.arguments if argument not in seen])
-        seen.update(fresh)
-    return {inner.name: inner for inner in pending if inner.kind == VARIABLE and inner.name in names}
+    return {inner.name: inner for inner in reached([node]) if inner.kind == VARIABLE and inner.name in names}
 
 
 def _simple(m: Members) -> tuple[Parameter, Constraint] | None:

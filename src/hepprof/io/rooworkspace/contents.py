@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from hepprof.io.rooworkspace.assembly import reached, top_pdfs, variables_for
+from hepprof.io.rooworkspace.assembly import top_pdfs, variables_for
 from hepprof.io.rooworkspace.classes.steps import SUMMED
-from hepprof.io.rooworkspace.graph import CATEGORY, CONSTANT, VARIABLE, Workspace
+from hepprof.io.rooworkspace.graph import CATEGORY, CONSTANT, VARIABLE, Workspace, reached
 from hepprof.io.rooworkspace.options import WorkspaceOptions
 
 _MOST_ROWS = 40

@@ -269,7 +269,9 @@ class _Decoder:
         weights = _floats(record["_wgt"]) if is_binned else weights
         measured = {name: v["_value"] for name, v in _by_name(record.get("_globalObservables")).items()}
         known = {name: name for name in variables if name in columns}
-        return Data(record.name, Lazy(known, columns.__getitem__), weights, binnings, is_binned, variances, measured)
+        states = Lazy({name: v for name, v in variables.items() if name not in stored}, _states)
+        columns = Lazy(known, columns.__getitem__)
+        return Data(record.name, columns, weights, binnings, is_binned, variances, measured, states)
 
     def _stored(self, store: Record) -> tuple[Mapping[str, Floats], Floats | None]:
         """The columns and the weights."""

@@ -122,11 +122,24 @@ class Node:
         return f"{self.kind} {self.name!r}"
 
 
+def reached(nodes: Iterable[Node]) -> list[Node]:
+    """The nodes and all that they are computed from."""
+    found = list(dict.fromkeys(nodes))
+    seen = set(found)
+    for node in found:
+        for argument in node.arguments:
+            if argument not in seen:
+                seen.add(argument)
+                found.append(argument)
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
     """Rows of variables and categories. A histogram has `is_binned`, and a row at the centre of each bin.
 
-    `binnings` are those of its own copies of the variables. In a histogram the last variable runs fastest.
+    `binnings` and `states` are those of its own copies of the variables and categories, which may differ from the
+    workspace's. In a histogram the last variable runs fastest.
     """
 
     name: str
@@ -136,6 +149,7 @@ class Data:
     is_binned: bool = False
     variances: Floats | None = None
     global_observables: Mapping[str, float] = field(default_factory=dict)
+    states: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.weights) if self.weights is not None else len(next(iter(self.columns.values()), ()))
@@ -147,7 +161,7 @@ class Data:
     def where(self, kept: Any) -> "Data":
         weights, variances = (None if values is None else values[kept] for values in (self.weights, self.variances))
         columns = Lazy({name: name for name in self.columns}, lambda name: self.columns[name][kept])
-        return Data(self.name, columns, weights, self.binnings, self.is_binned, variances)
+        return Data(self.name, columns, weights, self.binnings, self.is_binned, variances, {}, self.states)
 
 
 def histogram_data(name: str, binnings: Mapping[str, Binning], contents: Floats, variances: Floats | None) -> Data:

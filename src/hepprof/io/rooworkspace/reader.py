@@ -2,6 +2,7 @@
 
 from hepprof.errors import InputError
 from hepprof.files import PathLike
+from hepprof.io.lines import collected_notices
 from hepprof.io.root.files import RootFiles
 from hepprof.io.rooworkspace.assembly import choose, model_of
 from hepprof.io.rooworkspace.decoding import WorkspaceFile, blaming
@@ -11,7 +12,7 @@ from hepprof.model.model import Model
 
 
 def read_workspace(path: PathLike, options: WorkspaceOptions, prefix: str = "") -> Model:
-    with RootFiles() as files, blaming(path):
+    with RootFiles() as files, blaming(path), collected_notices(strict=True):
         return model_of(_chosen(WorkspaceFile(files, path), options), options, prefix)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import mul
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from hepprof.errors import InputError
 from hepprof.formula.functions import asinh, exp, log, maximum, where
 from hepprof.formula.interpolation import interpolated, polynomial
-from hepprof.formula.nodes import Formula, Operand, as_formula, constant_value, substitute
+from hepprof.formula.nodes import Formula, Operand, as_formula, call, constant_value, substitute
 from hepprof.formula.special_functions import log_gamma
 from hepprof.io.root.formulas import root_formula
 from hepprof.io.rooworkspace.classes import steps
@@ -29,7 +29,7 @@ from hepprof.model.shapes.marginals import marginal
 from hepprof.model.shapes.sampled_convolution import SampledConvolution
 
 REAL_SUMS = ("RooRealSumPdf", "RooRealFlooredSumPdf")
-_ANYWHERE = (-math.inf, math.inf)
+_ANYWHERE, _NEARLY_ZERO = (-math.inf, math.inf), 1e-290
 
 
 def along(x: Formula, kind: Callable[..., Univariate], *arguments: Any, on: Sequence[float] | None = None) -> Any:
@@ -229,16 +229,29 @@ def area(value: Formula, observables: Sequence[Observable]) -> Formula:
     return 1 / chain[-1 if isinstance(chain[0], OnDomain) else 0].normalisation
 
 
+def _variations(x: Any, up: Any, down: Any, codes: Sequence[int]) -> Iterator[tuple[Formula, Formula, Formula, int]]:
+    """A side may be 0, as that of an uncertainty of 100% is. Its powers are 0 too, so its logarithm is kept finite."""
+    for parameter, *sides, code in zip(x, map(as_formula, up), map(as_formula, down), codes, strict=True):
+        high, low = map(_not_zero, sides) if code in (1, 5) else sides
+        yield parameter, high, low, int(code)
+
+
+def _not_zero(side: Formula) -> Formula:
+    if (number := constant_value(side)) is None:
+        return where(call("equal", side, 0), _NEARLY_ZERO, side)
+    return as_formula(number or _NEARLY_ZERO)
+
+
 def _flexible(m: Members) -> Formula:
     codes = [5 if code == 4 else int(code) for code in m._interpCode]  # its 4 is the other class's 5
-    variations = zip(m._paramList, m._high.tolist(), m._low.tolist(), codes, strict=True)
+    variations = _variations(m._paramList, m._high.tolist(), m._low.tolist(), codes)
     value = interpolated(as_formula(m._nominal), variations, m.optional("_interpBoundary", 1.0))
     return value if set(codes) <= {1} else maximum(value, np.finfo(float).tiny)
 
 
 def _piecewise(m: Members) -> Formula:
     codes = m.optional("_interpCode", [0] * len(m._paramSet))
-    value = interpolated(m._nominal, zip(m._paramSet, m._highSet, m._lowSet, map(int, codes), strict=True))
+    value = interpolated(m._nominal, _variations(m._paramSet, m._highSet, m._lowSet, codes))
     return maximum(value, 0) if m.optional("_positiveDefinite") else value
 
 
