@@ -225,14 +225,8 @@ class _Writer:
         if self.steps[place][:2] == _ZERO:
             return _literal(0.0)
         self.compute(place)
-        name = f"%sum{self.count}"
-        more = self.emit(self.body, f"fadd contract {VECTOR} {name}, {self.value(place, True)}")
-        return self.total(self.blocks.carry(name, "zeroinitializer", more))
-
-    def total(self, vector: str) -> str:
-        reduce = f"@llvm.vector.reduce.fadd.v{LANES}f64"
-        self.blocks.declared[f"declare double {reduce}(double, {VECTOR})"] = None
-        return self.emit(self.after, f"call reassoc double {reduce}(double -0.0, {VECTOR} {vector})")
+        term, self.count = self.value(place, True), self.count + 1
+        return self.blocks.add_up(f"%sum{self.count}", term, self.body)
 
     def accumulate_logarithms(self, rest: int, weight: int, operand: int, logarithm: int) -> str:
         """The name of the sum of rest + weight × log(operand). The steps up to `logarithm` take that of the product.
@@ -259,7 +253,7 @@ class _Writer:
         weights, self.body = blocks.carry("%weight", "zeroinitializer", own), self.after
         share = self.emit(self.after, f"fmul {VECTOR} {weights}, {self.apply('log', [last], True)}")
         self.body = blocks.rest
-        return self.total(self.emit(self.after, f"fadd {VECTOR} {logs}, {share}"))
+        return blocks.total("%logs.total", self.emit(self.after, f"fadd {VECTOR} {logs}, {share}"))
 
     def finish(self, index: int, terms: Sequence[tuple[int, str]], extra: int) -> None:
         """Writes an output: some totals, each times a step, and what it counts once."""

@@ -8,6 +8,7 @@ on a padded copy of the last, partial vector, after which the unused lanes are r
 LANES = 8
 VECTOR, MASK, WHOLE = (f"<{LANES} x {kind}>" for kind in ("double", "i1", "i64"))
 _LOAD, _STORE = (f"@llvm.masked.{verb}.v{LANES}f64.p0" for verb in ("load", "store"))
+_REDUCE = f"@llvm.vector.reduce.fadd.v{LANES}f64"
 
 _HEAD = """
 define void @loop(ptr %scalars, ptr %columns, i64 %rows, i64 %first, ptr noalias %out) nounwind {
@@ -68,6 +69,30 @@ end:
 ret void
 }}
 """
+# After each run: resets the unused lanes of the sums that are kept in memory, and adds up the others.
+_FOLD = f"""
+define internal void @fold(ptr %sums, ptr %totals, i64 %count, {MASK} %counted) nounwind {{
+start:
+br label %each
+each:
+%index = phi i64 [0, %start], [%next, %each]
+%sum.at = getelementptr {VECTOR}, ptr %sums, i64 %index
+%sum = load {VECTOR}, ptr %sum.at
+%kept = select {MASK} %counted, {VECTOR} %sum, {VECTOR} zeroinitializer
+store {VECTOR} %kept, ptr %sum.at
+%total = call reassoc double {_REDUCE}(double -0.0, {VECTOR} %kept)
+%total.at = getelementptr double, ptr %totals, i64 %index
+store double %total, ptr %total.at
+%next = add i64 %index, 1
+%more = icmp slt i64 %next, %count
+br i1 %more, label %each, label %end
+end:
+ret void
+}}
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
+"""
+# More sums would not stay in registers, and the search for some would take most of the time to compile.
+_MOST_CARRIED = 24
 
 
 class Blocks:
@@ -85,6 +110,7 @@ class Blocks:
     def __init__(self) -> None:
         self.declared: dict[str, None] = {}
         self.before, self.run, self.body, self.otherwise, self.rest, self.after = (list[str]() for _ in range(6))
+        self._kept = 0
         self.goes_on: str | None = None
         self._carried: dict[str, list[str]] = {name: [] for name in ("run_phis", "body_phis", "latch_phis", "between")}
 
@@ -113,6 +139,31 @@ class Blocks:
         carried["between"].append(f"{name}.last = select {MASK} %counted, {VECTOR} {following}, {VECTOR} {first}")
         return f"{name}.last"
 
+    def total(self, name: str, vector: str) -> str:
+        """Defines the sum of a vector's lanes, after the loop."""
+        self.declared[f"declare double {_REDUCE}(double, {VECTOR})"] = None
+        self.after.append(f"{name} = call reassoc double {_REDUCE}(double -0.0, {VECTOR} {vector})")
+        return name
+
+    def add_up(self, name: str, term: str, block: list[str]) -> str:
+        """Adds a vector to a new sum in this block, and returns the name of its total."""
+        more = f"{name}.more = fadd contract {VECTOR} {name}, {term}"
+        if len(self._carried["between"]) < _MOST_CARRIED:
+            block.append(more)
+            return self.total(f"{name}.total", self.carry(name, "zeroinitializer", f"{name}.more"))
+        block += [
+            f"{name}.at = getelementptr {VECTOR}, ptr %sums, i64 {self._kept}",
+            f"{name} = load {VECTOR}, ptr {name}.at",
+            more,
+            f"store {VECTOR} {name}.more, ptr {name}.at",
+        ]
+        self.after += [
+            f"{name}.total.at = getelementptr double, ptr %totals, i64 {self._kept}",
+            f"{name}.total = load double, ptr {name}.total.at",
+        ]
+        self._kept += 1
+        return f"{name}.total"
+
     def text(self, stored: int) -> str:
         """For so many outputs with a value for each row."""
         if not self.body:
@@ -121,6 +172,15 @@ class Blocks:
             f"declare {VECTOR} {_LOAD}(ptr, i32, {MASK}, {VECTOR})",
             f"declare void {_STORE}({VECTOR}, ptr, i32, {MASK})",
         )
+        if self._kept:
+            self.declared[_FOLD] = None
+            self.before += [
+                f"%sums = alloca {VECTOR}, i64 {self._kept}",
+                f"%totals = alloca double, i64 {self._kept}",
+                f"call void @llvm.memset.p0.i64(ptr %sums, i8 0, i64 {8 * LANES * self._kept}, i1 false)",
+            ]
+            fold = f"call void @fold(ptr %sums, ptr %totals, i64 {self._kept}, {MASK} %counted)"
+            self._carried["between"].append(fold)
         branch = [
             f"%lanes = bitcast {MASK} {self.goes_on} to i{LANES}",
             f"%goes_on = icmp eq i{LANES} %lanes, -1",
