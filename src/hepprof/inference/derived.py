@@ -61,17 +61,17 @@ class Quantity:
 
 def quantity_of(model: Model, target: Target | Formula, fix: Fix | None, minimizer: Minimizer) -> Quantity:
     """The model and the target as they are; or, for a formula or its text, a model that has it as a parameter."""
-    if not is_derived(checked_model(model), target):
+    if not is_derived(model, target):
         return Quantity(model, target)  # type: ignore[arg-type]
     formula = formula_of(model, target)
     if isinstance(formula, Parameter):
         return Quantity(model, formula.name)
     model = with_parameters_of([formula], model)
     best = (fitter := Fitter.of(model, fix, minimizer)).minimize()
-    return tied(model, formula, _name_of(target), fix, fitter, best, uncertainty(best))
+    return tied(model, formula, name_of(target), fix, fitter, best, uncertainty(best))
 
 
-def _name_of(target: Any) -> str:
+def name_of(target: Any) -> str:
     if isinstance(target, str | Symbol):
         return str(getattr(target, "name", target))
     names = list(dict.fromkeys(symbol.name for symbol in symbols([target])))
@@ -80,8 +80,9 @@ def _name_of(target: Any) -> str:
 
 def is_derived(model: Model, target: object) -> bool:
     """Whether it is a formula or the text of one, rather than a parameter or a name."""
+    known = checked_model(model).parameters
     if isinstance(target, str):
-        return target not in model.parameters and bool(set(target) & set("+-*/^("))
+        return target not in known and bool(set(target) & set("+-*/^("))
     return isinstance(target, Formula) and not isinstance(target, Parameter)
 
 
@@ -151,7 +152,11 @@ def tied(
         unpooled(part) if isinstance(part, TemplateChannel) and _pools(part) & used else part for part in model.parts
     ]
     if not is_straight and (found := without_pole(formula, name, fitter, spread)) is not None:
-        tie = Tie(f"the definition of {name}", (found[0] / _RATIO_SLACK) ** 2 / 2, is_bent=found[1])
+        tie = Tie(
+            f"the definition of {name}",
+            found.square / (2 * _RATIO_SLACK**2),
+            is_bent=found.is_bent and not yields_in([formula]),
+        )
         return Quantity(model.with_parts([*parts, tie]), name, formula, _SLACK * error)
 
     def with_slack(slack: float) -> Quantity:

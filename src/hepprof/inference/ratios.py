@@ -1,100 +1,114 @@
-"""A quantity whose denominator may pass through 0, tied in a way that has no pole there."""
+"""A quantity whose denominator may come close to 0, tied in a way that has no pole there."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from hepprof.arrays import Floats, Indices
-from hepprof.formula.functions import sqrt
-from hepprof.formula.nodes import Call, Formula, as_formula, symbols, walk
-from hepprof.likelihood.formulas import ParameterFunctions
+from hepprof.formula.fractions import Fraction, as_fraction
+from hepprof.formula.functions import minimum, tanh
+from hepprof.formula.nodes import Formula
+from hepprof.likelihood.yields import QuantityFunctions
 from hepprof.minimize.covariance import Uncertainty
 from hepprof.minimize.fitter import Fitter
-from hepprof.model.yields import Ratio, yields_in
+from hepprof.model.parameters import Parameter
+from hepprof.model.yields import Ratio
 
-_REACH = 6.0  # errors of the parameters, within which a denominator's change of sign matters
-_LEAST_SLOPE = 0.1  # of a denominator at its zero, relative to that at the minimum
+_REACH = 6.0  # errors of the parameters, within which a denominator's zero matters
+_NEAR = 0.02  # to 0, as a share of the values or slopes within that reach
+_SAME_ZERO = 0.05  # in steps of the way across
 
 
-def without_pole(formula: Formula, name: str, fitter: Fitter, spread: Uncertainty) -> tuple[Formula, bool] | None:
-    """For a formula that is a ratio N / D, Fieller's N - ratio D over its error.
+class Mismatch(NamedTuple):
+    """The `square` of how many errors a parameter is from a ratio; and whether that may have several minima."""
 
-    With it comes whether N or D turns round within three errors, so that the tie may have several minima.
-    """
-    if yields_in([formula]) or spread.flat:
+    square: Formula
+    is_bent: bool
+
+
+def without_pole(formula: Formula, name: str, fitter: Fitter, spread: Uncertainty) -> Mismatch | None:
+    """For a formula that is a ratio N / D with an uncertain D, Fieller's N - ratio D over its error."""
+    if spread.flat or (fraction := as_fraction(formula)) is None:
         return None
-    divisions = [node for node in walk([formula]) if isinstance(node, Call) and node.operation == "div"]
-    poles = [node for node in divisions if _changes_sign(node.operands[1], fitter, spread)]
-    if len(poles) > 1 or (fraction := _as_fraction(formula, poles[0] if poles else formula)) is None:
-        return None
-    sides = ParameterFunctions(fraction, fitter.likelihood.position)
-    if not poles and (not sides.is_linear or np.isfinite([fitter.lower, fitter.upper])[:, sides.parameters].any()):
-        return None
-    if spread.at_bound[sides.parameters].any():
-        return None
+    sides = QuantityFunctions(fraction[:2], fitter.likelihood.position)
     x, names = spread.point.x, [fitter.likelihood.names[index] for index in sides.parameters]
     slopes, covariance = sides.jacobian(x), spread.covariance.of(names)
     (above, mixed), (_, below) = (both := slopes @ covariance @ slopes.T).tolist()
-    (numerator, denominator), (top, bottom) = fraction, sides.values(x).tolist()
+    (numerator, denominator, poles), (top, bottom) = fraction, sides.values(x).tolist()
+    if not bottom**2 < _REACH**2 * below or _shares_a_zero(fraction, fitter, spread):
+        return None
     if not mixed**2 < (1 - 1e-9) * above * below:  # they move together, as in 1 / b
-        if not poles:
-            return None
         mixed, above = 0.0, top**2 * below / (bottom**2 + below)
     # Steps of one error, in the plane in which the sides move fastest.
     variances, axes = np.linalg.eigh(both)
     steps = covariance @ slopes.T @ axes / np.sqrt(variances.clip(1e-12 * variances.max()))
-    ellipses = [] if sides.is_linear else _ellipses(x, sides.parameters, steps)
-    ridge = next(_gaps(sides, ellipses), (above * bottom - mixed * top) / (mixed * bottom - below * top or 1e-9))
-    ratio = Ratio(name, top / bottom, ridge=ridge)
+    ellipses = _ellipses(x, sides.parameters, steps).clip(fitter.lower, fitter.upper)
+    around = np.apply_along_axis(sides.values, 2, ellipses)
+    zeros = {factor: _zero_of(factor, power, fitter, spread) for factor, power in poles.items()}
+    if crossing := [factor for factor, zero in zeros.items() if zero in ("steep", "flat")]:
+        gaussian = (above * bottom - mixed * top) / (mixed * bottom - below * top or 1e-9)
+        ratio: Parameter = Ratio(name, top / bottom, ridge=next(_gaps(around), gaussian))
+    else:  # where both sides vanish, the tie allows either sign
+        signs = around.prod(axis=2) if "touching" in zeros.values() else np.array([-1, 1])
+        ratio = Parameter(
+            name, top / bottom, bounds=(None if (signs < 0).any() else 0, None if (signs > 0).any() else 0)
+        )
+    square = (numerator - ratio * denominator) ** 2 / (above - 2 * mixed * ratio + below * ratio * ratio)
+    if not {"flat", "touching"}.isdisjoint(zeros.values()):
+        # At such a zero any large ratio is within the slack, so its sign is tied too.
+        signed = math.prod(crossing, start=numerator)
+        function = QuantityFunctions([signed, math.prod(crossing, start=denominator)], fitter.likelihood.position)
+        size = np.nanmax(abs(np.apply_along_axis(function.values, 1, ellipses[-2])[:, 0]))
+        size = math.copysign(size, function.values(x)[1])
+        square += minimum(tanh(ratio * math.sqrt(below / above)) * signed / size, 0) ** 2
     turns = any((sides.jacobian(point) * slopes < 0).any() for points in ellipses[6:] for point in points[::4])
-    return (numerator - ratio * denominator) / sqrt(above - 2 * mixed * ratio + below * ratio * ratio), turns
+    return Mismatch(square, turns or "flat" in zeros.values())
 
 
-def _ellipses(x: Floats, own: Indices, steps: Floats) -> list[Floats]:
+def _ellipses(x: Floats, own: Indices, steps: Floats) -> Floats:
     """Points on twelve ever smaller ellipses around the minimum."""
     angles, circle = np.linspace(0, 2 * np.pi, 48, endpoint=False), np.zeros((48, len(x)))
     circle[:, own] = (steps @ [np.cos(angles), np.sin(angles)]).T
-    return [x + radius * circle for radius in np.linspace(_REACH, 0, 12, endpoint=False)]
+    return np.asarray(x + np.linspace(_REACH, 0, 12, endpoint=False)[:, None, None] * circle)
 
 
-def _gaps(sides: ParameterFunctions, ellipses: list[Floats]) -> Iterator[float]:
-    """Values that lie between the ratios of either sign of the denominator."""
-    for points in ellipses:
-        top, bottom = np.transpose([sides.values(point) for point in points])
+def _gaps(around: Floats) -> Iterator[float]:
+    """Values that lie between the ratios of either sign of the denominator, from the sides on each ellipse."""
+    for top, bottom in around.swapaxes(1, 2):
         pieces = [top[own] / bottom[own] for own in (bottom < 0, bottom > 0)]
         for first, second in (pieces, pieces[::-1]) if all(map(len, pieces)) else ():
             if first.max() < second.min():
                 yield float(first.max() + second.min()) / 2
 
 
-def _changes_sign(formula: Formula, fitter: Fitter, spread: Uncertainty) -> bool:
-    """On the way along which it moves fastest, within the bounds. A flat zero would leave the tie slack."""
-    if not symbols([formula]):
-        return False
-    function, x = ParameterFunctions([formula], fitter.likelihood.position), spread.point.x
+def _zero_of(
+    factor: Formula, power: int, fitter: Fitter, spread: Uncertainty
+) -> Literal["steep", "flat", "touching", "none"]:
+    """How its power passes through 0 within reach, or whether it only comes close."""
+    (values,) = _across(factor, [factor], fitter, spread)
+    if (crosses := values.min() < 0 < values.max()) and power % 2:
+        slopes = abs(np.diff(values))
+        return "steep" if power == 1 and slopes[np.diff(values > 0)].min() > _NEAR * slopes.mean() else "flat"
+    return "touching" if crosses or abs(values).min() < _NEAR * abs(values).max() else "none"
+
+
+def _shares_a_zero(fraction: Fraction, fitter: Fitter, spread: Uncertainty) -> bool:
+    """Whether the numerator vanishes with the denominator, as in sin(a) / a. The tie would allow any ratio there."""
+    top, bottom = _across(fraction.denominator, fraction[:2], fitter, spread)
+    here = np.flatnonzero(np.diff(bottom > 0) & np.diff(bottom < 0))
+    at_zero = top[here] - bottom[here] * np.diff(top)[here] / np.diff(bottom)[here]
+    return bool((abs(at_zero) < _SAME_ZERO * abs(np.diff(top)[here])).any())
+
+
+def _across(factor: Formula, formulas: Sequence[Formula], fitter: Fitter, spread: Uncertainty) -> Floats:
+    """A row of each formula's values on the way along which the factor moves fastest, within the bounds."""
+    position, x = fitter.likelihood.position, spread.point.x
+    function, wanted = QuantityFunctions([factor], position), QuantityFunctions(formulas, position)
     own, slopes = function.parameters, function.jacobian(x)[0]
     step = spread.covariance.of([fitter.likelihood.names[index] for index in own]) @ slopes
-    if not (variance := slopes @ step) > 0:
-        return False
-    points = np.tile(x, (121, 1))
-    points[:, own] += np.outer(np.linspace(-_REACH, _REACH, len(points)), step / math.sqrt(variance))
-    values = np.array([function.values(point)[0] for point in points.clip(fitter.lower, fitter.upper)])
-    steepness = abs(np.diff(values)[np.diff(values > 0)]) * (len(points) - 1) / (2 * _REACH)
-    return bool(values.min() < 0 < values.max() and steepness.min() > _LEAST_SLOPE * math.sqrt(variance))
-
-
-def _as_fraction(formula: Formula, division: Formula) -> tuple[Formula, Formula] | None:
-    """The numerator and denominator, if the four operations lead from that one division to the whole formula."""
-    if not isinstance(formula, Call) or formula.operation not in ("add", "sub", "mul", "div", "neg"):
-        return None
-    if formula is division:
-        return (formula.operands[0], formula.operands[1]) if formula.operation == "div" else None
-    holds = [any(node is division for node in walk([operand])) for operand in formula.operands]
-    if sum(holds) != 1 or (inner := _as_fraction(formula.operands[holds.index(True)], division)) is None:
-        return None
-    if formula.operation == "neg":
-        return -inner[0], inner[1]
-    (a, b), (c, d) = (inner if has else (own, as_formula(1)) for own, has in zip(formula.operands, holds, strict=True))
-    forms = {"add": (a * d + c * b, b * d), "sub": (a * d - c * b, b * d), "mul": (a * c, b * d), "div": (a * d, b * c)}
-    return forms[formula.operation]
+    points = np.tile(x, (120, 1))
+    points[:, own] += np.outer(np.linspace(-_REACH, _REACH, len(points)), step / math.sqrt(abs(slopes @ step) or 1.0))
+    values = np.apply_along_axis(wanted.values, 1, points.clip(fitter.lower, fitter.upper))
+    return np.asarray(values[np.isfinite(values).all(axis=1)].T)

@@ -1,25 +1,25 @@
 """Confidence intervals, from the profile likelihood or by the construction of Feldman and Cousins."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, get_args
 
-import numpy as np
-
 from hepprof.batch.tasks import Workers
 from hepprof.formula.nodes import Formula
 from hepprof.inference.arguments import ONE_SIGMA, Target, fitting, freed, two_sided_level
-from hepprof.inference.derived import Quantity, quantity_of
+from hepprof.inference.derived import Quantity, formula_of, is_derived, name_of, quantity_of
 from hepprof.inference.fits.diagnostics import review
 from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.limits.method import MethodResult, Verdict, for_interval, stated
 from hepprof.inference.limits.poi.scales import Scales
-from hepprof.inference.limits.poi.strength import Strength, strength_with_null_at_infinity
-from hepprof.inference.limits.stretches import Pieces, united
+from hepprof.inference.limits.poi.strength import strength_with_null_at_infinity
+from hepprof.inference.limits.stretches import image
 from hepprof.inference.limits.toys.feldman_cousins import feldman_cousins
 from hepprof.inference.limits.toys.pool import ToyPool, toy_fields
+from hepprof.inference.monotonic import Monotonic, peeled
 from hepprof.inference.result import Notice
 from hepprof.inference.toys.source import Nuisances, ToySettings
 from hepprof.minimize.fitter import Fix, Minimizer
@@ -127,19 +127,23 @@ def interval(
     """
     verdict = stated(method, toys, METHODS)
     settings = ToySettings(toys, seed, nuisances, Workers(workers, executor))
-    quantity = quantity_of(model, parameter, fix, minimizer)
+    inner, outer = peeled(formula_of(model, parameter)) if is_derived(model, parameter) else (None, Monotonic())
+    quantity = quantity_of(model, inner if outer.steps else parameter, fix, minimizer)
     fitter, (index,) = freed(quantity.model, [quantity.target], fix, minimizer)
     test, name = Hypotheses(fitter, index), fitter.likelihood.names[index]
+    if outer.steps:
+        outer.check(test.data.estimate, name := name_of(parameter))
     if strength := strength_with_null_at_infinity(quantity.model, Scales(quantity.model, fitter, index)):
         rewritten = strength.model.with_parameter(str(strength.model.poi), bounds=strength.bounds)
         fix = {key: value for key, value in (fix or {}).items() if key in rewritten.parameters}
         own, (place,) = freed(rewritten, [None], fix, minimizer)
-        found = _mapped(
-            _interval(Hypotheses(own, place), Quantity(rewritten, None), cl, verdict, settings, fix), strength
-        )
+        found = _interval(Hypotheses(own, place), Quantity(rewritten, None), cl, verdict, settings, fix)
+        notices = [notice for notice in found.warnings if repr(found.parameter) not in notice.message]
+        found = _mapped(replace(found, warnings=tuple(notices)), name, strength.original)
         found = found if math.isfinite(found.best_fit) else replace(found, best_fit=test.data.estimate)
     else:
         found = _interval(test, quantity, cl, verdict, settings, fix)
+    found = _mapped(found, name, outer) if outer.steps else found
     cuts = {"lower": found.lower_cut, "upper": found.upper_cut}
     notices = [
         Notice("open_interval", f"the {end} end {_CUTS[cut].format(name=name)}") for end, cut in cuts.items() if cut
@@ -177,31 +181,17 @@ def _interval(
     )
 
 
-def _mapped(found: IntervalResult, strength: Strength) -> IntervalResult:
-    """The interval of a strength as that of the parameter of which it is a function."""
-    scales, order = strength.scales, 1 if strength.values[-1] > strength.values[0] else -1
-    stated = dict(zip(strength.bounds, (scales.lower, scales.upper)[::order], strict=True))
-
-    def shown(value: float) -> float:
-        return stated.get(value, float(strength.inverse(np.array([value]))[0]))
-
-    def pieces(own: Pieces) -> Pieces:
-        return united([(min(shown(low), shown(high)), max(shown(low), shown(high))) for low, high in own])
-
+def _mapped(found: IntervalResult, name: str, shown: Callable[[float], float]) -> IntervalResult:
+    """The interval of a monotonic function of the parameter."""
+    pieces, fields = image(found.intervals, shown), dict[str, Any]()
     ends = [(found.lower, found.lower_error, found.lower_cut), (found.upper, found.upper_error, found.upper_cut)]
-    fields: dict[str, Any] = {}
-    for side, (end, error, cut) in zip(("lower", "upper"), ends[::order], strict=True):
-        fields[side], fields[f"{side}_cut"] = shown(end), "open" if math.isinf(shown(end)) else cut
-        fields[f"{side}_error"] = abs(shown(end + error) - shown(end)) if error else 0.0
-    return replace(
-        found,
-        parameter=scales.name,
-        best_fit=shown(found.best_fit),
-        intervals=pieces(found.intervals),
-        profile=pieces(found.profile),
-        warnings=tuple(notice for notice in found.warnings if repr(found.parameter) not in notice.message),
-        **fields,
-    )
+    for side, place in (("lower", pieces[0][0]), ("upper", pieces[-1][1])):
+        end, error, cut = next((own for own in ends if shown(own[0]) == place), (math.nan, 0.0, ""))
+        is_level = cut == "open" or shown(end) == shown(end + 1e-3 * (found.best_fit - end))
+        fields[side], fields[f"{side}_cut"] = place, "open" if math.isinf(place) else "bound" if is_level else cut
+        fields[f"{side}_error"] = abs(shown(end + error) - place) if error and math.isfinite(place) else 0.0
+    profile = image(found.profile, shown)
+    return replace(found, parameter=name, best_fit=shown(found.best_fit), intervals=pieces, profile=profile, **fields)
 
 
 def _exact(test: Hypotheses, quantity: Quantity, end: float) -> float:

@@ -52,6 +52,12 @@ def united(pieces: Sequence[tuple[float, float]]) -> Pieces:
     return tuple(union)
 
 
+def image(pieces: Pieces, function: Callable[[float], float]) -> Pieces:
+    """That of a set under a monotonic function. A piece on which that is level counts only if it is alone."""
+    images = [(min(ends), max(ends)) for ends in ([*map(function, piece)] for piece in pieces)]
+    return united([(low, high) for low, high in images if low < high] or images)
+
+
 def complement(pieces: Pieces, lower: float, upper: float) -> Pieces:
     """What ordered intervals leave of a range."""
     ends = [-math.inf, *(end for piece in pieces for end in piece), math.inf]

@@ -16,7 +16,9 @@ from hepprof.inference.fits.shifts import interval_ends
 from hepprof.inference.limits.hypotheses import Hypotheses
 from hepprof.inference.limits.interval import interval
 from hepprof.inference.limits.method import for_interval
+from hepprof.inference.limits.stretches import image
 from hepprof.inference.measurement.result import Pair, piece_around
+from hepprof.inference.monotonic import peeled
 from hepprof.inference.result import Notice
 from hepprof.inference.systematics.breakdown import frozen_profile
 from hepprof.minimize.covariance import Uncertainty, uncertainty
@@ -100,6 +102,7 @@ def notices_of(model: Model, fitter: Fitter, best: Minimum, spread: Uncertainty)
 def _ends_of(study: Study, task: tuple[str, Formula]) -> Ends:
     (model, fitter, best, spread, frozen, options, known), (name, formula) = study, task
     fix, level = options["fix"], two_sided_level(options["cl"])
+    formula, outer = peeled(formula)
     if isinstance(formula, Parameter):
         quantity, own, start = Quantity(model, formula.name), fitter, best
     else:
@@ -111,6 +114,7 @@ def _ends_of(study: Study, task: tuple[str, Formula]) -> Ends:
     test.data = _StraightProfile(own, index, start, study) if quantity.is_straight else Profile(own, index, start)
     for end in known.get(index, ()) if own is fitter else ():
         test.data.include(test.data.point_of(end))
+    outer.check(test.data.estimate, name)
     profile = test.profile_set(level)
     if test.data.best.nll < best.nll - NOISE:
         lower = own.named(test.data.best.x)
@@ -127,7 +131,7 @@ def _ends_of(study: Study, task: tuple[str, Formula]) -> Ends:
         alone = frozen_profile(own, index, test.data.best, [own.likelihood.position[key] for key in frozen])
         low, high = (_exact(quantity, alone, end) for end in alone.interval(level))
         statistical = low, high
-    return Ends(method, pieces, nearest, statistical)
+    return Ends(method, image(pieces, outer), image((nearest,), outer)[0], image((statistical,), outer)[0])
 
 
 def _exact(quantity: Quantity, profile: Profile, end: float) -> float:

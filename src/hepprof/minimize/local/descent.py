@@ -15,6 +15,7 @@ UNSETTLED: Final = 0
 SETTLED: Final = 1
 CONVERGED: Final = 2
 JAMMED: Final = 3
+_CRAWL, _RETURNS = 12, 4  # steps after which a descent may leap; steps back down to the valley after a leap
 _HOPELESS: Final = 1e3  # a descent that is stuck this far above its rival is not worth Python's time
 
 
@@ -33,7 +34,8 @@ def descend(address: int, arguments: int) -> float:
     s, g, fisher_steps, fall = unpack(address, Solver), unpack(arguments, Goal), 0.0, math.inf
     order, goal, rival, may_jam, status = g.order, g.fall, g.rival, g.may_jam > 0, UNSETTLED
     value, s.result[2] = call_entry(s.run_pass, s.tables, order), 0.0
-    for _ in range(MAX_STEPS):
+    s.result[3] = 1.0
+    for steps in range(MAX_STEPS):
         if value == math.inf or s.state[REQUEST]:
             break
         _drop_rounding(s, value)
@@ -66,7 +68,7 @@ def descend(address: int, arguments: int) -> float:
                 tightness, count = max(tightness, 1.0) * max(math.sqrt(reach), 10.0), list_moving(s)
                 factorise(s, count, ridge, tightness)
                 newton_direction(s, count, False)
-            trial = _search(s, value, order, may_jam)
+            trial = _search(s, value, order, may_jam, steps >= _CRAWL and order == HESSIAN)
         if math.isnan(trial):
             status = JAMMED
             break
@@ -98,7 +100,7 @@ def _slope(s: Solver) -> float:
 
 
 @helper
-def _search(s: Solver, value: float, order: int, may_jam: bool) -> float:
+def _search(s: Solver, value: float, order: int, may_jam: bool, may_leap: bool) -> float:
     """Goes to a clearly lower point along the step. Else it stays, and gives infinity, or NaN at a barrier."""
     slope, length = _slope(s), 1.0
     if not -math.inf < slope < 0:
@@ -115,6 +117,9 @@ def _search(s: Solver, value: float, order: int, may_jam: bool) -> float:
             trial, length = further, 3 * length
         return _move(s, length, order if length > 1 else VALUE)  # which leaves the derivatives as they were
     is_jammed = may_jam and s.state[BARRIER] > 0
+    landing = _leap(s, value, slope) if may_leap and not is_jammed else math.inf
+    if landing < math.inf:
+        return landing
     while not is_jammed and -slope * length > 1e-14 * (1 + abs(value)):
         excess = trial - value - slope * length
         length *= min(max(-0.5 * slope * length / excess, 0.1), 0.5) if 0 < excess < math.inf else 0.5
@@ -123,6 +128,31 @@ def _search(s: Solver, value: float, order: int, may_jam: bool) -> float:
             return _move(s, length, order)
     _move(s, 0.0, order)
     return math.nan if is_jammed else math.inf
+
+
+@helper
+def _leap(s: Solver, value: float, slope: float) -> float:
+    """Along a narrow, curved valley only tiny steps lead downhill. So this takes a long one, which climbs the
+    valley's wall, and judges it after the steps back to the floor. If it fails, the step is as it was."""
+    stride, last = s.result[3], math.inf
+    for i in range(len(s.step)):
+        s.kept[0, i], s.kept[1, i] = s.origin[i], s.step[i]
+    trial = _move(s, stride, HESSIAN)
+    for _ in range(_RETURNS):
+        if not value + 0.1 * stride * slope < trial < last:
+            break
+        count, last = list_moving(s), trial
+        is_regular = factorise(s, count, 0.0, 0.0)[0]
+        newton_direction(s, count, False)
+        bounded_step(s, count, is_regular, 0.0)
+        trial = _move(s, 1.0, HESSIAN)
+    if trial < value + 1e-4 * stride * slope:
+        s.result[3] = min(3 * stride, 1.0)
+        return trial
+    s.result[3] = stride / 4
+    for i in range(len(s.step)):
+        s.origin[i], s.step[i] = s.kept[0, i], s.kept[1, i]
+    return math.inf
 
 
 @helper

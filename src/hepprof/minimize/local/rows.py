@@ -159,9 +159,10 @@ def solver_of(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Pac
     p, kinked = work.source, likelihood.templates.kinked if likelihood.templates else ()
     lower, upper, far, origin, step, vector = np.zeros((6, outer))
     solver = Solver(
-        run_pass.address, work.address, descend.address, fit_one.address, np.zeros(3),
+        run_pass.address, work.address, descend.address, fit_one.address, np.zeros(4),
         p.x, p.gradient, p.curvature, p.state,
         likelihood.constraints.precision, np.array(kinked, np.intp), np.zeros(outer, bool),
         lower, upper, far, origin, step, vector, np.zeros(outer, np.intp), np.zeros((outer, outer)),
+        np.zeros((2, outer)),
     )  # fmt: skip
     return pack(solver), work

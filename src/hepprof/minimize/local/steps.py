@@ -16,7 +16,8 @@ class Solver(NamedTuple):
     `run_pass` and `tables` evaluate the likelihood at `x`, into `gradient`, `curvature` and `state`. A held
     parameter has infinite bounds here, and one with a kink has the bound beyond that in `far`.
     `root` factorises the curvature of the parameters listed in `moving`. `result` has the value at the end, the
-    estimated fall, and the size of that factor if it is of the exact curvature there and safely positive, or else 0.
+    estimated fall, and the size of that factor if it is of the exact curvature there and safely positive, or else 0;
+    and last the share of a step that the next leap takes. During a leap, `kept` has the `origin` and `step` before it.
     """
 
     run_pass: int
@@ -39,6 +40,7 @@ class Solver(NamedTuple):
     vector: Floats
     moving: Indices
     root: Matrix
+    kept: Matrix
 
 
 @helper

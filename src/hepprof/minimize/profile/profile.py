@@ -194,9 +194,14 @@ class Profile(ProfilePoints):
     def _ridge(self, low: float, high: float, level: float) -> float | None:
         """A value between two valleys at which the profile is above the level, found by walking uphill."""
         ratio = self._ratio
-        if ratio is not None and low < ratio.ridge < high and self.twice_delta(ratio.ridge)[0] > level**2:
-            return ratio.ridge
-        width = min(self._distance(self.at(low), 0.5, 1.0), self._distance(self.at(high), 0.5, -1.0))
+        ends = [self.at(low), self.at(high)]
+        if ratio is not None and low < ratio.ridge < high:
+            rise, slope = self.twice_delta(ratio.ridge)
+            if rise > level**2:
+                return ratio.ridge
+            ends[slope <= 0] = self.at(ratio.ridge)  # a far end's width says nothing of the valleys' own
+        low, high = (end.value for end in ends)
+        width = min(self._distance(ends[0], 0.5, 1.0), self._distance(ends[1], 0.5, -1.0))
         for _ in range(int(np.clip(math.log2(4 * (high - low) / (width or 1.0)), *_RIDGE_STEPS))):
             rise, slope = self.twice_delta(middle := (low + high) / 2)
             if rise > level**2:

@@ -50,6 +50,11 @@ class Strength:
         levels_off = last < before_last * (1 + 1e-9)
         return np.nan_to_num(lower).item(), (last if levels_off else math.inf) if math.isnan(upper) else upper
 
+    def original(self, strength: float) -> float:
+        """`inverse` for one strength. At the `bounds` it is exactly the stated one."""
+        stated = (self.scales.lower, self.scales.upper)[:: 1 if self.values[-1] > self.values[0] else -1]
+        return dict(zip(self.bounds, stated, strict=True)).get(strength, float(self.inverse(np.array([strength]))[0]))
+
     def inverse(self, strengths: Floats) -> Floats:
         """The values of the original parameter; infinite for strengths that it cannot give."""
         above = self.strengths.searchsorted(strengths).clip(1, len(self.values) - 1)
