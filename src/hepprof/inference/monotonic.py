@@ -1,8 +1,7 @@
 """A quantity that is a monotonic function of a simpler one. Its confidence set is the image of that one's."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from hepprof.errors import ModelError
 from hepprof.formula.compile.program import Program
 from hepprof.formula.fractions import as_fraction
 from hepprof.formula.nodes import Formula, Symbol, constant_value, symbols
-from hepprof.inference.limits.stretches import Pieces, united
 from hepprof.model.parameters import Parameter
 
 _ALL, _POSITIVE = (-math.inf, math.inf), (0.0, math.inf)

@@ -120,7 +120,8 @@ def _note_cut_counts(poisson: Node, counts: Floats) -> None:
     if (counts + reach > binning.high).any() or (binning.low >= 1 and (counts - reach < binning.low).any()):
         notice(
             f"{poisson} is taken as a whole Poisson distribution. RooFit cuts it off at the ends of "
-            f"{poisson['x'].name!r}, [{binning.low:g}, {binning.high:g}], which are near the data, so its results differ"
+            f"{poisson['x'].name!r}, [{binning.low:g}, {binning.high:g}], which are near the data, so its "
+            "results differ"
         )
 
 

@@ -107,8 +107,9 @@ class Measurements:
             free = {parameter.name for parameter in term.declared_parameters() if not parameter.fixed}
             if (own := free.difference(self.constrained, *others)) and own != free:
                 notice(
-                    f"{term.name!r} holds no variable of the data, so it is taken as a constraint, as it stands. RooFit "
-                    f"normalises it over {', '.join(sorted(free - own))}, which changes how it depends on {min(own)!r}"
+                    f"{term.name!r} holds no variable of the data, so it is taken as a constraint, as it stands. "
+                    f"RooFit normalises it over {', '.join(sorted(free - own))}, which changes how it depends on "
+                    f"{min(own)!r}"
                 )
 
     def _cuts(self, m: Members) -> list[tuple[list[float], Formula]] | None:

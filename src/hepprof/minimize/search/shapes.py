@@ -207,7 +207,7 @@ class Shapes(Scatter):
         return np.asarray(imprecise | (moving & (_SIGNIFICANT * errors >= abs(x))) @ self._yields.T @ self._shapes)
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
-        """Each parameter in doubt stays, or is anywhere in its range or at an end. In some fits the others settle first.
+        """Each parameter in doubt stays, or is anywhere in its range or at an end. At times the others settle first.
 
         Those come from their starts, which a false minimum has not bent; or stay close, since from far off the first
         steps would throw a tail back onto its plateau.
