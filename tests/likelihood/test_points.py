@@ -4,6 +4,7 @@ from iminuit import Minuit
 from scipy import optimize, special, stats
 
 import hepprof as hp
+from hepprof.likelihood.likelihood import likelihood_of
 
 X, P = hp.Observable("x", 0, 10), hp.Parameter
 RANDOM = np.random.default_rng(1)
@@ -61,6 +62,11 @@ def test_points_minimise_chi_square(options, covariance):
     least = 2 * assert_agrees_with_minuit(hp.fit(points(**options)), nll, ["a", "tau"])
     test = hp.goodness_of_fit(points(**options))
     assert (test.statistic, test.dof, test.p_value) == pytest.approx((least, 18, stats.chi2.sf(least, 18)), rel=1e-5)
+
+
+def test_correlated_and_listed_points_run_compiled():
+    listed = hp.Model([hp.PointsChannel("c", [1, 2], [P("a", 1.0), hp.exp(P("b", 0.0))], errors=1)])
+    assert all(likelihood_of(model).compiled is not None for model in (listed, points(covariance=COVARIANCE)))
 
 
 def test_bins_average_the_formula_and_stay_within_the_range():

@@ -16,6 +16,7 @@ from hepprof.formula.parser import parse
 from hepprof.inference.arguments import Target, freed
 from hepprof.inference.ratios import without_pole
 from hepprof.inference.region_yields import with_yields_of
+from hepprof.likelihood.evaluation import FISHER, HESSIAN
 from hepprof.likelihood.yields import QuantityFunctions
 from hepprof.minimize.covariance import Uncertainty, uncertainty
 from hepprof.minimize.fitter import Fitter, Fix, Minimizer
@@ -139,7 +140,7 @@ def tied(
             )
     if not math.isfinite(centre := float(function.values(best.x)[0])):
         raise ModelError(f"the quantity {name} is {centre} at the best fit")
-    error, is_straight = _first_order_error(function, best.x, spread, with_bend=not yields_in([formula]))
+    error, is_straight = _first_order_error(function, best.x, spread, bool(yields_in([formula])))
     if not is_straight and not (error := _error_by_steps(function, fitter, best)) > 0:
         raise ModelError(f"the quantity {name} does not depend on any free parameter")
     # The stiff valley is slow to follow, so fits start where it holds the minimum.
@@ -198,7 +199,7 @@ def _pools(channel: TemplateChannel) -> set[str]:
 
 
 def _first_order_error(
-    function: QuantityFunctions, x: Floats, spread: Uncertainty, with_bend: bool
+    function: QuantityFunctions, x: Floats, spread: Uncertainty, has_yields: bool
 ) -> tuple[float, bool]:
     """The error from the covariance, and whether the quantity is straight enough over it for that to be right."""
     own, slopes = function.parameters, function.jacobian(x)[0]
@@ -206,9 +207,10 @@ def _first_order_error(
     error = math.sqrt(max(slopes @ covariance @ slopes, 0.0))
     if not 0 < error < math.inf or any(np.isin(group, own).any() for group in spread.flat):
         return error, False
-    if not with_bend:
+    curvature = function.weighted(x, np.ones(1), FISHER if has_yields else HESSIAN)[2]  # yields count as straight
+    if has_yields and not curvature.any():
         return error, True
-    bend = function.weighted_hessian(x, np.ones(1)) @ covariance
+    bend = curvature @ covariance
     return error, bool(not spread.at_bound[own].any() and np.sum(bend * bend.T) < (_STRAIGHT * error) ** 2)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,7 +23,8 @@ _DOMAINS = {
 _INNER = Symbol("inner")
 
 
-class Monotonic(NamedTuple):
+@dataclass(frozen=True)
+class Monotonic:
     """Functions of one argument, each with its domain, the innermost first. Beyond its domain each is level."""
 
     steps: Sequence[tuple[Program, tuple[float, float]]] = ()

@@ -60,8 +60,8 @@ def without_pole(formula: Formula, name: str, fitter: Fitter, spread: Uncertaint
         # At such a zero any large ratio is within the slack, so its sign is tied too.
         signed = math.prod(crossing, start=numerator)
         function = QuantityFunctions([signed, math.prod(crossing, start=denominator)], fitter.likelihood.position)
-        size = np.nanmax(abs(np.apply_along_axis(function.values, 1, ellipses[-2])[:, 0]))
-        size = math.copysign(size, function.values(x)[1])
+        largest = np.nanmax(abs(np.apply_along_axis(function.values, 1, ellipses[-2])[:, 0]))
+        size = math.copysign(largest, function.values(x)[1])
         square += minimum(tanh(ratio * math.sqrt(below / above)) * signed / size, 0) ** 2
     turns = any((sides.jacobian(point) * slopes < 0).any() for points in ellipses[6:] for point in points[::4])
     return Mismatch(square, turns or "flat" in zeros.values())

@@ -1,7 +1,7 @@
 """Evaluators for the parts without events: users' terms and correlated constraints."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -38,13 +38,20 @@ def _add_term(tables: int, arguments: int) -> float:
 
 @entry
 def _add_gaussian(tables: int, arguments: int) -> float:
+    """The measured values are the last of the data."""
     precision, call, value = unpack(tables, _Precision).matrix, unpack(arguments, Call), 0.0
-    for i in range(len(call.data)):
-        for j in range(len(call.data)):
-            call.gradient[i] += precision[i, j] * (call.inputs[j] - call.data[j])
+    size = len(call.inputs)
+    measured = call.data[len(call.data) - size :]
+    for i in range(size):
+        for j in range(size):
+            call.gradient[i] += precision[i, j] * (call.inputs[j] - measured[j])
             call.curvature[i, j] = precision[i, j]
-        value += 0.5 * call.gradient[i] * (call.inputs[i] - call.data[i])
+        value += 0.5 * call.gradient[i] * (call.inputs[i] - measured[i])
     return value
+
+
+def gaussian_entry(means: Sequence[Formula], precision: Floats) -> Entry:
+    return Entry(_add_gaussian, _Precision(precision), means)
 
 
 class TermEvaluator(Evaluator):
@@ -120,7 +127,7 @@ class MultivariateGaussianEvaluator(Evaluator):
         return x[self.parameters]
 
     def entries(self, data: Floats) -> list[Entry]:
-        return [Entry(_add_gaussian, _Precision(self._precision), self._constraint.parameters)]
+        return [gaussian_entry(self._constraint.parameters, self._precision)]
 
     def batch_sampler(self, x: Floats) -> Callable[[np.random.Generator, int], Floats]:
         return _normal_sampler(x[self.parameters], self._root)

@@ -66,7 +66,7 @@ def test_any_ratio_has_the_image_of_the_ellipsoid(formula, centre):
 def test_a_far_end_near_a_pole_is_finite():
     """The denominator is 1.1 errors from 0."""
     found = hp.measure(measured([2.0, 0.33, 1.0], [1e-4, 0.3, 1e-4]), {"g": "c * (a / b)**2"}, method="profile")
-    assert found.intervals["g"] == pytest.approx([(2 / 0.63) ** 2, (2 / 0.03) ** 2], rel=3e-3)
+    assert 2 / np.sqrt(found.intervals["g"]) == pytest.approx([0.63, 0.03], abs=3e-4)
 
 
 def test_a_ratio_of_yields_has_fiellers_set():

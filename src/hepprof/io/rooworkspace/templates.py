@@ -308,7 +308,7 @@ class Templates:
         """The values in a step function's own bins, on the grid; 0 beyond its edges."""
         axes = steps.axes_of(node) or ()
         if (key := tuple([(x.name, edges.tobytes()) for x, edges in axes])) not in self._places:
-            flat, inside = 0, True
+            flat, inside = np.zeros((), np.intp), np.ones((), bool)
             for x, edges in axes:
                 place = edges.searchsorted(self.centres[x.name], "right") - 1
                 flat, inside = flat * (len(edges) - 1) + place, inside & (place >= 0) & (place < len(edges) - 1)

@@ -9,7 +9,7 @@ import numpy as np
 from hepprof.arrays import Floats
 from hepprof.errors import ModelError
 from hepprof.formula.compile.kernel import Graph
-from hepprof.formula.nodes import Formula, Symbol
+from hepprof.formula.nodes import Formula, Symbol, substitute
 from hepprof.formula.rows import FormulaRows
 from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.entry import Entry
@@ -20,10 +20,12 @@ from hepprof.likelihood.parametric.evaluator import ParametricEvaluator
 from hepprof.likelihood.parametric.rows import BARRIER, HEADER, TOLERATED_PENALTY
 from hepprof.likelihood.parametric.sums import Loss, LossOf, RowSums
 from hepprof.likelihood.parametric.tables import TOTAL, WIDTH, entries_of
+from hepprof.likelihood.terms import gaussian_entry
 from hepprof.model.parametric.points import CurveChannel, EfficiencyChannel, PointsChannel
 from hepprof.model.shapes.density import ONE, ZERO
 
 _FIRST, _SECOND = Symbol("\0first"), Symbol("\0second")
+_MOST_COUPLED = 50  # points in a compiled pass; with more, BLAS gains more than that saves
 
 
 def _gaussian(mean: Formula, value: Formula, precision: Formula, *unused: Formula) -> Loss:
@@ -90,6 +92,18 @@ class CurveEvaluator(Evaluator):
         if total.order == HESSIAN:
             weights = self._whitened(pulls[:, None], "T")[:, 0]
             total.add_curvature(self.means.weighted_hessian(total.x, weights), self.parameters)
+
+    def entries(self, data: Any) -> list[Entry] | None:
+        channel = self._channel
+        if channel.size > _MOST_COUPLED:
+            return None
+        if len(means := channel.predictions) == 1:
+            mean, columns = channel.mean()
+            means = [
+                substitute(mean, {k: float(own[row]) for k, own in columns.items()}) for row in range(channel.size)
+            ]
+        whitening = self._whitened(np.eye(channel.size))
+        return [gaussian_entry(means, whitening.T @ whitening)]
 
     def _whitened(self, columns: Floats, transposed: Any = "N") -> Floats:
         if self._channel.root is None:

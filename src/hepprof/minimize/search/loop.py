@@ -106,7 +106,7 @@ def _screened(pool: Pool, proposers: Sequence[Proposer], moves: Sequence[Moves])
     x, best = starts.copy(), pool.nll[case]
     if any(move.held_first is not None for move in moves):
         held = np.concatenate(list(map(_held_first, moves)))
-        if len(rows := held.any(axis=1).nonzero()[0]):
+        if len(rows := np.flatnonzero(held.any(axis=1))):
             x[rows] = _staged(cases, case[rows], x[rows], held[rows]).x
     fits = cases.fit(case, x, tolerance=_SCREEN, rivals=best + _REACH, fallback=False)
     estimate = fits.nll - np.where(fits.edm < 1, fits.edm, 0.0)

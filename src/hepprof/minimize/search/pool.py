@@ -196,7 +196,7 @@ class Pool:
             return np.zeros(len(case))
         fitted = self.cases.free(self.x[case]) > self.cases.likelihood.constraints.constrained
         mean = np.maximum(size - fitted.sum(axis=1), 0) / 2
-        return np.maximum(self.nll[case] - mean - np.sqrt(mean), 0)
+        return np.asarray(np.maximum(self.nll[case] - mean - np.sqrt(mean), 0))
 
     def carried(self, x: Floats) -> Floats:
         """`x` with the parameters of the functions not chosen at their own minima, as starts for the next fit."""

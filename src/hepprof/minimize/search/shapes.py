@@ -94,7 +94,7 @@ class Shapes(Scatter):
         shapes = np.array([unconstrained(likelihood, one.shape.symbols) for one in likelihood.components])
         self._yields = np.array([unconstrained(likelihood, weights_of(one)) for one in likelihood.components])
         self._shapes, self._all, self._nonlinear = shapes & nonlinear, shapes, nonlinear
-        self._measured = (shapes | self._yields).any(axis=0).nonzero()[0]
+        self._measured = np.flatnonzero((shapes | self._yields).any(axis=0))
         self._peaks, self._unscreened = peaks, nonlinear.copy()
         self._is_dear = likelihood.outer > _MANY or likelihood.compiled is None
         self.is_persistent = len({peak.features[0].place for peak in peaks}) < len(peaks) and not self._is_dear

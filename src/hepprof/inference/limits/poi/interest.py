@@ -202,7 +202,7 @@ def _side(scales: Scales, null: float, sign: float) -> Side:
         if last < len(values) - 1 and monotonic_length(table[:, stated - 1 :]) == len(values) - stated + 1:
             last = len(values) - 1
         # A share that is taken from a sample ends where none of that is left.
-        overdrawn = ((table < 0) & (table[:, :1] > 0)).any(axis=0).nonzero()[0]
+        overdrawn = np.flatnonzero(((table < 0) & (table[:, :1] > 0)).any(axis=0))
         if len(overdrawn) and trends(table[:, : last + 1]).all():
             last = min(last, max(int(overdrawn[0]), stated) - 1)
     is_open, table = last == len(values) - 1 and math.isinf(scales.domain[sign > 0]), table[:, : last + 1]

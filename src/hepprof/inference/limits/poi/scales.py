@@ -185,7 +185,7 @@ def monotonic_length(table: Floats) -> int:
     """The number of leading columns over which no row turns back."""
     signs = steps(table)
     has_turned = np.fmax.accumulate(signs, axis=1) - np.fmin.accumulate(signs, axis=1) == 2
-    return signs.shape[1] + 1 - int(np.count_nonzero(has_turned.any(axis=0)))
+    return int(signs.shape[1] + 1 - np.count_nonzero(has_turned.any(axis=0)))
 
 
 def depending_on(formulas: Sequence[Formula], name: str) -> set[int]:
