@@ -16,6 +16,7 @@ SETTLED: Final = 1
 CONVERGED: Final = 2
 JAMMED: Final = 3
 _CRAWL, _RETURNS = 12, 4  # steps after which a descent may leap; steps back down to the valley after a leap
+_NO_SLOPE: Final = 1e-20  # a squared slope over the curvature
 _HOPELESS: Final = 1e3  # a descent that is stuck this far above its rival is not worth Python's time
 
 
@@ -180,9 +181,11 @@ def _leave_saddle(s: Solver, count: int, pivot: int, value: float) -> float:
 
 @helper
 def _drop_rounding(s: Solver, value: float) -> None:
-    """See `Problem.evaluate`."""
+    """See `Problem.evaluate`. And at a bound, as in an Asimov set without signal, a slope of mere rounding presses."""
     for i in range(len(s.step)):
         here, second = s.x[i], abs(s.curvature[i, i])
+        if s.gradient[i] * s.gradient[i] < _NO_SLOPE * s.curvature[i, i] and not s.lower[i] < here < s.upper[i]:
+            s.gradient[i] = math.copysign(s.gradient[i], 1.0 if here <= s.lower[i] else -1.0)
         if s.held[i] or not 0 < second * max(here * here, 1.0) < FAINT:
             continue
         change, is_linear = -1.0, second < LINEAR * s.gradient[i] * s.gradient[i]

@@ -155,7 +155,7 @@ def _cross_kinks(s: Solver) -> bool:
 
 def solver_of(compiled: CompiledLikelihood, likelihood: Likelihood) -> tuple[Packed, Packed]:
     """The working space of fits, and the pass that it points to."""
-    work, outer = compiled.workspace(), likelihood.outer
+    work, outer = compiled.own(CompiledLikelihood.workspace), likelihood.outer
     p, kinked = work.source, likelihood.templates.kinked if likelihood.templates else ()
     lower, upper, far, origin, step, vector = np.zeros((6, outer))
     solver = Solver(

@@ -44,6 +44,12 @@ class Solver(NamedTuple):
 
 
 @helper
+def _is_pinned(s: Solver, i: int) -> bool:
+    slope = s.gradient[i]
+    return bool(s.held[i] or (slope > 0 and s.x[i] <= s.lower[i]) or (slope < 0 and s.x[i] >= s.upper[i]))
+
+
+@helper
 def list_moving(s: Solver) -> int:
     """The number of parameters that are free, have an effect, and are not pressed against a bound.
 
@@ -51,12 +57,11 @@ def list_moving(s: Solver) -> int:
     """
     count = 0
     for i in range(len(s.step)):
-        slope = s.gradient[i]
-        if s.held[i] or (slope > 0 and s.x[i] <= s.lower[i]) or (slope < 0 and s.x[i] >= s.upper[i]):
+        if _is_pinned(s, i):
             continue
-        matters = slope != 0
+        matters = s.gradient[i] != 0
         for j in range(0 if matters else len(s.step)):
-            matters |= s.curvature[i, j] != 0 and not s.held[j]
+            matters |= s.curvature[i, j] != 0 and not _is_pinned(s, j)
         if matters:
             place, size = count, abs(s.curvature[i, i])
             while place and abs(s.curvature[s.moving[place - 1], s.moving[place - 1]]) < size:

@@ -11,7 +11,7 @@ from hepprof.arrays import Floats, Mask
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.compile.program import Program
 from hepprof.formula.external import External
-from hepprof.formula.nodes import Formula, Symbol, as_formula, constant_value, symbols, walk
+from hepprof.formula.nodes import Formula, Symbol, as_formula, constant_value, sources_of, symbols
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.forms import forms_of
 from hepprof.minimize.search.frequencies import finite_range
@@ -39,7 +39,7 @@ class Evaluated:
     """A formula by NumPy, for a row of parameters each and for the `columns` of its other symbols."""
 
     def __init__(self, formula: Formula) -> None:
-        nodes = walk([formula])
+        nodes = sources_of(formula)
         self._names = list(dict.fromkeys(node.name for node in nodes if isinstance(node, Symbol)))
         self._graph = Graph([formula]) if any(isinstance(node, External) for node in nodes) else None
         self._program = Program([] if self._graph else [formula], self._names)

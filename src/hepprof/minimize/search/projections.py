@@ -1,7 +1,8 @@
 """A channel's data and expectation in bins along the observable of a peak."""
 
 import math
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -10,14 +11,17 @@ import numpy as np
 from hepprof.arrays import Floats, Indices
 from hepprof.formula.compile.jit import entry, unpack
 from hepprof.formula.compile.packing import Matrix, pack
+from hepprof.formula.compile.program import Program
+from hepprof.formula.nodes import symbols
 from hepprof.likelihood.datasets import FlatBatch
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.likelihood.parametric.rows import HEADER
 from hepprof.minimize.search.features import Evaluated, Feature
 from hepprof.minimize.search.pool import Cases
 from hepprof.model.observables import Category
-from hepprof.model.parametric.channel import BinnedChannel, Expectation
+from hepprof.model.parametric.channel import BinnedChannel, Expectation, Shaped
 from hepprof.model.parametric.envelope import envelopes_in, with_choices
+from hepprof.model.parametric.outline import outlined
 from hepprof.model.shapes.density import total
 from hepprof.model.shapes.distribution import Term
 from hepprof.model.shapes.marginals import cell_region, term_marginal
@@ -104,7 +108,7 @@ class Projection:
         self.bin_width = float(np.sort(self._high - self._low)[len(self._low) // 2])
         self.blur = self.bin_width * is_blurred
         self._choices = [likelihood.position[envelope.name] for envelope in envelopes_in(channel)]
-        self._expectations: dict[bytes, Expectation] = {}
+        self._expectations: dict[bytes, Callable[..., Floats]] = {}
 
     def windows(self, centres: Floats, widths: Floats) -> tuple[Indices, Indices]:
         """The first bin under each of some peaks, and the one after the last."""
@@ -123,9 +127,8 @@ class Projection:
         for key in set(keys):
             rows = [row for row, other in enumerate(keys) if other == key]
             if key not in self._expectations:
-                self._expectations[key] = with_choices(channel, self._likelihood.choices(x[rows[0]])).expectation
-            in_bins = _in_bins(self._expectations[key], name, self.feature.is_unbinned)
-            means[rows] = in_bins(self._likelihood.position, x[rows], self.feature.typical | columns, len(self._low))
+                self._expectations[key] = self._means(with_choices(channel, self._likelihood.choices(x[rows[0]])))
+            means[rows] = self._expectations[key](x[rows], self.feature.typical | columns, len(self._low))
         if self.feature.is_unbinned:
             means *= self._high - self._low
         if not channel.expectation.extended:
@@ -134,6 +137,24 @@ class Projection:
         np.cumsum(counts / units, axis=1, out=running[0, :, 1:])
         np.cumsum(np.fmax(means / units, 1e-9), axis=1, out=running[1, :, 1:])
         return running[0], running[1], units
+
+    def _means(self, channel: Shaped) -> Callable[..., Floats]:
+        """A function of rows of parameters, of the other symbols' values and of the number of bins."""
+        (outline, arguments), position = outlined(channel.expectation), self._likelihood.position
+        in_bins = _in_bins(outline, self.feature.x.name, self.feature.is_unbinned)
+        if not arguments:
+            return partial(in_bins, position)
+        names = list({symbol.name for symbol in symbols(arguments.values())})
+        program, places = Program(list(arguments.values()), names), [position[name] for name in names]
+        own = {name: index for index, name in enumerate(arguments)}
+
+        def means(x: Floats, *others: Any) -> Floats:
+            values = np.empty((len(x), len(own)))
+            for column, value in enumerate(program(x[0, places] if len(x) == 1 else x.T[places])):
+                values[:, column] = value
+            return in_bins(own, values, *others)
+
+        return means
 
     def _observed(self, cases: Cases, case: Indices) -> tuple[Floats, Floats]:
         """By (case, bin) the counts, and a column of the events' typical weights."""

@@ -34,6 +34,7 @@ class _NotClosed(Exception):
     pass
 
 
+@lru_cache(maxsize=1024)
 def outlined(expectation: Expectation) -> tuple[Expectation, dict[str, Formula]]:
     """The outline, and by name what its parameters stand for. Where there is none, the expectation is its own."""
     stand_ins: dict[object, tuple[Parameter, Formula]] = {}
