@@ -20,6 +20,7 @@ from hepprof.model.shapes.joint.coefficients import coefficients_of
 
 _STARTS_PER_COEFFICIENT, _MOST_STARTS = 4, 400
 _MORE_PER_COEFFICIENT, _FEWEST_MORE = 1.5, 8  # for each further minimum; the second if phases interplay
+_WITH_HELD = 3  # times the starts: a held coefficient sets apart the mirror images, of which any would have served
 _EVENTS_PER_COEFFICIENT, _MOST_EVENTS = 800, 5000  # that the starts are fitted to
 # Far from a minimum, fewer events show the way just as well. The starts share out so many such samples.
 _FIRST_EVENTS_PER_COEFFICIENT, _SAMPLES = 100, 4
@@ -110,9 +111,9 @@ class Amplitudes(Proposer):
     def _minima(self, pool: Pool, few: Cases, scale: Floats, free: int, has_lines: bool) -> _Ends:
         """The ends of the starts that may compete."""
         count, found, case = _STARTS_PER_COEFFICIENT * free, list[Any](), np.arange(len(pool.x))
-        most, more = _MOST_STARTS, max(_MORE_PER_COEFFICIENT * free, _FEWEST_MORE * (free > 1))
-        if few.is_conditional:  # the minima of the free fit are starts already
-            count = most = max(free, _STARTS_PER_COEFFICIENT)
+        more = max(_MORE_PER_COEFFICIENT * free, _FEWEST_MORE * (free > 1))
+        if free > 1 and np.count_nonzero((few.held > few.likelihood.fixed)[self.coordinates]):
+            count, more = _WITH_HELD * count, _WITH_HELD * more
         while len(case):
             own = case.repeat(count)
             starts = self._starts(few, pool.x[case], count, len(found))
@@ -123,7 +124,7 @@ class Amplitudes(Proposer):
             owners, nll, is_new = owners[order], nll[order], np.ones(len(order), dtype=bool)
             is_new[1:] = (owners[1:] > owners[:-1]) | (nll[1:] > nll[:-1] + _SAME)
             further = np.bincount(owners, is_new, len(pool.x))[case] - 1
-            case = case[count * len(found) < np.minimum(count + more * further, most)]
+            case = case[count * len(found) < np.minimum(count + more * further, _MOST_STARTS)]
         lowest, level = owners.searchsorted(owners), is_new.cumsum()
         close = nll < nll[lowest] + KEPT * scale[owners]
         if has_lines:
