@@ -1,7 +1,7 @@
 """A quantity whose denominator may come close to 0, tied in a way that has no pole there."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from hepprof.model.yields import Ratio
 
 _REACH = 6.0  # errors of the parameters, within which a denominator's zero matters
 _NEAR = 0.02  # to 0, as a share of the values or slopes within that reach
-_SAME_ZERO = 0.05  # in steps of the way across
+_SAME_ZERO, _STEPS_TO_ZERO = 1e-4, 60
 
 
 class Mismatch(NamedTuple):
@@ -87,7 +87,7 @@ def _zero_of(
     factor: Formula, power: int, fitter: Fitter, spread: Uncertainty
 ) -> Literal["steep", "flat", "touching", "none"]:
     """How its power passes through 0 within reach, or whether it only comes close."""
-    (values,) = _across(factor, [factor], fitter, spread)
+    values = _across(factor, fitter, spread)
     if (crosses := values.min() < 0 < values.max()) and power % 2:
         slopes = abs(np.diff(values))
         return "steep" if power == 1 and slopes[np.diff(values > 0)].min() > _NEAR * slopes.mean() else "flat"
@@ -95,20 +95,32 @@ def _zero_of(
 
 
 def _shares_a_zero(fraction: Fraction, fitter: Fitter, spread: Uncertainty) -> bool:
-    """Whether the numerator vanishes with the denominator, as in sin(a) / a. The tie would allow any ratio there."""
-    top, bottom = _across(fraction.denominator, fraction[:2], fitter, spread)
-    here = np.flatnonzero(np.diff(bottom > 0) & np.diff(bottom < 0))
-    at_zero = top[here] - bottom[here] * np.diff(top)[here] / np.diff(bottom)[here]
-    return bool((abs(at_zero) < _SAME_ZERO * abs(np.diff(top)[here])).any())
+    """Whether the numerator vanishes with the denominator, as in sin(a) / a or the share of one of two yields.
+
+    The tie would allow any ratio there. Damped Newton steps lead towards the zero.
+    """
+    sides, x = QuantityFunctions(fraction[:2], fitter.likelihood.position), spread.point.x.copy()
+    own, start = sides.parameters, abs(sides.values(x))
+    covariance = spread.covariance.of([fitter.likelihood.names[index] for index in own])
+    size = start[0] + math.sqrt(abs((slopes := sides.jacobian(x)[0]) @ covariance @ slopes))
+    for _ in range(_STEPS_TO_ZERO):
+        (top, bottom), slopes = sides.values(x), sides.jacobian(x)[1]
+        if abs(bottom) < _SAME_ZERO**2 * start[1]:
+            return bool(abs(top) < _SAME_ZERO * size)
+        step = -bottom * covariance @ slopes
+        step[np.where(step < 0, x[own] <= fitter.lower[own], x[own] >= fitter.upper[own])] = 0.0
+        if not (fall := -slopes @ step / bottom) > 0:
+            break
+        x[own] = (x[own] + 0.9 * step / fall).clip(fitter.lower[own], fitter.upper[own])
+    return False
 
 
-def _across(factor: Formula, formulas: Sequence[Formula], fitter: Fitter, spread: Uncertainty) -> Floats:
-    """A row of each formula's values on the way along which the factor moves fastest, within the bounds."""
-    position, x = fitter.likelihood.position, spread.point.x
-    function, wanted = QuantityFunctions([factor], position), QuantityFunctions(formulas, position)
+def _across(factor: Formula, fitter: Fitter, spread: Uncertainty) -> Floats:
+    """Its values on the way along which it moves fastest, within the bounds."""
+    function, x = QuantityFunctions([factor], fitter.likelihood.position), spread.point.x
     own, slopes = function.parameters, function.jacobian(x)[0]
     step = spread.covariance.of([fitter.likelihood.names[index] for index in own]) @ slopes
     points = np.tile(x, (120, 1))
     points[:, own] += np.outer(np.linspace(-_REACH, _REACH, len(points)), step / math.sqrt(abs(slopes @ step) or 1.0))
-    values = np.apply_along_axis(wanted.values, 1, points.clip(fitter.lower, fitter.upper))
-    return np.asarray(values[np.isfinite(values).all(axis=1)].T)
+    values = np.apply_along_axis(function.values, 1, points.clip(fitter.lower, fitter.upper))
+    return np.asarray(values[np.isfinite(values)])

@@ -78,6 +78,13 @@ def test_a_ratio_of_yields_has_fiellers_set():
     assert np.ravel(found) == pytest.approx([-math.inf, *ends, math.inf], rel=5e-3)
 
 
+@pytest.mark.parametrize(("share", "lower"), [("a / (a + b)", 0), ("a**2 / (a**2 + b**2)", None)])
+def test_a_share_stays_below_one_where_the_whole_may_vanish(share, lower):
+    parameters = [hp.Parameter(name, 1.0, bounds=(lower, None)) for name in "ab"]
+    model = hp.Model([hp.PointsChannel("points", [0.15, 0.1], parameters, errors=[0.3, 0.4])])
+    assert np.ravel(hp.interval(model, share, method="profile").intervals) == pytest.approx([0, 1], abs=0.01)
+
+
 def test_a_function_of_a_parameter_is_cut_at_its_domain():
     model = measured([0.2, 1.0, 1.0], 0.3)
     assert np.ravel(hp.interval(model, "sqrt(a)", method="profile").intervals) == pytest.approx([0, 0.5**0.5], 1e-3)
