@@ -20,7 +20,9 @@ from hepprof.model.shapes.joint.coefficients import coefficients_of
 
 _STARTS_PER_COEFFICIENT, _MOST_STARTS = 4, 400
 _MORE_PER_COEFFICIENT, _FEWEST_MORE = 1.5, 8  # for each further minimum; the second if phases interplay
-_WITH_HELD = 3  # times the starts: a held coefficient sets apart the mirror images, of which any would have served
+# Times the starts and the events, where amplitudes overlap so far that one can stand in for another. A held coefficient
+# takes those starts too: it sets apart the mirror images, of which any would have served.
+_HARDER, _OVERLAPPING = 3, 0.6
 _EVENTS_PER_COEFFICIENT, _MOST_EVENTS = 800, 5000  # that the starts are fitted to
 # Far from a minimum, fewer events show the way just as well. The starts share out so many such samples.
 _FIRST_EVENTS_PER_COEFFICIENT, _SAMPLES = 100, 4
@@ -60,7 +62,8 @@ class Amplitudes(Proposer):
         free = self.coefficients.count(cases.held[self.coordinates])
         has_lines = bool(np.count_nonzero(self._lines > cases.held))
         if (known := pool.notes.get(self)) is None:  # with free line shapes, the integrals cost more than the events
-            known = pool.notes[self] = _thinned(cases, max(free, 2), 0 if has_lines else _SAMPLES)
+            size = min(_EVENTS_PER_COEFFICIENT * max(free, 2) * _HARDER ** self._are_alike(free), _MOST_EVENTS)
+            known = pool.notes[self] = _thinned(cases, max(free, 2), size, 0 if has_lines else _SAMPLES)
         few, scale = known
         ends = self._minima(pool, few, scale, free, has_lines) if free and not pool.round else None
         plain = self._canonical(cases, np.concatenate([x := pool.x[case], ends.x if ends else x[:0]]))
@@ -78,6 +81,9 @@ class Amplitudes(Proposer):
         for row, own in enumerate(pool.improved.tolist() if has_lines and not cases.is_conditional else ()):
             if pool.nll[own] < math.inf:
                 yield from (self._moved_line(pool, few, own, line) for line in self._other_lines(pool, row))
+
+    def _are_alike(self, free: int) -> bool:
+        return free > 1 and self.coefficients.overlap > _OVERLAPPING
 
     def _other_lines(self, pool: Pool, row: int) -> list[Line]:
         """For this one of the improved minima."""
@@ -113,7 +119,9 @@ class Amplitudes(Proposer):
         count, found, case = _STARTS_PER_COEFFICIENT * free, list[Any](), np.arange(len(pool.x))
         more = max(_MORE_PER_COEFFICIENT * free, _FEWEST_MORE * (free > 1))
         if free > 1 and np.count_nonzero((few.held > few.likelihood.fixed)[self.coordinates]):
-            count, more = _WITH_HELD * count, _WITH_HELD * more
+            count, more = _HARDER * count, _HARDER * more
+        elif self._are_alike(free):
+            count *= _HARDER
         while len(case):
             own = case.repeat(count)
             starts = self._starts(few, pool.x[case], count, len(found))
@@ -182,10 +190,10 @@ def _where_equivalent(cases: Cases, case: Indices, x: Floats, plain: Floats) -> 
     return plain
 
 
-def _thinned(cases: Cases, free: int, samples: int) -> tuple[Cases, Floats]:
-    """The cases with each unbinned channel cut to what so many `free` coefficients need; and for each, what one of
-    those events stands for. If that is worth it, the same cases follow with each of some `samples` of even fewer."""
-    observed, size = cases.likelihood.data.parts, min(_EVENTS_PER_COEFFICIENT * free, _MOST_EVENTS)
+def _thinned(cases: Cases, free: int, size: int, samples: int) -> tuple[Cases, Floats]:
+    """The cases with each unbinned channel cut to about this `size`; and for each, what one of those events stands
+    for. If that is worth it, the same cases follow with each of some `samples`, as few as `free` coefficients need."""
+    observed = cases.likelihood.data.parts
     data = cases.likelihood.datasets if cases.data is None else cases.data.take(cases.which)
     first, repeats = min(_FIRST_EVENTS_PER_COEFFICIENT * free, size // 3), len(cases.which) // len(data)
     # The route must not depend on the other cases, so the observed data decide. Few events with weights can mislead.

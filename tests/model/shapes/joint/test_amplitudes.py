@@ -135,6 +135,27 @@ def test_the_search_finds_the_lowest_of_many_minima(seed, is_polar):
     assert not is_polar or ((a > 0).all() and (abs(b) <= np.pi).all())
 
 
+@pytest.mark.parametrize(
+    ("waves", "held"),
+    [
+        ([(-0.1, 0.6, 2.8), (0.4, 1.1, -2.1, 0.5, 1.2, 0.3, -0.8), (0.1, 0.7, -2.0, 0.7, -2.5, 1.4, 1.6)], []),
+        ([(-0.5, 0.5, 2.3), (-0.4, 0.8, -2.7, 1.5, -2.9, 1.6, 0.8), (-0.1, 0.7, -2.2, 1.6, 0.3, 1.0, -2.9)], ["a1"]),
+    ],
+)
+def test_overlapping_amplitudes_fit_no_worse_than_the_truth(waves, held):
+    """A wave has a centre, a width and a wave number; then its true magnitude and phase, and their starts."""
+    x, amplitudes, truth = hp.Observable("x", -1, 1), {}, {}
+    for tag, (centre, width, number, *own) in enumerate(waves):
+        amplitudes[f"r{tag}"] = hp.exp(-(((x - centre) / width) ** 2) + 1j * number * x)
+        if own:
+            truth |= {f"a{tag}": own[0], f"p{tag}": own[1]}
+            amplitudes[f"r{tag}"] *= hp.Parameter(f"a{tag}", own[2]) * hp.exp(1j * hp.Parameter(f"p{tag}", own[3]))
+    shape = hp.shapes.CoherentSum(x, amplitudes)
+    channel = hp.UnbinnedChannel("c", shape.sample(8000, 1, truth), [hp.Component("all", shape, 1)], extended=False)
+    model = hp.Model([channel])
+    assert hp.fit(model, fix={name: truth[name] for name in held}).nll <= hp.nll(model, truth)
+
+
 def test_thinned_toys_hold_whole_events_that_stand_for_all():
     y = hp.Observable("y", 0, 1)
     shape = hp.shapes.CoherentSum([X, y], {"S": 1, "P": hp.Parameter("a", 1.0) * 1j * X * y})

@@ -31,13 +31,13 @@ class _Coefficient(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _coefficients(shape: CoherentSum) -> tuple[list[_Coefficient], set[str]]:
-    """One for each amplitude; and the parameters of the line shapes, but for frequencies."""
+def _coefficients(shape: CoherentSum) -> tuple[list[_Coefficient], set[str], float]:
+    """One for each amplitude; the parameters of the line shapes, but for frequencies; and the greatest overlap."""
     starts = {parameter.name: parameter.value for parameter in parameters_in(shape.formulas)}
     split = [_factors(amplitude) for amplitude in shape.amplitudes.values()]
     inner = [formula for _, rest in split for formula in rest if parameters_in([formula])]
     others = {parameter.name for parameter in parameters_in(inner)}
-    found = []
+    found, overlap = [], 1.0
     for factors, _ in split:
         periods = {name: period for name, period in _periods(factors, starts) if name not in others}
         names = dict.fromkeys(p.name for p in parameters_in(factors) if p.name not in others and p.name not in periods)
@@ -45,17 +45,19 @@ def _coefficients(shape: CoherentSum) -> tuple[list[_Coefficient], set[str]]:
     if shape.simulation is not None or all(x.is_finite for x in shape.observables):
         named = starts | shape.domain.given | shape.domain.probes
         measured = [_measured(own.sizes, a, named) for own, a in zip(found, shape.amplitudes.values(), strict=True)]
-        powers = [power for _, power in measured]
+        magnitudes = np.array([own for _, own in measured])
+        powers = (products := magnitudes @ magnitudes.T).diagonal().tolist()
+        overlap = float(np.triu(products / (np.sqrt(np.outer(powers, powers)) + 1e-300), 1).max())
         fixed = sum(power for power, own in zip(powers, found, strict=True) if not own.sizes) or max(powers)
         found = [
             own._replace(zeros=zeros, natural=math.sqrt(fixed / power) if power else 1.0)
-            for own, (zeros, power) in zip(found, measured, strict=True)
+            for own, (zeros, _), power in zip(found, measured, powers, strict=True)
         ]
-    return found, others - {name for name, _ in _periods(inner, None)}
+    return found, others - {name for name, _ in _periods(inner, None)}, overlap
 
 
-def _measured(sizes: list[str], amplitude: Formula, named: Named) -> tuple[dict[str, float], float]:
-    """The sizes at which an amplitude vanishes, which a hidden offset moves from 0; and its square at 1 from there."""
+def _measured(sizes: list[str], amplitude: Formula, named: Named) -> tuple[dict[str, float], Floats]:
+    """The sizes at which an amplitude vanishes, which a hidden offset moves from 0; and its modulus at 1 from there."""
     graph, count = Graph(parts(amplitude)), max(map(np.size, named.values()))
 
     def at(values: Floats) -> Floats:
@@ -69,7 +71,8 @@ def _measured(sizes: list[str], amplitude: Formula, named: Named) -> tuple[dict[
         zeros = start - np.linalg.lstsq(slopes, here, None)[0]
         is_linear = abs(at(zeros)).sum() < 1e-9 * (abs(here).sum() + abs(slopes).sum())
         zeros = np.where(is_linear & (abs(zeros) > 1e-9), zeros, 0)
-    return dict(zip(sizes, zeros.tolist(), strict=True)), float((at(zeros + (len(sizes) or 1) ** -0.5) ** 2).sum())
+    real, imaginary = at(zeros + (len(sizes) or 1) ** -0.5).reshape(2, -1)
+    return dict(zip(sizes, zeros.tolist(), strict=True)), np.hypot(real, imaginary)
 
 
 def _factors(amplitude: Formula) -> tuple[list[Formula], list[Formula]]:
@@ -106,12 +109,13 @@ class Coefficients:
         names: Those, and the names of the line shapes' parameters.
         periods: That of each phase; 0 for a size.
         zeros: The sizes at which their amplitudes vanish.
+        overlap: From 0 to 1, how alike the moduli of any two amplitudes of a shape are; 1 if that is not known.
     """
 
     def __init__(self, shapes: Sequence[CoherentSum], constrained: frozenset[str]) -> None:
         self.parameters, self._groups = list[str](), list[tuple[range, range, float]]()
         found, periods, zeros = list(map(_coefficients, shapes)), list[float](), list[float]()
-        for own in (own for coefficients, _ in found for own in coefficients):
+        for own in (own for coefficients, *_ in found for own in coefficients):
             sizes, phases = (
                 [name for name in names if name not in self.parameters and name not in constrained]
                 for names in (own.sizes, own.periods)
@@ -121,7 +125,8 @@ class Coefficients:
             periods += [0.0] * len(sizes) + [own.periods[name] for name in phases]
             zeros += [own.zeros.get(name, 0.0) for name in sizes] + [0.0] * len(phases)
             self._groups.append((range(first, middle), range(middle, len(self.parameters)), own.natural))
-        self.names = set(self.parameters).union(*(others for _, others in found))
+        self.names = set(self.parameters).union(*(others for _, others, _ in found))
+        self.overlap = max(overlap for *_, overlap in found)
         self.periods, self.zeros = np.array(periods), np.array(zeros)
         self._together, self._natural = np.zeros((len(zeros), len(zeros))), np.ones(len(zeros))
         for own_sizes, _, natural in self._groups:
