@@ -36,6 +36,9 @@ KINDS = {
     "interference": (search_models.interference, 0.03, 30),
     "categories": (search_models.categories, 0.05, 60),
     "frequencies": (search_models.frequencies, 0.08, 60),
+    "mixing": (search_models.mixing, 0.01, 20),
+    "turn_ons": (search_models.turn_ons, 0.03, 40),
+    "shifted": (search_models.shifted_templates, 0.02, 20),
     "eft": (search_models.effective_theory, 0.08, 80),
     "precise": (search_models.precise_theory, 0.04, 40),
 }

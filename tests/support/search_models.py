@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 import hepprof as hp
+from hepprof.formula.compile.kernel import Graph
 from hepprof.minimize.fitter import Fitter
 from hepprof.minimize.local.many import fit_many
 from hepprof.model.parameters import Choice
@@ -195,6 +196,60 @@ def interference(seed):
     shape = hp.shapes.CoherentSum(x, amplitudes)
     events = shape.sample(int(10 ** random.uniform(2.7, 4.2)), seed, truth)
     return hp.Model([hp.UnbinnedChannel("c", events, [hp.Component("all", shape, 1)], extended=False)], poi="a1"), truth
+
+
+class Drawn:
+    """Makes parameters whose true value and start are drawn from one range, and keeps the `truth`."""
+
+    def __init__(self, seed):
+        self.random, self.truth = np.random.default_rng(seed), {}
+
+    def __call__(self, name, low, high, bounds=(None, None)):
+        self.truth[name], start = self.random.uniform(low, high, 2)
+        return hp.Parameter(name, start, bounds=bounds)
+
+    def model(self, shape, size):
+        events = shape.sample(int(size), self.random, self.truth)
+        channel = hp.UnbinnedChannel("c", events, [hp.Component("all", shape, 1)], extended=False)
+        return hp.Model([channel], poi="f"), self.truth
+
+
+def turn_ons(seed):
+    """A step in efficiencies or in points with errors, which starts anywhere."""
+    drawn, x, at = Drawn(seed), hp.Observable("x", 0, 10), np.linspace(0, 10, 40)
+    place, width = drawn("place", 1, 9), drawn("width", 0.1, 1.2, (0.01, 10))
+    steps = (
+        (1 + hp.erf((x - place) / width)) / 2,
+        1 / (1 + hp.exp((place - x) / width)),
+        (1 + hp.tanh(x / width - place)) / 2,
+    )
+    curve = 0.005 + drawn("f", 0.5, 0.95, (0, 0.99)) * steps[seed % 3]
+    means, random = Graph([curve]).values(drawn.truth | {"x": at})[0], drawn.random
+    if random.random() < 0.5:
+        channel = hp.PointsChannel("c", random.normal(means, 0.02), curve, at=at, errors=0.02)
+    else:
+        total = np.full(len(at), int(10 ** random.uniform(1.3, 3.5)))
+        channel = hp.EfficiencyChannel("c", random.binomial(total, means), curve, total=total, at=at)
+    return hp.Model([channel], poi="f"), drawn.truth
+
+
+def shifted_templates(seed):
+    """A histogram of three lines, or of one on a broad base, whose shift starts anywhere."""
+    drawn, x, edges = Drawn(seed), hp.Observable("x", 0, 10), np.linspace(-4, 14, 181)
+    lines = [(1, 3, 0.1), (0.7, 5, 0.2), (0.9, 6.5, 0.1)] if seed % 2 else [(1, 5, 0.03), (0.03, 4, 8)]
+    counts = sum(height * np.exp(-((edges[1:] - centre) ** 2) / square) for height, centre, square in lines)
+    template = hp.shapes.Histogram(x, counts, edges, order=2, shift=drawn("shift", -2.5, 2.5, (-3, 3)))
+    shape = hp.shapes.Sum([template, hp.shapes.Uniform(x)], [drawn("f", 0.1, 0.8, (0, 1))])
+    return drawn.model(shape, 10 ** drawn.random.uniform(2.5, 3.7))
+
+
+def mixing(seed):
+    """A tagged decay, whose frequency starts anywhere."""
+    drawn, t, q = Drawn(seed), hp.Observable("t", -0.5, 10), hp.Category("q", [-1, 1])
+    tau, frequency = drawn("tau", 1, 2, (0.3, 5)), drawn("dm", 2, 18, (0, 20))
+    cosine, sine = drawn("f", 0.2, 0.6, (-1, 1)) * q, drawn("sine", -0.5, 0.5, (-1, 1)) * q
+    shape = hp.shapes.Decay([t, q], tau, 0, 0.04, frequency, cos=cosine, sin=sine)
+    return drawn.model(shape, 10 ** drawn.random.uniform(2.7, 3.5))
 
 
 def mirrored(name):

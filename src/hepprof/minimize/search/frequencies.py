@@ -1,4 +1,4 @@
-"""Starts for a frequency, a phase, or a position in a formula of yields, from -ln L on a grid over its range."""
+"""Starts for a frequency, a phase, or a position other than a peak's, from -ln L on a grid over its range."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,22 +13,25 @@ from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.pool import Moves, Pool, Proposer, best_of, changed, local_maxima
 from hepprof.model.observables import Observable
 
+Span = tuple[float, float]
 _PHASE_STEP, _MOST_FREQUENCIES, _POSITIONS = 0.5, 20_000, 300
 _MOST_PERIODS = 100  # over an observable's range, at which the open end of a frequency is closed
 _PRECISE = 0.2  # the error of the largest phase, for a signal of about 20 standard deviations
 _DIPS, _CRESTS, _ROUNDS = 5, 2, 4
+# Changes of the largest phase; and how far -ln L must rise there, in units of its scatter and at least.
+_OFF_THE_LINE, _CLEAR, _DEEP = 19.0 * np.r_[-7:-1, 2:8], 5.0, 30.0
 _SIDE_STEPS = np.array([-_MOST_FREQUENCIES, -6, -3, 2, 5, _MOST_FREQUENCIES])  # and both ends
 
 
 class Screen(Proposer):
     """Screens a frequency or phase over its whole range, in steps of a fraction of a period.
 
-    `rates` are the derivatives of the phases by the parameter. Without any it is a position in a formula of yields,
-    such as a resonance's mass, and the steps are a fixed share of the range. Where a frequency has no bound, it is
-    screened as far as the data resolve it; but only nearby if a strong signal confirms its start.
+    `rates` are the derivatives of the phases by the parameter. Without any it is a position, such as a resonance's
+    mass, and the steps are a fixed share of the range, which the `span` closes where it is open. Where a frequency has
+    no bound, it is screened as far as the data resolve it; but only nearby if a strong signal confirms its start.
     """
 
-    def __init__(self, likelihood: Likelihood, index: int, rates: Sequence[Formula]) -> None:
+    def __init__(self, likelihood: Likelihood, index: int, rates: Sequence[Formula], span: Span | None = None) -> None:
         self.coordinates, self._index, self._rate = np.array([index]), index, 0.0
         start, lower, upper = likelihood.start[index], likelihood.lower[index], likelihood.upper[index]
         ranges = {s.name: finite_range(likelihood, s) for s in symbols(rates) if isinstance(s, Observable)}
@@ -54,6 +57,8 @@ class Screen(Proposer):
             count = int(np.clip(phases[-1] / _PHASE_STEP, 16, _MOST_FREQUENCIES))
             return np.interp(np.linspace(0, phases[-1], count + 1), phases, fine)
 
+        if span is not None and not rates:
+            lower, upper = np.where(np.isinf([lower, upper]), span, [lower, upper])
         self._near = self._far = values(2 * abs(start) or 1.0, _POSITIONS)
         if rates:
             distinct = np.unique(speeds(np.array([start])))
@@ -68,13 +73,17 @@ class Screen(Proposer):
         """Whether the parameter is outside the screened range, where a periodic function only repeats itself."""
         return self._rate > 0 and not self._far[0] <= x[self._index] <= self._far[-1]
 
+    def doubted(self, pool: Pool) -> Indices:
+        """The improved cases that are screened."""
+        return pool.improved
+
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        cases, index, case = pool.cases, self._index, pool.improved
-        if cases.held[index] or not len(case) or pool.round >= _ROUNDS:
+        cases, index = pool.cases, self._index
+        if cases.held[index] or not len(pool.improved) or pool.round >= _ROUNDS:
             return
-        is_confirmed = np.ones(len(case), dtype=bool)
+        is_confirmed = np.ones(len(case := self.doubted(pool)), dtype=bool)
         if self._far is not self._near:
-            errors = pool.errors(self.coordinates)[:, 0]
+            errors = pool.errors(self.coordinates)[pool.improved.searchsorted(case), 0]
             shifts = abs(pool.x[case, index] - cases.likelihood.start[index])
             is_confirmed = (errors * self._rate < _PRECISE) & (shifts * self._rate < math.pi)
         for own, grid in ((case[is_confirmed], self._near), (case[~is_confirmed], self._far)):
@@ -102,7 +111,19 @@ class Screen(Proposer):
                 yield Moves(case[rows], changed(base[rows], index, grid[columns]), held_first)
 
 
-def finite_range(likelihood: Likelihood, observable: Observable) -> tuple[float, float]:
+class Mixing(Screen):
+    """The frequency of a decay, whose spectrum is one line on a floor of noise. A line far above that has no rival."""
+
+    def doubted(self, pool: Pool) -> Indices:
+        case = pool.improved.repeat(len(_OFF_THE_LINE))
+        places = pool.x[case, self._index] + np.tile(_OFF_THE_LINE, len(pool.improved)) / self._rate
+        rises = pool.cases.heights(case, changed(pool.x[case], self._index, places)) - pool.nll[case]
+        floors = rises.reshape(len(pool.improved), 2, -1)
+        scatter = np.sqrt((np.diff(floors) ** 2).mean(axis=(1, 2)) / 2)  # without the slope that the resolution gives
+        return np.asarray(pool.improved[~(floors.min(axis=(1, 2)) > np.maximum(_CLEAR * scatter, _DEEP))])
+
+
+def finite_range(likelihood: Likelihood, observable: Observable) -> Span:
     """An observable's range, with an open end closed at the outermost event or bin."""
     if observable.is_finite:
         return observable.lower, observable.upper

@@ -214,7 +214,8 @@ class Peak(Proposer):
         if is_held:  # a peak of a given size goes where the data want one, or where the background hides it best
             if is_crowded:  # however strong it is, another may take its place
                 ends[ends == 0] = math.inf
-            return rows, [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends]
+            rankings = [excesses, scale * (observed * np.log1p(variance / expected) - variance), ends]
+            return rows, rankings if self.features[0].has_width else [dips, *rankings]  # a formula's may be a dip
         may_dip = (cases.lower < 0)[self._strength & ~cases.held].any()
         return rows, [excesses, dips, ends] if may_dip else [excesses, ends]
 

@@ -24,7 +24,7 @@ from hepprof.minimize.search.forms import (
     shapes_in,
     turns_back,
 )
-from hepprof.minimize.search.frequencies import Screen
+from hepprof.minimize.search.frequencies import Mixing, Screen, Span
 from hepprof.minimize.search.pool import Cases, Proposer
 from hepprof.minimize.search.scatter import Afresh, Feasible
 from hepprof.model.parameters import parameters_in
@@ -133,6 +133,15 @@ def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
     for name, rate in (*_rates(scales), *periodic):
         if name in position and not constrained[position[name]]:
             rates.setdefault(name, []).append(rate)
+    bent = {n for n, forms in in_scales.items() if forms != {()} and not (constrained | likelihood.fixed)[position[n]]}
+    curves: list[Any] = [part for part in likelihood.parts if hasattr(part, "predictions")]
+    spans: dict[str, Span | None] = {}
+    if in_curves := sorted(position[n] for n in bent if any(n in c.parameter_names() for c in curves if c.observables)):
+        from hepprof.minimize.search.curves import Curves, positions_in
+
+        yield Curves(likelihood, np.array(in_curves))
+        spans = {name: span for curve in curves for name, span in positions_in(curve) if name in bent}
+    rates = {name: [] for name in spans} | rates
     if sums := [shape for shape in shapes if hasattr(shape, "amplitudes")]:
         from hepprof.minimize.search.amplitudes import Amplitudes
 
@@ -141,11 +150,17 @@ def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
         turning, rates = turning - names, {name: own for name, own in rates.items() if name not in names}
     for name, own in rates.items():
         if not likelihood.fixed[position[name]]:
-            yield Screen(likelihood, position[name], own)
+            yield Screen(likelihood, position[name], own, spans.get(name))
+    mixing = (pair for shape in shapes if hasattr(shape, "phase") for pair in gradient(shape.phase).items())
+    for name, rate in dict(mixing).items():
+        if name in position and name not in rates and not (constrained | likelihood.fixed)[position[name]]:
+            yield Mixing(likelihood, position[name], [rate])
     # Beyond a ridge of a periodic function lie only its repeats.
     if turning := {name for name in turning if not rates.get(name)}:
         yield Couplings(np.array(sorted(position[name] for name in turning)))
         yield Afresh(np.flatnonzero(~constrained[: likelihood.outer]), along_profiles=True)
+    elif len(bent) > len(in_curves):  # a fit may end on a plateau
+        yield Afresh(np.flatnonzero(~constrained[: likelihood.outer]), along_profiles=False)
 
 
 @lru_cache(maxsize=256)

@@ -13,6 +13,7 @@ from hepprof.minimize.search.forms import degree_of, shapes_in
 from hepprof.minimize.search.peaks import Peak
 from hepprof.minimize.search.pool import KEPT, Cases, Moves, Pool, Proposer
 from hepprof.minimize.search.scatter import Afresh, Scatter
+from hepprof.minimize.search.shifts import shifts_of
 from hepprof.model.parametric.envelope import envelopes_in
 from hepprof.model.restarts import Restarted
 from hepprof.model.shapes import Bernstein, Chebyshev, Exponential, PowerLaw, Steps, Sum, custom
@@ -49,7 +50,7 @@ def proposers_of_shapes(likelihood: Likelihood, taken: Mask) -> tuple[Mask, list
             for count, value in enumerate(parameter.restarts):
                 starts.setdefault((parameter.function, count), np.full(len(taken), np.nan))[index] = value
     of_functions: list[Proposer] = [Restarts(np.array(list(starts.values())))] if starts else []
-    leaves = (shape for shape in shapes_in(likelihood.components) if not shape.children)
+    leaves = (shape for shape in shapes_in(likelihood.components) if not shape.children or hasattr(shape, "smears"))
     curved = [shape for shape in leaves if not isinstance(shape, Bernstein | Chebyshev | Steps | Sum)]
     symbols = (symbol for shape in curved if not _is_linear(shape) for symbol in shape.symbols)
     if (nonlinear := unconstrained(likelihood, symbols) & ~taken).any():
@@ -57,7 +58,8 @@ def proposers_of_shapes(likelihood: Likelihood, taken: Mask) -> tuple[Mask, list
         if likelihood.measured_numbers:
             of_functions.append(Afresh(nonlinear.nonzero()[0], along_profiles=False))
     exchangeable = unconstrained(likelihood, (symbol for shape in curved for symbol in shape.symbols))
-    return exchangeable, [*peaks, pairs] if (pairs := Exchanges(peaks, features)).pairs else [*peaks], of_functions
+    of_channels: list[Proposer] = [*peaks, pairs] if (pairs := Exchanges(peaks, features)).pairs else [*peaks]
+    return exchangeable, [*of_channels, *shifts_of(likelihood)], of_functions
 
 
 def _is_linear(shape: Shape) -> bool:

@@ -74,20 +74,20 @@ class Convolution(Univariate):
                 "give the resolution an observable of its own, with a range around 0"
             )
         # The resolution is no child, since it is no density on the observable's range.
-        self.children, self._resolution = (shape,), resolution
+        self.children, self.resolution = (shape,), resolution
         self.formulas = tuple(s for s in resolution.symbols if s.name != self._shift.name)
         for owner, part in (("shape", shape), ("resolution", resolution)):
             tests = (requirement for term in summands(part) for requirement in term.factors[0].requirements)
             self.requirements += tuple((f"in its {owner}, {cause}", test) for cause, test in tests)
 
     def arguments(self) -> tuple[Any, ...]:
-        return self.children[0], self._resolution
+        return self.children[0], self.resolution
 
     @cached_property
     def _pairs(self) -> list[tuple[Formula, "_Pair"]]:
         """Each term of the shape with each of the resolution, and their weight."""
         span, is_cut = self.x.upper - self.x.lower, self._shift.name != self.x.name
-        shapes, resolutions = summands(self.children[0]), summands(self._resolution)
+        shapes, resolutions = summands(self.children[0]), summands(self.resolution)
         margin = max([span, *(end for term in resolutions for end in _reaches(term.factors[0]))])
         reach = (self._shift.lower, self._shift.upper) if is_cut else (-span - margin, span + margin)
         trues, shifts = [], []

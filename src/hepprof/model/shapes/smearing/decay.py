@@ -91,6 +91,7 @@ class Decay(Joint):
         self._declared = tau, biases, sigmas, *terms, shares, acceptance, bool(two_sided)
         resolution = biases * (count // len(biases)), sigmas * (count // len(sigmas)), shares
         self._chain(_DecayTime(time, tau, terms, resolution, acceptance, two_sided), self._categories)
+        self.phase = time * delta_m
 
     def arguments(self) -> tuple[Any, ...]:
         return (self.observables, *self._declared)

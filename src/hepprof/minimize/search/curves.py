@@ -1,0 +1,59 @@
+"""Starts for a curve through points or efficiencies, where a step can be misplaced or a fit can end on a plateau."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from hepprof.arrays import Floats, Indices
+from hepprof.formula.nodes import as_formula
+from hepprof.likelihood.likelihood import Likelihood
+from hepprof.minimize.search.frequencies import Span
+from hepprof.minimize.search.pool import Moves, Pool
+from hepprof.minimize.search.scatter import STRATA, Scatter
+from hepprof.model.parameters import Parameter, parameters_in
+from hepprof.model.shapes.distribution import landmarks_in
+
+_POOR, _PER_POINT = 3.0, 0.02  # in -ln L, above a good fit
+_IMPRECISE, _RUNAWAY = 0.3, 100.0  # an error over the value; a value over the start
+_ROUNDS, _FLIPPED = 3, 0.2  # the second is a share of the draws
+
+
+def positions_in(curve: Any) -> Iterator[tuple[str, Span | None]]:
+    """The parameters that an observable is offset by or compared with, and the range of the points if they are bare."""
+    for x in curve.observables:
+        span = float(curve.columns[x.name].min()), float(curve.columns[x.name].max())
+        for place in (as_formula(place) for place, _ in landmarks_in(curve.predictions[0], x).peaks):
+            yield from ((p.name, span if isinstance(place, Parameter) else None) for p in parameters_in([place]))
+
+
+class Curves(Scatter):
+    """A false minimum fits poorly, or has one of the `nonlinear` parameters on a bound, imprecise or far away."""
+
+    has_margin = True
+
+    def __init__(self, likelihood: Likelihood, nonlinear: Indices) -> None:
+        self.indices = nonlinear
+        self._measured = np.flatnonzero(~likelihood.constraints.constrained[: likelihood.outer])
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case = pool.cases, pool.improved
+        if pool.round >= _ROUNDS or not len(case) or not len(free := self.indices[~cases.held[self.indices]]):
+            return
+        x, errors = pool.x[case[:, None], free], pool.errors(self._measured)[:, self._measured.searchsorted(free)]
+        is_far = abs(x) > _RUNAWAY * np.maximum(abs(cases.likelihood.start[free]), 1)
+        doubt = (is_far | (errors > _IMPRECISE * abs(x)) | (x <= cases.lower[free]) | (x >= cases.upper[free])).any(1)
+        doubt |= pool.misfit(case) > _POOR + _PER_POINT * cases.likelihood.measured_numbers
+        yield from self.scatter(pool, case, 2 * STRATA * doubt)
+
+    def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
+        """Within a factor 10 of the start, or anywhere between two bounds. The linear parameters settle first."""
+        cases, start = pool.cases, pool.cases.likelihood.start[free]
+        lower, upper, x = cases.lower[free], cases.upper[free], cases.reset(pool.x[case], cases.free(pool.x[case]))
+        around = np.where(start == 0, 1.0, start) * 10 ** (2 * shares - 1)
+        around = np.where((kinds < _FLIPPED) & (lower < -around) & (-around < upper), -around, around)
+        is_drawn = (upper - lower < math.inf) & (kinds > 1 - _FLIPPED) | (around < lower) | (around > upper)
+        x[:, free] = np.where(is_drawn & (upper - lower < math.inf), lower + shares * (upper - lower), around)
+        x[:, free] = x[:, free].clip(lower, upper)
+        return Moves(case, x, np.isin(np.arange(x.shape[1]), free))
