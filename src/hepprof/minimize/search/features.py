@@ -16,6 +16,7 @@ from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.forms import forms_of
 from hepprof.minimize.search.frequencies import finite_range
 from hepprof.minimize.search.pool import changed
+from hepprof.model.observables import Observable
 from hepprof.model.parameters import Choice, Parameter, parameters_in
 from hepprof.model.parametric.channel import BinnedChannel, Component, Shaped
 from hepprof.model.parametric.envelope import Envelope
@@ -66,18 +67,20 @@ class Feature:
         yields: Those of all the channel's yields and fractions.
     """
 
-    def __init__(self, likelihood: Likelihood, place: int, component: Component, shape: Univariate, mark: Any) -> None:
+    def __init__(
+        self, likelihood: Likelihood, place: int, component: Component, x: Observable, used: Iterable[Symbol], mark: Any
+    ) -> None:
         channel: Any = likelihood.parts[place - len(likelihood.evaluators)]
         self.channel: Shaped = channel
-        self.place, self.shape, self.x, self._likelihood = place, shape, shape.x, likelihood
+        self.place, self.x, self._likelihood = place, x, likelihood
         self.is_unbinned = not isinstance(channel, BinnedChannel)
-        self.low, self.high = finite_range(likelihood, shape.x)
+        self.low, self.high = finite_range(likelihood, x)
         centre, width = (_bare(as_formula(value)) for value in mark)
         self._centre, self._width, self._events = centre, width, component.events
         self._evaluated: dict[int, Evaluated] = {}
         self.start_width = float(self.width(likelihood.start[None])[0])
         self.has_width = 0 < self.start_width < math.inf
-        self.shaping = unconstrained(likelihood, shape.symbols)
+        self.shaping = unconstrained(likelihood, used)
         self.strength = unconstrained(likelihood, weights_of(component))
         self.yields = unconstrained(likelihood, (s for one in channel.components for s in weights_of(one)))
         movers, sizers = (
@@ -197,4 +200,4 @@ def features_of(likelihood: Likelihood) -> Iterator[Feature]:
                 # The joints of a peak's tails are no features of their own.
                 for mark in [mark for mark in marks if constant_value(as_formula(mark[1])) != 0] or marks:
                     if not all(likelihood.parameters[p.name].fixed for p in parameters_in(shape.symbols)):
-                        yield Feature(likelihood, place, component, shape, mark)
+                        yield Feature(likelihood, place, component, shape.x, shape.symbols, mark)

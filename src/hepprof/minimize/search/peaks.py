@@ -144,9 +144,9 @@ class Peak(Proposer):
     def _sharpened(self, cases: Cases, case: Indices, x: Floats) -> Floats:
         """A peak far narrower than the bins of the screening is placed within them by the likelihood itself."""
         first, reach = self.features[0], self._grid.windows[0][0].blur
-        if not (len(case) and first.has_width) or reach < 2 * first.width(x).min():
+        if not (len(case) and first.has_width and 0 < 2 * first.width(x).min() <= reach):
             return x
-        offsets = np.linspace(-reach, reach, min(int(2 * reach / first.width(x).min()) + 1, _MOST_OFFSETS))
+        offsets = np.linspace(-reach, reach, int(min(2 * reach / first.width(x).min() + 1, _MOST_OFFSETS)))
         trials = self._placed(x.repeat(len(offsets), axis=0), (first.centre(x)[:, None] + offsets).ravel())
         values = cases.heights(case.repeat(len(offsets)), trials).reshape(len(x), -1)
         return np.asarray(trials[np.arange(len(x)) * len(offsets) + values.argmin(axis=1)])
@@ -242,7 +242,9 @@ class Peak(Proposer):
         windows: list[tuple[Projection, Indices, Indices]] = []
         for feature in {(one.place, one.x.name): one for one in self.features[::-1]}.values():
             sigmas = feature.width(x) if feature.has_width else widths
-            projection = Projection(self._likelihood, feature, float(sigmas.min()))
+            projection = Projection(
+                self._likelihood, feature, float(np.min(sigmas, where=sigmas > 0, initial=high - low))
+            )
             windows.insert(0, (projection, *projection.windows(feature.centre(x), sigmas)))
         return _Grid(x, first.centre(x), list(map(slice, ends, ends[1:])), windows)
 

@@ -10,13 +10,14 @@ import numpy as np
 from hepprof.arrays import Floats, Mask
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.derivatives import gradient
-from hepprof.formula.nodes import Call, Formula, walk
+from hepprof.formula.nodes import Call, Formula, constant_value, walk
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.search.couplings import Couplings
 from hepprof.minimize.search.forms import (
     PERIODIC,
     POLYNOMIAL,
+    TURNING,
     beyond_squares,
     degree_of,
     forms_of,
@@ -130,6 +131,8 @@ def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
     signed = signed | beyond_squares([formula for formula in arguments if not formula.operands])
     turning |= {name for name in signed & polynomial if not constrained[position[name]]}
     rates: dict[str, list[Formula]] = {n: [] for n in turning if any(map(is_localised, in_scales.get(n, ())))}
+    if any(TURNING in in_scales.get(name, ()) for name in turning):
+        rates |= {name: [] for name in turning & _tabulated(scales) if not constrained[position[name]]}
     for name, rate in (*_rates(scales), *periodic):
         if name in position and not constrained[position[name]]:
             rates.setdefault(name, []).append(rate)
@@ -174,6 +177,15 @@ def _rates(formulas: Sequence[Formula]) -> list[tuple[str, Formula]]:
     """By name, the derivatives of the phases of periodic functions."""
     phases = (node.operands[0] for node in walk(formulas) if isinstance(node, Call) and node.operation in PERIODIC)
     return [pair for phase in phases for pair in gradient(phase).items()]
+
+
+def _tabulated(formulas: Sequence[Formula]) -> set[str]:
+    """The parameters that choose among many pieces, as the mass of a morphed sample does."""
+    knots: dict[str, set[float | None]] = {}
+    for node in walk(formulas):
+        if isinstance(node, Call) and node.operation == "less" and len(own := parameters_in(node.operands[:1])) == 1:
+            knots.setdefault(own[0].name, set()).add(constant_value(node.operands[1]))
+    return {name for name, own in knots.items() if len(own) > 2}
 
 
 def _monotonic(likelihood: Likelihood, formulas: Sequence[Formula], names: Sequence[str]) -> set[str]:

@@ -59,7 +59,8 @@ def proposers_of_shapes(likelihood: Likelihood, taken: Mask) -> tuple[Mask, list
             of_functions.append(Afresh(nonlinear.nonzero()[0], along_profiles=False))
     exchangeable = unconstrained(likelihood, (symbol for shape in curved for symbol in shape.symbols))
     of_channels: list[Proposer] = [*peaks, pairs] if (pairs := Exchanges(peaks, features)).pairs else [*peaks]
-    return exchangeable, [*of_channels, *shifts_of(likelihood)], of_functions
+    taken[[index for peak in peaks for index in peak.coordinates]] = True
+    return exchangeable, [*of_channels, *shifts_of(likelihood, taken)], of_functions
 
 
 def _is_linear(shape: Shape) -> bool:
