@@ -63,3 +63,32 @@ def test_the_frequency_of_a_decay(bounds):
 def test_a_dip_in_a_formula():
     dip = P("a", 0.43, bounds=(0, 1)) / (1 + ((X - P("m", 2.2, bounds=(0, 10))) / P("w", 0.12, bounds=(0.02, 3))) ** 2)
     assert_reaches(truth := {"a": 0.87, "m": 7.6, "w": 0.24}, sampled(hp.shapes.Formula(X, 1 - dip), truth, 5000))
+
+
+@pytest.mark.parametrize(
+    "peak",
+    [
+        lambda m: hp.shapes.Formula(X, X / ((X**2 - m**2) ** 2 + (0.2 * m) ** 2)),
+        lambda m: hp.shapes.Formula(X, 1 / (1 + ((X / m - 1) / 0.02) ** 2)),
+        lambda m: hp.shapes.Gamma(X, 400, m / 400),
+        lambda m: hp.shapes.Morph([hp.shapes.Gaussian(X, k, 0.4) for k in range(1, 10)], range(1, 10), m, "vertical"),
+    ],
+)
+def test_a_peak_whose_position_is_no_offset(peak):
+    shape = hp.shapes.Sum([peak(P("m", 2.2)), hp.shapes.Uniform(X)], [P("f", 0.1, bounds=(0, 1))])
+    assert_reaches(truth := {"m": 7.6, "f": 0.2}, sampled(shape, truth, 1000))
+
+
+def test_a_peak_that_is_far_narrower_than_at_its_start():
+    x, m = hp.Observable("x", 10, 3000), P("m", 1350.0, bounds=(10, 3000))
+    shape = hp.shapes.Sum([hp.shapes.Gaussian(x, m, 0.015 * m), hp.shapes.Uniform(x)], [P("f", 0.2, bounds=(0, 1))])
+    assert_reaches(truth := {"m": 20.4, "f": 0.1}, sampled(shape, truth, 1000))
+
+
+@pytest.mark.parametrize("start", [1.5, 3.3, 5.0])
+def test_the_mass_of_a_sample_that_is_morphed_vertically(start):
+    templates = {k: 100 * np.exp(-2 * (AT - k) ** 2) + 1e-3 for k in range(1, 10)}
+    mu = P("mu", 1.0, bounds=(0, 20))
+    signal = hp.morphed_sample("s", P("m", start, bounds=(1, 9)), templates, method="vertical", scale=mu, mc_stat=False)
+    data = np.round(300 + templates[8] + 0.3 * templates[2])
+    assert_reaches({"m": 8.0}, hp.TemplateChannel("c", data, [signal, hp.Sample("b", np.full(len(AT), 300.0))]))

@@ -61,6 +61,7 @@ class Feature:
         place: The position of its channel among the likelihood's evaluators.
         positions: The parameters that move it by more than its width.
         anchors: The constrained parameters that move it by less.
+        sizers: The parameters in its width.
         scale: The parameter that sets its width, if one is free.
         shaping: The shape's unconstrained parameters.
         strength: Those of its component's yield and fractions.
@@ -86,6 +87,7 @@ class Feature:
         movers, sizers = (
             {likelihood.position[name]: forms for name, forms in forms_of([f]).items()} for f in (centre, width)
         )
+        self.sizers = set(sizers)
         self.anchors = [i for i in movers if not (likelihood.fixed[i] or self._moves_far(i))]
         movers = {i: forms for i, forms in movers.items() if not likelihood.fixed[i] and i not in self.anchors}
         apart = [index for index in movers if index not in sizers]

@@ -228,12 +228,14 @@ class Peak(Proposer):
     def _grid(self) -> _Grid:
         first, (low, high) = self.features[0], self._range
         widths = first.width(self._scaled) if first.has_width else _UNKNOWN_WIDTHS * (high - low)
-        steps = ((high - low) / (_STEP * widths)).clip(8, _MOST_POSITIONS).astype(np.intp) * (self.position is not None)
+        way, spacing = self._spacing()
+        steps = ((high - low) * way[-1] / (_STEP * widths)).clip(8, _MOST_POSITIONS).astype(np.intp)
+        steps *= self.position is not None
         block = np.arange(len(widths)).repeat(steps + 1)
         x = self._scaled[block % len(self._scaled)]
         if self.position is not None:
             shares = (np.arange(len(block)) - block.searchsorted(block)) / steps[block]
-            x = first.with_centre(x, self.position, low + shares * (high - low))
+            x = first.with_centre(x, self.position, np.interp(shares * way[-1], way, spacing))
             places = x[:, self.position] = x[:, self.position].clip(*first.limits(self.position))
             is_new = shares == 0
             is_new[1:] |= places[1:] != places[:-1]
@@ -247,6 +249,16 @@ class Peak(Proposer):
             )
             windows.insert(0, (projection, *projection.windows(feature.centre(x), sigmas)))
         return _Grid(x, first.centre(x), list(map(slice, ends, ends[1:])), windows)
+
+    def _spacing(self) -> tuple[Floats, Floats]:
+        """The way along the range, as a share of it but longer where the peak is narrower; and the places on it."""
+        first, (low, high) = self.features[0], self._range
+        if not (first.has_width and self.position in first.sizers):
+            return np.array([0.0, 1.0]), np.array([low, high])
+        places = np.linspace(low, high, _MOST_POSITIONS + 1)
+        x = self._placed(self._likelihood.start[None].repeat(_MOST_POSITIONS, axis=0), (places[1:] + places[:-1]) / 2)
+        widths = np.fmax(first.width(x), (high - low) / (4 * _MOST_POSITIONS))
+        return np.append(0.0, np.cumsum(first.start_width / widths + 1e-6)) / _MOST_POSITIONS, places
 
     @cached_property
     def _range(self) -> tuple[float, float]:
