@@ -14,7 +14,7 @@ from hepprof.formula.external import External
 from hepprof.formula.nodes import Formula, Symbol, as_formula, constant_value, sources_of, symbols
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.forms import forms_of
-from hepprof.minimize.search.frequencies import finite_range
+from hepprof.minimize.search.frequencies import PULL, finite_range, screened_range
 from hepprof.minimize.search.pool import changed
 from hepprof.model.observables import Observable
 from hepprof.model.parameters import Choice, Parameter, parameters_in
@@ -22,8 +22,6 @@ from hepprof.model.parametric.channel import BinnedChannel, Component, Shaped
 from hepprof.model.parametric.envelope import Envelope
 from hepprof.model.shapes.base import Shape, Univariate
 from hepprof.model.shapes.combined import Mixture
-
-_PULL = 4.0  # how far a constrained position is screened, in widths of its constraint
 
 
 def unconstrained(likelihood: Likelihood, found: Iterable[Symbol]) -> Mask:
@@ -131,20 +129,12 @@ class Feature:
             self._evaluated[id(formula)] = Evaluated(formula)
         return self._evaluated[id(formula)](self._likelihood.position, x, self.typical)[:, 0]
 
-    def limits(self, index: int) -> tuple[float, float]:
-        """The range in which a position is screened."""
-        likelihood = self._likelihood
-        lower, upper = float(likelihood.lower[index]), float(likelihood.upper[index])
-        if (own := likelihood.parameters[likelihood.names[index]].constraint) is None:
-            return lower, upper
-        return max(lower, own.centre - _PULL * own.width), min(upper, own.centre + _PULL * own.width)
-
     def _moves_far(self, index: int) -> bool:
         if not self._likelihood.constraints.constrained[index]:
             return True
         x = self._likelihood.start[None].repeat(2, axis=0)
-        x[:, index] = self.limits(index)
-        return self.has_width and bool(np.ptp(self.centre(x)) > _PULL * self.start_width)
+        x[:, index] = screened_range(self._likelihood, index)
+        return self.has_width and bool(np.ptp(self.centre(x)) > PULL * self.start_width)
 
     def with_centre(self, x: Floats, index: int, centres: Floats) -> Floats:
         return self._solved(self._centre, x, index, centres)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
+from hepprof.arrays import Floats, Indices, Mask
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.nodes import Formula, symbols
 from hepprof.likelihood.likelihood import Likelihood
@@ -14,6 +15,7 @@ from hepprof.minimize.search.pool import Moves, Pool, Proposer, best_of, changed
 from hepprof.model.observables import Observable
 
 Span = tuple[float, float]
+PULL = 4.0  # how far a constrained parameter is screened, in widths of its constraint
 _PHASE_STEP, _MOST_FREQUENCIES, _POSITIONS = 0.5, 20_000, 300
 _MOST_PERIODS = 100  # over an observable's range, at which the open end of a frequency is closed
 _PRECISE = 0.2  # the error of the largest phase, for a signal of about 20 standard deviations
@@ -32,8 +34,9 @@ class Screen(Proposer):
     """
 
     def __init__(self, likelihood: Likelihood, index: int, rates: Sequence[Formula], span: Span | None = None) -> None:
-        self.coordinates, self._index, self._rate = np.array([index]), index, 0.0
-        start, lower, upper = likelihood.start[index], likelihood.lower[index], likelihood.upper[index]
+        self.coordinates, self._index, self._rate, self.is_phase = np.array([index]), index, 0.0, False
+        start, (lower, upper) = likelihood.start[index], screened_range(likelihood, index)
+        self._is_open = not likelihood.constraints.constrained[index]
         ranges = {s.name: finite_range(likelihood, s) for s in symbols(rates) if isinstance(s, Observable)}
 
         def values(reach: float, count: int) -> Floats:
@@ -62,20 +65,30 @@ class Screen(Proposer):
         self._near = self._far = values(2 * abs(start) or 1.0, _POSITIONS)
         if rates:
             distinct = np.unique(speeds(np.array([start])))
-            self._rate = distinct[-1] or 1.0
+            self._rate, self.is_phase = distinct[-1] or 1.0, len(distinct) == 1  # that only repeats itself
             self._near = self._far = by_phase(reach := max(2 * abs(start), math.pi / self._rate))
-            if upper - lower == math.inf and len(distinct) > 1:  # with one rate it is a phase, and only repeats itself
+            if upper - lower == math.inf and not self.is_phase:
                 bins = [len(edges) for part in likelihood.parts for edges in getattr(part, "edges", ())]
                 samples = min(max(bins, default=math.inf) if ranges else len(distinct), 2 * _MOST_PERIODS)
                 self._far = by_phase(max(reach, math.pi * samples / self._rate))
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether its whole range turns no phase by half a period."""
+        return bool(0 < self._rate * np.ptp(self._far) < math.pi)
+
     def is_beyond(self, x: Floats) -> bool:
         """Whether the parameter is outside the screened range, where a periodic function only repeats itself."""
-        return self._rate > 0 and not self._far[0] <= x[self._index] <= self._far[-1]
+        return self._is_open and self._rate > 0 and not self._far[0] <= x[self._index] <= self._far[-1]
 
     def doubted(self, pool: Pool) -> Indices:
         """The improved cases that are screened."""
         return pool.improved
+
+    def faded(self, pool: Pool) -> Mask | None:
+        """A false minimum has faded the signal out, so it is also screened with these parameters at their starts."""
+        is_early = pool.round == 0 or (pool.round == 1 and self._far is not self._near)
+        return ~pool.cases.likelihood.constraints.constrained if is_early else None
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
         cases, index = pool.cases, self._index
@@ -96,10 +109,9 @@ class Screen(Proposer):
         held_first, x = np.arange(len(cases.held)) == index, pool.x[case].repeat(len(_SIDE_STEPS), axis=0)
         places = (grid.searchsorted(x[:, index]) + np.tile(_SIDE_STEPS, len(case))).clip(0, len(grid) - 1)
         yield Moves(case.repeat(len(_SIDE_STEPS)), changed(x, index, grid[places]), held_first)
-        # A false minimum has faded the oscillation out, so the model's start values are screened too.
         bases = [pool.x[case]]
-        if pool.round == 0 or (pool.round == 1 and self._far is not self._near):
-            bases.append(cases.reset(bases[0], ~cases.likelihood.constraints.constrained & cases.free(bases[0])))
+        if (faded := self.faded(pool)) is not None:
+            bases.append(cases.reset(bases[0], faded & cases.free(bases[0])))
         for base in bases:
             values = np.empty((len(case), len(grid)))
             for own in np.array_split(np.arange(len(case)), min(len(case), 1 + values.size // _MOST_FREQUENCIES)):
@@ -123,13 +135,41 @@ class Mixing(Screen):
         return np.asarray(pool.improved[~(floors.min(axis=(1, 2)) > np.maximum(_CLEAR * scatter, _DEEP))])
 
 
+class Swaps(Proposer):
+    """Of two positions or frequencies, each may have taken the other's place, which no screening of one can undo."""
+
+    def __init__(self, indices: Sequence[int]) -> None:
+        self._pairs = [list(pair) for pair in combinations(indices, 2)]
+
+    def moves(self, pool: Pool) -> Iterator[Moves]:
+        cases, case = pool.cases, pool.fresh
+        here = pool.x[case]
+        afresh = cases.reset(here, ~cases.likelihood.constraints.constrained & cases.free(here))
+        afresh[:, self._pairs] = here[:, self._pairs]
+        for pair, base in product(self._pairs, (here, afresh)) if pool.round < _ROUNDS else ():
+            if not cases.held[pair].any():
+                x = base.copy()
+                x[:, pair] = here[:, pair[::-1]].clip(cases.lower[pair], cases.upper[pair])
+                yield Moves(case, x, np.isin(np.arange(x.shape[1]), self._pairs))
+
+
+def screened_range(likelihood: Likelihood, index: int) -> Span:
+    """A parameter's bounds, narrowed to where its constraint lets it go."""
+    lower, upper = float(likelihood.lower[index]), float(likelihood.upper[index])
+    if (own := likelihood.parameters[likelihood.names[index]].constraint) is None:
+        return lower, upper
+    return max(lower, own.centre - PULL * own.width), min(upper, own.centre + PULL * own.width)
+
+
 def finite_range(likelihood: Likelihood, observable: Observable) -> Span:
-    """An observable's range, with an open end closed at the outermost event or bin."""
+    """An observable's range, with an open end closed at the outermost event, point or bin."""
     if observable.is_finite:
         return observable.lower, observable.upper
     columns = [np.zeros(0)]
     for part in likelihood.parts:
-        if observable.name in (events := getattr(getattr(part, "data", None), "columns", {})):
+        if observable.name in (
+            events := getattr(part, "columns", None) or getattr(getattr(part, "data", None), "columns", {})
+        ):
             columns.append(events[observable.name])
         pairs = zip(getattr(part, "axes", ()), getattr(part, "edges", ()), strict=False)
         columns += [edges[np.isfinite(edges)] for axis, edges in pairs if axis.name == observable.name]

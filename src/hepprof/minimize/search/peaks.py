@@ -11,6 +11,7 @@ import numpy as np
 from hepprof.arrays import Floats, Indices, Mask
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.features import Feature, unconstrained
+from hepprof.minimize.search.frequencies import screened_range
 from hepprof.minimize.search.pool import Cases, Moves, Pool, Proposer, best_of, changed, local_maxima
 from hepprof.minimize.search.projections import Projection, greatest_gain
 
@@ -236,7 +237,7 @@ class Peak(Proposer):
         if self.position is not None:
             shares = (np.arange(len(block)) - block.searchsorted(block)) / steps[block]
             x = first.with_centre(x, self.position, np.interp(shares * way[-1], way, spacing))
-            places = x[:, self.position] = x[:, self.position].clip(*first.limits(self.position))
+            places = x[:, self.position] = x[:, self.position].clip(*screened_range(self._likelihood, self.position))
             is_new = shares == 0
             is_new[1:] |= places[1:] != places[:-1]
             x, block = x[is_new], block[is_new]

@@ -1,6 +1,6 @@
 """Which proposers a model needs. -ln L is convex in linear yields, so only the coordinates found here hide minima."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from hepprof.arrays import Floats, Mask
 from hepprof.formula.compile.kernel import Graph
 from hepprof.formula.derivatives import gradient
-from hepprof.formula.nodes import Call, Formula, constant_value, walk
+from hepprof.formula.nodes import Call, Formula, walk
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.local.local import Minimum
 from hepprof.minimize.search.couplings import Couplings
@@ -18,6 +18,7 @@ from hepprof.minimize.search.forms import (
     PERIODIC,
     POLYNOMIAL,
     TURNING,
+    Form,
     beyond_squares,
     degree_of,
     forms_of,
@@ -25,12 +26,14 @@ from hepprof.minimize.search.forms import (
     shapes_in,
     turns_back,
 )
-from hepprof.minimize.search.frequencies import Mixing, Screen, Span
+from hepprof.minimize.search.frequencies import Mixing, Screen, Span, Swaps
 from hepprof.minimize.search.pool import Cases, Proposer
 from hepprof.minimize.search.scatter import Afresh, Feasible
 from hepprof.model.parameters import parameters_in
 from hepprof.model.parts import Term
+from hepprof.model.templates.channel import TemplateChannel
 
+_FEW_PLACES = 6
 _SAME = 0.01  # in -ln L
 _PULLS = np.linspace(-4, 4, 17)
 
@@ -87,12 +90,17 @@ def distinct(cases: Cases, x: Floats, nll: float, known: Sequence[Minimum]) -> b
 def _find(likelihood: Likelihood, is_local: bool) -> _Proposers:
     taken = np.zeros(len(likelihood.names), dtype=bool)
     found = [] if is_local else [*_of_formulas(likelihood, taken), *_of_templates(likelihood)]
-    if is_local or not np.count_nonzero(likelihood.in_shapes & ~likelihood.fixed & ~taken):
-        return _Proposers(taken & False, found, [])
-    from hepprof.minimize.search.shapes import proposers_of_shapes
+    exchangeable, of_functions = taken & False, list[Proposer]()
+    if not is_local and np.count_nonzero(likelihood.in_shapes & ~likelihood.fixed & ~taken):
+        from hepprof.minimize.search.shapes import proposers_of_shapes
 
-    exchangeable, of_channels, of_functions = proposers_of_shapes(likelihood, taken)
-    return _Proposers(exchangeable, found + of_channels, of_functions)
+        exchangeable, of_channels, of_functions = proposers_of_shapes(likelihood, taken)
+        found += of_channels
+    screened = [int(one.coordinates[0]) for one in found if isinstance(one, Screen) and not one.is_phase]
+    peaks = [index for one in found if (index := getattr(one, "position", None)) is not None]
+    if screened and 1 < len(places := sorted({*screened, *peaks})) <= _FEW_PLACES:
+        found.append(Swaps(places))
+    return _Proposers(exchangeable, found, of_functions)
 
 
 def _of_templates(likelihood: Likelihood) -> Iterator[Proposer]:
@@ -130,40 +138,46 @@ def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
     signed, polynomial, periodic = _of_arguments(tuple(formula for formula in arguments if formula.operands))
     signed = signed | beyond_squares([formula for formula in arguments if not formula.operands])
     turning |= {name for name in signed & polynomial if not constrained[position[name]]}
-    rates: dict[str, list[Formula]] = {n: [] for n in turning if any(map(is_localised, in_scales.get(n, ())))}
-    if any(TURNING in in_scales.get(name, ()) for name in turning):
-        rates |= {name: [] for name in turning & _tabulated(scales) if not constrained[position[name]]}
-    for name, rate in (*_rates(scales), *periodic):
-        if name in position and not constrained[position[name]]:
-            rates.setdefault(name, []).append(rate)
-    bent = {n for n, forms in in_scales.items() if forms != {()} and not (constrained | likelihood.fixed)[position[n]]}
+    bent = {n for n, forms in in_scales.items() if forms != {()} and not likelihood.fixed[position[n]]}
     curves: list[Any] = [part for part in likelihood.parts if hasattr(part, "predictions")]
-    spans: dict[str, Span | None] = {}
-    if in_curves := sorted(position[n] for n in bent if any(n in c.parameter_names() for c in curves if c.observables)):
+    curves, loose = [c for c in curves if c.observables], {name for name in bent if not constrained[position[name]]}
+    spans: dict[str, Span | None] = dict.fromkeys(_positions(likelihood, {n: in_scales.get(n, set()) for n in turning}))
+    in_curves = sorted(position[name] for name in loose if any(name in c.parameter_names() for c in curves))
+    if curves:
         from hepprof.minimize.search.curves import Curves, positions_in
 
-        yield Curves(likelihood, np.array(in_curves))
-        spans = {name: span for curve in curves for name, span in positions_in(curve) if name in bent}
-    rates = {name: [] for name in spans} | rates
+        yield from [Curves(likelihood, np.array(in_curves))] if in_curves else ()
+        spans |= {name: span for curve in curves for name, span in positions_in(curve) if name in bent}
+    rates: dict[str, list[Formula]] = {name: [] for name in spans}
+    for name, rate in (*_rates([*scales, *(curve.predictions[0] for curve in curves)]), *periodic):
+        rates.setdefault(name, []).append(rate)
     if sums := [shape for shape in shapes if hasattr(shape, "amplitudes")]:
         from hepprof.minimize.search.amplitudes import Amplitudes
 
         yield (amplitudes := Amplitudes(likelihood, sums))
         taken[amplitudes.coordinates], names = True, amplitudes.coefficients.names - in_scales.keys()
         turning, rates = turning - names, {name: own for name, own in rates.items() if name not in names}
-    for name, own in rates.items():
-        if not likelihood.fixed[position[name]]:
-            yield Screen(likelihood, position[name], own, spans.get(name))
-    mixing = (pair for shape in shapes if hasattr(shape, "phase") for pair in gradient(shape.phase).items())
-    for name, rate in dict(mixing).items():
-        if name in position and name not in rates and not (constrained | likelihood.fixed)[position[name]]:
-            yield Mixing(likelihood, position[name], [rate])
+    mixing = {name: [rate] for s in shapes if hasattr(s, "phase") for name, rate in gradient(s.phase).items()}
+    for name, own in (mixing | rates).items():
+        if name in position and not likelihood.fixed[index := position[name]]:
+            screen = (Screen if name in rates else Mixing)(likelihood, index, own, spans.get(name))
+            yield from () if constrained[index] and screen.is_narrow else [screen]
     # Beyond a ridge of a periodic function lie only its repeats.
-    if turning := {name for name in turning if not rates.get(name)}:
+    if turning := {name for name in turning if constrained[position[name]] or not rates.get(name)}:
         yield Couplings(np.array(sorted(position[name] for name in turning)))
         yield Afresh(np.flatnonzero(~constrained[: likelihood.outer]), along_profiles=True)
-    elif len(bent) > len(in_curves):  # a fit may end on a plateau
+    elif len(loose) > len(in_curves):  # a fit may end on a plateau
         yield Afresh(np.flatnonzero(~constrained[: likelihood.outer]), along_profiles=False)
+
+
+def _positions(likelihood: Likelihood, forms: Mapping[str, set[Form]]) -> list[str]:
+    """Of the parameters in which yields turn back, those that may matter only near some value."""
+    found = [name for name, own in forms.items() if any(map(is_localised, own))]
+    if irregular := {n for n, own in forms.items() if TURNING in own and not likelihood.parameters[n].constraint}:
+        # In a formula for each bin, as of a morphed sample, a few such parameters are likely to be positions.
+        channels = (part for part in likelihood.all_parts if isinstance(part, TemplateChannel))
+        irregular &= {p.name for p in parameters_in([f for part in channels for f in part.bin_parameters.formulas])}
+    return sorted({*found, *irregular} if len(irregular) <= _FEW_PLACES else found)
 
 
 @lru_cache(maxsize=256)
@@ -177,15 +191,6 @@ def _rates(formulas: Sequence[Formula]) -> list[tuple[str, Formula]]:
     """By name, the derivatives of the phases of periodic functions."""
     phases = (node.operands[0] for node in walk(formulas) if isinstance(node, Call) and node.operation in PERIODIC)
     return [pair for phase in phases for pair in gradient(phase).items()]
-
-
-def _tabulated(formulas: Sequence[Formula]) -> set[str]:
-    """The parameters that choose among many pieces, as the mass of a morphed sample does."""
-    knots: dict[str, set[float | None]] = {}
-    for node in walk(formulas):
-        if isinstance(node, Call) and node.operation == "less" and len(own := parameters_in(node.operands[:1])) == 1:
-            knots.setdefault(own[0].name, set()).add(constant_value(node.operands[1]))
-    return {name for name, own in knots.items() if len(own) > 2}
 
 
 def _monotonic(likelihood: Likelihood, formulas: Sequence[Formula], names: Sequence[str]) -> set[str]:

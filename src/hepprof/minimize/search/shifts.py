@@ -10,7 +10,7 @@ from hepprof.formula.nodes import Formula, as_formula, symbols
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.features import Evaluated, Feature, unconstrained
 from hepprof.minimize.search.forms import degree_of
-from hepprof.minimize.search.frequencies import Screen, Span, finite_range
+from hepprof.minimize.search.frequencies import Screen, Span, finite_range, screened_range
 from hepprof.minimize.search.pool import Pool, changed
 from hepprof.minimize.search.projections import Projection, greatest_gain
 from hepprof.model.observables import Category
@@ -31,7 +31,11 @@ class Shift(Screen):
         super().__init__(likelihood, index, (), span)
         widths = np.repeat(np.array([0.5, 1, 2]) * (feature.high - feature.low) / _CELLS, _CELLS)
         self._projection, self._strength = Projection(likelihood, feature, widths[0]), np.flatnonzero(feature.strength)
+        self._own = feature.yields | feature.shaping
         self._windows = self._projection.windows(np.tile(np.linspace(feature.low, feature.high, _CELLS), 3), widths)
+
+    def faded(self, pool: Pool) -> Mask:
+        return self._own  # other peaks stay where they were found
 
     def doubted(self, pool: Pool) -> Indices:
         x, strength = pool.x[pool.improved], self._strength[~pool.cases.held[self._strength]]
@@ -50,7 +54,7 @@ def shifts_of(likelihood: Likelihood, placed: Mask) -> list[Screen]:
         for component, shape in ((c, s) for c in getattr(channel, "components", ()) for s in c.shape.walk()):
             if not (motions := _motions(shape)):
                 continue
-            free = unconstrained(likelihood, symbols(motions)) & ~likelihood.fixed
+            free = _loose(likelihood, motions, shape) & ~likelihood.fixed
             if not (
                 indices := [i for i in np.flatnonzero(free > (placed & _is_own(shape))).tolist() if i not in found]
             ):
@@ -63,6 +67,23 @@ def shifts_of(likelihood: Likelihood, placed: Mask) -> list[Screen]:
                     Shift(likelihood, index, span, feature) if feature else Screen(likelihood, index, (), span)
                 )
     return list(found.values())
+
+
+def _loose(likelihood: Likelihood, motions: list[Formula], shape: Any) -> Mask:
+    """Their parameters without a constraint, and those whose constraint leaves a position in the range open."""
+    found, (low, high) = (
+        unconstrained(likelihood, used := symbols(motions)),
+        finite_range(likelihood, shape.observables[0]),
+    )
+    for name in {symbol.name for symbol in used}.intersection(likelihood.position):
+        if own := likelihood.parameters[name].constraint:
+            is_place = low < own.centre < high or (not _is_own(shape) and name in map(_name_of, motions))
+            found[likelihood.position[name]] = is_place and own.width > (high - low) / _CELLS
+    return found
+
+
+def _name_of(formula: Formula) -> str | None:
+    return getattr(formula, "name", None)
 
 
 def _is_own(shape: Any) -> bool:
@@ -101,7 +122,7 @@ def _moving(
 
 def _carries_a_feature(likelihood: Likelihood, heights: Evaluated, index: int, span: Span, feature: Feature) -> bool:
     """Whether, at values across its range, the shape differs from its median in one small region, which moves."""
-    bounds = likelihood.lower[index], likelihood.upper[index]
+    bounds = screened_range(likelihood, index)
     low, high = np.where(np.isinf(bounds), span, bounds).tolist()
     values = np.linspace(low, high, _TRIALS + 2)[1:-1]
     x, places = likelihood.start[None].repeat(_TRIALS, axis=0), np.linspace(feature.low, feature.high, _PLACES)
