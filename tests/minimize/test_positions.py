@@ -92,3 +92,28 @@ def test_the_mass_of_a_sample_that_is_morphed_vertically(start):
     signal = hp.morphed_sample("s", P("m", start, bounds=(1, 9)), templates, method="vertical", scale=mu, mc_stat=False)
     data = np.round(300 + templates[8] + 0.3 * templates[2])
     assert_reaches({"m": 8.0}, hp.TemplateChannel("c", data, [signal, hp.Sample("b", np.full(len(AT), 300.0))]))
+
+
+def relativistic(mass, width):
+    return hp.shapes.Formula(X, X / ((X**2 - mass**2) ** 2 + (width * mass) ** 2))
+
+
+@pytest.mark.parametrize("starts", [(2.9, 5.7), (7.4, 1.7)])
+def test_two_peaks_in_formulas(starts):
+    peaks = [relativistic(P(f"m{k}", start, bounds=(0.3, 10)), 0.2 + k / 10) for k, start in enumerate(starts)]
+    shape = hp.shapes.Sum([*peaks, hp.shapes.Uniform(X)], [P(name, 0.15, bounds=(0, 1)) for name in "fg"])
+    assert_reaches(truth := {"m0": 1.7, "m1": 7.4, "f": 0.12, "g": 0.2}, sampled(shape, truth, 2000))
+
+
+def test_two_frequencies_in_each_others_places():
+    curve = P("a", 1.0) * hp.sin(P("u", 6.1) * X) + P("b", 1.0) * hp.sin(P("v", 2.2) * X + P("phase", 0.0))
+    channel = hp.PointsChannel("c", np.sin(2.3 * AT) + 1.5 * np.sin(6 * AT + 1), curve, at=AT, errors=0.05)
+    assert_reaches({"u": 2.3, "v": 6.0, "b": 1.5, "phase": 1.0}, channel)
+
+
+def test_a_wide_constraint_leaves_a_position_open():
+    m = P("m", 5.0, constraint=hp.constraints.Gaussian(5, 2))
+    shape = hp.shapes.Sum([relativistic(m, 0.2), hp.shapes.Uniform(X)], [P("f", 0.2, bounds=(0, 1))])
+    assert_reaches(truth := {"m": 7.6}, sampled(shape, truth, 1000))
+    curve = P("a", 1.0) * hp.exp(-4 * (X - m) ** 2)
+    assert_reaches(truth, hp.PointsChannel("c", np.exp(-4 * (AT - 7.6) ** 2), curve, at=AT, errors=0.05))

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hepprof.arrays import Floats, Indices
+from hepprof.arrays import Floats, Indices, Mask
 from hepprof.formula.nodes import as_formula
 from hepprof.likelihood.likelihood import Likelihood
-from hepprof.minimize.search.frequencies import Span
+from hepprof.minimize.search.frequencies import Screen, Span
 from hepprof.minimize.search.pool import Moves, Pool
 from hepprof.minimize.search.scatter import STRATA, Scatter
 from hepprof.model.parameters import Parameter, parameters_in
@@ -17,6 +17,7 @@ from hepprof.model.shapes.distribution import landmarks_in
 
 _POOR, _PER_POINT = 3.0, 0.02  # in -ln L, above a good fit
 _IMPRECISE, _RUNAWAY = 0.3, 100.0  # an error over the value; a value over the start
+_LOOSE = 0.03  # the error of a position over its range
 _ROUNDS, _FLIPPED = 3, 0.2  # the second is a share of the draws
 
 
@@ -28,24 +29,39 @@ def positions_in(curve: Any) -> Iterator[tuple[str, Span | None]]:
             yield from ((p.name, span if isinstance(place, Parameter) else None) for p in parameters_in([place]))
 
 
+def _is_doubtful(pool: Pool, nonlinear: Indices) -> Mask:
+    """For each improved minimum: it fits poorly, or one of these parameters is on a bound, imprecise or far away."""
+    cases, case, likelihood = pool.cases, pool.improved, pool.cases.likelihood
+    free = nonlinear[~cases.held[nonlinear]]
+    x, errors = pool.x[case[:, None], free], pool.errors(np.arange(likelihood.outer))[:, free]
+    is_far = abs(x) > _RUNAWAY * np.maximum(abs(likelihood.start[free]), 1)
+    is_odd = is_far | (errors > _IMPRECISE * abs(x)) | (x <= cases.lower[free]) | (x >= cases.upper[free])
+    return np.asarray(is_odd.any(axis=1) | (pool.misfit(case) > _POOR + _PER_POINT * likelihood.measured_numbers))
+
+
+class Step(Screen):
+    """The position of a step or a kink, which is screened where the fit is in doubt or does not pin it down."""
+
+    def __init__(self, likelihood: Likelihood, index: int, span: Span | None, nonlinear: Indices) -> None:
+        super().__init__(likelihood, index, (), span)
+        self._nonlinear = nonlinear
+
+    def doubted(self, pool: Pool) -> Indices:
+        is_loose = pool.errors(np.arange(pool.cases.likelihood.outer))[:, self._index] > _LOOSE * np.ptp(self._near)
+        return np.asarray(pool.improved[is_loose | _is_doubtful(pool, self._nonlinear)])
+
+
 class Curves(Scatter):
-    """A false minimum fits poorly, or has one of the `nonlinear` parameters on a bound, imprecise or far away."""
+    """Starts the `nonlinear` parameters anew where the fit is in doubt."""
 
     has_margin = True
 
-    def __init__(self, likelihood: Likelihood, nonlinear: Indices) -> None:
+    def __init__(self, nonlinear: Indices) -> None:
         self.indices = nonlinear
-        self._measured = np.flatnonzero(~likelihood.constraints.constrained[: likelihood.outer])
 
     def moves(self, pool: Pool) -> Iterator[Moves]:
-        cases, case = pool.cases, pool.improved
-        if pool.round >= _ROUNDS or not len(case) or not len(free := self.indices[~cases.held[self.indices]]):
-            return
-        x, errors = pool.x[case[:, None], free], pool.errors(self._measured)[:, self._measured.searchsorted(free)]
-        is_far = abs(x) > _RUNAWAY * np.maximum(abs(cases.likelihood.start[free]), 1)
-        doubt = (is_far | (errors > _IMPRECISE * abs(x)) | (x <= cases.lower[free]) | (x >= cases.upper[free])).any(1)
-        doubt |= pool.misfit(case) > _POOR + _PER_POINT * cases.likelihood.measured_numbers
-        yield from self.scatter(pool, case, 2 * STRATA * doubt)
+        if pool.round < _ROUNDS and len(pool.improved):
+            yield from self.scatter(pool, pool.improved, 2 * STRATA * _is_doubtful(pool, self.indices))
 
     def scattered(self, pool: Pool, case: Indices, free: Indices, kinds: Floats, shares: Floats) -> Moves:
         """Within a factor 10 of the start, or anywhere between two bounds. The linear parameters settle first."""

@@ -68,7 +68,7 @@ class Screen(Proposer):
             self._rate, self.is_phase = distinct[-1] or 1.0, len(distinct) == 1  # that only repeats itself
             self._near = self._far = by_phase(reach := max(2 * abs(start), math.pi / self._rate))
             if upper - lower == math.inf and not self.is_phase:
-                bins = [len(edges) for part in likelihood.parts for edges in getattr(part, "edges", ())]
+                bins = [len(edges) for part in likelihood.parts for edges in _edges_of(part)]
                 samples = min(max(bins, default=math.inf) if ranges else len(distinct), 2 * _MOST_PERIODS)
                 self._far = by_phase(max(reach, math.pi * samples / self._rate))
 
@@ -167,13 +167,20 @@ def finite_range(likelihood: Likelihood, observable: Observable) -> Span:
         return observable.lower, observable.upper
     columns = [np.zeros(0)]
     for part in likelihood.parts:
-        if observable.name in (
-            events := getattr(part, "columns", None) or getattr(getattr(part, "data", None), "columns", {})
-        ):
+        if observable.name in (events := getattr(part if _is_curve(part) else getattr(part, "data", 0), "columns", {})):
             columns.append(events[observable.name])
-        pairs = zip(getattr(part, "axes", ()), getattr(part, "edges", ()), strict=False)
+        pairs = zip(getattr(part, "axes", ()), _edges_of(part), strict=False)
         columns += [edges[np.isfinite(edges)] for axis, edges in pairs if axis.name == observable.name]
     seen = np.concatenate(columns)
     low, high = (float(seen.min()), float(seen.max())) if len(seen) else (0.0, 0.0)
     low = observable.lower if observable.lower > -math.inf else low
     return low, observable.upper if observable.upper < math.inf else max(high, low + 1e-9)
+
+
+def _is_curve(part: Any) -> bool:
+    return hasattr(part, "predictions")
+
+
+def _edges_of(part: Any) -> Sequence[Floats]:
+    """Along each axis of a binned channel."""
+    return () if _is_curve(part) else getattr(part, "edges", ())

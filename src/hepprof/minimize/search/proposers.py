@@ -141,16 +141,18 @@ def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
     bent = {n for n, forms in in_scales.items() if forms != {()} and not likelihood.fixed[position[n]]}
     curves: list[Any] = [part for part in likelihood.parts if hasattr(part, "predictions")]
     curves, loose = [c for c in curves if c.observables], {name for name in bent if not constrained[position[name]]}
-    spans: dict[str, Span | None] = dict.fromkeys(_positions(likelihood, {n: in_scales.get(n, set()) for n in turning}))
-    in_curves = sorted(position[name] for name in loose if any(name in c.parameter_names() for c in curves))
-    if curves:
-        from hepprof.minimize.search.curves import Curves, positions_in
-
-        yield from [Curves(likelihood, np.array(in_curves))] if in_curves else ()
-        spans |= {name: span for curve in curves for name, span in positions_in(curve) if name in bent}
-    rates: dict[str, list[Formula]] = {name: [] for name in spans}
+    rates: dict[str, list[Formula]] = {name: [] for name in _positions(likelihood, turning, in_scales)}
+    in_curves = [position[name] for name in loose if any(name in c.parameter_names() for c in curves)]
+    spans: dict[str, Span | None] = {}
     for name, rate in (*_rates([*scales, *(curve.predictions[0] for curve in curves)]), *periodic):
         rates.setdefault(name, []).append(rate)
+    if curves:
+        from hepprof.minimize.search.curves import Curves, Step, positions_in
+
+        nonlinear = np.array(sorted(in_curves), dtype=np.intp)
+        spans = {name: span for curve in curves for name, span in positions_in(curve) if name in bent}
+        yield from [Curves(nonlinear)] * bool(in_curves)
+        yield from (Step(likelihood, position[n], span, nonlinear) for n, span in spans.items() if n not in rates)
     if sums := [shape for shape in shapes if hasattr(shape, "amplitudes")]:
         from hepprof.minimize.search.amplitudes import Amplitudes
 
@@ -170,8 +172,9 @@ def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
         yield Afresh(np.flatnonzero(~constrained[: likelihood.outer]), along_profiles=False)
 
 
-def _positions(likelihood: Likelihood, forms: Mapping[str, set[Form]]) -> list[str]:
+def _positions(likelihood: Likelihood, turning: set[str], in_scales: Mapping[str, set[Form]]) -> list[str]:
     """Of the parameters in which yields turn back, those that may matter only near some value."""
+    forms = {name: in_scales.get(name, set()) for name in turning}
     found = [name for name, own in forms.items() if any(map(is_localised, own))]
     if irregular := {n for n, own in forms.items() if TURNING in own and not likelihood.parameters[n].constraint}:
         # In a formula for each bin, as of a morphed sample, a few such parameters are likely to be positions.

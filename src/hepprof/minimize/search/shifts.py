@@ -71,10 +71,8 @@ def shifts_of(likelihood: Likelihood, placed: Mask) -> list[Screen]:
 
 def _loose(likelihood: Likelihood, motions: list[Formula], shape: Any) -> Mask:
     """Their parameters without a constraint, and those whose constraint leaves a position in the range open."""
-    found, (low, high) = (
-        unconstrained(likelihood, used := symbols(motions)),
-        finite_range(likelihood, shape.observables[0]),
-    )
+    found = unconstrained(likelihood, used := symbols(motions))
+    low, high = finite_range(likelihood, shape.observables[0])
     for name in {symbol.name for symbol in used}.intersection(likelihood.position):
         if own := likelihood.parameters[name].constraint:
             is_place = low < own.centre < high or (not _is_own(shape) and name in map(_name_of, motions))
