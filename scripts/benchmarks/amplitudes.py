@@ -1,9 +1,9 @@
 """Time an angular fit and a three-resonance Dalitz fit beside RooFit and a hand-written fit.
 
-All run warm on one core, from the same start, and give errors. "Again" fits a new model of the same channel, and
-RooFit's existing likelihood. "Anew" also builds the density, its integrals and each event's terms. hepprof searches
-for the lowest minimum in the phases; the others run MIGRAD once. "First" is a fit anew whose formulas
-have never been compiled.
+All run warm on one core, from the same start, and give errors. "Again" fits an existing model once more, as RooFit
+does its likelihood; in brackets is a new model of the same channel. "Anew" also builds the density, its integrals and
+each event's terms. hepprof searches for the lowest minimum in the phases; the others run MIGRAD once. "First" is a
+fit anew whose formulas have never been compiled.
 """
 
 import argparse
@@ -74,8 +74,8 @@ def channel_of(shape, events):
     return hp.UnbinnedChannel("events", events, [hp.Component("signal", shape, 1)], extended=False)
 
 
-def fitted(channel):
-    result = hp.fit(hp.Model([channel]))
+def fitted(given):
+    result = hp.fit(given if isinstance(given, hp.Model) else hp.Model([given]))
     return {name: (value, result.errors[name]) for name, value in result.values.items()}
 
 
@@ -146,7 +146,8 @@ def main():
         samples = {size: shape_of(case).sample(size, 1, TRUTH[case]) for size in options.sizes}
         theirs = roofit(case, samples, options.root_python) if options.root_python else {}
         for size, events in samples.items():
-            again, ours = fastest(fitted, channel_of(shape_of(case), events))
+            again, ours = fastest(fitted, hp.Model([channel := channel_of(shape_of(case), events)]))
+            ours_again = f"{1e3 * again:,.2f} ({1e3 * fastest(fitted, channel)[0]:,.2f})"
             if any(abs(ours[name][0] - value) > 5 * ours[name][1] for name, value in TRUTH[case].items()):
                 sys.exit(f"{case}, {size}: the fit misses the truth: {ours}")
             anew = fastest(lambda case, events: fitted(channel_of(shape_of(case), events)), case, events)[0]
@@ -156,7 +157,7 @@ def main():
                 for k, t in (("again", again), ("anew", anew))
             ]
             hand = compared(*fastest(by_hand, events), again, ours) if case == "angular" else "-"
-            row = [case, f"{size:,}", f"{1e3 * again:,.1f}", cells[0], hand, f"{1e3 * anew:,.1f}", cells[1]]
+            row = [case, f"{size:,}", ours_again, cells[0], hand, f"{1e3 * anew:,.1f}", cells[1]]
             print(f"| {' | '.join(row)} | {compiling(case, events):.2f} |", flush=True)
 
 

@@ -128,6 +128,8 @@ def main():
     os.environ["HEPPROF_THREADS"] = "1"
     if options.first_fit:
         case, events = options.first_fit[0], dict(np.load(options.first_fit[1]))
+        flat = hp.shapes.Exponential(hp.Observable("x", 0, 9), hp.Parameter("p", 0))
+        hp.fit(hp.Model([hp.UnbinnedChannel("c", [1, 2, 7], [hp.Component("s", flat, 3)])]))  # loads the libraries
         print(timed_fit(case, events)[0] - timed_fit(case, events)[0])
         return
     header = [
