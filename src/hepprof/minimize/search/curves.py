@@ -1,7 +1,7 @@
 """Starts for a curve through points or efficiencies, where a step can be misplaced or a fit can end on a plateau."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from hepprof.arrays import Floats, Indices, Mask
 from hepprof.formula.nodes import as_formula
 from hepprof.likelihood.likelihood import Likelihood
 from hepprof.minimize.search.frequencies import Screen, Span
-from hepprof.minimize.search.pool import Moves, Pool
+from hepprof.minimize.search.pool import Moves, Pool, Proposer
 from hepprof.minimize.search.scatter import STRATA, Scatter
 from hepprof.model.parameters import Parameter, parameters_in
 from hepprof.model.shapes.distribution import landmarks_in
@@ -21,7 +21,21 @@ _LOOSE = 0.03  # the error of a position over its range
 _ROUNDS, _FLIPPED = 3, 0.2  # the second is a share of the draws
 
 
-def positions_in(curve: Any) -> Iterator[tuple[str, Span | None]]:
+def proposers_of_curves(
+    likelihood: Likelihood, curves: Sequence[Any], bent: Collection[str], screened: Collection[str]
+) -> tuple[dict[str, Span | None], list[Proposer]]:
+    """The positions with their spans, and the proposers. The curves are not linear in the `bent` parameters."""
+    own = (likelihood.position[name] for name in bent if any(name in curve.parameter_names() for curve in curves))
+    nonlinear = np.array(sorted(index for index in own if not likelihood.constraints.constrained[index]), np.intp)
+    spans = {name: span for curve in curves for name, span in _positions_in(curve) if name in bent}
+    found: list[Proposer] = [Curves(nonlinear)] if len(nonlinear) else []
+    found += [
+        Step(likelihood, likelihood.position[n], span, nonlinear) for n, span in spans.items() if n not in screened
+    ]
+    return spans, found
+
+
+def _positions_in(curve: Any) -> Iterator[tuple[str, Span | None]]:
     """The parameters that an observable is offset by or compared with, and the range of the points if they are bare."""
     for x in curve.observables:
         span = float(curve.columns[x.name].min()), float(curve.columns[x.name].max())

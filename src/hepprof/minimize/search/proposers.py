@@ -142,17 +142,15 @@ def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
     curves: list[Any] = [part for part in likelihood.parts if hasattr(part, "predictions")]
     curves, loose = [c for c in curves if c.observables], {name for name in bent if not constrained[position[name]]}
     rates: dict[str, list[Formula]] = {name: [] for name in _positions(likelihood, turning, in_scales)}
-    in_curves = [position[name] for name in loose if any(name in c.parameter_names() for c in curves)]
-    spans: dict[str, Span | None] = {}
     for name, rate in (*_rates([*scales, *(curve.predictions[0] for curve in curves)]), *periodic):
         rates.setdefault(name, []).append(rate)
+    spans: dict[str, Span | None] = {}
     if curves:
-        from hepprof.minimize.search.curves import Curves, Step, positions_in
+        from hepprof.minimize.search.curves import proposers_of_curves
 
-        nonlinear = np.array(sorted(in_curves), dtype=np.intp)
-        spans = {name: span for curve in curves for name, span in positions_in(curve) if name in bent}
-        yield from [Curves(nonlinear)] * bool(in_curves)
-        yield from (Step(likelihood, position[n], span, nonlinear) for n, span in spans.items() if n not in rates)
+        spans, of_curves = proposers_of_curves(likelihood, curves, bent, screened=rates)
+        loose.difference_update(*(curve.parameter_names() for curve in curves))
+        yield from of_curves
     if sums := [shape for shape in shapes if hasattr(shape, "amplitudes")]:
         from hepprof.minimize.search.amplitudes import Amplitudes
 
@@ -168,7 +166,7 @@ def _of_formulas(likelihood: Likelihood, taken: Mask) -> Iterator[Proposer]:
     if turning := {name for name in turning if constrained[position[name]] or not rates.get(name)}:
         yield Couplings(np.array(sorted(position[name] for name in turning)))
         yield Afresh(np.flatnonzero(~constrained[: likelihood.outer]), along_profiles=True)
-    elif len(loose) > len(in_curves):  # a fit may end on a plateau
+    elif loose:  # a fit may end on a plateau
         yield Afresh(np.flatnonzero(~constrained[: likelihood.outer]), along_profiles=False)
 
 

@@ -55,9 +55,8 @@ def shifts_of(likelihood: Likelihood, placed: Mask) -> list[Screen]:
             if not (motions := _motions(shape)):
                 continue
             free = _loose(likelihood, motions, shape) & ~likelihood.fixed
-            if not (
-                indices := [i for i in np.flatnonzero(free > (placed & _is_own(shape))).tolist() if i not in found]
-            ):
+            indices = [i for i in np.flatnonzero(free > (placed & _is_own(shape))).tolist() if i not in found]
+            if not indices:
                 continue
             (x, *others), feature = shape.observables, None
             if not (others or isinstance(x, Category)) and x.name in (axis.name for axis in channel.axes):
