@@ -117,3 +117,13 @@ def test_a_wide_constraint_leaves_a_position_open():
     assert_reaches(truth := {"m": 7.6}, sampled(shape, truth, 1000))
     curve = P("a", 1.0) * hp.exp(-4 * (X - m) ** 2)
     assert_reaches(truth, hp.PointsChannel("c", np.exp(-4 * (AT - 7.6) ** 2), curve, at=AT, errors=0.05))
+
+
+def test_peaks_of_a_curve_that_only_exchange_their_names_are_one_minimum():
+    curve = sum(P(f"a{k}", 1.0) * hp.exp(-4 * (X - P(f"m{k}", start)) ** 2) for k, start in enumerate([3.1, 6.8]))
+    values = np.exp(-4 * (AT - 3) ** 2) + 2 * np.exp(-4 * (AT - 7) ** 2)
+    model = hp.Model([hp.PointsChannel("c", values, curve, at=AT, errors=0.05)], poi="m0")
+    fit, found = hp.fit(model), hp.interval(model, method="profile")
+    assert (fit.values["m0"], fit.values["m1"]) == pytest.approx((3, 7), abs=1e-4)
+    assert not fit.other_minima
+    assert len(found.intervals) == 1

@@ -100,6 +100,7 @@ def _find(likelihood: Likelihood, is_local: bool) -> _Proposers:
     peaks = [index for one in found if (index := getattr(one, "position", None)) is not None]
     if screened and 1 < len(places := sorted({*screened, *peaks})) <= _FEW_PLACES:
         found.append(Swaps(places))
+        exchangeable[places] = True
     return _Proposers(exchangeable, found, of_functions)
 
 
